@@ -1,0 +1,1 @@
+"""The ports, implemented on AWS and on one machine."""

@@ -1,0 +1,1 @@
+"""The HTTP routes, the same behind API Gateway, `rota serve` and the command line."""

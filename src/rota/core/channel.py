@@ -1,0 +1,58 @@
+"""Where a document or a notice is delivered."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from rota.core.secrets import SecretRef, TextOrSecret
+from rota.core.values import Model, one_of
+
+MAX_CHANNELS = 10
+MAX_RECIPIENTS = 20
+
+
+def _address(value: str) -> str:
+    if len(value) > 254 or not re.fullmatch(r"[\w.+'-]+@[\w-]+(\.[\w-]+)*", value, re.ASCII):
+        raise ValueError("should be one plain address, such as ops@example.com")
+    return value
+
+
+def _url(value: str | SecretRef) -> str | SecretRef:
+    if isinstance(value, str) and not re.fullmatch(r"https?://[^\s/]\S*", value):
+        raise ValueError("should be an http or https URL")
+    return value
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | dict) else value
+
+
+OneOrMore = BeforeValidator(_listed)
+UrlOrSecret = Annotated[TextOrSecret, AfterValidator(_url)]
+Address = Annotated[str, AfterValidator(_address)]
+
+
+class SlackChannel(Model):
+    slack: UrlOrSecret
+
+
+class EmailChannel(Model):
+    email: Annotated[list[Address], Field(min_length=1, max_length=MAX_RECIPIENTS), OneOrMore]
+
+
+class WebhookChannel(Model):
+    webhook: UrlOrSecret
+    signing_secret: TextOrSecret | None = None
+
+
+def _kind(value: object) -> type[Model]:
+    kinds = {"slack": SlackChannel, "email": EmailChannel, "webhook": WebhookChannel}
+    for key, model in kinds.items():
+        if isinstance(value, dict) and key in value:
+            return model
+    raise ValueError("should be {slack: URL}, {email: ADDRESS} or {webhook: URL}")
+
+
+Channel = Annotated[SlackChannel | EmailChannel | WebhookChannel, one_of(_kind)]
+Channels = Annotated[list[Channel], Field(max_length=MAX_CHANNELS), OneOrMore]

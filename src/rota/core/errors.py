@@ -1,0 +1,102 @@
+"""Every refusal that Rota gives. `rota.api.errors` maps them to HTTP statuses."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+class RotaError(Exception):
+    code = "error"
+
+    def __init__(self, message: str, *, field: str | None = None, code: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.field = field
+        if code is not None:
+            self.code = code
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing wrong with some input, and the keys that lead to it."""
+
+    path: tuple[str | int, ...]
+    message: str
+    code: str = "invalid_request"
+
+    @property
+    def field(self) -> str | None:
+        return ".".join(map(str, self.path)) or None
+
+    def under(self, *path: str | int) -> "Problem":
+        return Problem((*path, *self.path), self.message, self.code)
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}" if self.path else self.message
+
+
+class Invalid(RotaError):
+    """Bad input, with all that is wrong with it. The first problem gives the code and field."""
+
+    def __init__(self, *problems: Problem) -> None:
+        first = problems[0]
+        super().__init__("; ".join(map(str, problems)), field=first.field, code=first.code)
+        self.problems = problems
+
+    @classmethod
+    def at(cls, field: str, message: str, code: str = "invalid_request") -> "Invalid":
+        return cls(Problem(tuple(field.split(".")) if field else (), message, code))
+
+
+class NotFound(RotaError):
+    def __init__(self, kind: str, name: str) -> None:
+        super().__init__(f"there is no {kind} {name!r}", code=f"{kind}_not_found")
+
+
+class AccessDenied(RotaError):
+    code = "access_denied"
+
+
+class GrantRefused(AccessDenied):
+    """A grant is missing, revoked, expired or too narrow; the code says which."""
+
+
+class Conflict(RotaError):
+    code = "conflict"
+
+
+class OverQuota(RotaError):
+    code = "quota_exceeded"
+
+
+class TooLarge(RotaError):
+    code = "too_large"
+
+
+class Unreadable(RotaError):
+    """A stored item is damaged, or comes from a newer Rota. It is left as it is."""
+
+    code = "unreadable_item"
+
+
+class Unavailable(RotaError):
+    """The store or the queue failed. A write that raised this may still have landed."""
+
+    code = "unavailable"
+
+
+class Misconfigured(RotaError):
+    code = "misconfigured"
+
+
+_MOST_NAMES_SHOWN = 30
+
+
+def choices(given: str, known: Iterable[str]) -> str:
+    """The end of a refusal: the nearest known name, and the others."""
+    names = sorted(known)
+    if not names:
+        return "there are none yet"
+    shown = ", ".join(names[:_MOST_NAMES_SHOWN]) + (", ..." * (len(names) > _MOST_NAMES_SHOWN))
+    nearest = get_close_matches(given[:100], names, n=1)
+    return f"did you mean {nearest[0]!r}? Known: {shown}" if nearest else f"known: {shown}"

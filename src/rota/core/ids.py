@@ -1,0 +1,39 @@
+"""How ids are made. Those that are listed sort by time, so a page of keys is a page of history."""
+
+from datetime import UTC, datetime
+from hashlib import sha256
+
+_DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
+_SLOT_FORMAT = "%Y%m%dT%H%M%SZ"
+
+
+def base32(number: int, width: int) -> str:
+    """The low digits of a number, in an alphabet that sorts as the numbers do."""
+    return "".join(_DIGITS[number >> 5 * place & 31] for place in reversed(range(width)))
+
+
+def digest(*parts: object, length: int = 32) -> str:
+    text = "\0".join(map(str, parts))
+    return sha256(text.encode(errors="surrogatepass")).hexdigest()[:length]
+
+
+def time_prefix(time: datetime) -> str:
+    return base32(max(0, int(time.timestamp() * 1000)), 9)
+
+
+def timed_id(time: datetime, unique: str) -> str:
+    """An id that sorts by `time`, told apart from others of that millisecond by `unique`."""
+    return time_prefix(time) + base32(int(digest(unique, length=10), 16), 7)
+
+
+def slot_prefix(slot: datetime) -> str:
+    return slot.strftime(_SLOT_FORMAT)
+
+
+def run_id(slot: datetime, origin: str) -> str:
+    """`origin` is the id of what asked for the run: the action, a backfill or a trigger."""
+    return f"{slot_prefix(slot)}-{origin}"
+
+
+def slot_of(run: str) -> datetime:
+    return datetime.strptime(run.partition("-")[0], _SLOT_FORMAT).replace(tzinfo=UTC)

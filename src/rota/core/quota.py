@@ -1,0 +1,19 @@
+"""What a user, or one of a user's projects, may use. Unset means no limit."""
+
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from rota.core.values import Duration, Model
+
+Count = Annotated[int, Field(ge=0, le=10**12)]
+
+
+class Quota(Model):
+    max_actions: Count | None = None
+    max_runs_per_day: Count | None = None
+    min_interval: Duration | None = None
+    max_tokens_per_day: Count | None = None
+
+    def over(self, defaults: Self) -> Self:
+        return defaults.model_copy(update=self.model_dump(exclude_none=True, by_alias=False))

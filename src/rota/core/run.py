@@ -1,0 +1,95 @@
+"""A run as its history shows it, and the outcome of one attempt at it."""
+
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from rota.core.payloads import JsonObject
+from rota.core.values import Model, Time
+
+Trigger = Literal["schedule", "manual", "backfill"]
+RunStatus = Literal[
+    "pending", "running", "succeeded", "failed", "timed_out", "cancelled", "terminated", "skipped"
+]
+GrantReason = Literal["grant_missing", "grant_revoked", "grant_expired", "grant_scope"]
+SkipReason = Literal["overlap", "missed", "paused", "quota", "agent_inactive", GrantReason]
+
+FAILURES: frozenset[RunStatus] = frozenset({"failed", "timed_out"})
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    __pydantic_config__ = Model.model_config
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    model_calls: int = 0
+
+    def __add__(self, other: Self) -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.model_calls + other.model_calls,
+        )
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class AttemptError(Model):
+    attempt: int
+    at: Time
+    error: str
+
+
+class Run(Model):
+    """One row of history: a run, or a stretch of slots that did not run for one reason."""
+
+    id: str
+    action_id: str
+    agent_id: str | None = None
+    trigger: Trigger
+    slot: Time
+    last_slot: Time | None = None
+    status: RunStatus
+    reason: SkipReason | None = None
+    count: int = 1
+    attempts: int = 0
+    started_at: Time | None = None
+    finished_at: Time | None = None
+    delay_seconds: float | None = Field(None, description="Past its slot and jitter.")
+    duration_seconds: float | None = None
+    retry_at: Time | None = None
+    result: Any = None
+    error: str | None = None
+    attempt_errors: tuple[AttemptError, ...] = ()
+    detail: str | None = Field(None, description="Why it was skipped, or is waiting.")
+    blocked_by: str | None = Field(None, description="The run that an overlapping slot met.")
+    input: JsonObject | None = None
+    dry_run: bool = False
+    usage: Usage = Usage()
+    log: str = ""
+
+
+OutcomeKind = Literal[
+    "succeeded",
+    "failed",  # for good
+    "try_again",  # the handler asked, or its process or worker died
+    "timed_out",
+    "over_quota",
+    "unfinished",  # work goes on elsewhere; come back with the checkpoint
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    kind: OutcomeKind
+    result: Any = None
+    error: str | None = None
+    after: timedelta | None = None
+    checkpoint: JsonObject | None = None
+    usage: Usage = field(default_factory=Usage)
+    log: str = ""

@@ -1,0 +1,200 @@
+"""The base of every model that crosses an edge, and the field types that they share."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from difflib import get_close_matches
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    WithJsonSchema,
+)
+from pydantic.alias_generators import to_camel, to_snake
+from pydantic_core import ErrorDetails
+
+from rota.core.errors import Invalid, Problem
+from rota.core.limits import MAX_INPUT_BYTES
+from rota.core.payloads import JsonObject, check_json
+from rota.timing import TimingError, format_duration, format_time, parse_duration, parse_time
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+_MOST_PROBLEMS = 50
+
+
+class Model(BaseModel):
+    """Read in camelCase or snake_case, written in camelCase. An unknown key is an error."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+    @classmethod
+    def read(cls, data: object) -> Self:
+        return read(cls, data)
+
+    def written(self) -> JsonObject:
+        return self.model_dump(mode="json")
+
+
+def read(model: type[ModelT], data: object) -> ModelT:
+    """Validate outside input, or raise `Invalid` with all its problems."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        details = error.errors(include_url=False)[:_MOST_PROBLEMS]
+        # A misspelt key is the cause of the "required" beside it, so it comes first.
+        details.sort(key=lambda detail: detail["type"] != "extra_forbidden")
+        problems = (problem for detail in details for problem in _problems(model, detail))
+        raise Invalid(*problems) from None
+
+
+def _problems(model: type[BaseModel], detail: ErrorDetails) -> list[Problem]:
+    path, cause = detail["loc"], detail.get("ctx", {}).get("error")
+    if isinstance(cause, NestedProblems):
+        return [problem.under(*path) for problem in cause.problems]
+    if isinstance(cause, TimingError):
+        return [Problem(path, str(cause), cause.code)]
+    if detail["type"] == "extra_forbidden":
+        return [Problem(path, _unknown_key(model, str(path[-1])))]
+    plain = {"missing": "is required", "model_type": "should be an object of keys and values"}
+    return [Problem(path, str(cause) if cause else plain.get(detail["type"], detail["msg"]))]
+
+
+def _unknown_key(model: type[BaseModel], key: str) -> str:
+    known = _keys_within(model)
+    nearest = get_close_matches(to_snake(key[:100]), known, n=1, cutoff=0.65)
+    if not nearest:
+        return "unknown key"
+    if nearest[0] == to_snake(key):
+        return "unknown key here, or given twice in two spellings"
+    return f"unknown key; did you mean {nearest[0] if key.islower() else to_camel(nearest[0])!r}?"
+
+
+def _keys_within(annotation: object, depth: int = 6) -> set[str]:
+    if not depth:
+        return set()
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = annotation.model_fields
+        inner = [field.annotation for field in fields.values()]
+        return set(fields).union(*(_keys_within(each, depth - 1) for each in inner))
+    arguments = getattr(annotation, "__args__", ())
+    return set().union(*(_keys_within(each, depth - 1) for each in arguments))
+
+
+class NestedProblems(ValueError):
+    """Lets a validator report problems at keys beneath its own."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("; ".join(map(str, problems)))
+        self.problems = problems
+
+
+def one_of(choose: Callable[[Any], type[BaseModel] | None]) -> BeforeValidator:
+    """Validate a union as the member that `choose` picks, so its errors are about that one."""
+
+    def validate(value: Any) -> Any:
+        model = None if isinstance(value, BaseModel) else choose(value)
+        try:
+            return value if model is None else read(model, value)
+        except Invalid as error:
+            raise NestedProblems(*error.problems) from None
+
+    return BeforeValidator(validate)
+
+
+def _time(value: object) -> datetime:
+    if isinstance(value, datetime) and value.tzinfo is not None:
+        return value.astimezone(UTC)
+    if not isinstance(value, str):
+        raise ValueError("should be a time, such as 2027-01-04T14:00:00Z")
+    return parse_time(value)
+
+
+def _duration(value: object) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError("should be a duration, such as 30s, 5m or 1h30m")
+    return parse_duration(value)
+
+
+def _word(value: object) -> object:
+    return re.sub(r"[\s-]+", "_", value.strip().lower()) if isinstance(value, str) else value
+
+
+_ID = r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,127}"
+
+
+def check_id(value: str) -> str:
+    if not re.fullmatch(_ID, value):
+        raise ValueError(
+            "should be 1 to 128 letters, digits or . _ - : @, starting with a letter or digit"
+        )
+    return value
+
+
+def check_user_id(value: str) -> str:
+    if not (0 < len(value.encode(errors="replace")) <= 200 and value.isprintable()):
+        raise ValueError("should be 1 to 200 bytes of printable text")
+    if value != value.strip():
+        raise ValueError("should not start or end with a space")
+    return value
+
+
+def _input(value: JsonObject) -> JsonObject:
+    check_json(value, MAX_INPUT_BYTES)
+    return value
+
+
+def between(least: timedelta, most: timedelta) -> AfterValidator:
+    def check(value: timedelta) -> timedelta:
+        if not least <= value <= most:
+            raise ValueError(f"should be from {format_duration(least)} to {format_duration(most)}")
+        return value
+
+    return AfterValidator(check)
+
+
+Id = Annotated[
+    str, AfterValidator(check_id), WithJsonSchema({"type": "string", "pattern": f"^{_ID}$"})
+]
+UserId = Annotated[str, AfterValidator(check_user_id)]
+Line = Annotated[str, Field(max_length=500)]
+Text = Annotated[str, Field(max_length=10_000)]
+Input = Annotated[JsonObject, AfterValidator(_input)]
+# `Skip`, `buffer-all` and `Buffer All` all name a choice.
+AnyCase = BeforeValidator(_word)
+
+# Users see whole seconds; storage, marked by its serialization context, keeps the fraction.
+STORED = {"stored": True}
+Time = Annotated[
+    datetime,
+    BeforeValidator(_time),
+    PlainSerializer(
+        lambda time, info: time.isoformat() if info.context else format_time(time),
+        return_type=str,
+        when_used="json",
+    ),
+    WithJsonSchema({"type": "string", "examples": ["2027-01-04T14:00:00Z"]}),
+]
+Duration = Annotated[
+    timedelta,
+    BeforeValidator(_duration),
+    PlainSerializer(format_duration, return_type=str, when_used="json"),
+    WithJsonSchema({"type": "string", "examples": ["30s", "5m", "1h30m"]}),
+]

@@ -1,0 +1,140 @@
+"""Handlers by name: the built-in ones, and those that users register with `@handler`."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Any, TypeVar, get_args, get_type_hints
+
+from pydantic import BaseModel
+from pydantic.alias_generators import to_camel, to_snake
+
+from rota.core.errors import Invalid, Misconfigured, Problem, choices
+from rota.core.payloads import JsonObject
+from rota.core.secrets import HIDDEN, SecretRef, fill_refs, find_refs
+from rota.core.values import Model, check_id, read
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+# Each is the module `rota.handlers.<name>`, imported when it is first needed.
+BUILT_IN = ("cleanup", "digest", "discovery", "prompt", "report", "webhook")
+
+
+@dataclass(frozen=True)
+class Handler:
+    name: str
+    function: Callable[..., Any]
+    takes_config: bool
+    config_model: type[BaseModel] | None
+    needs_agent: bool
+    previews: bool
+
+    def read_config(self, config: JsonObject) -> BaseModel | JsonObject:
+        """The config as the function takes it, or `Invalid`."""
+        model = self.config_model
+        if model is None:
+            return config
+        keys = {to_snake(name): field.alias or name for name, field in model.model_fields.items()}
+        spelt = {keys.get(to_snake(key), key): value for key, value in config.items()}
+        if len(spelt) < len(config):
+            raise Invalid.at("", "a key is given twice, in camelCase and in snake_case")
+        try:
+            return read(model, spelt)
+        except Invalid as error:
+            written = dict(zip(spelt, config, strict=True))
+            raise Invalid(*(_respelt(problem, written) for problem in error.problems)) from None
+
+    def check_config(self, config: JsonObject) -> JsonObject:
+        """The config as it is stored, or `Invalid`. What a secret holds is checked at run time."""
+        refs = dict(find_refs(config))
+        problems = [problem for path, ref in refs.items() for problem in _ref_problems(path, ref)]
+        if not problems:
+            try:
+                self.read_config(fill_refs(config, lambda _: HIDDEN))
+            except Invalid as error:
+                at_refs = {_snake(path) for path in refs}
+                problems = [each for each in error.problems if _snake(each.path) not in at_refs]
+        if problems:
+            raise Invalid(*problems)
+        if self.config_model and issubclass(self.config_model, Model):
+            return {to_camel(to_snake(key)): value for key, value in config.items()}
+        return config
+
+
+def _respelt(problem: Problem, written: dict[str, str]) -> Problem:
+    head = tuple(written.get(str(key), key) for key in problem.path[:1])
+    return replace(problem, path=head + problem.path[1:])
+
+
+def _snake(path: tuple[str | int, ...]) -> tuple[str, ...]:
+    return tuple(to_snake(str(key)) for key in path)
+
+
+def _ref_problems(path: tuple[str | int, ...], ref: JsonObject) -> list[Problem]:
+    try:
+        SecretRef.read(ref)
+    except Invalid:
+        return [Problem(path, "a secret's name is letters and digits, joined by single _ . or -")]
+    return []
+
+
+_registered: dict[str, Handler] = {}
+
+
+def handler(
+    name: str, *, needs_agent: bool = False, previews: bool = False
+) -> Callable[[FunctionT], FunctionT]:
+    """Register `function(ctx)` or `function(ctx, config)` as the handler for a type of action.
+
+    Annotate `config` with a pydantic model to have it checked when an action is created.
+    `previews` promises that the function changes nothing while `ctx.dry_run` is true.
+    """
+    if not isinstance(name, str):
+        raise TypeError('@handler needs a name, as in @handler("price-check")')
+    check_id(name)
+
+    def register(function: FunctionT) -> FunctionT:
+        home = f"{function.__module__}.{function.__qualname__}"
+        if name in BUILT_IN and not home.startswith("rota.handlers."):
+            raise ValueError(f"{name!r} is a built-in handler; choose another name")
+        other = _registered.get(name)
+        if other and f"{other.function.__module__}.{other.function.__qualname__}" != home:
+            raise ValueError(f"{other.function.__module__} already has a handler named {name!r}")
+        parameters = list(inspect.signature(function).parameters)
+        if not parameters:
+            raise TypeError(f"handler {name!r} must take (ctx) or (ctx, config)")
+        model = _config_model(function, parameters[1]) if parameters[1:] else None
+        _registered[name] = Handler(
+            name, function, len(parameters) > 1, model, needs_agent, previews
+        )
+        return function
+
+    return register
+
+
+def _config_model(function: Callable[..., Any], parameter: str) -> type[BaseModel] | None:
+    # `Context` is often imported for type checkers only, and only the config's hint matters here.
+    hint = get_type_hints(function, localns={"Context": object}).get(parameter)
+    for candidate in (hint, *get_args(hint)):
+        if isinstance(candidate, type) and issubclass(candidate, BaseModel):
+            return candidate
+    return None
+
+
+def load(modules: Iterable[str]) -> None:
+    for module in modules:
+        try:
+            import_module(module)
+        except Exception as error:
+            raise Misconfigured(
+                f"ROTA_HANDLERS: cannot import {module!r}: {type(error).__name__}: {error}"
+            ) from error
+
+
+def find(name: str) -> Handler:
+    if name in BUILT_IN:
+        import_module(f"rota.handlers.{name}")
+    if name not in _registered:
+        known = choices(name, {*BUILT_IN, *_registered})
+        raise Invalid.at("", f"unknown handler type {name!r}; {known}", "unknown_handler")
+    return _registered[name]

@@ -1,0 +1,1 @@
+"""The operations: each reads through a port, asks the core what to do, and commits."""
