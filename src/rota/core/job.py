@@ -20,6 +20,7 @@ class Job:
     trigger: Trigger
     slot: datetime
     attempt: int
+    last_attempt: bool
     idempotency_key: str
     # Of the first attempt, so that ids made from it are the same in a retry.
     started_at: datetime

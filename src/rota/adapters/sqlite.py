@@ -1,0 +1,216 @@
+"""The store in one SQLite file, which any number of threads and processes may share."""
+
+import json
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from rota.core.errors import Unavailable, Unreadable
+from rota.ports.store import FORMAT, Delete, Due, Expect, Item, Key, Write
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_DUE_PAGE = 200
+_PURGE_STEP = 5000
+# "Rota" in ASCII: tells our files from other programs'.
+_APPLICATION_ID = 0x526F7461
+
+_SCHEMA = (
+    """CREATE TABLE items (
+        pk TEXT NOT NULL, sk TEXT NOT NULL, format INTEGER NOT NULL, revision TEXT NOT NULL,
+        wake_at INTEGER, expires_at INTEGER, tally INTEGER NOT NULL, attributes TEXT,
+        body TEXT NOT NULL, PRIMARY KEY (pk, sk))""",
+    "CREATE INDEX due ON items (wake_at, pk) WHERE wake_at IS NOT NULL",
+    "CREATE INDEX expiry ON items (expires_at) WHERE expires_at IS NOT NULL",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+_PUT = """INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+    ON CONFLICT DO UPDATE SET (format, revision, wake_at, expires_at, tally, attributes, body)
+    = (?3, ?4, ?5, ?6, ?7, ?8, ?9)"""
+_AT_KEY = "FROM items WHERE pk = ? AND sk = ?"
+
+
+class SqliteStore:
+    shards = 1
+
+    def __init__(self, path: str, *, busy_seconds: float = 10) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        try:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            self._db = sqlite3.connect(
+                path, timeout=busy_seconds, isolation_level=None, check_same_thread=False
+            )
+        except (OSError, sqlite3.Error) as error:
+            raise self._unavailable(error) from error
+        self._db.text_factory = lambda raw: raw.decode(errors="replace")
+        self._open(busy_seconds)
+
+    def get(self, keys: Sequence[Key]) -> dict[Key, Item]:
+        with self._connection() as db:
+            rows = [db.execute(f"SELECT * {_AT_KEY}", key).fetchone() for key in keys]
+        return {key: _item(row) for key, row in zip(keys, rows, strict=True) if row}
+
+    def page(
+        self, partition: str, low: str, high: str, *, limit: int, backwards: bool = False
+    ) -> list[Item]:
+        query = "SELECT * FROM items WHERE pk = ? AND sk BETWEEN ? AND ? ORDER BY sk {} LIMIT ?"
+        with self._connection() as db:
+            order = "DESC" if backwards else "ASC"
+            rows = db.execute(query.format(order), (partition, low, high, limit)).fetchall()
+        return [_item(row) for row in rows]
+
+    def due(self, shard: int, after: Due | None, until: datetime) -> Iterator[Due]:
+        query = """SELECT wake_at, pk FROM items WHERE (wake_at, pk) > (?, ?) AND wake_at <= ?
+            ORDER BY wake_at, pk LIMIT ?"""
+        position = (_number(after.wake_at), after.partition) if after else (0, "")
+        while True:
+            with self._connection() as db:
+                rows = db.execute(query, (*position, _number(until), _DUE_PAGE)).fetchall()
+            yield from (Due(_time(wake_at), partition) for wake_at, partition in rows)
+            if len(rows) < _DUE_PAGE:
+                return
+            position = rows[-1]
+
+    def commit(self, writes: Sequence[Write]) -> bool:
+        with self._transaction() as db:
+            if not all(_expected(db, write) for write in writes):
+                return False
+            for write in writes:
+                if isinstance(write, Delete):
+                    db.execute(f"DELETE {_AT_KEY}", write.key)
+                else:
+                    db.execute(_PUT, _row(write.item))
+        return True
+
+    def add(self, key: Key, amount: int, *, ceiling: int | None, expires_at: datetime) -> bool:
+        with self._transaction() as db:
+            found = db.execute(f"SELECT tally, format {_AT_KEY}", key).fetchone()
+            tally, stored_format = found or (0, FORMAT)
+            if stored_format > FORMAT or (ceiling is not None and tally + amount > ceiling):
+                return False
+            item = Item(key, "{}", "tally", expires_at=expires_at, tally=tally + amount)
+            db.execute(_PUT, _row(item))
+        return True
+
+    def purge(self, now: datetime) -> None:
+        """Delete some expired items, as DynamoDB's time to live does by itself."""
+        with self._connection() as db:
+            db.execute(
+                """DELETE FROM items WHERE rowid IN
+                (SELECT rowid FROM items WHERE expires_at <= ? AND format <= ? LIMIT ?)""",
+                (_number(now), FORMAT, _PURGE_STEP),
+            )
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def _open(self, busy_seconds: float) -> None:
+        with self._connection() as db:
+            is_new = self._is_new(db)
+            _use_write_ahead_log(db, busy_seconds)
+            # Survives any crash of a process; a power cut may undo the last commits.
+            db.execute("PRAGMA synchronous = NORMAL")
+        if is_new:
+            with self._transaction() as db:
+                # Another process may have got here first.
+                for statement in _SCHEMA if self._is_new(db) else ():
+                    db.execute(statement)
+
+    def _is_new(self, db: sqlite3.Connection) -> bool:
+        application, version, tables = db.execute(
+            """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
+            FROM pragma_application_id, pragma_user_version"""
+        ).fetchone()
+        if tables and application != _APPLICATION_ID:
+            raise Unreadable(f"{self._path} is another program's database; set ROTA_DB elsewhere")
+        if version > FORMAT:
+            raise Unreadable(
+                f"{self._path} has format {version}, from a newer Rota than this one, which "
+                f"reads format {FORMAT}; upgrade Rota"
+            )
+        return not tables
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            try:
+                yield self._db
+            except sqlite3.Error as error:
+                raise self._unavailable(error) from error
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._connection() as db, db:
+            db.execute("BEGIN IMMEDIATE")
+            yield db
+
+    def _unavailable(self, error: Exception) -> Unavailable:
+        return Unavailable(f"cannot use the database {self._path}: {error}")
+
+
+def _use_write_ahead_log(db: sqlite3.Connection, busy_seconds: float) -> None:
+    # SQLite's own busy timeout does not cover this switch.
+    deadline = time.monotonic() + busy_seconds
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _expected(db: sqlite3.Connection, write: Write) -> bool:
+    found = db.execute(f"SELECT revision, format {_AT_KEY}", write.key).fetchone()
+    if found is None:
+        return isinstance(write.expect, Expect)
+    newer = isinstance(found[1], int) and found[1] > FORMAT
+    return not newer and write.expect in (Expect.ANYTHING, found[0])
+
+
+def _number(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MILLISECOND
+
+
+def _time(number: int) -> datetime:
+    return _EPOCH + number * _MILLISECOND
+
+
+def _row(item: Item) -> tuple[object, ...]:
+    return (
+        *item.key,
+        item.format,
+        item.revision,
+        item.wake_at and _number(item.wake_at),
+        item.expires_at and _number(item.expires_at),
+        item.tally,
+        json.dumps(item.attributes, ensure_ascii=False) if item.attributes else None,
+        item.body,
+    )
+
+
+def _item(row: tuple[Any, ...]) -> Item:
+    partition, sort, stored_format, revision, wake_at, expires_at, tally, attributes, body = row
+    key = Key(partition, sort)
+    try:
+        return Item(
+            key,
+            body,
+            revision,
+            wake_at=None if wake_at is None else _time(wake_at),
+            expires_at=None if expires_at is None else _time(expires_at),
+            attributes=dict(json.loads(attributes)) if attributes else {},
+            tally=int(tally),
+            format=int(stored_format),
+        )
+    except (TypeError, ValueError, OverflowError):
+        return Item(key, "", revision, format=0)

@@ -1,0 +1,43 @@
+"""What is kept about an action outside its own item, where no run has to write."""
+
+from typing import Literal
+
+from rota.core.agent import Origin
+from rota.core.values import Model, Time
+
+
+class Entry(Model):
+    """An action's line in its user's list: enough to filter on, and to see that it is in step."""
+
+    id: str
+    handler: str
+    agent_id: str | None = None
+    origin: Origin
+    enabled: bool
+    fingerprint: str
+    # A deleted action keeps its entry for as long as its history, so that both can be found.
+    deleted: bool = False
+
+
+ChangeKind = Literal[
+    "created",
+    "edited",
+    "disabled",
+    "enabled",
+    "paused",
+    "resumed",
+    "triggered",
+    "cancelled",
+    "backfilled",
+    "deleted",
+    "chain_stopped",
+]
+
+
+class Change(Model):
+    """Who did what to an action, and when."""
+
+    at: Time
+    by: str
+    kind: ChangeKind
+    detail: str = ""

@@ -1,0 +1,38 @@
+"""Every change to an action, as a pure function from its state and the time to a `Plan`.
+
+Each first decides the slots that are already due, under the state that it was given. Only
+`wake` starts a run.
+"""
+
+from rota.core.plan.attempts import finish
+from rota.core.plan.controls import (
+    cancel_backfill,
+    cancel_run,
+    pause,
+    resume,
+    start_backfill,
+    trigger,
+)
+from rota.core.plan.lifecycle import create, delete, edit
+from rota.core.plan.notices import notice_sent
+from rota.core.plan.planner import Plan
+from rota.core.plan.slots import as_of
+from rota.core.plan.starts import Facts, wake
+
+__all__ = [
+    "Facts",
+    "Plan",
+    "as_of",
+    "cancel_backfill",
+    "cancel_run",
+    "create",
+    "delete",
+    "edit",
+    "finish",
+    "notice_sent",
+    "pause",
+    "resume",
+    "start_backfill",
+    "trigger",
+    "wake",
+]

@@ -1,0 +1,216 @@
+"""A plan, and the working copy on which one is made. All rows of history are written here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from rota.core.action import STATUS_MARKS, Action, Health, LiveRun, Notice, Span, Stretch
+from rota.core.ids import run_id, timed_id
+from rota.core.limits import MAX_NOTICES, MAX_ROWS_FOR_WAITING
+from rota.core.plan.turns import wake_at
+from rota.core.run import FAILURES, Run, RunStatus, SkipReason
+from rota.timing import Timetable, format_time
+
+_RECENT = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """To be committed as one, provided that the action has not changed since it was read."""
+
+    action: Action
+    rows: tuple[Run, ...] = ()
+    # At most one of these two is set: it is for whoever commits the plan to carry out.
+    start: LiveRun | None = None
+    notice: Notice | None = None
+    # The slots newly skipped, by reason. A row's count may include those of earlier plans.
+    skipped: tuple[tuple[SkipReason, int], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Slots:
+    """Consecutive slots."""
+
+    first: datetime
+    last: datetime
+    count: int
+
+    @classmethod
+    def of(cls, timetable: Timetable, first: datetime, last: datetime) -> "Slots":
+        return cls(first, last, 1 if first == last else timetable.count(first, last))
+
+    @classmethod
+    def of_span(cls, span: Span) -> "Slots":
+        return cls.of(span.timetable, span.first, span.last)
+
+
+class Planner:
+    def __init__(self, action: Action, now: datetime) -> None:
+        self.action = action
+        self.now = now
+        self._before = action
+        self._rows: dict[str, Run] = {}
+        self._skipped: list[tuple[SkipReason, int]] = []
+
+    def plan(self, *, start: LiveRun | None = None, notice: Notice | None = None) -> Plan:
+        action = self.action
+        if action is not self._before:
+            action = self.rewoken()
+        return Plan(action, tuple(self._rows.values()), start, notice, tuple(self._skipped))
+
+    def rewoken(self) -> Action:
+        return replace(self.action, wake_at=wake_at(self.action, self.now))
+
+    def replace_run(self, run: LiveRun) -> None:
+        active = tuple(run if other.id == run.id else other for other in self.action.active)
+        self.action = replace(self.action, active=active)
+
+    def skip(self, slots: Slots, reason: SkipReason, detail: str = "") -> None:
+        """Record scheduled slots as skipped, in the same row as those just before if it fits."""
+        action, earlier = self.action, self.action.stretch
+        stretch = Stretch(first=slots.first, last=slots.last, count=slots.count, reason=reason)
+        joins = False
+        if earlier and earlier.reason == reason:
+            joins = action.timetable.next_after(earlier.last) == slots.first
+            if joins:
+                stretch = replace(stretch, first=earlier.first, count=earlier.count + slots.count)
+        blocker = action.active[0].id if reason == "overlap" and action.active else None
+        row = self._unrun_row(Slots(stretch.first, stretch.last, stretch.count), "skipped", detail)
+        self._record(row.model_copy(update={"reason": reason, "blocked_by": blocker}), not joins)
+        self.action = replace(self.action, stretch=stretch)
+        self._count_skipped(reason, slots.count)
+        if reason == "missed":
+            self.set_health("missing_slots", f"missed {_in_words(slots)}")
+        elif reason.startswith("grant_"):
+            self.set_health("no_grant", f"cannot run: {detail}")
+
+    def skip_waiting(self, reason: SkipReason, detail: str = "") -> None:
+        for slots in self._take_waiting():
+            self.skip(slots, reason, detail)
+
+    def take_backlog(self) -> list[Slots]:
+        backlog, self.action = self.action.backlog, replace(self.action, backlog=())
+        return [Slots.of_span(span) for span in backlog]
+
+    def cancel_waiting(self, detail: str) -> None:
+        """End the scheduled slots that are waiting or being caught up on."""
+        for slots in [*self._take_waiting(), *self.take_backlog()]:
+            self._record(self._unrun_row(slots, "cancelled", detail))
+
+    def end(self, run: LiveRun, row: Run) -> None:
+        """Take a run out of the live state, wherever it is, and write its row."""
+        action = self.action
+        self.action = replace(
+            action,
+            active=tuple(other for other in action.active if other.id != run.id),
+            triggered=tuple(other for other in action.triggered if other.id != run.id),
+            stretch=None if run.trigger == "schedule" else action.stretch,
+        )
+        self._record(row)
+        self._count(run, row)
+
+    def row(self, run: LiveRun, status: RunStatus) -> Run:
+        return live_row(self.action, run, status, self.now)
+
+    def set_health(self, health: Health, text: str) -> None:
+        """Note a change of health, and queue one notice of it."""
+        if health != self.action.health:
+            self.action = replace(self.action, health=health)
+            self.notify(text)
+
+    def notify(self, text: str) -> None:
+        action, now = self.action, self.now
+        if action.definition.notify:
+            name = timed_id(now, f"{action.incarnation}{len(action.notices)}{text}")
+            notice = Notice(id=name, health=action.health, text=text, at=now, due_at=now)
+            self.action = replace(action, notices=(*action.notices, notice)[-MAX_NOTICES:])
+
+    def _take_waiting(self) -> list[Slots]:
+        waiting, self.action = self.action.waiting, replace(self.action, waiting=())
+        return list(_consecutive(self.action.timetable, waiting))
+
+    def _unrun_row(self, slots: Slots, status: RunStatus, detail: str) -> Run:
+        return Run(
+            id=run_id(slots.first, self.action.incarnation),
+            action_id=self.action.id,
+            agent_id=self.action.definition.agent_id,
+            trigger="schedule",
+            slot=slots.first,
+            last_slot=slots.last if slots.count > 1 else None,
+            count=slots.count,
+            status=status,
+            detail=detail or None,
+            finished_at=self.now,
+        )
+
+    def _record(self, row: Run, is_new: bool = True) -> None:
+        self._rows[row.id] = row
+        if is_new and not row.dry_run:
+            recent = (self.action.recent + STATUS_MARKS[row.status])[-_RECENT:]
+            self.action = replace(self.action, recent=recent)
+
+    def _count_skipped(self, reason: SkipReason, count: int) -> None:
+        self._skipped.append((reason, count))
+        counters = replace(self.action.counters, skipped=self.action.counters.skipped + count)
+        self.action = replace(self.action, counters=counters)
+
+    def _count(self, run: LiveRun, row: Run) -> None:
+        if row.reason is not None:
+            self._count_skipped(row.reason, 1)
+        action = self.action
+        succeeded = row.status == "succeeded" and not run.dry_run
+        counters = replace(
+            action.counters,
+            succeeded=action.counters.succeeded + succeeded,
+            failed=action.counters.failed + (row.status in FAILURES and not run.dry_run),
+            tokens=action.counters.tokens + row.usage.tokens,
+        )
+        backfill = action.backfill
+        if backfill and run.id == run_id(run.slot, backfill.id):
+            backfill = replace(
+                backfill,
+                succeeded=backfill.succeeded + succeeded,
+                failed=backfill.failed + (not succeeded),
+            )
+        self.action = replace(action, counters=counters, backfill=backfill)
+
+
+def live_row(
+    action: Action, run: LiveRun, status: RunStatus, finished_at: datetime | None = None
+) -> Run:
+    took = finished_at - run.started_at if finished_at and run.started_at else None
+    return Run(
+        id=run.id,
+        action_id=action.id,
+        agent_id=action.definition.agent_id,
+        trigger=run.trigger,
+        slot=run.slot,
+        status=status,
+        attempts=run.attempts,
+        started_at=run.started_at,
+        finished_at=finished_at,
+        delay_seconds=run.delay_seconds,
+        duration_seconds=None if took is None else max(0, took.total_seconds()),
+        error=run.errors[-1].error if run.errors and status != "succeeded" else None,
+        attempt_errors=run.errors,
+        input=run.input,
+        dry_run=run.dry_run,
+        usage=run.usage,
+    )
+
+
+def _consecutive(timetable: Timetable, slots: Sequence[datetime]) -> Iterator[Slots]:
+    """Group slots into rows. The last row allowed takes all that remain, gaps or not."""
+    start, rows = 0, 1
+    for index, slot in enumerate(slots[:-1]):
+        if rows < MAX_ROWS_FOR_WAITING and timetable.next_after(slot) != slots[index + 1]:
+            yield Slots(slots[start], slot, index + 1 - start)
+            start, rows = index + 1, rows + 1
+    if slots:
+        yield Slots(slots[start], slots[-1], len(slots) - start)
+
+
+def _in_words(slots: Slots) -> str:
+    if slots.count == 1:
+        return f"its slot at {format_time(slots.first)}"
+    return f"{slots.count:,} slots from {format_time(slots.first)} to {format_time(slots.last)}"

@@ -1,0 +1,149 @@
+"""The plan for a wake-up: the only one that starts a run."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from rota.core.action import Action, LiveRun, Span
+from rota.core.agent import Agent
+from rota.core.grant import Grant, Refusal, check_grant
+from rota.core.ids import run_id
+from rota.core.limits import LEASE_GRACE
+from rota.core.plan.attempts import end, refuse, request_stop, settle
+from rota.core.plan.notices import claim_notice
+from rota.core.plan.planner import Plan, Planner
+from rota.core.plan.slots import pause_detail
+from rota.core.plan.turns import Turn, has_room, is_ready_to_retry, next_turn
+from rota.core.run import Outcome
+from rota.timing import format_duration
+
+# A run's start trails its slot, so two starts can be a little closer than their slots.
+_INTERVAL_SLACK = timedelta(seconds=30)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Facts:
+    """What a wake-up reads besides the action."""
+
+    grant: Grant | None
+    agent: Agent | None
+    min_interval: timedelta | None = None
+    # The first slot that the action's backfill still has to run, if there is one.
+    backfill_slot: datetime | None = None
+
+
+def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
+    """Decide the due slots, then take one step. A run that starts is claimed with `token`."""
+    planner = settle(action, now)
+    # The backfill's next slot was looked up for the action as it was read.
+    settled = planner.action.active == action.active
+    turn = next_turn(planner.action, now)
+    run = _take_turn(planner, turn, facts) if turn and (settled or turn != Turn.BACKFILL) else None
+    if run is not None:
+        return planner.plan(start=_start(planner, run, token))
+    notice = claim_notice(planner)
+    if action.wake_at is not None and action.wake_at <= now:
+        planner.action = planner.rewoken()
+    return planner.plan(notice=notice)
+
+
+def _take_turn(planner: Planner, turn: Turn, facts: Facts) -> LiveRun | None:
+    action, now = planner.action, planner.now
+    refusal = _refusal(action, facts, now)
+    if turn in (Turn.WAITING, Turn.BACKLOG):
+        pause = action.pause_at(now)
+        refusal = Refusal("paused", pause_detail(pause)) if pause else refusal
+        return _scheduled_run(planner, turn, refusal or _too_soon(action, facts, now))
+    run: LiveRun | None
+    if turn is Turn.RETRY:
+        run = next(run for run in action.active if is_ready_to_retry(run, now))
+    elif turn is Turn.TRIGGERED:
+        run = action.triggered[0]
+        planner.action = replace(action, triggered=action.triggered[1:])
+    else:
+        run = _backfill_run(planner, facts.backfill_slot)
+    if run and refusal:
+        refuse(planner, run, refusal)
+        return None
+    return run
+
+
+def _refusal(action: Action, facts: Facts, now: datetime) -> Refusal | None:
+    definition = action.definition
+    if refusal := check_grant(action.grant_id, facts.grant, definition.handler, action.id, now):
+        return refusal
+    if definition.agent_id is not None and not (facts.agent and facts.agent.status == "active"):
+        cause = "is paused" if facts.agent else "does not exist"
+        return Refusal("agent_inactive", f"agent {definition.agent_id} {cause}")
+    return None
+
+
+def _too_soon(action: Action, facts: Facts, now: datetime) -> Refusal | None:
+    """Holds an action to a shortest interval that was set after the action was."""
+    least, last = facts.min_interval, action.last_run_at
+    if least is None or last is None or now - last >= least - _INTERVAL_SLACK:
+        return None
+    if (action.timetable.shortest_gap() or least) >= least:
+        return None
+    return Refusal("quota", f"the shortest interval allowed is {format_duration(least)}")
+
+
+def _scheduled_run(planner: Planner, turn: Turn, refusal: Refusal | None) -> LiveRun | None:
+    if refusal is not None:
+        planner.skip_waiting(*refusal)
+        for slots in planner.take_backlog():
+            planner.skip(slots, *refusal)
+        return None
+    if turn is Turn.BACKLOG:
+        span, *later = planner.action.backlog
+        backlog = filter(None, (_past(span, span.first), *later))
+        planner.action = replace(planner.action, backlog=tuple(backlog))
+        return replace(planner.action.run_for(span.first), catching_up=True)
+    run = planner.action.run_for(planner.action.waiting[0])
+    if not has_room(planner.action):
+        _displace(planner, run)
+    if not has_room(planner.action):
+        return None
+    planner.action = replace(planner.action, waiting=planner.action.waiting[1:])
+    return run
+
+
+def _displace(planner: Planner, newer: LiveRun) -> None:
+    for run in planner.action.active:
+        if planner.action.schedule.overlap_policy == "terminate":
+            outcome = Outcome("failed", error=f"terminated to make way for run {newer.id}")
+            end(planner, run, "terminated", outcome)
+        else:
+            request_stop(planner, run, f"cancelled to make way for run {newer.id}")
+
+
+def _backfill_run(planner: Planner, slot: datetime | None) -> LiveRun | None:
+    action, backfill = planner.action, planner.action.backfill
+    assert backfill is not None
+    remaining = backfill.remaining and slot and _past(backfill.remaining, slot)
+    planner.action = replace(action, backfill=replace(backfill, remaining=remaining))
+    if slot is None:
+        return None
+    return LiveRun(id=run_id(slot, backfill.id), slot=slot, trigger="backfill", depth=action.depth)
+
+
+def _past(span: Span, slot: datetime) -> Span | None:
+    following = span.timetable.next_after(slot)
+    return None if following is None else replace(span, first=following)
+
+
+def _start(planner: Planner, run: LiveRun, token: str) -> LiveRun:
+    action, now = planner.action, planner.now
+    # An attempt that checks back on work elsewhere is still the same attempt.
+    attempts = len(run.errors) + 1
+    lease = now + action.schedule.timeout + LEASE_GRACE
+    if run.started_at is not None:
+        run = replace(run, attempts=attempts, token=token, until=lease)
+        planner.replace_run(run)
+        return run
+    due_at = action.due_at(run.slot) if run.trigger == "schedule" else run.slot
+    delay = None if run.trigger == "backfill" else max(0.0, (now - due_at).total_seconds())
+    run = replace(
+        run, attempts=attempts, token=token, until=lease, started_at=now, delay_seconds=delay
+    )
+    planner.action = replace(action, active=(*action.active, run))
+    return run

@@ -1,0 +1,77 @@
+"""Whose turn it is to run, and when an action next needs looking at."""
+
+from datetime import datetime
+from enum import Enum, auto
+
+from rota.core.action import NEVER, Action, LiveRun
+from rota.core.limits import END_AFTER_STOP, MAX_ACTIVE_RUNS
+
+
+class Turn(Enum):
+    RETRY = auto()
+    WAITING = auto()
+    TRIGGERED = auto()
+    BACKLOG = auto()
+    BACKFILL = auto()
+
+
+def next_turn(action: Action, now: datetime) -> Turn | None:
+    """Which kind of run a wake-up at `now` would start, or make way for."""
+    if any(is_ready_to_retry(run, now) for run in action.active):
+        return Turn.RETRY
+    if not has_room(action):
+        return Turn.WAITING if action.waiting and _can_displace(action) else None
+    if action.triggered and not (action.waiting and action.waiting[0] <= action.triggered[0].slot):
+        return Turn.TRIGGERED
+    if action.waiting:
+        return Turn.WAITING
+    # Catching up and backfilling go one at a time, even where runs may overlap.
+    if any(run.on_request for run in action.active):
+        return None
+    if action.backlog:
+        return Turn.BACKLOG
+    span = action.backfill.remaining if action.backfill else None
+    # A slot that is running now may yet succeed, and then needs no backfill.
+    if span and not any(span.first <= run.slot <= span.last for run in action.active):
+        return Turn.BACKFILL
+    return None
+
+
+def is_ready_to_retry(run: LiveRun, now: datetime) -> bool:
+    return run.token is None and run.until <= now
+
+
+def has_room(action: Action) -> bool:
+    most = MAX_ACTIVE_RUNS if action.schedule.overlap_policy == "allow" else 1
+    return len(action.active) < most
+
+
+def displaces(action: Action) -> bool:
+    """Whether a new slot would end the active runs rather than yield to them."""
+    policy = action.schedule.overlap_policy
+    return policy in ("cancel", "terminate") and not any(run.on_request for run in action.active)
+
+
+def _can_displace(action: Action) -> bool:
+    all_stopping = all(run.stop_requested_at for run in action.active)
+    return displaces(action) and (action.schedule.overlap_policy == "terminate" or not all_stopping)
+
+
+def overdue_at(run: LiveRun) -> datetime:
+    """When a plan must next act on an active run, if no outcome comes first."""
+    if run.stop_requested_at is None:
+        return run.until
+    return min(run.until, run.stop_requested_at + END_AFTER_STOP)
+
+
+def wake_at(action: Action, now: datetime) -> datetime | None:
+    """The earliest time at which a plan could do something, and never before `now`."""
+    if next_turn(action, now):
+        return now
+    times = [overdue_at(run) for run in action.active]
+    times += [notice.due_at for notice in action.notices[:1]]
+    # A slot that could only wait or be skipped is decided when the run in its way ends.
+    if action.next_slot is not None and (has_room(action) or displaces(action)):
+        times.append(action.due_at(action.next_slot))
+    earliest = min(times, default=NEVER)
+    return None if earliest == NEVER else max(earliest, now)

@@ -1,0 +1,143 @@
+"""The schedule block: when an action runs, and under which policies."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from rota.core.errors import Problem
+from rota.core.limits import LONGEST_RETRY_DELAY, LONGEST_TIMEOUT, MAX_ATTEMPTS
+from rota.core.payloads import JsonObject
+from rota.core.values import AnyCase, Duration, Input, Model, NestedProblems, between
+from rota.timing import (
+    Cron,
+    Interval,
+    Once,
+    Rule,
+    Timetable,
+    TimingError,
+    parse_rule,
+    parse_time,
+    zone_name,
+)
+
+T = TypeVar("T")
+
+OverlapPolicy = Literal["skip", "allow", "buffer", "buffer_all", "cancel", "terminate"]
+CatchUp = Literal["latest", "none", "all"]
+RULE_KEYS = ("cron", "every", "at")
+
+_SECOND = timedelta(seconds=1)
+_Spelling = Annotated[str, Field(max_length=500)]
+_BufferOne = BeforeValidator(lambda policy: "buffer" if policy == "buffer_one" else policy)
+
+
+class Schedule(Model):
+    """Rules and bounds are kept as written, so a bare date follows a change of zone."""
+
+    cron: _Spelling | None = None
+    every: _Spelling | None = None
+    at: _Spelling | None = None
+    timezone: Annotated[_Spelling, AfterValidator(zone_name)] | None = None
+    enabled: bool = True
+    jitter: Annotated[Duration, between(timedelta(0), timedelta(days=7))] = timedelta(0)
+    overlap_policy: Annotated[OverlapPolicy, _BufferOne, AnyCase] = "skip"
+    start_at: _Spelling | None = None
+    end_at: _Spelling | None = None
+    input: Input = {}
+    catch_up: Annotated[CatchUp, AnyCase] = "latest"
+    catch_up_window: Annotated[Duration, between(timedelta(minutes=1), timedelta(days=366))] = (
+        timedelta(hours=24)
+    )
+    timeout: Annotated[Duration, between(_SECOND, LONGEST_TIMEOUT)] = timedelta(minutes=5)
+    max_attempts: int = Field(3, ge=1, le=MAX_ATTEMPTS)
+    retry_delay: Annotated[Duration, between(_SECOND, LONGEST_RETRY_DELAY)] = timedelta(seconds=5)
+    pause_after_failures: int | None = Field(None, ge=1, le=1000)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return block_of(value)
+        if isinstance(value, dict):
+            # `jitter:` with nothing after it is a key not given.
+            return {key: each for key, each in value.items() if each is not None}
+        if isinstance(value, Schedule):
+            return value
+        raise ValueError('should be text, such as "daily" or "0 9 * * 1-5", or a block of keys')
+
+    @model_validator(mode="after")
+    def _can_fire(self) -> Self:
+        given = [key for key in RULE_KEYS if getattr(self, key) is not None]
+        if len(given) != 1:
+            found = f"has {' and '.join(given)}, but " if given else ""
+            message = f"{found}needs exactly one of cron, every and at"
+            raise NestedProblems(Problem((), message, "invalid_schedule"))
+        rule = _at_key(given[0], lambda: self.rule)
+        start, end = _at_key("start_at", lambda: self.start), _at_key("end_at", lambda: self.end)
+        if (start and end) or (isinstance(rule, Once) and (start or end)):
+            earliest = rule.at if isinstance(rule, Once) else start
+            if earliest and self.timetable(earliest).first_from(earliest) is None:
+                message = "would never run: it has no slot from start_at to end_at"
+                raise NestedProblems(Problem(("end_at",) * bool(end), message, "invalid_schedule"))
+        return self
+
+    @property
+    def rule_text(self) -> str:
+        if self.every is not None:
+            return _with_word("every", self.every)
+        return _with_word("at", self.at) if self.at is not None else self.cron or ""
+
+    @property
+    def rule(self) -> Rule:
+        return parse_rule(self.rule_text, self.timezone)
+
+    @property
+    def start(self) -> datetime | None:
+        if self.start_at is None:
+            return None
+        return parse_time(self.start_at, self.rule.timezone).replace(microsecond=0)
+
+    @property
+    def end(self) -> datetime | None:
+        if self.end_at is None:
+            return None
+        return parse_time(self.end_at, self.rule.timezone, end_of_day=True)
+
+    def timetable(self, anchor: datetime) -> Timetable:
+        return Timetable(self.rule, anchor, self.start, self.end)
+
+    def anchor_for(self, now: datetime, last_run: datetime | None) -> datetime:
+        """Where an interval's grid starts: `start_at`, else the last run's rhythm, else now."""
+        rule = self.rule
+        if self.start is not None:
+            return self.start
+        if isinstance(rule, Interval) and last_run is not None:
+            now = max(now, last_run + rule.every)
+        return now.replace(microsecond=0)
+
+
+def block_of(text: str) -> JsonObject:
+    """The block that means the same as a schedule in one string."""
+    key = {Cron: "cron", Interval: "every", Once: "at"}[type(parse_rule(text))]
+    return {key: text}
+
+
+@lru_cache(maxsize=1024)
+def _with_word(word: str, text: str) -> str:
+    """`every: 90m` leaves out the rule's first word, and `every: daily` does not."""
+    try:
+        if isinstance(parse_rule(text), Interval if word == "every" else Once):
+            return text
+    except TimingError:
+        pass
+    return f"{word} {text}"
+
+
+def _at_key(key: str, parse: Callable[[], T]) -> T:
+    try:
+        return parse()
+    except TimingError as error:
+        raise NestedProblems(Problem((key,), str(error), error.code)) from None

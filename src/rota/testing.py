@@ -1,0 +1,144 @@
+"""A ready `Context` for unit tests of your own handlers. Only `context` is public."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from email.message import EmailMessage
+from secrets import token_hex
+from typing import Any
+
+from rota.adapters.clocks import ManualClock
+from rota.adapters.files import FolderFiles
+from rota.adapters.sqlite import SqliteStore
+from rota.adapters.web import HttpWeb
+from rota.core.agent import Agent
+from rota.core.draft import Feedback
+from rota.core.ids import digest, run_id
+from rota.core.job import Job
+from rota.core.payloads import JsonObject
+from rota.core.quota import Quota
+from rota.core.run import Usage
+from rota.core.secrets import SecretRef
+from rota.handlers.context import Context
+from rota.ports.host import SecretMissing
+from rota.ports.mail import Mailer
+from rota.ports.model import LanguageModel
+from rota.ports.web import Files, Web
+from rota.services.records import Records
+from rota.services.tallies import Quotas, TokenBudgets
+from rota.services.workspace import StoredWorkspace
+
+__all__ = ["context"]
+
+SLOT = datetime(2027, 1, 4, 9, tzinfo=UTC)
+
+
+@dataclass
+class Outbox:
+    sent: list[EmailMessage] = field(default_factory=list)
+
+    def send(self, message: EmailMessage) -> None:
+        self.sent.append(message)
+
+
+@dataclass
+class StandInHost:
+    """A host whose data is in memory. Share one between contexts to carry data from run to run."""
+
+    clock: ManualClock = field(default_factory=lambda: ManualClock(SLOT))
+    web: Web = field(default_factory=HttpWeb)
+    files: Files = field(default_factory=FolderFiles)
+    mailer: Mailer = field(default_factory=Outbox)
+    model: LanguageModel | None = None
+    secrets: dict[str, str] = field(default_factory=dict)
+    agents: list[str] = field(default_factory=list)
+    previous: Any = None
+    stopping: bool = False
+    usage: Usage = field(default_factory=Usage)
+    created: list[JsonObject] = field(default_factory=list)
+    triggered: list[tuple[str, JsonObject | None]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.records = Records(SqliteStore(":memory:"), self.clock, lambda: token_hex(8))
+
+    def take_up(self, job: Job) -> None:
+        self.tokens = TokenBudgets(self.records, job, Quotas(Quota(), Quota()), self._count)
+        if job.agent and job.agent.id not in self.agents:
+            self.agents.append(job.agent.id)
+
+    def reveal(self, value: str | SecretRef) -> str:
+        if isinstance(value, str):
+            return value
+        if value.secret not in self.secrets:
+            raise SecretMissing(f"secret {value.secret!r} is not set")
+        return self.secrets[value.secret]
+
+    def workspace(self, agent_id: str) -> StoredWorkspace:
+        return StoredWorkspace(self.records, "default", agent_id)
+
+    def agent_ids(self) -> list[str]:
+        return self.agents
+
+    def previous_result(self) -> Any:
+        return self.previous
+
+    def stop_requested(self) -> bool:
+        return self.stopping
+
+    def create_action(self, action: JsonObject) -> str:
+        self.created.append(action)
+        return str(action["id"])
+
+    def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str:
+        self.triggered.append((action_id, run_input))
+        return run_id(self.clock.now(), key[:16])
+
+    def _count(self, usage: Usage) -> None:
+        self.usage += usage
+
+
+def context(
+    *,
+    agent: Mapping[str, Any] | None = None,
+    input: JsonObject | None = None,
+    feedback: Iterable[Mapping[str, Any]] | None = None,
+    previous_result: Any = None,
+    slot: datetime | None = None,
+    attempt: int = 1,
+    cancelled: bool = False,
+    host: StandInHost | None = None,
+    **job_fields: Any,
+) -> Context:
+    """The context of one attempt, with nothing behind it but memory.
+
+    `agent` has an agent's keys, and each of `feedback` at least a `score`. Other keywords, such
+    as `action_id` and `dry_run`, set the attribute of that name.
+    """
+    host = host or StandInHost(clock=ManualClock(slot or SLOT))
+    host.previous, host.stopping = previous_result, cancelled
+    now = host.clock.now()
+    slot = slot or now
+    job = Job(
+        user="default",
+        action_id="action",
+        run_id=run_id(slot, "test"),
+        handler="test",
+        config={},
+        input=input or {},
+        agent=None if agent is None else Agent.read({"id": "agent", **agent}),
+        trigger="schedule",
+        slot=slot,
+        attempt=attempt,
+        last_attempt=attempt >= 3,
+        idempotency_key=digest(job_fields.get("action_id"), job_fields.get("run_id"), slot),
+        started_at=slot,
+        deadline=now + timedelta(minutes=5),
+        grant_id="grant",
+    )
+    job = replace(job, **job_fields)
+    host.take_up(job)
+    ctx = Context(job, host)
+    if feedback is not None:
+        blank = {"draft_id": "", "title": "", "url": "", "summary": "", "note": "", "at": now}
+        ctx.feedback = [Feedback.read({**blank, **each}) for each in feedback]
+    return ctx
