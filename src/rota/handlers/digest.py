@@ -1,0 +1,158 @@
+"""The `digest` handler: all that an agent did since the action's last delivered digest."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from rota.core import ids
+from rota.core.draft import MAX_DOCUMENT_CHARACTERS, Draft
+from rota.core.payloads import JsonObject
+from rota.core.values import STORED, Model
+from rota.handlers.activity import Activity, linked, plain, review_line, wait_for_discovery
+from rota.handlers.asking import ask
+from rota.handlers.bookmark import Bookmark
+from rota.handlers.commentary import MAX_REPLY_TOKENS, Commentary, Prose, comment, sample
+from rota.handlers.context import Context
+from rota.handlers.delivery import markdown
+from rota.handlers.registry import handler
+from rota.handlers.writing import (
+    DocumentConfig,
+    Writing,
+    counted,
+    dated_title,
+    document_id,
+    joined,
+    moment,
+    section,
+    write_once,
+)
+
+MAX_DRAFTS_LISTED = 1000
+MAX_THEMES = 5
+# Of each list but the drafts, which have the rest of the document.
+MAX_SECTION_CHARACTERS = 8000
+
+_THEMES = (
+    f"Name up to {MAX_THEMES} themes that run through these drafts and bear on the goal, one short "
+    'sentence each. Give no counts and no links. Shape: {"themes": ["...", "..."]}'
+)
+
+
+class DigestConfig(DocumentConfig):
+    max_drafts: int = Field(MAX_DRAFTS_LISTED, ge=0, le=MAX_DRAFTS_LISTED)
+
+
+class Themes(BaseModel):
+    themes: list[Prose] = Field(min_length=1)
+
+
+class Offer(Model):
+    """A digest that has been written, and the bookmark that holds once it is delivered."""
+
+    document_id: str
+    bookmark: Bookmark
+    has_channels: bool
+
+
+class Progress(Model):
+    bookmark: Bookmark = Field(default_factory=Bookmark)
+    offer: Offer | None = None
+
+
+@handler("digest", needs_agent=True, previews=True)
+def digest(ctx: Context, config: DigestConfig) -> JsonObject:
+    try:
+        return write_once(ctx, config, lambda: _write(ctx, config))
+    finally:
+        # A crash before this loses nothing: the next digest looks at the offer's document too.
+        if not ctx.dry_run:
+            _save(ctx, _progress(ctx))
+
+
+def _note(ctx: Context) -> str:
+    return f"digest:{ids.digest(ctx.action_id)}"
+
+
+def _progress(ctx: Context) -> Progress:
+    """The action's progress, moved on if its latest digest reached the owner by any channel."""
+    progress = Progress.read(ctx.workspace.note(_note(ctx)) or {})
+    offer = progress.offer
+    if offer and (document := ctx.workspace.document(offer.document_id)):
+        reached = any(delivery.delivered for delivery in document.deliveries)
+        if reached or not offer.has_channels:
+            return Progress(bookmark=offer.bookmark)
+    return progress
+
+
+def _save(ctx: Context, progress: Progress) -> None:
+    ctx.workspace.save_note(_note(ctx), progress.model_dump(mode="json", context=STORED))
+
+
+def _write(ctx: Context, config: DigestConfig) -> Writing:
+    wait_for_discovery(ctx)
+    bookmark, end = _progress(ctx).bookmark, ctx.now()
+    recent = Activity.read(ctx.workspace, bookmark.floor, end)
+    news = bookmark.unseen(recent)
+    themes = comment(ctx, "Themes", lambda: _themes(ctx, news)) if news.drafts else Commentary()
+    if not ctx.dry_run:
+        offer = Offer(
+            document_id=document_id(ctx),
+            bookmark=bookmark.past(recent, end),
+            has_channels=bool(config.deliver),
+        )
+        _save(ctx, Progress(bookmark=bookmark, offer=offer))
+    title = dated_title(ctx, config, "digest", end)
+    opening = joined(f"# {markdown.text(title)}", _summary(news, bookmark.end, end), themes.block)
+    return Writing(
+        title=title,
+        content=_with_lists(opening.rstrip(), news, config.max_drafts, ctx.owner.id),
+        result={
+            **news.numbers(),
+            "brokenSources": len(news.broken_source_lines()),
+            **themes.result,
+        },
+        period_start=bookmark.end,
+        period_end=end,
+    )
+
+
+def _themes(ctx: Context, news: Activity) -> str:
+    reply = ask(ctx, _THEMES, sample(news), Themes, max_tokens=MAX_REPLY_TOKENS)
+    themes = list(dict.fromkeys(reply.themes))[:MAX_THEMES]
+    return "\n".join(f"- {plain(theme)}" for theme in themes)
+
+
+def _summary(news: Activity, start: datetime | None, end: datetime) -> str:
+    numbers = news.numbers()
+    period = f"From {moment(start)} to {moment(end)}" if start else f"Up to {moment(end)}"
+    facts = [counted(numbers["found"], "new draft") if news.drafts else "no new drafts"]
+    if news.reviews:
+        facts.append(f"{counted(numbers['reviewed'], 'review')} ({numbers['accepted']:,} accepted)")
+    failed = f" ({numbers['failedRuns']:,} failed)" if numbers["failedRuns"] else ""
+    facts.append(counted(numbers["runs"], "run") + failed)
+    if numbers["tokens"]:
+        facts.append(counted(numbers["tokens"], "model token"))
+    return f"{period}: {', '.join(facts)}."
+
+
+def _with_lists(opening: str, news: Activity, max_drafts: int, agent_id: str) -> str:
+    # Trouble comes first, since a channel may show only the start of a long document.
+    broken = section("Broken sources", news.broken_source_lines(), MAX_SECTION_CHARACTERS)
+    failed = section("Failed runs", news.failure_lines(), MAX_SECTION_CHARACTERS)
+    reviews = section("Reviews", [*map(review_line, news.best_reviews())], MAX_SECTION_CHARACTERS)
+    drafts = section(
+        "New drafts",
+        [_draft_line(draft) for draft in news.best_drafts()[:max_drafts]],
+        MAX_DOCUMENT_CHARACTERS - len(joined(opening, broken, failed, reviews)) - len("\n\n"),
+        total=len(news.drafts),
+        rest=f": see `rota drafts list --agent {agent_id}`",
+    )
+    return joined(opening, broken, failed, drafts, reviews)
+
+
+def _draft_line(draft: Draft) -> str:
+    status = "" if draft.status == "pending" else f", {draft.status}"
+    about = draft.summary.strip() or draft.why.strip()
+    return f"{linked(draft)} (score {draft.score:.1f}{status})" + (
+        f": {plain(about)}" if about else ""
+    )

@@ -1,0 +1,148 @@
+"""The `report` handler: an agent's progress toward its goal, beside the period before."""
+
+from datetime import datetime, timedelta
+from typing import Annotated
+
+from pydantic import BaseModel
+
+from rota.core.draft import ACCEPTING_SCORE
+from rota.core.ids import digest
+from rota.core.payloads import JsonObject
+from rota.core.values import STORED, Duration, Model, Time, between
+from rota.handlers.activity import Activity, plain, review_line, wait_for_discovery
+from rota.handlers.asking import ask
+from rota.handlers.commentary import MAX_REPLY_TOKENS, Commentary, Prose, comment, sample
+from rota.handlers.context import Context
+from rota.handlers.delivery import markdown
+from rota.handlers.registry import handler
+from rota.handlers.writing import (
+    DocumentConfig,
+    Writing,
+    dated_title,
+    joined,
+    moment,
+    section,
+    write_once,
+)
+
+MAX_ACCEPTED_LISTED = 10
+MAX_PROSE_CHARACTERS = 1500
+MAX_SECTION_CHARACTERS = 8000
+# Scheduled reports start a little sooner or later each time; by up to this much of a period.
+DRIFT = 0.02
+
+_ROWS = {
+    "found": "Drafts found",
+    "reviewed": "Reviewed",
+    "accepted": "Accepted",
+    "rejected": "Rejected",
+    "meanScore": "Mean review score",
+    "runs": "Runs",
+    "failedRuns": "Failed runs",
+    "tokens": "Model tokens",
+}
+_ASSESSMENT = (
+    "In up to four sentences, assess the agent's progress toward its goal beside the previous "
+    "period, and name one thing to change. Repeat no numbers and give no links. "
+    'Shape: {"assessment": "..."}'
+)
+
+
+class ReportConfig(DocumentConfig):
+    period: Annotated[Duration, between(timedelta(minutes=1), timedelta(days=366))] = timedelta(
+        days=7
+    )
+
+
+class Assessment(BaseModel):
+    assessment: Prose
+
+
+class Period(Model):
+    start: Time
+    end: Time
+
+
+def periods(end: datetime, length: timedelta, last: Period | None) -> tuple[Period, Period]:
+    """This period and the one before, which is the last report's if that ended about then.
+
+    Otherwise a discovery that runs beside each report could be counted in two of them, or none.
+    """
+    start, slack = end - length, length * DRIFT
+    if last and abs(last.end - start) <= slack and abs(last.end - last.start - length) <= slack:
+        return Period(start=last.end, end=end), last
+    return Period(start=start, end=end), Period(start=start - length, end=start)
+
+
+@handler("report", needs_agent=True, previews=True)
+def report(ctx: Context, config: ReportConfig) -> JsonObject:
+    return write_once(ctx, config, lambda: _write(ctx, config))
+
+
+def _write(ctx: Context, config: ReportConfig) -> Writing:
+    if ctx.job.trigger == "backfill":
+        end = ctx.slot
+    else:
+        wait_for_discovery(ctx)
+        end = ctx.now()
+    note = f"report:{digest(ctx.action_id)}"
+    last = ctx.workspace.note(note)
+    period, before = periods(end, config.period, Period.read(last) if last else None)
+    both = Activity.read(ctx.workspace, before.start, period.end)
+    activity = both.during(period.start, period.end)
+    numbers, previous = activity.numbers(), both.during(before.start, before.end).numbers()
+    assessment = Commentary()
+    if both.drafts or both.reviews:
+        data = {"thisPeriod": numbers, "previousPeriod": previous, **sample(activity)}
+        assessment = comment(ctx, "Assessment", lambda: _assess(ctx, data))
+    if ctx.job.trigger == "schedule" and not ctx.dry_run:
+        ctx.workspace.save_note(note, period.model_dump(mode="json", context=STORED))
+    title, goal = dated_title(ctx, config, "report", end), ctx.owner.goal.strip()
+    return Writing(
+        title=title,
+        content=joined(
+            f"# {markdown.text(title)}",
+            f"**Goal:** {plain(goal, MAX_PROSE_CHARACTERS)}" if goal else "",
+            f"From {moment(period.start)} to {moment(period.end)}.",
+            _table(numbers, previous),
+            assessment.block,
+            *_lists(activity),
+        ),
+        result={**numbers, "previous": previous, **assessment.result},
+        period_start=period.start,
+        period_end=period.end,
+    )
+
+
+def _assess(ctx: Context, data: JsonObject) -> str:
+    reply = ask(ctx, _ASSESSMENT, data, Assessment, max_tokens=MAX_REPLY_TOKENS)
+    return plain(reply.assessment, MAX_PROSE_CHARACTERS)
+
+
+def _table(numbers: JsonObject, previous: JsonObject) -> str:
+    rows = [
+        f"| {label} | {_cell(numbers[key])} | {_cell(previous[key])} "
+        f"| {_change(numbers[key], previous[key])} |"
+        for key, label in _ROWS.items()
+    ]
+    return "\n".join(["| Measure | This period | Previous | Change |", "|---|---|---|---|", *rows])
+
+
+def _cell(number: float | None) -> str:
+    return "n/a" if number is None else f"{number:,}"
+
+
+def _change(now: float | None, before: float | None) -> str:
+    if now is None or before is None:
+        return "n/a"
+    return "0" if now == before else f"{round(now - before, 1):+,}"
+
+
+def _lists(activity: Activity) -> list[str]:
+    accepted = [review for review in activity.best_reviews() if review.score >= ACCEPTING_SCORE]
+    best = [review_line(review) for review in accepted[:MAX_ACCEPTED_LISTED]]
+    return [
+        section("Best accepted", best, MAX_SECTION_CHARACTERS, total=len(accepted)),
+        section("Broken sources", activity.broken_source_lines(), MAX_SECTION_CHARACTERS),
+        section("Failed runs", activity.failure_lines(), MAX_SECTION_CHARACTERS),
+    ]

@@ -1,0 +1,111 @@
+"""What the handlers that write a document share: one document a run, however often it is tried."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from pydantic import Field
+
+from rota.core.channel import Channels
+from rota.core.draft import Document
+from rota.core.ids import timed_id
+from rota.core.limits import LONGEST_RUN
+from rota.core.payloads import JsonObject
+from rota.core.values import Line, Model
+from rota.handlers.context import Context
+from rota.handlers.delivery import markdown, publish
+
+
+class DocumentConfig(Model):
+    title: Line = ""
+    deliver: Channels = Field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Writing:
+    title: str
+    content: str
+    result: JsonObject
+    period_start: datetime | None = None
+    period_end: datetime | None = None
+
+
+def document_id(ctx: Context) -> str:
+    return timed_id(ctx.job.started_at, ctx.idempotency_key)
+
+
+def write_once(ctx: Context, config: DocumentConfig, write: Callable[[], Writing]) -> JsonObject:
+    """Write the run's document unless an earlier attempt did, publish it, and give the result."""
+    if ctx.dry_run:
+        preview = write()
+        return {"documentId": None, **preview.result, "markdown": preview.content}
+    note = f"result:{document_id(ctx)}"
+    document = ctx.workspace.document(document_id(ctx))
+    if document is None:
+        writing = write()
+        document, result = _document(ctx, writing), writing.result
+        # Saved first, so that an attempt that finds the document also finds its numbers.
+        ctx.workspace.save_note(note, result, until=ctx.now() + LONGEST_RUN)
+    else:
+        result = ctx.workspace.note(note) or {}
+    published = publish(ctx, document, config.deliver)
+    delivered = [each.channel for each in published.deliveries if each.delivered]
+    return {"documentId": document.id, **result, "deliveredTo": delivered}
+
+
+def _document(ctx: Context, writing: Writing) -> Document:
+    return Document(
+        id=document_id(ctx),
+        agent_id=ctx.owner.id,
+        type=ctx.job.handler,
+        title=writing.title,
+        content=writing.content,
+        action_id=ctx.action_id,
+        run_id=ctx.run_id,
+        created_at=ctx.now(),
+        period_start=writing.period_start,
+        period_end=writing.period_end,
+    )
+
+
+def dated_title(ctx: Context, config: DocumentConfig, kind: str, day: datetime) -> str:
+    name = config.title or f"{ctx.owner.name or ctx.owner.id}: {kind}"
+    return f"{shorten(name, 200)}, {day.day} {day:%b %Y}"
+
+
+def shorten(text: str, characters: int) -> str:
+    """One line of at most so many characters."""
+    return markdown.shorten(markdown.one_line(text), characters)
+
+
+def moment(time: datetime) -> str:
+    return f"{time.day} {time:%b %Y %H:%M} UTC"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def section(
+    heading: str, items: Sequence[str], room: int, *, total: int | None = None, rest: str = ""
+) -> str:
+    """A list in at most `room` characters, which says how many of `total` it leaves out."""
+    total = len(items) if total is None else total
+    if not total:
+        return ""
+
+    def ending(left_out: int) -> str:
+        return f"\n\nAnd {left_out:,} more{rest}." if left_out else ""
+
+    room -= len(f"## {heading}\n") + len(ending(total))
+    shown = []
+    for item in items:
+        room -= len(f"\n- {item}")
+        if room < 0:
+            break
+        shown.append(f"\n- {item}")
+    return f"## {heading}\n{''.join(shown)}{ending(total - len(shown))}"
+
+
+def joined(*blocks: str) -> str:
+    return "\n\n".join(filter(None, blocks)) + "\n"
