@@ -1,0 +1,752 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: Rota, a serverless scheduler for AI agents' recurring work
+
+Parameters:
+  AlarmEmail:
+    Type: String
+    Default: ""
+    AllowedPattern: ^([^@\s]+@[^@\s]+)?$
+    Description: Address to subscribe to the alarm topic.
+  LateAfterSeconds:
+    Type: Number
+    Default: 60
+    MinValue: 1
+    Description: Start delay that counts as late for the RunsLate alarm.
+  FailedRunsThreshold:
+    Type: Number
+    Default: 1
+    MinValue: 1
+    Description: Failed runs in 15 minutes that raise the RunsFailing alarm.
+  LogRetentionDays:
+    Type: Number
+    Default: 30
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653]
+    Description: Days for which logs are kept.
+  HistoryDays:
+    Type: Number
+    Default: 90
+    MinValue: 1
+    MaxValue: 36500
+    Description: Days for which runs are kept.
+
+  WorkerConcurrency:
+    Type: Number
+    # A new account may have 10 in all, and the executor and the API need their share.
+    Default: 5
+    MinValue: 2
+    MaxValue: 1000
+    Description: Most workers at once. Each runs up to 10 actions side by side.
+  WorkerMemoryMb:
+    Type: Number
+    Default: 1024
+    MinValue: 512
+    MaxValue: 10240
+    Description: Memory of one worker, shared by its handlers.
+  HandlerMemoryMb:
+    Type: Number
+    Default: 512
+    MinValue: 128
+    MaxValue: 10240
+    Description: Memory limit of one handler process. Keep it below WorkerMemoryMb.
+  ApiRequestsPerSecond:
+    Type: Number
+    Default: 50
+    MinValue: 1
+    Description: Request rate past which each API answers 429.
+
+  MaxActions:
+    Type: String
+    Default: ""
+    AllowedPattern: ^\d{0,12}$
+    Description: Most actions that one user may have. Empty for no limit.
+  MaxRunsPerDay:
+    Type: String
+    Default: ""
+    AllowedPattern: ^\d{0,12}$
+    Description: Most runs a day for one user. Empty for no limit.
+  MaxTokensPerDay:
+    Type: String
+    Default: ""
+    AllowedPattern: ^\d{0,12}$
+    Description: Most model tokens a day for one user. Empty for no limit.
+  MinInterval:
+    Type: String
+    Default: ""
+    AllowedPattern: ^([1-9]\d{0,3}[mhd])?$
+    ConstraintDescription: should be minutes, hours or days, such as 15m
+    Description: Shortest interval that a user may schedule, such as 15m. Empty for one minute.
+
+  JwtIssuer:
+    Type: String
+    Default: ""
+    AllowedPattern: ^(https://\S+)?$
+    Description: Issuer of end users' tokens. Setting it adds a second API for them.
+  JwtAudience:
+    Type: String
+    Default: ""
+    Description: Audience that end users' tokens must name. Required with JwtIssuer.
+
+  Model:
+    Type: String
+    Default: ""
+    AllowedPattern: ^((bedrock|openai):\S+)?$
+    ConstraintDescription: should be bedrock:MODEL_ID or openai:NAME
+    Description: Default language model, as bedrock:MODEL_ID or openai:NAME. Empty for none.
+  ModelUrl:
+    Type: String
+    Default: ""
+    AllowedPattern: ^(https?://\S+)?$
+    Description: Base URL of the OpenAI-compatible endpoint.
+  BedrockModels:
+    Type: String
+    Default: "*"
+    AllowedPattern: ^[\w.:*-]+$
+    Description: >-
+      Pattern of the Bedrock model ids that the worker may call, without a Region prefix,
+      such as amazon.nova-*. Applies when Model names Bedrock.
+  MailFrom:
+    Type: String
+    Default: ""
+    AllowedPattern: ^([^@\s<>]+@[^@\s<>]+)?$
+    ConstraintDescription: should be a bare address, such as rota@example.com
+    Description: Sender address, verified in SES. Empty for no mail.
+  MailAllow:
+    Type: String
+    Default: ""
+    Description: Comma-separated addresses and @domains that may be mailed.
+  AllowNetworks:
+    Type: String
+    Default: ""
+    AllowedPattern: ^[0-9A-Fa-f.:/, ]*$
+    Description: Comma-separated CIDR ranges that handlers may reach besides public addresses.
+
+  HandlerModules:
+    Type: String
+    Default: ""
+    AllowedPattern: ^[\w., ]*$
+    Description: Comma-separated modules that define your own handlers.
+  HandlerLayerArn:
+    Type: String
+    Default: ""
+    AllowedPattern: ^(arn:[\w-]+:lambda:[\w-]+:\d{12}:layer:[\w-]+:\d+)?$
+    Description: Layer version that holds those modules and their dependencies.
+  HandlerPolicyArn:
+    Type: String
+    Default: ""
+    AllowedPattern: ^(arn:[\w-]+:iam::(\d{12}|aws):policy/\S+)?$
+    Description: Managed policy with the further permissions that your handlers need.
+
+Rules:
+  JwtNeedsAudience:
+    RuleCondition: !Not [!Equals [!Ref JwtIssuer, ""]]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref JwtAudience, ""]]
+        AssertDescription: JwtIssuer needs JwtAudience.
+
+Conditions:
+  HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
+  HasJwt: !Not [!Equals [!Ref JwtIssuer, ""]]
+  HasBedrock: !Equals [!Select [0, !Split [":", !Sub "${Model}:"]], bedrock]
+  HasMail: !Not [!Equals [!Ref MailFrom, ""]]
+  HasHandlerLayer: !Not [!Equals [!Ref HandlerLayerArn, ""]]
+  HasHandlerPolicy: !Not [!Equals [!Ref HandlerPolicyArn, ""]]
+
+Globals:
+  Function:
+    CodeUri: src/
+    Runtime: python3.13
+    Architectures: [arm64]
+    MemorySize: 1024
+    Layers:
+      - !If [HasHandlerLayer, !Ref HandlerLayerArn, !Ref AWS::NoValue]
+    # All three share these: under `sam local` the executor does the worker's job too.
+    Environment:
+      Variables:
+        # Empty when deployed. `sam local` can override only what is declared here.
+        AWS_ENDPOINT_URL: ""
+        POWERTOOLS_SERVICE_NAME: !Ref AWS::StackName
+        ROTA_TABLE: !Ref ActionsTable
+        ROTA_QUEUE_URL: !Ref WakeQueue
+        ROTA_SECRETS_PATH: !Sub /rota/${AWS::StackName}
+        ROTA_HISTORY_DAYS: !Ref HistoryDays
+        ROTA_HANDLERS: !Ref HandlerModules
+        ROTA_HANDLER_MEMORY_MB: !Ref HandlerMemoryMb
+        ROTA_MAX_ACTIONS: !Ref MaxActions
+        ROTA_MAX_RUNS_PER_DAY: !Ref MaxRunsPerDay
+        ROTA_MAX_TOKENS_PER_DAY: !Ref MaxTokensPerDay
+        ROTA_MIN_INTERVAL: !Ref MinInterval
+        ROTA_MODEL: !Ref Model
+        ROTA_MODEL_URL: !Ref ModelUrl
+        ROTA_MAIL_FROM: !Ref MailFrom
+        ROTA_MAIL_ALLOW: !Ref MailAllow
+        ROTA_ALLOW_NETWORKS: !Ref AllowNetworks
+
+Resources:
+  ActionsTable:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+        - {AttributeName: shard, AttributeType: "N"}
+        - {AttributeName: wake, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      GlobalSecondaryIndexes:
+        - IndexName: due
+          KeySchema:
+            - {AttributeName: shard, KeyType: HASH}
+            - {AttributeName: wake, KeyType: RANGE}
+          Projection: {ProjectionType: KEYS_ONLY}
+      TimeToLiveSpecification: {AttributeName: expiresAt, Enabled: true}
+      PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
+
+  WakeQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      # Six worker timeouts, as AWS advises. Recovery does not wait for it: the executor's
+      # sweep wakes whatever a dead worker left behind.
+      VisibilityTimeout: 5400
+      MessageRetentionPeriod: 86400
+      SqsManagedSseEnabled: true
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
+        maxReceiveCount: 5
+
+  DeadLetterQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      MessageRetentionPeriod: 1209600
+      SqsManagedSseEnabled: true
+
+  ExecutorFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Sends a wake-up for each action that is about to fall due
+      Handler: rota.functions.executor.handler
+      Timeout: 120
+      Role: !GetAtt ExecutorRole.Arn
+      LoggingConfig: {LogGroup: !Ref ExecutorLogs}
+      # The next tick is the retry.
+      EventInvokeConfig: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60}
+      Events:
+        Tick:
+          Type: Schedule
+          Properties:
+            Schedule: rate(1 minute)
+
+  # Roles are written out because SAM's own would reach every queue and log group in the account.
+  ExecutorRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
+      Policies:
+        - PolicyName: executor
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ExecutorLogs.Arn
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem]
+                Resource: !GetAtt ActionsTable.Arn
+                Condition:
+                  ForAllValues:StringEquals: {dynamodb:LeadingKeys: [executor]}
+              - Effect: Allow
+                Action: [dynamodb:Query]
+                Resource: !Sub ${ActionsTable.Arn}/index/due
+              - Effect: Allow
+                Action: [sqs:SendMessage]
+                Resource: !GetAtt WakeQueue.Arn
+
+  ExecutorLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  WorkerFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Decides each woken action's slots and runs its handler
+      Handler: rota.functions.worker.handler
+      Timeout: 900
+      MemorySize: !Ref WorkerMemoryMb
+      Role: !GetAtt WorkerRole.Arn
+      LoggingConfig: {LogGroup: !Ref WorkerLogs}
+      # The worker feeds its own queue. Without this, Lambda drops every 16th wake-up of a chain.
+      RecursiveLoop: Allow
+      Events:
+        WakeUps:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt WakeQueue.Arn
+            BatchSize: 10
+            # Any window can add 20 s on a quiet queue.
+            MaximumBatchingWindowInSeconds: 0
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: !Ref WorkerConcurrency}
+
+  WorkerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
+      ManagedPolicyArns: !If [HasHandlerPolicy, [!Ref HandlerPolicyArn], !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: worker
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt WorkerLogs.Arn
+              - Effect: Allow
+                Action:
+                  - dynamodb:BatchGetItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:GetItem
+                  - dynamodb:PutItem
+                  - dynamodb:Query
+                  - dynamodb:UpdateItem
+                Resource: !GetAtt ActionsTable.Arn
+              - Effect: Allow
+                Action:
+                  - sqs:DeleteMessage
+                  - sqs:GetQueueAttributes
+                  - sqs:ReceiveMessage
+                  - sqs:SendMessage
+                Resource: !GetAtt WakeQueue.Arn
+              - Effect: Allow
+                Action: [ssm:GetParameter]
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/rota/${AWS::StackName}/*
+              - !If
+                - HasBedrock
+                - Effect: Allow
+                  Action: [bedrock:InvokeModel]
+                  # An inference profile routes to its model in other Regions.
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:bedrock:*::foundation-model/${BedrockModels}
+                    - !Sub arn:${AWS::Partition}:bedrock:${AWS::Region}:${AWS::AccountId}:inference-profile/*${BedrockModels}
+                    - !Sub arn:${AWS::Partition}:bedrock:*:${AWS::AccountId}:project/default
+                - !Ref AWS::NoValue
+              - !If
+                - HasMail
+                - Effect: Allow
+                  Action: [ses:SendEmail, ses:SendRawEmail]
+                  # In the SES sandbox the recipient's identity is checked as well as the sender's.
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:ses:${AWS::Region}:${AWS::AccountId}:identity/*
+                    - !Sub arn:${AWS::Partition}:ses:${AWS::Region}:${AWS::AccountId}:configuration-set/*
+                  Condition:
+                    StringEquals: {ses:FromAddress: !Ref MailFrom}
+                - !Ref AWS::NoValue
+
+  WorkerLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  ApiFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Serves the HTTP API
+      Handler: rota.functions.api.handler
+      # API Gateway gives up at 30 s.
+      Timeout: 29
+      Role: !GetAtt ApiRole.Arn
+      LoggingConfig: {LogGroup: !Ref ApiLogs}
+      Environment:
+        Variables:
+          ROTA_JWT_API_ID: !If [HasJwt, !Ref UserApi, ""]
+      Events:
+        EveryPath:
+          Type: HttpApi
+          Properties:
+            # Without ApiId, SAM would put this route on a second, public API.
+            ApiId: !Ref OperatorApi
+
+  ApiRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
+      Policies:
+        - PolicyName: api
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ApiLogs.Arn
+              - Effect: Allow
+                Action:
+                  - dynamodb:BatchGetItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:GetItem
+                  - dynamodb:PutItem
+                  - dynamodb:Query
+                Resource: !GetAtt ActionsTable.Arn
+              - Effect: Allow
+                Action: [sqs:SendMessage]
+                Resource: !GetAtt WakeQueue.Arn
+
+  ApiLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  OperatorApi:
+    Type: AWS::Serverless::HttpApi
+    Properties:
+      Auth:
+        # The first line alone would leave every route public.
+        EnableIamAuthorizer: true
+        DefaultAuthorizer: AWS_IAM
+      DefaultRouteSettings:
+        ThrottlingRateLimit: !Ref ApiRequestsPerSecond
+        ThrottlingBurstLimit: !Ref ApiRequestsPerSecond
+
+  OperatorPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Call this Rota stack's API as an operator, on behalf of any user
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [execute-api:Invoke]
+            Resource: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${OperatorApi}/*
+
+  # The end users' API is made of plain resources, since SAM's own cannot be conditional.
+  UserApi:
+    Type: AWS::ApiGatewayV2::Api
+    Condition: HasJwt
+    Properties:
+      Name: !Sub ${AWS::StackName}-users
+      ProtocolType: HTTP
+
+  UserApiAuthorizer:
+    Type: AWS::ApiGatewayV2::Authorizer
+    Condition: HasJwt
+    Properties:
+      ApiId: !Ref UserApi
+      Name: jwt
+      AuthorizerType: JWT
+      IdentitySource: [$request.header.Authorization]
+      JwtConfiguration:
+        Issuer: !Ref JwtIssuer
+        Audience: [!Ref JwtAudience]
+
+  UserApiIntegration:
+    Type: AWS::ApiGatewayV2::Integration
+    Condition: HasJwt
+    Properties:
+      ApiId: !Ref UserApi
+      IntegrationType: AWS_PROXY
+      IntegrationUri: !GetAtt ApiFunction.Arn
+      PayloadFormatVersion: "2.0"
+
+  UserApiRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Condition: HasJwt
+    Properties:
+      ApiId: !Ref UserApi
+      RouteKey: $default
+      AuthorizationType: JWT
+      AuthorizerId: !Ref UserApiAuthorizer
+      Target: !Sub integrations/${UserApiIntegration}
+
+  UserApiStage:
+    Type: AWS::ApiGatewayV2::Stage
+    Condition: HasJwt
+    Properties:
+      ApiId: !Ref UserApi
+      StageName: $default
+      AutoDeploy: true
+      DefaultRouteSettings:
+        ThrottlingRateLimit: !Ref ApiRequestsPerSecond
+        ThrottlingBurstLimit: !Ref ApiRequestsPerSecond
+
+  UserApiPermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasJwt
+    Properties:
+      FunctionName: !Ref ApiFunction
+      Action: lambda:InvokeFunction
+      Principal: apigateway.amazonaws.com
+      SourceArn: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${UserApi}/*
+
+  AlarmTopic:
+    Type: AWS::SNS::Topic
+
+  AlarmSubscription:
+    Type: AWS::SNS::Subscription
+    Condition: HasAlarmEmail
+    Properties:
+      TopicArn: !Ref AlarmTopic
+      Protocol: email
+      Endpoint: !Ref AlarmEmail
+
+  ExecutorSilentAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: No tick has finished for five minutes. See ExecutorSilent in docs/runbook.md.
+      Namespace: Rota
+      MetricName: Ticks
+      Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 5
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  ActionsOverdueAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Actions have been waiting for a worker for five minutes. See ActionsOverdue in docs/runbook.md.
+      Namespace: Rota
+      MetricName: OverdueActions
+      Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 5
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  RunsLateAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: One run in ten is starting late. See RunsLate in docs/runbook.md.
+      Namespace: Rota
+      MetricName: RunDelaySeconds
+      Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
+      ExtendedStatistic: p90
+      Period: 900
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: !Ref LateAfterSeconds
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  RunsFailingAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Runs are failing. See RunsFailing in docs/runbook.md.
+      Namespace: Rota
+      MetricName: RunsFailed
+      Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 900
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: !Ref FailedRunsThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  SlotsMissedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Slots were skipped because nothing ran them in time. See SlotsMissed in docs/runbook.md.
+      Namespace: Rota
+      MetricName: SlotsMissed
+      Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 900
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  UnreadableItemsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The table holds an item that this release cannot read. See UnreadableItems in docs/runbook.md.
+      Namespace: Rota
+      MetricName: UnreadableItems
+      Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 900
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Wake-ups are in the dead-letter queue. See DeadLetters in docs/runbook.md.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt DeadLetterQueue.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  WorkerCrashingAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A worker crashed, timed out or ran out of memory. See WorkerCrashing in docs/runbook.md.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref WorkerFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  WakeUpsDroppedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Lambda's loop detection is dropping wake-ups. See WakeUpsDropped in docs/runbook.md.
+      Namespace: AWS/Lambda
+      MetricName: RecursiveInvocationsDropped
+      Dimensions: [{Name: FunctionName, Value: !Ref WorkerFunction}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  ApiFailingAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The API is answering with server errors. See ApiFailing in docs/runbook.md.
+      Namespace: AWS/ApiGateway
+      MetricName: 5xx
+      Dimensions: [{Name: ApiId, Value: !Ref OperatorApi}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 5
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
+      DashboardBody: !Sub |
+        {"widgets": [
+          {"type": "alarm", "width": 24, "height": 3, "properties": {"title": "Alarms", "alarms": [
+            "${ExecutorSilentAlarm.Arn}",
+            "${ActionsOverdueAlarm.Arn}",
+            "${RunsLateAlarm.Arn}",
+            "${RunsFailingAlarm.Arn}",
+            "${SlotsMissedAlarm.Arn}",
+            "${UnreadableItemsAlarm.Arn}",
+            "${DeadLettersAlarm.Arn}",
+            "${WorkerCrashingAlarm.Arn}",
+            "${WakeUpsDroppedAlarm.Arn}",
+            "${ApiFailingAlarm.Arn}"]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Runs", "region": "${AWS::Region}", "stat": "Sum", "metrics": [
+              ["Rota", "RunsStarted", "service", "${AWS::StackName}"],
+              ["Rota", "RunsSucceeded", "service", "${AWS::StackName}"],
+              ["Rota", "RunsFailed", "service", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Start delay (seconds)", "region": "${AWS::Region}", "stat": "p50", "metrics": [
+              ["Rota", "RunDelaySeconds", "service", "${AWS::StackName}"],
+              ["Rota", "RunDelaySeconds", "service", "${AWS::StackName}", {"stat": "p99"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Not run", "region": "${AWS::Region}", "stat": "Sum", "metrics": [
+              ["Rota", "SlotsSkipped", "service", "${AWS::StackName}"],
+              ["Rota", "SlotsMissed", "service", "${AWS::StackName}"],
+              ["Rota", "UnreadableItems", "service", "${AWS::StackName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Executor", "region": "${AWS::Region}", "stat": "Sum", "metrics": [
+              ["Rota", "Ticks", "service", "${AWS::StackName}"],
+              ["Rota", "WakeUps", "service", "${AWS::StackName}"],
+              ["Rota", "OverdueActions", "service", "${AWS::StackName}", {"stat": "Maximum"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Queues", "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${WakeQueue.QueueName}"],
+              ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${DeadLetterQueue.QueueName}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Workers at once", "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+              ["AWS/Lambda", "ConcurrentExecutions", "FunctionName", "${WorkerFunction}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Function errors and throttles", "region": "${AWS::Region}", "stat": "Sum", "metrics": [
+              ["AWS/Lambda", "Errors", "FunctionName", "${ExecutorFunction}", {"label": "Executor errors"}],
+              ["AWS/Lambda", "Errors", "FunctionName", "${WorkerFunction}", {"label": "Worker errors"}],
+              ["AWS/Lambda", "Errors", "FunctionName", "${ApiFunction}", {"label": "Api errors"}],
+              ["AWS/Lambda", "Throttles", "FunctionName", "${ExecutorFunction}", {"label": "Executor throttles"}],
+              ["AWS/Lambda", "Throttles", "FunctionName", "${WorkerFunction}", {"label": "Worker throttles"}],
+              ["AWS/Lambda", "Throttles", "FunctionName", "${ApiFunction}", {"label": "Api throttles"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Table", "region": "${AWS::Region}", "stat": "Sum", "metrics": [
+              ["AWS/DynamoDB", "ConsumedReadCapacityUnits", "TableName", "${ActionsTable}"],
+              ["AWS/DynamoDB", "ConsumedWriteCapacityUnits", "TableName", "${ActionsTable}"],
+              ["AWS/DynamoDB", "ReadThrottleEvents", "TableName", "${ActionsTable}"],
+              ["AWS/DynamoDB", "WriteThrottleEvents", "TableName", "${ActionsTable}"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Operator API", "region": "${AWS::Region}", "stat": "Sum", "metrics": [
+              ["AWS/ApiGateway", "Count", "ApiId", "${OperatorApi}"],
+              ["AWS/ApiGateway", "4xx", "ApiId", "${OperatorApi}"],
+              ["AWS/ApiGateway", "5xx", "ApiId", "${OperatorApi}"]]}}
+        ]}
+
+Outputs:
+  ApiUrl:
+    Description: The operators' API, for ROTA_URL. Requests are signed with SigV4.
+    Value: !Sub https://${OperatorApi}.execute-api.${AWS::Region}.${AWS::URLSuffix}
+  UserApiUrl:
+    Condition: HasJwt
+    Description: The end users' API. Requests carry a bearer token.
+    Value: !Sub https://${UserApi}.execute-api.${AWS::Region}.${AWS::URLSuffix}
+  OperatorPolicyArn:
+    Description: Attach this to each role that operates the stack.
+    Value: !Ref OperatorPolicy
+  SecretsPath:
+    Description: Where in Parameter Store the worker looks for secrets.
+    Value: !Sub /rota/${AWS::StackName}
+  TableName:
+    Description: The actions table, which outlives the stack.
+    Value: !Ref ActionsTable
+  DeadLetterQueueUrl:
+    Description: Wake-ups that failed five times.
+    Value: !Ref DeadLetterQueue
+  AlarmTopicArn:
+    Description: Every alarm is published here.
+    Value: !Ref AlarmTopic
+  DashboardName:
+    Description: The CloudWatch dashboard.
+    Value: !Ref Dashboard
