@@ -1,0 +1,257 @@
+"""Outgoing HTTP, with one deadline for the whole exchange, a size cap and the address guard."""
+
+import socket
+import ssl
+import time
+from base64 import b64encode
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import replace
+from http.client import HTTPException
+from ipaddress import ip_address
+from threading import Lock, Thread
+from typing import Any
+from urllib.parse import unquote_to_bytes, urljoin
+from urllib.request import getproxies, proxy_bypass
+
+from urllib3 import BaseHTTPResponse, PoolManager, ProxyManager, exceptions
+from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.util import Url, parse_url
+
+from rota.adapters.address_guard import Address, Network, permits
+from rota.ports.web import Request, Response, WebError
+
+MAX_REDIRECTS = 5
+USER_AGENT = "Rota (scheduled agent)"
+
+_REDIRECTS = {301, 302, 303, 307, 308}
+# Any other header may be a credential, so only these follow a redirect to another origin.
+_HARMLESS_HEADERS = {"accept", "content-type", "if-modified-since", "if-none-match", "user-agent"}
+_CHUNK_BYTES = 64 * 1024
+
+
+class HttpWeb:
+    def __init__(self, *, public_only: bool = False, allow: Sequence[Network] = ()) -> None:
+        self._public_only = public_only
+        self._allow = tuple(allow)
+
+    def send(self, request: Request) -> Response:
+        host = _parse(request.url).host
+        dialer = _Dialer(self._permits, request.seconds)
+        outcome: Future[Response] = Future()
+
+        def exchange() -> None:
+            try:
+                outcome.set_result(self._follow(request, dialer))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        # Socket timeouts bound neither a name lookup nor a trickle, so the caller keeps the time.
+        Thread(target=exchange, daemon=True).start()
+        finished = wait([outcome], request.seconds).done
+        dialer.hang_up()
+        if not finished:
+            raise _too_slow(host, request)
+        return outcome.result()
+
+    def _permits(self, address: Address) -> bool:
+        return not self._public_only or permits(address, self._allow)
+
+    def _follow(self, request: Request, dialer: "_Dialer") -> Response:
+        for _ in range(MAX_REDIRECTS + 1):
+            request = _with_login_as_header(request)
+            response = self._ask(request, dialer)
+            if not _is_followed(request, response.status, "location" in response.headers):
+                return response
+            request = _redirected(request, response)
+        raise WebError(f"more than {MAX_REDIRECTS} redirects", transient=False)
+
+    def _ask(self, request: Request, dialer: "_Dialer") -> Response:
+        url = _parse(request.url)
+        headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "gzip, deflate"}
+        given = {name.title() for name in request.headers}
+        headers = {name: value for name, value in headers.items() if name not in given}
+        try:
+            with self._manager(url) as manager:
+                pool: Any = manager.connection_from_url(request.url)
+                pool.ConnectionCls = _Secure if pool.scheme == "https" else _Plain
+                pool.conn_kw["dialer"] = dialer
+                with manager.urlopen(
+                    request.method,
+                    request.url,
+                    headers={**headers, **request.headers},
+                    body=request.body,
+                    timeout=dialer.seconds_left(),
+                    redirect=False,
+                    retries=False,
+                    preload_content=False,
+                ) as reply:
+                    return _read(request, reply)
+        except (exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
+            # The libraries' own messages quote URLs and headers, which may be secrets.
+            raise _explain(error, url.host, request) from None
+
+    def _manager(self, url: Url) -> PoolManager:
+        # A proxy would resolve the name itself, out of the guard's sight.
+        proxy = None if self._public_only else _proxy_for(url)
+        if proxy is None:
+            return PoolManager()
+        login = {"Proxy-Authorization": _basic(proxy.auth)} if proxy.auth else {}
+        return ProxyManager(proxy._replace(auth=None).url, proxy_headers=login)
+
+
+class _Dialer:
+    """Opens the sockets of one exchange, to checked addresses only, and can cut them all."""
+
+    def __init__(self, permitted: Callable[[Address], bool], seconds: float) -> None:
+        self._permitted = permitted
+        self._deadline = time.monotonic() + seconds
+        self._lock = Lock()
+        self._lines: list[socket.socket] = []
+
+    def seconds_left(self) -> float:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError
+        return left
+
+    def dial(self, host: str, port: int) -> socket.socket:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        checked = [each for each in found if self._permitted(ip_address(each[4][0]))]
+        if not checked:
+            raise WebError(f"{host} is not a public address, nor an allowed one", transient=False)
+        for tried, (family, *_, address) in enumerate(checked[:-1]):
+            # Each address gets a share of the time, so a silent one does not use it all.
+            with suppress(OSError):
+                return self._connect(family, address, self.seconds_left() / (len(checked) - tried))
+        return self._connect(checked[-1][0], checked[-1][4], self.seconds_left())
+
+    def _connect(self, family: int, address: tuple[Any, ...], seconds: float) -> socket.socket:
+        line = socket.socket(family, socket.SOCK_STREAM)
+        try:
+            line.settimeout(seconds)
+            line.connect(address)
+            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with self._lock:
+                line.settimeout(self.seconds_left())
+                # A copy, since TLS takes the original over.
+                self._lines.append(line.dup())
+        except OSError:
+            line.close()
+            raise
+        return line
+
+    def hang_up(self) -> None:
+        with self._lock:
+            self._deadline = 0
+            for line in self._lines:
+                with line, suppress(OSError):
+                    line.shutdown(socket.SHUT_RDWR)
+
+
+class _Plain(HTTPConnection):
+    def __init__(self, *args: Any, dialer: _Dialer, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._dialer = dialer
+
+    def _new_conn(self) -> socket.socket:
+        return self._dialer.dial(self._dns_host.strip("[]"), self.port)
+
+
+class _Secure(_Plain, HTTPSConnection):
+    pass
+
+
+def _parse(text: str) -> Url:
+    try:
+        url = parse_url(text)
+    except exceptions.LocationParseError:
+        raise WebError("the URL is malformed", transient=False) from None
+    if url.scheme not in {"http", "https"} or not url.host:
+        raise WebError("only http and https URLs can be reached", transient=False)
+    return url
+
+
+def _proxy_for(url: Url) -> Url | None:
+    proxy = getproxies().get(str(url.scheme))
+    if (
+        not proxy
+        or url.host in {"localhost", "127.0.0.1", "[::1]"}
+        or proxy_bypass(str(url.netloc))
+    ):
+        return None
+    return parse_url(proxy if "://" in proxy else f"http://{proxy}")
+
+
+def _basic(login: str) -> str:
+    pair = unquote_to_bytes(login if ":" in login else f"{login}:")
+    return f"Basic {b64encode(pair).decode()}"
+
+
+def _with_login_as_header(request: Request) -> Request:
+    url = _parse(request.url)
+    headers = dict(request.headers)
+    if url.auth and "authorization" not in map(str.lower, headers):
+        headers["Authorization"] = _basic(url.auth)
+    return replace(request, url=url._replace(auth=None, fragment=None).url, headers=headers)
+
+
+def _is_followed(request: Request, status: int, has_location: bool) -> bool:
+    return request.follow_redirects and status in _REDIRECTS and has_location
+
+
+def _read(request: Request, reply: BaseHTTPResponse) -> Response:
+    headers = {name.lower(): value for name, value in reply.headers.itermerged()}
+    body = bytearray()
+    if not _is_followed(request, reply.status, "location" in headers):
+        for chunk in reply.stream(_CHUNK_BYTES, decode_content=True):
+            body += chunk
+            if len(body) > request.max_bytes:
+                limit = f"{request.max_bytes:,} bytes"
+                raise WebError(f"the response is larger than {limit}", transient=False)
+    return Response(status=reply.status, url=request.url, headers=headers, body=bytes(body))
+
+
+def _redirected(request: Request, response: Response) -> Request:
+    location = response.headers["location"]
+    # Headers arrive as Latin-1, but servers that do not escape a URL write it in UTF-8.
+    with suppress(UnicodeError):
+        location = location.encode("latin-1").decode()
+    try:
+        target = urljoin(request.url, location.strip())
+    except ValueError:
+        raise WebError("the redirect's URL is malformed", transient=False) from None
+    headers = dict(request.headers)
+    if not _same_origin(_parse(request.url), _parse(target)):
+        headers = {name: headers[name] for name in headers if name.lower() in _HARMLESS_HEADERS}
+    if response.status in {307, 308}:
+        return replace(request, url=target, headers=headers)
+    return replace(request, url=target, headers=headers, method="GET", body=None)
+
+
+def _same_origin(old: Url, new: Url) -> bool:
+    ends = [(url.scheme, url.port or (443 if url.scheme == "https" else 80)) for url in (old, new)]
+    return old.host == new.host and (ends[0] == ends[1] or ends == [("http", 80), ("https", 443)])
+
+
+def _too_slow(host: str | None, request: Request) -> WebError:
+    message = f"timed out: {host} gave no whole response in {request.seconds:.3g} s"
+    return WebError(message, transient=True)
+
+
+def _explain(error: Exception, host: str | None, request: Request) -> WebError:
+    cause = next((each for each in error.args if isinstance(each, Exception)), error)
+    if isinstance(cause, TimeoutError | exceptions.TimeoutError):
+        return _too_slow(host, request)
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        message = f"the certificate of {host} is not trusted: {cause.verify_message}"
+        return WebError(message, transient=False)
+    if isinstance(error, exceptions.DecodeError):
+        return WebError(f"{host} sent a body that cannot be decompressed", transient=False)
+    if isinstance(cause, socket.gaierror):
+        return WebError(f"the name {host} does not resolve", transient=True)
+    if isinstance(error, ValueError):
+        return WebError("the URL, a header or the proxy setting is malformed", transient=False)
+    detail = getattr(cause, "strerror", None) or type(cause).__name__
+    return WebError(f"the connection to {host} failed: {detail}", transient=True)
