@@ -3,11 +3,14 @@
 import logging
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
+
+# The port that env.json names.
+PORT = 5000
 
 
 @contextmanager
@@ -30,3 +33,13 @@ def moto_server(port: int = 0) -> Iterator[str]:
     finally:
         server.shutdown()
         thread.join()
+
+
+def main() -> None:
+    with moto_server(PORT) as endpoint, suppress(KeyboardInterrupt):
+        print(f"Serving moto at {endpoint}. Ctrl-C stops it and forgets its data.", flush=True)
+        threading.Event().wait()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,5 +1,6 @@
-"""template.yaml as data, so that local tables and tests cannot drift from what is deployed."""
+"""The template and its sample files as data, so that local runs match what is deployed."""
 
+import json
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -33,3 +34,12 @@ def load(path: Path = ROOT / "template.yaml") -> dict[str, Any]:
 
 def properties(logical_id: str) -> dict[str, Any]:
     return dict(load()["Resources"][logical_id]["Properties"])
+
+
+def local_variables() -> dict[str, str]:
+    """What env.json gives every function under `sam local`."""
+    return dict(json.loads((ROOT / "env.json").read_text())["Parameters"])
+
+
+def event(name: str) -> dict[str, Any]:
+    return dict(json.loads((ROOT / "events" / f"{name}.json").read_text()))

@@ -1,0 +1,101 @@
+# Every target sets up what it needs, in .venv* and .aws-sam.
+
+PYTHON ?= python3
+# Building for Lambda needs Lambda's version. PYENV_VERSION lets a pyenv shim find it.
+PYTHON313 ?= PYENV_VERSION=3.13 python3.13
+ENDPOINT ?= http://127.0.0.1:5000
+
+BIN := .venv/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check
+SAM := SAM_CLI_TELEMETRY=0 PATH="$(CURDIR)/.venv-lambda/bin:$$PATH" .venv-sam/bin/sam
+COMPILE := .venv-uv/bin/uv pip compile --quiet --universal --custom-compile-command "make lock"
+HOST_ARCHITECTURE := $(if $(filter arm64 aarch64,$(shell uname -m)),arm64,x86_64)
+
+.PHONY: help demo test lint format invoke emulator table validate build deploy test-stack \
+	simulate bench lock
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-11s %s\n", $$1, $$2}' Makefile
+
+demo: .venv/.runtime ## Run the starter agent offline, on a fresh SQLite file
+	rm -rf .rota/demo .rota/demo.db*
+	ROTA_URL= $(BIN)/rota init .rota/demo
+	ROTA_URL= ROTA_DB=.rota/demo.db $(BIN)/rota tick .rota/demo
+
+test: .venv/.dev ## Run the tests
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+lint: .venv/.dev ## Check style, types, layers and the template
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/cfn-lint template.yaml
+
+format: .venv/.dev ## Format the code
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+invoke: .venv/.dev ## Run the three functions on events/, against a moto server
+	$(BIN)/python -m scripts.invoke
+
+emulator: .venv/.dev ## Serve moto on 127.0.0.1:5000, for `sam local invoke`
+	$(BIN)/python -m scripts.emulator
+
+table: .venv/.runtime ## Create the template's table at ENDPOINT, which must be on this machine
+	$(BIN)/python -m scripts.create_table $(ENDPOINT)
+
+validate: .venv-sam/.ready ## Run `sam validate --lint`
+	$(SAM) validate --lint --region us-east-1
+
+build: .venv-sam/.ready .venv-lambda/.ready ## Run `sam build`
+	$(SAM) build
+
+deploy: build ## Build, then run `sam deploy` with your AWS credentials
+	$(SAM) deploy $(ARGS)
+
+# arm64 code runs only on arm64, so the tests get a second build, for this machine's processor.
+test-stack: build .venv/.dev .venv-ministack/.ready ## Deploy to ministack and run the artifact
+	sed 's/\[arm64\]/[$(HOST_ARCHITECTURE)]/' template.yaml > .aws-sam/host.yaml
+	$(SAM) build --template .aws-sam/host.yaml --base-dir . --build-dir .aws-sam/host \
+		--config-file "$(CURDIR)/samconfig.toml"
+	$(BIN)/pytest -m built tests/stack $(ARGS)
+
+simulate: .venv/.dev ## Simulate a million slots under faults
+	$(BIN)/python -m tests.simulation --slots 1000000 $(ARGS)
+
+bench: .venv/.dev ## Run the benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lock: .venv-uv/.ready ## Refresh the lock files; ARGS=--upgrade takes newer versions
+	$(COMPILE) $(ARGS) --python-version 3.11 pyproject.toml --group dev -o requirements.lock
+	$(COMPILE) $(ARGS) --python-version 3.11 --group sam -o scripts/locks/sam.lock
+	$(COMPILE) $(ARGS) --python-version 3.13 --group ministack -o scripts/locks/ministack.lock
+	$(COMPILE) $(ARGS) --python-version 3.13 --group lambda -o scripts/locks/lambda.lock
+	$(PYTHON) -m scripts.lambda_requirements
+
+# pip is the last thing that venv writes, so a half-made environment is made again.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"Rota needs Python 3.11 or later. Try: make PYTHON=python3.13")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml requirements.lock | $(BIN)/pip
+	$(BIN)/python $(INSTALL) --constraint requirements.lock --editable .
+	@touch $@
+
+.venv/.dev: .venv/.runtime
+	$(BIN)/python $(INSTALL) --requirement requirements.lock
+	@touch $@
+
+.venv-sam/.ready: TOOL_PYTHON = $(PYTHON)
+.venv-lambda/.ready .venv-ministack/.ready: TOOL_PYTHON = $(PYTHON313)
+.venv-%/.ready: scripts/locks/%.lock
+	$(TOOL_PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python $(INSTALL) --requirement $<
+	@touch $@
+
+.venv-uv/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) uv
+	@touch $@
