@@ -15,7 +15,6 @@ from rota.ports.store import FORMAT, Delete, Due, Expect, Item, Key, Write
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
-_DUE_PAGE = 200
 _PURGE_STEP = 5000
 # "Rota" in ASCII: tells our files from other programs'.
 _APPLICATION_ID = 0x526F7461
@@ -66,15 +65,17 @@ class SqliteStore:
             rows = db.execute(query.format(order), (partition, low, high, limit)).fetchall()
         return [_item(row) for row in rows]
 
-    def due(self, shard: int, after: Due | None, until: datetime) -> Iterator[Due]:
+    def due(
+        self, shard: int, after: Due | None, until: datetime, *, page_size: int = 500
+    ) -> Iterator[Due]:
         query = """SELECT wake_at, pk FROM items WHERE (wake_at, pk) > (?, ?) AND wake_at <= ?
             ORDER BY wake_at, pk LIMIT ?"""
         position = (_number(after.wake_at), after.partition) if after else (0, "")
         while True:
             with self._connection() as db:
-                rows = db.execute(query, (*position, _number(until), _DUE_PAGE)).fetchall()
+                rows = db.execute(query, (*position, _number(until), page_size)).fetchall()
             yield from (Due(_time(wake_at), partition) for wake_at, partition in rows)
-            if len(rows) < _DUE_PAGE:
+            if len(rows) < page_size:
                 return
             position = rows[-1]
 

@@ -46,13 +46,15 @@ class ModelChoice(Model):
         return self
 
 
+AgentStatus = Annotated[Literal["active", "paused"], AnyCase]
 Tokens = Annotated[int, Field(ge=0, le=10**12)]
 
 
 class Budget(Model):
     """Model tokens, in and out together. Days and months are UTC's."""
 
-    per_run: Tokens = 50_000
+    per_run: AgentStatus = Annotated[Literal["active", "paused"], AnyCase]
+Tokens = 50_000
     per_day: Tokens | None = None
     per_month: Tokens | None = None
 
@@ -62,8 +64,8 @@ class AgentDefinition(Model):
     name: Line = ""
     goal: Text = ""
     instructions: Text = ""
-    status: Annotated[Literal["active", "paused"], AnyCase] = "active"
-    sources: Sources = []
+    status: AgentStatus = "active"
+    sources: Sources = Field(default_factory=list)
     model: ModelChoice | None = None
     budget: Budget = Field(default_factory=Budget)
 
@@ -78,4 +80,6 @@ class Origin(Model):
 
 class Agent(AgentDefinition):
     created_at: Time | None = None
+    # The status in the agent's file, so that `apply` can tell its own pause from an operator's.
+    applied_status: AgentStatus | None = None
     origin: Origin = Field(default_factory=Origin)

@@ -46,9 +46,15 @@ class WebhookChannel(Model):
     signing_secret: TextOrSecret | None = None
 
 
+_KINDS: dict[str, type[Model]] = {
+    "slack": SlackChannel,
+    "email": EmailChannel,
+    "webhook": WebhookChannel,
+}
+
+
 def _kind(value: object) -> type[Model]:
-    kinds = {"slack": SlackChannel, "email": EmailChannel, "webhook": WebhookChannel}
-    for key, model in kinds.items():
+    for key, model in _KINDS.items():
         if isinstance(value, dict) and key in value:
             return model
     raise ValueError("should be {slack: URL}, {email: ADDRESS} or {webhook: URL}")

@@ -91,4 +91,4 @@ class Document(Model):
     created_at: Time
     period_start: Time | None = None
     period_end: Time | None = None
-    deliveries: list[Delivery] = []
+    deliveries: list[Delivery] = Field(default_factory=list)

@@ -46,7 +46,7 @@ class Schedule(Model):
     overlap_policy: Annotated[OverlapPolicy, _BufferOne, AnyCase] = "skip"
     start_at: _Spelling | None = None
     end_at: _Spelling | None = None
-    input: Input = {}
+    input: Input = Field(default_factory=dict)
     catch_up: Annotated[CatchUp, AnyCase] = "latest"
     catch_up_window: Annotated[Duration, between(timedelta(minutes=1), timedelta(days=366))] = (
         timedelta(hours=24)

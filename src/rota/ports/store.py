@@ -76,7 +76,9 @@ class Store(Protocol):
     ) -> list[Item]:
         """Items with `low <= sort <= high`, read consistently; under `limit` only at the end."""
 
-    def due(self, shard: int, after: Due | None, until: datetime) -> Iterator[Due]:
+    def due(
+        self, shard: int, after: Due | None, until: datetime, *, page_size: int = 500
+    ) -> Iterator[Due]:
         """A shard's entries past `after`, through `until`, in order; fetched as they are used."""
 
     def commit(self, writes: Sequence[Write]) -> bool:

@@ -105,9 +105,7 @@ def busy() -> Conflict:
     return Conflict("too many changes are being made to this at once; try again", code="busy")
 
 
-@cache
-def _adapter(kind: type[Any]) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+_adapter: Callable[[type[Any]], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def encode(value: object) -> str:

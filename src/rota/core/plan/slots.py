@@ -12,7 +12,6 @@ from itertools import islice
 from rota.core.action import NEVER, Action, Pause
 from rota.core.limits import MAX_ACTIVE_RUNS, MAX_BACKLOG_SPANS, MAX_WAITING_SLOTS, OUTAGE
 from rota.core.plan.planner import Plan, Planner, Slots
-from rota.core.plan.turns import displaces
 from rota.timing import Timetable
 
 _INSTANT = timedelta(microseconds=1)
@@ -176,7 +175,7 @@ def _arrive(planner: Planner, slots: Slots) -> None:
     action, policy = planner.action, planner.action.schedule.overlap_policy
     if action.backlog and action.schedule.catch_up == "all":
         _join_backlog(planner, slots)
-    elif displaces(action):
+    elif policy in ("cancel", "terminate"):
         older, _ = _split(action.timetable, slots, slots.last)
         planner.skip_waiting("overlap", "a newer slot took its place")
         if older:

@@ -119,7 +119,7 @@ def _displace(planner: Planner, newer: LiveRun) -> None:
 def _backfill_run(planner: Planner, slot: datetime | None) -> LiveRun | None:
     action, backfill = planner.action, planner.action.backfill
     assert backfill is not None
-    remaining = backfill.remaining and slot and _past(backfill.remaining, slot)
+    remaining = _past(backfill.remaining, slot) if backfill.remaining and slot else None
     planner.action = replace(action, backfill=replace(backfill, remaining=remaining))
     if slot is None:
         return None

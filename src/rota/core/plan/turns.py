@@ -1,6 +1,6 @@
 """Whose turn it is to run, and when an action next needs looking at."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from rota.core.action import NEVER, Action, LiveRun
@@ -46,7 +46,7 @@ def has_room(action: Action) -> bool:
     return len(action.active) < most
 
 
-def displaces(action: Action) -> bool:
+def _displaces(action: Action) -> bool:
     """Whether a new slot would end the active runs rather than yield to them."""
     policy = action.schedule.overlap_policy
     return policy in ("cancel", "terminate") and not any(run.on_request for run in action.active)
@@ -54,7 +54,9 @@ def displaces(action: Action) -> bool:
 
 def _can_displace(action: Action) -> bool:
     all_stopping = all(run.stop_requested_at for run in action.active)
-    return displaces(action) and (action.schedule.overlap_policy == "terminate" or not all_stopping)
+    return _displaces(action) and (
+        action.schedule.overlap_policy == "terminate" or not all_stopping
+    )
 
 
 def overdue_at(run: LiveRun) -> datetime:
@@ -71,7 +73,10 @@ def wake_at(action: Action, now: datetime) -> datetime | None:
     times = [overdue_at(run) for run in action.active]
     times += [notice.due_at for notice in action.notices[:1]]
     # A slot that could only wait or be skipped is decided when the run in its way ends.
-    if action.next_slot is not None and (has_room(action) or displaces(action)):
+    if action.next_slot is not None and (has_room(action) or _displaces(action)):
         times.append(action.due_at(action.next_slot))
     earliest = min(times, default=NEVER)
-    return None if earliest == NEVER else max(earliest, now)
+    if earliest == NEVER:
+        return None
+    # Stores and wake-ups carry milliseconds, and must agree.
+    return max(earliest + timedelta(microseconds=-earliest.microsecond % 1000), now)
