@@ -3,7 +3,9 @@
 PYTHON ?= python3
 # Building for Lambda needs Lambda's version. PYENV_VERSION lets a pyenv shim find it.
 PYTHON313 ?= PYENV_VERSION=3.13 python3.13
-ENDPOINT ?= http://127.0.0.1:5000
+# The port that env.json names.
+PORT = 5000
+ENDPOINT = http://127.0.0.1:$(PORT)
 
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
@@ -39,8 +41,8 @@ format: .venv/.dev ## Format the code
 invoke: .venv/.dev ## Run the three functions on events/, against a moto server
 	$(BIN)/python -m scripts.invoke
 
-emulator: .venv/.dev ## Serve moto on 127.0.0.1:5000, for `sam local invoke`
-	$(BIN)/python -m scripts.emulator
+emulator: .venv/.dev ## Serve moto on loopback at PORT, for `sam local invoke`
+	$(BIN)/python -m scripts.emulator $(PORT)
 
 table: .venv/.runtime ## Create the template's table at ENDPOINT, which must be on this machine
 	$(BIN)/python -m scripts.create_table $(ENDPOINT)

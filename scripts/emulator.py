@@ -1,5 +1,6 @@
 """A moto server on loopback."""
 
+import argparse
 import logging
 import threading
 from collections.abc import Iterable, Iterator
@@ -8,9 +9,6 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
-
-# The port that env.json names.
-PORT = 5000
 
 
 @contextmanager
@@ -36,7 +34,9 @@ def moto_server(port: int = 0) -> Iterator[str]:
 
 
 def main() -> None:
-    with moto_server(PORT) as endpoint, suppress(KeyboardInterrupt):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("port", type=int)
+    with moto_server(parser.parse_args().port) as endpoint, suppress(KeyboardInterrupt):
         print(f"Serving moto at {endpoint}. Ctrl-C stops it and forgets its data.", flush=True)
         threading.Event().wait()
 

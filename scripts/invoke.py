@@ -24,20 +24,15 @@ STEPS = (
 def invoke(function: str, event: Mapping[str, Any], variables: Mapping[str, str]) -> Any:
     """Run one of the template's functions in a process of its own, as a cold start would."""
     settings = template.properties(function)
+    handler, timeout = settings["Handler"], settings["Timeout"]
     finished = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "scripts.call_handler",
-            settings["Handler"],
-            str(settings["Timeout"]),
-        ],
+        [sys.executable, "-m", "scripts.call_handler", handler, str(timeout)],
         input=json.dumps(event).encode(),
         stdout=subprocess.PIPE,
         # With AWS_SAM_LOCAL set, a function that has no endpoint refuses to start.
         env=isolated(os.environ) | dict(variables) | {"AWS_SAM_LOCAL": "true"},
         cwd=template.ROOT,
-        timeout=settings["Timeout"],
+        timeout=timeout,
         check=True,
     )
     return json.loads(finished.stdout)

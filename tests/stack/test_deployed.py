@@ -1,0 +1,84 @@
+"""The built template on ministack: real functions, the real schedule and the template's IAM."""
+
+import json
+
+import pytest
+
+from scripts import template
+from scripts.invoke import last_runs
+from tests.stack import ministack
+from tests.stack.ministack import Stack, wait_for
+
+pytestmark = pytest.mark.built
+
+
+@pytest.fixture(scope="module")
+def cloud(tmp_path_factory):
+    with ministack.running(tmp_path_factory.mktemp("ministack")) as aws:
+        yield aws
+
+
+@pytest.fixture(scope="module")
+def stack(cloud):
+    return Stack(cloud, "plain").deploy()
+
+
+def worker_policy(stack):
+    iam = stack.aws.client("iam")
+    return json.dumps(iam.get_role_policy(RoleName=stack.id("WorkerRole"), PolicyName="worker"))
+
+
+def test_sam_makes_one_api_whose_every_route_needs_iam(stack):
+    processed = stack.aws.client("cloudformation").get_template(
+        StackName=stack.name, TemplateStage="Processed"
+    )
+    resources = processed["TemplateBody"]["Resources"]
+    apis = {name for name, each in resources.items() if each["Type"] == "AWS::ApiGatewayV2::Api"}
+    assert apis == {"OperatorApi", "UserApi"}
+    paths = resources["OperatorApi"]["Properties"]["Body"]["paths"]
+    assert list(paths) == ["$default"]
+    assert [route["security"] for route in paths["$default"].values()] == [[{"AWS_IAM": []}]]
+
+
+def test_schedule_executor_queue_and_worker_run_an_action_made_over_http(stack):
+    # The API's own wake-up is lost on purpose, so that only the schedule can start the run.
+    functions = stack.aws.client("lambda")
+    mapping = stack.id("WorkerFunctionWakeUps")
+    functions.update_event_source_mapping(UUID=mapping, Enabled=False)
+    for name in ("create-agent", "create-action"):
+        event = template.event(name)
+        reply = stack.request("POST", event["rawPath"], event["body"])
+        assert reply.status == 201, reply.data
+    stack.aws.client("sqs").purge_queue(QueueUrl=stack.id("WakeQueue"))
+    functions.update_event_source_mapping(UUID=mapping, Enabled=True)
+
+    try:
+        (item,) = wait_for("a run", lambda: last_runs(stack.aws, stack.id("ActionsTable")), 200)
+    finally:
+        print(stack.logs("ExecutorLogs"), stack.logs("WorkerLogs"))
+
+    assert item.keys() == {"lastRunAt", "lastRunResult"}
+    action = stack.request("GET", "/actions/daily-digest").json()
+    assert action["lastRunStatus"] == "succeeded", action["lastRunResult"]
+    assert stack.request("GET", "/health").status == 200
+
+
+def test_bedrock_mail_and_the_users_api_come_only_when_asked_for(cloud, stack):
+    full = Stack(cloud, "full").deploy(
+        JwtIssuer="https://issuer.invalid",
+        JwtAudience="rota",
+        Model="bedrock:us.amazon.nova-lite-v1:0",
+        MailFrom="rota@example.com",
+    )
+    for action in ("bedrock:InvokeModel", "ses:SendEmail"):
+        assert action in worker_policy(full)
+        assert action not in worker_policy(stack)
+    assert full.request("GET", "/actions", api="UserApi", signed=False).status == 401
+    assert len(cloud.client("apigatewayv2").get_apis()["Items"]) == 3
+
+
+def test_a_missing_permission_would_be_noticed(cloud):
+    denied = Stack(cloud, "denied").deploy()
+    assert denied.request("GET", "/actions").status == 200
+    cloud.client("iam").delete_role_policy(RoleName=denied.id("ApiRole"), PolicyName="api")
+    assert denied.request("GET", "/actions").status >= 500

@@ -1,0 +1,41 @@
+"""Rota as users install it, away from the checkout."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from scripts.template import ROOT
+
+pytestmark = pytest.mark.built
+
+
+def run(*command, cwd):
+    finished = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished.stdout
+
+
+def wheel(folder):
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, cwd=folder)
+    (built,) = folder.glob("*.whl")
+    return built
+
+
+def git_url(_folder):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this copy is not a git checkout")
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_an_installed_rota_runs_the_starter_folder(source, tmp_path):
+    tools = tmp_path / "venv/bin"
+    run(sys.executable, "-m", "venv", tools.parent, cwd=tmp_path)
+    run(tools / "pip", "install", "-c", ROOT / "requirements.lock", source(tmp_path), cwd=tmp_path)
+    run(tools / "rota", "init", "d", cwd=tmp_path)
+    run(tools / "rota", "tick", "d", cwd=tmp_path)
+    actions = json.loads(run(tools / "rota", "list", "--json", cwd=tmp_path))["items"]
+    statuses = {action.get("lastRunStatus") for action in actions}
+    assert statuses - {None} == {"succeeded"}

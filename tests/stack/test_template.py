@@ -1,0 +1,186 @@
+import json
+import re
+from datetime import timedelta
+
+import pytest
+
+from rota.core.limits import LEASE_GRACE, LONGEST_LAMBDA_TIMEOUT, TICK_HORIZON
+from rota.settings import Settings
+from scripts import template
+from scripts.template import ROOT, properties
+
+TEMPLATE = template.load()
+PARAMETERS = TEMPLATE["Parameters"]
+VARIABLES = TEMPLATE["Globals"]["Function"]["Environment"]["Variables"]
+WAKE_UPS = properties("WorkerFunction")["Events"]["WakeUps"]["Properties"]
+LOGS = {"logs:CreateLogStream", "logs:PutLogEvents"}
+ITEMS = {
+    f"dynamodb:{call}" for call in ("BatchGetItem", "DeleteItem", "GetItem", "PutItem", "Query")
+}
+
+
+def of_type(kind):
+    return {
+        name: resource.get("Properties", {})
+        for name, resource in TEMPLATE["Resources"].items()
+        if resource["Type"] == kind
+    }
+
+
+FUNCTIONS = of_type("AWS::Serverless::Function")
+ALARMS = of_type("AWS::CloudWatch::Alarm")
+
+
+def statements(function):
+    """Each statement of the function's role, with the condition that it depends on."""
+    role = properties(FUNCTIONS[function]["Role"]["Fn::GetAtt"].removesuffix(".Arn"))
+    for policy in role["Policies"]:
+        for statement in policy["PolicyDocument"]["Statement"]:
+            yield statement["Fn::If"][:2] if "Fn::If" in statement else (None, statement)
+
+
+def actions(function, condition=None):
+    return {a for when, each in statements(function) if when == condition for a in each["Action"]}
+
+
+def test_no_route_is_public():
+    events = [event for f in FUNCTIONS.values() for event in f["Events"].values()]
+    assert [event for event in events if "Api" in event["Type"]] == [
+        {"Type": "HttpApi", "Properties": {"ApiId": {"Ref": "OperatorApi"}}}
+    ]
+    assert [api["Auth"] for api in of_type("AWS::Serverless::HttpApi").values()] == [
+        {"EnableIamAuthorizer": True, "DefaultAuthorizer": "AWS_IAM"}
+    ]
+    routes = of_type("AWS::ApiGatewayV2::Route").values()
+    assert [route["AuthorizationType"] for route in routes] == ["JWT"]
+    assert not of_type("AWS::Lambda::Url")
+    assert not any("FunctionUrlConfig" in function for function in FUNCTIONS.values())
+
+
+def test_the_users_api_exists_only_with_an_issuer():
+    parts = [part for name, part in TEMPLATE["Resources"].items() if name.startswith("UserApi")]
+    assert {part.get("Condition") for part in parts} == {"HasJwt"}
+
+
+def test_lease_function_timeout_and_visibility_agree():
+    timeout = timedelta(seconds=FUNCTIONS["WorkerFunction"]["Timeout"])
+    queue = properties("WakeQueue")
+    receives = queue["RedrivePolicy"]["maxReceiveCount"]
+    assert timeout > LONGEST_LAMBDA_TIMEOUT + LEASE_GRACE
+    assert timedelta(seconds=queue["VisibilityTimeout"]) >= 6 * timeout
+    assert receives >= 5
+    # Otherwise a failing message would expire before it reached the dead-letter queue.
+    assert queue["MessageRetentionPeriod"] > receives * queue["VisibilityTimeout"]
+
+
+def test_a_tick_looks_further_ahead_than_the_next_can_be():
+    tick = FUNCTIONS["ExecutorFunction"]["Events"]["Tick"]["Properties"]
+    assert tick["Schedule"] == "rate(1 minute)"
+    assert timedelta(minutes=2) < TICK_HORIZON
+
+
+def test_wake_ups_are_neither_held_back_nor_dropped():
+    assert WAKE_UPS["MaximumBatchingWindowInSeconds"] == 0
+    assert WAKE_UPS["FunctionResponseTypes"] == ["ReportBatchItemFailures"]
+    assert FUNCTIONS["WorkerFunction"]["RecursiveLoop"] == "Allow"
+
+
+def test_the_defaults_fit_a_new_accounts_concurrency_of_ten():
+    workers = PARAMETERS[WAKE_UPS["ScalingConfig"]["MaximumConcurrency"]["Ref"]]["Default"]
+    executors = FUNCTIONS["ExecutorFunction"]["Timeout"] // 60 + 1
+    assert 10 - workers - executors >= 2, "the API needs its share"
+    assert not any("ReservedConcurrentExecutions" in f for f in FUNCTIONS.values())
+
+
+def test_one_handler_cannot_use_up_a_workers_memory():
+    assert PARAMETERS["HandlerMemoryMb"]["Default"] <= PARAMETERS["WorkerMemoryMb"]["Default"] / 2
+
+
+def test_the_table_outlives_mistakes():
+    table = TEMPLATE["Resources"]["ActionsTable"]
+    assert (table["DeletionPolicy"], table["UpdateReplacePolicy"]) == ("Retain", "Retain")
+    assert table["Properties"]["PointInTimeRecoverySpecification"]["PointInTimeRecoveryEnabled"]
+
+
+def test_each_function_has_only_the_permissions_that_it_uses():
+    send = {"sqs:SendMessage"}
+    receive = {"sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"}
+    cursor = {"dynamodb:GetItem", "dynamodb:PutItem"}
+    assert actions("ExecutorFunction") == LOGS | send | cursor | {"dynamodb:Query"}
+    assert actions("ApiFunction") == LOGS | send | ITEMS
+    assert actions("WorkerFunction") == (
+        LOGS | send | receive | ITEMS | {"dynamodb:UpdateItem", "ssm:GetParameter"}
+    )
+    assert actions("WorkerFunction", "HasBedrock") == {"bedrock:InvokeModel"}
+    assert actions("WorkerFunction", "HasMail") == {"ses:SendEmail", "ses:SendRawEmail"}
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_no_permission_covers_every_resource(function):
+    assert all(each["Resource"] not in ("*", ["*"]) for _, each in statements(function))
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_logs_expire(function):
+    group = properties(FUNCTIONS[function]["LoggingConfig"]["LogGroup"]["Ref"])
+    assert group["RetentionInDays"] == {"Ref": "LogRetentionDays"}
+
+
+def test_the_code_reads_every_parameter_that_reaches_it():
+    samples = {
+        "AllowNetworks": "10.0.0.0/8, fd00::/8",
+        "HandlerMemoryMb": "256",
+        "HandlerModules": "prices, acme.handlers",
+        "HistoryDays": "7",
+        "MailAllow": "@example.com",
+        "MailFrom": "rota@example.com",
+        "MaxActions": "0",
+        "MaxRunsPerDay": "100",
+        "MaxTokensPerDay": "100000",
+        "MinInterval": "15m",
+        "Model": "bedrock:us.amazon.nova-lite-v1:0",
+        "ModelUrl": "https://example.com/v1",
+    }
+    passed = {
+        value["Ref"]: name
+        for name, value in VARIABLES.items()
+        if isinstance(value, dict) and value.get("Ref") in PARAMETERS
+    }
+    assert passed.keys() == samples.keys()
+    defaults = {passed[name]: str(PARAMETERS[name]["Default"]) for name in passed}
+    for name, sample in samples.items():
+        assert re.fullmatch(PARAMETERS[name].get("AllowedPattern", ".*"), sample), name
+        changed = Settings.from_env(defaults | {passed[name]: sample})
+        assert changed != Settings.from_env(defaults), name
+
+
+def test_sam_local_can_override_all_that_the_env_file_sets():
+    assert "AWS_ENDPOINT_URL" in template.local_variables()
+    assert template.local_variables().keys() <= VARIABLES.keys()
+
+
+def test_silence_raises_the_executors_alarm():
+    assert ALARMS["ExecutorSilentAlarm"]["TreatMissingData"] == "breaching"
+
+
+@pytest.mark.parametrize("name", ALARMS)
+def test_each_alarm_notifies_and_has_a_runbook_entry(name):
+    entry = name.removesuffix("Alarm")
+    assert ALARMS[name]["AlarmActions"] == [{"Ref": "AlarmTopic"}]
+    assert f"See {entry} in docs/runbook.md" in ALARMS[name]["AlarmDescription"]
+    assert f"\n## {entry}\n" in (ROOT / "docs/runbook.md").read_text(encoding="utf-8")
+
+
+def test_alarms_and_dashboard_watch_metrics_that_the_code_names():
+    widgets = json.loads(properties("Dashboard")["DashboardBody"]["Fn::Sub"])["widgets"]
+    lines = [line for widget in widgets for line in widget["properties"].get("metrics", [])]
+    lines += [[alarm["Namespace"], alarm["MetricName"]] for alarm in ALARMS.values()]
+    source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("src/rota/**/*.py"))
+    watched = {line[1] for line in lines if line[0] == "Rota"}
+    assert watched
+    assert {name for name in watched if f'"{name}"' not in source} == set()
+
+
+def test_the_deploy_guide_names_every_parameter():
+    guide = (ROOT / "docs/deploy.md").read_text(encoding="utf-8")
+    assert [name for name in PARAMETERS if f"`{name}`" not in guide] == []
