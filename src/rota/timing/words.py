@@ -24,7 +24,8 @@ _ORDERS = (
 )
 _MONTHLY = re.compile(
     r"(?:monthly|every month|each month),? on (?:the )?(.+)"
-    r"|(?:on |every )?(?:the )?(.+) of (?:the|each|every) month"
+    # "Every second day of the month" is a step, not a date.
+    r"|(?:on |every (?!.*\b(?<!last )days? of))?(?:the )?(.+) of (?:the|each|every) month"
 )
 _YEARLY = re.compile(r"(?:(?:yearly|annually|every year),? on|every) (?:the )?(\w+) (?:of )?(\w+)")
 
@@ -46,11 +47,13 @@ def parse_words(text: str, timezone: str) -> Cron | None:
 
 
 def _times(clocks: list[str]) -> tuple[int, ...]:
-    if clocks[-1].rstrip(".").endswith("m"):
-        # In "5:30 and 6:30pm" the last word may be meant for both.
-        for clock in clocks:
-            if re.fullmatch("([1-9]|1[0-2]):[0-9]+", clock):
-                raise _refusal(f"{clock!r} is ambiguous here. Write {clock}am or {clock}pm.")
+    has_halves = any(clock.rstrip(".").endswith("m") for clock in clocks)
+    for clock in clocks:
+        # In "5:30 and 6:30pm" the last word may be meant for both; in "9:00,15" the hour may.
+        if has_halves and re.fullmatch("([1-9]|1[0-2]):[0-9]+", clock):
+            raise _refusal(f"{clock!r} is ambiguous here. Write {clock}am or {clock}pm.")
+        if len(clocks) > 1 and clock.isdigit():
+            raise _refusal(f"{clock!r} is ambiguous here. Write each time in full, as in 17:30.")
     return tuple(sorted({_time(clock) for clock in clocks}))
 
 
@@ -101,7 +104,7 @@ def _monthly(text: str, months: frozenset[int]) -> Days | None:
     listed = rest if noun in _WEEKDAYS or noun in ("day", "days") else text
     ordinals = [_ordinal(re.sub("^(the|days?) ", "", item)) for item in _AND.split(listed)]
     numbers = frozenset(number for number in ordinals if number)
-    if None in ordinals:
+    if None in ordinals or (listed != text and listed[-1:].isdigit()):  # "2 days" is a count.
         return None
     if noun not in _WEEKDAYS:
         return Days(dates=numbers, months=months)
