@@ -1,6 +1,7 @@
 """Telling which spelling a schedule uses, and reading it as a rule."""
 
 import re
+from collections.abc import Callable
 from datetime import timedelta
 from functools import lru_cache
 
@@ -71,8 +72,9 @@ def _split_zone(text: str, timezone: str | None) -> tuple[str, str]:
 def _read(text: str, zone: str) -> Rule:
     lower = text.lower()
     if call := _CALL.fullmatch(text):
-        reader = {"cron": parse_eventbridge, "rate": _interval, "at": _once}[call[1].lower()]
-        return reader(call[2], zone)
+        readers: dict[str, Callable[[str, str], Rule]]
+        readers = {"cron": parse_eventbridge, "rate": _interval, "at": _once}
+        return readers[call[1].lower()](call[2], zone)
     if lower in _INTERVALS:
         return _interval(_INTERVALS[lower], zone)
     if lower in _MACROS:
