@@ -97,14 +97,14 @@ Parameters:
     Type: String
     Default: ""
     AllowedPattern: ^(https?://\S+)?$
-    Description: Base URL of the OpenAI-compatible endpoint.
-  BedrockModels:
+    Description: Base URL of the OpenAI-compatible endpoint. Set it for an openai model only.
+  BedrockModelPrefix:
     Type: String
-    Default: "*"
-    AllowedPattern: ^[\w.:*-]+$
+    Default: ""
+    AllowedPattern: ^[\w.:-]*$
     Description: >-
-      Pattern of the Bedrock model ids that the worker may call, without a Region prefix,
-      such as amazon.nova-*. Applies when Model names Bedrock.
+      Lets the worker call only the Bedrock models whose ids start like this, such as
+      amazon.nova. Empty for all of them if Model names Bedrock, and otherwise for none.
   MailFrom:
     Type: String
     Default: ""
@@ -147,7 +147,10 @@ Rules:
 Conditions:
   HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
   HasJwt: !Not [!Equals [!Ref JwtIssuer, ""]]
-  HasBedrock: !Equals [!Select [0, !Split [":", !Sub "${Model}:"]], bedrock]
+  # A model with no URL is Bedrock's.
+  HasBedrock: !Or
+    - !And [!Not [!Equals [!Ref Model, ""]], !Equals [!Ref ModelUrl, ""]]
+    - !Not [!Equals [!Ref BedrockModelPrefix, ""]]
   HasMail: !Not [!Equals [!Ref MailFrom, ""]]
   HasHandlerLayer: !Not [!Equals [!Ref HandlerLayerArn, ""]]
   HasHandlerPolicy: !Not [!Equals [!Ref HandlerPolicyArn, ""]]
@@ -336,8 +339,8 @@ Resources:
                   Action: [bedrock:InvokeModel]
                   # An inference profile routes to its model in other Regions.
                   Resource:
-                    - !Sub arn:${AWS::Partition}:bedrock:*::foundation-model/${BedrockModels}
-                    - !Sub arn:${AWS::Partition}:bedrock:${AWS::Region}:${AWS::AccountId}:inference-profile/*${BedrockModels}
+                    - !Sub arn:${AWS::Partition}:bedrock:*::foundation-model/${BedrockModelPrefix}*
+                    - !Sub arn:${AWS::Partition}:bedrock:${AWS::Region}:${AWS::AccountId}:inference-profile/*${BedrockModelPrefix}*
                     - !Sub arn:${AWS::Partition}:bedrock:*:${AWS::AccountId}:project/default
                 - !Ref AWS::NoValue
               - !If

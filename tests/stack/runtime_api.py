@@ -33,6 +33,9 @@ def runtime_api(event, timeout_seconds):
             self.answer(202, {}, {"status": "OK"})
             posts.put((self.path, body))
 
+        def log_message(self, *_):
+            pass
+
         def answer(self, status, headers, body):
             data = json.dumps(body).encode()
             self.send_response(status)

@@ -8,6 +8,7 @@ def next_batch(aws):
     received = aws.client("sqs").receive_message(
         QueueUrl=aws.queue_url, MaxNumberOfMessages=10, WaitTimeSeconds=5
     )
+    assert "Messages" in received, "nothing sent a wake-up"
     return {
         "Records": [
             sample | {"messageId": message["MessageId"], "body": message["Body"]}
