@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from rota.core.draft import Draft
-from rota.core.ids import digest
 from rota.core.payloads import JsonObject
 from rota.core.values import Duration, Model, Time, between
 from rota.handlers.context import Context
@@ -98,7 +97,7 @@ class Sweep:
 @handler("cleanup", previews=True)
 def cleanup(ctx: Context, config: CleanupConfig) -> JsonObject:
     sweep = Sweep(ctx, config, dry_run=ctx.dry_run or config.dry_run)
-    note = f"cleanup:{digest(ctx.action_id)}"
+    note = f"cleanup:{ctx.action_id}"
     workspaces = map(ctx.host.workspace, [ctx.agent.id] if ctx.agent else ctx.host.agent_ids())
     queue = [(each, Progress.read(each.note(note) or {})) for each in workspaces]
     # Whoever has waited longest goes first, so that a run that is short of time starves no agent.

@@ -1,4 +1,4 @@
-"""The words that a model may add to a digest or a report. It never supplies a number or a link."""
+"""The words that a model may add to a digest or a report. They stand apart, and hold no link."""
 
 import re
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from rota.core.payloads import JsonObject, clip
 from rota.handlers.activity import MAX_ERROR_CHARACTERS, Activity, plain
 from rota.handlers.asking import NoAnswer, has_model
 from rota.handlers.context import Context
+from rota.handlers.delivery import markdown
 
 # Enough to judge by, yet a question and its repair fit the default budget of a run.
 MAX_DRAFTS_SHOWN = 20
@@ -22,7 +23,7 @@ MAX_REPLY_TOKENS = 1000
 
 def _without_addresses(text: str) -> str:
     # Mail readers make a link of a bare address, and a feed may have talked the model into one.
-    return re.sub(r"(?i)(https?://|www\.)\S+", "(link removed)", text)
+    return re.sub(r"(?i)(https?://|www\.)\S+", "(link removed)", markdown.one_line(text))
 
 
 Prose = Annotated[

@@ -4,7 +4,6 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from rota.core import ids
 from rota.core.draft import MAX_DOCUMENT_CHARACTERS, Draft
 from rota.core.payloads import JsonObject
 from rota.core.values import STORED, Model
@@ -70,7 +69,7 @@ def digest(ctx: Context, config: DigestConfig) -> JsonObject:
 
 
 def _note(ctx: Context) -> str:
-    return f"digest:{ids.digest(ctx.action_id)}"
+    return f"digest:{ctx.action_id}"
 
 
 def _progress(ctx: Context) -> Progress:

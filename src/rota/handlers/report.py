@@ -6,7 +6,6 @@ from typing import Annotated
 from pydantic import BaseModel
 
 from rota.core.draft import ACCEPTING_SCORE
-from rota.core.ids import digest
 from rota.core.payloads import JsonObject
 from rota.core.values import STORED, Duration, Model, Time, between
 from rota.handlers.activity import Activity, plain, review_line, wait_for_discovery
@@ -85,7 +84,7 @@ def _write(ctx: Context, config: ReportConfig) -> Writing:
     else:
         wait_for_discovery(ctx)
         end = ctx.now()
-    note = f"report:{digest(ctx.action_id)}"
+    note = f"report:{ctx.action_id}"
     last = ctx.workspace.note(note)
     period, before = periods(end, config.period, Period.read(last) if last else None)
     both = Activity.read(ctx.workspace, before.start, period.end)

@@ -1,0 +1,92 @@
+"""An agent whose drafts, reviews and runs a test sets, for the handlers that read them."""
+
+from datetime import timedelta
+from itertools import count
+
+from rota.core.draft import Draft, Review, draft_id
+from rota.core.run import Run
+from rota.handlers import registry
+from rota.ports.web import Response
+from rota.services.workspace import StoredWorkspace
+from rota.testing import StandInHost, context
+
+AGENT = {"id": "scout", "goal": "Find home battery makers", "instructions": "Prefer Europe."}
+
+
+class Hooks:
+    """A web on which every URL answers 200, or the status set for it."""
+
+    def __init__(self):
+        self.statuses = {}
+        self.requests = []
+
+    def send(self, request):
+        self.requests.append(request)
+        status = self.statuses.get(request.url, 200)
+        return Response(status=status, url=request.url, headers={}, body=b"ok")
+
+
+class ScriptedWorkspace(StoredWorkspace):
+    """The real workspace, but for what it would learn from the run ledger."""
+
+    def __init__(self, records, agent_id):
+        super().__init__(records, "default", agent_id)
+        self.ended = []
+        self.discovering = lambda: False
+
+    def runs(self, since, until):
+        return (run for run in self.ended if since < run.finished_at <= until)
+
+    def is_discovering(self):
+        return self.discovering()
+
+
+class Desk(StandInHost):
+    def __init__(self, model=None, **agent):
+        super().__init__(web=Hooks(), model=model)
+        self.agent = {**AGENT, **agent}
+        self.workspaces = {}
+        self.numbers = count()
+        self.space = self.workspace(self.agent["id"])
+
+    def workspace(self, agent_id):
+        return self.workspaces.setdefault(agent_id, ScriptedWorkspace(self.records, agent_id))
+
+    def wait(self, **time):
+        self.clock.sleep(timedelta(**time).total_seconds())
+
+    def draft(self, title, *, score=5, age=timedelta(0), agent_id="scout", **fields):
+        number, made = next(self.numbers), self.clock.now() - age
+        draft = Draft(
+            id=draft_id(made, number % 1024, str(number)),
+            agent_id=agent_id,
+            type="article",
+            title=title,
+            score=score,
+            why="matches the goal",
+            action_id="find",
+            run_id="run",
+            created_at=made,
+            **{"url": f"https://example.com/{number}", **fields},
+        )
+        assert self.workspace(agent_id).add_draft(draft, [draft.url])
+        return draft
+
+    def review(self, draft, score, note=""):
+        self.space.review(draft.id, Review(score=score, note=note, at=self.clock.now()))
+
+    def ran(self, status="succeeded", **fields):
+        now = self.clock.now()
+        basics = {"id": str(next(self.numbers)), "action_id": "find", "trigger": "schedule"}
+        self.space.ended.append(Run(slot=now, finished_at=now, status=status, **basics | fields))
+
+    def context(self, handler="test", **job):
+        job = {"agent": self.agent, "action_id": handler, "run_id": str(next(self.numbers)), **job}
+        return context(host=self, handler=handler, **job)
+
+    def run(self, handler, config=None, **job):
+        found = registry.find(handler)
+        return found.function(self.context(handler, **job), found.read_config(config or {}))
+
+    def content(self, result):
+        return self.space.document(result["documentId"]).content
