@@ -68,9 +68,9 @@ def is_web_url(url: str) -> bool:
         has_address = bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
-    return (
-        has_address and parts.scheme in ("http", "https") and url == "".join(one_line(url).split())
-    )
+    # Parsers disagree on the host of http://a.example\@b.example.
+    is_plain = url.isprintable() and " " not in url and "\\" not in parts.netloc
+    return has_address and is_plain and parts.scheme in ("http", "https")
 
 
 def _private_parts(url: str) -> set[str]:

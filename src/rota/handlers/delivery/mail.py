@@ -20,7 +20,7 @@ MAX_SUBJECT_CHARACTERS = 200
 MAX_HTML_CHARACTERS = 1_000_000
 
 # Styles go on each element, since many mail programs drop a style sheet.
-_CELL = "padding:7px 12px 7px 0;vertical-align:top;border-bottom:1px solid #e3e6ea;"
+_CELL = "padding:7px 20px 7px 0;vertical-align:top;border-bottom:1px solid #e3e6ea;"
 _SECTION = "margin:28px 0 10px;font-size:18px;line-height:1.3"
 _SUBSECTION = "margin:20px 0 6px;font-size:15px"
 _STYLES = {

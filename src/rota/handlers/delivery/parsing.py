@@ -9,6 +9,9 @@ from markdown_it.token import Token
 from rota.handlers.delivery.markdown import one_line, safe_url, visible
 from rota.handlers.delivery.message import Message
 
+# Each "[" costs the parser a search. Past this many, links are left as they were written.
+MAX_BRACKETS = 2000
+
 
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:  # noqa: N802
@@ -18,11 +21,14 @@ class _Parser(MarkdownIt):
 
 # Without references, a short text cannot repeat a long URL ten thousand times.
 PARSER = _Parser("js-default", {"breaks": True}).disable("reference")
+_LINKLESS = _Parser("js-default", {"breaks": True}).disable(["reference", "link", "image"])
 
 
 def parse(message: Message) -> list[Token]:
     """The message's body, less a first heading that only repeats its title."""
-    tokens = PARSER.parse(visible(message.markdown))
+    source = visible(message.markdown)
+    brackets = source.count("[") - source.replace("\\\\", "").count("\\[")
+    tokens = (PARSER if brackets <= MAX_BRACKETS else _LINKLESS).parse(source)
     for token in tokens:
         if token.children:
             token.children = list(_made_safe(token.children))

@@ -1,0 +1,56 @@
+"""The `webhook` handler: starts work elsewhere with a POST, and can follow it to its end."""
+
+from rota.core.payloads import JsonObject, to_json
+from rota.handlers.context import Context
+from rota.handlers.delivery.exchange import exchange
+from rota.handlers.delivery.message import DeliveryError
+from rota.handlers.delivery.signing import webhook_headers
+from rota.handlers.registry import handler
+from rota.handlers.signals import Fail, TryAgain
+from rota.handlers.webhook_config import WebhookConfig
+from rota.handlers.webhook_polling import Watch, follow, seconds_for_request, start_following
+from rota.handlers.webhook_reply import result_of
+from rota.ports.web import Request, Response
+from rota.timing import format_time
+
+
+@handler("webhook")
+def webhook(ctx: Context, config: WebhookConfig) -> JsonObject:
+    if ctx.job.checkpoint is not None:
+        if config.poll is None:
+            raise Fail("poll was removed while the workflow ran, so its outcome is not known")
+        return follow(ctx, config, config.poll, Watch.read(ctx.job.checkpoint))
+    response = _post(ctx, config)
+    if config.poll is None:
+        return result_of(response, config.secrets)
+    return start_following(ctx, config, config.poll, response)
+
+
+def _post(ctx: Context, config: WebhookConfig) -> Response:
+    # Nothing in it differs between attempts: receivers may refuse a key sent with another body.
+    payload = {
+        "idempotencyKey": ctx.idempotency_key,
+        "actionId": ctx.action_id,
+        "runId": ctx.run_id,
+        "slot": format_time(ctx.slot),
+        "trigger": ctx.job.trigger,
+        "input": ctx.input,
+    }
+    body = to_json(payload).encode()
+    headers = {
+        **webhook_headers(ctx.idempotency_key, body, ctx.now(), config.signing_secret),
+        "Idempotency-Key": ctx.idempotency_key,
+        **config.headers,
+    }
+    request = Request(
+        url=config.target(ctx.action_id),
+        method="POST",
+        headers={name.lower(): value for name, value in headers.items()},
+        body=body,
+        # A receiver may do all its work before it answers, so only the action's timeout limits it.
+        seconds=seconds_for_request(ctx),
+    )
+    try:
+        return exchange(request, ctx.host, config.secrets)
+    except DeliveryError as error:
+        raise (TryAgain(error, error.after) if error.transient else Fail(str(error))) from None

@@ -1,0 +1,203 @@
+import json
+from datetime import timedelta
+
+import pytest
+
+from rota.handlers.signals import CheckBack, Fail
+from rota.handlers.webhook import webhook
+from rota.handlers.webhook_config import WebhookConfig
+from rota.testing import SLOT, StandInHost, context
+from tests.support.web import loopback
+
+RUNNING, DONE = {"status": "running"}, {"status": "succeeded"}
+
+
+def engine(*answers, start=(202, {"Location": "/runs/1"}, "")):
+    """Answers each look with the next of `answers`, and with the last from then on."""
+    queue = list(answers)
+
+    def respond(request):
+        if request.method == "POST":
+            return start
+        answer = queue.pop(0) if queue[1:] else queue[0]
+        return answer if isinstance(answer, tuple) else (200, {}, json.dumps(answer))
+
+    return loopback(respond)
+
+
+def attempt(server, ctx=None, poll=True, **config):
+    config = WebhookConfig.read({"url": server.url + "/start", "poll": poll, **config})
+    return webhook(ctx or context(), config)
+
+
+def to_the_end(server, host=None, **config):
+    host, checkpoint = host or StandInHost(), None
+    while True:
+        try:
+            return attempt(server, context(host=host, checkpoint=checkpoint), **config)
+        except CheckBack as signal:
+            checkpoint = json.loads(json.dumps(signal.checkpoint))
+            host.clock.sleep(signal.after.total_seconds())
+
+
+def methods(server):
+    return [request.method for request in server.requests]
+
+
+def test_a_quick_workflow_ends_within_its_attempt():
+    with engine(RUNNING, DONE) as server:
+        assert attempt(server) == {"status": 200, "reply": DONE, "workflowStatus": "succeeded"}
+
+
+def test_a_long_workflow_lets_go_of_its_worker_and_is_started_once():
+    ctx = context()
+    with engine(RUNNING) as server, pytest.raises(CheckBack):
+        attempt(server, ctx)
+    assert ctx.now() - SLOT <= timedelta(seconds=10)
+    with engine(*[RUNNING] * 20, DONE) as server:
+        assert to_the_end(server)["workflowStatus"] == "succeeded"
+    assert methods(server) == ["POST"] + ["GET"] * 21
+
+
+def test_a_near_deadline_checks_back_without_waiting():
+    ctx = context(deadline=SLOT + timedelta(seconds=3))
+    with engine(RUNNING) as server, pytest.raises(CheckBack):
+        attempt(server, ctx)
+    assert ctx.now() == SLOT
+
+
+def test_an_outage_of_the_status_url_is_waited_out_and_starts_nothing():
+    host = StandInHost()
+    with engine((429, {"Retry-After": 600}, ""), *[(503, {}, ""), (None, {}, "")] * 4, DONE) as up:
+        to_the_end(up, host)
+    assert methods(up).count("POST") == 1
+    assert host.clock.now() - SLOT == timedelta(seconds=600 + 8 * 30)
+
+
+def test_max_wait_ends_the_run_after_one_last_look():
+    host = StandInHost()
+    with engine(RUNNING) as server, pytest.raises(Fail, match=r"after 2m .*last: running"):
+        to_the_end(server, host, poll={"max_wait": "2m"})
+    assert host.clock.now() - SLOT == timedelta(minutes=2)
+
+
+def test_a_cancelled_run_stops_looking():
+    def respond(request):
+        ctx.host.stopping = request.method == "GET"
+        return 202, {"Location": "/runs/1"}, ""
+
+    ctx = context()
+    with loopback(respond) as server, pytest.raises(Fail, match="may still be running"):
+        attempt(server, ctx)
+    assert methods(server) == ["POST", "GET"]
+
+
+def test_removing_poll_mid_run_starts_nothing():
+    with engine(RUNNING) as server:
+        with pytest.raises(CheckBack) as caught:
+            attempt(server)
+        with pytest.raises(Fail, match="poll was removed"):
+            attempt(server, context(checkpoint=caught.value.checkpoint), poll=False)
+    assert methods(server).count("POST") == 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "poll", "status"),
+    [
+        ({"state": "COMPLETED"}, True, "completed"),
+        ({"state": {"type": "Completed"}}, True, "completed"),
+        ({"runs": [{"over": True}]}, {"status_field": "runs.0.over", "success": True}, "true"),
+        ({"status": "Cancelled"}, {"success": ["ok", "cancelled"]}, "cancelled"),
+    ],
+)
+def test_success_is_read_as_engines_write_it(answer, poll, status):
+    with engine((202, {}, ""), answer) as server:
+        assert attempt(server, poll=poll)["workflowStatus"] == status
+
+
+@pytest.mark.parametrize(
+    ("answer", "poll", "said"),
+    [
+        ({"status": "FAILED", "error": "disk full"}, True, "failed: .*disk full"),
+        ({"status": "Timed-Out"}, True, "timed_out"),
+        ({"status": "completed", "conclusion": "failure"}, True, "failure"),
+        ({"status": "done"}, {"failure": "done"}, "done"),
+    ],
+)
+def test_a_failed_workflow_fails_the_run(answer, poll, said):
+    with engine(answer) as server, pytest.raises(Fail, match=f"ended as {said}"):
+        attempt(server, poll=poll)
+
+
+def test_a_null_status_and_a_few_bad_answers_are_borne():
+    bad = [(404, {}, "")] * 3
+    with engine(*bad, *[{"status": None}] * 5, *bad, DONE) as server:
+        assert to_the_end(server)["workflowStatus"] == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [((401, {}, ""), "HTTP 401"), ((200, {}, "<html>"), "not JSON"), ({"a": 1}, "no 'status'")],
+)
+def test_a_status_that_can_never_be_read_fails_soon(answer, cause):
+    with engine(answer) as server, pytest.raises(Fail, match=f"was started.*{cause}"):
+        to_the_end(server)
+    assert methods(server).count("GET") == 4
+
+
+@pytest.mark.parametrize(
+    ("reply", "poll", "path"),
+    [
+        ({"statusUrl": "s/1", "status": "success"}, {}, "/s/1"),
+        ({"links": {"self": "/s/2"}}, {"url_field": "links.self"}, "/s/2"),
+        ({"run": {"id": "a/../b?c"}}, {"url": "/{id}/{run.id}"}, "/action/a%2F..%2Fb%3Fc"),
+        ({"id": 7}, {"url": "/runs/{reply.id}"}, "/runs/7"),
+    ],
+)
+def test_the_status_url_comes_from_the_reply(reply, poll, path):
+    with engine(DONE, start=(200, {}, json.dumps(reply))) as server:
+        attempt(server, poll={"url": server.url + poll["url"]} if "url" in poll else poll)
+    assert server.requests[1].path == path
+
+
+@pytest.mark.parametrize(
+    ("reply", "template", "cause"),
+    [
+        ({}, None, "no Location header"),
+        (DONE, None, "no Location header"),
+        ({"statusUrl": "ftp://127.0.0.1/x"}, None, "no http or https URL"),
+        ({"statusUrl": "http://a.invalid\\@b.invalid/"}, None, "no http or https URL"),
+        ({"statusUrl": "/" + "x" * 5000}, None, "too long"),
+        ({}, "/{run}", "nothing usable for {run}"),
+        ({"run": ".."}, "/{run}", "nothing usable for {run}"),
+    ],
+)
+def test_a_reply_with_no_usable_status_url_fails(reply, template, cause):
+    starting = engine(start=(202, {}, json.dumps(reply)))
+    with starting as server, pytest.raises(Fail, match=cause):
+        attempt(server, poll={"url": template and server.url + template})
+    assert methods(server) == ["POST"]
+
+
+def test_a_workflow_that_ends_at_once_needs_no_status_url():
+    with engine(start=(200, {}, json.dumps(DONE))) as server:
+        assert attempt(server)["workflowStatus"] == "succeeded"
+
+
+def test_headers_go_to_their_own_origin_only():
+    headers = {"Authorization": "Bearer token"}
+    with engine(DONE) as own, engine(start=(202, {"Location": own.url + "/s"}, "")) as other:
+        attempt(own, headers=headers)
+        attempt(other, headers=headers)
+    looks = [each.headers["Authorization"] for each in own.requests if each.method == "GET"]
+    assert looks == ["Bearer token", None]
+
+
+def test_the_checkpoint_keeps_nothing_of_a_secret_url():
+    def respond(request):
+        return 202, {"Location": f"{server.url}{request.path}/1"}, ""
+
+    with loopback(respond) as server, pytest.raises(CheckBack) as caught:
+        attempt(server, url=server.url + "/hunter2")
+    assert "hunter2" not in json.dumps(caught.value.checkpoint)
+    assert server.requests[1].path == "/hunter2/1"
