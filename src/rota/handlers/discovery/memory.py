@@ -1,0 +1,33 @@
+"""What an action keeps between runs to save work. Losing it loses no entry."""
+
+from datetime import timedelta
+
+from rota.core.ids import digest
+from rota.core.payloads import JsonObject, size_of
+from rota.handlers.context import Context
+
+KEPT_FOR = timedelta(days=90)
+MAX_MEMORY_BYTES = 200_000
+
+
+class Memory:
+    """Values that hold only while their `basis` does. The first are the last to be dropped."""
+
+    def __init__(self, ctx: Context, name: str, *basis: object) -> None:
+        self._ctx = ctx
+        self._name = f"discovery {name} {ctx.action_id}"
+        self._basis = digest(*basis)
+        note = ctx.workspace.note(self._name) or {}
+        self.values: JsonObject = note["values"] if note.get("basis") == self._basis else {}
+        self._was_empty = not note.get("values")
+
+    def save(self, values: JsonObject) -> None:
+        if self._ctx.dry_run or (self._was_empty and not values):
+            return
+        kept, room = {}, MAX_MEMORY_BYTES
+        for key, value in values.items():
+            if (room := room - size_of((key, value))) < 0:
+                break
+            kept[key] = value
+        note = {"basis": self._basis, "values": kept}
+        self._ctx.workspace.save_note(self._name, note, until=self._ctx.now() + KEPT_FOR)

@@ -1,0 +1,68 @@
+import pytest
+
+
+def item(title, path, guid=None, **more):
+    link = path if "//" in path else f"https://news.test/{path}"
+    return {"title": title, "link": link, **({"guid": guid} if guid else {}), **more}
+
+
+# What the feed holds on each day, and the titles that are new on that day.
+HISTORIES = {
+    "one guid on many entries": [
+        ([item("A", "a", "x")], "A"),
+        ([item("B", "b", "x")], "B"),
+        ([item("B", "b", "x"), item("C", "c", "x"), item("D", "d", "x")], "CD"),
+    ],
+    "many entries on one link": [
+        ([item("A", "log", "1")], "A"),
+        ([item("A", "log", "1"), item("B", "log", "2"), item("C", "log", "3")], "BC"),
+        ([item("D", "log", "4")], "D"),
+        ([item("D", "log", "4"), item("B, corrected", "log", "2")], ""),
+    ],
+    "one link and no guids": [
+        ([item("A", "log"), item("B", "log")], "AB"),
+        ([item("A", "log", description="edited"), item("B", "log"), item("C", "log")], "C"),
+    ],
+    "one link and one title": [
+        ([item("A", "log", "1", description="up"), item("A", "log", "2", description="down")], "AA")
+    ],
+    "anchors on one page": [([item("A", "log#1")], "A"), ([item("B", "log#2")], "B")],
+    "retitled": [([item("A", "a", "1")], "A"), ([item("B", "a", "1")], "")],
+    "retitled with no guid": [([item("A", "a")], "A"), ([item("B", "a")], "")],
+    "moved": [([item("A", "a", "1")], "A"), ([item("A", "b", "1")], "")],
+    "a new guid each time": [([item("A", "a", "1")], "A"), ([item("A", "a", "2")], "")],
+    "listed twice": [([item("A", "a", "1"), item("A", "a?utm_source=x", "2")], "A")],
+    "one title on many links": [([item("A", "?id=1"), item("A", "?id=2")], "AA")],
+}
+
+
+@pytest.mark.parametrize("history", HISTORIES.values(), ids=HISTORIES)
+def test_each_entry_is_found_once(scout, history):
+    for items, new in history:
+        scout.publish(*items)
+        assert "".join(scout.run()) == new
+
+
+@pytest.mark.parametrize("same_run", [True, False])
+def test_one_link_in_two_feeds_is_one_draft_with_the_link_as_given(scout, same_run):
+    first, second = "https://one.test/", "https://two.test/"
+    link = "https://news.test/a?id=1&utm_source=one"
+    scout.publish(item("A", link, "1"), at=first)
+    scout.publish(item("B", "http://www.News.test/a/?fbclid=2&id=1#top", "9"), at=second)
+    scout.run(sources=[first, second] if same_run else [first])
+    assert [draft.url for draft in scout.drafts] == [link]
+    assert scout.run(sources=[second]) == []
+
+
+def test_two_feeds_may_use_the_same_guid(scout):
+    scout.publish(item("Weekly", "a", "1"), at="https://one.test/")
+    scout.publish(item("Weekly", "b", "1"), at="https://two.test/")
+    assert len(scout.run(sources=["https://one.test/", "https://two.test/"])) == 2
+
+
+def test_a_deleted_draft_is_not_found_again(scout):
+    scout.publish("A")
+    scout.run()
+    assert scout.workspace.delete_draft(scout.drafts[0].id)
+    scout.publish("A", "B")
+    assert scout.run() == ["B"]
