@@ -4,8 +4,10 @@ import pytest
 
 from rota.adapters import openai
 from rota.adapters.openai import OpenAiModel
+from rota.adapters.web import HttpWeb
 from rota.ports.model import Completion, ModelError, Turn
 from rota.ports.web import Response, WebError
+from tests.support.web import loopback
 
 KEY = "sk-not-a-real-key"
 
@@ -130,3 +132,16 @@ def test_an_exchange_that_breaks_late_may_have_been_billed(monkeypatch):
     with pytest.raises(ModelError) as raised:
         complete(Endpoint(WebError("timed out", transient=True)))
     assert raised.value.billed
+
+
+def test_over_real_http_a_redirect_does_not_carry_the_key_away():
+    def respond(request):
+        if request.path == "/v1/chat/completions":
+            return 200, {}, chat().body
+        return 307, {"Location": "/v1/chat/completions"}, b""
+
+    with loopback(respond) as server:
+        assert complete(HttpWeb(), f"{server.url}/v1").text == "Hi"
+        with pytest.raises(ModelError, match="307"):
+            complete(HttpWeb(), f"{server.url}/moved")
+    assert len(server.requests) == 2

@@ -122,7 +122,7 @@ def test_a_retry_sends_the_same_document_to_the_failed_channel_only():
     desk.web.statuses.clear()
     result = desk.run("digest", TO_BOTH, attempt=2, **run)
     assert [request.url for request in desk.web.requests] == [SLACK, HOOK, HOOK]
-    assert (result["found"], result["usedModel"], len(result["deliveredTo"])) == (1, True, 2)
+    assert (result["found"], result["model"]["used"], len(result["deliveredTo"])) == (1, True, 2)
     assert len(list(desk.space.documents())) == len(desk.model.calls) == 1
     assert listed(desk.content(desk.run("digest", TO_BOTH))) == ["Second"]
 
@@ -226,9 +226,9 @@ def test_it_goes_on_without_the_model_and_says_why(replies, budget, reason):
     desk.draft("First")
     result = desk.run("digest", last_attempt=True)
     assert listed(desk.content(result)) == ["First"]
-    assert reason in result["modelError"]
+    assert reason in result["model"]["note"]
     assert re.search(f"Written without the model: .*{reason}", desk.content(result))
 
 
 def test_with_nothing_new_the_model_is_not_asked():
-    assert Desk(ScriptedModel()).run("digest")["usedModel"] is False
+    assert Desk(ScriptedModel()).run("digest")["model"] == {"used": False}

@@ -1,7 +1,7 @@
 """How far an action's digests have got, so that nothing is missed or shown twice.
 
-A time alone would not do: a draft is committed a little after the time that it bears, and much
-later if its run was tried again. So a digest reads back a day, and knows by name what it showed.
+A time alone would not do: a draft, a review or a run is committed some while after the time that
+it bears. So a digest reads back a day, and knows by name what it has shown.
 """
 
 from collections.abc import Iterator

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import AfterValidator, StringConstraints
@@ -34,7 +34,12 @@ Prose = Annotated[
 @dataclass(frozen=True)
 class Commentary:
     block: str = ""
-    result: JsonObject = field(default_factory=lambda: {"usedModel": False})
+    used: bool = False
+    note: str = ""
+
+    @property
+    def result(self) -> JsonObject:
+        return {"model": {"used": self.used, **({"note": self.note} if self.note else {})}}
 
 
 def comment(ctx: Context, heading: str, write: Callable[[], str]) -> Commentary:
@@ -44,12 +49,12 @@ def comment(ctx: Context, heading: str, write: Callable[[], str]) -> Commentary:
     if ctx.dry_run:
         return Commentary(f"No {heading.lower()}: a preview does not ask the model.")
     try:
-        return Commentary(f"## {heading}, by the model\n\n{write()}", {"usedModel": True})
+        return Commentary(f"## {heading}, by the model\n\n{write()}", used=True)
     except NoAnswer as reason:
         ctx.log.warning("Going on without the model: %s", reason)
         return Commentary(
             f"Written without the model: {plain(str(reason), MAX_ERROR_CHARACTERS)}",
-            {"usedModel": False, "modelError": str(reason)},
+            note=str(reason),
         )
 
 
