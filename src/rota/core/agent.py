@@ -1,5 +1,6 @@
 """An agent: the goal that its actions work toward, and what they may spend on it."""
 
+from datetime import datetime
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -53,8 +54,7 @@ Tokens = Annotated[int, Field(ge=0, le=10**12)]
 class Budget(Model):
     """Model tokens, in and out together. Days and months are UTC's."""
 
-    per_run: AgentStatus = Annotated[Literal["active", "paused"], AnyCase]
-Tokens = 50_000
+    per_run: Tokens = 50_000
     per_day: Tokens | None = None
     per_month: Tokens | None = None
 
@@ -68,6 +68,12 @@ class AgentDefinition(Model):
     sources: Sources = Field(default_factory=list)
     model: ModelChoice | None = None
     budget: Budget = Field(default_factory=Budget)
+
+    @property
+    def definition(self) -> "AgentDefinition":
+        """This without the fields that a subclass adds."""
+        fields = {name: getattr(self, name) for name in AgentDefinition.model_fields}
+        return AgentDefinition.model_construct(**fields)
 
 
 class Origin(Model):
@@ -83,3 +89,7 @@ class Agent(AgentDefinition):
     # The status in the agent's file, so that `apply` can tell its own pause from an operator's.
     applied_status: AgentStatus | None = None
     origin: Origin = Field(default_factory=Origin)
+
+    @classmethod
+    def of(cls, definition: AgentDefinition, created_at: datetime | None, origin: Origin) -> Self:
+        return cls(**dict(definition.definition), created_at=created_at, origin=origin)

@@ -1,17 +1,17 @@
 """What a user says that an action is, whether they say it in JSON or in YAML."""
 
-import json
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from rota.core.channel import Channels
 from rota.core.ids import digest
-from rota.core.payloads import JsonObject
+from rota.core.payloads import JsonObject, canonical_json
 from rota.core.schedule import Schedule
 from rota.core.values import AnyCase, Model
 
 Priority = Annotated[Literal["low", "medium", "normal", "high", "urgent", "critical"], AnyCase]
+_SHOWN_AS = {"handler": "type", "agent_id": "agent", "terse": "schedule as one string"}
 
 
 class Definition(Model):
@@ -39,10 +39,25 @@ class Definition(Model):
         )
 
 
-def fingerprint(*parts: Model | str | None) -> str:
-    """Equal for equal content, whatever the order of keys. Unlike `==`, it tells 1 from true."""
-    content = [
-        part.model_dump(mode="json", exclude_defaults=True) if isinstance(part, Model) else part
-        for part in parts
-    ]
-    return digest(json.dumps(content, sort_keys=True), length=16)
+def fingerprint(model: Model) -> str:
+    return digest(canonical_json(model.model_dump(mode="json", exclude_defaults=True)), length=16)
+
+
+def differences(old: Model, new: Model) -> dict[str, tuple[object, object]]:
+    """The old and new value of each field that differs, down to a schedule's or config's keys."""
+    before, after = _flat(old), _flat(new)
+    return {
+        name: (before.get(name), after.get(name))
+        for name in before | after
+        if (name in before) != (name in after)
+        or canonical_json(before[name]) != canonical_json(after[name])
+    }
+
+
+def _flat(model: Model) -> JsonObject:
+    flat = {}
+    for name, value in model.model_dump(mode="json", by_alias=False).items():
+        shown = _SHOWN_AS.get(name, name)
+        inner = {f"{shown}.{k}": v for k, v in value.items()} if isinstance(value, dict) else None
+        flat.update({shown: value} if inner is None else inner)
+    return flat

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from rota.core.agent import Origin
 from rota.core.values import Model, Time
 
@@ -12,7 +14,8 @@ class Entry(Model):
     id: str
     handler: str
     agent_id: str | None = None
-    origin: Origin
+    origin: Origin = Field(default_factory=Origin)
+    named_grant: str | None = None
     enabled: bool
     fingerprint: str
     # A deleted action keeps its entry for as long as its history, so that both can be found.

@@ -89,6 +89,11 @@ class Misconfigured(RotaError):
     code = "misconfigured"
 
 
+def managed_by(kind: str, name: str, file: str) -> Conflict:
+    message = f"{kind} {name!r} is defined in {file}; edit that file and apply it"
+    return Conflict(message, code="managed_by_yaml")
+
+
 _MOST_NAMES_SHOWN = 30
 
 

@@ -16,6 +16,11 @@ def to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
+def canonical_json(value: object) -> str:
+    """Equal for equal content, whatever the order of keys. Unlike `==`, it tells 1 from true."""
+    return json.dumps(value, sort_keys=True)
+
+
 def size_of(value: object) -> int:
     return len(to_json(value).encode())
 

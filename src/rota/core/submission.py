@@ -11,9 +11,10 @@ from pydantic.alias_generators import to_camel, to_snake
 from rota.core.channel import Channels
 from rota.core.definition import Definition, Priority
 from rota.core.errors import Invalid, Problem
+from rota.core.limits import MAX_RESULT_BYTES
 from rota.core.payloads import JsonObject, merge_patch
 from rota.core.schedule import RULE_KEYS, Schedule, block_of
-from rota.core.values import AnyCase, Id, Line, Model, Text, Time, UserId
+from rota.core.values import AnyCase, Id, Line, Model, Text, Time, UserId, storable
 
 # Keys that only replies have. They are passed over, so that a reply can be submitted again.
 _REPLY_ONLY = frozenset(
@@ -50,7 +51,7 @@ class Submission(Model):
     grant_id: Id | None = None
     project: Id | None = None
     last_run_at: Time | None = None
-    last_run_result: Any = None
+    last_run_result: Annotated[Any, storable(MAX_RESULT_BYTES)] = None
 
     @model_validator(mode="before")
     @classmethod

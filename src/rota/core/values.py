@@ -156,9 +156,12 @@ def check_user_id(value: str) -> str:
     return value
 
 
-def _input(value: JsonObject) -> JsonObject:
-    check_json(value, MAX_INPUT_BYTES)
-    return value
+def storable(max_bytes: int) -> AfterValidator:
+    def check(value: object) -> object:
+        check_json(value, max_bytes)
+        return value
+
+    return AfterValidator(check)
 
 
 def between(least: timedelta, most: timedelta) -> AfterValidator:
@@ -176,7 +179,7 @@ Id = Annotated[
 UserId = Annotated[str, AfterValidator(check_user_id)]
 Line = Annotated[str, Field(max_length=500)]
 Text = Annotated[str, Field(max_length=10_000)]
-Input = Annotated[JsonObject, AfterValidator(_input)]
+Input = Annotated[JsonObject, storable(MAX_INPUT_BYTES)]
 # `Skip`, `buffer-all` and `Buffer All` all name a choice.
 AnyCase = BeforeValidator(_word)
 

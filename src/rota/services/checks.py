@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from rota.core.agent import AgentDefinition
 from rota.core.definition import Definition
+from rota.core.diff import WantedAction, WantedAgent
 from rota.core.errors import Invalid, Problem, choices
 from rota.core.limits import MAX_DEFINITION_BYTES
 from rota.core.manifest import ActionDocument, AgentDocument, Manifest
@@ -80,22 +81,6 @@ def unknown_agent(agent_id: str, known: Iterable[str]) -> Problem:
     return Problem(("agent",), message, "unknown_agent")
 
 
-@dataclass(frozen=True)
-class WantedAgent:
-    index: int
-    file: str
-    definition: AgentDefinition
-
-
-@dataclass(frozen=True)
-class WantedAction:
-    index: int
-    file: str
-    id: str
-    definition: Definition
-    grant: str | None
-
-
 @dataclass
 class Wanted:
     """A manifest's sound documents, and the problems, at `documents.N...`, of the others."""
@@ -134,7 +119,7 @@ def check_manifest(manifest: Manifest, longest_timeout: timedelta) -> Wanted:
 def _agent(document: JsonObject) -> AgentDefinition:
     agent = AgentDocument.read(document)
     check_size(agent)
-    return AgentDefinition(**{name: getattr(agent, name) for name in AgentDefinition.model_fields})
+    return agent.definition
 
 
 def _action(index: int, file: str, document: JsonObject, longest: timedelta) -> WantedAction:

@@ -69,6 +69,20 @@ class Directory:
     def readable_actions(self, user: str, entries: Iterable[Entry]) -> Iterator[Action]:
         return (each for each in self.actions(user, entries) if isinstance(each, Action))
 
+    def partitions(self, user: str) -> list[str]:
+        """Every partition that holds data of the user's, those of deleted things included."""
+        own = keys.user_partition(user)
+
+        def names(kind: str) -> list[str]:
+            return [item.key.sort.removeprefix(kind) for item in self._records.items(own, kind)]
+
+        agents = {*names(keys.AGENT), *names(keys.FORMER_AGENT)}
+        return [
+            own,
+            *(keys.agent_partition(user, name) for name in sorted(agents, reverse=True)),
+            *(keys.action_partition(ActionRef(user, name)) for name in names(keys.ENTRY)[::-1]),
+        ]
+
     def rows(
         self, ref: ActionRef, *, low: str = "", high: str = keys.END, backwards: bool = True
     ) -> Iterator[Run]:

@@ -1,9 +1,10 @@
 """Where each kind of item lives. This layout is stored format: change it only with a migration."""
 
+from datetime import datetime
 from urllib.parse import quote, unquote
 
 from rota.ports.queue import ActionRef
-from rota.ports.store import Key
+from rota.ports.store import Due, Key
 
 # Sorts after every character that a key holds.
 END = "~"
@@ -18,6 +19,8 @@ SILENCE = "silence#"
 # In a user's partition. Entries list the actions without any run having to write there.
 ENTRY = "entry#"
 AGENT = "agent#"
+# A deleted agent, until all of its data is gone too.
+FORMER_AGENT = "former#"
 GRANT = "grant#"
 PROJECT = "project#"
 TALLY = "tally#"
@@ -57,6 +60,11 @@ def action_ref(partition: str) -> ActionRef:
     _, _, rest = partition.partition("#")
     user, _, action_id = rest.partition("#")
     return ActionRef(unquote(user), action_id)
+
+
+def due_after(time: datetime) -> Due:
+    """The place in the due index past all the entries of that time."""
+    return Due(time, END)
 
 
 def user(user: str) -> Key:

@@ -1,7 +1,7 @@
 """Typed values in the store: encoding, the format version, expiry and paging."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -12,13 +12,14 @@ from pydantic import TypeAdapter, ValidationError
 from rota.core.errors import Conflict, Unreadable
 from rota.core.values import STORED
 from rota.ports.clock import Clock
-from rota.ports.store import FORMAT, Expect, Item, Key, Put, Store, Write
+from rota.ports.store import FORMAT, MAX_WRITES, Expect, Item, Key, Put, Store, Write
 from rota.services.keys import END
 
 T = TypeVar("T")
 
 # Each lost race means that a rival has committed, so only a crowd can use these up.
 MAX_RACES = 40
+_BATCH_BYTES = 1024 * 1024
 _FIRST_PAGE = 50
 _LARGEST_PAGE = 500
 
@@ -63,7 +64,7 @@ class Records:
             bounds[backwards] = page[-1].key.sort
             limit = min(4 * limit, _LARGEST_PAGE)
 
-    def values(self, items: Iterator[Item], kind: type[T]) -> Iterator[T]:
+    def values(self, items: Iterable[Item], kind: type[T]) -> Iterator[T]:
         """Decode items, passing over the expired and reporting the unreadable."""
         for item in filter(self.is_live, items):
             try:
@@ -99,6 +100,20 @@ class Records:
             if race > 2:
                 self.clock.sleep(int(self.new_token(), 16) % (10 * race) / 1000)
             yield race
+
+
+def batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+    """Items in groups that each fit in one commit."""
+    batch: list[Item] = []
+    size = 0
+    for item in items:
+        if len(batch) == MAX_WRITES or size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(item)
+        size += len(item.body.encode())
+    if batch:
+        yield batch
 
 
 def busy() -> Conflict:

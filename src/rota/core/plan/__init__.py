@@ -8,6 +8,7 @@ from rota.core.plan.attempts import finish
 from rota.core.plan.controls import (
     cancel_backfill,
     cancel_run,
+    is_backfilling,
     pause,
     resume,
     start_backfill,
@@ -16,12 +17,14 @@ from rota.core.plan.controls import (
 from rota.core.plan.lifecycle import create, delete, edit
 from rota.core.plan.notices import notice_sent
 from rota.core.plan.planner import Plan
+from rota.core.plan.rows import active_row, live_rows
 from rota.core.plan.slots import as_of
 from rota.core.plan.starts import Facts, wake
 
 __all__ = [
     "Facts",
     "Plan",
+    "active_row",
     "as_of",
     "cancel_backfill",
     "cancel_run",
@@ -29,6 +32,8 @@ __all__ = [
     "delete",
     "edit",
     "finish",
+    "is_backfilling",
+    "live_rows",
     "notice_sent",
     "pause",
     "resume",

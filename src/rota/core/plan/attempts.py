@@ -7,7 +7,8 @@ from rota.core.action import Action, LiveRun, Pause
 from rota.core.grant import Refusal
 from rota.core.limits import LONGEST_RETRY_DELAY, LONGEST_RUN, MAX_ERROR_BYTES
 from rota.core.payloads import clip, summary_json
-from rota.core.plan.planner import Plan, Planner, Slots
+from rota.core.plan.planner import Plan, Planner
+from rota.core.plan.rows import Slots
 from rota.core.plan.slots import decide_blocked, decide_overdue
 from rota.core.plan.turns import overdue_at
 from rota.core.run import FAILURES, AttemptError, Outcome, RunStatus

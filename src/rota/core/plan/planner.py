@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from rota.core.action import STATUS_MARKS, Action, Health, LiveRun, Notice, Span, Stretch
+from rota.core.action import STATUS_MARKS, Action, Health, LiveRun, Notice, Stretch
 from rota.core.ids import run_id, timed_id
 from rota.core.limits import MAX_NOTICES, MAX_ROWS_FOR_WAITING
+from rota.core.plan.rows import Slots, live_row, unrun_row
 from rota.core.plan.turns import wake_at
 from rota.core.run import FAILURES, Run, RunStatus, SkipReason
 from rota.timing import Timetable, format_time
@@ -25,23 +26,6 @@ class Plan:
     notice: Notice | None = None
     # The slots newly skipped, by reason. A row's count may include those of earlier plans.
     skipped: tuple[tuple[SkipReason, int], ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Slots:
-    """Consecutive slots."""
-
-    first: datetime
-    last: datetime
-    count: int
-
-    @classmethod
-    def of(cls, timetable: Timetable, first: datetime, last: datetime) -> "Slots":
-        return cls(first, last, 1 if first == last else timetable.count(first, last))
-
-    @classmethod
-    def of_span(cls, span: Span) -> "Slots":
-        return cls.of(span.timetable, span.first, span.last)
 
 
 class Planner:
@@ -74,8 +58,9 @@ class Planner:
             joins = action.timetable.next_after(earlier.last) == slots.first
             if joins:
                 stretch = replace(stretch, first=earlier.first, count=earlier.count + slots.count)
+        whole = Slots(stretch.first, stretch.last, stretch.count)
         blocker = action.active[0].id if reason == "overlap" and action.active else None
-        row = self._unrun_row(Slots(stretch.first, stretch.last, stretch.count), "skipped", detail)
+        row = unrun_row(action, whole, "skipped", detail, self.now)
         self._record(row.model_copy(update={"reason": reason, "blocked_by": blocker}), not joins)
         self.action = replace(self.action, stretch=stretch)
         self._count_skipped(reason, slots.count)
@@ -95,7 +80,7 @@ class Planner:
     def cancel_waiting(self, detail: str) -> None:
         """End the scheduled slots that are waiting or being caught up on."""
         for slots in [*self._take_waiting(), *self.take_backlog()]:
-            self._record(self._unrun_row(slots, "cancelled", detail))
+            self._record(unrun_row(self.action, slots, "cancelled", detail, self.now))
 
     def end(self, run: LiveRun, row: Run) -> None:
         """Take a run out of the live state, wherever it is, and write its row."""
@@ -129,20 +114,6 @@ class Planner:
         waiting, self.action = self.action.waiting, replace(self.action, waiting=())
         return list(_consecutive(self.action.timetable, waiting))
 
-    def _unrun_row(self, slots: Slots, status: RunStatus, detail: str) -> Run:
-        return Run(
-            id=run_id(slots.first, self.action.incarnation),
-            action_id=self.action.id,
-            agent_id=self.action.definition.agent_id,
-            trigger="schedule",
-            slot=slots.first,
-            last_slot=slots.last if slots.count > 1 else None,
-            count=slots.count,
-            status=status,
-            detail=detail or None,
-            finished_at=self.now,
-        )
-
     def _record(self, row: Run, is_new: bool = True) -> None:
         self._rows[row.id] = row
         if is_new and not row.dry_run:
@@ -173,30 +144,6 @@ class Planner:
                 failed=backfill.failed + (not succeeded),
             )
         self.action = replace(action, counters=counters, backfill=backfill)
-
-
-def live_row(
-    action: Action, run: LiveRun, status: RunStatus, finished_at: datetime | None = None
-) -> Run:
-    took = finished_at - run.started_at if finished_at and run.started_at else None
-    return Run(
-        id=run.id,
-        action_id=action.id,
-        agent_id=action.definition.agent_id,
-        trigger=run.trigger,
-        slot=run.slot,
-        status=status,
-        attempts=run.attempts,
-        started_at=run.started_at,
-        finished_at=finished_at,
-        delay_seconds=run.delay_seconds,
-        duration_seconds=None if took is None else max(0, took.total_seconds()),
-        error=run.errors[-1].error if run.errors and status != "succeeded" else None,
-        attempt_errors=run.errors,
-        input=run.input,
-        dry_run=run.dry_run,
-        usage=run.usage,
-    )
 
 
 def _consecutive(timetable: Timetable, slots: Sequence[datetime]) -> Iterator[Slots]:

@@ -1,0 +1,90 @@
+"""Slots and live runs in the form that the history shows."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from rota.core.action import Action, LiveRun, Span
+from rota.core.ids import run_id
+from rota.core.run import Run, RunStatus
+from rota.timing import Timetable
+
+
+@dataclass(frozen=True, slots=True)
+class Slots:
+    """Consecutive slots."""
+
+    first: datetime
+    last: datetime
+    count: int
+
+    @classmethod
+    def of(cls, timetable: Timetable, first: datetime, last: datetime) -> "Slots":
+        return cls(first, last, 1 if first == last else timetable.count(first, last))
+
+    @classmethod
+    def of_span(cls, span: Span) -> "Slots":
+        return cls.of(span.timetable, span.first, span.last)
+
+
+def live_row(
+    action: Action, run: LiveRun, status: RunStatus, finished_at: datetime | None = None
+) -> Run:
+    took = finished_at - run.started_at if finished_at and run.started_at else None
+    return Run(
+        id=run.id,
+        action_id=action.id,
+        agent_id=action.definition.agent_id,
+        trigger=run.trigger,
+        slot=run.slot,
+        status=status,
+        attempts=run.attempts,
+        started_at=run.started_at,
+        finished_at=finished_at,
+        delay_seconds=run.delay_seconds,
+        duration_seconds=None if took is None else max(0, took.total_seconds()),
+        error=run.errors[-1].error if run.errors and status != "succeeded" else None,
+        attempt_errors=run.errors,
+        input=run.input,
+        dry_run=run.dry_run,
+        usage=run.usage,
+    )
+
+
+def active_row(action: Action, run: LiveRun) -> Run:
+    """An active run as the history shows it: running, or pending between two attempts."""
+    between_attempts = run.token is None and len(run.errors) == run.attempts
+    row = live_row(action, run, "pending" if between_attempts else "running")
+    retry_at = run.until if between_attempts else None
+    return row.model_copy(update={"retry_at": retry_at, "detail": run.stop_reason or None})
+
+
+def live_rows(action: Action) -> list[Run]:
+    """The rows of all the runs that have not ended."""
+    waiting = (*action.triggered, *map(action.run_for, action.waiting))
+    backlog = (unrun_row(action, Slots.of_span(span), "pending") for span in action.backlog)
+    return [
+        *(active_row(action, run) for run in action.active),
+        *(live_row(action, run, "pending") for run in waiting),
+        *backlog,
+    ]
+
+
+def unrun_row(
+    action: Action,
+    slots: Slots,
+    status: RunStatus,
+    detail: str = "",
+    finished_at: datetime | None = None,
+) -> Run:
+    return Run(
+        id=run_id(slots.first, action.incarnation),
+        action_id=action.id,
+        agent_id=action.definition.agent_id,
+        trigger="schedule",
+        slot=slots.first,
+        last_slot=slots.last if slots.count > 1 else None,
+        count=slots.count,
+        status=status,
+        detail=detail or None,
+        finished_at=finished_at,
+    )

@@ -1,0 +1,131 @@
+"""Running the past slots of a range that have no successful run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from rota.core import plan as plans
+from rota.core.action import Action, Backfill, Span
+from rota.core.errors import Invalid, NotFound
+from rota.core.ids import slot_prefix, timed_id
+from rota.core.limits import MAX_BACKFILL_SLOTS
+from rota.services import keys
+from rota.services.caller import Caller
+from rota.services.controls import read_time
+from rota.services.directory import Directory
+from rota.services.ledger import Decision, Ledger, ref_of
+from rota.services.records import Records
+from rota.timing import format_time
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A backfill that could be started, and what it would do."""
+
+    backfill: Backfill
+    slots_in_range: int
+    to_run: list[datetime]
+
+
+def next_backfill_slot(records: Records, action: Action) -> datetime | None:
+    backfill = action.backfill
+    if backfill is None or backfill.remaining is None:
+        return None
+    return next(_to_run(records, action, backfill.remaining, backfill.force), None)
+
+
+def _to_run(records: Records, action: Action, span: Span, force: bool) -> Iterator[datetime]:
+    low, high = slot_prefix(span.first), slot_prefix(span.last) + keys.END
+    rows = (
+        ()
+        if force
+        else Directory(records).rows(ref_of(action), low=low, high=high, backwards=False)
+    )
+    succeeded = (row.slot for row in rows if row.status == "succeeded" and row.trigger != "manual")
+    done = next(succeeded, None)
+    for slot in span.timetable.slots(span.first, span.last):
+        while done is not None and done < slot:
+            done = next(succeeded, None)
+        if slot != done:
+            yield slot
+
+
+class Backfills:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._records = ledger.records
+
+    def preview(self, caller: Caller, action_id: str, start: str, end: str, force: bool) -> Survey:
+        action = self._ledger.load(caller.ref(action_id)).action
+        return self._survey(action, start, end, force)
+
+    def start(
+        self, caller: Caller, action_id: str, start: str, end: str, force: bool
+    ) -> tuple[Action, Survey]:
+        loaded = self._ledger.load(caller.ref(action_id))
+        survey = self._survey(loaded.action, start, end, force)
+        backfill = survey.backfill
+        detail = f"{format_time(backfill.start)} to {format_time(backfill.end)}"
+
+        def decide(action: Action, now: datetime) -> Decision:
+            if action.incarnation != loaded.action.incarnation:
+                raise NotFound("action", action_id)
+            if action.backfill and action.backfill.id == backfill.id:
+                return Decision(plans.Plan(action))
+            plan = plans.start_backfill(action, backfill, now)
+            record = self._ledger.change_record(caller, action_id, "backfilled", detail)
+            return Decision(plan, [record] if plan.action.backfill == backfill else [])
+
+        return self._ledger.change(caller.ref(action_id), decide).plan.action, survey
+
+    def cancel(self, caller: Caller, action_id: str) -> Action:
+        def decide(action: Action, now: datetime) -> Decision:
+            if action.backfill is None:
+                raise NotFound("backfill", action_id)
+            record = self._ledger.change_record(caller, action_id, "cancelled", "the backfill")
+            writes = [record] if plans.is_backfilling(action) else []
+            return Decision(plans.cancel_backfill(action, caller.name, now), writes)
+
+        return self._ledger.change(caller.ref(action_id), decide).plan.action
+
+    def _survey(self, action: Action, start: str, end: str, force: bool) -> Survey:
+        now = self._records.clock.now()
+        begins, ends = (
+            read_time(action, "from", start),
+            read_time(action, "to", end, end_of_day=True),
+        )
+        if ends < begins:
+            raise Invalid.at("to", "is before `from`")
+        if begins > max(now, action.last_slot or now):
+            raise Invalid.at("from", "is in the future; a backfill runs past slots")
+        span = _past_slots(action, begins, ends, now)
+        count = span.timetable.count(span.first, span.last) if span else 0
+        if count > MAX_BACKFILL_SLOTS:
+            message = f"the range has {count:,} slots; a backfill takes {MAX_BACKFILL_SLOTS:,}"
+            raise Invalid.at("to", message, "range_too_large")
+        if span and not force and span.first < now - self._ledger.history:
+            message = (
+                f"is older than the {self._ledger.history.days} days of history, so it is unknown "
+                "which slots ran; use force to run them all"
+            )
+            raise Invalid.at("from", message, "force_required")
+        to_run = list(_to_run(self._records, action, span, force)) if span else []
+        backfill = Backfill(
+            id=timed_id(now, self._records.new_token()),
+            start=begins,
+            end=ends,
+            force=force,
+            remaining=action.span(to_run[0], to_run[-1]) if to_run else None,
+            total=len(to_run),
+        )
+        return Survey(backfill, count, to_run)
+
+
+def _past_slots(action: Action, begins: datetime, ends: datetime, now: datetime) -> Span | None:
+    timetable, decided = action.timetable, action.last_slot or now
+    first, last = timetable.first_from(begins), timetable.last_until(min(ends, max(now, decided)))
+    # A slot still inside its jitter is not past: it is about to run.
+    if last is not None and action.next_slot is not None:
+        is_undecided = last >= action.next_slot and action.due_at(last) > now
+        last = timetable.last_before(last) if is_undecided else last
+    return action.span(first, last) if first and last and first <= last else None

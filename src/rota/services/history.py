@@ -1,0 +1,123 @@
+"""Reading what happened: runs, changes, failures across users, statistics and explanations."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from heapq import merge
+from itertools import groupby, islice
+
+from rota.core import plan as plans
+from rota.core.action import Action
+from rota.core.entry import Change, Entry
+from rota.core.errors import NotFound
+from rota.core.explain import Evidence, Explanation, explain
+from rota.core.ids import slot_prefix
+from rota.core.run import Run
+from rota.ports.queue import ActionRef
+from rota.services import keys
+from rota.services.controls import read_time
+from rota.services.directory import Directory
+from rota.services.heartbeat import Heartbeat
+from rota.services.ledger import Ledger
+
+MAX_ROWS_FOR_STATS = 50_000
+# How far `why` looks back, past manual runs and backfills, for a slot's own row.
+_ROWS_SEARCHED = 1000
+_CHANGES_READ = 200
+
+
+class History:
+    def __init__(self, ledger: Ledger, heartbeat: Heartbeat) -> None:
+        self._ledger = ledger
+        self._records = ledger.records
+        self._directory = Directory(ledger.records)
+        self._heartbeat = heartbeat
+
+    def runs(
+        self, ref: ActionRef, *, before: str | None = None, even_if_deleted: bool = False
+    ) -> Iterator[Run]:
+        """Newest slot first: the stored rows, and the runs that live in the action as yet."""
+        loaded = self._ledger.find(ref)
+        if loaded is None and not (even_if_deleted and any(self._directory.rows(ref))):
+            raise NotFound("action", ref.id)
+        return self._merged(ref, loaded.action if loaded else None, before or keys.END)
+
+    def run(self, ref: ActionRef, run_id: str) -> Run:
+        # In this order, a run that ends between the two reads is still found.
+        loaded = self._ledger.find(ref)
+        live = self._unwritten(loaded.action) if loaded else []
+        run = next((each for each in live if each.id == run_id), None) or self.row(ref, run_id)
+        if run is None:
+            raise NotFound("run", run_id) if loaded else NotFound("action", ref.id)
+        return run
+
+    def row(self, ref: ActionRef, run_id: str) -> Run | None:
+        return self._records.read(keys.of_action(ref, keys.RUN, run_id), Run).value
+
+    def changes(self, ref: ActionRef, before: str | None = None) -> Iterator[tuple[str, Change]]:
+        """Newest first, each with its name."""
+        partition = keys.action_partition(ref)
+        items = self._records.items(partition, keys.CHANGE, high=before or keys.END, backwards=True)
+        for item in items:
+            for change in self._records.values([item], Change):
+                yield item.key.sort.removeprefix(keys.CHANGE), change
+
+    def failures(self, before: str | None = None) -> Iterator[tuple[str, str, Run]]:
+        """Failed runs of all users, the latest first, as (name, user, run)."""
+        shards = (
+            self._records.items(
+                keys.failure_partition(n), "", high=before or keys.END, backwards=True
+            )
+            for n in range(keys.FAILURE_SHARDS)
+        )
+        for item in merge(*shards, key=lambda item: item.key.sort, reverse=True):
+            for pointer in self._records.values([item], dict):
+                ref = ActionRef(pointer["user"], pointer["action"])
+                if run := self.row(ref, pointer["run"]):
+                    yield item.key.sort, ref.user, run
+
+    def rows_since(
+        self, user: str, entries: Iterable[Entry], since: datetime
+    ) -> Iterator[tuple[Entry, Run]]:
+        """The ended rows of these actions with a slot from `since` on."""
+        for entry in entries:
+            for row in self._directory.rows(ActionRef(user, entry.id)):
+                if (row.last_slot or row.slot) >= since:
+                    yield entry, row
+                elif row.trigger == "schedule":
+                    break
+
+    def why(self, ref: ActionRef, at: str | None) -> Explanation:
+        """What became of the slot at, or last before, a time; by default, of the latest slot."""
+        stored, now = self._ledger.load(ref).action, self._records.clock.now()
+        action = plans.as_of(stored, now).action
+        latest = max(now, action.last_slot or now)
+        asked = read_time(action, "at", at, end_of_day=True) if at else latest
+        rows = []
+        for row in islice(self._merged(ref, stored, slot_prefix(asked) + keys.END), _ROWS_SEARCHED):
+            rows.append(row)
+            if row.trigger == "schedule":
+                break
+        evidence = Evidence(
+            action=action,
+            rows=rows,
+            changes=[change for _, change in islice(self.changes(ref), _CHANGES_READ)],
+            silences=list(self._heartbeat.silences(rows[-1].slot if rows else action.created_at)),
+            last_tick=self._heartbeat.read().ticked_at,
+            kept_since=now - self._ledger.history,
+        )
+        return explain(evidence, asked, now)
+
+    def _merged(self, ref: ActionRef, action: Action | None, before: str) -> Iterator[Run]:
+        live = [run for run in self._unwritten(action) if run.id < before] if action else []
+        live.sort(key=_id, reverse=True)
+        rows = merge(live, self._directory.rows(ref, high=before), key=_id, reverse=True)
+        # A stretch that has grown since it was written is in both; the live one comes first.
+        return (next(same) for _, same in groupby(rows, _id))
+
+    def _unwritten(self, action: Action) -> list[Run]:
+        plan = plans.as_of(action, self._records.clock.now())
+        return [*plan.rows, *plans.live_rows(plan.action)]
+
+
+def _id(run: Run) -> str:
+    return run.id

@@ -1,0 +1,1 @@
+"""Settings in, assembled services out. Each part is imported and built when first used."""
