@@ -11,6 +11,8 @@ _TRACKING = re.compile(
     re.IGNORECASE,
 )
 _CREDENTIAL = re.compile(r"(key|token|secret|auth|pass|password|sig|signature)$", re.IGNORECASE)
+# A password may hold an unescaped slash; a port may not be mistaken for one.
+_LOGIN = re.compile(r"(?<=://)(?:[^/:\[]*:(?!\d+/).*|[^/]*)@")
 # Any other parameter's value may be a credential, whatever its name.
 _SHOWN_PARAMETERS = {"q", "query", "feed", "format", "tag", "category", "channel_id", "page"}
 _SHORTEST_CREDENTIAL = 8
@@ -61,15 +63,15 @@ def page_of(url: str) -> str:
 
 def shown(url: str) -> str:
     """A source's URL without what may be a credential. It need not be well formed."""
-    address, mark, query = re.sub(r"(?<=://)[^/]*@", "", url).partition("#")[0].partition("?")
-    pairs = [
-        pair
-        if pair.partition("=")[0] in _SHOWN_PARAMETERS
-        else re.sub(r"[^=]*$", "…", pair, count=1)
-        for pair in query.split("&")
-        if pair
-    ]
-    return address + mark + "&".join(pairs)
+    address, mark, query = _LOGIN.sub("", url).partition("#")[0].partition("?")
+    return address + mark + "&".join(_shown_pair(pair) for pair in query.split("&") if pair)
+
+
+def _shown_pair(pair: str) -> str:
+    name, has_value, _ = pair.partition("=")
+    if name in _SHOWN_PARAMETERS:
+        return pair
+    return f"{name}=…" if has_value else "…"
 
 
 def credentials_in(url: str) -> set[str]:

@@ -16,8 +16,8 @@ ANY_MATCH, FULL_MATCH, NO_GOAL = 3.0, 8.0, 5.0
 NO_MATCH = 0.04
 OUTSIDE_TITLE = 0.6
 RULED_OUT = 0.25
-# How much of the way to 10, or to 0, reviews can move a score; and how soon.
-REVIEW_REACH, REVIEW_GAIN = 0.9, 2.0
+# How soon reviews move a score to 10, or to 0. Chosen on the benchmark's development split.
+REVIEW_GAIN = 6.0
 SHORTEST_COMPOUND_PART = 6
 TERMS_SHOWN = 5
 
@@ -39,8 +39,9 @@ def rate(
         score, reasons = _by_goal(entry, text, interests, rarity)
         pulls = {term: taste[term] * rarity[term] for term in text if term in taste}
         if pulls:
-            pull = REVIEW_REACH * tanh(REVIEW_GAIN * sum(pulls.values()) / sqrt(len(text)))
-            score += pull * (10 - score if pull > 0 else score)
+            pull = tanh(REVIEW_GAIN * sum(pulls.values()) / sqrt(len(text)))
+            # Squared, so that one stray word in common moves little.
+            score += pull * abs(pull) * (10 - score if pull > 0 else score)
             reasons += _review_reasons(pulls, text)
         if ruled_out := [word for term, word in text.items() if term in interests.avoided]:
             score *= RULED_OUT
