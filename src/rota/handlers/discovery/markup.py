@@ -12,7 +12,7 @@ _FEED_TYPES = re.compile(r"application/((rss|atom|rdf)\+xml|feed\+json)", re.IGN
 _BLOCKS = re.compile(r"p|div|[bh]r|li|[ou]l|d[dt]|t[dhr]|h\d|blockquote|pre|figcaption|section|img")
 _UNSHOWN = {"script", "style"}
 _SURELY_HTML = re.compile(r"</[a-z]\w*>|<(br|img|hr)\b[^<>]*>", re.IGNORECASE)
-# Colour codes, controls, halves of surrogate pairs, and the marks that reverse the direction of text.
+# Colour codes, controls, halves of surrogate pairs, and marks that reverse text.
 _UNPRINTABLE = re.compile(
     r"\x1b\[[\d;]*m|"
     r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
