@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from dataclasses import dataclass
-from pkgutil import resolve_name
+from importlib import import_module
 from uuid import uuid4
 
 
@@ -26,7 +26,9 @@ def main(handler: str, timeout_seconds: str) -> None:
     context = Context(time.monotonic() + int(timeout_seconds), str(uuid4()))
     with os.fdopen(os.dup(sys.stdout.fileno()), "w") as reply:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-        json.dump(resolve_name(handler)(json.load(sys.stdin), context), reply)
+        module, _, name = handler.rpartition(".")
+        function = getattr(import_module(module), name)
+        json.dump(function(json.load(sys.stdin), context), reply)
 
 
 if __name__ == "__main__":
