@@ -1,0 +1,194 @@
+"""A folder, or one file, read into a manifest."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from pydantic.alias_generators import to_snake
+
+from rota.cli.folder.defaults import Defaults
+from rota.cli.folder.documents import Placed, read_document
+from rota.cli.folder.files import is_settings, read_text, settings_above, yaml_files
+from rota.cli.folder.findings import BadFile, Finding, Keys, Report, dotted, in_order
+from rota.cli.folder.kinds import check_list, kind_of
+from rota.cli.folder.nodes import Block, Node, Scalar, follow
+from rota.cli.folder.parsing import parse
+from rota.cli.folder.settings import QUOTA_KEYS, Settings, read_settings
+from rota.cli.folder.values import ValueReader
+from rota.core.errors import Problem
+from rota.core.manifest import MAX_DOCUMENTS, Filed, Manifest
+from rota.services.checks import check_manifest
+
+MAX_PATH_CHARACTERS = 500
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: Path
+    manifest: Manifest
+    findings: list[Finding]
+    warnings: list[Finding]
+    _settings: Settings
+    _placed: list[Placed]
+
+    def locate(self, problem: Problem) -> Finding:
+        """The file, line and field of a problem with the manifest."""
+        file, node, keys = self._place(problem.path)
+        line, keys = follow(node, keys) if node else (1, keys)
+        return Finding(file, line, dotted(keys), problem.message, problem.code)
+
+    def _place(self, path: Keys) -> tuple[str, Block | None, Keys]:
+        settings = self._settings
+        match path:
+            case ("documents", n, *keys) if str(n).isdecimal() and int(n) < len(self._placed):
+                placed = self._placed[int(n)]
+                for depth in (2, 1):
+                    head = tuple(to_snake(str(key)) for key in keys[:depth])
+                    if source := placed.inherited.get(head):
+                        return settings.file, settings.node, ("defaults", *source, *keys[depth:])
+                return placed.file, placed.node, tuple(keys)
+            case ("quota", *keys):
+                return settings.file, settings.node, (settings.quota_key, *keys)
+        return settings.file, settings.node, path
+
+
+def load(path: Path, env: Mapping[str, str]) -> Folder:
+    """Read a folder or one file. Whatever is wrong with them is in the result's `findings`."""
+    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where it may not look.
+        return _load_folder(path.resolve(), env)
+    return _load_file(Path(os.path.realpath(path.parent), path.name), env)
+
+
+def check(
+    folder: Folder, *, longest_timeout: timedelta, trust_handlers: bool = False
+) -> list[Finding]:
+    """All that is wrong with a folder. `trust_handlers` allows handlers that are not known here."""
+    problems = check_manifest(folder.manifest, longest_timeout).problems
+    if trust_handlers:
+        problems = [problem for problem in problems if problem.code != "unknown_handler"]
+    # A value that could not be read fails its checks too, which would tell nothing new.
+    misread = {(each.file, each.line, each.field) for each in folder.findings}
+    located = map(folder.locate, problems)
+    fresh = [each for each in located if (each.file, each.line, each.field) not in misread]
+    return in_order([*folder.findings, *fresh])
+
+
+def _load_folder(root: Path, env: Mapping[str, str]) -> Folder:
+    files, findings = yaml_files(root)
+    loader = _Loader(root, env, findings)
+    settings = [file for file in files if file.parent == root and is_settings(file)]
+    loader.read_settings(settings, with_documents=True)
+    for file in files:
+        if not is_settings(file):
+            loader.read(file)
+        elif file.parent != root:
+            loader.refuse(file, "starts a project inside this folder; apply each folder by itself")
+    return loader.folder(whole=True)
+
+
+def _load_file(file: Path, env: Mapping[str, str]) -> Folder:
+    try:
+        settings = [file] if is_settings(file) else settings_above(file)
+    except BadFile as error:
+        finding = Finding(file.name, error.line, None, error.message, error.code)
+        return _Loader(file.parent, env, [finding]).folder(whole=False)
+    loader = _Loader((settings[0] if settings else file).parent, env, [])
+    loader.read_settings(settings, with_documents=is_settings(file))
+    if not is_settings(file):
+        loader.read(file)
+    return loader.folder(whole=False)
+
+
+class _Loader:
+    def __init__(self, root: Path, env: Mapping[str, str], findings: list[Finding]) -> None:
+        self._root, self._env, self._findings = root, env, findings
+        self._warnings: list[Finding] = []
+        self._settings = Settings()
+        self._defaults: Defaults | None = self._settings.defaults
+        self._placed: list[Placed] = []
+        self._has_documents = False
+
+    def read_settings(self, files: list[Path], *, with_documents: bool) -> None:
+        for other in files[1:]:
+            self.refuse(other, f"is beside {files[0].name}; keep one of the two")
+        if not files:
+            return
+        self._defaults = None
+        with self._reading(files[0]) as reader:
+            nodes = (node for node in parse(read_text(files[0])) if not _is_blank(node))
+            first = next(nodes, None)
+            if isinstance(first, Block) and "kind" not in first.entries():
+                self._settings, first = read_settings(first, reader), None
+            elif first and not isinstance(first, Block):
+                raise BadFile(first.line, "should be a block of keys", "invalid_document")
+            self._defaults = self._settings.defaults
+            for node in (first, *nodes) if with_documents else ():
+                if node:
+                    _refuse_late_settings(node, reader.report)
+                    self._add(node, reader)
+
+    def read(self, file: Path) -> None:
+        with self._reading(file) as reader:
+            for node in parse(read_text(file)):
+                self._add(node, reader)
+
+    def refuse(self, file: Path, message: str) -> None:
+        self._findings.append(Finding(self._name(file), 1, None, message, "invalid_folder"))
+
+    def folder(self, *, whole: bool) -> Folder:
+        settings = self._settings
+        # What could not be read would look as if it had been removed.
+        complete = whole and self._has_documents and not self._findings
+        manifest = Manifest(
+            project=settings.project,
+            quota=settings.quota,
+            documents=[Filed(file=each.file, document=each.document) for each in self._placed],
+            whole_project=complete and settings.project is not None,
+        )
+        findings, warnings = in_order(self._findings), in_order(self._warnings)
+        return Folder(self._root, manifest, findings, warnings, settings, self._placed)
+
+    @contextmanager
+    def _reading(self, file: Path) -> Iterator[ValueReader]:
+        report = Report(self._name(file))
+        try:
+            yield ValueReader(report, self._env)
+        except BadFile as error:
+            report.error(error.line, error.keys, error.message, error.code)
+        self._findings += report.errors
+        self._warnings += report.warnings
+
+    def _add(self, node: Node, reader: ValueReader) -> None:
+        if not isinstance(node, Block):
+            check_list(node, reader.report)
+        elif kind := kind_of(node, reader.report):
+            self._has_documents = True
+            if placed := read_document(kind, node, reader, self._defaults):
+                self._check_room(placed)
+                self._placed.append(placed)
+
+    def _check_room(self, placed: Placed) -> None:
+        if len(self._placed) >= MAX_DOCUMENTS:
+            message = f"is past the limit of {MAX_DOCUMENTS:,} agents and actions in a folder"
+            raise BadFile(placed.node.line, message, "too_large")
+        if len(placed.file) > MAX_PATH_CHARACTERS:
+            message = f"its path is longer than {MAX_PATH_CHARACTERS} characters"
+            raise BadFile(1, message, "too_large")
+
+    def _name(self, file: Path) -> str:
+        return os.fsencode(file.relative_to(self._root).as_posix()).decode(errors="replace")
+
+
+def _is_blank(node: Node) -> bool:
+    return isinstance(node, Scalar) and not node.text
+
+
+def _refuse_late_settings(node: Node, report: Report) -> None:
+    entries = node.entries() if isinstance(node, Block) else {}
+    if entries.keys().isdisjoint(("kind", "id")):
+        for name in entries.keys() & {"project", "defaults", *QUOTA_KEYS}:
+            message = "is read only in the first document of the file"
+            report.error(entries[name].key.line, (name,), message, "invalid_document")
