@@ -1,0 +1,176 @@
+import json
+import re
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+import yaml
+from jsonschema import Draft7Validator
+
+from rota.cli.folder import check, json_schema, load
+from rota.core.errors import Problem
+from rota.core.schedule import Schedule
+
+REPO = Path(__file__).parents[3]
+PAGE = (REPO / "docs/yaml.md").read_text()
+EXAMPLES = dict(re.findall(r"```yaml\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
+SETTINGS = 'project: p\ndefaults:\n  type: webhook\n  config: {url: "https://e.example/{id}"}\n'
+DAILY = "id: a\nschedule: daily\n"
+BLOCK = "id: a\nschedule:\n  every: 1h\n"
+BOMB = "x-0: &a0 [x]\n" + "".join(f"x-{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30))
+
+
+def write(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
+def read(root, text, settings=SETTINGS, **env):
+    return load(write(root, {"rota.yaml": settings, "a.yaml": text}), env)
+
+
+def errors(folder, **options):
+    return list(map(str, check(folder, longest_timeout=timedelta(hours=1), **options)))
+
+
+def only(folder):
+    assert errors(folder) == []
+    (filed,) = folder.manifest.documents
+    return filed.document
+
+
+@pytest.mark.parametrize(
+    ("text", "start", "cause"),
+    [
+        ("id: a\nschedul: daily", "2: schedul", "'schedule'"),
+        ("id: a\nSchedule: daily", "2: Schedule", "'schedule'"),
+        ("id: a\nschedules: [daily]", "2: schedules", "'schedule'"),
+        ("id: a\nscheduler: daily", "2: scheduler", "'schedule'"),
+        ("knd: action\n" + DAILY, "1: knd", "'kind'"),
+        ("kind: Action\nid: a", "1: kind", "'action'"),
+        ("kind: job\n" + DAILY, "1: kind", "unknown kind"),
+        ("kind: action\nid: a\nschedul: daily", "3: schedul", "'schedule'"),
+        ("- kind: action", "1", "---"),
+        ("id: a\nschedule:\n", "2: schedule", "empty"),
+        (BLOCK + "  overlap_polcy: skip", "4: schedule.overlap_polcy", "overlap_policy"),
+        (BLOCK + "  max_attempts: 0", "4: schedule.max_attempts", "1"),
+        (BLOCK + "  every: 2h", "4: schedule.every", "line 3"),
+        (DAILY + "---\n" + DAILY, "4: id", "twice"),
+        ("id: a\nschedule:\n  cron: */5 * * * *", "3: cron", "quotes"),
+        ("id: a\nschedule: @daily", "2: schedule", "quotes"),
+        ("id: a\nschedule: {cron: 0 9 * * 1,3}", "2: schedule.cron", "comma"),
+        ("id: a\nschedule: 0 9 * * 1 #2", "2: schedule", "comment"),
+        ("id: a\nschedule: \u201cdaily\u201d", "2: schedule", "curly"),
+        ("id: a\nschedule:\n\tevery: 1h", "3", "tab"),
+        (BLOCK + "\xa0\xa0timezone: UTC", "4", "non-breaking"),
+        (BLOCK + "  timezone: ${ZONE}", "4: schedule.timezone", "ZONE is not set"),
+        (BLOCK + "  input: {a: ${A}}", "4", "quotes"),
+        (BLOCK + "  input: {a: !Ref b}", "4: schedule.input.a", "!Ref"),
+        ("id: a\n# caf\xe9".encode("cp1252"), "2", "Windows-1252"),
+        ("id: a\nb: \x1b", "2", "U+001B"),
+        ("id: a\nschedule: &s {input: *s}", "2: schedule", "aliases"),
+        pytest.param(BOMB + "schedule: *a30", "32: schedule", "aliases", id="bomb"),
+        pytest.param("- " * 200 + "a", "1", "100 levels", id="deep"),
+        pytest.param("a: " + "[" * 200_000, "1", "nest", id="deeper"),
+        pytest.param("#" * 9_000_000, "1", "larger", id="huge"),
+    ],
+)
+def test_a_mistake_gets_one_message_naming_its_cause(tmp_path, text, start, cause):
+    (error,) = errors(read(tmp_path, text))
+    assert error.startswith(f"a.yaml:{start}: ")
+    assert cause in error
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_encodings_and_crlf(tmp_path, encoding):
+    text = (DAILY + "description: caf\xe9\n").replace("\n", "\r\n")
+    assert only(read(tmp_path, text.encode(encoding)))["description"] == "caf\xe9"
+
+
+def test_text_stays_as_typed(tmp_path):
+    texts = ["15:00", "NO", "on", "01234", "1.10", "1_000", "0x1F", "2027-01-01", "1#2"]
+    text = BLOCK + f"  input:\n    1: [{', '.join(texts)}, 7, 1.5, true, null]"
+    assert only(read(tmp_path, text))["schedule"]["input"] == {"1": [*texts, 7, 1.5, True, None]}
+
+
+def test_variables_cannot_inject_yaml(tmp_path):
+    text = BLOCK + "  input:\n    a: ${A} ${B:-b} $${C}"
+    assert only(read(tmp_path, text, A="x\nk: 1"))["schedule"]["input"] == {"a": "x\nk: 1 b ${C}"}
+
+
+def test_merges_are_read_and_the_rest_of_a_workflow_is_not(tmp_path):
+    text = BOMB + (
+        "x-s: &s {every: 1h, enabled: no}\nid: a\nschedule: {<<: *s, every: 2h}\n"
+        "run: !sh ${THEIRS}\nrun: *a30\n? [odd]\n: key\n---\n- list\n---\nkind: Pod\n"
+    )
+    folder = read(tmp_path, text)
+    assert only(folder)["schedule"] == {"every": "2h", "enabled": "no"}
+    assert [warning.field for warning in folder.warnings] == ["kind"]
+
+
+def test_a_bad_default_is_reported_once_where_it_is(tmp_path):
+    folder = read(tmp_path, DAILY + "---\nid: b\nschedule: daily", SETTINGS + "  timezone: Mars")
+    (error,) = errors(folder)
+    assert error.startswith("rota.yaml:5: defaults.timezone: ")
+    found = folder.locate(Problem(("documents", "1", "schedule", "startAt"), "x"))
+    assert (found.file, found.line) == ("a.yaml", 5)
+
+
+def test_defaults_leave_another_type_its_own_config(tmp_path):
+    folder = read(tmp_path, "kind: action\ntype: mine\n" + DAILY)
+    assert "config" not in folder.manifest.documents[0].document
+    assert "unknown handler" in errors(folder)[0]
+    assert errors(folder, trust_handlers=True) == []
+
+
+def test_a_schedule_needs_something_to_run(tmp_path):
+    (error,) = errors(read(tmp_path, DAILY, "project: p"))
+    assert error.startswith("a.yaml:2: schedule: nothing says what to run")
+
+
+@pytest.mark.parametrize(
+    ("text", "whole"), [("", False), ("id: a", True), ("kind: action\nid: a", True), ("[", False)]
+)
+def test_when_a_folder_may_disable(tmp_path, text, whole):
+    assert read(tmp_path, text).manifest.whole_project is whole
+
+
+def test_one_file_takes_its_checkouts_settings(tmp_path):
+    write(tmp_path, {".git/HEAD": "", "rota.yaml": SETTINGS, "w/a.yaml": DAILY})
+    folder = load(tmp_path / "w/a.yaml", {})
+    assert only(folder)["config"] == {"url": "https://e.example/a"}
+    assert (folder.root, folder.manifest.whole_project) == (tmp_path, False)
+
+
+def test_which_files_are_read(tmp_path):
+    skipped = [".github/a.yml", "node_modules/a.yml", "env/a.yml", "env/pyvenv.cfg"]
+    write(tmp_path, {"rota.yml": SETTINGS, "w/A.YML": DAILY, **dict.fromkeys(skipped, "[")})
+    (tmp_path / "w/loop").symlink_to(tmp_path)
+    assert only(load(tmp_path, {}))["id"] == "a"
+
+
+def test_the_reference_page_is_true(tmp_path):
+    folder = load(write(tmp_path, EXAMPLES), {})
+    assert (errors(folder), folder.warnings, len(folder.manifest.documents)) == ([], [], 3)
+    table = PAGE.partition("## The schedule block")[2].partition("\n## ")[0]
+    rows = dict(re.findall(r"^\| `(\w+)` \| (?:`(.+?)` )?\|", table, re.MULTILINE))
+    assert rows.keys() == Schedule.model_fields.keys()
+    stated = {key: yaml.safe_load(value) for key, value in rows.items() if value}
+    plain = {"cron": "0 9 * * *", "timezone": "UTC"}
+    assert Schedule.read(stated | plain) == Schedule.read(plain)
+
+
+def test_the_committed_schema_is_current():
+    assert json.loads((REPO / "schema/rota.schema.json").read_text()) == json_schema()
+
+
+def test_the_schema_takes_the_examples_and_refuses_typos():
+    validator = Draft7Validator(json_schema())
+    short = BLOCK + "  overlapPolicy: Skip\n  jitter: 30\n  enabled: 'no'"
+    for text in (*EXAMPLES.values(), short):
+        for document in yaml.safe_load_all(text):
+            validator.validate(document)
+    for typo in (BLOCK + "  jiter: 1m", "id: a\nschedul: daily", "kind: actoin", SETTINGS + "x: 1"):
+        assert not validator.is_valid(yaml.safe_load(typo))
