@@ -199,6 +199,15 @@ class Action:
     def pause_at(self, time: datetime) -> Pause | None:
         return next((pause for pause in self.pauses if pause.covers(time)), None)
 
+    def next_run_at(self, now: datetime) -> datetime | None:
+        """When the schedule's next slot that no pause covers is to start."""
+        timetable, slot = self.timetable, self.next_slot
+        if self.waiting and timetable.first_from(self.waiting[0]) == self.waiting[0]:
+            slot = self.waiting[0]
+        while slot is not None and (pause := self.pause_at(slot) or self.pause_at(max(slot, now))):
+            slot = timetable.first_from(pause.until) if pause.until else None
+        return None if slot is None else self.due_at(slot)
+
     def state(self, now: datetime) -> State:
         if not self.schedule.enabled:
             return "disabled"

@@ -108,7 +108,7 @@ def _about_skip(
     blocker = f"it was blocked by run {row.blocked_by}, and " if row.blocked_by else ""
     yield f"{subject} was skipped ({reason}): {blocker}{row.detail}."
     if row.last_slot is not None:
-        yield f"So were all {row.count:,} from {format_time(row.slot)} to {format_time(row.last_slot)}."
+        yield f"So were all {row.count:,} {_between(row.slot, row.last_slot)}."
     if reason == "paused" and (change := _latest(evidence, ("paused",), row.finished_at or slot)):
         yield f"The action {_told(change)}."
     if reason == "missed":
@@ -152,7 +152,7 @@ def _about_undecided(evidence: Evidence, slot: datetime, now: datetime) -> Itera
 def _about_silence(evidence: Evidence, start: datetime, end: datetime) -> Iterator[str]:
     for began, ended in evidence.silences:
         if began < end and start < ended:
-            yield f"There was no executor heartbeat from {format_time(began)} to {format_time(ended)}."
+            yield f"There was no executor heartbeat {_between(began, ended)}."
 
 
 def _about_other_runs(evidence: Evidence, slot: datetime | None) -> Iterator[str]:
@@ -205,6 +205,10 @@ def _edited_after(evidence: Evidence, at: datetime) -> Change | None:
 def _told(change: Change) -> str:
     detail = f" ({change.detail})" if change.detail else ""
     return f"was {change.kind} by {change.by} at {format_time(change.at)}{detail}"
+
+
+def _between(start: datetime, end: datetime) -> str:
+    return f"from {format_time(start)} to {format_time(end)}"
 
 
 def _seconds(seconds: float) -> str:

@@ -29,7 +29,7 @@ class Grant(Model):
     revoked_at: Time | None = None
     revoked_by: str | None = None
 
-    def status(self, now: datetime) -> Literal["active", "revoked", "expired"]:
+    def status_at(self, now: datetime) -> Literal["active", "revoked", "expired"]:
         if self.revoked_at is not None:
             return "revoked"
         return "expired" if self.expires_at is not None and self.expires_at <= now else "active"

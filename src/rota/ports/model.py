@@ -28,6 +28,7 @@ class ModelError(Exception):
         self.transient = transient
         # Whether the model may have done the work all the same, as after a timeout.
         self.billed = billed
+        # Set only for throttling: the seconds to wait.
         self.after = after
 
 

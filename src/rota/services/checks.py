@@ -133,7 +133,7 @@ def _action(index: int, file: str, document: JsonObject, longest: timedelta) -> 
 
 def _handler_problems(document: JsonObject, longest: timedelta) -> tuple[Problem, ...]:
     """What is also wrong with the handler and config of a document that is wrong elsewhere."""
-    rest = {key: document[key] for key in ("type", "config") if key in document}
+    rest: JsonObject = {key: document[key] for key in ("type", "config") if key in document}
     try:
         sound = ActionDocument.read(
             {"kind": "action", "id": "a", "agent": "a", "schedule": "daily", **rest}

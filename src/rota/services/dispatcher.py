@@ -18,7 +18,8 @@ from rota.ports.queue import ActionRef, WakeUp
 from rota.ports.store import Store
 from rota.services import keys
 from rota.services.heartbeat import Heartbeat
-from rota.services.worker import Claim, Report, Worker
+from rota.services.reports import Report
+from rota.services.worker import Claim, Worker
 
 # How soon another process's commit is seen.
 _POLL_SECONDS = 0.1
@@ -141,6 +142,7 @@ class Dispatcher:
         try:
             return self._worker.claim(WakeUp(ref))
         except Unreadable as error:
+            log.error("an unreadable item was passed over", extra={"error": error.message})
             shift.passed_over.add(ref)
             shift.report(Report(ref, error=error.message))
             return None

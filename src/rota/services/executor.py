@@ -113,7 +113,7 @@ class Executor:
                 return
 
     def _send(self, entries: Iterator[Due], progress: _Progress, began: datetime) -> Iterator[Due]:
-        """Send entries in waves while time lasts, yielding the last of each wave once all is sent."""
+        """Send entries in waves while time lasts, yielding the last of each that is all sent."""
         while self._has_time(began) and (wave := list(islice(entries, BATCH * BATCHES_AT_ONCE))):
             wake_ups = [WakeUp(keys.action_ref(due.partition), due.wake_at) for due in wave]
             batches = [wake_ups[at : at + BATCH] for at in range(0, len(wave), BATCH)]

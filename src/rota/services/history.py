@@ -1,13 +1,13 @@
 """Reading what happened: runs, changes, failures across users, statistics and explanations."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from heapq import merge
 from itertools import groupby, islice
 
 from rota.core import plan as plans
 from rota.core.action import Action
-from rota.core.entry import Change, Entry
+from rota.core.entry import Change
 from rota.core.errors import NotFound
 from rota.core.explain import Evidence, Explanation, explain
 from rota.core.ids import slot_prefix
@@ -19,7 +19,6 @@ from rota.services.directory import Directory
 from rota.services.heartbeat import Heartbeat
 from rota.services.ledger import Ledger
 
-MAX_ROWS_FOR_STATS = 50_000
 # How far `why` looks back, past manual runs and backfills, for a slot's own row.
 _ROWS_SEARCHED = 1000
 _CHANGES_READ = 200
@@ -75,16 +74,13 @@ class History:
                 if run := self.row(ref, pointer["run"]):
                     yield item.key.sort, ref.user, run
 
-    def rows_since(
-        self, user: str, entries: Iterable[Entry], since: datetime
-    ) -> Iterator[tuple[Entry, Run]]:
-        """The ended rows of these actions with a slot from `since` on."""
-        for entry in entries:
-            for row in self._directory.rows(ActionRef(user, entry.id)):
-                if (row.last_slot or row.slot) >= since:
-                    yield entry, row
-                elif row.trigger == "schedule":
-                    break
+    def rows_since(self, ref: ActionRef, since: datetime) -> Iterator[Run]:
+        """The ended rows with a slot from `since` on, newest first, without their bulk."""
+        for row in self._directory.rows(ref):
+            if (row.last_slot or row.slot) >= since:
+                yield row.model_copy(update={"result": None, "input": None, "log": ""})
+            elif row.trigger == "schedule":
+                return
 
     def why(self, ref: ActionRef, at: str | None) -> Explanation:
         """What became of the slot at, or last before, a time; by default, of the latest slot."""

@@ -70,7 +70,7 @@ class Ledger:
     def find(self, ref: ActionRef) -> Loaded | None:
         key = keys.action(ref)
         item = self.records.store.get([key]).get(key)
-        return item and Loaded(action_of(item), item.revision)
+        return Loaded(action_of(item), item.revision) if item else None
 
     def load(self, ref: ActionRef) -> Loaded:
         loaded = self.find(ref)

@@ -120,7 +120,7 @@ def busy() -> Conflict:
     return Conflict("too many changes are being made to this at once; try again", code="busy")
 
 
-_adapter: Callable[[type[Any]], TypeAdapter[Any]] = cache(TypeAdapter)
+_adapter: Callable[..., TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def encode(value: object) -> str:

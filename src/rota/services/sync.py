@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
+from typing import Literal
 
 from rota.core import diff
 from rota.core.action import Action
@@ -35,7 +36,7 @@ STEP_TIME = timedelta(seconds=15)
 
 @dataclass(frozen=True)
 class Step:
-    kind: str
+    kind: Literal["agent", "action", "quota"]
     id: str
     verb: Verb
     file: str | None
@@ -159,7 +160,9 @@ class Sync:
     ) -> Iterator[Step]:
         for name, agent in wanted.agents.items():
             old = agents.get(name)
-            origin = diff.origin_of(agent.file, manifest.project, caller.folder, old and old.origin)
+            origin = diff.origin_of(
+                agent.file, manifest.project, caller.folder, old.origin if old else None
+            )
             new = diff.applied_agent(agent.definition, origin, old)
             make = partial(self._save_agent, caller, agent, origin)
             if old is None:

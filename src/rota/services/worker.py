@@ -21,6 +21,7 @@ from rota.services import keys
 from rota.services.backfills import next_backfill_slot
 from rota.services.ledger import Committed, Decision, Ledger, Loaded, names, ref_of
 from rota.services.notifier import Notifier
+from rota.services.reports import Report
 from rota.services.tallies import Quotas, take
 from rota.services.users import Users
 
@@ -41,16 +42,6 @@ class Claim:
     @property
     def has_work(self) -> bool:
         return bool(self.committed.plan.start or self.committed.plan.notice)
-
-
-@dataclass(frozen=True, slots=True)
-class Report:
-    """What a step left in an action's history, with the attempt's run if it is to go on."""
-
-    action: ActionRef
-    runs: tuple[Run, ...] = ()
-    # Set for an action that could not be read.
-    error: str | None = None
 
 
 class Worker:
@@ -148,7 +139,11 @@ class Worker:
         log.info("attempt started", extra=fields)
         outcome = self._runner.run(job, self._stop_check(ref_of(action), run))
         level = logging.ERROR if outcome.error else logging.INFO
-        ending = {"outcome": outcome.kind, "error": outcome.error}
+        ending = {
+            "outcome": outcome.kind,
+            "error": outcome.error,
+            "log": outcome.error and outcome.log,
+        }
         log.log(level, "attempt ended", extra=fields | ending)
         return outcome
 

@@ -51,6 +51,6 @@ class Edges:
     @cached_property
     def executor(self) -> Executor | None:
         """None without a queue, when a dispatcher does its job."""
-        return self.queue and Executor(
-            self.store, self.queue, self.heartbeat, self.clock, self.metrics
-        )
+        if self.queue is None:
+            return None
+        return Executor(self.store, self.queue, self.heartbeat, self.clock, self.metrics)

@@ -58,7 +58,7 @@ class UserOutside:
         if choice.provider == "openai" and (choice.url or choice.api_key):
             from rota.adapters.openai import OpenAiModel
 
-            key = choice.api_key and self.reveal(choice.api_key)
+            key = self.reveal(choice.api_key) if choice.api_key else None
             return OpenAiModel(self.web, self.reveal(choice.url or _OPENAI_URL), choice.name, key)
         is_the_stacks = (choice.provider, choice.name) == (provider, name)
         if choice.provider != "none" and self._user != DEFAULT_USER and not is_the_stacks:

@@ -1,0 +1,121 @@
+"""Answering a request: find its route, check who may call it and what they sent, and call it."""
+
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote
+
+from pydantic import BaseModel
+
+from rota.api import routes
+from rota.api.errors import error_response
+from rota.api.http import Request, Response
+from rota.api.routing import Call, Route
+from rota.core.errors import AccessDenied, Invalid, NotFound, RotaError, TooLarge, Unavailable
+from rota.core.limits import MAX_JSON_DEPTH
+from rota.core.payloads import JsonObject, check_json, to_json
+from rota.core.values import check_id, check_user_id, read
+from rota.services.caller import Caller
+from rota.services.catalog import Services
+
+# Users' data at its deepest, inside the deepest envelope, that of `apply`.
+MAX_BODY_DEPTH = MAX_JSON_DEPTH + 8
+_USER_KEYS = ("userId", "_userId", "user_id")
+
+log = logging.getLogger("rota")
+
+
+def respond(services: Services, request: Request) -> Response:
+    allowed = []
+    for route in routes.ALL:
+        if match := route.pattern.fullmatch(request.path):
+            if route.method == request.method:
+                return answer(services, request, route, match.groupdict())
+            allowed.append(route.method)
+    if not allowed:
+        return error_response(NotFound("route", request.path))
+    error = RotaError(f"this route takes {', '.join(allowed)}", code="method_not_allowed")
+    return replace(error_response(error, 405), headers={"Allow": ", ".join(allowed)})
+
+
+def answer(
+    services: Services, request: Request, route: Route, parameters: Mapping[str, str]
+) -> Response:
+    try:
+        arguments: dict[str, Any] = {
+            name: _parameter(name, unquote(value)) for name, value in parameters.items()
+        }
+        _authorize(request.caller, route, arguments.get("user"))
+        body = _body(request, route)
+        call = Call(services, _acting_for(request, body), request, route.statuses[0])
+        for name, data in (("body", body), ("query", request.query)):
+            if kind := route.hints.get(name):
+                arguments[name] = data if kind == JsonObject else read(kind, data)
+        reply = route.function(call, **arguments)
+        text = reply.model_dump_json() if isinstance(reply, BaseModel) else to_json(reply)
+        return Response(call.status, text)
+    except RotaError as error:
+        if isinstance(error, Unavailable):
+            log.error(error.message, extra={"route": route.path})
+        return error_response(error)
+    except Exception:
+        log.exception("a request failed", extra={"route": route.path})
+        return error_response(RotaError("Rota failed; its log has the cause", code="internal"))
+
+
+def _parameter(name: str, value: str) -> str:
+    try:
+        return check_user_id(value) if name == "user" else check_id(value)
+    except ValueError:
+        raise NotFound(name.removesuffix("_id"), value[:200]) from None
+
+
+def _authorize(caller: Caller, route: Route, named_user: str | None) -> None:
+    if route.for_operators and not caller.is_operator:
+        if named_user not in (None, caller.user):
+            raise NotFound("user", named_user or "")
+        raise AccessDenied("only an operator of the stack may do this")
+
+
+def _body(request: Request, route: Route) -> JsonObject:
+    if len(request.body) > route.max_body_bytes:
+        raise TooLarge(f"the body is over this route's limit of {route.max_body_bytes:,} bytes")
+    if not request.body.strip():
+        return {}
+    try:
+        body = json.loads(request.body)
+    except RecursionError:
+        raise Invalid.at("", f"the body is nested more than {MAX_BODY_DEPTH} levels deep") from None
+    except ValueError as error:
+        raise Invalid.at("", f"the body is not JSON: {error}", "invalid_json") from None
+    if not isinstance(body, dict):
+        raise Invalid.at("", "the body should be a JSON object")
+    try:
+        check_json(body, 2 * route.max_body_bytes, MAX_BODY_DEPTH)
+    except ValueError as error:
+        raise Invalid.at("", f"the body {error}") from None
+    return body
+
+
+def _acting_for(request: Request, body: JsonObject) -> Caller:
+    """The caller, with the user whom they name. That key is taken out of the body."""
+    caller, header = request.caller, request.headers.get("x-rota-user")
+    named = [header] if header is not None else []
+    named += [user for key in _USER_KEYS if (user := body.pop(key, None)) is not None]
+    users = {_user(each) for each in named}
+    if not caller.is_operator and users - {caller.user}:
+        raise AccessDenied("a token acts only for its own subject", field="userId")
+    if len(users) > 1:
+        raise Invalid.at("userId", "and the X-Rota-User header name different users")
+    return replace(caller, user=users.pop()) if users else caller
+
+
+def _user(named: object) -> str:
+    try:
+        if isinstance(named, bool) or not isinstance(named, str | int):
+            raise ValueError("should be text")
+        return check_user_id(str(named))
+    except ValueError as error:
+        raise Invalid.at("userId", str(error)) from None

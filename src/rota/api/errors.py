@@ -1,0 +1,71 @@
+"""Errors as HTTP: the one place where a kind of error gets its status."""
+
+from pydantic import Field
+
+from rota.api.http import Response
+from rota.core.errors import (
+    AccessDenied,
+    Conflict,
+    Invalid,
+    NotFound,
+    OverQuota,
+    RotaError,
+    TooLarge,
+    Unavailable,
+    Unreadable,
+)
+from rota.core.payloads import clip
+from rota.core.values import Model
+
+_STATUSES: dict[type[RotaError], int] = {
+    Invalid: 400,
+    AccessDenied: 403,
+    NotFound: 404,
+    Conflict: 409,
+    Unreadable: 409,
+    TooLarge: 413,
+    OverQuota: 429,
+    Unavailable: 503,
+}
+_MOST_PROBLEMS = 2000
+_LONGEST_MESSAGE = 2000
+
+
+class ProblemView(Model):
+    code: str
+    message: str
+    field: str | None
+    path: list[str | int]
+
+
+class ErrorView(Model):
+    code: str
+    message: str
+    field: str | None = None
+    problems: list[ProblemView] = Field(
+        [], exclude_if=lambda found: not found, description="All that is wrong with bad input."
+    )
+
+
+class ErrorReply(Model):
+    error: ErrorView
+
+
+def error_response(error: RotaError, status: int | None = None) -> Response:
+    known = (code for kind, code in _STATUSES.items() if isinstance(error, kind))
+    problems = [
+        ProblemView(
+            code=problem.code,
+            message=_text(problem.message),
+            field=problem.field and _text(problem.field),
+            path=[_text(key) if isinstance(key, str) else key for key in problem.path],
+        )
+        for problem in (error.problems[:_MOST_PROBLEMS] if isinstance(error, Invalid) else ())
+    ]
+    field = error.field and _text(error.field)
+    view = ErrorView(code=error.code, message=_text(error.message), field=field, problems=problems)
+    return Response(status or next(known, 500), ErrorReply(error=view).model_dump_json())
+
+
+def _text(text: str) -> str:
+    return clip(text, _LONGEST_MESSAGE)

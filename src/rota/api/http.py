@@ -1,0 +1,25 @@
+"""A request and a response, whichever way they travel."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from rota.services.caller import Caller
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    method: str
+    # Still percent-encoded.
+    path: str
+    query: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)  # names in lower case
+    body: bytes = b""
+    # As the transport authenticated them. An operator's request may go on to name a user.
+    caller: Caller
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    body: str  # JSON
+    headers: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,6 @@
+"""Every route. Importing a module here registers its own."""
+
+from rota.api.routes import actions, agents, controls, grants, operations, projects, runs
+from rota.api.routing import ROUTES as ALL
+
+__all__ = ["ALL", "actions", "agents", "controls", "grants", "operations", "projects", "runs"]

@@ -1,0 +1,84 @@
+from collections.abc import Iterator
+
+from pydantic import Field
+
+from rota.api.paging import Page, PageQuery, page, place_of
+from rota.api.routing import Call, route
+from rota.api.views import ActionView, Deleted
+from rota.core.action import State
+from rota.core.entry import Entry
+from rota.core.errors import Unreadable
+from rota.core.payloads import JsonObject
+from rota.core.submission import Submission
+from rota.core.values import Id, Model
+
+
+class DryRun(Model):
+    dry_run: bool = Field(False, description="Check the request, and write nothing.")
+
+
+class Selection(Model):
+    agent: Id | None = None
+    project: Id | None = None
+
+    def matches(self, entry: Entry) -> bool:
+        return self.agent in (None, entry.agent_id) and self.project in (None, entry.origin.project)
+
+
+class ActionQuery(PageQuery, Selection):
+    state: State | None = None
+
+
+class UnreadableAction(Model):
+    id: str
+    message: str
+
+
+class ActionPage(Page[ActionView]):
+    unreadable: list[UnreadableAction] = Field([], exclude_if=lambda found: not found)
+
+
+@route("POST", "/actions", 201, 200)
+def create_action(call: Call, body: Submission, query: DryRun) -> ActionView:
+    """Create an action. The same body again changes nothing, and gives 200."""
+    action, is_new = call.services.actions.submit(call.caller, body, dry_run=query.dry_run)
+    call.status = 201 if is_new else 200
+    return ActionView.of(action, call.now())
+
+
+@route("GET", "/actions")
+def list_actions(call: Call, query: ActionQuery) -> ActionPage:
+    """List actions by id."""
+    directory, now, unreadable = call.services.directory, call.now(), []
+    entries = filter(query.matches, directory.entries(call.user, place_of(call, query)))
+
+    def placed() -> Iterator[tuple[str, ActionView | None]]:
+        for action in directory.actions(call.user, entries):
+            if isinstance(action, Unreadable):
+                unreadable.append(UnreadableAction(id=action.field or "", message=action.message))
+                yield action.field or "", None
+            else:
+                matches = query.state in (None, action.state(now))
+                yield action.id, ActionView.of(action, now) if matches else None
+
+    found = page(call, query, placed())
+    return ActionPage(items=found.items, next=found.next, unreadable=unreadable)
+
+
+@route("GET", "/actions/{action_id}")
+def get_action(call: Call, action_id: str) -> ActionView:
+    """Get an action."""
+    return ActionView.of(call.services.ledger.load(call.caller.ref(action_id)).action, call.now())
+
+
+@route("PATCH", "/actions/{action_id}")
+def patch_action(call: Call, action_id: str, body: JsonObject) -> ActionView:
+    """Change an action by a JSON merge patch. `grantId` moves it to another grant."""
+    return ActionView.of(call.services.actions.patch(call.caller, action_id, body), call.now())
+
+
+@route("DELETE", "/actions/{action_id}")
+def delete_action(call: Call, action_id: str) -> Deleted:
+    """Delete an action, cancelling its runs. Its history stays until it expires."""
+    call.services.actions.delete(call.caller, action_id)
+    return Deleted(id=action_id)

@@ -1,0 +1,120 @@
+"""Routes about the stack as a whole, most of them for its operators."""
+
+import json
+from dataclasses import astuple, replace
+from typing import Literal
+
+from pydantic import Field
+
+from rota.api.openapi import document
+from rota.api.paging import MAX_PAGE_ITEMS, Page, PageQuery, page, place_of
+from rota.api.routing import MAX_BULK_BODY_BYTES, Call, route
+from rota.api.views import Deleted
+from rota.core.errors import Invalid
+from rota.core.limits import SILENT_EXECUTOR
+from rota.core.payloads import JsonObject, to_json
+from rota.core.quota import Quota
+from rota.core.run import Run
+from rota.core.values import Model, Time
+from rota.ports.store import FORMAT
+from rota.services.transfer import Exported, Place
+
+
+class HealthReply(Model):
+    status: Literal["ok", "silent"] = Field(description="`silent`: no tick for three minutes.")
+    last_tick_at: Time | None
+    format: int = Field(description="The format of stored data that this Rota writes.")
+
+
+class UserView(Model):
+    id: str
+
+
+class Failure(Run):
+    user_id: str
+
+
+class ImportRequest(Model):
+    items: list[Exported] = Field(max_length=MAX_PAGE_ITEMS)
+    dry_run: bool = False
+
+
+class ImportReply(Model):
+    added: int
+    kept: int = Field(description="Items that were there already, and are left as they were.")
+
+
+@route("GET", "/health")
+def health(call: Call) -> HealthReply:
+    """Say whether the executor is ticking."""
+    ticked_at = call.services.heartbeat.read().ticked_at
+    is_ticking = ticked_at is not None and call.now() - ticked_at <= SILENT_EXECUTOR
+    return HealthReply(
+        status="ok" if is_ticking else "silent", last_tick_at=ticked_at, format=FORMAT
+    )
+
+
+@route("GET", "/openapi.json")
+def openapi(call: Call) -> JsonObject:
+    """Get this document."""
+    return document()
+
+
+@route("GET", "/limits")
+def own_limits(call: Call) -> Quota:
+    """Get the user's limits."""
+    return call.services.users.quotas(call.user).user
+
+
+@route("GET", "/failures", for_operators=True)
+def list_failures(call: Call, query: PageQuery) -> Page[Failure]:
+    """List the failed runs of all users in the last two weeks, the latest first."""
+    failures = call.services.history.failures(place_of(call, query))
+    placed = ((name, Failure(**dict(run), user_id=user)) for name, user, run in failures)
+    return page(call, query, placed)
+
+
+@route("GET", "/users", for_operators=True)
+def list_users(call: Call, query: PageQuery) -> Page[UserView]:
+    """List the users who have anything stored."""
+    users = call.services.users.ids(place_of(call, query))
+    return page(call, query, ((user, UserView(id=user)) for user in users))
+
+
+@route("GET", "/users/{user}/limits", for_operators=True)
+def get_limits(call: Call, user: str) -> Quota:
+    """Get a user's limits."""
+    return call.services.users.quotas(user).user
+
+
+@route("PUT", "/users/{user}/limits", for_operators=True)
+def set_limits(call: Call, user: str, body: Quota) -> Quota:
+    """Replace a user's limits. Those left out are the stack's."""
+    return call.services.users.set_quota(user, body)
+
+
+@route("DELETE", "/users/{user}", 200, 202, for_operators=True)
+def delete_user(call: Call, user: str) -> Deleted:
+    """Delete a user with all their data. On 202, ask again."""
+    is_done = call.services.erasure.erase_user(replace(call.caller, user=user))
+    call.status = 200 if is_done else 202
+    return Deleted(id=user, deleted=is_done)
+
+
+@route("GET", "/export", for_operators=True)
+def export(call: Call, query: PageQuery) -> Page[Exported]:
+    """List every stored item of every user, for `POST /import`."""
+    after = place_of(call, query)
+    try:
+        place = Place(*json.loads(after)) if after else None
+    except (ValueError, TypeError):
+        raise Invalid.at("cursor", "is not one that this list gave", "invalid_cursor") from None
+    items = call.services.transfer.export(place)
+    return page(call, query, ((to_json(astuple(at)), item) for at, item in items))
+
+
+@route("POST", "/import", for_operators=True, max_body_bytes=MAX_BULK_BODY_BYTES)
+def import_items(call: Call, body: ImportRequest) -> ImportReply:
+    """Add exported items, in the order of their export. Nothing is overwritten."""
+    added = call.services.transfer.import_items(body.items, dry_run=body.dry_run)
+    return ImportReply(added=added, kept=len(body.items) - added)

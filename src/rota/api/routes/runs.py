@@ -1,0 +1,123 @@
+from collections import defaultdict
+from datetime import timedelta
+from itertools import islice
+from typing import Annotated
+
+from pydantic import Field
+
+from rota.api.paging import Page, PageQuery, page, place_of
+from rota.api.routes.actions import Selection
+from rota.api.routes.controls import When
+from rota.api.routing import Call, route
+from rota.core.entry import Change
+from rota.core.explain import Explanation
+from rota.core.run import Run, RunStatus, Trigger
+from rota.core.stats import Summary, summarize
+from rota.core.values import Duration, Id, Model, Time, between
+
+MAX_ACTIONS_IN_STATS = 1000
+MAX_ROWS_IN_STATS = 50_000
+
+
+class RunQuery(PageQuery):
+    status: RunStatus | None = None
+    trigger: Trigger | None = None
+    deleted: bool = Field(False, description="Answer even if the action has been deleted.")
+
+    def matches(self, run: Run) -> bool:
+        return self.status in (None, run.status) and self.trigger in (None, run.trigger)
+
+
+class WhyQuery(Model):
+    at: When | None = None
+
+
+class StatsQuery(Selection):
+    action: Id | None = None
+    since: Annotated[Duration, between(timedelta(minutes=1), timedelta(days=3660))] = timedelta(30)
+
+
+class AgentStats(Summary):
+    agent_id: str
+
+
+class ActionStats(Summary):
+    action_id: str
+    agent_id: str | None
+
+
+class Stats(Model):
+    since: Time
+    total: Summary
+    agents: list[AgentStats]
+    actions: list[ActionStats]
+    truncated: bool = Field(description="Only the first actions, or each one's latest runs, count.")
+
+
+@route("GET", "/actions/{action_id}/runs")
+def list_runs(call: Call, action_id: str, query: RunQuery) -> Page[Run]:
+    """List an action's runs and skipped slots, newest slot first."""
+    runs = call.services.history.runs(
+        call.caller.ref(action_id), before=place_of(call, query), even_if_deleted=query.deleted
+    )
+    return page(call, query, ((run.id, run if query.matches(run) else None) for run in runs))
+
+
+@route("GET", "/actions/{action_id}/runs/{run_id}")
+def get_run(call: Call, action_id: str, run_id: str) -> Run:
+    """Get a run."""
+    return call.services.history.run(call.caller.ref(action_id), run_id)
+
+
+@route("POST", "/actions/{action_id}/runs/{run_id}/cancel")
+def cancel_run(call: Call, action_id: str, run_id: str) -> Run:
+    """Cancel a run. A handler is asked to stop, and killed ten seconds later."""
+    run = get_run(call, action_id, run_id)
+    if run.finished_at is not None:
+        return run
+    call.services.controls.cancel(call.caller, action_id, run_id)
+    return get_run(call, action_id, run_id)
+
+
+@route("GET", "/actions/{action_id}/changes")
+def list_changes(call: Call, action_id: str, query: PageQuery) -> Page[Change]:
+    """List who did what to an action, newest first."""
+    ref = call.caller.ref(action_id)
+    call.services.ledger.load(ref)
+    return page(call, query, call.services.history.changes(ref, place_of(call, query)))
+
+
+@route("GET", "/actions/{action_id}/why")
+def why(call: Call, action_id: str, query: WhyQuery) -> Explanation:
+    """Say what became of the slot at, or last before, a time; by default, the latest slot."""
+    return call.services.history.why(call.caller.ref(action_id), query.at)
+
+
+@route("GET", "/stats")
+def stats(call: Call, query: StatsQuery) -> Stats:
+    """Sum up the runs of a period, for each agent and action."""
+    since, services = call.now() - query.since, call.services
+    if query.action:
+        services.ledger.load(call.caller.ref(query.action))
+    every = services.directory.entries(call.user)
+    chosen = (each for each in every if query.matches(each) and query.action in (None, each.id))
+    entries = list(islice(chosen, MAX_ACTIONS_IN_STATS + 1))
+    truncated, share = len(entries) > MAX_ACTIONS_IN_STATS, MAX_ROWS_IN_STATS // (len(entries) or 1)
+    actions, of_agent = [], defaultdict(list)
+    for entry in entries[:MAX_ACTIONS_IN_STATS]:
+        rows = list(islice(services.history.rows_since(call.caller.ref(entry.id), since), share))
+        truncated |= len(rows) == share
+        summary = dict(summarize(rows))
+        actions.append(ActionStats(**summary, action_id=entry.id, agent_id=entry.agent_id))
+        for row in rows:
+            of_agent[row.agent_id].append(row)
+    return Stats(
+        since=since,
+        total=summarize([row for rows in of_agent.values() for row in rows]),
+        agents=[
+            AgentStats(**dict(summarize(of_agent[name])), agent_id=name)
+            for name in sorted(filter(None, of_agent))
+        ],
+        actions=actions,
+        truncated=truncated,
+    )

@@ -1,0 +1,161 @@
+"""Actions, agents and grants as replies show them."""
+
+import json
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from rota.core import plan as plans
+from rota.core.action import STATUS_MARKS, Action, Backfill, Counters, Health, State
+from rota.core.agent import Agent, AgentDefinition
+from rota.core.definition import Priority
+from rota.core.grant import Grant
+from rota.core.payloads import JsonObject
+from rota.core.run import RunStatus
+from rota.core.submission import submitted
+from rota.core.values import Model, Time
+
+_STATUS_OF_MARK = {mark: status for status, mark in STATUS_MARKS.items()}
+
+
+class CountersView(Model):
+    succeeded: int
+    failed: int
+    skipped: int
+    tokens: int
+
+
+class PauseView(Model):
+    start: Time = Field(alias="from")
+    until: Time | None
+    reason: str
+    by: str
+    group: str | None
+
+
+class BackfillView(Model):
+    id: str
+    start: Time = Field(alias="from")
+    end: Time = Field(alias="to")
+    force: bool
+    status: Literal["running", "done", "cancelled"]
+    total: int = Field(description="The slots that it had to run.")
+    succeeded: int
+    failed: int = Field(description="Those that ended in any other way.")
+
+    @classmethod
+    def of(cls, backfill: Backfill, *, is_running: bool) -> Self:
+        return cls(
+            id=backfill.id,
+            start=backfill.start,
+            end=backfill.end,
+            force=backfill.force,
+            status="cancelled" if backfill.cancelled else "running" if is_running else "done",
+            total=backfill.total,
+            succeeded=backfill.succeeded,
+            failed=backfill.failed,
+        )
+
+
+class ActionView(Model):
+    id: str
+    user_id: str
+    agent_id: str | None
+    title: str
+    description: str
+    priority: Priority | None
+    task_type: Literal["scheduled"]
+    state: State
+    task_config: JsonObject
+    notify: list[JsonObject]
+    schedule_text: str
+    timezone: str
+    next_run_at: Time | None
+    last_run_at: Time | None
+    last_run_status: RunStatus | None
+    last_run_result: Any
+    grant_id: str
+    project: str | None
+    file: str | None
+    created_at: Time
+    health: Health
+    pauses: list[PauseView]
+    active_runs: list[str]
+    waiting_runs: int
+    backfill: BackfillView | None
+    counters: CountersView
+    recent: list[RunStatus] = Field(description="The statuses of the latest rows, oldest first.")
+
+    @classmethod
+    def of(cls, stored: Action, now: datetime) -> Self:
+        action = plans.as_of(stored, now).action
+        backfill = action.backfill
+        return cls(
+            **submitted(action.definition, with_defaults=True),
+            id=action.id,
+            user_id=action.user,
+            state=action.state(now),
+            schedule_text=action.timetable.describe(),
+            timezone=action.schedule.rule.timezone,
+            next_run_at=action.next_run_at(now),
+            last_run_at=action.last_run_at,
+            last_run_status=action.last_run_status,
+            last_run_result=_result(action.last_run_result),
+            grant_id=action.grant_id,
+            project=action.origin.project,
+            file=action.origin.file,
+            created_at=action.created_at,
+            health=action.health,
+            pauses=[PauseView(**asdict(pause)) for pause in action.pauses],
+            active_runs=[run.id for run in action.active],
+            waiting_runs=sum(row.count for row in plans.live_rows(action)) - len(action.active),
+            backfill=BackfillView.of(backfill, is_running=plans.is_backfilling(action))
+            if backfill
+            else None,
+            counters=counters_view(action.counters),
+            recent=[_STATUS_OF_MARK[mark] for mark in action.recent],
+        )
+
+
+def counters_view(counters: Counters) -> CountersView:
+    return CountersView.model_validate(counters, from_attributes=True)
+
+
+def _result(text: str | None) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except ValueError:
+        # Someone has edited the attribute in the table.
+        return text
+
+
+class AgentView(AgentDefinition):
+    project: str | None
+    file: str | None
+    created_at: Time | None
+    counters: CountersView | None = Field(description="Of its actions together; null in a list.")
+
+    @classmethod
+    def of(cls, agent: Agent, counters: Counters | None = None) -> Self:
+        return cls(
+            **dict(agent.definition),
+            project=agent.origin.project,
+            file=agent.origin.file,
+            created_at=agent.created_at,
+            counters=counters_view(counters) if counters else None,
+        )
+
+
+class GrantView(Grant):
+    status: Literal["active", "revoked", "expired"]
+
+    @classmethod
+    def of(cls, grant: Grant, now: datetime) -> Self:
+        return cls(**dict(grant), status=grant.status_at(now))
+
+
+class Deleted(Model):
+    id: str
+    deleted: bool = Field(True, description="If false, there is more to delete: ask again.")

@@ -1,0 +1,49 @@
+"""Called each minute. Its event is ignored: it may be a late retry, so only the clock counts."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from aws_lambda_powertools import Logger
+
+from rota.core.errors import RotaError
+from rota.functions import invocation
+from rota.ports.store import Store
+from rota.services.executor import earliest_wake
+from rota.settings import Settings
+
+if TYPE_CHECKING:
+    from rota.services.reports import Report
+
+
+def handler(event: object, context: object) -> dict[str, Any]:
+    logger, settings = invocation.begin(context)
+    try:
+        edges = invocation.edges(settings)
+        if edges.executor is None:
+            return _run_due_actions(logger, settings, context)
+        sent = edges.executor.tick()
+        logger.info("wake-ups sent", count=sent)
+        reply = {"statusCode": 200, "body": json.dumps({"wakeUps": sent})}
+        return reply if sent else reply | _nothing_due(logger, edges.store)
+    except RotaError as error:
+        logger.error("the tick failed", error=error.message)
+        raise
+
+
+def _run_due_actions(logger: Logger, settings: Settings, context: object) -> dict[str, Any]:
+    from rota.services.reports import results
+
+    app = invocation.app(settings)
+    reports: list[Report] = []
+    app.dispatcher.drain(reports.append, invocation.finish_by(context, app.clock.now()))
+    app.metrics.record({"Ticks": 1})
+    ran = results(reports)
+    reply = {"statusCode": 200, "body": json.dumps(ran)}
+    return reply if ran else reply | _nothing_due(logger, app.store)
+
+
+def _nothing_due(logger: Logger, store: Store) -> dict[str, Any]:
+    wake_at = earliest_wake(store)
+    next_run_at = wake_at.strftime("%Y-%m-%dT%H:%M:%SZ") if wake_at else None
+    logger.info("nothing is due", next_run_at=next_run_at)
+    return {"nextRunAt": next_run_at}
