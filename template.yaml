@@ -369,9 +369,6 @@ Resources:
       Timeout: 29
       Role: !GetAtt ApiRole.Arn
       LoggingConfig: {LogGroup: !Ref ApiLogs}
-      Environment:
-        Variables:
-          ROTA_JWT_API_ID: !If [HasJwt, !Ref UserApi, ""]
       Events:
         EveryPath:
           Type: HttpApi
