@@ -79,6 +79,10 @@ def _packaged(endpoint):
     shared = body["Globals"]["Function"]
     # ministack passes the template's empty value on, and empty means real AWS.
     shared["Environment"]["Variables"]["AWS_ENDPOINT_URL"] = endpoint
+    # ministack leaves a Number parameter as text, on which its SQS poller then fails.
+    wake_ups = body["Resources"]["WorkerFunction"]["Properties"]["Events"]["WakeUps"]["Properties"]
+    workers = body["Parameters"]["WorkerConcurrency"]["Default"]
+    wake_ups["ScalingConfig"]["MaximumConcurrency"] = workers
     del shared["CodeUri"]
     for resource in body["Resources"].values():
         if resource["Type"] == "AWS::Serverless::Function":
