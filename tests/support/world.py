@@ -134,7 +134,7 @@ class World:
         self.clock.time += parse_duration(duration)
 
     def claims(self):
-        """Act on all that is due, and return the runs started, with their handlers yet to be run."""
+        """Act on all that is due, and return the runs started, their handlers yet to be run."""
         return list(self._claims())
 
     def finish(self, claim, outcome=None):
