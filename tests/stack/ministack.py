@@ -87,7 +87,9 @@ def _packaged(endpoint):
     for resource in body["Resources"].values():
         if resource["Type"] == "AWS::Serverless::Function":
             resource["Properties"]["CodeUri"] = f"s3://{BUCKET}/code.zip"
-    return json.dumps(body)
+    # AWS authorizes a batch with sqs:SendMessage. ministack wants an action that IAM lacks.
+    send = '"sqs:SendMessage"'
+    return json.dumps(body).replace(send, f'{send}, "sqs:SendMessageBatch"')
 
 
 @dataclass(frozen=True)
