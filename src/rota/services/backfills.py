@@ -70,8 +70,6 @@ class Backfills:
         def decide(action: Action, now: datetime) -> Decision:
             if action.incarnation != loaded.action.incarnation:
                 raise NotFound("action", action_id)
-            if action.backfill and action.backfill.id == backfill.id:
-                return Decision(plans.Plan(action))
             plan = plans.start_backfill(action, backfill, now)
             record = self._ledger.change_record(caller, action_id, "backfilled", detail)
             return Decision(plan, [record] if plan.action.backfill == backfill else [])

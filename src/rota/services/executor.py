@@ -67,7 +67,8 @@ class Executor:
 
     def tick(self) -> int:
         """Send the wake-ups that are due or nearly, and return how many."""
-        now, cursor = self.clock.now(), self.heartbeat.read()
+        # In this order, a tick that is held up cannot move a newer cursor back.
+        cursor, now = self.heartbeat.read(), self.clock.now()
         shards: list[_Progress] = self.each(
             lambda shard: self._tick_shard(shard, cursor, now), range(self.store.shards)
         )

@@ -48,6 +48,18 @@ class Committed:
     changed: bool
 
 
+@dataclass(frozen=True, slots=True)
+class _Try:
+    decision: Decision
+    before: Loaded
+    revision: str
+
+    @property
+    def committed(self) -> Committed:
+        plan = self.decision.plan
+        return Committed(plan, Loaded(plan.action, self.revision), changed=True)
+
+
 def ref_of(action: Action) -> ActionRef:
     return ActionRef(action.user, action.id)
 
@@ -88,25 +100,30 @@ class Ledger:
     ) -> Committed:
         """Read, decide and commit, again and again while rivals get there first.
 
-        A commit that fails may have landed, so `decide` must know its own work when it meets it.
+        A commit that fails may have landed. One with `writes` of its own is always recognised by
+        them; otherwise a rival may have covered it, and `decide` must know its own work.
         `retry_after` holds the seconds to wait after each failure of the store that is borne.
         """
-        waits, unsure = iter(retry_after), None
+        waits = iter(retry_after)
+        tries: list[_Try] = []
         for _ in self.records.races():
             try:
-                loaded = loaded or self.load(ref)
-                if unsure and unsure.loaded.revision == loaded.revision:
-                    self.announce(unsure.plan, None)
-                    return unsure
+                loaded = loaded or self.find(ref)
+                if landed := self._landed(tries, loaded):
+                    self._announce(landed.decision, landed.before)
+                    return landed.committed
+                if loaded is None:
+                    raise NotFound("action", ref.id)
                 decision = decide(loaded.action, self.records.clock.now())
                 plan = decision.plan
                 if plan.action is loaded.action and not (decision.writes or decision.deletes):
-                    if unsure:
-                        self.wake_up(loaded.action, None)
+                    if plan.start:
+                        # An earlier try made this claim, and has not been announced.
+                        self._announce(decision, None)
                     return Committed(plan, loaded, changed=False)
-                unsure = Committed(plan, Loaded(plan.action, self.records.new_token()), True)
-                if self.commit(decision, loaded, unsure.loaded.revision):
-                    return unsure
+                tries.append(_Try(decision, loaded, self.records.new_token()))
+                if self.commit(decision, loaded, tries[-1].revision):
+                    return tries[-1].committed
             except Unavailable:
                 if (wait := next(waits, None)) is None:
                     raise
@@ -120,13 +137,31 @@ class Ledger:
         head = Delete(item.key, expect) if decision.deletes else Put(item, expect)
         if not self.records.store.commit([head, *self._row_writes(plan), *decision.writes]):
             return False
-        if not decision.deletes:
-            self.announce(plan, before.action.wake_at if before else None)
+        self._announce(decision, before)
         return True
 
-    def announce(self, plan: Plan, earlier_wake_at: datetime | None) -> None:
-        """Tell the queue, the log and the metrics of a plan that has been committed."""
-        self.wake_up(plan.action, earlier_wake_at)
+    def _landed(self, tries: Sequence[_Try], current: Loaded | None) -> _Try | None:
+        """The try that landed though it seemed to fail, going by the revisions that it wrote."""
+        revision = current.revision if current else None
+        if landed := next((each for each in tries if each.revision == revision), None):
+            return landed
+        # A try cannot have landed while the action is still as it found it.
+        written = {
+            (write.key, write.item.revision): each
+            for each in tries
+            if each.before.revision != revision
+            for write in each.decision.writes
+            if isinstance(write, Put)
+        }
+        items = self.records.store.get(sorted({key for key, _ in written})) if written else {}
+        found = (written.get((key, item.revision)) for key, item in items.items())
+        return next(filter(None, found), None)
+
+    def _announce(self, decision: Decision, before: Loaded | None) -> None:
+        """Tell the queue, the log and the metrics of a decision that has been committed."""
+        plan = decision.plan
+        if not decision.deletes:
+            self.wake_up(plan.action, before.action.wake_at if before else None)
         for reason, count in plan.skipped:
             log.info(
                 "slots skipped", extra={**names(plan.action), "reason": reason, "count": count}
