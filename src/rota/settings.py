@@ -36,6 +36,10 @@ class Settings:
     mail_allow: tuple[str, ...] = ()
     smtp_url: str | None = field(default=None, repr=False)
 
+    def __post_init__(self) -> None:
+        if (self.model or "").startswith("openai:") and not self.model_url:
+            raise Misconfigured("ROTA_MODEL_URL: is needed with an openai: model")
+
     @property
     def deployed(self) -> bool:
         return self.table is not None

@@ -78,8 +78,10 @@ class UserOutside:
             from rota.adapters.openai import OpenAiModel
             from rota.adapters.web import HttpWeb
 
+            if self._settings.model_url is None:
+                raise ModelError("the model needs a `url`, or ROTA_MODEL_URL", transient=False)
             if key := self._secrets().model_key():
                 self._on_secret(key)
             # The operator chose this address, so it may be a private one.
-            return OpenAiModel(HttpWeb(), self._settings.model_url or _OPENAI_URL, name, key)
+            return OpenAiModel(HttpWeb(), self._settings.model_url, name, key)
         return None

@@ -1,0 +1,118 @@
+"""A store with every kind of item, and the fixtures made from it.
+
+A release that brings a new format runs `python -m tests.stored.sample` once, and commits the
+files beside the earlier formats'. Those are never made again: they stand for users' data.
+"""
+
+import json
+import sqlite3
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+from rota.adapters.dynamodb import DynamoDbStore
+from rota.core.run import Outcome, Usage
+from rota.ports.store import FORMAT
+from rota.services.caller import Caller
+from tests.support.world import FAILED, SUCCEEDED, TRY_AGAIN, World
+
+HERE = Path(__file__).parent
+FEED = """{"version": "https://jsonfeed.org/version/1.1", "title": "News", "items": [
+{"id": "1", "url": "https://example.com/1", "title": "Home batteries für alle"},
+{"id": "2", "url": "https://example.com/2", "title": "Sodium batteries"}]}"""
+
+
+class Files:
+    def read(self, folder, path, max_bytes):
+        return FEED.encode()
+
+
+def fill(world, monkeypatch):
+    monkeypatch.setattr("rota.wiring.host.FolderFiles", Files)
+    world.call("PUT", "/users/default/limits", {"maxActions": 50, "maxRunsPerDay": 5000})
+    world.call("POST", "/agents", {"id": "former"})
+    world.call("DELETE", "/agents/former")
+    world.call("POST", "/agents", {"id": "theirs"}, caller=Caller("auth0|ü"))
+    _agents_work(world)
+    _ended_runs(world)
+    _live_runs(world)
+
+
+def _agents_work(world):
+    in_berlin = {"cron": "daily at 10:01", "timezone": "Europe/Berlin"}
+    agent = {"kind": "agent", "id": "scout", "goal": "batteries", "sources": ["news.json"]}
+    documents = [agent | {"budget": {"per_day": 1000}, "model": {"provider": "none"}}] + [
+        {"kind": "action", "id": name, "type": name, "agent": "scout", "schedule": schedule}
+        for name, schedule in [("discovery", "daily"), ("digest", in_berlin)]
+    ]
+    filed = [{"file": "scout.yaml", "document": each} for each in documents]
+    world.call("POST", "/apply", {"project": "p", "quota": {"max_actions": 9}, "documents": filed})
+    world.tick()
+    draft = world.items("/agents/scout/drafts")[0]
+    world.call("POST", f"/agents/scout/drafts/{draft['id']}/review", {"score": 8, "note": "Good"})
+    world.run_for("1m")
+
+
+def _ended_runs(world):
+    world.create("deleted", "daily")
+    world.call("DELETE", "/actions/deleted")
+    world.create("behind", catch_up="all", max_attempts=2, input={"ratio": 0.1})
+    world.runner.script = [TRY_AGAIN, FAILED, Outcome("succeeded", usage=Usage(7, 3, 1), log="hi")]
+    world.run_for("1m")
+    world.advance("10m")
+    world.app.heartbeat.beat(world.clock.now())
+
+
+def _live_runs(world):
+    world.call("POST", "/grants", {"id": "wide", "scopes": ["run:*"], "expiresAt": "2999-01-01"})
+    world.create("busy", overlap_policy="buffer", jitter="1s", body={"grantId": "wide"})
+    world.create("polling", "daily")
+    notify = {"notify": [{"slack": {"secret": "not-set"}}]}
+    revoked = world.create("revoked", "hourly", body=notify)["grantId"]
+    world.call("POST", f"/grants/{revoked}/revoke")
+    world.advance("1s")
+    claims = {claim.committed.plan.action.id: claim for claim in world.claims()}
+    world.finish(claims["behind"], SUCCEEDED)
+    checkpoint = Outcome("unfinished", after=timedelta(minutes=9), checkpoint={"url": "u"})
+    world.finish(claims["polling"], checkpoint)
+    world.advance("3m")
+    world.call("POST", "/actions/busy/trigger", {"idempotencyKey": "k", "input": {"n": 1}})
+    world.call(
+        "POST", "/actions/busy/backfill", {"from": "2027-01-04T08:00", "to": "2027-01-04T08:02"}
+    )
+    world.call("POST", "/actions/busy/pause", {"reason": "Upgrade", "from": "2027-01-04T09:30"})
+
+
+def replies(world):
+    """All that the API says of the data."""
+    paths = ["/actions", "/agents", "/grants", "/failures", "/users"]
+    paths += ["/agents/scout/drafts", "/agents/scout/documents"]
+    for action in world.items("/actions"):
+        paths += [f"/actions/{action['id']}/runs", f"/actions/{action['id']}/changes"]
+    return {path: world.items(path) for path in paths} | {"/limits": world.call("GET", "/limits")}
+
+
+def write_fixtures():
+    import pytest
+
+    from scripts.emulator import moto_server
+    from scripts.local_aws import LocalAws
+
+    stem = f"format-{FORMAT}"
+    with moto_server() as endpoint, pytest.MonkeyPatch.context() as monkeypatch:
+        aws = LocalAws(endpoint)
+        aws.create_table("sample")
+        client = aws.client("dynamodb")
+        worlds = {"sqlite": World(), "dynamodb": World(DynamoDbStore(client, "sample"))}
+        for name, world in worlds.items():
+            fill(world, monkeypatch)
+            said = {"now": world.clock.now().isoformat(), "replies": replies(world)}
+            (HERE / f"{stem}.{name}.replies.json").write_text(json.dumps(said) + "\n")
+        items = client.scan(TableName="sample")["Items"]
+    (HERE / f"{stem}.dynamodb.jsonl").write_text("".join(json.dumps(each) + "\n" for each in items))
+    with closing(sqlite3.connect(HERE / f"{stem}.sqlite")) as copy:
+        worlds["sqlite"].store._db.backup(copy)
+
+
+if __name__ == "__main__":
+    write_fixtures()

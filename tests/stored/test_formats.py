@@ -1,0 +1,100 @@
+"""What any release stored opens whole in this one; what a later one stored is left alone."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from rota.adapters.dynamodb import DynamoDbStore
+from rota.adapters.sqlite import SqliteStore
+from rota.core.errors import Unreadable
+from rota.ports.queue import ActionRef, WakeUp
+from rota.ports.store import FORMAT, Put
+from rota.services import keys
+from rota.timing import parse_time
+from tests.stored.sample import HERE, replies
+from tests.support.stores import any_world
+from tests.support.world import World
+
+__all__ = ["any_world"]
+
+
+def raw_items(version):
+    lines = (HERE / f"format-{version}.dynamodb.jsonl").read_text().splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def opened(kind, version, request):
+    if kind == "sqlite":
+        copy = shutil.copy(HERE / f"format-{version}.sqlite", request.getfixturevalue("tmp_path"))
+        return SqliteStore(str(copy))
+    aws = request.getfixturevalue("aws")
+    client = aws.client("dynamodb")
+    for item in raw_items(version):
+        client.put_item(TableName=aws.table, Item=item)
+    return DynamoDbStore(client, aws.table)
+
+
+def narrowed(found, expected):
+    """`found` without the keys that later releases have added."""
+    if isinstance(found, dict) and isinstance(expected, dict):
+        return {key: narrowed(found[key], expected[key]) for key in expected if key in found}
+    if isinstance(found, list) and isinstance(expected, list) and len(found) == len(expected):
+        return [narrowed(*pair) for pair in zip(found, expected, strict=True)]
+    return found
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("kind", ["sqlite", "dynamodb"])
+def test_a_released_format_reads_the_same_and_its_work_goes_on(kind, version, request, caplog):
+    said = json.loads((HERE / f"format-{version}.{kind}.replies.json").read_text())
+    world = World(opened(kind, version, request))
+    world.clock.time = parse_time(said["now"])
+    assert narrowed(replies(world), said["replies"]) == said["replies"]
+
+    earlier = world.runs("busy")[-1]["id"]
+    again = {"idempotencyKey": "k", "input": {"n": 1}}
+    assert world.call("POST", "/actions/busy/trigger", again)["id"] == earlier
+    world.call("POST", "/actions/digest/trigger")
+    world.run_for("7m")
+    for name in ("busy", "behind", "polling"):
+        assert {"pending", "running"}.isdisjoint(run["status"] for run in world.runs(name))
+    assert world.action("busy")["backfill"]["succeeded"] == 3
+    assert world.action("digest")["lastRunResult"]["found"] == 0
+    assert "unreadable" not in caplog.text
+
+
+def test_the_fixture_has_every_kind_of_item():
+    sorts = [item["sk"]["S"] for item in raw_items(FORMAT)]
+    kinds = [each for each in vars(keys).values() if isinstance(each, str) and each.endswith("#")]
+    for kind in [*kinds, "action", "cursor", "census", "quota"]:
+        assert any(sort.startswith(kind) for sort in sorts), kind
+    partitions = {item["pk"]["S"].partition("#")[0] for item in raw_items(FORMAT)}
+    assert partitions == {"users", "user", "action", "agent", "executor", "failures"}
+    assert {item["format"]["N"] for item in raw_items(FORMAT)} == {str(FORMAT)}
+
+
+def test_an_item_from_a_newer_rota_is_refused_and_not_rewritten(any_world):
+    world, ref = any_world, ActionRef("default", "a")
+    world.create()
+    newer = replace(world.store.get([keys.action(ref)])[keys.action(ref)], format=FORMAT + 1)
+    world.store.commit([Put(newer)])
+    for method, path in [("GET", ""), ("POST", "/pause"), ("DELETE", "")]:
+        assert "upgrade Rota" in world.refused(method, f"/actions/a{path}")["message"]
+    with pytest.raises(Unreadable, match="newer Rota"):
+        world.app.worker.wake(WakeUp(ref))
+    assert world.store.get([newer.key]) == {newer.key: newer}
+
+
+def test_a_file_from_a_newer_rota_is_refused_untouched(tmp_path):
+    path = tmp_path / "rota.db"
+    SqliteStore(str(path)).close()
+    with closing(sqlite3.connect(path)) as db:
+        db.execute(f"PRAGMA user_version = {FORMAT + 1}")
+    before = path.read_bytes()
+    with pytest.raises(Unreadable, match="upgrade Rota"):
+        SqliteStore(str(path))
+    assert path.read_bytes() == before
