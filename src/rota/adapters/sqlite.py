@@ -4,14 +4,15 @@ import json
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from rota.core.errors import Unavailable, Unreadable
+from rota.core.errors import RotaError, Unavailable, Unreadable
 from rota.ports.store import FORMAT, Delete, Due, Expect, Item, Key, Write
+
+T = TypeVar("T")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -30,9 +31,16 @@ _SCHEMA = (
     f"PRAGMA user_version = {FORMAT}",
 )
 _PUT = """INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-    ON CONFLICT DO UPDATE SET (format, revision, wake_at, expires_at, tally, attributes, body)
+    ON CONFLICT (pk, sk)
+    DO UPDATE SET (format, revision, wake_at, expires_at, tally, attributes, body)
     = (?3, ?4, ?5, ?6, ?7, ?8, ?9)"""
 _AT_KEY = "FROM items WHERE pk = ? AND sk = ?"
+_ADVICE = {
+    sqlite3.SQLITE_BUSY: "; another program is keeping a transaction open",
+    sqlite3.SQLITE_IOERR: "; is the disk full?",
+    sqlite3.SQLITE_CORRUPT: "; restore it from a backup, or set ROTA_DB elsewhere",
+    sqlite3.SQLITE_NOTADB: "; set ROTA_DB elsewhere",
+}
 
 
 class SqliteStore:
@@ -40,29 +48,34 @@ class SqliteStore:
 
     def __init__(self, path: str, *, busy_seconds: float = 10) -> None:
         self._path = path
+        self._busy_seconds = busy_seconds
         self._lock = threading.Lock()
         try:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             self._db = sqlite3.connect(
-                path, timeout=busy_seconds, isolation_level=None, check_same_thread=False
+                path, timeout=0, isolation_level=None, check_same_thread=False
             )
         except (OSError, sqlite3.Error) as error:
-            raise self._unavailable(error) from error
+            raise Unavailable(f"cannot use the database {path}: {error}") from error
         self._db.text_factory = lambda raw: raw.decode(errors="replace")
-        self._open(busy_seconds)
+        try:
+            self._open()
+        except RotaError:
+            self.close()
+            raise
 
     def get(self, keys: Sequence[Key]) -> dict[Key, Item]:
-        with self._connection() as db:
-            rows = [db.execute(f"SELECT * {_AT_KEY}", key).fetchone() for key in keys]
+        rows = self._use(
+            lambda db: [db.execute(f"SELECT * {_AT_KEY}", key).fetchone() for key in keys]
+        )
         return {key: _item(row) for key, row in zip(keys, rows, strict=True) if row}
 
     def page(
         self, partition: str, low: str, high: str, *, limit: int, backwards: bool = False
     ) -> list[Item]:
         query = "SELECT * FROM items WHERE pk = ? AND sk BETWEEN ? AND ? ORDER BY sk {} LIMIT ?"
-        with self._connection() as db:
-            order = "DESC" if backwards else "ASC"
-            rows = db.execute(query.format(order), (partition, low, high, limit)).fetchall()
+        order = "DESC" if backwards else "ASC"
+        rows = self._execute(query.format(order), partition, low, high, limit)
         return [_item(row) for row in rows]
 
     def due(
@@ -72,15 +85,14 @@ class SqliteStore:
             ORDER BY wake_at, pk LIMIT ?"""
         position = (_number(after.wake_at), after.partition) if after else (0, "")
         while True:
-            with self._connection() as db:
-                rows = db.execute(query, (*position, _number(until), page_size)).fetchall()
+            rows = self._execute(query, *position, _number(until), page_size)
             yield from (Due(_time(wake_at), partition) for wake_at, partition in rows)
             if len(rows) < page_size:
                 return
             position = rows[-1]
 
     def commit(self, writes: Sequence[Write]) -> bool:
-        with self._transaction() as db:
+        def write_all(db: sqlite3.Connection) -> bool:
             if not all(_expected(db, write) for write in writes):
                 return False
             for write in writes:
@@ -88,49 +100,52 @@ class SqliteStore:
                     db.execute(f"DELETE {_AT_KEY}", write.key)
                 else:
                     db.execute(_PUT, _row(write.item))
-        return True
+            return True
+
+        return self._transact(write_all)
 
     def add(self, key: Key, amount: int, *, ceiling: int | None, expires_at: datetime) -> bool:
-        with self._transaction() as db:
+        def count(db: sqlite3.Connection) -> bool:
             found = db.execute(f"SELECT tally, format {_AT_KEY}", key).fetchone()
             tally, stored_format = found or (0, FORMAT)
             if stored_format > FORMAT or (ceiling is not None and tally + amount > ceiling):
                 return False
             item = Item(key, "{}", "tally", expires_at=expires_at, tally=tally + amount)
             db.execute(_PUT, _row(item))
-        return True
+            return True
+
+        return self._transact(count)
 
     def purge(self, now: datetime) -> None:
         """Delete some expired items, as DynamoDB's time to live does by itself."""
-        with self._connection() as db:
-            db.execute(
-                """DELETE FROM items WHERE rowid IN
-                (SELECT rowid FROM items WHERE expires_at <= ? AND format <= ? LIMIT ?)""",
-                (_number(now), FORMAT, _PURGE_STEP),
-            )
+        statement = """DELETE FROM items WHERE rowid IN
+            (SELECT rowid FROM items WHERE expires_at <= ? AND format <= ? LIMIT ?)"""
+        self._execute(statement, _number(now), FORMAT, _PURGE_STEP)
 
     def close(self) -> None:
         with self._lock:
             self._db.close()
 
-    def _open(self, busy_seconds: float) -> None:
-        with self._connection() as db:
-            is_new = self._is_new(db)
-            _use_write_ahead_log(db, busy_seconds)
-            # Survives any crash of a process; a power cut may undo the last commits.
-            db.execute("PRAGMA synchronous = NORMAL")
+    def _open(self) -> None:
+        # Before anything is written, so that a file that is refused stays as it was.
+        is_new = self._use(self._is_new)
+        self._execute("PRAGMA journal_mode = WAL")
+        # Survives any crash of a process; a power cut may undo the last commits.
+        self._execute("PRAGMA synchronous = NORMAL")
         if is_new:
-            with self._transaction() as db:
-                # Another process may have got here first.
-                for statement in _SCHEMA if self._is_new(db) else ():
-                    db.execute(statement)
+            self._transact(self._create)
+
+    def _create(self, db: sqlite3.Connection) -> None:
+        # Another process may have got here first.
+        for statement in _SCHEMA if self._is_new(db) else ():
+            db.execute(statement)
 
     def _is_new(self, db: sqlite3.Connection) -> bool:
         application, version, tables = db.execute(
             """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
             FROM pragma_application_id, pragma_user_version"""
         ).fetchone()
-        if tables and application != _APPLICATION_ID:
+        if application != _APPLICATION_ID and (application or version or tables):
             raise Unreadable(f"{self._path} is another program's database; set ROTA_DB elsewhere")
         if version > FORMAT:
             raise Unreadable(
@@ -139,35 +154,36 @@ class SqliteStore:
             )
         return not tables
 
-    @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
-        with self._lock:
+    def _execute(self, statement: str, *values: object) -> list[Any]:
+        return self._use(lambda db: db.execute(statement, values).fetchall())
+
+    def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        def atomically(db: sqlite3.Connection) -> T:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                return work(db)
+
+        return self._use(atomically)
+
+    def _use(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Do some work, waiting while another process has the file locked.
+
+        SQLite's own wait would keep the connection from this process's readers, who need no lock,
+        and does not cover the switch to a write-ahead log.
+        """
+        began = time.monotonic()
+        while True:
             try:
-                yield self._db
+                with self._lock:
+                    return work(self._db)
             except sqlite3.Error as error:
-                raise self._unavailable(error) from error
-
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._connection() as db, db:
-            db.execute("BEGIN IMMEDIATE")
-            yield db
-
-    def _unavailable(self, error: Exception) -> Unavailable:
-        return Unavailable(f"cannot use the database {self._path}: {error}")
-
-
-def _use_write_ahead_log(db: sqlite3.Connection, busy_seconds: float) -> None:
-    # SQLite's own busy timeout does not cover this switch.
-    deadline = time.monotonic() + busy_seconds
-    while True:
-        try:
-            db.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
+                # The low byte is the kind of error. Python's own errors have no code.
+                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                waited = time.monotonic() - began
+                if code != sqlite3.SQLITE_BUSY or waited >= self._busy_seconds:
+                    message = f"cannot use the database {self._path}: {error}"
+                    raise Unavailable(message + _ADVICE.get(code, "")) from error
+            time.sleep(min(0.001 + waited / 10, 0.05))
 
 
 def _expected(db: sqlite3.Connection, write: Write) -> bool:

@@ -1,9 +1,9 @@
 """Calling a handler, and turning whatever it returns or raises into an outcome."""
 
 import inspect
-import math
 import sys
 import traceback
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -22,6 +22,11 @@ from rota.ports.host import Host
 
 # Far more than is stored, so that secrets are struck out before the text is cut to size.
 _LONGEST_ERROR = 20_000
+_LONGEST_TRACEBACK = 100_000
+# Made beforehand, while there is memory to make it with.
+_OUT_OF_MEMORY = Outcome(
+    "failed", error="MemoryError: the handler ran out of memory; see ROTA_HANDLER_MEMORY_MB"
+)
 
 
 def invoke(job: Job, host: Host) -> Outcome:
@@ -37,9 +42,11 @@ def invoke(job: Job, host: Host) -> Outcome:
         return Outcome("over_quota", error=_text(error))
     except (Fail, RotaError) as error:
         return Outcome("failed", error=_text(error))
+    except MemoryError:
+        return _OUT_OF_MEMORY
     except BaseException as error:
         # `sys.exit()` in a handler is that run's failure too, not the end of the process.
-        traceback.print_exception(error, limit=-8, file=sys.__stderr__)
+        _print_traceback(error)
         return Outcome("failed", error=f"{type(error).__name__}: {_text(error)}".removesuffix(": "))
 
 
@@ -61,8 +68,9 @@ def _call(job: Job, host: Host) -> Any:
 def _storable(value: Any, what: str, max_bytes: int) -> Any:
     try:
         check_json(value, max_bytes)
-    except (ValueError, TypeError) as error:
-        raise Fail(f"the handler's {what} cannot be stored: it {error}") from None
+    except (TypeError, ValueError) as error:
+        why = "has a key that is not text" if isinstance(error, TypeError) else error
+        raise Fail(f"the handler's {what} cannot be stored: it {why}") from None
     return value
 
 
@@ -71,15 +79,25 @@ def _check_back(signal: CheckBack) -> Outcome:
         checkpoint = _storable(signal.checkpoint, "checkpoint", MAX_CHECKPOINT_BYTES)
     except Fail as error:
         return Outcome("failed", error=str(error))
-    return Outcome("unfinished", after=signal.after, checkpoint=checkpoint)
+    return Outcome("unfinished", after=_wait(signal.after), checkpoint=checkpoint)
 
 
 def _wait(after: object) -> timedelta | None:
     seconds = after.total_seconds() if isinstance(after, timedelta) else after
-    if not isinstance(seconds, int | float) or math.isnan(seconds) or seconds <= 0:
+    if not isinstance(seconds, int | float) or not seconds > 0:
         return None
     return timedelta(seconds=min(seconds, LONGEST_RETRY_DELAY.total_seconds()))
 
 
 def _text(error: BaseException) -> str:
-    return str(error)[:_LONGEST_ERROR]
+    try:
+        return str(error)[:_LONGEST_ERROR].encode(errors="replace").decode()
+    except BaseException:
+        return "(its message could not be read)"
+
+
+def _print_traceback(error: BaseException) -> None:
+    # The handler may have closed the stream.
+    with suppress(Exception):
+        text = "".join(traceback.format_exception(error, limit=-8))
+        print(text[-_LONGEST_TRACEBACK:], end="", file=sys.__stderr__)

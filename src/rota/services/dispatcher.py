@@ -1,31 +1,38 @@
 """Running due actions with no queue: `rota tick`, `rota serve` and `sam local invoke`.
 
-The due index stands in for the queue. One thread makes the claims, and a pool carries them out.
+The due index stands in for the queue. One thread makes the claims, and a shift carries them out.
 """
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import partial
 from heapq import merge
 
-from rota.core.errors import RotaError, Unreadable
+from rota.core.errors import RotaError, Unavailable, Unreadable
 from rota.ports.clock import Clock
 from rota.ports.queue import ActionRef, WakeUp
-from rota.ports.store import Store
+from rota.ports.store import Due, Store
 from rota.services import keys
+from rota.services.directory import action_of
 from rota.services.heartbeat import Heartbeat
 from rota.services.reports import Report
+from rota.services.shift import Shift
 from rota.services.worker import Claim, Worker
 
 # How soon another process's commit is seen.
 _POLL_SECONDS = 0.1
-# Quick handlers finish fastest a few at a time. Only runs that outlast this make room for more.
-_QUICK_SECONDS = 0.1
-_QUICK_AT_ONCE = 6
+# A backlog is worked through in looks this long, so that it holds up nothing else.
+_LOOK_SECONDS = 0.5
+# How long an action is passed over after a fault of its own, and after one of the store's.
+_BROKEN_SECONDS = 60
+_UNAVAILABLE_SECONDS = 3
+_REST_SECONDS = 1
 _MINUTE = timedelta(minutes=1)
 
 log = logging.getLogger("rota")
@@ -39,6 +46,26 @@ class Bell:
 
     def send(self, wake_ups: Sequence[WakeUp], now: datetime) -> None:
         self.rung.set()
+
+
+@dataclass
+class _Duty:
+    """The terms and the state of one call of `drain` or `serve`."""
+
+    shift: Shift
+    report: Callable[[Report], None]
+    last_slot: datetime | None = None
+    start_by: datetime | None = None
+    finish_by: datetime | None = None
+    # Until when, on the monotonic clock.
+    passed_over: dict[ActionRef, float] = field(default_factory=dict)
+    store_failure: Unavailable | None = None
+
+    def tell(self, report: Report) -> None:
+        try:
+            self.report(report)
+        except Exception:
+            log.exception("a run could not be shown")
 
 
 class Dispatcher:
@@ -61,6 +88,7 @@ class Dispatcher:
 
     def stop(self) -> None:
         """Start nothing more; `drain` or `serve` returns once the active runs have ended."""
+        # Called from signal handlers, so it takes no lock.
         self._stopping = True
 
     def drain(self, report: Callable[[Report], None], finish_by: datetime | None = None) -> None:
@@ -72,140 +100,117 @@ class Dispatcher:
         self._heartbeat.beat(began)
         # A run started in the last moments would only use up an attempt.
         start_by = finish_by and began + (finish_by - began) / 2
-        with self._shift(report, finish_by) as shift:
-            while not (self._stopping or shift.errors):
+        with closing(Shift(self._concurrency, self._rung.set)) as shift:
+            duty = _Duty(shift, report, began, start_by, finish_by)
+            while not (self._stopping or duty.store_failure):
                 self._rung.clear()
-                was_busy = shift.is_busy
-                if not self._look(shift, start_by=start_by, last_slot=began):
+                was_busy = bool(shift.actions())
+                if not self._look(duty):
                     if not was_busy:
                         break
                     self._rung.wait(_POLL_SECONDS)
-        if shift.errors:
-            raise shift.errors[0]
+        if duty.store_failure:
+            raise duty.store_failure
 
     def serve(self, report: Callable[[Report], None], each_minute: Callable[[], None]) -> None:
-        """Run what falls due until `stop`. Failures of the store are logged and outlasted."""
+        """Run what falls due until `stop`. Every failure is logged and outlasted."""
         beaten_at = None
-        with self._shift(report, None) as shift:
+        with closing(Shift(self._concurrency, self._rung.set)) as shift:
+            duty = _Duty(shift, report)
             while not self._stopping:
                 self._rung.clear()
-                shift.errors.clear()
                 now = self._clock.now()
                 try:
                     if beaten_at is None or abs(now - beaten_at) >= _MINUTE:
                         beaten_at = now
-                        shift.passed_over.clear()
                         self._heartbeat.beat(now)
                         each_minute()
-                    if not self._look(shift):
+                    if not self._look(duty):
                         self._rung.wait(self._seconds_to_next(now))
-                except RotaError as error:
-                    log.error(error.message)
-                    time.sleep(1)
+                except Exception as error:
+                    log.error("%s", error, exc_info=not isinstance(error, RotaError))
+                    time.sleep(_REST_SECONDS)
 
-    @contextmanager
-    def _shift(
-        self, report: Callable[[Report], None], finish_by: datetime | None
-    ) -> Iterator["_Shift"]:
-        def carry_out(claim: Claim) -> None:
-            report(self._worker.carry_out(claim, finish_by))
-
-        with ThreadPoolExecutor(self._concurrency, "rota-run") as pool:
-            yield _Shift(pool, self._concurrency, carry_out, report, self._rung.set)
-
-    def _look(
-        self, shift: "_Shift", start_by: datetime | None = None, last_slot: datetime | None = None
-    ) -> bool:
-        """Go through the due index once, and say whether that changed anything."""
-        now, changed = self._clock.now(), False
-        for due in merge(*(self._store.due(each, None, now) for each in range(self._store.shards))):
+    def _look(self, duty: _Duty) -> bool:
+        """Act on what is due, oldest first, and say whether to look again at once."""
+        changed, until = False, None
+        for due in self._due(None, self._clock.now()):
             ref = keys.action_ref(due.partition)
-            if ref in shift.passed_over:
-                continue
-            shift.wait_for_room(lambda: self._stopping)
-            if self._stopping or (start_by and self._clock.now() > start_by):
+            if self._must_not_start(duty):
                 break
-            claim = self._claim(shift, ref)
-            if claim is None or not claim.committed.changed:
+            if duty.passed_over.get(ref, 0) > time.monotonic():
                 continue
-            changed, start = True, claim.committed.plan.start
-            # An action whose runs outlast its interval would otherwise never let a drain end.
-            if last_slot and start and start.trigger == "schedule" and start.slot > last_slot:
-                shift.passed_over.add(ref)
-            if claim.committed.plan.rows:
-                shift.report(Report(ref, claim.committed.plan.rows))
-            if claim.has_work:
-                shift.start(claim)
+            until = until or time.monotonic() + _LOOK_SECONDS
+            if not duty.shift.wait_for_room(until):
+                for each in self._displacing(duty):
+                    self._wake(duty, each)
+                return True
+            changed |= self._wake(duty, ref)
         return changed
 
-    def _claim(self, shift: "_Shift", ref: ActionRef) -> Claim | None:
+    def _displacing(self, duty: _Duty) -> Iterator[ActionRef]:
+        """The actions whose next slot is due to end a run of ours. They wait for no room."""
+        running = {keys.action(ref): ref for ref in duty.shift.actions()}
+        for key, item in self._store.get(list(running)).items():
+            if item.wake_at and item.wake_at <= self._clock.now():
+                with suppress(Unreadable):
+                    if action_of(item).schedule.overlap_policy in ("cancel", "terminate"):
+                        yield running[key]
+
+    def _must_not_start(self, duty: _Duty) -> bool:
+        return self._stopping or bool(duty.start_by and self._clock.now() > duty.start_by)
+
+    def _wake(self, duty: _Duty, ref: ActionRef) -> bool:
+        """Claim what an action has due and set it going; say whether that changed anything."""
+        if self._must_not_start(duty) or duty.passed_over.get(ref, 0) > time.monotonic():
+            return False
         try:
-            return self._worker.claim(WakeUp(ref))
-        except Unreadable as error:
-            log.error("an unreadable item was passed over", extra={"error": error.message})
-            shift.passed_over.add(ref)
-            shift.report(Report(ref, error=error.message))
-            return None
+            claim = self._worker.claim(WakeUp(ref))
+        except Unavailable:
+            # In case it is only this action's write that fails, the others go first next time.
+            duty.passed_over[ref] = time.monotonic() + _UNAVAILABLE_SECONDS
+            raise
+        except Exception as error:
+            duty.passed_over[ref] = time.monotonic() + _BROKEN_SECONDS
+            duty.tell(_fault(ref, "an action was passed over", error))
+            return False
+        if claim is None or not claim.committed.changed:
+            return False
+        rows, run = claim.committed.plan.rows, claim.committed.plan.start
+        # An action whose runs outlast its interval would otherwise never let a drain end.
+        if duty.last_slot and run and run.trigger == "schedule" and run.slot > duty.last_slot:
+            duty.passed_over[ref] = math.inf
+        if rows:
+            duty.tell(Report(ref, rows))
+        if claim.has_work:
+            duty.shift.start(ref, partial(self._carry_out, duty, ref, claim))
+        return True
+
+    def _carry_out(self, duty: _Duty, ref: ActionRef, claim: Claim) -> None:
+        try:
+            report = self._worker.carry_out(claim, duty.finish_by)
+        except Exception as error:
+            # The attempt's lease will run out, and the run will be tried again.
+            report = _fault(ref, "an outcome was not recorded", error)
+            if isinstance(error, Unavailable):
+                duty.store_failure = error
+        duty.tell(report)
 
     def _seconds_to_next(self, looked_at: datetime) -> float:
         soon = self._clock.now() + timedelta(seconds=_POLL_SECONDS)
-        after = keys.due_after(looked_at)
-        shards = (self._store.due(n, after, soon, page_size=1) for n in range(self._store.shards))
-        due = next(merge(*shards), None)
-        return ((due.wake_at if due else soon) - self._clock.now()).total_seconds()
+        due = next(self._due(keys.due_after(looked_at), soon), None)
+        seconds = ((due.wake_at if due else soon) - self._clock.now()).total_seconds()
+        # The clock may have been set back meanwhile.
+        return min(seconds, _POLL_SECONDS)
+
+    def _due(self, after: Due | None, until: datetime) -> Iterator[Due]:
+        shards = range(self._store.shards)
+        return iter(merge(*(self._store.due(shard, after, until) for shard in shards)))
 
 
-class _Shift:
-    """The runs that a dispatcher has under way."""
-
-    def __init__(
-        self,
-        pool: ThreadPoolExecutor,
-        most: int,
-        carry_out: Callable[[Claim], None],
-        report: Callable[[Report], None],
-        on_end: Callable[[], None],
-    ) -> None:
-        self.report = report
-        self.passed_over: set[ActionRef] = set()
-        self.errors: list[Exception] = []
-        self._pool = pool
-        self._most = most
-        self._carry_out = carry_out
-        self._on_end = on_end
-        self._ended = threading.Condition()
-        self._started: dict[int, float] = {}
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._started)
-
-    def wait_for_room(self, give_up: Callable[[], bool]) -> None:
-        with self._ended:
-            while not (self._has_room() or give_up()):
-                self._ended.wait(_QUICK_SECONDS / 4)
-
-    def start(self, claim: Claim) -> None:
-        with self._ended:
-            self._started[id(claim)] = time.monotonic()
-        self._pool.submit(self._run, claim)
-
-    def _has_room(self) -> bool:
-        recently = time.monotonic() - _QUICK_SECONDS
-        quick = sum(started > recently for started in self._started.values())
-        return len(self._started) < self._most and quick < _QUICK_AT_ONCE
-
-    def _run(self, claim: Claim) -> None:
-        try:
-            self._carry_out(claim)
-        except Exception as error:
-            # The attempt's lease will run out, and the run will be tried again.
-            log.error(
-                "an outcome was not recorded: %s", error, exc_info=not isinstance(error, RotaError)
-            )
-            self.errors.append(error)
-        finally:
-            with self._ended:
-                del self._started[id(claim)]
-                self._ended.notify()
-            self._on_end()
+def _fault(ref: ActionRef, what: str, error: Exception) -> Report:
+    is_foreseen = isinstance(error, RotaError)
+    message = str(error) if is_foreseen else f"{type(error).__name__}: {error}"
+    names = {"user": ref.user, "action_id": ref.id, "error": message}
+    log.error("%s: %s: %s", what, ref.id, message, extra=names, exc_info=not is_foreseen)
+    return Report(ref, error=message)

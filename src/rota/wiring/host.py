@@ -2,8 +2,10 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
+from pathlib import Path
 from typing import Any, Protocol
 
 from rota.adapters.files import FolderFiles
@@ -80,12 +82,17 @@ class RunHost(UserOutside):
 
 def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
     """Runs once, in the fork server. It opens nothing: each child makes its own connections."""
+    if settings.database != ":memory:":
+        # A handler may change directory before its context first opens the file.
+        settings = replace(settings, database=str(Path(settings.database).absolute()))
     app, broken = App(settings, clock), []
     for module in settings.handlers:
         try:
             registry.load([module])
         except Misconfigured as error:
             broken.append(error.message)
+        except SystemExit:
+            broken.append(f"ROTA_HANDLERS: cannot import {module!r}: it called sys.exit()")
     if settings.deployed:
         # Lambda compiles afresh at each import, so share the large ones between the children.
         import_module("rota.adapters.dynamodb")
@@ -94,7 +101,7 @@ def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
 
     def perform(job: Job, line: WorkerLine) -> Outcome:
         if broken and not _is_known(job.handler):
-            return Outcome("failed", error=broken[0])
+            return Outcome("failed", error="; ".join(broken))
         return invoke(job, RunHost(app, job, line))
 
     return perform

@@ -10,19 +10,31 @@ import os
 import pickle
 import resource
 import select
+import signal
 import socket
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple
+from typing import NamedTuple
 
+from rota.adapters.processes.tree import adopt_orphans, die_with
 from rota.core.job import Job
 from rota.core.run import Outcome, Usage
 
 _MEGABYTE = 1024 * 1024
-# A process that has been this large is not kept for another run.
-_LARGEST_KEPT = 300 * _MEGABYTE
+# A process that has grown by this much is not kept for another run.
+_MOST_GROWTH = 300 * _MEGABYTE
+_SIGNALS = (signal.SIGALRM, signal.SIGCHLD, signal.SIGPIPE)
+
+
+class Ties(NamedTuple):
+    """A child's ends of its connections to the worker, as file descriptors."""
+
+    line: int
+    output: int
+    lifeline: int
 
 
 class Line:
@@ -34,7 +46,7 @@ class Line:
 
     def stop_requested(self) -> bool:
         # During a job, a request to stop is all that the worker ever sends.
-        return bool(select.select([self._connection], [], [], 0)[0])
+        return _is_readable(self._connection.fileno())
 
     def report_secret(self, secret: str) -> None:
         self.send(secret=secret)
@@ -50,40 +62,82 @@ class Line:
 Perform = Callable[[Job, Line], Outcome]
 
 
-def serve_jobs(line: int, output: int, perform: Perform, memory_mb: int) -> None:
-    os.set_inheritable(line, False)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    os.close(output)
-    # Not every system enforces this one.
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_DATA, (memory_mb * _MEGABYTE,) * 2)
-    logging.basicConfig(format="%(levelname)s %(message)s", stream=sys.stderr, force=True)
-    logging.getLogger("rota.run").setLevel(logging.INFO)
-    connection = socket.socket(fileno=line)
-    jobs, worker, fresh = connection.makefile("rb"), Line(connection), _surroundings()
-    while True:
-        outcome = perform(pickle.load(jobs), worker)
-        with suppress(Exception):
-            sys.stdout.flush()
+def serve_jobs(ties: Ties, perform: Perform, memory_mb: int) -> None:
+    _move_in(ties, memory_mb)
+    # The worker may have died before the lifeline was tied, with a job already sent.
+    if _is_readable(ties.lifeline):
+        return
+    connection = socket.socket(fileno=ties.line)
+    connection.setblocking(True)
+    jobs, worker = connection.makefile("rb"), Line(connection)
+    pid, fresh, most_memory = os.getpid(), _surroundings(), _peak_memory() + _MOST_GROWTH
+    # A request to stop is a None in place of a job, and this process's last word from the worker.
+    while jobs.peek(1) and (job := pickle.load(jobs)):
+        outcome = perform(job, worker)
+        if os.getpid() != pid:
+            # The handler forked, and the copy returned too. Only the original speaks for the run.
+            return
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        is_unspoilt = _surroundings() == fresh and _peak_memory() < most_memory
         worker.send(
             kind=outcome.kind,
             result=outcome.result,
             error=outcome.error,
             after=outcome.after and outcome.after.total_seconds(),
             checkpoint=outcome.checkpoint,
-            reusable=outcome.kind != "failed" and _surroundings() == fresh,
+            reusable=outcome.kind != "failed" and is_unspoilt and not _has_children(),
         )
 
 
+def _move_in(ties: Ties, memory_mb: int) -> None:
+    os.setpgid(0, 0)
+    adopt_orphans()
+    die_with(ties.lifeline)
+    for descriptor in ties:
+        os.set_inheritable(descriptor, False)
+    # A fork that kept the lifeline would hide this process's death from the worker.
+    os.register_at_fork(after_in_child=os.fdopen(ties.lifeline, "rb", buffering=0).close)
+    os.dup2(ties.output, 1)
+    os.dup2(ties.output, 2)
+    os.close(ties.output)
+    # Not every system enforces this one.
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_DATA, (memory_mb * _MEGABYTE,) * 2)
+    logging.basicConfig(format="%(levelname)s %(message)s", stream=sys.stderr, force=True)
+    logging.getLogger("rota.run").setLevel(logging.INFO)
+
+
 def _surroundings() -> object:
-    """What a handler might leave changed for the next one."""
+    """What a handler might leave changed for the next one; None if it cannot even be read."""
+    os.umask(umask := os.umask(0o077))
+    try:
+        return (
+            [os.stat(each).st_ino for each in (".", 0, 1, 2)],  # noqa: PTH116 (takes descriptors)
+            [(each, each.closed) for each in (sys.stdin, sys.stdout, sys.stderr)],
+            [signal.getsignal(each) for each in _SIGNALS],
+            signal.getitimer(signal.ITIMER_REAL),
+            (logging.root.handlers[:], logging.root.level, logging.root.manager.disable),
+            (threading.active_count(), socket.getdefaulttimeout(), umask),
+            dict(os.environb),
+        )
+    except (OSError, AttributeError, ValueError):
+        return None
+
+
+def _has_children() -> bool:
     try:
         os.waitpid(-1, os.WNOHANG)
     except ChildProcessError:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        is_large = peak * (1 if sys.platform == "darwin" else 1024) > _LARGEST_KEPT
-        streams = sys.stdout, sys.stderr, sys.stdout.closed, sys.stderr.closed
-        folder = os.stat(".").st_ino  # noqa: PTH116 (a Path costs more than the call)
-        return threading.active_count(), is_large, streams, folder, dict(os.environb)
-    return "has children"
+        return False
+    return True
+
+
+def _peak_memory() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def _is_readable(descriptor: int) -> bool:
+    return bool(select.select([descriptor], [], [], 0)[0])

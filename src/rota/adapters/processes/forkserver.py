@@ -1,89 +1,101 @@
-"""A process that imports the handlers once and forks a child whenever the worker asks.
+"""The worker's hold on the fork server, which is started afresh if it dies.
 
 `multiprocessing`'s own fork server would import the caller's `__main__` again in each child, and
 would leave busy children running if the worker were killed. This one ends them.
 """
 
-import gc
 import os
 import pickle
-import signal
 import socket
-import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rota.adapters.processes.child import Perform, serve_jobs
+from rota.adapters.processes import forking
+from rota.adapters.processes.child import Perform, Ties
+from rota.adapters.processes.tree import kill_tree
 
-# A request is a pid to reap, or 0 with two descriptors to fork; the reply is a status or a pid.
-_NUMBER = struct.Struct("i")
-_START_SECONDS = 25
+# Inside the lease's grace, and long enough for the handlers' imports.
+_REPLY_SECONDS = 25
+_EXIT_SECONDS = 5
+# PYTHONPATH would do, but would pass to any other Python that a handler starts.
+_PROGRAM = f"""import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); \
+import {forking.__name__} as server; server.main()"""
 
 
 class ForkServer:
-    """The worker's end. `prepare` runs once in the server, and must be picklable."""
+    """`prepare` runs once in the server, and must be picklable."""
 
     def __init__(self, prepare: Callable[[], Perform], memory_mb: int) -> None:
-        self._setup = pickle.dumps((prepare, memory_mb))
+        # Absolute, for a handler that imports after changing directory.
+        path = [str(Path(each).absolute()) for each in sys.path]
+        self._setup = pickle.dumps(path) + pickle.dumps((prepare, memory_mb))
         self._lock = threading.Lock()
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._has_answered = False
 
     def start(self) -> None:
         """Begin the server's imports now, rather than at the first fork."""
-        with self._lock:
+        # If this fails, so will the fork, which has a run to tell.
+        with self._lock, suppress(OSError):
             self._line()
 
-    def fork(self, line: int, output: int) -> int:
-        try:
-            return self._ask(0, [line, output])
-        except ConnectionError:
-            # The server had died, and is started afresh.
-            return self._ask(0, [line, output])
+    def fork(self, ties: Ties) -> int:
+        with self._lock:
+            try:
+                reply = self._ask(forking.FORK, ties)
+            except ConnectionError:
+                reply = self._ask(forking.FORK, ties)
+        if reply < 0:
+            raise OSError(-reply, os.strerror(-reply))
+        return reply
 
     def end(self, pid: int) -> int | None:
         """Kill a child with all that it started; return its exit code, if that is still known."""
-        kill_tree(pid)
-        try:
-            return self._ask(pid, []) or None
-        except OSError:
-            return None
+        with self._lock, suppress(OSError):
+            if self._running and self._has_answered:
+                reply = self._ask(pid)
+                return None if reply == forking.UNKNOWN else reply
+        return None
 
     def close(self) -> None:
         with self._lock:
             self._stop()
 
-    def _ask(self, number: int, descriptors: list[int]) -> int:
-        with self._lock:
-            try:
-                line = self._line()
-                socket.send_fds(line, [_NUMBER.pack(number)], descriptors)
-                if not (reply := line.recv(_NUMBER.size)):
-                    raise ConnectionError("the fork server ended")
-            except OSError:
-                self._stop()
-                raise
-        return int(_NUMBER.unpack(reply)[0])
+    def _ask(self, number: int, descriptors: Sequence[int] = ()) -> int:
+        try:
+            line = self._line()
+            socket.send_fds(line, [forking.NUMBER.pack(number)], descriptors)
+            if not (reply := line.recv(forking.NUMBER.size)):
+                raise ConnectionResetError
+        except TimeoutError:
+            self._stop()
+            raise TimeoutError(
+                f"the fork server, which imports ROTA_HANDLERS, was silent for {_REPLY_SECONDS} s"
+            ) from None
+        except ConnectionError:
+            self._stop()
+            raise ConnectionError("the fork server, which imports ROTA_HANDLERS, died") from None
+        self._has_answered = True
+        return int(forking.NUMBER.unpack(reply)[0])
 
     def _line(self) -> socket.socket:
         if self._running is None:
             ours, theirs = socket.socketpair()
-            ours.settimeout(_START_SECONDS)
+            ours.settimeout(_REPLY_SECONDS)
             with theirs:
                 process = subprocess.Popen(
-                    [sys.executable, "-P", "-u", "-m", __name__, str(theirs.fileno())],
+                    [sys.executable, "-P", "-u", "-c", _PROGRAM, str(theirs.fileno())],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],
-                    env=os.environ
-                    | {"PYTHONPATH": os.pathsep.join(each or "." for each in sys.path)},
                     # Ctrl-C is for the worker, which decides what becomes of the runs.
                     start_new_session=True,
                 )
-            self._running = process, ours
+            self._running, self._has_answered = (process, ours), False
             if process.stdin:
                 with process.stdin as setup:
                     setup.write(self._setup)
@@ -94,71 +106,8 @@ class ForkServer:
             (process, line), self._running = self._running, None
             line.close()
             try:
-                process.wait(0.2)
+                # One that is still importing has no children to bury.
+                process.wait(_EXIT_SECONDS if self._has_answered else 0)
             except subprocess.TimeoutExpired:
                 kill_tree(process.pid)
                 process.wait()
-
-
-def kill_tree(pid: int) -> None:
-    """Kill a process group's leader, its group, and descendants that have left the group."""
-    for each in (pid, *_descendants(pid)):
-        for kill in (os.killpg, os.kill):
-            with suppress(OSError):
-                kill(each, signal.SIGKILL)
-
-
-def _descendants(pid: int) -> list[int]:
-    children: list[int] = []
-    with suppress(OSError):
-        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-            children += map(int, listing.read_text().split())
-    return children + [each for child in children for each in _descendants(child)]
-
-
-def _serve(line: socket.socket) -> None:
-    prepare, memory_mb = pickle.load(sys.stdin.buffer)
-    perform = prepare()
-    # Keeps the collector from touching, and so copying, these pages in each child.
-    gc.freeze()
-    children: set[int] = set()
-    try:
-        while (request := socket.recv_fds(line, _NUMBER.size, 2))[0]:
-            (pid,), descriptors = _NUMBER.unpack(request[0]), request[1]
-            if pid == 0:
-                reply = _fork(line, descriptors, perform, memory_mb)
-                children.add(reply)
-            else:
-                # Unreaped until now, so the worker can never have signalled a reused pid.
-                reply = _reap(pid) if pid in children else 0
-                children.discard(pid)
-            line.sendall(_NUMBER.pack(reply))
-    except ConnectionError:
-        pass
-    finally:
-        for pid in children:
-            kill_tree(pid)
-        for pid in children:
-            _reap(pid)
-
-
-def _reap(pid: int) -> int:
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-
-
-def _fork(line: socket.socket, descriptors: list[int], perform: Perform, memory_mb: int) -> int:
-    if pid := os.fork():
-        os.setpgid(pid, pid)
-        for descriptor in descriptors:
-            os.close(descriptor)
-        return pid
-    try:
-        line.close()
-        serve_jobs(descriptors[0], descriptors[1], perform, memory_mb)
-    finally:
-        os._exit(1)
-
-
-if __name__ == "__main__":
-    _serve(socket.socket(fileno=int(sys.argv[1])))
-    os._exit(0)
