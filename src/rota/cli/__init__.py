@@ -1,0 +1,17 @@
+"""The `rota` command.
+
+`rota --help` imports every command, so Rich, pydantic and the services are imported where they
+are first needed, never at the top of a module that a command imports.
+"""
+
+import io
+import sys
+
+
+def main() -> None:
+    from rota.cli.app import app
+
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="rota")

@@ -1,0 +1,83 @@
+"""What every command shares: the common options, a session, and how a refusal ends it."""
+
+import inspect
+import os
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import fields
+from functools import wraps
+from typing import Annotated, Any, TypeVar
+
+import typer
+from typer.core import TyperCommand
+
+from rota.cli.client import Refusal
+from rota.cli.session import Options, Session
+from rota.cli.show.errors import show_error
+from rota.core.errors import RotaError
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., None])
+
+ActionId = Annotated[str, typer.Argument(metavar="ID", help="The action.")]
+Agent = Annotated[
+    str | None, typer.Option("--agent", metavar="ID", help="Only this agent's actions.")
+]
+Project = Annotated[
+    str | None, typer.Option("--project", metavar="NAME", help="Only those of this project.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen; write nothing.")]
+Limit = Annotated[
+    int | None,
+    typer.Option(
+        "--limit", "-n", min=1, metavar="N", help="At most N. With --json, the default is all."
+    ),
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+_COMMON = tuple(field.name for field in fields(Options))
+
+
+def group(about: str | None = None) -> typer.Typer:
+    return typer.Typer(help=about, no_args_is_help=True, rich_markup_mode=None)
+
+
+def command(parent: typer.Typer, name: str | None = None) -> Callable[[FunctionT], FunctionT]:
+    """Register a function that takes a `session`, and then its own arguments."""
+
+    def register(function: FunctionT) -> FunctionT:
+        @wraps(function)
+        def run(ctx: typer.Context, **arguments: object) -> None:
+            function(ctx.obj, **arguments)
+
+        # Typer reads the signature, and hands over its context in the session's place.
+        session, *own = inspect.signature(function).parameters.values()
+        context = session.replace(name="ctx", annotation=typer.Context)
+        vars(run)["__signature__"] = inspect.Signature([context, *own])
+        parent.command(name, cls=_Command)(run)
+        return function
+
+    return register
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        """Borrow the root's options, so that they may come after the command as well."""
+        common = [each for each in ctx.find_root().command.params if each.name in _COMMON]
+        return [*super().get_params(ctx), *common]
+
+    def invoke(self, ctx: Any) -> None:
+        before = ctx.find_root().params
+        after = {name: ctx.params.pop(name) for name in _COMMON}
+        given = before | {name: each for name, each in after.items() if each not in (None, False)}
+        options = Options(**{name: given[name] for name in _COMMON})
+        with closing(Session(options, os.environ)) as session:
+            ctx.obj = session
+            try:
+                super().invoke(ctx)
+            except (RotaError, OSError) as error:
+                refusal = Refusal.of(error)
+                if session.as_json:
+                    session.out.json({"error": refusal.error})
+                show_error(session.err, refusal.error)
+                session.note_missing_database(refusal)
+                raise typer.Exit(1) from None

@@ -1,0 +1,170 @@
+"""Creating, reading, changing and deleting actions."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rota.cli.client import Json, given, path_of
+from rota.cli.command import ActionId, Agent, DryRun, Limit, Project, Yes, command, group
+from rota.cli.patches import PatchFile, PatchText, patch_of
+from rota.cli.rows import json_object
+from rota.cli.selection import Ids, for_each, select
+from rota.cli.session import Session
+from rota.cli.show.actions import outlook, show_action, show_actions
+from rota.cli.show.errors import show_error
+from rota.cli.show.words import counted, short
+from rota.core.errors import Invalid
+
+commands = group()
+
+Text = Annotated[str | None, typer.Option(metavar="TEXT")]
+Id = Annotated[str | None, typer.Option(metavar="ID")]
+Time = Annotated[str | None, typer.Option(metavar="TIME", help='"" removes it.')]
+Duration = Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 90s or 5m.")]
+Count = Annotated[int | None, typer.Option(metavar="N")]
+
+
+@command(commands)
+def create(
+    session: Session,
+    file: Annotated[
+        Path,
+        typer.Option(
+            "--file", "-f", metavar="FILE", help="JSON, JSON Lines or YAML; - reads stdin."
+        ),
+    ],
+    dry_run: DryRun = False,
+    paused: Annotated[bool, typer.Option("--paused", help="Create the actions paused.")] = False,
+) -> None:
+    """Create actions and agents from a file.
+
+    A bad row is reported with its line and holds up no other. Rows that have an id can be sent
+    again, and change nothing.
+    """
+    from rota.cli.creating import create_all
+
+    create_all(session, file, dry_run=dry_run, paused=paused)
+
+
+@command(commands, "list")
+def list_actions(
+    session: Session,
+    agent: Agent = None,
+    project: Project = None,
+    state: Annotated[
+        str | None, typer.Option(metavar="WORD", help="scheduled, paused, disabled or ended.")
+    ] = None,
+    limit: Limit = None,
+) -> None:
+    """List actions, with their last and next runs."""
+    listing = session.api.listing("/actions", limit, agent=agent, project=project, state=state)
+    is_filtered = agent or project or state
+    session.show_list(listing, show_actions, "No actions match." if is_filtered else "No actions.")
+    for unreadable in listing.get("unreadable", ()):
+        show_error(session.err, unreadable, unreadable["id"])
+
+
+@command(commands)
+def show(session: Session, action_id: ActionId) -> None:
+    """Show an action."""
+    session.show(session.api.get(path_of("actions", action_id)), show_action)
+
+
+@command(commands)
+def update(
+    session: Session,
+    action_id: ActionId,
+    schedule: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The zone and policies stay.")
+    ] = None,
+    timezone: Annotated[str | None, typer.Option(metavar="ZONE")] = None,
+    enabled: Annotated[bool | None, typer.Option("--enable/--disable")] = None,
+    jitter: Duration = None,
+    overlap_policy: Annotated[
+        str | None,
+        typer.Option(metavar="WORD", help="skip, allow, buffer, buffer_all, cancel or terminate."),
+    ] = None,
+    catch_up: Annotated[
+        str | None, typer.Option(metavar="WORD", help="latest, none or all.")
+    ] = None,
+    start_at: Time = None,
+    end_at: Time = None,
+    timeout: Duration = None,
+    max_attempts: Count = None,
+    pause_after_failures: Count = None,
+    run_input: Annotated[
+        str | None, typer.Option("--input", metavar="JSON", help="Merged into the input.")
+    ] = None,
+    config: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Merged into the handler's config.")
+    ] = None,
+    title: Text = None,
+    description: Text = None,
+    priority: Text = None,
+    agent: Id = None,
+    grant: Annotated[str | None, typer.Option(metavar="ID", help="Move it to this grant.")] = None,
+    patch: PatchText = None,
+    file: PatchFile = None,
+) -> None:
+    """Change only what is given; the history stays."""
+    block = _rule(schedule) | given(
+        timezone=timezone,
+        enabled=enabled,
+        jitter=jitter,
+        overlapPolicy=overlap_policy,
+        catchUp=catch_up,
+        startAt=start_at,
+        endAt=end_at,
+        timeout=timeout,
+        maxAttempts=max_attempts,
+        pauseAfterFailures=pause_after_failures,
+        input=None if run_input is None else json_object("--input", run_input),
+    )
+    task = {} if config is None else json_object("--config", config)
+    if block:
+        task["schedule"] = {key: None if value == "" else value for key, value in block.items()}
+    flags = given(
+        title=title,
+        description=description,
+        priority=priority,
+        agentId=agent,
+        grantId=grant,
+        taskConfig=task or None,
+    )
+    body = patch_of(patch, file, flags)
+    action = session.api.send("PATCH", path_of("actions", action_id), body, repeatable=True)
+    session.show(action, f"Updated {action_id}: {action['scheduleText']}. {outlook(action)}")
+
+
+def _rule(schedule: str | None) -> Json:
+    if schedule is None:
+        return {}
+    from rota.core.schedule import block_of
+    from rota.timing import TimingError
+
+    try:
+        return block_of(schedule)
+    except TimingError as error:
+        raise Invalid.at("--schedule", str(error), error.code) from None
+
+
+@command(commands)
+def delete(
+    session: Session,
+    ids: Ids = None,
+    project: Project = None,
+    agent: Agent = None,
+    yes: Yes = False,
+) -> None:
+    """Delete actions, cancelling their runs."""
+    selection = select(session, ids, project, agent)
+    if selection.group:
+        named = short(", ".join(selection.ids), 200)
+        session.confirm(f"Delete {counted(len(selection.ids), 'action')} ({named})?", yes=yes)
+    for_each(
+        session,
+        selection,
+        lambda action_id: session.api.send("DELETE", path_of("actions", action_id)),
+        lambda reply: session.out.say(f"Deleted {reply['id']}."),
+    )

@@ -1,0 +1,134 @@
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rota.cli.client import Json, given, path_of
+from rota.cli.command import Project, Yes, command, group
+from rota.cli.patches import PatchFile, PatchText, patch_of
+from rota.cli.session import Session
+from rota.cli.show.actions import counters_text
+from rota.cli.show.words import compact, short, status
+from rota.cli.terminal import Styled, Terminal
+
+commands = group("Manage agents.")
+
+AgentId = Annotated[str, typer.Argument(metavar="ID", help="The agent.")]
+Text = Annotated[str | None, typer.Option(metavar="TEXT")]
+Sources = Annotated[
+    list[str] | None, typer.Option("--source", metavar="URL", help="A feed; may be repeated.")
+]
+
+
+@command(commands, "list")
+def list_agents(session: Session, project: Project = None) -> None:
+    """List agents."""
+    session.show_list(session.api.listing("/agents", project=project), _show_agents, "No agents.")
+
+
+@command(commands)
+def show(session: Session, agent_id: AgentId) -> None:
+    """Show an agent."""
+    session.show(session.api.get(path_of("agents", agent_id)), _show_agent)
+
+
+@command(commands)
+def create(
+    session: Session,
+    agent_id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
+    name: Text = None,
+    goal: Text = None,
+    instructions: Text = None,
+    sources: Sources = None,
+    file: Annotated[
+        Path | None, typer.Option("--file", "-f", metavar="FILE", help="As `rota create -f`.")
+    ] = None,
+) -> None:
+    """Create an agent."""
+    body = given(id=agent_id, name=name, goal=goal, instructions=instructions, sources=sources)
+    if bool(body) == bool(file):
+        raise typer.BadParameter("give either an id, with its options, or --file")
+    if file:
+        from rota.cli.creating import create_all
+
+        create_all(session, file, dry_run=False, paused=False)
+        return
+    api = session.connect(creates=True, folder=Path.cwd())
+    session.show(api.send("POST", "/agents", body, repeatable=True), f"Created agent {agent_id}.")
+
+
+@command(commands)
+def update(
+    session: Session,
+    agent_id: AgentId,
+    name: Text = None,
+    goal: Text = None,
+    instructions: Text = None,
+    sources: Sources = None,
+    new_status: Annotated[
+        str | None, typer.Option("--status", metavar="WORD", help="active or paused.")
+    ] = None,
+    patch: PatchText = None,
+    file: PatchFile = None,
+) -> None:
+    """Change only what is given."""
+    flags = given(
+        name=name, goal=goal, instructions=instructions, sources=sources, status=new_status
+    )
+    _patch(session, agent_id, patch_of(patch, file, flags), f"Updated agent {agent_id}.")
+
+
+@command(commands)
+def pause(session: Session, agent_id: AgentId) -> None:
+    """Skip the slots of all of an agent's actions."""
+    _patch(session, agent_id, {"status": "paused"}, f"Paused agent {agent_id}.")
+
+
+@command(commands)
+def resume(session: Session, agent_id: AgentId) -> None:
+    """Make a paused agent active."""
+    _patch(session, agent_id, {"status": "active"}, f"Resumed agent {agent_id}.")
+
+
+@command(commands)
+def delete(session: Session, agent_id: AgentId, yes: Yes = False) -> None:
+    """Delete an agent, with its drafts and documents."""
+    session.confirm(f"Delete {agent_id}, with its drafts, reviews and documents?", yes=yes)
+    session.show(session.api.erase(path_of("agents", agent_id)), f"Deleted agent {agent_id}.")
+
+
+def _patch(session: Session, agent_id: str, body: Json, told: str) -> None:
+    path = path_of("agents", agent_id)
+    session.show(session.api.send("PATCH", path, body, repeatable=True), told)
+
+
+def _show_agents(out: Terminal, agents: Sequence[Json]) -> None:
+    rows = [
+        (
+            Styled(each["id"], "bold"),
+            status(each["status"]),
+            each["project"] or "",
+            short(each["goal"], 200),
+        )
+        for each in agents
+    ]
+    out.table(("agent", "status", "project", "goal"), rows)
+
+
+def _show_agent(out: Terminal, agent: Json) -> None:
+    budget = ", ".join(f"{key}={n:,}" for key, n in agent["budget"].items() if n is not None)
+    out.line(Styled(agent["id"], "bold"), f"  {agent['name']}".rstrip())
+    out.facts(
+        {
+            "Status": status(agent["status"]),
+            "Goal": agent["goal"],
+            "Instructions": agent["instructions"],
+            "Sources": compact(agent["sources"]) if agent["sources"] else None,
+            "Model": agent["model"] and f"{agent['model']['provider']} {agent['model']['name']}",
+            "Token budget": budget,
+            "In all": counters_text(agent["counters"]),
+            "Project": agent["project"],
+            "File": agent["file"],
+        }
+    )

@@ -1,0 +1,64 @@
+"""Pausing and resuming."""
+
+from typing import Annotated
+
+import typer
+
+from rota.cli.client import Json, given, path_of
+from rota.cli.command import Agent, Project, command, group
+from rota.cli.selection import Ids, for_each, select
+from rota.cli.session import Session
+from rota.cli.show.actions import outlook, pause_text
+
+commands = group()
+
+
+@command(commands)
+def pause(
+    session: Session,
+    ids: Ids = None,
+    project: Project = None,
+    agent: Agent = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Shown by `why` and `show`.")] = "",
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="By default, now.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Resume by itself.")] = None,
+) -> None:
+    """Skip slots, from now or for a window.
+
+    A time with no offset is in each action's own zone. An active run finishes.
+    """
+    selection = select(session, ids, project, agent)
+    body = given(reason=reason, until=until, group=selection.group, **{"from": start})
+
+    def act(action_id: str) -> Json:
+        return session.api.send("POST", path_of("actions", action_id, "pause"), body)
+
+    def tell(action: Json) -> None:
+        own = [each for each in action["pauses"] if each["group"] == selection.group]
+        session.out.say(f"Paused {action['id']} {'; '.join(map(pause_text, own))}".rstrip())
+
+    for_each(session, selection, act, tell)
+
+
+@command(commands)
+def resume(session: Session, ids: Ids = None, project: Project = None, agent: Agent = None) -> None:
+    """End a pause.
+
+    With --project or --agent, only the pauses that were made that way end.
+    """
+    selection = select(session, ids, project, agent)
+
+    def act(action_id: str) -> Json:
+        path = path_of("actions", action_id, "resume")
+        return session.api.send("POST", path, given(group=selection.group))
+
+    def tell(action: Json) -> None:
+        if action["state"] == "paused":
+            pauses = "; ".join(map(pause_text, action["pauses"]))
+            session.out.say(f"{action['id']} stays paused {pauses}", "yellow")
+        else:
+            session.out.say(f"Resumed {action['id']}. {outlook(action)}")
+
+    for_each(session, selection, act, tell)

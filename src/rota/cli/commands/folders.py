@@ -1,0 +1,91 @@
+"""Schedules and folders of YAML."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rota.cli.client import Json
+from rota.cli.command import DryRun, command, group
+from rota.cli.session import Session
+from rota.cli.show.applied import show_applied
+from rota.cli.show.words import counted, relative
+from rota.cli.terminal import Terminal
+
+commands = group()
+
+YamlPath = Annotated[Path, typer.Argument(metavar="PATH", help="A folder of YAML, or one file.")]
+
+
+@command(commands, "next")
+def next_slots(
+    session: Session,
+    schedule: Annotated[
+        str, typer.Argument(metavar="SCHEDULE", help='Such as "weekdays at 9:00" or "0 9 * * 1-5".')
+    ],
+    timezone: Annotated[str | None, typer.Option(metavar="ZONE", help="By default, UTC.")] = None,
+    after: Annotated[str | None, typer.Option(metavar="TIME", help="By default, now.")] = None,
+    count: Annotated[int, typer.Option("--count", "-n", min=1, max=1000, metavar="N")] = 5,
+) -> None:
+    """Say a schedule in words, with its next times."""
+    from rota.core.preview import preview
+
+    reply = preview(schedule, timezone, after, count, datetime.now(UTC))
+    session.show(reply.model_dump(mode="json"), _show_slots)
+
+
+def _show_slots(out: Terminal, preview: Json) -> None:
+    from rota.timing import load_zone
+
+    zone, rows = load_zone(preview["timezone"]), []
+    for slot in preview["next"]:
+        wall = datetime.fromisoformat(slot).astimezone(zone)
+        rows.append((f"{wall:%a %d %b %Y %H:%M %Z}", slot, relative(slot)))
+    out.say(preview["text"], "bold")
+    out.table((), rows, indent=2)
+    if not rows:
+        out.say("It names no later time.", indent=2)
+
+
+@command(commands)
+def validate(session: Session, path: YamlPath) -> None:
+    """Check YAML files, with no database."""
+    from dataclasses import asdict
+
+    from rota.cli.applying import checked_folder
+
+    folder = checked_folder(session, path)
+    kinds = Counter(each.document["kind"] for each in folder.manifest.documents)
+    reply = {
+        "valid": True,
+        "project": folder.manifest.project,
+        "agents": kinds["agent"],
+        "actions": kinds["action"],
+        "warnings": [asdict(each) for each in folder.warnings],
+    }
+    found = f"{counted(kinds['agent'], 'agent')} and {counted(kinds['action'], 'action')}"
+    session.show(reply, f"{path} is valid: {found}.")
+
+
+@command(commands)
+def apply(session: Session, path: YamlPath, dry_run: DryRun = False) -> None:
+    """Bring agents and actions into step with YAML files."""
+    from rota.cli.applying import apply_folder, checked_folder
+
+    folder = checked_folder(session, path)
+    api = session.connect(creates=not dry_run, folder=folder.root)
+    project = f" (project {folder.manifest.project})" if folder.manifest.project else ""
+    user = f", for the user {session.user}" if session.user else ""
+    verb = f"Comparing {path}{project} with" if dry_run else f"Applying {path}{project} to"
+    session.aside.say(f"{verb} {api.target}{user}", "bold")
+    session.show(apply_folder(session, api, folder, dry_run=dry_run), show_applied)
+
+
+@command(commands)
+def schema(session: Session) -> None:
+    """Print the JSON Schema of the YAML, for editors."""
+    from rota.cli.folder import json_schema
+
+    session.out.json(json_schema())

@@ -1,0 +1,73 @@
+"""What happened, and why."""
+
+from typing import Annotated
+
+import typer
+
+from rota.cli.client import path_of
+from rota.cli.command import ActionId, Agent, Limit, Project, command, group
+from rota.cli.session import Session
+from rota.cli.show.runs import show_changes, show_history, show_run, show_stats
+
+commands = group()
+
+
+@command(commands)
+def history(
+    session: Session,
+    action_id: ActionId,
+    status: Annotated[
+        str | None, typer.Option("--status", metavar="WORD", help="Such as failed or skipped.")
+    ] = None,
+    trigger: Annotated[
+        str | None, typer.Option(metavar="WORD", help="schedule, manual or backfill.")
+    ] = None,
+    limit: Limit = None,
+    deleted: Annotated[bool, typer.Option("--deleted", help="Of a deleted action.")] = False,
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="One run, with its errors and log.")
+    ] = None,
+) -> None:
+    """List an action's runs and skips, newest first."""
+    path = path_of("actions", action_id, "runs")
+    if run is not None:
+        session.show(session.api.get(path + path_of(run)), show_run)
+        return
+    listing = session.api.listing(
+        path, session.limit(limit), status=status, trigger=trigger, deleted=deleted or None
+    )
+    session.show_list(listing, show_history, "No runs match." if status or trigger else "No runs.")
+
+
+@command(commands)
+def why(
+    session: Session,
+    action_id: ActionId,
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="The slot at or before this, in the action's zone."),
+    ] = None,
+) -> None:
+    """Say what became of a slot; by default, the latest."""
+    reply = session.api.get(path_of("actions", action_id, "why"), at=at)
+    session.show(reply, reply["text"])
+
+
+@command(commands)
+def changes(session: Session, action_id: ActionId, limit: Limit = None) -> None:
+    """List who did what to an action."""
+    listing = session.api.listing(path_of("actions", action_id, "changes"), session.limit(limit))
+    session.show_list(listing, show_changes, "No changes are on record.")
+
+
+@command(commands)
+def stats(
+    session: Session,
+    agent: Agent = None,
+    project: Project = None,
+    action: Annotated[str | None, typer.Option(metavar="ID", help="Only this action.")] = None,
+    since: Annotated[str, typer.Option(metavar="DURATION", help="How far back.")] = "30d",
+) -> None:
+    """Sum up runs for each agent and action."""
+    reply = session.api.get("/stats", agent=agent, project=project, action=action, since=since)
+    session.show(reply, show_stats)

@@ -1,0 +1,95 @@
+"""For the operators of a stack."""
+
+from typing import Annotated
+
+import typer
+
+from rota.cli.client import Json, given, path_of
+from rota.cli.command import Limit, Yes, command, group
+from rota.cli.session import Session
+from rota.cli.show.runs import show_failures
+from rota.cli.show.words import when
+from rota.cli.terminal import Terminal
+
+commands = group()
+users = group("List, limit and delete users.")
+
+UserId = Annotated[str, typer.Argument(metavar="USER")]
+Count = Annotated[int | None, typer.Option(min=0, metavar="N")]
+
+
+@command(commands)
+def health(session: Session) -> None:
+    """Say whether the executor is ticking; exit 1 if not."""
+    reply = session.api.get("/health")
+    last = f"last ticked {when(reply['lastTickAt'])}" if reply["lastTickAt"] else "has never ticked"
+    session.show(reply, f"{reply['status']}: the executor of {session.api.target} {last}.")
+    if reply["status"] != "ok":
+        raise typer.Exit(1)
+
+
+@command(commands)
+def failures(session: Session, limit: Limit = None) -> None:
+    """List the recent failed runs of all users."""
+    listing = session.api.listing("/failures", session.limit(limit))
+    session.show_list(listing, show_failures, "No run has failed in the last two weeks.")
+
+
+@command(users, "list")
+def list_users(session: Session, limit: Limit = None) -> None:
+    """List the users who have anything stored."""
+    session.show_list(
+        session.api.listing("/users", limit),
+        lambda out, found: out.table((), [(each["id"],) for each in found]),
+        "No users.",
+    )
+
+
+@command(users)
+def limits(
+    session: Session,
+    user_id: UserId,
+    max_actions: Count = None,
+    max_runs_per_day: Count = None,
+    max_tokens_per_day: Count = None,
+    min_interval: Annotated[str | None, typer.Option(metavar="DURATION")] = None,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="Those not given go back to the stack's.")
+    ] = False,
+) -> None:
+    """Show a user's limits, or change those given."""
+    path = path_of("users", user_id, "limits")
+    wanted = given(
+        maxActions=max_actions,
+        maxRunsPerDay=max_runs_per_day,
+        maxTokensPerDay=max_tokens_per_day,
+        minInterval=min_interval,
+    )
+    if not (wanted or reset):
+        session.show(session.api.get(path), _show_limits)
+        return
+    api = session.connect(creates=True)
+    kept = {} if reset else api.get(path)
+    session.show(api.send("PUT", path, kept | wanted, repeatable=True), _show_limits)
+
+
+@command(users)
+def delete(session: Session, user_id: UserId, yes: Yes = False) -> None:
+    """Delete a user with all their data."""
+    session.confirm(f"Delete {user_id}, with all their actions, agents and history?", yes=yes)
+    session.show(session.api.erase(path_of("users", user_id)), f"Deleted user {user_id}.")
+
+
+def _show_limits(out: Terminal, quota: Json) -> None:
+    labels = {
+        "maxActions": "Actions",
+        "maxRunsPerDay": "Runs a day",
+        "maxTokensPerDay": "Tokens a day",
+        "minInterval": "Shortest interval",
+    }
+    out.facts(
+        {
+            name: "no limit" if quota[key] is None else str(quota[key])
+            for key, name in labels.items()
+        }
+    )

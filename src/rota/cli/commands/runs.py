@@ -1,0 +1,189 @@
+"""Starting and stopping runs by hand."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from rota.cli.client import Json, given, path_of
+from rota.cli.command import ActionId, Agent, DryRun, Project, command, group
+from rota.cli.rows import json_object
+from rota.cli.selection import Ids, for_each, select
+from rota.cli.session import Session
+from rota.cli.show.actions import backfill_text
+from rota.cli.show.runs import gist, show_run
+from rota.cli.show.words import counted
+from rota.cli.terminal import Terminal
+from rota.cli.waiting import note_if_unserved, wait_until
+
+commands = group()
+
+Wait = Annotated[bool, typer.Option("--wait", help="Wait for the end; exit 1 unless it succeeds.")]
+
+_LIVE = ("pending", "running")
+_SLOTS_SHOWN = 20
+
+
+@command(commands)
+def trigger(
+    session: Session,
+    ids: Ids = None,
+    project: Project = None,
+    agent: Agent = None,
+    run_input: Annotated[
+        str | None, typer.Option("--input", metavar="JSON", help="Merged over the schedule's.")
+    ] = None,
+    key: Annotated[
+        str | None,
+        typer.Option(
+            "--idempotency-key", "--key", metavar="TEXT", help="The same key starts no second run."
+        ),
+    ] = None,
+    wait: Wait = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what the handler would do. Implies --wait.")
+    ] = False,
+) -> None:
+    """Run an action now, paused or not."""
+    selection, wait = select(session, ids, project, agent), wait or dry_run
+    # With a key, a request whose reply was lost can be sent again.
+    body = {"idempotencyKey": key or os.urandom(16).hex(), "dryRun": dry_run}
+    body |= given(input=None if run_input is None else json_object("--input", run_input))
+
+    def act(action_id: str) -> Json:
+        path = path_of("actions", action_id, "trigger")
+        run = session.api.send("POST", path, body, repeatable=True)
+        return run | _ended(session, run) if wait else run
+
+    def tell(run: Json) -> None:
+        if wait and selection.is_single:
+            show_run(session.out, run)
+        elif run["status"] in _LIVE:
+            session.out.say(f"Triggered {run['actionId']}: run {run['id']}")
+        else:
+            session.out.say(f"{run['actionId']}: run {run['id']} {run['status']}. {gist(run)}")
+
+    def is_good(run: Json) -> bool:
+        return bool(run["status"] == "succeeded" if wait else run["status"] != "skipped")
+
+    for_each(session, selection, act, tell, is_good)
+    if not wait:
+        note_if_unserved(session)
+
+
+def _ended(session: Session, run: Json) -> Json:
+    path = path_of("actions", run["actionId"], "runs", run["id"])
+    return wait_until(
+        session, run["actionId"], lambda: session.api.get(path), lambda r: r["status"] not in _LIVE
+    )
+
+
+@command(commands)
+def cancel(
+    session: Session,
+    action_id: ActionId,
+    run_id: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="By default, the active runs.")
+    ] = None,
+    whole_backfill: Annotated[
+        bool, typer.Option("--backfill", help="Cancel the backfill instead.")
+    ] = False,
+) -> None:
+    """Stop an action's run, or its backfill."""
+    if whole_backfill:
+        if run_id:
+            raise typer.BadParameter("give a run or --backfill, not both")
+        _cancel_backfill(session, action_id)
+        return
+    api, runs = session.api, path_of("actions", action_id, "runs")
+    wanted = [run_id] if run_id is not None else _live_runs(session, action_id)
+    replies = [api.send("POST", runs + path_of(each, "cancel"), repeatable=True) for each in wanted]
+    if session.as_json:
+        session.out.json(replies[0] if run_id else {"items": replies, "next": None})
+        return
+    for run in replies:
+        told = {"running": "was asked to stop", "cancelled": "is cancelled"}
+        ended = f"had already ended: {run['status']}"
+        session.out.say(f"Run {run['id']} {told.get(run['status'], ended)}.")
+    if not replies:
+        session.out.say(f"{action_id} has no run to cancel.")
+
+
+def _live_runs(session: Session, action_id: str) -> list[str]:
+    """The active runs; with none, those that wait to start."""
+    action = session.api.get(path_of("actions", action_id))
+    if action["activeRuns"] or not action["waitingRuns"]:
+        return list(action["activeRuns"])
+    path = path_of("actions", action_id, "runs")
+    waiting = session.api.listing(path, action["waitingRuns"], status="pending")
+    return [run["id"] for run in waiting["items"]]
+
+
+@command(commands)
+def backfill(
+    session: Session,
+    action_id: ActionId,
+    start: Annotated[str | None, typer.Option("--from", metavar="TIME")] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="TIME")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Also slots that succeeded.")] = False,
+    dry_run: DryRun = False,
+    wait: Wait = False,
+    stop: Annotated[bool, typer.Option("--cancel", help="Cancel the one under way.")] = False,
+) -> None:
+    """Run the past slots that have no successful run.
+
+    Both ends count, and a time with no offset is in the action's zone. With no range, show the
+    progress of the latest backfill.
+    """
+    has_range = start is not None and end is not None
+    if not has_range and (start or end or force or dry_run):
+        raise typer.BadParameter("a backfill needs both --from and --to")
+    if stop:
+        if has_range or wait:
+            raise typer.BadParameter("--cancel takes no other option")
+        _cancel_backfill(session, action_id)
+        return
+    path = path_of("actions", action_id, "backfill")
+    body = {"from": start, "to": end, "force": force, "dryRun": dry_run}
+    reply = session.api.send("POST", path, body) if has_range else session.api.get(path)
+    if dry_run:
+        session.show(reply, _show_survey)
+        return
+    if wait:
+        reply |= _finished(session, action_id, path)
+    session.show(reply, _backfill_news(action_id, reply))
+    if reply["status"] == "running":
+        note_if_unserved(session)
+    elif wait and (reply["failed"] or reply["status"] != "done"):
+        raise typer.Exit(1)
+
+
+def _finished(session: Session, action_id: str, path: str) -> Json:
+    with session.err.progress("Backfilling") as advance:
+
+        def look() -> Json:
+            reply = session.api.get(path)
+            advance(reply["succeeded"] + reply["failed"], reply["total"])
+            return reply
+
+        return wait_until(session, action_id, look, lambda reply: reply["status"] != "running")
+
+
+def _backfill_news(action_id: str, reply: Json) -> str:
+    if "slotsInRange" in reply and not reply["total"]:
+        return f"Nothing to run, of {counted(reply['slotsInRange'], 'slot')} in that range."
+    return f"Backfill of {action_id}: {backfill_text(reply)}."
+
+
+def _cancel_backfill(session: Session, action_id: str) -> None:
+    reply = session.api.send("DELETE", path_of("actions", action_id, "backfill"), repeatable=True)
+    session.show(reply, _backfill_news(action_id, reply))
+
+
+def _show_survey(out: Terminal, reply: Json) -> None:
+    out.say(f"Would run {reply['total']:,} of {counted(reply['slotsInRange'], 'slot')}.")
+    shown = reply["slots"][:_SLOTS_SHOWN]
+    for slot in shown:
+        out.say(slot, indent=2)
+    if more := reply["total"] - len(shown):
+        out.say(f"and {more:,} more", "dim", indent=2)

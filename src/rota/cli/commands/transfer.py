@@ -1,0 +1,55 @@
+"""Moving everything from one store to another."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rota.cli.command import DryRun, command, group
+from rota.cli.session import Session
+from rota.cli.show.words import counted
+from rota.core.errors import Conflict, Misconfigured
+
+commands = group()
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="JSON Lines.")]
+
+
+@command(commands)
+def export(
+    session: Session,
+    file: File,
+    force: Annotated[bool, typer.Option("--force", help="Replace any other file.")] = False,
+) -> None:
+    """Write every user's data to a file."""
+    from rota.cli import archive
+
+    api = session.api
+    if session.local and session.local.is_missing:
+        raise Misconfigured(f"there is no database at {api.target}; see --db and --url")
+    if not (force or archive.may_replace(file)):
+        raise Conflict(f"{file} is there already, and is not an export; --force replaces it")
+    with session.err.progress("Exporting") as advance:
+        count = archive.write(file, api.items("/export"), lambda done: advance(done, None))
+    told = f"Exported {counted(count, 'item')} from {api.target} to {file}."
+    session.show({"file": str(file), "items": count}, told)
+
+
+@command(commands, "import")
+def import_file(session: Session, file: File, dry_run: DryRun = False) -> None:
+    """Add an export's data, overwriting nothing.
+
+    The whole file is checked first. If an import is cut short, run it again.
+    """
+    from rota.cli import archive
+
+    total = archive.count(file)
+    with session.err.progress("Checking") as advance:
+        reply = archive.send(session.api, file, lambda done: advance(done, total), dry_run=True)
+    if not dry_run:
+        api = session.connect(creates=True)
+        with session.err.progress("Importing") as advance:
+            reply = archive.send(api, file, lambda done: advance(done, total), dry_run=False)
+    added = f"{'Would add' if dry_run else 'Added'} {counted(reply['added'], 'item')}"
+    kept = f"; {reply['kept']:,} there already, and left alone" if reply["kept"] else ""
+    session.show(reply, f"{added} to {session.api.target}{kept}.")

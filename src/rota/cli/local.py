@@ -1,0 +1,131 @@
+"""Rota in this process, on the SQLite file."""
+
+import fcntl
+import getpass
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from rota.api.app import respond
+from rota.api.http import Request
+from rota.cli.terminal import Terminal
+from rota.core.errors import Invalid
+from rota.core.values import check_user_id
+from rota.handlers import registry
+from rota.ports.clock import Clock
+from rota.ports.queue import ActionRef, WakeUp
+from rota.services.caller import Caller
+from rota.settings import Settings
+from rota.wiring.app import App
+
+
+def load_handlers(settings: Settings) -> None:
+    # Last, so that no file in the current directory can stand in for an installed module.
+    if settings.handlers and (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+    registry.load(settings.handlers)
+
+
+class Local:
+    """Unless it `creates`, a database that is not there stays so, and reads as an empty one."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        user: str | None,
+        *,
+        creates: bool,
+        folder: Path | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        load_handlers(settings)
+        database = Path(settings.database).resolve()
+        self.target = f"the table {settings.table}" if settings.deployed else str(database)
+        self.is_missing = not (settings.deployed or creates or database.exists())
+        self.app = App(
+            replace(settings, database=":memory:" if self.is_missing else str(database)), clock
+        )
+        self.caller = Caller(name=_os_user(), folder=str(folder) if folder else None)
+        self._headers = {} if user is None else {"x-rota-user": _checked(user)}
+        self._lock_file = Path(f"{database}-serve")
+
+    def send(
+        self, method: str, path: str, query: Mapping[str, str], body: bytes, *, repeatable: bool
+    ) -> tuple[int, str]:
+        request = Request(
+            method=method,
+            path=path,
+            query=query,
+            headers=self._headers,
+            body=body,
+            caller=self.caller,
+        )
+        response = respond(self.app.services, request)
+        return response.status, response.body
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Let other commands see that this process runs what is due. A crash frees the lock."""
+        self._lock_file.parent.mkdir(parents=True, exist_ok=True)
+        with self._lock_file.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            yield
+
+    def is_served(self) -> bool:
+        """Whether some other process will run what is due."""
+        if self.app.queue is not None:
+            return True
+        try:
+            with self._lock_file.open() as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def advance(self, user: str, action_id: str) -> bool:
+        """Do what is due for this one action, and say whether there was anything."""
+        claim = self.app.worker.claim(WakeUp(ActionRef(user, action_id)))
+        if claim is None:
+            return False
+        if claim.has_work:
+            self.app.worker.carry_out(claim, None)
+        return claim.committed.changed
+
+
+class LogLines(logging.Handler):
+    """The services' warnings and errors, as plain lines."""
+
+    # A run's report tells of these.
+    _REPORTED = ("attempt ended", "an unreadable item was passed over")
+
+    def __init__(self, terminal: Terminal) -> None:
+        super().__init__(logging.WARNING)
+        self._terminal = terminal
+
+    def emit(self, record: logging.LogRecord) -> None:
+        extra = vars(record)
+        # The failure of a request is in its reply, unless that is a bug with a traceback.
+        if record.msg in self._REPORTED or ("route" in extra and not record.exc_info):
+            return
+        parts = (record.levelname.lower(), extra.get("action_id"), record.getMessage())
+        self._terminal.line(": ".join(str(each) for each in (*parts, extra.get("error")) if each))
+        if record.exc_info:
+            self._terminal.text(logging.Formatter().formatException(record.exc_info))
+
+
+def _checked(user: str) -> str:
+    try:
+        return check_user_id(user)
+    except ValueError as error:
+        raise Invalid.at("--user", str(error)) from None
+
+
+def _os_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid {os.getuid()}"

@@ -1,0 +1,132 @@
+"""A Rota API across the network."""
+
+import random
+import re
+import time
+from collections.abc import Callable, Mapping
+from urllib.parse import quote, urlencode, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import urllib3
+
+from rota.core.errors import Misconfigured, Unavailable
+
+Sign = Callable[[str, str, Mapping[str, str], bytes], Mapping[str, str]]
+
+MAX_TRIES = 5
+FIRST_PAUSE_SECONDS = 0.25
+# A little over API Gateway's own 30 seconds.
+_TIMEOUT = urllib3.Timeout(connect=5, read=35)
+_GATEWAY = re.compile(r"[^.]+\.execute-api\.([a-z0-9-]+)\.amazonaws\.com(\.cn)?")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+def region_of(host: str) -> str | None:
+    match = _GATEWAY.fullmatch(host)
+    return match[1] if match else None
+
+
+def should_retry(status: int, body: str, *, repeatable: bool) -> bool:
+    """A throttled request never reached Rota, so any may be sent again. A quota will not lift."""
+    if status == 429:
+        return '"quota_exceeded"' not in body
+    return repeatable and status in (502, 503, 504)
+
+
+class Remote:
+    def __init__(
+        self,
+        url: str,
+        *,
+        token: str | None,
+        region: str | None,
+        user: str | None,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        scheme, host = _checked(url)
+        self.target = url.rstrip("/")
+        self._sleep = sleep
+        self._headers = {"Content-Type": "application/json"}
+        self._sign: Sign | None = None
+        if user is not None:
+            self._headers["X-Rota-User"] = _header("--user", user)
+        if token is not None:
+            self._headers["Authorization"] = f"Bearer {_header('--token', token)}"
+        elif region := region or region_of(host):
+            from rota.adapters.sigv4 import Signer
+
+            self._sign = Signer(region)
+        self._pool = _pool(scheme, host)
+
+    def send(
+        self, method: str, path: str, query: Mapping[str, str], body: bytes, *, repeatable: bool
+    ) -> tuple[int, str]:
+        url = self.target + path
+        if query:
+            url += "?" + urlencode(query, quote_via=quote, errors="backslashreplace")
+        for tried in range(MAX_TRIES - 1):
+            try:
+                status, text = self._once(method, url, body)
+                if not should_retry(status, text, repeatable=repeatable):
+                    return status, text
+            except _Dropped:
+                if not repeatable:
+                    raise
+            self._sleep(FIRST_PAUSE_SECONDS * 2**tried * random.uniform(1, 2))
+        return self._once(method, url, body)
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def _once(self, method: str, url: str, body: bytes) -> tuple[int, str]:
+        headers = self._sign(method, url, self._headers, body) if self._sign else self._headers
+        # As UTF-8, which is what was signed; the library would send Latin-1.
+        raw = {name: value.encode().decode("latin-1") for name, value in headers.items()}
+        try:
+            reply = self._pool.request(
+                method, url, body or None, headers=raw, redirect=False, retries=False
+            )
+        except (urllib3.exceptions.ProtocolError, urllib3.exceptions.ReadTimeoutError) as error:
+            message = f"{self.target} gave no answer, and may still have acted: {error}"
+            raise _Dropped(message) from None
+        except urllib3.exceptions.HTTPError as error:
+            raise Unavailable(f"cannot reach {self.target}: {error.__cause__ or error}") from None
+        if 300 <= reply.status < 400:
+            raise Misconfigured(
+                f"{self.target} redirects to {reply.headers.get('location')}. Credentials are not "
+                "sent on; if that is your API, give it as --url"
+            )
+        return reply.status, reply.data.decode(errors="replace")
+
+
+class _Dropped(Unavailable):
+    """The request was sent, and no reply came."""
+
+
+def _checked(url: str) -> tuple[str, str]:
+    try:
+        parts = urlsplit(url)
+        has_extras = parts.username is not None or parts.query or parts.fragment
+        if parts.scheme in ("http", "https") and parts.hostname and not has_extras:
+            return parts.scheme, parts.hostname
+    except ValueError:
+        pass
+    raise Misconfigured("--url should look like https://HOST or http://127.0.0.1:PORT")
+
+
+def _header(option: str, value: str) -> str:
+    if not value.isprintable():
+        raise Misconfigured(f"{option} has a character that a header cannot carry")
+    return value
+
+
+def _pool(scheme: str, host: str) -> urllib3.PoolManager:
+    proxy = getproxies().get(scheme)
+    if not proxy or host in _LOOPBACK or proxy_bypass(host):
+        return urllib3.PoolManager(timeout=_TIMEOUT)
+    try:
+        address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        headers = urllib3.make_headers(proxy_basic_auth=address.auth)
+        return urllib3.ProxyManager(address.url, proxy_headers=headers, timeout=_TIMEOUT)
+    except ValueError:
+        raise Misconfigured(f"{scheme.upper()}_PROXY should be an HTTP proxy's URL") from None

@@ -1,0 +1,128 @@
+"""One run of a command: what it talks to, and where it writes."""
+
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from rota.cli.client import Client, Json, Refusal
+from rota.cli.terminal import Terminal, plain
+
+if TYPE_CHECKING:
+    from rota.cli.local import Local
+    from rota.ports.clock import Clock
+    from rota.settings import Settings
+
+# A list for a person to read stops here, unless --limit says otherwise.
+SHOWN_BY_DEFAULT = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    as_json: bool
+    db: str | None
+    url: str | None
+    token: str | None = field(repr=False)
+    region: str | None
+    user: str | None
+
+
+class Session:
+    def __init__(self, options: Options, env: Mapping[str, str]) -> None:
+        if options.db and options.url:
+            raise typer.BadParameter("give --db or --url, not both")
+        for name in ("db", "url", "user"):
+            # An unset variable in a script must not send the command somewhere else.
+            if getattr(options, name) == "":
+                raise typer.BadParameter(f"--{name} is empty")
+        self.options, self.env, self.as_json = options, env, options.as_json
+        self.url = None if options.db else options.url or self._variable("ROTA_URL")
+        self.token = options.token or self._variable("ROTA_TOKEN")
+        self.user = options.user or self._variable("ROTA_USER")
+        self.out, self.err = Terminal(sys.stdout, env), Terminal(sys.stderr, env)
+        # For what is said beside the result, which must not spoil JSON.
+        self.aside = self.err if self.as_json else self.out
+        self.local: Local | None = None
+        self._closing = ExitStack()
+
+    @cached_property
+    def settings(self) -> "Settings":
+        from rota.settings import Settings
+
+        settings = Settings.from_env(self.env)
+        if self.options.db:
+            return replace(settings, database=self.options.db, table=None)
+        return settings
+
+    @cached_property
+    def api(self) -> Client:
+        return self.connect(creates=False)
+
+    def connect(self, *, creates: bool, folder: Path | None = None) -> Client:
+        """`creates`: make the database if there is none. `folder` holds the file sources."""
+        if self.url is None:
+            return Client(self.open(creates=creates, folder=folder))
+        from rota.cli.remote import Remote
+
+        remote = Remote(self.url, token=self.token, region=self.options.region, user=self.user)
+        self._closing.callback(remote.close)
+        return Client(remote)
+
+    def open(
+        self, *, creates: bool, folder: Path | None = None, clock: "Clock | None" = None
+    ) -> "Local":
+        import logging
+
+        from rota.cli.local import Local, LogLines
+
+        if self.local is None:
+            log, lines = logging.getLogger("rota"), LogLines(self.err)
+            log.addHandler(lines)
+            self._closing.callback(log.removeHandler, lines)
+        self.local = Local(self.settings, self.user, creates=creates, folder=folder, clock=clock)
+        self._closing.callback(self.local.app.close)
+        return self.local
+
+    def show(self, reply: Json, for_people: Callable[[Terminal, Json], None] | str) -> None:
+        if self.as_json:
+            self.out.json(reply)
+        elif isinstance(for_people, str):
+            self.out.say(for_people)
+        else:
+            for_people(self.out, reply)
+
+    def show_list(
+        self, listing: Json, for_people: Callable[[Terminal, list[Json]], None], if_empty: str
+    ) -> None:
+        if self.as_json:
+            self.out.json(listing)
+        elif listing["items"]:
+            for_people(self.out, listing["items"])
+            if listing["next"]:
+                self.err.say("There are more; raise --limit to see them.", "dim")
+        else:
+            self.out.say(if_empty)
+            self.note_missing_database()
+
+    def limit(self, asked: int | None) -> int | None:
+        return asked or (None if self.as_json else SHOWN_BY_DEFAULT)
+
+    def confirm(self, question: str, *, yes: bool) -> None:
+        """Ask a person, if there is one. A script is taken at its word."""
+        if not yes and sys.stdin is not None and sys.stdin.isatty():
+            typer.confirm(plain(question), abort=True, err=True)
+
+    def note_missing_database(self, refusal: Refusal | None = None) -> None:
+        if self.local and self.local.is_missing and (refusal is None or refusal.status == 404):
+            self.err.say(f"There is no database at {self.local.target}; see --db and --url.", "dim")
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _variable(self, name: str) -> str | None:
+        return self.env.get(name, "").strip() or None

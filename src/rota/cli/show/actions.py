@@ -1,0 +1,109 @@
+from collections.abc import Sequence
+from datetime import datetime
+
+from rota.cli.client import Json
+from rota.cli.show.words import compact, counted, local, relative, short, status, when
+from rota.cli.terminal import Cell, Styled, Terminal
+
+RECENT_SHOWN = 8
+# Each status's mark, in Unicode and in ASCII.
+_MARKS = {"succeeded": "✓+", "failed": "✗x", "timed_out": "✗x", "skipped": "·."}
+_STOPPED = "--"
+
+
+def show_actions(out: Terminal, actions: Sequence[Json], now: datetime | None = None) -> None:
+    rows = [
+        (
+            Styled(action["id"], "bold"),
+            action["scheduleText"],
+            status("running" if action["activeRuns"] else action["state"], _state(action)),
+            _last_run(action, now),
+            when(action["nextRunAt"], now) or "-",
+            _strip(out, action["recent"][-RECENT_SHOWN:]),
+        )
+        for action in actions
+    ]
+    out.table(("action", "schedule", "state", "last run", "next run", "recent"), rows)
+
+
+def show_action(out: Terminal, action: Json) -> None:
+    config = dict(action["taskConfig"])
+    handler, schedule = config.pop("scheduledType"), config.pop("schedule")
+    counters, result = action["counters"], action["lastRunResult"]
+    out.line(Styled(action["id"], "bold"), f"  {action['title']}".rstrip())
+    out.facts(
+        {
+            "About": action["description"],
+            "Type": handler,
+            "Agent": action["agentId"],
+            "Schedule": action["scheduleText"],
+            "Policies": _policies(schedule) if isinstance(schedule, dict) else None,
+            "State": status(action["state"]),
+            "Health": status(action["health"]),
+            "Pauses": "; ".join(map(pause_text, action["pauses"])),
+            "Next run": when(action["nextRunAt"]) or "none",
+            "Last run": _last_run(action, None),
+            "Result": None if result is None else short(compact(result), 400),
+            "Recent": _strip(out, action["recent"]),
+            "Running": " ".join(action["activeRuns"]),
+            "Waiting": counted(action["waitingRuns"], "run") if action["waitingRuns"] else None,
+            "Backfill": action["backfill"] and backfill_text(action["backfill"]),
+            "In all": counters_text(counters),
+            "Config": compact(config) if config else None,
+            "Notify": compact(action["notify"]) if action["notify"] else None,
+            "Priority": action["priority"],
+            "Grant": action["grantId"],
+            "Project": action["project"],
+            "File": action["file"],
+            "User": action["userId"],
+        }
+    )
+
+
+def counters_text(counters: Json) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counters.items() if count)
+
+
+def pause_text(pause: Json) -> str:
+    until = f" until {local(pause['until'])}" if pause["until"] else ""
+    reason = f": {pause['reason']}" if pause["reason"] else ""
+    return f"from {local(pause['from'])}{until}, by {pause['by']}{reason}"
+
+
+def backfill_text(backfill: Json) -> str:
+    failed = f", {backfill['failed']:,} did not" if backfill["failed"] else ""
+    slots = counted(backfill["total"], "slot")
+    return f"{backfill['status']}; {backfill['succeeded']:,} of {slots} succeeded{failed}"
+
+
+def outlook(action: Json) -> str:
+    """What will happen next, in a sentence."""
+    if action["nextRunAt"]:
+        return f"Next run: {when(action['nextRunAt'])}."
+    return f"It is {action['state']}, with no next run."
+
+
+def _state(action: Json) -> str:
+    state: str = action["state"]
+    return "running" if action["activeRuns"] and state == "scheduled" else state
+
+
+def _last_run(action: Json, now: datetime | None) -> Cell:
+    if action["lastRunAt"] is None:
+        return Styled("never", "dim")
+    word = action["lastRunStatus"] or "ran"
+    return status(word, f"{word} {relative(action['lastRunAt'], now)}")
+
+
+def _strip(out: Terminal, statuses: Sequence[str]) -> Cell:
+    marks = "".join(_MARKS.get(each, _STOPPED)[not out.has_unicode] for each in statuses)
+    return status(statuses[-1], marks) if statuses else ""
+
+
+def _policies(schedule: Json) -> str:
+    told = ("cron", "every", "at", "timezone", "enabled")
+    return ", ".join(
+        f"{key}={value if isinstance(value, str) else compact(value)}"
+        for key, value in schedule.items()
+        if key not in told and value not in (None, {}, "0s")
+    )

@@ -1,0 +1,79 @@
+import re
+from collections.abc import Sequence
+
+from rota.cli.client import Json
+from rota.cli.show.words import counted, local, short, status
+from rota.cli.terminal import Styled, Terminal
+
+_LINK = re.compile(r"(?<!\\)\[((?:\\.|[^\\\[\]])*)\]\([^()\s]*\)")
+_MARKUP = re.compile(r"\\([!-/:-@\[-`{-~])|\*\*")
+_TABLE_RULE = re.compile(r"[|: -]+")
+
+
+def show_ranked(out: Terminal, drafts: Sequence[Json]) -> None:
+    for draft in drafts:
+        out.table((), [(Styled(f"{draft['score']:4.1f}", "bold green"), draft["title"])], indent=1)
+        out.say(draft["why"], "dim", indent=7)
+        out.say(draft["url"], "dim", indent=7)
+
+
+def show_drafts(out: Terminal, drafts: Sequence[Json]) -> None:
+    rows = [
+        (each["id"], f"{each['score']:4.1f}", status(each["status"]), short(each["title"], 100))
+        for each in drafts
+    ]
+    out.table(("draft", "score", "status", "title"), rows, notes=[each["url"] for each in drafts])
+
+
+def show_draft(out: Terminal, draft: Json) -> None:
+    review = draft["review"]
+    out.say(draft["title"], "bold")
+    out.facts(
+        {
+            "Draft": draft["id"],
+            "Type": draft["type"],
+            "Link": draft["url"],
+            "Summary": draft["summary"],
+            "Score": f"{draft['score']:.1f}",
+            "Why": draft["why"],
+            "Status": status(draft["status"]),
+            "Review": review and f"{review['score']:g}  {review['note']}",
+            "Source": draft["source"],
+            "Found": f"{local(draft['createdAt'])}, by {draft['actionId']}",
+        }
+    )
+
+
+def show_documents(out: Terminal, documents: Sequence[Json]) -> None:
+    rows = [
+        (each["id"], each["type"], local(each["createdAt"]), each["title"]) for each in documents
+    ]
+    out.table(("document", "type", "written", "title"), rows)
+
+
+def show_excerpt(out: Terminal, document: Json, most_lines: int) -> None:
+    """The start of a document, without its title and Markdown's punctuation."""
+    out.heading(document["title"])
+    lines = [
+        line
+        for line in document["content"].splitlines()
+        if line.strip() and not line.startswith("# ") and not _TABLE_RULE.fullmatch(line)
+    ]
+    shown = lines[:most_lines]
+    table: list[list[str]] = []
+    for line in (*shown, ""):
+        if line.startswith("|"):
+            table.append([_bare(cell) for cell in re.split(r"(?<!\\)\|", line)[1:-1]])
+            continue
+        if table:
+            out.table(table[0], [row for row in table[1:] if len(row) == len(table[0])], indent=2)
+            table = []
+        if line:
+            out.say(_bare(line.lstrip("#")), "underline" * line.startswith("#"), indent=2)
+    if more := len(lines) - len(shown):
+        command = f"rota documents show {document['id']} --agent {document['agentId']}"
+        out.say(f"{counted(more, 'more line')}: {command}", "dim", indent=2)
+
+
+def _bare(markdown: str) -> str:
+    return _MARKUP.sub(lambda match: match[1] or "", _LINK.sub(r"\1", markdown)).strip()

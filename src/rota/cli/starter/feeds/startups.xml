@@ -1,0 +1,30 @@
+<?xml version="1.0" encoding="utf-8"?>
+<feed xmlns="http://www.w3.org/2005/Atom">
+  <title>Example Startups</title>
+  <subtitle>A sample feed. Every company in it is made up.</subtitle>
+  <id>https://startups.example.com/</id>
+  <entry>
+    <title>Brinebox raises a seed round for salt-water home batteries</title>
+    <link href="https://brinebox.example.com/seed"/>
+    <id>https://startups.example.com/brinebox</id>
+    <summary>Its cells cannot catch fire, and are sized for a rooftop's solar energy.</summary>
+  </entry>
+  <entry>
+    <title>Crumbtrail delivers sourdough by cargo bike</title>
+    <link href="https://crumbtrail.example.com/hello"/>
+    <id>https://startups.example.com/crumbtrail</id>
+    <summary>A loaf on the doorstep before seven, by subscription.</summary>
+  </entry>
+  <entry>
+    <title>Railnook shows a plug-in battery for solar balconies</title>
+    <link href="https://railnook.example.com/plug-in"/>
+    <id>https://startups.example.com/railnook</id>
+    <summary>Made for renters in Europe: it stores the afternoon's sun and needs no electrician.</summary>
+  </entry>
+  <entry>
+    <title>Ledgerfinch automates invoices for dentists</title>
+    <link href="https://ledgerfinch.example.com/beta"/>
+    <id>https://startups.example.com/ledgerfinch</id>
+    <summary>The beta is open to small practices.</summary>
+  </entry>
+</feed>

@@ -1,0 +1,184 @@
+"""`rota tick`: run what is due, and show what came of it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from threading import Thread
+
+from rota.adapters.clocks import ManualClock, SystemClock
+from rota.cli.applying import apply_folder, checked_folder
+from rota.cli.client import Client, Json
+from rota.cli.local import Local
+from rota.cli.session import Session
+from rota.cli.show.actions import show_actions
+from rota.cli.show.applied import applied_text
+from rota.cli.show.drafts import show_excerpt, show_ranked
+from rota.cli.show.runs import gist
+from rota.cli.show.words import counted, seconds, status, when
+from rota.cli.signals import on_signals
+from rota.cli.terminal import Styled, Terminal
+from rota.core.errors import Invalid, NotFound, Unreadable
+from rota.core.run import Run
+from rota.ports.queue import ActionRef
+from rota.services import keys
+from rota.services.reports import Report, results
+from rota.timing import TimingError, format_time, parse_time
+from rota.wiring.app import App
+
+MOST_ROWS = 40
+MOST_PRODUCTS = 4
+MOST_DRAFTS = 5
+EXCERPT_LINES = 12
+_FAR_FUTURE = datetime(9000, 1, 1, tzinfo=UTC)
+
+
+def tick(session: Session, path: Path | None, now: str | None) -> None:
+    start = _start(session, now) if now is not None else None
+    if path is not None:
+        # On a stopped clock, so that a slot at exactly that time is not already past.
+        apply_first(session, path, ManualClock(start) if start else None)
+    local = session.open(creates=False, clock=SystemClock.starting_at(start) if start else None)
+    app, reports = local.app, list[Report]()
+    if not local.is_missing:
+        with stoppable(app, session.err):
+            app.dispatcher.drain(reports.append)
+        app.tidy()
+    next_run = _next_run(app)
+    if session.as_json:
+        session.out.json({"items": results(reports), "next": None, "nextRunAt": next_run})
+        return
+    if reports:
+        rows = _last_rows(reports)
+        _show_outcomes(session.out, reports, rows)
+        _show_products(session.out, app, rows)
+    else:
+        then = f"The next run is {when(next_run, app.clock.now())}." if next_run else ""
+        session.out.say(f"Nothing is due. {then or 'No run is scheduled.'}")
+        session.note_missing_database()
+    _show_schedule(session.out, local)
+
+
+def apply_first(session: Session, path: Path, clock: ManualClock | None = None) -> Path:
+    folder = checked_folder(session, path)
+    api = Client(session.open(creates=True, folder=folder.root, clock=clock))
+    reply = apply_folder(session, api, folder)
+    session.aside.say(f"Applied {path} to {api.target}: {applied_text(reply)}")
+    return folder.root
+
+
+@contextmanager
+def stoppable(app: App, err: Terminal) -> Iterator[None]:
+    """One signal lets the active runs end; a second kills them, to be tried again."""
+    dispatcher, processes = app.dispatcher, app.processes
+    notice = "Stopping once the active runs have ended. Interrupt again to kill them."
+
+    def stop() -> None:
+        dispatcher.stop()
+        # The signal may have come in the middle of a write, which holds the terminal's lock.
+        Thread(target=err.say, args=(notice,)).start()
+
+    with on_signals(stop, processes.abandon):
+        yield
+
+
+def _start(session: Session, now: str) -> datetime:
+    if session.settings.deployed:
+        raise Invalid.at("--now", "works only on SQLite; unset ROTA_TABLE")
+    try:
+        start = parse_time(now)
+    except TimingError as error:
+        raise Invalid.at("--now", str(error), error.code) from None
+    if start > SystemClock().now():
+        session.err.say(
+            f"warning: {format_time(start)} is in the future. This uses up the real slots until "
+            "then: they will not run again. To experiment, use another --db.",
+            "yellow",
+        )
+    return start
+
+
+def _next_run(app: App) -> str | None:
+    """The earliest slot or retry of any user. An action also wakes for less, such as a pause."""
+    store, now, earliest = app.store, app.clock.now(), _FAR_FUTURE
+    for shard in range(store.shards):
+        for due in store.due(shard, None, _FAR_FUTURE):
+            if due.wake_at >= earliest:
+                break
+            with suppress(NotFound, Unreadable):
+                action = app.services.ledger.load(keys.action_ref(due.partition)).action
+                times = (action.next_run_at(now), *(run.retry_at for run in action.active))
+                earliest = min([earliest, *filter(None, times)])
+    return format_time(earliest) if earliest < _FAR_FUTURE else None
+
+
+def _last_rows(reports: Sequence[Report]) -> list[tuple[ActionRef, Run]]:
+    """The last word on each run, in the order in which they ended."""
+    rows = {(each.action, run.id): (each.action, run) for each in reports for run in each.runs}
+    return sorted(rows.values(), key=lambda row: row[1].finished_at or _FAR_FUTURE)
+
+
+def label(action: ActionRef) -> str:
+    return action.id if action.user == "default" else f"{action.user}/{action.id}"
+
+
+def _show_outcomes(
+    out: Terminal, reports: Sequence[Report], rows: Sequence[tuple[ActionRef, Run]]
+) -> None:
+    """Past `MOST_ROWS`, successes are only counted."""
+    shown = [row for n, row in enumerate(rows) if n < MOST_ROWS or row[1].status != "succeeded"]
+    table = [
+        (
+            Styled(label(action), "bold"),
+            status(run.status),
+            seconds(run.duration_seconds),
+            gist(run.model_dump(mode="json")),
+        )
+        for action, run in shown
+    ]
+    table += [
+        (Styled(label(each.action), "bold"), Styled("unreadable", "red"), "", each.error)
+        for each in reports
+        if each.error
+    ]
+    out.heading("Runs")
+    out.table((), table, indent=2)
+    if hidden := len(rows) - len(shown):
+        out.say(f"{hidden:,} more succeeded.", "dim", indent=2)
+
+
+def _show_products(out: Terminal, app: App, rows: Sequence[tuple[ActionRef, Run]]) -> None:
+    finds, documents = [], []
+    for action, run in rows:
+        match run.result if run.agent_id else None:
+            case {"draftIds": [_, *_] as ids}:
+                finds.append((action, run.agent_id or "", list(map(str, ids))))
+            case {"documentId": str(document_id)}:
+                documents.append((action, run.agent_id or "", document_id))
+    workspace = app.services.agents.workspace
+    for action, agent, ids in finds[:MOST_PRODUCTS]:
+        with suppress(NotFound):
+            found = filter(None, map(workspace(action.user, agent).draft, ids[:MOST_DRAFTS]))
+            drafts = [draft.model_dump(mode="json") for draft in found]
+            _show_finds(out, agent, drafts, len(ids))
+    for action, agent, document_id in sorted(documents)[:MOST_PRODUCTS]:
+        with suppress(NotFound):
+            if document := workspace(action.user, agent).document(document_id):
+                show_excerpt(out, document.model_dump(mode="json"), EXCERPT_LINES)
+
+
+def _show_finds(out: Terminal, agent: str, drafts: Sequence[Json], count: int) -> None:
+    if drafts:
+        out.heading(f"{counted(count, 'new draft')} for {agent}, best first")
+        show_ranked(out, drafts)
+        if more := count - len(drafts):
+            out.say(f"{more:,} more: rota drafts list --agent {agent}", "dim", indent=2)
+
+
+def _show_schedule(out: Terminal, local: Local) -> None:
+    listing = Client(local).listing("/actions", MOST_ROWS)
+    if listing["items"]:
+        out.line()
+        show_actions(out, listing["items"], local.app.clock.now())
+    if listing["next"]:
+        out.say("For the other actions: rota list", "dim")
