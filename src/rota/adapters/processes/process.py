@@ -32,6 +32,8 @@ _SEND_SECONDS = 10
 class HandlerProcess:
     """Runs one job at a time. What it said during the job outlasts its death."""
 
+    _was_asked_to_stop: bool
+
     def __init__(self, server: ForkServer) -> None:
         self._server = server
         with ExitStack() as ours, ExitStack() as theirs:
@@ -59,8 +61,8 @@ class HandlerProcess:
 
     def ask_to_stop(self) -> None:
         if not self._was_asked_to_stop:
-            self._was_asked_to_stop = True
             self._send(None)
+        self._was_asked_to_stop = True
 
     @property
     def is_reusable(self) -> bool:
@@ -97,9 +99,7 @@ class HandlerProcess:
 
     def _forget_job(self) -> None:
         self.outcome: Outcome | None = None
-        self.is_lost = False
-        self._offered_more = False
-        self._was_asked_to_stop: bool = False
+        self.is_lost = self._offered_more = self._was_asked_to_stop = False
         self._unread = self._printed = b""
         self._usage = Usage()
 
