@@ -16,7 +16,7 @@ from rota.api.routing import Call, Route
 from rota.core.errors import AccessDenied, Invalid, NotFound, RotaError, TooLarge, Unavailable
 from rota.core.limits import MAX_JSON_DEPTH
 from rota.core.payloads import JsonObject, check_json, to_json
-from rota.core.values import check_id, check_user_id, read
+from rota.core.values import Model, check_id, check_user_id, read
 from rota.services.caller import Caller
 from rota.services.catalog import Services
 
@@ -25,6 +25,10 @@ MAX_BODY_DEPTH = MAX_JSON_DEPTH + 8
 _USER_KEYS = ("userId", "_userId", "user_id")
 
 log = logging.getLogger("rota")
+
+
+class Nothing(Model):
+    """The body or query of a route that has none. A `dryRun` must never go unnoticed."""
 
 
 def respond(services: Services, request: Request) -> Response:
@@ -48,11 +52,13 @@ def answer(
             name: _parameter(name, unquote(value)) for name, value in parameters.items()
         }
         _authorize(request.caller, route, arguments.get("user"))
-        body = _body(request, route)
-        call = Call(services, _acting_for(request, body), request, route.statuses[0])
-        for name, data in (("body", body), ("query", request.query)):
+        body, query = _body(request, route), dict(request.query)
+        call = Call(services, _acting_for(request, body, query), request, route.statuses[0])
+        for name, data in (("body", body), ("query", query)):
             if kind := route.hints.get(name):
                 arguments[name] = data if kind == JsonObject else read(kind, data)
+            else:
+                Nothing.read(data)
         reply = route.function(call, **arguments)
         text = reply.model_dump_json() if isinstance(reply, BaseModel) else to_json(reply)
         return Response(call.status, text)
@@ -99,16 +105,15 @@ def _body(request: Request, route: Route) -> JsonObject:
     return body
 
 
-def _acting_for(request: Request, body: JsonObject) -> Caller:
-    """The caller, with the user whom they name. That key is taken out of the body."""
-    caller, header = request.caller, request.headers.get("x-rota-user")
-    named = [header] if header is not None else []
-    named += [user for key in _USER_KEYS if (user := body.pop(key, None)) is not None]
-    users = {_user(each) for each in named}
+def _acting_for(request: Request, *parts: JsonObject) -> Caller:
+    """The caller, with the user whom they name. That key is taken out of the body and query."""
+    caller, named = request.caller, [request.headers.get("x-rota-user")]
+    named += [part.pop(key, None) for part in parts for key in _USER_KEYS]
+    users = {_user(each) for each in named if each is not None}
     if not caller.is_operator and users - {caller.user}:
         raise AccessDenied("a token acts only for its own subject", field="userId")
     if len(users) > 1:
-        raise Invalid.at("userId", "and the X-Rota-User header name different users")
+        raise Invalid.at("userId", "the header, query and body name different users")
     return replace(caller, user=users.pop()) if users else caller
 
 

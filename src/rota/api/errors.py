@@ -4,6 +4,7 @@ from pydantic import Field
 
 from rota.api.http import Response
 from rota.core.errors import (
+    MAX_PROBLEMS,
     AccessDenied,
     Conflict,
     Invalid,
@@ -27,7 +28,6 @@ _STATUSES: dict[type[RotaError], int] = {
     OverQuota: 429,
     Unavailable: 503,
 }
-_MOST_PROBLEMS = 2000
 _LONGEST_MESSAGE = 2000
 
 
@@ -60,7 +60,7 @@ def error_response(error: RotaError, status: int | None = None) -> Response:
             field=problem.field and _text(problem.field),
             path=[_text(key) if isinstance(key, str) else key for key in problem.path],
         )
-        for problem in (error.problems[:_MOST_PROBLEMS] if isinstance(error, Invalid) else ())
+        for problem in (error.problems[:MAX_PROBLEMS] if isinstance(error, Invalid) else ())
     ]
     field = error.field and _text(error.field)
     view = ErrorView(code=error.code, message=_text(error.message), field=field, problems=problems)

@@ -18,7 +18,7 @@ _MODES: dict[str, JsonSchemaMode] = {"body": "validation", "return": "serializat
 _USER_HEADER = {
     "name": "X-Rota-User",
     "in": "header",
-    "description": "The user for whom an operator acts; by default, `default`.",
+    "description": "The user for whom an operator acts. So is `userId` in a query or body.",
     "schema": {"type": "string"},
 }
 
@@ -63,7 +63,9 @@ def _operation(route: Route, references: _References) -> JsonObject:
         | {"default": {"description": "An error", **content(ErrorReply, "serialization")}},
     }
     if body := route.hints.get("body"):
-        operation["requestBody"] = content(body, "validation")
+        fields = () if body == JsonObject else body.model_fields.values()
+        is_required = any(field.is_required() for field in fields)
+        operation["requestBody"] = {"required": is_required, **content(body, "validation")}
     return operation
 
 

@@ -22,12 +22,13 @@ MAX_PAGE_ITEMS = 1000
 MAX_PAGE_BYTES = 1536 * KB
 # A filter that matches little ends its page here, short or even empty, with a cursor.
 MAX_EXAMINED = 5000
-_LONGEST_PLACE = 900
+# With its prefix, a place must fit in a sort key of DynamoDB's.
+LONGEST_PLACE = 900
 
 
 class PageQuery(Model):
     limit: int = Field(100, ge=1, le=MAX_PAGE_ITEMS)
-    cursor: str | None = Field(None, max_length=2000, description="`next` from the page before.")
+    cursor: str | None = Field(None, max_length=4000, description="`next` from the page before.")
 
 
 class Page(Model, Generic[ItemT]):
@@ -35,17 +36,21 @@ class Page(Model, Generic[ItemT]):
     next: str | None
 
 
-def place_of(call: Call, query: PageQuery) -> str | None:
+def place_of(call: Call, query: PageQuery, longest: int = LONGEST_PLACE) -> str | None:
     if not query.cursor:
         return None
     try:
         place = urlsafe_b64decode(query.cursor.partition(".")[0] + "==").decode()
     except ValueError:
         place = ""
-    is_sound = place.isprintable() and 0 < len(place.encode()) <= _LONGEST_PLACE
+    is_sound = place.isprintable() and 0 < len(place.encode()) <= longest
     if not is_sound or query.cursor != _cursor(call, place):
-        raise Invalid.at("cursor", "is not one that this list gave", "invalid_cursor")
+        raise foreign_cursor()
     return place
+
+
+def foreign_cursor() -> Invalid:
+    return Invalid.at("cursor", "is not one that this list gave", "invalid_cursor")
 
 
 def page(call: Call, query: PageQuery, placed: Iterable[tuple[str, ItemT | None]]) -> Page[ItemT]:

@@ -2,16 +2,18 @@
 
 import hmac
 import logging
+import re
 import socket
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
 from socketserver import TCPServer
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
 from rota.api.app import respond
 from rota.api.errors import error_response
@@ -42,20 +44,23 @@ def refusal(headers: Mapping[str, str], token: str | None) -> Response | None:
     ) not in ("none", "same-origin"):
         return _error(403, "cross_site", "requests from web pages on other sites are refused")
     if token is not None:
-        given = headers.get("authorization", "").encode(errors="replace")
-        if not hmac.compare_digest(given, f"Bearer {token}".encode()):
-            return _error(401, "unauthorized", "this server needs its bearer token")
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(_bytes(given), _bytes(token)):
+            refused = _error(401, "unauthorized", "this server needs its bearer token")
+            return replace(refused, headers={"WWW-Authenticate": "Bearer"})
     # Without a token, a page could reach this port by pointing its own name at it.
     elif not is_loopback(_host_name(host)):
         return _error(403, "foreign_host", "the Host header should name this machine's loopback")
     return None
 
 
+def _bytes(text: str) -> bytes:
+    return text.strip().encode(errors="replace")
+
+
 def _host_name(host: str) -> str:
-    try:
-        return "" if "@" in host else urlsplit(f"//{host}").hostname or ""
-    except ValueError:
-        return ""
+    match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?", host)
+    return match[1] or match[2] if match else ""
 
 
 def _error(status: int, code: str, message: str) -> Response:
@@ -68,9 +73,9 @@ class Server(ThreadingHTTPServer):
     def __init__(
         self, services: Services, caller: Caller, host: str, port: int, token: str | None
     ) -> None:
-        if token is None and not is_loopback(host):
+        if not token and not is_loopback(host):
             raise Misconfigured(f"listening on {host} needs a token: set ROTA_TOKEN or --token")
-        self.services, self.caller, self.token = services, caller, token
+        self.services, self.caller, self.token = services, caller, token or None
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)
@@ -106,20 +111,30 @@ class _Handler(BaseHTTPRequestHandler):
         log.debug(format, *args)
 
     def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
-        self._refuse(_error(min(code, 431), "bad_request", message or HTTPStatus(code).phrase))
+        # The base class answers a version that it does not know with a 505.
+        status = code if code < 500 else 400
+        self._refuse(_error(status, "bad_request", message or HTTPStatus(code).phrase))
 
     def _answer(self) -> None:
-        headers = {name.lower(): _utf8(value) for name, value in self.headers.items()}
+        # A repeated header becomes a list, which no check takes for one sound value.
+        headers = {
+            name.lower(): ", ".join(map(_utf8, self.headers.get_all(name, ())))
+            for name in self.headers
+        }
         if refused := refusal(headers, self.server.token) or _length_refusal(headers):
             self._refuse(refused)
             return
-        path, _, query = self.path.partition("?")
+        length = int(headers.get("content-length", 0))
+        if len(body := self.rfile.read(length)) < length:
+            self._refuse(_error(400, "bad_request", "the body is shorter than its Content-Length"))
+            return
+        path, _, query = _utf8(self.path).partition("?")
         request = Request(
             method=self.command,
             path=path,
-            query=dict(parse_qsl(query)),
+            query=dict(parse_qsl(query, keep_blank_values=True)),
             headers=headers,
-            body=self.rfile.read(int(headers.get("content-length", 0))),
+            body=body,
             caller=self.server.caller,
         )
         self._send(respond(self.server.services, request))

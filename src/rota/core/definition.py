@@ -11,7 +11,10 @@ from rota.core.schedule import Schedule
 from rota.core.values import AnyCase, Model
 
 Priority = Annotated[Literal["low", "medium", "normal", "high", "urgent", "critical"], AnyCase]
-_SHOWN_AS = {"handler": "type", "agent_id": "agent", "terse": "schedule as one string"}
+Differences = dict[str, tuple[object, object]]
+
+_TERSE = "schedule as one string"
+_SHOWN_AS = {"handler": "type", "agent_id": "agent", "terse": _TERSE}
 
 
 class Definition(Model):
@@ -43,15 +46,17 @@ def fingerprint(model: Model) -> str:
     return digest(canonical_json(model.model_dump(mode="json", exclude_defaults=True)), length=16)
 
 
-def differences(old: Model, new: Model) -> dict[str, tuple[object, object]]:
+def differences(old: Model, new: Model) -> Differences:
     """The old and new value of each field that differs, down to a schedule's or config's keys."""
     before, after = _flat(old), _flat(new)
-    return {
+    found: Differences = {
         name: (before.get(name), after.get(name))
         for name in before | after
         if (name in before) != (name in after)
         or canonical_json(before[name]) != canonical_json(after[name])
     }
+    # The form of a schedule is worth a mention only when nothing else has changed.
+    return {name: pair for name, pair in found.items() if name != _TERSE} or found
 
 
 def _flat(model: Model) -> JsonObject:

@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+# Past this many, looking for more costs time and helps no one.
+MAX_PROBLEMS = 2000
+
 
 class RotaError(Exception):
     code = "error"
@@ -49,8 +52,9 @@ class Invalid(RotaError):
 
 
 class NotFound(RotaError):
-    def __init__(self, kind: str, name: str) -> None:
-        super().__init__(f"there is no {kind} {name!r}", code=f"{kind}_not_found")
+    def __init__(self, kind: str, name: str, cause: str = "") -> None:
+        message = f"there is no {kind} {name!r}" + (f": {cause}" if cause else "")
+        super().__init__(message, code=f"{kind}_not_found")
 
 
 class AccessDenied(RotaError):
@@ -95,6 +99,7 @@ def managed_by(kind: str, name: str, file: str) -> Conflict:
 
 
 _MOST_NAMES_SHOWN = 30
+_MOST_NAMES_COMPARED = 200
 
 
 def choices(given: str, known: Iterable[str]) -> str:
@@ -103,5 +108,7 @@ def choices(given: str, known: Iterable[str]) -> str:
     if not names:
         return "there are none yet"
     shown = ", ".join(names[:_MOST_NAMES_SHOWN]) + (", ..." * (len(names) > _MOST_NAMES_SHOWN))
-    nearest = get_close_matches(given[:100], names, n=1)
+    nearest = (
+        get_close_matches(given[:100], names, n=1) if len(names) <= _MOST_NAMES_COMPARED else []
+    )
     return f"did you mean {nearest[0]!r}? Known: {shown}" if nearest else f"known: {shown}"

@@ -1,14 +1,16 @@
 """Runs summed up."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Self
 
 from pydantic import Field
 
+from rota.core.entry import Entry
 from rota.core.run import FAILURES, Run, Usage
-from rota.core.values import Model
+from rota.core.values import Model, Time
 
 ON_TIME_SECONDS = 2
 
@@ -38,6 +40,44 @@ class Summary(Model):
     duration_seconds: Percentiles | None
     skipped: dict[str, int] = Field(description="Slots, by reason.")
     usage: Usage
+
+
+class AgentStats(Summary):
+    agent_id: str
+
+
+class ActionStats(Summary):
+    action_id: str
+    agent_id: str | None
+
+
+class Stats(Model):
+    since: Time
+    total: Summary
+    agents: list[AgentStats]
+    actions: list[ActionStats]
+    truncated: bool = Field(description="Only the first actions, or each one's latest runs, count.")
+
+
+def stats_of(
+    counted: Sequence[tuple[Entry, Sequence[Run]]], since: datetime, *, truncated: bool
+) -> Stats:
+    """A run counts toward the agent that it ran for, even if its action now has another."""
+    every = [row for _, rows in counted for row in rows]
+    of_agent: dict[str | None, list[Run]] = defaultdict(list)
+    for row in every:
+        of_agent[row.agent_id].append(row)
+    agents = sorted(filter(None, {*of_agent, *(entry.agent_id for entry, _ in counted)}))
+    return Stats(
+        since=since,
+        total=summarize(every),
+        agents=[AgentStats(**dict(summarize(of_agent[name])), agent_id=name) for name in agents],
+        actions=[
+            ActionStats(**dict(summarize(rows)), action_id=entry.id, agent_id=entry.agent_id)
+            for entry, rows in counted
+        ],
+        truncated=truncated,
+    )
 
 
 def summarize(rows: Sequence[Run]) -> Summary:

@@ -1,6 +1,6 @@
 """An action in its JSON shape: what `POST /actions` takes, and what `PATCH` changes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Annotated, Any, Literal
@@ -10,11 +10,11 @@ from pydantic.alias_generators import to_camel, to_snake
 
 from rota.core.channel import Channels
 from rota.core.definition import Definition, Priority
-from rota.core.errors import Invalid, Problem
+from rota.core.errors import MAX_PROBLEMS, Invalid, Problem
 from rota.core.limits import MAX_RESULT_BYTES
 from rota.core.payloads import JsonObject, merge_patch
 from rota.core.schedule import RULE_KEYS, Schedule, block_of
-from rota.core.values import AnyCase, Id, Line, Model, Text, Time, UserId, storable
+from rota.core.values import AnyCase, Id, Line, Model, Text, Time, UserId, check_id, storable
 
 # Keys that only replies have. They are passed over, so that a reply can be submitted again.
 _REPLY_ONLY = frozenset(
@@ -22,6 +22,11 @@ _REPLY_ONLY = frozenset(
     | {"pauses", "activeRuns", "waitingRuns", "backfill", "counters", "recent"}
 )
 _PATCHABLE = ("agentId", "title", "description", "priority", "taskType", "taskConfig", "notify")
+_NOT_PATCHABLE = f"cannot be changed by PATCH, which takes {', '.join(_PATCHABLE)} and grantId"
+_PATCH_HINTS = {
+    "state": "is changed by /pause and /resume, or by taskConfig.schedule.enabled",
+    "schedule": "belongs in taskConfig",
+}
 # Checks shared with YAML name fields as YAML does.
 _JSON_PATHS: dict[str | int, tuple[str, ...]] = {
     "type": ("taskConfig", "scheduledType"),
@@ -58,12 +63,10 @@ class Submission(Model):
     def _given_keys(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        is_reply = "scheduleText" in value
-        return {
-            key: each
-            for key, each in value.items()
-            if each is not None and not (is_reply and key in _REPLY_ONLY)
-        }
+        passed_over = _REPLY_ONLY if "scheduleText" in value else frozenset()
+        if passed_over and value.get("state") == "ended":
+            passed_over |= {"state"}
+        return {k: each for k, each in value.items() if each is not None and k not in passed_over}
 
     def definition(self) -> Definition:
         config = dict(self.task_config)
@@ -131,22 +134,37 @@ def submitted(definition: Definition, *, with_defaults: bool = False) -> JsonObj
     }
 
 
-def patched(definition: Definition, patch: JsonObject) -> Submission:
-    """Apply a JSON merge patch, whichever way its keys and the definition's are spelt."""
-    target = submitted(definition)
-    patch = respelt(patch, target)
-    if fixed := [key for key in patch if key not in _PATCHABLE]:
-        hint = f"cannot be changed by PATCH, which takes {', '.join(_PATCHABLE)} and grantId"
-        raise Invalid(*(Problem((key,), hint) for key in fixed))
-    if patch.get("taskType") not in (None, "scheduled"):
-        del target["taskConfig"]["scheduledType"]
-    if isinstance(patch.get("taskConfig"), dict):
-        patch["taskConfig"] = config = respelt(patch["taskConfig"], target["taskConfig"])
+def split_patch(patch: JsonObject, action_id: str) -> tuple[JsonObject, str | None]:
+    """A patch's edits to the definition, in camelCase, and the grant that it names."""
+    edits = respelt(patch, dict.fromkeys((*_PATCHABLE, "grantId")))
+    if edits.get("id") == action_id:
+        del edits["id"]
+    if fixed := [key for key in edits if key not in (*_PATCHABLE, "grantId")][:MAX_PROBLEMS]:
+        raise Invalid(*(Problem((key,), _PATCH_HINTS.get(key, _NOT_PATCHABLE)) for key in fixed))
+    if "grantId" not in edits:
+        return edits, None
+    try:
+        grant_id = edits.pop("grantId")
+        return edits, check_id(grant_id if isinstance(grant_id, str) else "")
+    except ValueError:
+        raise Invalid.at("grantId", "should be the id of a grant") from None
+
+
+def patched(
+    definition: Definition, edits: JsonObject, spell: Callable[[str, JsonObject], JsonObject]
+) -> Submission:
+    """Apply a merge patch. `spell` gives a handler's config the keys that it is stored with."""
+    target, config = submitted(definition), edits.get("taskConfig")
+    stored = target["taskConfig"]
+    if isinstance(config, dict):
+        config = respelt(spell(definition.handler, config), stored)
         if isinstance(config.get("schedule"), dict):
-            block = _block_under(target["taskConfig"]["schedule"], config["schedule"])
-            target["taskConfig"]["schedule"] = block
-            config["schedule"] = respelt(config["schedule"], block)
-    return Submission.read(merge_patch(target, patch))
+            stored["schedule"] = _block_under(stored["schedule"], config["schedule"])
+            config["schedule"] = respelt(config["schedule"], stored["schedule"])
+        edits = edits | {"taskConfig": config}
+    if edits.get("taskType") not in (None, "scheduled"):
+        del stored["scheduledType"]
+    return Submission.read(merge_patch(target, edits))
 
 
 def _block_under(schedule: str | JsonObject, patch: JsonObject) -> JsonObject:
@@ -159,4 +177,7 @@ def _block_under(schedule: str | JsonObject, patch: JsonObject) -> JsonObject:
 def respelt(patch: JsonObject, target: JsonObject) -> JsonObject:
     """The patch with its top keys in camelCase or snake_case, as the target has them."""
     spelling = {to_snake(key): key for key in target} | {key: key for key in target}
-    return {spelling.get(key) or spelling.get(to_snake(key), key): v for key, v in patch.items()}
+    spelt = {spelling.get(key) or spelling.get(to_snake(key), key): v for key, v in patch.items()}
+    if len(spelt) < len(patch):
+        raise Invalid.at("", "a key is given twice, in camelCase and in snake_case")
+    return spelt

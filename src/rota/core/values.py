@@ -137,6 +137,12 @@ def _word(value: object) -> object:
     return re.sub(r"[\s-]+", "_", value.strip().lower()) if isinstance(value, str) else value
 
 
+def _no_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
 _ID = r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,127}"
 
 
@@ -182,6 +188,8 @@ Text = Annotated[str, Field(max_length=10_000)]
 Input = Annotated[JsonObject, storable(MAX_INPUT_BYTES)]
 # `Skip`, `buffer-all` and `Buffer All` all name a choice.
 AnyCase = BeforeValidator(_word)
+# Pydantic would read `true` as 1.
+NoFlag = BeforeValidator(_no_flag)
 
 # Users see whole seconds; storage, marked by its serialization context, keeps the fraction.
 STORED = {"stored": True}

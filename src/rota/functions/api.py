@@ -47,8 +47,8 @@ def caller_of(authorizer: dict[str, Any]) -> Caller:
     """An IAM caller is an operator; a JWT's subject is a user."""
     if "jwt" in authorizer:
         try:
-            subject = check_user_id(str(authorizer["jwt"]["claims"]["sub"]))
-        except (LookupError, TypeError, ValueError):
+            subject = check_user_id(authorizer["jwt"]["claims"]["sub"])
+        except (AttributeError, LookupError, TypeError, ValueError):
             raise AccessDenied("the token has no usable subject") from None
         if subject == DEFAULT_USER:
             raise AccessDenied(f"the user {DEFAULT_USER!r} is the operators' own")

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel
-from pydantic.alias_generators import to_camel, to_snake
+from pydantic.alias_generators import to_snake
 
 from rota.core.errors import Invalid, Misconfigured, Problem, choices
 from rota.core.payloads import JsonObject
@@ -43,6 +43,10 @@ class Handler:
         except Invalid as error:
             written = dict(zip(spelt, config, strict=True))
             raise Invalid(*(_respelt(problem, written) for problem in error.problems)) from None
+        except Exception as error:
+            # Pydantic lets through what a user's own validator raises, if not a ValueError.
+            cause = f"{type(error).__name__}: {error}"
+            raise Invalid.at("", f"was refused by {model.__name__}: {cause}") from error
 
     def check_config(self, config: JsonObject) -> JsonObject:
         """The config as it is stored, or `Invalid`. What a secret holds is checked at run time."""
@@ -56,9 +60,35 @@ class Handler:
                 problems = [each for each in error.problems if _snake(each.path) not in at_refs]
         if problems:
             raise Invalid(*problems)
-        if self.config_model and issubclass(self.config_model, Model):
-            return {to_camel(to_snake(key)): value for key, value in config.items()}
-        return config
+        return stored_spelling(self.name, config)
+
+
+def stored_spelling(name: str, config: JsonObject) -> JsonObject:
+    """A config with the keys that are Rota's own in camelCase. Users' keys stay as they came."""
+    spelt: JsonObject = _in_camel_case(config, find(name).config_model)
+    return spelt
+
+
+def _in_camel_case(value: Any, annotation: object) -> Any:
+    if isinstance(value, list):
+        return [_in_camel_case(each, annotation) for each in value]
+    fields = {k: each for model in _models(annotation) for k, each in model.model_fields.items()}
+    if not (fields and isinstance(value, dict)):
+        return value
+    spelt = {}
+    for key, each in value.items():
+        field = fields.get(to_snake(key))
+        # A key given in both spellings is kept in both, for validation to refuse.
+        name = field.alias if field and field.alias and field.alias not in value else key
+        spelt[name] = _in_camel_case(each, field.annotation) if field else each
+    return spelt
+
+
+def _models(annotation: object) -> list[type[Model]]:
+    if isinstance(annotation, type) and issubclass(annotation, Model):
+        return [annotation]
+    members = () if get_origin(annotation) is dict else get_args(annotation)
+    return [model for member in members for model in _models(member)]
 
 
 def _respelt(problem: Problem, written: dict[str, str]) -> Problem:

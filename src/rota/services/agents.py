@@ -3,14 +3,15 @@ from collections.abc import Iterator
 from rota.core.action import Counters
 from rota.core.agent import Agent, AgentDefinition, Origin
 from rota.core.definition import fingerprint
+from rota.core.diff import applied_agent
 from rota.core.errors import Conflict, Invalid, NotFound, managed_by
 from rota.core.payloads import JsonObject, merge_patch
 from rota.core.submission import respelt
-from rota.ports.store import Delete, Key, Write
+from rota.ports.store import Key, Write
 from rota.services import keys
 from rota.services.caller import Caller
 from rota.services.checks import check_size
-from rota.services.directory import Directory
+from rota.services.directory import Directory, deletion
 from rota.services.records import Records
 from rota.services.users import Users
 from rota.services.workspace import StoredWorkspace
@@ -78,12 +79,24 @@ class Agents:
 
         return records.update(decide)
 
+    def apply(self, user: str, definition: AgentDefinition, origin: Origin) -> None:
+        """Create an agent, or change it, to match its file."""
+        records, key = self._records, agent_key(user, definition.id)
+
+        def decide() -> tuple[None, list[Write]]:
+            stored = records.read(key, Agent)
+            agent = applied_agent(definition, origin, stored.value)
+            dated = agent.model_copy(update={"created_at": agent.created_at or records.clock.now()})
+            return None, [records.put(key, dated, stored.expect)]
+
+        self._users.register(user)
+        records.update(decide)
+
     def remove(self, user: str, agent_id: str) -> None:
         """Delete the agent itself, leaving a mark by which its data can still be found."""
-        former = keys.of_user(user, keys.FORMER_AGENT, agent_id)
-        found = self._records.store.get([agent_key(user, agent_id), former])
-        if agent_key(user, agent_id) in found:
-            self._records.save(Delete(agent_key(user, agent_id)), self._records.put(former, {}))
+        key, former = agent_key(user, agent_id), keys.of_user(user, keys.FORMER_AGENT, agent_id)
+        if item := self._records.store.get([key]).get(key):
+            self._records.save(deletion(item), self._records.put(former, {}))
         elif not any(self._records.items(keys.agent_partition(user, agent_id), "")):
             raise NotFound("agent", agent_id)
 

@@ -4,13 +4,12 @@ Problems name fields as YAML does.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from rota.core.agent import AgentDefinition
 from rota.core.definition import Definition
-from rota.core.diff import WantedAction, WantedAgent
-from rota.core.errors import Invalid, Problem, choices
+from rota.core.diff import Wanted, WantedAction, WantedAgent
+from rota.core.errors import MAX_PROBLEMS, Invalid, Problem, choices
 from rota.core.limits import MAX_DEFINITION_BYTES
 from rota.core.manifest import ActionDocument, AgentDocument, Manifest
 from rota.core.payloads import JsonObject, check_json
@@ -47,7 +46,7 @@ def checked(definition: Definition, longest_timeout: timedelta) -> Definition:
 
 
 def _check_config(config: JsonObject) -> None:
-    if taken := config.keys() & {"schedule", "scheduledType"}:
+    if taken := config.keys() & {"schedule", "scheduledType", "scheduled_type"}:
         raise Invalid.at(min(taken), "is not a key that a handler's config can have")
     try:
         check_json(config, MAX_DEFINITION_BYTES)
@@ -81,22 +80,12 @@ def unknown_agent(agent_id: str, known: Iterable[str]) -> Problem:
     return Problem(("agent",), message, "unknown_agent")
 
 
-@dataclass
-class Wanted:
-    """A manifest's sound documents, and the problems, at `documents.N...`, of the others."""
-
-    agents: dict[str, WantedAgent] = field(default_factory=dict)
-    actions: dict[str, WantedAction] = field(default_factory=dict)
-    problems: list[Problem] = field(default_factory=list)
-
-    def refuse(self, index: int, problems: Iterable[Problem]) -> None:
-        self.problems += [problem.under("documents", index) for problem in problems]
-
-
 def check_manifest(manifest: Manifest, longest_timeout: timedelta) -> Wanted:
     wanted = Wanted()
     files: dict[tuple[str, str], str] = {}
     for index, filed in enumerate(manifest.documents):
+        if len(wanted.problems) >= MAX_PROBLEMS:
+            break
         document = filed.document
         name = (str(document.get("kind")), str(document.get("id")))
         if name in files and "id" in document:

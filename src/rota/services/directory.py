@@ -11,7 +11,7 @@ from rota.core.errors import Unreadable
 from rota.core.payloads import to_json
 from rota.core.run import Run
 from rota.ports.queue import ActionRef
-from rota.ports.store import FORMAT, Item
+from rota.ports.store import FORMAT, Delete, Item
 from rota.services import keys
 from rota.services.records import Records, decode, encode
 from rota.timing import format_time
@@ -43,6 +43,14 @@ def action_of(item: Item) -> Action:
         )
     except ValueError as error:
         raise Unreadable(f"action {to_json(action.id)} is unreadable: {error}") from None
+
+
+def deletion(item: Item) -> Delete:
+    """A damaged item can be deleted, but one that only a newer Rota understands is left alone."""
+    if item.format > FORMAT:
+        message = f"item {' / '.join(item.key)} is from a newer Rota; upgrade Rota to delete it"
+        raise Unreadable(message, code="newer_format")
+    return Delete(item.key)
 
 
 class Directory:

@@ -1,22 +1,26 @@
 """Deleting an agent or a user with all of their data, in steps that each fit in a request."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 
 from rota.core.errors import NotFound
 from rota.core.run import FAILURES, Run
-from rota.ports.store import Delete
+from rota.ports.queue import ActionRef
+from rota.ports.store import Delete, Item
 from rota.services import keys
 from rota.services.actions import Actions
 from rota.services.agents import Agents
 from rota.services.caller import Caller
-from rota.services.directory import Directory
+from rota.services.directory import Directory, deletion
 from rota.services.ledger import failure_key
 from rota.services.records import Records, batches
 
 STEP_TIME = timedelta(seconds=15)
 # A worker notices within this that its action is gone, and kills the handler.
 _HANDLERS_END_SECONDS = 3
+# The items of a user's own partition through which the other partitions are found.
+_LISTINGS = (keys.ENTRY, keys.AGENT, keys.FORMER_AGENT)
 
 
 class Erasure:
@@ -31,7 +35,8 @@ class Erasure:
     def erase_agent(self, user: str, agent_id: str) -> bool:
         stop_at = self._records.clock.now() + STEP_TIME
         self._agents.remove(user, agent_id)
-        return self._empty(user, keys.agent_partition(user, agent_id), stop_at)
+        items = self._records.items(keys.agent_partition(user, agent_id), "")
+        return self._delete(user, items, stop_at)
 
     def erase_user(self, caller: Caller) -> bool:
         records, user = self._records, caller.user
@@ -40,12 +45,16 @@ class Erasure:
             raise NotFound("user", user)
         if not self._delete_actions(caller, stop_at):
             return False
-        # The user's own partition lists the others, so it goes last.
-        for partition in reversed(self._directory.partitions(user)):
-            if not self._empty(user, partition, stop_at):
-                return False
-            if partition.startswith("action#"):
-                records.save(Delete(keys.of_user(user, keys.ENTRY, keys.action_ref(partition).id)))
+        own = keys.user_partition(user)
+        for kind in _LISTINGS:
+            for listing in records.items(own, kind):
+                listed = records.items(_listed_by(user, kind, listing), "")
+                if not all(self._delete(user, items, stop_at) for items in (listed, [listing])):
+                    return False
+        rest = (item for item in records.items(own, "") if not item.key.sort.startswith(_LISTINGS))
+        # What the user has made in the meantime is still listed, for the next step to find.
+        if not self._delete(user, rest, stop_at) or any(records.items(own, "")):
+            return False
         records.save(Delete(keys.user(user)))
         return True
 
@@ -63,9 +72,9 @@ class Erasure:
             clock.sleep(_HANDLERS_END_SECONDS)
         return True
 
-    def _empty(self, user: str, partition: str, stop_at: datetime) -> bool:
+    def _delete(self, user: str, items: Iterable[Item], stop_at: datetime) -> bool:
         records = self._records
-        for batch in batches(records.items(partition, "")):
+        for batch in batches(items):
             if records.clock.now() > stop_at:
                 return False
             rows = records.values(
@@ -74,5 +83,12 @@ class Erasure:
             records.save(
                 *(Delete(failure_key(user, row)) for row in rows if row.status in FAILURES)
             )
-            records.save(*(Delete(item.key) for item in batch))
+            records.save(*map(deletion, batch))
         return True
+
+
+def _listed_by(user: str, kind: str, listing: Item) -> str:
+    name = listing.key.sort.removeprefix(kind)
+    if kind == keys.ENTRY:
+        return keys.action_partition(ActionRef(user, name))
+    return keys.agent_partition(user, name)

@@ -1,12 +1,14 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from rota.core.action import Action
 from rota.core.errors import Conflict, GrantRefused, Invalid, NotFound
-from rota.core.grant import Grant, check_grant
+from rota.core.grant import Grant, check_grant, narrowest_scope
 from rota.core.ids import timed_id
-from rota.ports.store import Delete, Key, Write
+from rota.ports.store import Key, Write
 from rota.services import keys
 from rota.services.caller import Caller
+from rota.services.directory import deletion
 from rota.services.records import Records
 from rota.services.users import Users
 
@@ -27,11 +29,9 @@ class Grants:
         scopes: list[str],
         expires_at: datetime | None,
         description: str,
-    ) -> Grant:
-        """Create a grant. Asking again for the same one returns it, revoked or not."""
+    ) -> tuple[Grant, bool]:
+        """The grant, and whether it is new. Asking again returns it, even revoked or expired."""
         records, now = self._records, self._records.clock.now()
-        if expires_at is not None and expires_at <= now:
-            raise Invalid.at("expiresAt", "is in the past")
         grant = Grant(
             id=grant_id or f"g-{timed_id(now, records.new_token())}",
             scopes=scopes,
@@ -41,16 +41,42 @@ class Grants:
         )
         key = grant_key(caller.user, grant.id)
 
-        def decide() -> tuple[Grant, list[Write]]:
+        def decide() -> tuple[tuple[Grant, bool], list[Write]]:
             stored = records.read(key, Grant)
-            if stored.value is None:
-                return grant, [records.put(key, grant, stored.expect)]
-            if (stored.value.scopes, stored.value.expires_at) != (scopes, expires_at):
-                raise Conflict(f"grant {grant.id!r} exists, with other terms", code="grant_exists")
-            return stored.value, []
+            if (old := stored.value) is None:
+                if grant.status_at(now) == "expired":
+                    raise Invalid.at("expiresAt", "is in the past")
+                self._users.register(caller.user)
+                return (grant, True), [records.put(key, grant, stored.expect)]
+            if (set(old.scopes), old.expires_at) != (set(scopes), expires_at):
+                message = f"grant {grant.id!r} exists, with other terms"
+                raise Conflict(message, field="id", code="grant_exists")
+            return (old, False), []
 
-        self._users.register(caller.user)
         return records.update(decide)
+
+    def own_grant(self, action: Action) -> list[Write]:
+        """The narrowest grant, to be written with a new action that names none."""
+        if action.named_grant:
+            return []
+        grant = Grant(
+            id=action.own_grant_id,
+            scopes=[narrowest_scope(action.definition.handler, action.id)],
+            description=f"Made with action {action.id}",
+            created_at=action.created_at,
+        )
+        return [self._records.put(grant_key(action.user, grant.id), grant)]
+
+    def rescoped(self, action: Action, handler: str) -> list[Write]:
+        """An action's own grant follows a change of handler, and stays revoked if it was."""
+        if handler == action.definition.handler:
+            return []
+        key = grant_key(action.user, action.own_grant_id)
+        stored = self._records.read(key, Grant)
+        if stored.value is None:
+            return []
+        grant = stored.value.model_copy(update={"scopes": [narrowest_scope(handler, action.id)]})
+        return [self._records.put(key, grant, stored.expect)]
 
     def get(self, user: str, grant_id: str) -> Grant:
         grant = self._records.read(grant_key(user, grant_id), Grant).value
@@ -78,8 +104,11 @@ class Grants:
         return records.update(decide)
 
     def delete(self, user: str, grant_id: str) -> None:
-        self.get(user, grant_id)
-        self._records.save(Delete(grant_key(user, grant_id)))
+        key = grant_key(user, grant_id)
+        item = self._records.store.get([key]).get(key)
+        if item is None:
+            raise NotFound("grant", grant_id)
+        self._records.save(deletion(item))
 
     def require(self, user: str, grant_id: str, handler: str, action_id: str) -> None:
         """Raise unless that grant would let that action run now."""

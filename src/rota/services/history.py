@@ -1,27 +1,38 @@
 """Reading what happened: runs, changes, failures across users, statistics and explanations."""
 
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
 from heapq import merge
 from itertools import groupby, islice
 
 from rota.core import plan as plans
 from rota.core.action import Action
-from rota.core.entry import Change
+from rota.core.agent import Agent
+from rota.core.entry import Change, Entry
 from rota.core.errors import NotFound
-from rota.core.explain import Evidence, Explanation, explain
+from rota.core.explain import TOLD_CHANGES, Evidence, Explanation, explain
+from rota.core.grant import Grant, check_grant
 from rota.core.ids import slot_prefix
 from rota.core.run import Run
+from rota.core.stats import Stats, stats_of
 from rota.ports.queue import ActionRef
 from rota.services import keys
 from rota.services.controls import read_time
 from rota.services.directory import Directory
 from rota.services.heartbeat import Heartbeat
 from rota.services.ledger import Ledger
+from rota.timing import format_time
 
 # How far `why` looks back, past manual runs and backfills, for a slot's own row.
 _ROWS_SEARCHED = 1000
-_CHANGES_READ = 200
+# And how far past that row, for a run that it waited for.
+_ROWS_BEYOND = 10
+_CHANGES_SEARCHED = 2000
+
+MAX_ACTIONS_IN_STATS = 1000
+MAX_ROWS_IN_STATS = 50_000
+# Half of what API Gateway allows a request.
+STATS_TIME = timedelta(seconds=15)
 
 
 class History:
@@ -74,34 +85,71 @@ class History:
                 if run := self.row(ref, pointer["run"]):
                     yield item.key.sort, ref.user, run
 
-    def rows_since(self, ref: ActionRef, since: datetime) -> Iterator[Run]:
+    def stats(self, user: str, entries: Iterable[Entry], since: datetime) -> Stats:
+        """Of as many actions and rows as fit in a request, which all actions share equally."""
+        clock, chosen = self._records.clock, list(islice(entries, MAX_ACTIONS_IN_STATS + 1))
+        stop_at, share = clock.now() + STATS_TIME, MAX_ROWS_IN_STATS // (len(chosen) or 1)
+        counted, truncated = [], False
+        for entry in chosen[:MAX_ACTIONS_IN_STATS]:
+            rows: list[Run] = []
+            for row in self._rows_since(ActionRef(user, entry.id), since):
+                if len(rows) == share or clock.now() > stop_at:
+                    truncated = True
+                    break
+                rows.append(row)
+            counted.append((entry, rows))
+            if clock.now() > stop_at:
+                break
+        return stats_of(counted, since, truncated=truncated or len(counted) < len(chosen))
+
+    def why(self, ref: ActionRef, at: str | None) -> Explanation:
+        """What became of the slot at, or last before, a time; by default, of the latest slot."""
+        loaded, now = self._ledger.find(ref), self._records.clock.now()
+        searched = islice(self.changes(ref), _CHANGES_SEARCHED)
+        changes = [change for _, change in searched if change.kind in TOLD_CHANGES]
+        if loaded is None:
+            last = next((change for change in changes if change.kind == "deleted"), None)
+            cause = f"{last.by} deleted it at {format_time(last.at)}" if last else ""
+            raise NotFound("action", ref.id, cause)
+        action = plans.as_of(loaded.action, now).action
+        latest = max(now, action.last_slot or now)
+        asked = read_time(action, "at", at, end_of_day=True) if at else latest
+        earlier, rows = self._merged(ref, loaded.action, slot_prefix(asked) + keys.END), []
+        for row in islice(earlier, _ROWS_SEARCHED):
+            rows.append(row)
+            if row.trigger == "schedule":
+                break
+        evidence = Evidence(
+            action=action,
+            rows=[*rows, *islice(earlier, _ROWS_BEYOND)],
+            changes=changes,
+            silences=list(self._heartbeat.silences(rows[-1].slot if rows else action.created_at)),
+            obstacle=self._obstacle(action, now),
+            last_tick=self._heartbeat.read().ticked_at,
+            kept_since=now - self._ledger.history,
+            now=now,
+        )
+        return explain(evidence, asked)
+
+    def _obstacle(self, action: Action, now: datetime) -> str | None:
+        handler, agent_id = action.definition.handler, action.definition.agent_id
+        grant = self._records.read(keys.of_user(action.user, keys.GRANT, action.grant_id), Grant)
+        if refusal := check_grant(action.grant_id, grant.value, handler, action.id, now):
+            return f"{refusal.detail}. Move it to a live grant that covers it"
+        if agent_id is None:
+            return None
+        agent = self._records.read(keys.of_user(action.user, keys.AGENT, agent_id), Agent).value
+        if agent is None:
+            return f"agent {agent_id} does not exist"
+        return f"agent {agent_id} is paused" if agent.status == "paused" else None
+
+    def _rows_since(self, ref: ActionRef, since: datetime) -> Iterator[Run]:
         """The ended rows with a slot from `since` on, newest first, without their bulk."""
         for row in self._directory.rows(ref):
             if (row.last_slot or row.slot) >= since:
                 yield row.model_copy(update={"result": None, "input": None, "log": ""})
             elif row.trigger == "schedule":
                 return
-
-    def why(self, ref: ActionRef, at: str | None) -> Explanation:
-        """What became of the slot at, or last before, a time; by default, of the latest slot."""
-        stored, now = self._ledger.load(ref).action, self._records.clock.now()
-        action = plans.as_of(stored, now).action
-        latest = max(now, action.last_slot or now)
-        asked = read_time(action, "at", at, end_of_day=True) if at else latest
-        rows = []
-        for row in islice(self._merged(ref, stored, slot_prefix(asked) + keys.END), _ROWS_SEARCHED):
-            rows.append(row)
-            if row.trigger == "schedule":
-                break
-        evidence = Evidence(
-            action=action,
-            rows=rows,
-            changes=[change for _, change in islice(self.changes(ref), _CHANGES_READ)],
-            silences=list(self._heartbeat.silences(rows[-1].slot if rows else action.created_at)),
-            last_tick=self._heartbeat.read().ticked_at,
-            kept_since=now - self._ledger.history,
-        )
-        return explain(evidence, asked, now)
 
     def _merged(self, ref: ActionRef, action: Action | None, before: str) -> Iterator[Run]:
         live = [run for run in self._unwritten(action) if run.id < before] if action else []

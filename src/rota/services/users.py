@@ -57,16 +57,23 @@ class Users:
         self.register(user)
         self._records.save(self._records.put(keys.of_user(user, keys.PROJECT, project), quota))
 
-    def claim_place(self, user: str, project: str | None, quotas: Quotas) -> list[Write]:
-        """Refuse one more action, or give the write that makes rival creates count again."""
-        of_user, of_project = quotas.user.max_actions, quotas.project.max_actions
+    def claim_place(
+        self, user: str, action_id: str, quotas: Quotas, joined: str | None, *, is_new: bool
+    ) -> list[Write]:
+        """Refuse an action that is new, or joins a project's enabled ones, past either quota.
+
+        The write that this gives makes rivals for the last place count again.
+        """
+        of_user = quotas.user.max_actions if is_new else None
+        of_project = quotas.project.max_actions if joined else None
         if of_user is None and of_project is None:
             return []
         census = self._records.read(keys.census(user), dict)
-        entries = list(Directory(self._records).entries(user))
-        if of_user is not None and len(entries) >= of_user:
-            raise OverQuota(f"the user's quota is {of_user} actions, and all are in use")
-        in_project = sum(each.enabled and each.origin.project == project for each in entries)
+        # A rival that has just made this same action has not taken its place.
+        others = [each for each in Directory(self._records).entries(user) if each.id != action_id]
+        if of_user is not None and len(others) >= of_user:
+            raise OverQuota(f"the user's quota of actions is {of_user}, and is used up")
+        in_project = sum(each.enabled and each.origin.project == joined for each in others)
         if of_project is not None and in_project >= of_project:
-            raise OverQuota(f"project {project}'s quota is {of_project} actions, all in use")
+            raise OverQuota(f"project {joined}'s quota of actions is {of_project}, and is used up")
         return [self._records.put(keys.census(user), {}, census.expect)]

@@ -1,6 +1,6 @@
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from rota.api.paging import Page, PageQuery, page, place_of
 from rota.api.routes.actions import DryRun
@@ -10,7 +10,7 @@ from rota.core.agent import AgentDefinition
 from rota.core.draft import Document, Draft, DraftStatus, Review, Score
 from rota.core.errors import NotFound
 from rota.core.payloads import JsonObject
-from rota.core.values import Id, Line, Model
+from rota.core.values import Id, Line, Model, NoFlag
 
 
 class AgentRequest(AgentDefinition):
@@ -30,15 +30,8 @@ class DocumentQuery(PageQuery):
 
 
 class ReviewRequest(Model):
-    score: Score = Field(description="5 or more accepts the draft.")
+    score: Annotated[Score, NoFlag] = Field(description="5 or more accepts the draft.")
     note: str | None = Field(None, max_length=2000)
-
-    @field_validator("score", mode="before")
-    @classmethod
-    def _is_no_flag(cls, score: object) -> object:
-        if isinstance(score, bool):
-            raise ValueError("should be a number from 0 to 10")
-        return score
 
 
 @route("POST", "/agents", 201, 200)

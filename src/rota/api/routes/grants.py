@@ -12,12 +12,13 @@ class GrantRequest(Model):
     description: Line = ""
 
 
-@route("POST", "/grants", 201)
+@route("POST", "/grants", 201, 200)
 def create_grant(call: Call, body: GrantRequest) -> GrantView:
     """Create a grant, with scopes `run:*`, `run:<type>` or `run:<type>:<action id>`."""
-    grant = call.services.grants.create(
+    grant, is_new = call.services.grants.create(
         call.caller, body.id, body.scopes, body.expires_at, body.description
     )
+    call.status = 201 if is_new else 200
     return GrantView.of(grant, call.now())
 
 

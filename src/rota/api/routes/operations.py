@@ -1,23 +1,32 @@
 """Routes about the stack as a whole, most of them for its operators."""
 
-import json
 from dataclasses import astuple, replace
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from rota.api.openapi import document
-from rota.api.paging import MAX_PAGE_ITEMS, Page, PageQuery, page, place_of
+from rota.api.paging import (
+    LONGEST_PLACE,
+    MAX_PAGE_ITEMS,
+    Page,
+    PageQuery,
+    foreign_cursor,
+    page,
+    place_of,
+)
 from rota.api.routing import MAX_BULK_BODY_BYTES, Call, route
 from rota.api.views import Deleted
-from rota.core.errors import Invalid
 from rota.core.limits import SILENT_EXECUTOR
 from rota.core.payloads import JsonObject, to_json
 from rota.core.quota import Quota
 from rota.core.run import Run
-from rota.core.values import Model, Time
+from rota.core.values import Model, Time, UserId
 from rota.ports.store import FORMAT
 from rota.services.transfer import Exported, Place
+
+_KeyPart = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=LONGEST_PLACE)]
+_ExportPlace = tuple[UserId | None, _KeyPart, _KeyPart]
 
 
 class HealthReply(Model):
@@ -104,11 +113,11 @@ def delete_user(call: Call, user: str) -> Deleted:
 @route("GET", "/export", for_operators=True)
 def export(call: Call, query: PageQuery) -> Page[Exported]:
     """List every stored item of every user, for `POST /import`."""
-    after = place_of(call, query)
+    after = place_of(call, query, longest=3 * LONGEST_PLACE)
     try:
-        place = Place(*json.loads(after)) if after else None
-    except (ValueError, TypeError):
-        raise Invalid.at("cursor", "is not one that this list gave", "invalid_cursor") from None
+        place = Place(*TypeAdapter(_ExportPlace).validate_json(after)) if after else None
+    except ValueError:
+        raise foreign_cursor() from None
     items = call.services.transfer.export(place)
     return page(call, query, ((to_json(astuple(at)), item) for at, item in items))
 

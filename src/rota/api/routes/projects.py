@@ -53,12 +53,13 @@ def apply(call: Call, body: ApplyRequest) -> ApplyReply:
             kind=step.kind,
             id=step.id,
             change=step.verb,
-            file=step.file,
+            file=step.origin.file,
             fields=[
-                FieldChange(field=name, old=old, new=new) for name, (old, new) in fields.items()
+                FieldChange(field=name, old=old, new=new)
+                for name, (old, new) in step.fields.items()
             ],
         )
-        for step, fields in applied.steps
+        for step in applied.steps
     ]
     return ApplyReply(
         project=body.project,

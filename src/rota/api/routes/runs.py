@@ -1,6 +1,4 @@
-from collections import defaultdict
 from datetime import timedelta
-from itertools import islice
 from typing import Annotated
 
 from pydantic import Field
@@ -12,11 +10,8 @@ from rota.api.routing import Call, route
 from rota.core.entry import Change
 from rota.core.explain import Explanation
 from rota.core.run import Run, RunStatus, Trigger
-from rota.core.stats import Summary, summarize
-from rota.core.values import Duration, Id, Model, Time, between
-
-MAX_ACTIONS_IN_STATS = 1000
-MAX_ROWS_IN_STATS = 50_000
+from rota.core.stats import Stats
+from rota.core.values import Duration, Id, Model, between
 
 
 class RunQuery(PageQuery):
@@ -35,23 +30,6 @@ class WhyQuery(Model):
 class StatsQuery(Selection):
     action: Id | None = None
     since: Annotated[Duration, between(timedelta(minutes=1), timedelta(days=3660))] = timedelta(30)
-
-
-class AgentStats(Summary):
-    agent_id: str
-
-
-class ActionStats(Summary):
-    action_id: str
-    agent_id: str | None
-
-
-class Stats(Model):
-    since: Time
-    total: Summary
-    agents: list[AgentStats]
-    actions: list[ActionStats]
-    truncated: bool = Field(description="Only the first actions, or each one's latest runs, count.")
 
 
 @route("GET", "/actions/{action_id}/runs")
@@ -101,23 +79,4 @@ def stats(call: Call, query: StatsQuery) -> Stats:
         services.ledger.load(call.caller.ref(query.action))
     every = services.directory.entries(call.user)
     chosen = (each for each in every if query.matches(each) and query.action in (None, each.id))
-    entries = list(islice(chosen, MAX_ACTIONS_IN_STATS + 1))
-    truncated, share = len(entries) > MAX_ACTIONS_IN_STATS, MAX_ROWS_IN_STATS // (len(entries) or 1)
-    actions, of_agent = [], defaultdict(list)
-    for entry in entries[:MAX_ACTIONS_IN_STATS]:
-        rows = list(islice(services.history.rows_since(call.caller.ref(entry.id), since), share))
-        truncated |= len(rows) == share
-        summary = dict(summarize(rows))
-        actions.append(ActionStats(**summary, action_id=entry.id, agent_id=entry.agent_id))
-        for row in rows:
-            of_agent[row.agent_id].append(row)
-    return Stats(
-        since=since,
-        total=summarize([row for rows in of_agent.values() for row in rows]),
-        agents=[
-            AgentStats(**dict(summarize(of_agent[name])), agent_id=name)
-            for name in sorted(filter(None, of_agent))
-        ],
-        actions=actions,
-        truncated=truncated,
-    )
+    return services.history.stats(call.user, chosen, since)
