@@ -55,12 +55,13 @@ class Heartbeat:
     ) -> None:
         """Move the cursor, unless another tick has: that one's is as good."""
         body = {"ticked_at": ticked_at, "positions": positions}
-        moved = self._store.commit([Put(_item(keys.CURSOR, body), before.expect)])
+        writes = [Put(_item(keys.CURSOR, body), before.expect)]
         start = before.ticked_at
-        if moved and start and ticked_at and ticked_at - start > SILENT_EXECUTOR:
+        if start and ticked_at and ticked_at - start > SILENT_EXECUTOR:
             key = Key(keys.EXECUTOR, keys.SILENCE + ticked_at.isoformat(timespec="seconds"))
             silence = _item(key, {"start": start, "end": ticked_at}, ticked_at + self._history)
-            self._store.commit([Put(silence)])
+            writes.append(Put(silence))
+        self._store.commit(writes)
 
     def beat(self, now: datetime) -> None:
         """For an executor that runs the actions itself, and so sends nothing."""

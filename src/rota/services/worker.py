@@ -134,6 +134,9 @@ class Worker:
                 take(self._records, tallies, 1)
             except OverQuota as refusal:
                 return Outcome("over_quota", error=refusal.message)
+            except Unavailable as error:
+                # Raising would leave the run claimed, and idle, until its lease ran out.
+                return Outcome("try_again", error=error.message)
         job = _job(action, run, claim.agent, finish_by)
         fields = {**names(action), "run_id": run.id, "attempt": run.attempts}
         log.info("attempt started", extra=fields)

@@ -10,6 +10,7 @@ from rota.core.limits import MAX_LIVE_INPUT_BYTES, MAX_PAUSES, MAX_WAITING_TRIGG
 from rota.core.payloads import size_of
 from rota.core.plan.attempts import request_stop, settle
 from rota.core.plan.planner import Plan
+from rota.core.plan.rows import Slots
 
 
 def pause(action: Action, new: Pause, now: datetime) -> Plan:
@@ -54,7 +55,7 @@ def trigger(action: Action, run: LiveRun, now: datetime) -> Plan:
 
 
 def cancel_run(action: Action, wanted: str, by: str, now: datetime) -> Plan:
-    """Stop the run with that id, if it has not ended."""
+    """Stop the run with that id if it has not ended, or the slots of a pending row to catch up."""
     planner = settle(action, now)
     current = planner.action
     waiting = {slot: current.run_for(slot) for slot in current.waiting}
@@ -63,6 +64,11 @@ def cancel_run(action: Action, wanted: str, by: str, now: datetime) -> Plan:
             others = tuple(slot for slot, each in waiting.items() if each.id != wanted)
             planner.action = replace(planner.action, waiting=others)
             request_stop(planner, run, f"cancelled by {by}")
+    for span in current.backlog:
+        if current.run_for(span.first).id == wanted:
+            backlog = tuple(each for each in current.backlog if each != span)
+            planner.action = replace(planner.action, backlog=backlog)
+            planner.cancel(Slots.of_span(span), f"cancelled by {by}")
     return planner.plan()
 
 

@@ -29,7 +29,7 @@ def edit(
         planner.action, definition=definition, origin=origin, named_grant=named_grant
     )
     last_slot = planner.action.last_slot
-    if not _same_grid(action, definition) or (last_slot is None and not old.enabled):
+    if not _same_grid(action, definition, now) or (last_slot is None and not old.enabled):
         _restart(planner, anchor=new.anchor_for(now, last_slot or action.last_run_at))
     elif (old.timetable(action.anchor), old.enabled) != (new.timetable(action.anchor), new.enabled):
         _restart(planner, anchor=action.anchor)
@@ -46,10 +46,12 @@ def delete(action: Action, by: str, now: datetime) -> Plan:
     return planner.plan()
 
 
-def _same_grid(action: Action, definition: Definition) -> bool:
+def _same_grid(action: Action, definition: Definition, now: datetime) -> bool:
     old, new = action.schedule, definition.schedule
     if isinstance(old.rule, Interval) and isinstance(new.rule, Interval):
-        return old.rule.every == new.rule.every and new.start in (None, old.start)
+        # Dropping a `start_at` that has passed moves nothing; dropping one to come ends the wait.
+        dropped_a_past_start = new.start is None and (old.start or now) <= now
+        return old.rule.every == new.rule.every and (new.start == old.start or dropped_a_past_start)
     return old.rule == new.rule
 
 

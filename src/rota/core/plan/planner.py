@@ -80,7 +80,10 @@ class Planner:
     def cancel_waiting(self, detail: str) -> None:
         """End the scheduled slots that are waiting or being caught up on."""
         for slots in [*self._take_waiting(), *self.take_backlog()]:
-            self._record(unrun_row(self.action, slots, "cancelled", detail, self.now))
+            self.cancel(slots, detail)
+
+    def cancel(self, slots: Slots, detail: str) -> None:
+        self._record(unrun_row(self.action, slots, "cancelled", detail, self.now))
 
     def end(self, run: LiveRun, row: Run) -> None:
         """Take a run out of the live state, wherever it is, and write its row."""

@@ -156,7 +156,8 @@ def _join_backlog(planner: Planner, slots: Slots) -> None:
     action = planner.action
     backlog, span = list(action.backlog), action.span(slots.first, slots.last)
     if backlog and action.span(backlog[-1].first, backlog[-1].last) == backlog[-1]:
-        follows = action.timetable.next_after(backlog[-1].last) == slots.first
+        # A span ignores `start_at`, so the slots that one passes over would be in it.
+        follows = span.timetable.next_after(backlog[-1].last) == slots.first
         span = replace(span, first=backlog.pop().first) if follows else span
     oldest = planner.now - action.schedule.catch_up_window
     kept = []

@@ -12,7 +12,7 @@ from rota.core.plan.attempts import end, refuse, request_stop, settle
 from rota.core.plan.notices import claim_notice
 from rota.core.plan.planner import Plan, Planner
 from rota.core.plan.slots import pause_detail
-from rota.core.plan.turns import Turn, has_room, is_ready_to_retry, next_turn
+from rota.core.plan.turns import Turn, has_room, is_ready_to_retry, next_turn, trigger_is_first
 from rota.core.run import Outcome
 from rota.timing import format_duration
 
@@ -57,8 +57,7 @@ def _take_turn(planner: Planner, turn: Turn, facts: Facts) -> LiveRun | None:
     if turn is Turn.RETRY:
         run = next(run for run in action.active if is_ready_to_retry(run, now))
     elif turn is Turn.TRIGGERED:
-        run = action.triggered[0]
-        planner.action = replace(action, triggered=action.triggered[1:])
+        run = _leave_queue(planner)
     else:
         run = _backfill_run(planner, facts.backfill_slot)
     if run and refusal:
@@ -98,16 +97,27 @@ def _scheduled_run(planner: Planner, turn: Turn, refusal: Refusal | None) -> Liv
         backlog = filter(None, (_past(span, span.first), *later))
         planner.action = replace(planner.action, backlog=tuple(backlog))
         return replace(planner.action.run_for(span.first), catching_up=True)
-    run = planner.action.run_for(planner.action.waiting[0])
     if not has_room(planner.action):
-        _displace(planner, run)
-    if not has_room(planner.action):
-        return None
-    planner.action = replace(planner.action, waiting=planner.action.waiting[1:])
-    return run
+        _displace(planner)
+    return _leave_queue(planner) if has_room(planner.action) else None
 
 
-def _displace(planner: Planner, newer: LiveRun) -> None:
+def _first_in_queue(action: Action) -> LiveRun:
+    return action.triggered[0] if trigger_is_first(action) else action.run_for(action.waiting[0])
+
+
+def _leave_queue(planner: Planner) -> LiveRun:
+    action = planner.action
+    if trigger_is_first(action):
+        planner.action = replace(action, triggered=action.triggered[1:])
+    else:
+        planner.action = replace(action, waiting=action.waiting[1:])
+    return _first_in_queue(action)
+
+
+def _displace(planner: Planner) -> None:
+    """Make room. It goes to a trigger that has waited longer, which might else wait for ever."""
+    newer = _first_in_queue(planner.action)
     for run in planner.action.active:
         if planner.action.schedule.overlap_policy == "terminate":
             outcome = Outcome("failed", error=f"terminated to make way for run {newer.id}")

@@ -21,7 +21,7 @@ def next_turn(action: Action, now: datetime) -> Turn | None:
         return Turn.RETRY
     if not has_room(action):
         return Turn.WAITING if action.waiting and _can_displace(action) else None
-    if action.triggered and not (action.waiting and action.waiting[0] <= action.triggered[0].slot):
+    if trigger_is_first(action):
         return Turn.TRIGGERED
     if action.waiting:
         return Turn.WAITING
@@ -35,6 +35,13 @@ def next_turn(action: Action, now: datetime) -> Turn | None:
     if span and not any(span.first <= run.slot <= span.last for run in action.active):
         return Turn.BACKFILL
     return None
+
+
+def trigger_is_first(action: Action) -> bool:
+    """Triggered runs and waiting slots go in the order in which they came."""
+    if not action.triggered:
+        return False
+    return not action.waiting or action.triggered[0].slot < action.waiting[0]
 
 
 def is_ready_to_retry(run: LiveRun, now: datetime) -> bool:
