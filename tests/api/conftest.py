@@ -1,0 +1,119 @@
+import threading
+from contextlib import ExitStack
+from dataclasses import replace
+
+import pytest
+
+from rota.adapters.dynamodb import DynamoDbStore
+from rota.api.server import Server
+from rota.ports.store import Put
+from rota.services.caller import Caller
+from tests.support.world import World
+
+FEED = """<rss version="2.0"><channel><title>News</title>
+<item><title>Home batteries</title><link>https://example.com/1</link></item>
+<item><title>Grid batteries</title><link>https://example.com/2</link></item>
+<item><title>Gardening</title><link>https://example.com/3</link></item>
+</channel></rss>"""
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+@pytest.fixture(params=["sqlite", "dynamodb"])
+def any_world(request):
+    """A world on each store. Its `dump()` is every stored item, by key."""
+    if request.param == "sqlite":
+        world = World()
+        world.dump = lambda: {r[:2]: r for r in world.store._db.execute("SELECT * FROM items")}
+        return world
+    aws = request.getfixturevalue("aws")
+    client = aws.client("dynamodb")
+    world = World(DynamoDbStore(client, aws.table))
+    world.dump = lambda: {
+        (item["pk"]["S"], item["sk"]["S"]): item
+        for item in client.scan(TableName=aws.table)["Items"]
+    }
+    return world
+
+
+@pytest.fixture
+def before_commit(monkeypatch):
+    """Has `step` happen just before a world's nth commit from now."""
+
+    def arrange(world, step, nth=1):
+        commit, seen = world.store.commit, []
+
+        def interrupted(writes):
+            seen.append(writes)
+            if len(seen) == nth:
+                step()
+            return commit(writes)
+
+        monkeypatch.setattr(world.store, "commit", interrupted)
+
+    return arrange
+
+
+@pytest.fixture
+def furnish(tmp_path):
+    """Gives a user one of everything, and returns the ids by the names of path parameters."""
+    (tmp_path / "feed.xml").write_text(FEED)
+
+    def furnish(world, user="default"):
+        caller = Caller(user=user, name="dana", folder=str(tmp_path))
+
+        def post(path, body):
+            return world.call("POST", path, body, caller=caller)
+
+        def first(path):
+            return world.items(path, caller=caller)[0]["id"]
+
+        post("/agents", {"id": "scout", "goal": "batteries", "sources": ["feed.xml"]})
+        for name, config in {
+            "find": {"scheduledType": "discovery", "minScore": 0},
+            "sum": {"scheduledType": "digest"},
+            "fail": {"scheduledType": "echo", "raise": "no"},
+        }.items():
+            config |= {"schedule": "hourly"}
+            post("/actions", {"id": name, "agentId": "scout", "taskConfig": config})
+            world.tick("1s")
+        post("/actions/find/backfill", {"from": "2027-01-04", "to": "2027-01-04T09:00"})
+        return {
+            "user": user,
+            "action_id": "find",
+            "agent_id": "scout",
+            "run_id": first("/actions/find/runs"),
+            "grant_id": first("/grants"),
+            "draft_id": first("/agents/scout/drafts"),
+            "document_id": first("/agents/scout/documents"),
+        }
+
+    return furnish
+
+
+@pytest.fixture
+def damage():
+    """Rewrites a stored item, as a slip in the console or a newer Rota would."""
+
+    def damage(world, key, **changes):
+        assert world.store.commit([Put(replace(world.store.get([key])[key], **changes))])
+
+    return damage
+
+
+@pytest.fixture
+def serve():
+    """Serves a world on a loopback port of its own."""
+    with ExitStack() as stack:
+
+        def serve(world, token=None):
+            server = Server(world.app.services, Caller(), "127.0.0.1", 0, token)
+            stack.enter_context(server)
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            stack.callback(server.shutdown)
+            return server
+
+        yield serve
