@@ -1,0 +1,279 @@
+"""The protocol's rules, each with a patch that breaks it. The simulation must catch them all."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from datetime import timedelta
+from itertools import count
+from types import SimpleNamespace
+from typing import NamedTuple
+from unittest.mock import patch
+
+from rota.core import plan as plans
+from rota.core.errors import Unavailable
+from rota.core.ids import digest, run_id
+from rota.core.plan import attempts, controls, lifecycle, starts, turns
+from rota.core.plan.planner import Planner
+from rota.ports.store import Put
+from rota.services import ledger
+from rota.services.executor import Executor
+from rota.services.heartbeat import Heartbeat
+from rota.services.ledger import Ledger
+from rota.services.worker import Worker
+from tests.simulation.world import simulate
+
+_MOST_WORLDS = 100
+
+
+class Rule(NamedTuple):
+    patches: Callable[[], list]
+    # The check that is meant to catch it, and a world in which it soon does.
+    check: str
+    seed: int
+
+
+RULES = {}
+
+
+def breaks(check, seed=0):
+    def register(patches):
+        RULES[patches.__name__.replace("_", "-")] = Rule(patches, check, seed)
+
+    return register
+
+
+def catch(name, seed=None, show=None):
+    """The first world, from `seed` on, in which the rule's check fails without it; or None."""
+    rule = RULES[name]
+    first = rule.seed if seed is None else seed
+    with ExitStack() as stack:
+        for each in rule.patches():
+            stack.enter_context(each)
+        results = (simulate(seed, show) for seed in range(first, first + _MOST_WORLDS))
+        failed = (result for result in results if result.violation)
+        return next((result for result in failed if result.violation.check == rule.check), None)
+
+
+def _around(owner, name, wrapper):
+    """Have `wrapper` take a function's calls, with the function as its first argument."""
+    real = getattr(owner, name)
+    return patch.object(owner, name, lambda *args, **options: wrapper(real, *args, **options))
+
+
+def _nothing(*arguments):
+    return None
+
+
+def _unsettled(action, now, **options):
+    return Planner(action, now)
+
+
+@breaks("each slot once")
+def edit_decides_due_slots():
+    return [patch.object(lifecycle, "settle", _unsettled)]
+
+
+@breaks("pauses hold")
+def resume_decides_due_slots():
+    return [patch.object(controls, "settle", _unsettled)]
+
+
+@breaks("overlap policy")
+def outcome_decides_due_slots():
+    return [patch.object(attempts, "decide_blocked", _nothing)]
+
+
+@breaks("each slot once")
+def edit_decides_jittered_slot():
+    return [_around(lifecycle, "settle", lambda real, action, now, **_: real(action, now))]
+
+
+@breaks("each slot once")
+def schedule_starts_at_commit():
+    def restart(real, planner, anchor):
+        with patch.object(planner, "now", planner.now - timedelta(minutes=1)):
+            real(planner, anchor)
+
+    return [_around(lifecycle, "_restart", restart)]
+
+
+@breaks("one start a plan")
+def only_wake_ups_start():
+    def finish(real, action, token, outcome, now):
+        plan = real(action, token, outcome, now)
+        if plan.action.active or not plan.action.waiting:
+            return plan
+        planner = Planner(plan.action, now)
+        starts._start(planner, starts._leave_queue(planner), token[::-1])
+        return replace(plan, action=planner.rewoken())
+
+    return [_around(plans, "finish", finish)]
+
+
+@breaks("on time", seed=1)
+def committer_sends():
+    return [patch.object(Ledger, "wake_up", _nothing)]
+
+
+@breaks("wake-ups do not multiply")
+def no_change_sends_nothing():
+    def change(real, self, *arguments, **options):
+        committed = real(self, *arguments, **options)
+        if not committed.changed:
+            self.wake_up(committed.plan.action, None)
+        return committed
+
+    return [_around(Ledger, "change", change)]
+
+
+@breaks("never early")
+def early_worker_waits():
+    def claim(real, self, wake_up):
+        soon = timedelta(0) < wake_up.at - self._clock.now() <= timedelta(seconds=5)
+        loaded = soon and self._ledger.find(wake_up.action)
+        is_current = loaded and loaded.action.wake_at == wake_up.at
+        return self._claim(loaded) if is_current else real(self, wake_up)
+
+    def wake(real, action, facts, now, token):
+        at = action.wake_at or now
+        return real(action, facts, at if now < at <= now + timedelta(seconds=5) else now, token)
+
+    return [_around(Worker, "claim", claim), _around(plans, "wake", wake)]
+
+
+@breaks("on time", seed=1)
+def earlier_worker_resends():
+    def claim(real, self, wake_up):
+        too_early = wake_up.at - self._clock.now() > timedelta(seconds=5)
+        return None if too_early else real(self, wake_up)
+
+    return [_around(Worker, "claim", claim)]
+
+
+@breaks("wake-ups do not multiply")
+def stale_wake_up_is_dropped():
+    def claim(real, self, wake_up):
+        is_due = wake_up.at <= self._clock.now()
+        return real(self, wake_up._replace(at=None) if is_due else wake_up)
+
+    return [_around(Worker, "claim", claim)]
+
+
+@breaks("claims are carried out")
+def revisions_are_random():
+    def counted(real, decision, before, revision):
+        return real(decision, before, digest(before.revision))
+
+    # The false winner would be caught sending a wake-up, before it came to the handler.
+    return [_around(ledger, "_Try", counted), patch.object(Ledger, "wake_up", _nothing)]
+
+
+@breaks("claims are carried out")
+def claim_is_looked_for():
+    def claim(real, self, loaded):
+        made = real(self, loaded)
+        return made if made.committed.changed else None
+
+    return [patch.object(Ledger, "_landed", _nothing), _around(Worker, "_claim", claim)]
+
+
+@breaks("a request acts once")
+def request_is_looked_for():
+    return [patch.object(Ledger, "_landed", _nothing)]
+
+
+@breaks("a request acts once")
+def trigger_key_is_kept():
+    numbers = count()
+    return [patch("rota.services.controls.digest", lambda *parts: str(next(numbers)))]
+
+
+@breaks("no stale attempt")
+def outcome_needs_its_token():
+    def finish(real, action, token, outcome, now):
+        other = next((run.token for run in action.active if run.token), token)
+        return real(action, token if action.attempt(token) else other, outcome, now)
+
+    return [_around(plans, "finish", finish)]
+
+
+@breaks("each slot once")
+def delete_ends_runs():
+    return [patch.object(lifecycle, "end", _nothing)]
+
+
+@breaks("keys are not shared")
+def recreated_action_has_new_ids():
+    modules = ("rota.core.action", "rota.core.plan.rows")
+    return [patch(f"{name}.run_id", lambda slot, _: run_id(slot, "same")) for name in modules]
+
+
+@breaks("stops end runs")
+def stop_has_a_deadline():
+    return [patch.object(turns, "END_AFTER_STOP", timedelta(days=1))]
+
+
+@breaks("overlap policy")
+def retrying_run_is_active():
+    def has_room(real, action):
+        return real(replace(action, active=tuple(run for run in action.active if run.token)))
+
+    return [
+        _around(turns, "has_room", has_room),
+        _around(starts, "has_room", has_room),
+        patch("rota.core.plan.slots._room", lambda action: int(not action.waiting)),
+    ]
+
+
+@breaks("overlap policy")
+def late_run_overlaps_only_what_it_meets():
+    def skip(real, self, slots, reason, detail=""):
+        real(self, slots, "overlap" if reason == "missed" else reason, detail)
+
+    return [_around(Planner, "skip", skip)]
+
+
+@breaks("each run ends once")
+def revision_guards_commit():
+    class Unguarded(Put):
+        def __init__(self, item, expect):
+            super().__init__(item)
+
+    return [patch.object(ledger, "Put", Unguarded)]
+
+
+@breaks("wake-ups do not multiply")
+def lease_runs_out():
+    return [patch.object(attempts, "_reap", _nothing)]
+
+
+@breaks("all drains")
+def executor_sweeps():
+    return [patch.object(Executor, "_forgotten", lambda *arguments: iter(()))]
+
+
+@breaks("live grant")
+def grant_is_checked():
+    return [patch.object(starts, "check_grant", _nothing)]
+
+
+@breaks("wake-ups do not multiply")
+def cursor_is_read():
+    return [_around(Heartbeat, "read", lambda real, self: replace(real(self), positions={}))]
+
+
+@breaks("cursor follows sends")
+def cursor_waits_for_sends():
+    def send(real, self, *arguments):
+        def heedless(batch, now):
+            with suppress(Unavailable):
+                self.queue.send(batch, now)
+
+        return real(replace(self, queue=SimpleNamespace(send=heedless)), *arguments)
+
+    return [_around(Executor, "_send", send)]
+
+
+@breaks("backfills rerun nothing")
+def backfill_reads_history():
+    return [patch("rota.services.directory.Directory.rows", lambda *args, **options: iter(()))]

@@ -1,0 +1,1 @@
+"""What must hold of the commits and calls that are observed. None of it uses the plan code."""

@@ -1,0 +1,71 @@
+"""Stand-ins for handlers' processes, and for the receiver of notices."""
+
+from datetime import timedelta
+
+from rota.core.run import Outcome
+from rota.ports.web import Response, WebError
+
+_KINDS = {"succeeded": 80, "failed": 4, "try_again": 10, "unfinished": 4, "hangs": 2}
+
+
+class RandomRunner:
+    """An action's config gives the most seconds that its handler takes."""
+
+    def __init__(self, faults, observer):
+        self._faults, self._observer = faults, observer
+        self._loop, self._random = faults.loop, faults.random
+        self.behaves = False
+
+    def run(self, job, check):
+        self._faults.step()
+        self._observer.handler_started(self._loop.actor, job)
+        outcome = self._attempt(job, check)
+        self._observer.handler_ended(self._loop.actor, outcome)
+        self._faults.step()
+        return outcome
+
+    def _attempt(self, job, check):
+        loop, random = self._loop, self._random
+        [kind] = ["succeeded"] if self.behaves else random.choices([*_KINDS], [*_KINDS.values()])
+        seconds = random.random() * (1 if self.behaves else job.config["seconds"])
+        done_at = loop.now() + timedelta(seconds=10**6 if kind == "hangs" else seconds)
+        kill_at = job.deadline
+        while (left := (min(done_at, kill_at) - loop.now()).total_seconds()) > 0:
+            # Checks are rarer than a real worker's, so some stops go unheeded for too long.
+            pause = random.uniform(2, 60)
+            loop.sleep(min(max(left, 0.001), pause))
+            if pause < left and (stop := check()):
+                kill_at = min(kill_at, stop.kill_at)
+                done_at = random.choice([done_at, loop.now()])
+        if done_at <= kill_at and kind != "hangs":
+            return self._outcome(kind)
+        if kill_at < job.deadline:
+            return Outcome("failed", error="killed on request")
+        return Outcome("timed_out", error="timed out")
+
+    def _outcome(self, kind):
+        after = self._random.choice([None, timedelta(seconds=self._random.uniform(0, 200))])
+        if kind == "succeeded":
+            return Outcome(kind, result={"mark": self._random.getrandbits(48)})
+        if kind == "unfinished":
+            return Outcome(kind, after=after, checkpoint={"job": 1})
+        return Outcome(kind, error="it broke", after=after)
+
+
+class Receiver:
+    """As much of `Outside` as a notice to a webhook needs."""
+
+    def __init__(self, faults):
+        self._faults, self.clock, self.web = faults, faults.loop, self
+        self.received = 0
+
+    def reveal(self, value):
+        return value
+
+    def send(self, request):
+        self._faults.step()
+        if self._faults.strikes("notice refused"):
+            raise WebError("no answer", transient=True)
+        self.received += 1
+        self._faults.step()
+        return Response(status=200, url=request.url, headers={}, body=b"")

@@ -1,0 +1,208 @@
+"""How many runs start on time over a day without faults, on a model of AWS's timing."""
+
+import argparse
+from collections import deque
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from random import Random
+
+from rota.core.run import Outcome
+from rota.core.submission import Submission
+from rota.ports.queue import BATCH
+from rota.timing import format_time
+from scripts.template import load
+from tests.simulation.loop import START, Actor, Loop
+from tests.simulation.operators import CALLER
+from tests.simulation.queue import delay_of
+from tests.simulation.store import MemoryStore
+from tests.simulation.world import assemble, silence
+
+ON_TIME = 2
+# The most that MaximumConcurrency can be.
+AMPLE = 1000
+_FIRST_BATCHES = 5
+_MORE_BATCHES_A_SECOND = 5
+_CALL_SECONDS = (0.005, 0.025)
+_HANDLER_SECONDS = (2, 60)
+# Time for the first tick to see the new actions, and for the last runs to start.
+_MARGIN = 600
+# Of 1,000 schedules, how many follow each rule.
+_MIX = {
+    "*/5 * * * *": 5,
+    "*/15 * * * *": 15,
+    "0 * * * *": 100,
+    "every 90m": 30,
+    "every 6h": 100,
+    "0 {hour} * * *": 550,
+    "0 {hour} * * 1-5": 100,
+    "0 {hour} * * {day}": 100,
+}
+
+
+@dataclass(frozen=True)
+class Figures:
+    slots: int
+    runs: int
+    # Of the slots, so one that never ran counts as late.
+    on_time_share: float
+    p99_delay_seconds: float
+    messages_per_run: float
+    most_batches_at_once: int
+
+
+class _SlowStore(MemoryStore):
+    def __init__(self, loop, random):
+        super().__init__(shards=8)
+        self._loop, self._random, self.is_slow = loop, random, False
+
+    def get(self, keys):
+        self.wait()
+        return super().get(keys)
+
+    def commit(self, writes):
+        self.wait()
+        return super().commit(writes)
+
+    def wait(self):
+        if self.is_slow:
+            self._loop.sleep(self._random.uniform(*_CALL_SECONDS))
+
+
+class _Lambda:
+    """The queue and its workers. A batch holds its worker until its slowest wake-up is done."""
+
+    def __init__(self, loop, wait, concurrency):
+        self._loop, self._wait, self._concurrency = loop, wait, concurrency
+        self._visible = deque()
+        self._busy, self._ramping = 0, False
+        self.wake = None
+        self.messages = self.most_busy = 0
+
+    def send(self, wake_ups, now):
+        self._wait()
+        self.messages += len(wake_ups)
+        for wake_up in wake_ups:
+            self._loop.after(delay_of(wake_up, now), self._arrive, wake_up)
+
+    def _arrive(self, wake_up):
+        self._visible.append(wake_up)
+        self._loop.after(0, self._poll)
+
+    def _poll(self):
+        """Past the first few, a worker that finds nothing is lost, and must be ramped up again."""
+        while self._visible and self._busy < min(_FIRST_BATCHES, self._concurrency):
+            self._invoke()
+        if self._visible and self._busy < self._concurrency and not self._ramping:
+            self._ramping = True
+            self._loop.after(1 / _MORE_BATCHES_A_SECOND, self._ramp)
+
+    def _ramp(self):
+        self._ramping = False
+        if self._visible and self._busy < self._concurrency:
+            self._invoke()
+        self._poll()
+
+    def _invoke(self):
+        self._busy += 1
+        self.most_busy = max(self.most_busy, self._busy)
+        size = min(BATCH, len(self._visible))
+        batch = {Actor("worker", self._visible.popleft()) for _ in range(size)}
+        for actor in sorted(batch, key=lambda actor: actor.message):
+            self._loop.spawn(actor, partial(self.wake, actor.message), partial(self._ended, batch))
+
+    def _ended(self, batch, actor):
+        assert not actor.failed
+        batch.remove(actor)
+        if not batch:
+            self._busy -= 1
+            if self._visible:
+                self._invoke()
+
+
+class _Runner:
+    def __init__(self, loop, random):
+        self._loop, self._random = loop, random
+        self.starts = []
+
+    def run(self, job, check):
+        self.starts.append((job.action_id, job.slot, self._loop.now()))
+        self._loop.sleep(self._random.uniform(*_HANDLER_SECONDS))
+        return Outcome("succeeded", result={})
+
+
+def measure(concurrency=AMPLE, *, schedules=10_000, hours=24, seed=0):
+    loop, random = Loop(), Random(seed)
+    store, runner = _SlowStore(loop, random), _Runner(loop, random)
+    queue = _Lambda(loop, store.wait, concurrency)
+    app = assemble(loop, random, store, queue, runner)
+    queue.wake = app.worker.wake
+    first = START + timedelta(seconds=_MARGIN)
+    last = first + timedelta(hours=hours, seconds=-1)
+    submissions = (_submission(f"a{n}", random, first, last) for n in range(schedules))
+    actions = {each.id: app.services.actions.submit(CALLER, each)[0] for each in submissions}
+    store.is_slow = True
+    # The last slots' jitter is up to half an hour.
+    minutes = (2 * _MARGIN) // 60 + 60 * hours + 30
+    for minute in range(minutes):
+        at = 60 * minute + random.uniform(0, 59.999)
+        loop.after(at, loop.spawn, Actor("tick"), app.executor.tick)
+    with silence(), closing(loop):
+        loop.run_for(60 * minutes)
+    delays = sorted(
+        (at - actions[name].due_at(slot)).total_seconds()
+        for name, slot, at in runner.starts
+        if slot <= last
+    )
+    slots = sum(action.timetable.count(first, last) for action in actions.values())
+    return Figures(
+        slots=slots,
+        runs=len(delays),
+        on_time_share=sum(0 <= delay <= ON_TIME for delay in delays) / slots,
+        p99_delay_seconds=delays[len(delays) * 99 // 100],
+        messages_per_run=queue.messages / len(runner.starts),
+        most_batches_at_once=queue.most_busy,
+    )
+
+
+def default_concurrency():
+    return load()["Parameters"]["WorkerConcurrency"]["Default"]
+
+
+def _submission(action_id, random, first, last):
+    [rule] = random.choices([*_MIX], [*_MIX.values()])
+    rule = rule.format(hour=random.randrange(24), day=random.randrange(7))
+    is_interval = rule.startswith("every")
+    # Intervals begin whenever they were made, not on the hour.
+    start = first + timedelta(seconds=random.uniform(0, (last - first).total_seconds() / 4))
+    schedule = {
+        "every" if is_interval else "cron": rule,
+        "jitter": random.choice(["5m", "15m", "30m"]),
+        "start_at": format_time(start.replace(microsecond=0) if is_interval else first),
+    }
+    config = {"scheduledType": "simulated", "schedule": schedule}
+    return Submission.read({"id": action_id, "taskConfig": config})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--concurrency", type=int, nargs="+", help="default: ample, and the stack's"
+    )
+    parser.add_argument("--schedules", type=int, default=10_000)
+    parser.add_argument("--hours", type=int, default=24)
+    options = parser.parse_args()
+    for concurrency in options.concurrency or (AMPLE, default_concurrency()):
+        figures = measure(concurrency, schedules=options.schedules, hours=options.hours)
+        print(
+            f"At most {concurrency} workers, {figures.most_batches_at_once} at the peak: "
+            f"{figures.on_time_share:.3%} of {figures.slots:,} slots started within {ON_TIME} s; "
+            f"{figures.runs:,} ran, p99 {figures.p99_delay_seconds:.2f} s late; "
+            f"{figures.messages_per_run:.2f} messages a run",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

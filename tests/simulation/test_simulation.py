@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import pytest
+
+from tests.simulation import punctuality
+from tests.simulation.broken import RULES, catch
+from tests.simulation.world import is_calm, simulate
+
+MANUAL = Path(__file__).parents[2] / "docs" / "simulation.md"
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_promises_hold(seed):
+    result = simulate(seed)
+
+    assert result.violation is None
+    assert result.counts["attempts"] > 300
+    assert bool(result.faults["killed"]) != is_calm(seed)
+
+
+def test_a_seed_replays_exactly():
+    first, second = (catch("grant-is-checked") for _ in range(2))
+
+    assert (first.trace, first.counts, first.faults) == (second.trace, second.counts, second.faults)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_a_broken_rule_is_caught_by_the_check_that_the_manual_names(name):
+    assert catch(name)
+    [row] = [line for line in MANUAL.read_text().splitlines() if line.startswith(f"| `{name}` |")]
+    assert row.endswith(f"| {RULES[name].check} |")
+
+
+def test_runs_are_punctual_only_with_enough_workers():
+    ample, scarce = (punctuality.measure(most, schedules=500, hours=1) for most in (1000, 2))
+
+    assert ample.on_time_share == 1
+    assert 1 <= ample.messages_per_run < 1.5
+    assert scarce.on_time_share < 0.9
