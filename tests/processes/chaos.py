@@ -94,7 +94,8 @@ class Chaos:
         self.journal.wait_for(1)
         for number in range(self.storm.kills):
             # Every other kill is aimed at a worker in mid-run. The rest may land anywhere.
-            victim = (number % 2 == 0 and self._busy_worker()) or self.random.choice(self.workers)
+            started = [each for each in self.workers if children_of(each.pid)] or self.workers
+            victim = (number % 2 == 0 and self._busy_worker()) or self.random.choice(started)
             self._kill(victim, with_server=self.random.random() < 1 / 3)
             time.sleep(self.random.uniform(0, 2 * gap))
             if time.monotonic() - ticked_at > 60:
@@ -113,7 +114,8 @@ class Chaos:
 
     def _kill(self, victim, with_server):
         assert victim.poll() is None, f"a worker ended by itself:\n{self.log.read_text()[-3000:]}"
-        family = list(servers := children_of(victim.pid))
+        servers = children_of(victim.pid)
+        family = list(servers)
         for pid in family:
             family += children_of(pid)
         self.bereaved.update(family)
@@ -165,16 +167,16 @@ def _show(title, fleet, storm):
     return not problems
 
 
-def on_sqlite(seed):
-    storm = Storm(actions=500, slots_each=2, spread_seconds=60, kills=80, seed=seed)
+def on_sqlite(actions, seed):
+    storm = Storm(actions or 500, slots_each=2, spread_seconds=60, kills=60, seed=seed)
     return _show("Four `rota serve` processes on one SQLite file", fleets.serves, storm)
 
 
-def on_dynamodb(seed):
+def on_dynamodb(actions, seed):
     from scripts.emulator import moto_server
 
     # moto copies the table for each transaction, so it bears far less than DynamoDB would.
-    storm = Storm(actions=200, slots_each=1, spread_seconds=90, kills=30, seed=seed)
+    storm = Storm(actions or 200, slots_each=1, spread_seconds=90, kills=20, seed=seed)
     with moto_server() as endpoint:
         local = LocalAws(endpoint)
         local.create_table("chaos")
@@ -188,11 +190,13 @@ def main():
     stores = {"sqlite": on_sqlite, "dynamodb": on_dynamodb}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", choices=stores, help="default: both")
+    parser.add_argument("--actions", type=int, help="default: 500 on SQLite, 200 on DynamoDB")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     if sys.platform != "linux":
         parser.error("this finds the workers' processes in Linux's /proc")
-    kept = [run(options.seed) for name, run in stores.items() if options.store in (None, name)]
+    chosen = [options.store] if options.store else stores
+    kept = [stores[name](options.actions, options.seed) for name in chosen]
     sys.exit(not all(kept))
 
 

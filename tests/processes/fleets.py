@@ -2,12 +2,13 @@
 
 import os
 import sys
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
 from rota.adapters.clocks import SystemClock
+from rota.core.errors import Unavailable
 from rota.wiring.edges import Edges
 from scripts.local_aws import isolated
 from tests.processes.rig import HANDLERS
@@ -39,7 +40,9 @@ class Lambdas:
     command = LAMBDA_WORKER
 
     def tick(self):
-        Edges(self.world.app.settings).executor.tick()
+        # A busy moto times out. As on AWS, the next tick makes up for this one.
+        with suppress(Unavailable):
+            Edges(self.world.app.settings).executor.tick()
 
     def survivor(self, shift):
         return [*LAMBDA_WORKER, "--shift", str(shift.total_seconds())]

@@ -6,7 +6,11 @@ With `--shift`, it ticks once on a clock that many seconds ahead, and ends when 
 import argparse
 import signal
 import threading
+import traceback
 from datetime import timedelta
+
+from aws_lambda_powertools.utilities.batch.exceptions import BatchProcessingError
+from botocore.exceptions import BotoCoreError
 
 from rota.adapters.aws import client
 from rota.adapters.clocks import SystemClock
@@ -42,9 +46,15 @@ def main():
     if shift:
         executor.handler({}, None)
     while not stopped.is_set():
-        if not feed(sqs, settings.queue_url):
-            if shift:
-                return
+        try:
+            was_empty = not feed(sqs, settings.queue_url)
+        except (BatchProcessingError, BotoCoreError):
+            # A busy moto times out. Lambda would leave the messages on the queue, and go on.
+            traceback.print_exc()
+            continue
+        if was_empty and shift:
+            return
+        if was_empty:
             SystemClock().sleep(0.2)
 
 

@@ -1,6 +1,7 @@
 """A full disk, a locked file and a wrong file are clear errors, and lose nothing."""
 
 import os
+import resource
 import sqlite3
 import subprocess
 import sys
@@ -9,11 +10,14 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from rota.adapters.clocks import SystemClock
 from rota.adapters.sqlite import SqliteStore
 from rota.core.errors import RotaError, Unavailable
 from rota.core.run import Outcome
 from rota.ports.store import Item, Key, Put
 from tests.processes.journal import PATIENCE
+from tests.processes.rig import HANDLERS
+from tests.support.serve import serve
 from tests.support.world import World
 
 KEY = Key("p", "s")
@@ -78,6 +82,17 @@ def test_a_write_that_finds_the_disk_full_costs_no_run(path, free_pages, attempt
     [run] = world.runs()
     assert (run["status"], run["attempts"]) == ("succeeded", attempts)
     assert len(world.runner.jobs) == len(run["attemptErrors"]) + 1 == attempts
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_serve_says_that_the_disk_is_full_and_carries_on_once_it_is_not(rig):
+    rig.clock.time, limit = SystemClock().now(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with serve(rig.app.settings.database, env={"ROTA_HANDLERS": HANDLERS}) as served:
+        resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, (1, limit[1]))
+        rig.add("a", "pid", schedule="daily")
+        served.wait_for("rota.db: disk I/O error; is the disk full")
+        resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, limit)
+        assert rig.wait_for("a", "succeeded")["attempts"] == 1
 
 
 def test_a_locked_file_fails_a_tick_and_the_next_one_runs_the_slot(path):

@@ -31,7 +31,7 @@ _POLL_SECONDS = 0.1
 _LOOK_SECONDS = 0.5
 # How long an action is passed over after a fault of its own, and after one of the store's.
 _BROKEN_SECONDS = 60
-_UNAVAILABLE_SECONDS = 3
+_UNAVAILABLE_SECONDS = 2
 _REST_SECONDS = 1
 _MINUTE = timedelta(minutes=1)
 
