@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol, Self
+from typing import Any, NoReturn, Protocol, Self
 from urllib.parse import quote
 
-from rota.core.errors import Invalid, RotaError
+from rota.core.errors import Conflict, Invalid, RotaError
 
 Json = dict[str, Any]
 
@@ -38,12 +38,19 @@ class Refusal(RotaError):
         if isinstance(error, OSError):
             message = ": ".join(str(each) for each in (error.filename, error.strerror) if each)
             return cls({"code": "file_error", "message": message or str(error), "field": None})
-        return cls({"code": error.code, "message": error.message, "field": error.field})
+        status = 400 if isinstance(error, Invalid | Conflict) else None
+        return cls({"code": error.code, "message": error.message, "field": error.field}, status)
 
     @property
     def is_general(self) -> bool:
         """Whether the next request would fare no better, whatever it asked."""
         return self.status is None or self.status == 401 or self.status >= 500
+
+
+class _Reply(Json):
+    def __missing__(self, key: str) -> NoReturn:
+        message = f"the reply has no {key!r}; is that a Rota API, and as new as this command?"
+        raise RotaError(message, code="http_error")
 
 
 def path_of(*parts: str) -> str:
@@ -102,7 +109,7 @@ class Client:
             method, path, texts, b"" if body is None else encoded(body), repeatable=repeatable
         )
         try:
-            reply = json.loads(text)
+            reply = json.loads(text, object_hook=_Reply)
         except (ValueError, RecursionError):
             reply = None
         if isinstance(reply, dict) and status < 300:

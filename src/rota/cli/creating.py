@@ -61,7 +61,7 @@ def create_all(session: Session, file: Path, *, dry_run: bool, paused: bool) -> 
             except RotaError as error:
                 verb, refusal = "refused", Refusal.of(error)
                 errors.append({**refusal.error, "line": row.line})
-                if refusal.is_general and not isinstance(error, Invalid | Conflict):
+                if refusal.is_general:
                     tally.update({verb: 1, "not tried": len(rows) - tally.total() - 1})
                     break
             tally[verb] += 1

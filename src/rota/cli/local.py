@@ -14,6 +14,8 @@ from rota.api.app import respond
 from rota.api.http import Request
 from rota.cli.terminal import Terminal
 from rota.core.errors import Invalid
+from rota.core.plan import as_of
+from rota.core.plan.turns import Turn, next_turn
 from rota.core.values import check_user_id
 from rota.handlers import registry
 from rota.ports.clock import Clock
@@ -85,6 +87,19 @@ class Local:
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
+
+    def is_real_run_next(self, user: str, action_id: str) -> bool:
+        """Whether `advance` would start something other than a preview."""
+        now = self.app.clock.now()
+        stored = self.app.services.ledger.load(ActionRef(user, action_id)).action
+        action = as_of(stored, now).action
+        match next_turn(action, now):
+            case Turn.TRIGGERED:
+                return not action.triggered[0].dry_run
+            case Turn.RETRY:
+                return not all(run.dry_run for run in action.active)
+            case turn:
+                return turn is not None
 
     def advance(self, user: str, action_id: str) -> bool:
         """Do what is due for this one action, and say whether there was anything."""

@@ -56,7 +56,7 @@ def is_json(file: Path, text: str) -> bool:
 
 def json_rows(text: str) -> list[Row]:
     """One value, a list, a list's page as `--json` prints it, or values one after another."""
-    rows = list(_values(text))
+    rows = _values(text)
     match rows:
         case [Row(value=list())]:
             return list(_elements(text, text.index("[") + 1))
@@ -67,16 +67,14 @@ def json_rows(text: str) -> list[Row]:
     return rows
 
 
-def _values(text: str) -> Iterator[Row]:
-    lines = text.split("\n")
-    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+def _values(text: str) -> list[Row]:
+    rows = list(_elements(text, 0))
+    if all(row.error is None for row in rows) or text.lstrip().startswith("["):
+        return rows
     # In JSON Lines, one bad line spoils no other.
-    if 2 * sum(line.startswith("{") and len(line.strip()) > 1 for _, line in filled) >= len(filled):
-        rows = [_line(number, line) for number, line in filled]
-        if any(row.error is None for row in rows):
-            yield from rows
-            return
-    yield from _elements(text, 0)
+    filled = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    objects = sum(line.startswith("{") and len(line.strip()) > 1 for _, line in filled)
+    return [_line(*each) for each in filled] if 2 * objects >= len(filled) else rows
 
 
 def _line(number: int, line: str) -> Row:

@@ -51,23 +51,24 @@ def for_each(
     is_good: Callable[[Json], bool] = lambda reply: True,
 ) -> None:
     """One refusal holds up no other action, and makes the exit status 1."""
-    replies = []
+    replies, failed = [], False
     for action_id in selection.ids:
         try:
             replies.append(reply := act(action_id))
         except RotaError as error:
             if selection.is_single:
                 raise
-            refusal = Refusal.of(error)
-            replies.append({"id": action_id, "error": refusal.error, "ok": False})
+            refusal, failed = Refusal.of(error), True
+            replies.append({"id": action_id, "error": refusal.error})
             show_error(session.err, refusal.error, action_id)
             if refusal.is_general:
                 session.err.say(f"Stopped after {len(replies):,} of {len(selection.ids):,}.")
                 break
         else:
+            failed |= not is_good(reply)
             if not session.as_json:
                 tell(reply)
     if session.as_json:
         session.out.json(replies[0] if selection.is_single else {"items": replies, "next": None})
-    if not all(reply.get("ok", True) and is_good(reply) for reply in replies):
+    if failed:
         raise typer.Exit(1)

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from itertools import zip_longest
 from typing import NamedTuple, TextIO
 
-from rota.cli.layout import fit, width_of, wrap
+from rota.cli.layout import fit, width_of, wrap, wrap_cell
 
 _BREAKS = re.compile(r"\r\n|[\t\n\r]")
 # Controls, the marks that reorder or hide text, and halves of surrogate pairs.
@@ -108,7 +108,7 @@ class Terminal:
             yield lambda done, total: bar.update(task, completed=done, total=total)
 
     def _row(self, row: Sequence[Styled], widths: Sequence[int], note: str) -> Iterator[str]:
-        wrapped = [wrap(cell.text, width) for cell, width in zip(row, widths, strict=True)]
+        wrapped = [wrap_cell(cell.text, width) for cell, width in zip(row, widths, strict=True)]
         for n in range(max(map(len, wrapped))):
             texts = (lines[n] if n < len(lines) else "" for lines in wrapped)
             yield _GAP.join(

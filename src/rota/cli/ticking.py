@@ -107,7 +107,8 @@ def _next_run(app: App) -> str | None:
                 break
             with suppress(NotFound, Unreadable):
                 action = app.services.ledger.load(keys.action_ref(due.partition)).action
-                times = (action.next_run_at(now), *(run.retry_at for run in action.active))
+                retries = (run.until for run in action.active if run.token is None)
+                times = (action.next_run_at(now), *retries)
                 earliest = min([earliest, *filter(None, times)])
     return format_time(earliest) if earliest < _FAR_FUTURE else None
 
@@ -173,6 +174,8 @@ def _show_finds(out: Terminal, agent: str, drafts: Sequence[Json], count: int) -
         show_ranked(out, drafts)
         if more := count - len(drafts):
             out.say(f"{more:,} more: rota drafts list --agent {agent}", "dim", indent=2)
+        review = f"rota drafts review {drafts[0]['id']} --agent {agent} --score 9"
+        out.line(Styled(f"  Teach it: {review}", "dim"))
 
 
 def _show_schedule(out: Terminal, local: Local) -> None:

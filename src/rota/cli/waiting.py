@@ -1,31 +1,47 @@
 """Waiting for a run or a backfill, and doing the running where no server will."""
 
 import time
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import typer
 
 from rota.cli.client import Json, path_of
 from rota.cli.session import Session
 from rota.cli.signals import on_signals
+from rota.core.errors import Conflict
+
+if TYPE_CHECKING:
+    from rota.cli.local import Local
+
+LIVE = ("pending", "running")
 
 _FIRST_POLL_SECONDS = 0.05
 _LONGEST_POLL_SECONDS = 1.0
 _INTERRUPTED = 130
 
 
-def wait_until(
-    session: Session, action_id: str, look: Callable[[], Json], is_over: Callable[[Json], bool]
-) -> Json:
-    user = session.api.get(path_of("actions", action_id))["userId"]
-    pause = _FIRST_POLL_SECONDS
-    while not is_over(reply := look()):
-        if _advance(session, user, action_id):
-            pause = _FIRST_POLL_SECONDS
-        else:
-            time.sleep(pause)
-            pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
-    return reply
+def wait_for_run(session: Session, run: Json) -> Json:
+    path = path_of("actions", run["actionId"], "runs", run["id"])
+    waiter = _Waiter(session, run["actionId"])
+    while (run := session.api.get(path))["status"] in LIVE:
+        if run["dryRun"] and waiter.would_run_for_real():
+            session.api.send("POST", f"{path}/cancel")
+            raise Conflict(
+                f"a real run of {run['actionId']} is due ahead of the preview, and a dry run "
+                "will not start it; run `rota tick` first",
+                code="run_due",
+            )
+        waiter.step()
+    return run
+
+
+def wait_for_backfill(session: Session, action_id: str) -> Json:
+    path, waiter = path_of("actions", action_id, "backfill"), _Waiter(session, action_id)
+    with session.err.progress("Backfilling") as advance:
+        while (backfill := session.api.get(path))["status"] == "running":
+            advance(backfill["succeeded"] + backfill["failed"], backfill["total"])
+            waiter.step()
+    return backfill
 
 
 def note_if_unserved(session: Session) -> None:
@@ -33,21 +49,40 @@ def note_if_unserved(session: Session) -> None:
         session.err.say("No `rota serve` is running: the next `rota tick` will run it.", "dim")
 
 
-def _advance(session: Session, user: str, action_id: str) -> bool:
-    local, interrupted = session.local, False
-    if local is None or local.is_served():
-        return False
-    processes = local.app.processes
+class _Waiter:
+    def __init__(self, session: Session, action_id: str) -> None:
+        self._session = session
+        self._action = (session.api.get(path_of("actions", action_id))["userId"], action_id)
+        self._pause = _FIRST_POLL_SECONDS
+        self._interrupted = False
 
-    def interrupt() -> None:
-        nonlocal interrupted
-        interrupted = True
-        processes.abandon()
+    def would_run_for_real(self) -> bool:
+        local = self._unserved()
+        return local is not None and local.is_real_run_next(*self._action)
 
-    # The attempt is recorded as cut short, rather than left to wait out its lease.
-    with on_signals(interrupt, interrupt):
-        changed = local.advance(user, action_id)
-    if interrupted:
-        session.err.say("Interrupted. The next `rota tick` will go on with what is left.")
-        raise typer.Exit(_INTERRUPTED)
-    return changed
+    def step(self) -> None:
+        if (local := self._unserved()) and self._advance(local):
+            self._pause = _FIRST_POLL_SECONDS
+        else:
+            time.sleep(self._pause)
+            self._pause = min(self._pause * 1.5, _LONGEST_POLL_SECONDS)
+
+    def _unserved(self) -> "Local | None":
+        """Asked at each step, since a server may start or die meanwhile."""
+        local = self._session.local
+        return None if local is None or local.is_served() else local
+
+    def _advance(self, local: "Local") -> bool:
+        processes = local.app.processes
+
+        def interrupt() -> None:
+            self._interrupted = True
+            processes.abandon()
+
+        # The attempt is recorded as cut short, rather than left to wait out its lease.
+        with on_signals(interrupt, interrupt):
+            changed = local.advance(*self._action)
+        if self._interrupted:
+            self._session.err.say("Interrupted. The next `rota tick` goes on with what is left.")
+            raise typer.Exit(_INTERRUPTED)
+        return changed

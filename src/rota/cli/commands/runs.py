@@ -14,13 +14,12 @@ from rota.cli.show.actions import backfill_text
 from rota.cli.show.runs import gist, show_run
 from rota.cli.show.words import counted
 from rota.cli.terminal import Terminal
-from rota.cli.waiting import note_if_unserved, wait_until
+from rota.cli.waiting import LIVE, note_if_unserved, wait_for_backfill, wait_for_run
 
 commands = group()
 
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for the end; exit 1 unless it succeeds.")]
 
-_LIVE = ("pending", "running")
 _SLOTS_SHOWN = 20
 
 
@@ -53,12 +52,12 @@ def trigger(
     def act(action_id: str) -> Json:
         path = path_of("actions", action_id, "trigger")
         run = session.api.send("POST", path, body, repeatable=True)
-        return run | _ended(session, run) if wait else run
+        return run | wait_for_run(session, run) if wait else run
 
     def tell(run: Json) -> None:
         if wait and selection.is_single:
             show_run(session.out, run)
-        elif run["status"] in _LIVE:
+        elif run["status"] in LIVE:
             session.out.say(f"Triggered {run['actionId']}: run {run['id']}")
         else:
             session.out.say(f"{run['actionId']}: run {run['id']} {run['status']}. {gist(run)}")
@@ -69,13 +68,6 @@ def trigger(
     for_each(session, selection, act, tell, is_good)
     if not wait:
         note_if_unserved(session)
-
-
-def _ended(session: Session, run: Json) -> Json:
-    path = path_of("actions", run["actionId"], "runs", run["id"])
-    return wait_until(
-        session, run["actionId"], lambda: session.api.get(path), lambda r: r["status"] not in _LIVE
-    )
 
 
 @command(commands)
@@ -150,23 +142,12 @@ def backfill(
         session.show(reply, _show_survey)
         return
     if wait:
-        reply |= _finished(session, action_id, path)
+        reply |= wait_for_backfill(session, action_id)
     session.show(reply, _backfill_news(action_id, reply))
     if reply["status"] == "running":
         note_if_unserved(session)
     elif wait and (reply["failed"] or reply["status"] != "done"):
         raise typer.Exit(1)
-
-
-def _finished(session: Session, action_id: str, path: str) -> Json:
-    with session.err.progress("Backfilling") as advance:
-
-        def look() -> Json:
-            reply = session.api.get(path)
-            advance(reply["succeeded"] + reply["failed"], reply["total"])
-            return reply
-
-        return wait_until(session, action_id, look, lambda reply: reply["status"] != "running")
 
 
 def _backfill_news(action_id: str, reply: Json) -> str:

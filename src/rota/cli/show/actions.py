@@ -92,7 +92,7 @@ def _last_run(action: Json, now: datetime | None) -> Cell:
     if action["lastRunAt"] is None:
         return Styled("never", "dim")
     word = action["lastRunStatus"] or "ran"
-    return status(word, f"{word} {relative(action['lastRunAt'], now)}")
+    return status(word, f"{word}, {relative(action['lastRunAt'], now)}")
 
 
 def _strip(out: Terminal, statuses: Sequence[str]) -> Cell:

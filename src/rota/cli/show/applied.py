@@ -32,6 +32,5 @@ def applied_text(reply: Json) -> str:
     form = "{n:,} to {verb}" if reply["dryRun"] else "{n:,} {verb}d"
     counts = [form.format(n=n, verb=verb) for verb, n in verbs.items()]
     counts += [f"{reply['unchanged']:,} unchanged"] * bool(reply["unchanged"])
-    return (
-        (", ".join(counts) or "Nothing to apply") + "." + " Nothing was written." * reply["dryRun"]
-    )
+    ending = ". Nothing was written." if reply["dryRun"] else "."
+    return (", ".join(counts) or "Nothing to apply") + ending

@@ -5,6 +5,7 @@ from rota.cli.client import Json
 from rota.cli.show.words import counted, local, short, status
 from rota.cli.terminal import Styled, Terminal
 
+_ITEM_CHARACTERS = 200
 _LINK = re.compile(r"(?<!\\)\[((?:\\.|[^\\\[\]])*)\]\([^()\s]*\)")
 _MARKUP = re.compile(r"\\([!-/:-@\[-`{-~])|\*\*")
 _TABLE_RULE = re.compile(r"[|: -]+")
@@ -68,7 +69,9 @@ def show_excerpt(out: Terminal, document: Json, most_lines: int) -> None:
         if table:
             out.table(table[0], [row for row in table[1:] if len(row) == len(table[0])], indent=2)
             table = []
-        if line:
+        if line.startswith("- "):
+            out.table((), [("-", short(_bare(line[2:]), _ITEM_CHARACTERS))], indent=2)
+        elif line:
             out.say(_bare(line.lstrip("#")), "underline" * line.startswith("#"), indent=2)
     if more := len(lines) - len(shown):
         command = f"rota documents show {document['id']} --agent {document['agentId']}"

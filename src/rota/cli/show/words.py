@@ -1,10 +1,11 @@
 """Times, amounts and statuses in a few words."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from rota.cli.terminal import Styled
 
+_NEAR = timedelta(days=120)
 _UNITS = (("d", 86_400, 2), ("h", 3600, 2), ("m", 60, 1))
 _STYLES = {
     "green": ("succeeded", "scheduled", "active", "accepted", "ok", "done"),
@@ -40,7 +41,7 @@ def seconds(amount: float | None) -> str:
 
 
 def local(time: str | None, now: datetime | None = None, *, exact: bool = False) -> str:
-    """In this machine's zone, with the year only if it is another."""
+    """In this machine's zone, with the year only if it could be in doubt."""
     if time is None:
         return ""
     moment = datetime.fromisoformat(time)
@@ -48,7 +49,7 @@ def local(time: str | None, now: datetime | None = None, *, exact: bool = False)
         moment = moment.astimezone()
     except (OverflowError, ValueError):
         return time
-    year = "" if moment.year == (now or datetime.now(UTC)).year else f" {moment.year}"
+    year = "" if abs(moment - (now or datetime.now(UTC))) < _NEAR else f" {moment.year}"
     return f"{moment.day} {moment:%b}{year} {moment:{'%H:%M:%S' if exact else '%H:%M'} %Z}"
 
 

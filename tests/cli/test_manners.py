@@ -1,0 +1,132 @@
+"""How every command treats its options, its terminal and a user's mistakes."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from rota.cli.terminal import plain
+from tests.support.cli import action, create, items, root_command, rota
+from tests.support.serve import ROTA
+
+LONG_ID = "a-very-long-id-" * 8
+
+
+def test_common_options_go_before_or_after_the_command(monkeypatch):
+    create(action("a"), options=["--db", "x.db", "--user", "u"])
+    monkeypatch.setenv("ROTA_USER", "another")
+    monkeypatch.setenv("ROTA_URL", "not used")
+    before = rota("--json", "--db", "x.db", "--user", "u", "list").json
+    assert before == rota("--user", "v", "list", "--json", "--db", "x.db", "--user", "u").json
+    assert len(before["items"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [
+        ("list", 0),
+        ("stats", 0),
+        ("tick", 0),
+        ("failures", 0),
+        ("schema", 0),
+        ("validate .", 0),
+        ("apply . --dry-run", 0),
+        ("grants list", 0),
+        ("users limits u", 0),
+        ("health", 1),
+        ("show a", 1),
+        ("show ..", 1),
+        ("show a/b", 1),
+        ("show \udcff", 1),
+        ("pause a --reason \udcff", 1),
+        ("list --state nope", 1),
+        ("list --url ftp://x", 1),
+        ("list --url http://[", 1),
+        ("drafts list", 1),
+        ("export e", 1),
+        ("import missing", 1),
+        ("import .", 1),
+        ("apply missing", 1),
+        ("create -f missing", 1),
+        ("create -f .", 1),
+        ("create -f -", 1),
+        ("tick --now soon", 1),
+        ("trigger a --input [1]", 1),
+        ("update a --schedule never", 1),
+        ("next daily --timezone Mars", 1),
+        ("update a", 2),
+        ("backfill a --from 2027-01-01", 2),
+        ("list --db a --url b", 2),
+        ("list --url=", 2),
+        ("tick --url b", 2),
+    ],
+)
+def test_reading_and_mistakes_leave_no_file_and_no_traceback(line, status):
+    ran = rota(*line.split(), "--json", status=status)
+    assert "Traceback" not in ran.err
+    assert ran.out == "" if status == 2 else isinstance(ran.json, dict)
+    assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("[red]x[/] :smile:", "[red]x[/] :smile:"),
+        ("a\x1b[2Jb\x9b\x07", r"a\x1b[2Jb\x9b\x07"),
+        ("a\u202eb\u2066", r"a\u202eb\u2066"),
+        ("one\r\ntwo\rthree", "one two three"),
+        ("naïve 電池 👩\u200d🔬", "naïve 電池 👩\u200d🔬"),
+    ],
+)
+def test_text_stays_text(text, shown):
+    assert plain(text) == shown
+
+
+def test_a_table_fits_80_columns_and_never_cuts_an_id(monkeypatch):
+    create(action("morning-scout", {"cron": "0 9 * * 1-5", "timezone": "America/New_York"}))
+    assert len(rota("list").out.splitlines()) == 2
+    monkeypatch.setenv("COLUMNS", "80")
+    assert max(map(len, rota("list").out.splitlines())) <= 80
+    create(action(LONG_ID))
+    assert LONG_ID in rota("list").out.split()
+
+
+def test_an_ascii_locale_and_a_closed_pipe_are_no_error():
+    create(action("a", title="Café 電池"), action("b"))
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert rb"Caf\xe9" in subprocess.check_output([*ROTA, "show", "a"], env=env)
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    ran = subprocess.run([*ROTA, "pause", "a", "b"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (ran.returncode, ran.stderr) == (0, b"")
+    assert len(items("list", "--state", "paused")) == 2
+
+
+def test_help_loads_nothing_heavy():
+    env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    ran = subprocess.run([*ROTA, "--help"], env=env, capture_output=True, text=True, check=True)
+    loaded = {line.split()[-1] for line in ran.stderr.splitlines()}
+    assert "typer" in loaded
+    assert loaded.isdisjoint({"rich", "pydantic", "yaml", "urllib3", "botocore", "rota.services"})
+
+
+def test_the_shell_completes_commands_and_common_options(monkeypatch):
+    monkeypatch.setenv("_ROTA_COMPLETE", "complete_bash")
+    for words, offered in (("rota hi", "history"), ("rota list --js", "--json")):
+        monkeypatch.setenv("COMP_WORDS", words)
+        monkeypatch.setenv("COMP_CWORD", str(words.count(" ")))
+        assert rota().out.split() == [offered]
+
+
+def test_the_manual_has_every_command_and_only_real_options():
+    page = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    rows = re.findall(r"^\| `rota (\w+)(.*?)`", page, re.MULTILINE)
+    assert {name for name, _ in rows} == set(root_command().commands)
+    for name, rest in rows:
+        assert set(re.findall(r"--[\w-]+", rest)) <= set(
+            re.findall(r"--[\w-]+", rota(name, "-h").out)
+        )

@@ -1,0 +1,92 @@
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import action, create, items, rota
+from tests.support.serve import serve
+
+FEEDS = Path(__file__).parents[3] / "shared/feeds"
+
+
+def test_the_starter_shows_ranked_drafts_their_digest_and_the_schedule(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    rota("init", "d")
+    shown = rota("tick", "d").out
+
+    drafts = items("drafts", "list")
+    scores = [draft["score"] for draft in drafts]
+    assert len(drafts) == 4
+    assert scores == sorted(scores, reverse=True)
+    (digest,) = items("documents", "list", "--type", "digest")
+    markdown = rota("documents", "show", digest["id"]).out
+    assert all(draft["url"] in shown and draft["url"] in markdown for draft in drafts)
+    assert digest["title"] in shown
+    assert "NEXT RUN" in shown
+    assert [line for line in shown.splitlines()[1:] if len(line) > 80] == []
+    assert [each["lastRunStatus"] for each in items("list")] == ["succeeded"] * 4
+
+    assert "Nothing is due. The next run is" in rota("tick", "d").out
+    assert "Rejected" in rota("drafts", "review", drafts[0]["id"], "--score", 2, "--note", "no").out
+    assert "2  no" in rota("drafts", "show", drafts[0]["id"]).out
+
+
+def test_init_overwrites_nothing():
+    Path("scout.yaml").write_text("mine")
+    assert "scout.yaml" in rota("init", ".", status=1).err
+    assert {file.name: file.read_text() for file in Path().iterdir()} == {"scout.yaml": "mine"}
+
+
+@pytest.mark.skipif(not FEEDS.is_dir(), reason="the real feeds are not part of the project")
+def test_real_feeds_give_their_entries_once():
+    expected = json.loads((FEEDS / "expected.json").read_text())
+    shutil.copytree(FEEDS, "d/feeds")
+    config = {"sources": [f"feeds/{name}" for name in expected], "max_drafts": 100, "min_score": 0}
+    Path("d/all.yaml").write_text(
+        "{kind: agent, id: a, goal: Read the news}\n---\n"
+        f"{{kind: action, id: x, agent: a, type: discovery, schedule: daily, config: {config}}}"
+    )
+    (first,) = items("tick", "d", "--now", "2026-01-05T09:00Z")
+    assert first["result"]["errors"] == []
+    found = sorted((draft["title"], draft["url"]) for draft in items("drafts", "list"))
+    assert found == sorted((e["title"], e["url"]) for feed in expected.values() for e in feed)
+
+    second = rota("tick", "d", "--now", "2026-01-05T09:05Z", "--json").json
+    assert second == {"items": [], "next": None, "nextRunAt": "2026-01-06T09:00:00Z"}
+    (next_day,) = items("tick", "d", "--now", "2026-01-06T09:00Z")
+    assert next_day["result"]["draftIds"] == []
+
+
+def test_a_slot_at_exactly_now_runs_and_a_failure_is_shown_as_text(handlers):
+    Path("a.yaml").write_text('{kind: action, id: a, type: cli-broken, schedule: "0 9 * * *"}')
+    ran = rota("tick", ".", "--now", "2099-01-05T09:00Z")
+    assert "uses up the real slots" in ran.err
+    assert "oops" not in ran.err
+    (run,) = items("history", "a")
+    assert (run["slot"], run["status"]) == ("2099-01-05T09:00:00Z", "failed")
+    for shown in (ran.out, rota("history", "a", "--run", run["id"]).out, rota("show", "a").out):
+        assert r"[2J [bold]oops\u202e" in shown
+        assert set(shown).isdisjoint("\x1b\x07\u202e")
+
+
+def test_a_store_that_fails_exits_1():
+    Path("bad.db").write_text("This is not a database, though it is long enough to look like one.")
+    assert "bad.db" in rota("tick", "--db", "bad.db", status=1).err
+
+
+@pytest.mark.parametrize(("signals", "status"), [(1, "succeeded"), (2, "pending")])
+def test_one_signal_drains_and_a_second_abandons(handlers, tmp_path, signals, status):
+    os.mkfifo(gate := tmp_path / "gate")
+    create(action("a", {"every": "1h", "input": {"gate": str(gate)}}, "cli-gated"))
+    with serve(".rota/rota.db") as server:
+        with gate.open("w"):
+            server.process.send_signal(signal.SIGTERM)
+            server.wait_for("Stopping")
+            if signals == 2:
+                server.process.send_signal(signal.SIGINT)
+                server.wait_for("shut down")
+        assert server.process.wait(30) == 0
+    assert [run["status"] for run in items("history", "a")] == [status]

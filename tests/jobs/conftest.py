@@ -1,0 +1,41 @@
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import own_folder, rota
+
+__all__ = ["own_folder"]
+
+ROOT = Path(__file__).parents[2]
+
+
+class HowTo:
+    """A how-to's commands, to be run in order in a copy of its example."""
+
+    def __init__(self, name, folder):
+        example = ROOT / "examples" / name
+        shutil.copytree(example, folder, dirs_exist_ok=True)
+        page = (ROOT / "docs/how-to" / f"{name}.md").read_text()
+        files = [file.read_text() for file in example.rglob("*.*") if file.suffix != ".pyc"]
+        self.left = []
+        for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+            if language == "sh":
+                self.left += block.splitlines()
+            else:
+                assert any(block in text for text in files), f"not in the example:\n{block}"
+
+    def run(self, start):
+        line = self.left.pop(0)
+        assert line.startswith(f"rota {start}")
+        return rota(*shlex.split(os.path.expandvars(line))[1:])
+
+
+@pytest.fixture
+def how_to(request, tmp_path):
+    page = HowTo(request.module.PAGE, tmp_path)
+    yield page
+    assert page.left == []

@@ -1,0 +1,47 @@
+"""A backend keeps actions for its end users."""
+
+import runpy
+from pathlib import Path
+
+from tests.support.cli import action, create, items, rota
+from tests.support.serve import serve
+
+PAGE = "backend"
+USERS = 120
+
+
+def test_a_backend_imports_signs_up_limits_and_deletes_users(how_to, monkeypatch):
+    file = Path("users.jsonl")
+    first = "".join(file.read_text().splitlines(keepends=True)[:2])
+    with file.open("a") as more:
+        more.writelines(first.replace("u-1", f"u-{n}") for n in range(3, USERS + 1))
+    monkeypatch.setenv("ROTA_TOKEN", "a-test-token")
+    monkeypatch.setattr("rota.cli.client.PAGE_ITEMS", 50)
+    with serve("rota.db") as server:
+        monkeypatch.setenv("ROTA_URL", server.url)
+        assert "bearer token" in rota("list", "--token", "another", status=1).err
+
+        assert f"{2 * USERS} to create" in how_to.run("create -f users.jsonl --dry-run").out
+        assert items("users", "list") == []
+        assert f"{2 * USERS} created" in how_to.run("create").out
+        how_to.run("resume")
+        assert [each["state"] for each in items("list", "--user", "u-1")] == ["scheduled"]
+        assert [each["state"] for each in items("list", "--user", "u-2")] == ["paused"]
+
+        sign_up = runpy.run_path("signup.py")["sign_up"]
+        once, again = (sign_up("new", "Find tide tables", "Europe/Oslo") for _ in range(2))
+        assert (once["userId"], once["grantId"]) == ("new", again["grantId"])
+
+        assert "8:00 AM, America/Chicago" in how_to.run("update").out
+        assert "Asia/Tokyo" in rota("list", "--user", "u-2").out
+        assert "succeeded" in how_to.run("trigger").out
+        assert "digest" in how_to.run("documents list").out
+        assert items("documents", "list", "--user", "u-2") == []
+        how_to.run("users limits")
+        refused = create(action("extra", userId="u-1"), options=["--json"], status=1)
+        assert refused.json["error"]["code"] == "quota_exceeded"
+
+        how_to.run("users delete")
+        users = how_to.run("users list").out.split()
+        assert set(users) == {"new", *(f"u-{n}" for n in range(1, USERS + 1))} - {"u-2"}
+        assert items("list", "--user", "u-2") == []
