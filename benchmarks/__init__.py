@@ -1,0 +1,1 @@
+"""Rota's benchmarks. docs/performance.md gives the method and the figures."""

@@ -1,0 +1,73 @@
+"""Measure Rota, beside Temporal's dev server where that is installed."""
+
+import argparse
+import os
+import platform
+import sqlite3
+from importlib import import_module
+from pathlib import Path
+
+import psutil
+
+from benchmarks import plot
+from benchmarks.report import number, table, with_block
+from benchmarks.sides import choice, trial
+
+MEASURES = (
+    "burst",
+    "alone",
+    "api",
+    "memory",
+    "growth",
+    "run",
+    "cost",
+    "cold_start",
+    "punctuality",
+    "tools",
+    "send_rate",
+)
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+
+
+def machine(peer: bool) -> str:
+    parts = [
+        f"{os.cpu_count()} cores ({platform.machine()})",
+        f"{number(psutil.virtual_memory().total / 2**30)} GiB",
+        platform.system(),
+        f"Python {platform.python_version()}",
+        f"SQLite {sqlite3.sqlite_version}",
+        *([choice.peer_version()] if peer else []),
+    ]
+    return f"Machine: {', '.join(parts)}. Load average at the start: {os.getloadavg()[0]:.1f}."
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(MEASURES)}")
+    parser.add_argument("--no-peer", action="store_true", help="leave Temporal out")
+    parser.add_argument("--write", action="store_true", help=f"put the figures in docs/{PAGE.name}")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in MEASURES]:
+        parser.error(f"{unknown[0]!r} is not one of {', '.join(MEASURES)}")
+    peer = not options.no_peer and choice.has_peer()
+    if not (peer or options.no_peer):
+        print(choice.HOW_TO_GET_PEER)
+
+    def publish(name: str, text: str) -> None:
+        print(text, flush=True)
+        if options.write:
+            page = with_block(PAGE.read_text(encoding="utf-8"), name, text)
+            PAGE.write_text(page, encoding="utf-8")
+
+    publish("machine", machine(peer))
+    for name in options.names or MEASURES:
+        print(f"\n## {name}\n", flush=True)
+        publish(name, table(import_module(f"benchmarks.measures.{name}").measure(peer)))
+        if name == "burst" and options.write:
+            trials = {side.name: trial.burst(side, trial.BURST) for side in choice.sides(peer)}
+            delays = {side: each.starts.delays for side, each in trials.items()}
+            PAGE.with_name("burst.svg").write_text(plot.burst(delays), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

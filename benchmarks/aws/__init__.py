@@ -1,0 +1,1 @@
+"""What Rota would use of AWS, counted at the client."""

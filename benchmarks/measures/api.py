@@ -1,0 +1,32 @@
+"""Create, get and pause, one call at a time."""
+
+import time
+from functools import partial
+from statistics import median
+
+from benchmarks.report import Row, beside_peer, seconds
+from benchmarks.sides.choice import sides
+from benchmarks.sides.side import HOUR, Side
+from benchmarks.timing import timed
+
+CALLS = 200
+# For work that a server does after answering, so that it does not slow the next kind of call.
+_SETTLE_SECONDS = 2
+
+
+def medians(kind: type[Side]) -> dict[str, float]:
+    names, found = [f"api-{index}" for index in range(CALLS)], {}
+    with kind.running() as side:
+        create = partial(side.create, slot=int(time.time()) + HOUR)
+        for verb, call in {"Create": create, "Get": side.get, "Pause": side.pause}.items():
+            time.sleep(_SETTLE_SECONDS)
+            found[verb] = median(timed(partial(call, name)) for name in names)
+    return found
+
+
+def measure(peer: bool) -> list[Row]:
+    each = [medians(side) for side in sides(peer)]
+    return [
+        beside_peer(f"{verb}, p50", [found[verb] for found in each], seconds, least=3)
+        for verb in each[0]
+    ]

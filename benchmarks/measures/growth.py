@@ -1,0 +1,93 @@
+"""Whether time follows the work that is due, and not the size of the table."""
+
+from functools import partial
+
+from benchmarks.aws.tables import metered_table
+from benchmarks.report import Row, compared, figure, verdict
+from benchmarks.sides.rota_side import Rota
+from benchmarks.sides.side import scratch_folder
+from benchmarks.sides.trial import BURST, LARGE_BURST, burst
+from benchmarks.stack import MINUTE, Stack
+from benchmarks.timing import in_turns, timed
+from rota.adapters.sqlite import SqliteStore
+from rota.ports.store import Store
+
+DUE = 100
+SIZES = (100_000, 1000)
+# moto reads all of a table for each query.
+MOTO_SIZES = (2000, 200)
+ROUNDS = 15
+
+_HOUR = 60 * MINUTE
+
+
+def _filled(store: Store, size: int) -> Stack:
+    stack = Stack(store)
+    for name, cron, count in (("due", "0 * * * *", DUE), ("idle", "0 0 1 1 *", size - DUE)):
+        stack.create(name, cron)
+        stack.multiply(name, count - 1)
+    return stack
+
+
+def _approach_the_hour(stack: Stack) -> None:
+    """Leave the clock at the first tick that will see the next hour's slots."""
+    stack.clock.time = stack.clock.time.replace(minute=57, second=0, microsecond=0)
+    stack.executor.tick()
+    stack.clock.time += MINUTE
+
+
+def _tick(stack: Stack) -> None:
+    if (sent := stack.executor.tick()) != DUE:
+        raise RuntimeError(f"the tick sent {sent} wake-ups, not {DUE}")
+
+
+def _run_all(stack: Stack) -> None:
+    runs = stack.runs
+    for wake_up in stack.arrivals(stack.clock.time + _HOUR / 2):
+        stack.wake(wake_up)
+    if stack.runs - runs != DUE:
+        raise RuntimeError(f"{stack.runs - runs} actions ran, not {DUE}")
+
+
+def _time_tick(stack: Stack) -> float:
+    _approach_the_hour(stack)
+    return timed(partial(_tick, stack))
+
+
+def _time_runs(stack: Stack) -> float:
+    return timed(partial(_run_all, stack))
+
+
+def _tick_times() -> list[Row]:
+    with scratch_folder() as folder:
+        stacks = [_filled(SqliteStore(str(folder / f"{size}.db")), size) for size in SIZES]
+        timings = (partial(each, stack) for stack in stacks for each in (_time_tick, _time_runs))
+        large_tick, large_runs, small_tick, small_runs = in_turns(ROUNDS, *timings)
+    among = f"among {SIZES[0]:,} actions against {SIZES[1]:,}"
+    return [
+        compared(f"A tick with {DUE} due, {among}", large_tick, small_tick, 1.2),
+        compared(f"Claiming and recording those {DUE} runs", large_runs, small_runs, 1.2),
+    ]
+
+
+def _tick_requests(size: int) -> int:
+    with metered_table() as (store, meter):
+        stack = _filled(store, size)
+        _approach_the_hour(stack)
+        with meter.counting() as used:
+            _tick(stack)
+    return used.requests
+
+
+def measure(peer: bool) -> list[Row]:
+    large, small = map(_tick_requests, MOTO_SIZES)
+    name = f"That tick's DynamoDB requests, among {MOTO_SIZES[0]:,} against {MOTO_SIZES[1]:,}"
+    many, few = burst(Rota, LARGE_BURST).starts, burst(Rota, BURST).starts
+    bursts = f"The last start in a burst of {LARGE_BURST:,} against {BURST:,}"
+    faults = f"{many.lost}, {many.doubled}"
+    return [
+        *_tick_times(),
+        figure(name, f"{large} against {small}") | verdict("the same", large == small),
+        compared(bursts, max(many.delays), max(few.delays), 11),
+        figure(f"Lost, doubled of {LARGE_BURST:,}", faults) | verdict("0, 0", faults == "0, 0"),
+    ]

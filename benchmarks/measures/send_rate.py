@@ -1,0 +1,48 @@
+"""How fast the executor can send, when the queue takes no time to answer."""
+
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+from botocore.awsrequest import AWSResponse
+
+from benchmarks.report import Row, figure, number
+from benchmarks.stack import Stack
+from benchmarks.timing import timed
+from rota.adapters.sqlite import SqliteStore
+from rota.adapters.sqs import SqsQueue
+from rota.ports.queue import Queue
+from rota.services.executor import TICK_BUDGET
+from scripts.emulator import moto_server
+from scripts.local_aws import LocalAws
+
+DUE = 10_000
+
+_ACCEPTED = json.dumps({"Successful": [], "Failed": []}).encode()
+
+
+def _accept(request: Any, **_: object) -> AWSResponse:
+    return AWSResponse(request.url, 200, {}, SimpleNamespace(stream=lambda: [_ACCEPTED]))
+
+
+def _wake_ups_a_second(queue: Queue) -> float:
+    stack = Stack(SqliteStore(":memory:"))
+    stack.create("due", "* * * * *")
+    stack.multiply("due", DUE - 1)
+    sent: list[int] = []
+    took = timed(lambda: sent.append(replace(stack.executor, queue=queue).tick()))
+    return sent[0] / took
+
+
+def measure(peer: bool) -> list[Row]:
+    with moto_server() as endpoint:
+        client = LocalAws(endpoint).client("sqs")
+        # boto3 builds, signs and parses as ever; only the network is left out.
+        client.meta.events.register("before-send.sqs", _accept)
+        rate = _wake_ups_a_second(SqsQueue(client, f"{endpoint}/bench"))
+    budget = TICK_BUDGET.total_seconds()
+    return [
+        figure("Wake-ups sent a second", number(rate)),
+        figure(f"At that rate, in a tick's {budget:.0f} s", number(round(rate * budget, -3))),
+    ]

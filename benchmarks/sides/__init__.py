@@ -1,0 +1,1 @@
+"""Rota and its peer as running servers, behind one interface."""

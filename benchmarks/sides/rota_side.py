@@ -1,0 +1,46 @@
+"""`rota serve`, called over one kept-alive HTTP connection."""
+
+import json
+import sys
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime
+from http.client import HTTPConnection
+from select import select
+from typing import Any
+from urllib.parse import urlsplit
+
+from benchmarks.sides.side import Side
+
+
+class Rota(Side):
+    name = "Rota"
+
+    def start(self, stack: ExitStack) -> None:
+        self.env["ROTA_HANDLERS"] = "benchmarks.sides.rota_handler"
+        self.env["ROTA_DB"] = str(self.folder / "rota.db")
+        command = [sys.executable, "-m", "rota", "serve", "--quiet", "--json", "--port", "0"]
+        url = json.loads(self.launch(stack, command))["url"]
+        self._http = stack.enter_context(closing(HTTPConnection(urlsplit(url).netloc)))
+
+    def call(self, method: str, path: str, body: object = None) -> Any:
+        # The server closes an idle connection, which makes it readable.
+        if self._http.sock and select([self._http.sock], [], [], 0)[0]:
+            self._http.close()
+        content = None if body is None else json.dumps(body).encode()
+        self._http.request(method, path, content, {"Content-Type": "application/json"})
+        response = self._http.getresponse()
+        reply = json.load(response)
+        if response.status >= 300:
+            raise RuntimeError(f"{method} {path} was refused: {reply}")
+        return reply
+
+    def create(self, schedule: str, slot: int) -> None:
+        block = {"every": "1h", "start_at": datetime.fromtimestamp(slot, UTC).isoformat()}
+        config = {"scheduledType": "noop", "schedule": block}
+        self.call("POST", "/actions", {"id": schedule, "taskConfig": config})
+
+    def get(self, schedule: str) -> None:
+        self.call("GET", f"/actions/{schedule}")
+
+    def pause(self, schedule: str) -> None:
+        self.call("POST", f"/actions/{schedule}/pause", {})

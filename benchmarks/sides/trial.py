@@ -1,0 +1,48 @@
+"""One burst on a new server. Several measures read it, so each size runs once."""
+
+import math
+import time
+from dataclasses import dataclass
+from functools import cache
+
+from benchmarks.sides.side import HOUR, Side
+from benchmarks.sides.stamps import Starts
+
+BURST = 1000
+LARGE_BURST = 10_000
+
+_SAMPLE = 50
+# The slot is chosen before the schedules are created, so leave this many times the estimate.
+_MARGINS = (1.5, 4)
+_SETTLE_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Trial:
+    starts: Starts
+    memory_idle: int
+    memory_after: int
+
+
+@cache
+def burst(kind: type[Side], count: int) -> Trial:
+    for margin in _MARGINS:
+        with kind.running() as side:
+            lead = _seconds_to_create(side) * count * margin + 2 * _SETTLE_SECONDS
+            slot = math.ceil(time.time() + lead)
+            slots = {f"burst-{index}": slot for index in range(count)}
+            for schedule in slots:
+                side.create(schedule, slot)
+            if (spare := slot - time.time()) < _SETTLE_SECONDS:
+                continue
+            time.sleep(spare - 1)
+            idle = side.memory()
+            return Trial(side.wait_for(slots), idle, side.memory())
+    raise RuntimeError(f"{kind.name} was still creating schedules at their slot; is the CPU busy?")
+
+
+def _seconds_to_create(side: Side) -> float:
+    began = time.time()
+    for index in range(_SAMPLE):
+        side.create(f"sample-{index}", int(began) + HOUR)
+    return (time.time() - began) / _SAMPLE

@@ -1,0 +1,73 @@
+"""The real executor and worker in one process, with a list for a queue and a clock set by hand."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import benchmarks.sides.rota_handler  # noqa: F401  Actions may name only a known handler.
+from rota.adapters.clocks import ManualClock
+from rota.core.job import Job
+from rota.core.run import Outcome
+from rota.core.submission import Submission
+from rota.ports.metrics import Metrics
+from rota.ports.queue import WakeUp
+from rota.ports.runner import Stop
+from rota.ports.store import Item, Put, Store
+from rota.services.caller import Caller
+from rota.services.directory import action_item
+from rota.services.executor import Executor
+from rota.services.records import batches
+from rota.settings import Settings
+from rota.wiring.app import App
+
+START = datetime(2027, 1, 4, 9, 0, 30, tzinfo=UTC)
+MINUTE = timedelta(minutes=1)
+CALLER = Caller(name="bench")
+
+
+class Stack:
+    """It is its own queue, and its own runner, whose runs take 100 ms and succeed."""
+
+    def __init__(self, store: Store, metrics: Metrics | None = None) -> None:
+        self.clock = ManualClock(START)
+        self.results: dict[str, Any] = {}
+        self.runs = 0
+        self.sent: list[WakeUp] = []
+        self._waiting: list[WakeUp] = []
+        self.app = app = App(Settings(), self.clock, metrics)
+        app.store, app.queue, app.runner = store, self, self
+        self.executor = Executor(store, self, app.heartbeat, self.clock, app.metrics)
+
+    def send(self, wake_ups: Sequence[WakeUp], now: datetime) -> None:
+        self.sent += wake_ups
+        self._waiting += wake_ups
+
+    def run(self, job: Job, check: Callable[[], Stop | None]) -> Outcome:
+        self.runs += 1
+        self.clock.sleep(0.1)
+        return Outcome("succeeded", result=self.results.get(job.action_id))
+
+    def arrivals(self, until: datetime) -> list[WakeUp]:
+        """Take the wake-ups whose time comes by `until`."""
+        waiting, self._waiting = self._waiting, []
+        self._waiting += [each for each in waiting if each.at and each.at > until]
+        return [each for each in waiting if not each.at or each.at <= until]
+
+    def wake(self, wake_up: WakeUp) -> None:
+        self.clock.time = max(self.clock.time, wake_up.at or self.clock.time)
+        self.app.worker.wake(wake_up)
+
+    def create(self, action_id: str, schedule: str) -> None:
+        body = {"id": action_id, "taskConfig": {"scheduledType": "noop", "schedule": schedule}}
+        self.app.services.actions.submit(CALLER, Submission.model_validate(body))
+
+    def multiply(self, action_id: str, copies: int) -> None:
+        """Add copies of an action's item, which is far quicker than creating each."""
+        loaded = self.app.services.ledger.load(CALLER.ref(action_id))
+        actions = (replace(loaded.action, id=f"{action_id}-{index}") for index in range(copies))
+        self.insert(action_item(action, loaded.revision) for action in actions)
+
+    def insert(self, items: Iterable[Item]) -> None:
+        for batch in batches(items):
+            self.app.store.commit([Put(item) for item in batch])
