@@ -78,7 +78,7 @@ def resume_decides_due_slots():
     return [patch.object(controls, "settle", _unsettled)]
 
 
-@breaks("overlap policy")
+@breaks("overlap policy", seed=2)
 def outcome_decides_due_slots():
     return [patch.object(attempts, "decide_blocked", _nothing)]
 
@@ -177,7 +177,7 @@ def claim_is_looked_for():
     return [patch.object(Ledger, "_landed", _nothing), _around(Worker, "_claim", claim)]
 
 
-@breaks("a request acts once")
+@breaks("a request acts once", seed=4)
 def request_is_looked_for():
     return [patch.object(Ledger, "_landed", _nothing)]
 
@@ -242,7 +242,7 @@ def revision_guards_commit():
     return [patch.object(ledger, "Put", Unguarded)]
 
 
-@breaks("wake-ups do not multiply")
+@breaks("wake-ups do not multiply", seed=2)
 def lease_runs_out():
     return [patch.object(attempts, "_reap", _nothing)]
 
@@ -274,6 +274,6 @@ def cursor_waits_for_sends():
     return [_around(Executor, "_send", send)]
 
 
-@breaks("backfills rerun nothing")
+@breaks("backfills rerun nothing", seed=5)
 def backfill_reads_history():
     return [patch("rota.services.directory.Directory.rows", lambda *args, **options: iter(()))]

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
@@ -122,16 +123,14 @@ def test_dropping_a_start_ends_the_wait_for_it_but_moves_no_grid(world, start_at
     assert world.action()["nextRunAt"] == first_run
 
 
-def test_a_run_that_cannot_be_counted_is_retried_without_waiting_out_its_lease(monkeypatch):
-    def add(*arguments, **options):
-        raise Unavailable("throttled")
+def test_a_run_that_cannot_be_counted_loses_no_attempt_and_is_counted_later():
+    world = World(MemoryStore(), max_runs_per_day=1)
+    world.create(max_attempts=1)
+    with patch.object(world.store, "add", side_effect=Unavailable("throttled")):
+        world.tick()
+    world.run_for("70s")
 
-    world = World(MemoryStore(), max_runs_per_day=10)
-    monkeypatch.setattr(world.store, "add", add)
-    world.create()
-    world.run_for("10s")
-
-    assert world.history() == ["09:00 succeeded"]
+    assert world.history() == ["09:00 succeeded", "09:01 quota"]
 
 
 def test_a_silence_is_recorded_though_the_reply_is_lost(world):

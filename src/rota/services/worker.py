@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from rota.core import plan as plans
 from rota.core.action import Action, LiveRun
@@ -27,6 +27,7 @@ from rota.services.users import Users
 
 # An outcome that cannot be written means a second attempt, so it is worth most of the grace.
 _OUTCOME_RETRIES = (0, 1, 2, 4, 8)
+_COUNT_AGAIN_AFTER = timedelta(seconds=5)
 
 log = logging.getLogger("rota")
 
@@ -135,8 +136,9 @@ class Worker:
             except OverQuota as refusal:
                 return Outcome("over_quota", error=refusal.message)
             except Unavailable as error:
-                # Raising would leave the run claimed, and idle, until its lease ran out.
-                return Outcome("try_again", error=error.message)
+                # Coming back as the same attempt costs the run none, and still counts it.
+                log.warning("run not counted", extra={**names(action), "error": error.message})
+                return Outcome("unfinished", after=_COUNT_AGAIN_AFTER)
         job = _job(action, run, claim.agent, finish_by)
         fields = {**names(action), "run_id": run.id, "attempt": run.attempts}
         log.info("attempt started", extra=fields)
