@@ -24,6 +24,10 @@ def gist(run: Json) -> str:
 
 def _result_gist(result: object) -> str:
     match result:
+        case {"wouldSave": [*drafts]}:
+            return f"would save {counted(len(drafts), 'draft')}"
+        case {"documentId": None, "markdown": str()}:
+            return "would write a document"
         case {"draftIds": [*drafts], "new": int(new), "errors": [*errors]}:
             found = f"{counted(len(drafts), 'draft')} from {counted(new, 'new item')}"
             return "; ".join([found if new else "nothing new", *map(str, errors)])
