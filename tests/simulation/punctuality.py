@@ -1,16 +1,18 @@
 """How many runs start on time over a day without faults, on a model of AWS's timing."""
 
 import argparse
-from collections import deque
+from collections import Counter, deque
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from random import Random
 
-from rota.core.run import Outcome
+from rota.core.run import Outcome, Run
 from rota.core.submission import Submission
 from rota.ports.queue import BATCH
+from rota.services import keys
+from rota.services.records import decode
 from rota.timing import format_time
 from scripts.template import load
 from tests.simulation.loop import START, Actor, Loop
@@ -45,8 +47,9 @@ _MIX = {
 class Figures:
     slots: int
     runs: int
-    # Of the slots, so one that never ran counts as late.
+    # Of the runs. Read it beside `skipped`: a slot that never ran was not late.
     on_time_share: float
+    skipped: dict[str, int]
     p99_delay_seconds: float
     messages_per_run: float
     most_batches_at_once: int
@@ -159,11 +162,21 @@ def measure(concurrency=AMPLE, *, schedules=10_000, hours=24, seed=0):
     return Figures(
         slots=slots,
         runs=len(delays),
-        on_time_share=sum(0 <= delay <= ON_TIME for delay in delays) / slots,
+        on_time_share=sum(0 <= delay <= ON_TIME for delay in delays) / len(delays),
+        skipped=_skipped(store, last),
         p99_delay_seconds=delays[len(delays) * 99 // 100],
         messages_per_run=queue.messages / len(runner.starts),
         most_batches_at_once=queue.most_busy,
     )
+
+
+def _skipped(store, last):
+    """Slots by reason, of the rows that begin by `last`."""
+    reasons = Counter()
+    for key, item in store.items.items():
+        if key.sort.startswith(keys.RUN) and (row := decode(item, Run)).reason and row.slot <= last:
+            reasons[row.reason] += row.count
+    return dict(reasons)
 
 
 def default_concurrency():
@@ -197,8 +210,9 @@ def main():
         figures = measure(concurrency, schedules=options.schedules, hours=options.hours)
         print(
             f"At most {concurrency} workers, {figures.most_batches_at_once} at the peak: "
-            f"{figures.on_time_share:.3%} of {figures.slots:,} slots started within {ON_TIME} s; "
-            f"{figures.runs:,} ran, p99 {figures.p99_delay_seconds:.2f} s late; "
+            f"{figures.on_time_share:.3%} of {figures.runs:,} runs started within {ON_TIME} s, "
+            f"p99 {figures.p99_delay_seconds:.2f} s; "
+            f"{figures.slots:,} slots, skipped: {figures.skipped or 'none'}; "
             f"{figures.messages_per_run:.2f} messages a run",
             flush=True,
         )
