@@ -120,3 +120,12 @@ def test_quotas_that_are_unset_keep_no_tally(world):
     world.create()
     world.run_for("2m")
     assert [item for item in world.items("/export") if item["sort"].startswith("tally")] == []
+
+
+def test_patching_a_users_limits_pins_none_of_the_stacks():
+    world, path = World(max_actions=5), "/users/u-1/limits"
+    world.call("PUT", path, {"maxRunsPerDay": 1, "maxActions": 9})
+    world.call("PATCH", path, {"minInterval": "1h", "maxActions": None})
+    same_store = World(world.store, max_actions=7)
+    expected = {"maxActions": 7, "maxRunsPerDay": 1, "minInterval": "1h", "maxTokensPerDay": None}
+    assert same_store.call("GET", path) == expected

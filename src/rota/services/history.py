@@ -47,7 +47,7 @@ class History:
     ) -> Iterator[Run]:
         """Newest slot first: the stored rows, and the runs that live in the action as yet."""
         loaded = self._ledger.find(ref)
-        if loaded is None and not (even_if_deleted and any(self._directory.rows(ref))):
+        if loaded is None and not (even_if_deleted and any(self.changes(ref))):
             raise NotFound("action", ref.id)
         return self._merged(ref, loaded.action if loaded else None, before or keys.END)
 

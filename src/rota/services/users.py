@@ -47,11 +47,18 @@ class Users:
         items = self._records.store.get(self.quota_keys(user, project))
         return self.quotas_in(items, user, project)
 
-    def set_quota(self, user: str, quota: Quota) -> Quota:
-        """Replace the user's own limits. Those left unset fall back to the stack's."""
+    def set_quota(self, user: str, quota: Quota, *, keep_others: bool = False) -> Quota:
+        """Set the user's own limits, and give those in force: an unset one is the stack's."""
+        records, key = self._records, keys.user_quota(user)
+
+        def decide() -> tuple[Quota, list[Write]]:
+            stored = records.read(key, Quota)
+            given = {name: getattr(quota, name) for name in quota.model_fields_set}
+            own = stored.value.model_copy(update=given) if stored.value and keep_others else quota
+            return own, [records.put(key, own, stored.expect)]
+
         self.register(user)
-        self._records.save(self._records.put(keys.user_quota(user), quota))
-        return quota.over(self._stack_quota)
+        return records.update(decide).over(self._stack_quota)
 
     def set_project_quota(self, user: str, project: str, quota: Quota) -> None:
         self.register(user)

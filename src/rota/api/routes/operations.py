@@ -102,6 +102,12 @@ def set_limits(call: Call, user: str, body: Quota) -> Quota:
     return call.services.users.set_quota(user, body)
 
 
+@route("PATCH", "/users/{user}/limits", for_operators=True)
+def patch_limits(call: Call, user: str, body: Quota) -> Quota:
+    """Change the limits given. One that is null goes back to the stack's."""
+    return call.services.users.set_quota(user, body, keep_others=True)
+
+
 @route("DELETE", "/users/{user}", 200, 202, for_operators=True)
 def delete_user(call: Call, user: str) -> Deleted:
     """Delete a user with all their data. On 202, ask again."""

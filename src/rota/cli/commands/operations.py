@@ -69,8 +69,7 @@ def limits(
         session.show(session.api.get(path), _show_limits)
         return
     api = session.connect(creates=True)
-    kept = {} if reset else api.get(path)
-    session.show(api.send("PUT", path, kept | wanted, repeatable=True), _show_limits)
+    session.show(api.send("PUT" if reset else "PATCH", path, wanted, repeatable=True), _show_limits)
 
 
 @command(users)
