@@ -17,7 +17,6 @@ from rota.ports.store import Item, Put, Store
 from rota.services.caller import Caller
 from rota.services.directory import action_item
 from rota.services.executor import Executor
-from rota.services.records import batches
 from rota.settings import Settings
 from rota.wiring.app import App
 
@@ -63,11 +62,12 @@ class Stack:
         self.app.services.actions.submit(CALLER, Submission.model_validate(body))
 
     def multiply(self, action_id: str, copies: int) -> None:
-        """Add copies of an action's item, which is far quicker than creating each."""
+        """Add copies of an action's item: far quicker than creating each, but with no grants."""
         loaded = self.app.services.ledger.load(CALLER.ref(action_id))
         actions = (replace(loaded.action, id=f"{action_id}-{index}") for index in range(copies))
         self.insert(action_item(action, loaded.revision) for action in actions)
 
     def insert(self, items: Iterable[Item]) -> None:
-        for batch in batches(items):
-            self.app.store.commit([Put(item) for item in batch])
+        # One at a time, since moto copies the table for a transaction.
+        for item in items:
+            self.app.store.commit([Put(item)])

@@ -1,6 +1,7 @@
 """Create, get and pause, one call at a time."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 from statistics import median
 
@@ -17,8 +18,12 @@ _SETTLE_SECONDS = 2
 def medians(kind: type[Side]) -> dict[str, float]:
     names, found = [f"api-{index}" for index in range(CALLS)], {}
     with kind.running() as side:
-        create = partial(side.create, slot=int(time.time()) + HOUR)
-        for verb, call in {"Create": create, "Get": side.get, "Pause": side.pause}.items():
+        calls: dict[str, Callable[[str], None]] = {
+            "Create": partial(side.create, slot=int(time.time()) + HOUR),
+            "Get": side.get,
+            "Pause": side.pause,
+        }
+        for verb, call in calls.items():
             time.sleep(_SETTLE_SECONDS)
             found[verb] = median(timed(partial(call, name)) for name in names)
     return found

@@ -1,6 +1,7 @@
 """Whether time follows the work that is due, and not the size of the table."""
 
 from functools import partial
+from pathlib import Path
 
 from benchmarks.aws.tables import metered_table
 from benchmarks.report import Row, compared, figure, verdict
@@ -10,22 +11,23 @@ from benchmarks.sides.trial import BURST, LARGE_BURST, burst
 from benchmarks.stack import MINUTE, Stack
 from benchmarks.timing import in_turns, timed
 from rota.adapters.sqlite import SqliteStore
-from rota.ports.store import Store
 
 DUE = 100
 SIZES = (100_000, 1000)
 # moto reads all of a table for each query.
-MOTO_SIZES = (2000, 200)
-ROUNDS = 15
+MOTO_SIZES = (1000, 200)
+ROUNDS = 31
 
-_HOUR = 60 * MINUTE
+_HOURLY = "0 * * * *"
+_YEARLY = "0 0 1 1 *"
 
 
-def _filled(store: Store, size: int) -> Stack:
-    stack = Stack(store)
-    for name, cron, count in (("due", "0 * * * *", DUE), ("idle", "0 0 1 1 *", size - DUE)):
-        stack.create(name, cron)
-        stack.multiply(name, count - 1)
+def _on_sqlite(folder: Path, size: int) -> Stack:
+    stack = Stack(SqliteStore(str(folder / f"{size}.db")))
+    for index in range(DUE):
+        stack.create(f"due-{index}", _HOURLY)
+    stack.create("idle", _YEARLY)
+    stack.multiply("idle", size - DUE - 1)
     return stack
 
 
@@ -43,7 +45,7 @@ def _tick(stack: Stack) -> None:
 
 def _run_all(stack: Stack) -> None:
     runs = stack.runs
-    for wake_up in stack.arrivals(stack.clock.time + _HOUR / 2):
+    for wake_up in stack.arrivals(stack.clock.time + 30 * MINUTE):
         stack.wake(wake_up)
     if stack.runs - runs != DUE:
         raise RuntimeError(f"{stack.runs - runs} actions ran, not {DUE}")
@@ -60,7 +62,7 @@ def _time_runs(stack: Stack) -> float:
 
 def _tick_times() -> list[Row]:
     with scratch_folder() as folder:
-        stacks = [_filled(SqliteStore(str(folder / f"{size}.db")), size) for size in SIZES]
+        stacks = [_on_sqlite(folder, size) for size in SIZES]
         timings = (partial(each, stack) for stack in stacks for each in (_time_tick, _time_runs))
         large_tick, large_runs, small_tick, small_runs = in_turns(ROUNDS, *timings)
     among = f"among {SIZES[0]:,} actions against {SIZES[1]:,}"
@@ -72,7 +74,11 @@ def _tick_times() -> list[Row]:
 
 def _tick_requests(size: int) -> int:
     with metered_table() as (store, meter):
-        stack = _filled(store, size)
+        stack = Stack(store)
+        stack.create("due", _HOURLY)
+        stack.create("idle", _YEARLY)
+        stack.multiply("due", DUE - 1)
+        stack.multiply("idle", size - DUE - 1)
         _approach_the_hour(stack)
         with meter.counting() as used:
             _tick(stack)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from botocore.awsrequest import AWSResponse
+from botocore.compat import HTTPHeaders
 
 from benchmarks.report import Row, figure, number
 from benchmarks.stack import Stack
@@ -23,7 +24,7 @@ _ACCEPTED = json.dumps({"Successful": [], "Failed": []}).encode()
 
 
 def _accept(request: Any, **_: object) -> AWSResponse:
-    return AWSResponse(request.url, 200, {}, SimpleNamespace(stream=lambda: [_ACCEPTED]))
+    return AWSResponse(request.url, 200, HTTPHeaders(), SimpleNamespace(stream=lambda: [_ACCEPTED]))
 
 
 def _wake_ups_a_second(queue: Queue) -> float:

@@ -19,7 +19,7 @@ HOUR = 3600
 
 _WARM_UP_RUNS = 10
 # With no new start for this long, those still missing are lost.
-_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS = 120
 _POLL_SECONDS = 0.5
 
 

@@ -11,9 +11,9 @@ from benchmarks.sides.stamps import Starts
 BURST = 1000
 LARGE_BURST = 10_000
 
-_SAMPLE = 50
+_SAMPLE = 100
 # The slot is chosen before the schedules are created, so leave this many times the estimate.
-_MARGINS = (1.5, 4)
+_MARGINS = (2, 5)
 _SETTLE_SECONDS = 2
 
 
