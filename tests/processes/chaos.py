@@ -91,7 +91,7 @@ class Chaos:
     def _kill_at_random(self):
         gap, ticked_at = self.storm.seconds / self.storm.kills, time.monotonic()
         self.fleet.tick()
-        self.journal.wait_for(1)
+        until(self.journal.entries, "the first run", LONG_PATIENCE)
         for number in range(self.storm.kills):
             # Every other kill is aimed at a worker in mid-run. The rest may land anywhere.
             started = [each for each in self.workers if children_of(each.pid)] or self.workers

@@ -172,7 +172,8 @@ class Dispatcher:
             raise
         except Exception as error:
             duty.passed_over[ref] = time.monotonic() + _BROKEN_SECONDS
-            duty.tell(_fault(ref, "an action was passed over", error))
+            what = "an unreadable item" if isinstance(error, Unreadable) else "an action"
+            duty.tell(_fault(ref, f"{what} was passed over", error))
             return False
         if claim is None or not claim.committed.changed:
             return False
@@ -212,5 +213,5 @@ def _fault(ref: ActionRef, what: str, error: Exception) -> Report:
     is_foreseen = isinstance(error, RotaError)
     message = str(error) if is_foreseen else f"{type(error).__name__}: {error}"
     names = {"user": ref.user, "action_id": ref.id, "error": message}
-    log.error("%s: %s: %s", what, ref.id, message, extra=names, exc_info=not is_foreseen)
+    log.error(what, extra=names, exc_info=not is_foreseen)
     return Report(ref, error=message)
