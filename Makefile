@@ -14,7 +14,7 @@ COMPILE := .venv-uv/bin/uv pip compile --quiet --universal --custom-compile-comm
 HOST_ARCHITECTURE := $(if $(filter arm64 aarch64,$(shell uname -m)),arm64,x86_64)
 
 .PHONY: help demo test lint format invoke emulator table validate build deploy test-stack \
-	simulate bench lock
+	simulate chaos bench lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-11s %s\n", $$1, $$2}' Makefile
@@ -65,6 +65,9 @@ test-stack: build .venv/.dev .venv-ministack/.ready ## Deploy to ministack and r
 
 simulate: .venv/.dev ## Simulate a million slots under faults
 	$(BIN)/python -m tests.simulation --slots 1000000 $(ARGS)
+
+chaos: .venv/.dev ## Kill real workers at random, and audit the history
+	$(BIN)/python -m tests.processes.chaos $(ARGS)
 
 bench: .venv/.dev ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)

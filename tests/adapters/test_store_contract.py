@@ -6,15 +6,16 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rota.ports.store import FORMAT, MAX_WRITES, Delete, Due, Expect, Item, Key, Put
+from tests.simulation.store import MemoryStore
 from tests.support.stores import open_store
 
 NOW = datetime(2027, 1, 4, 9, tzinfo=UTC)
 KEY, OTHER = Key("p", "a"), Key("q", "a")
 
 
-@pytest.fixture(params=["sqlite", "dynamodb"])
+@pytest.fixture(params=["sqlite", "dynamodb", "simulated"])
 def store(request):
-    return open_store(request.param, request)
+    return MemoryStore() if request.param == "simulated" else open_store(request.param, request)
 
 
 def item(key=KEY, revision="r1", **fields):

@@ -179,12 +179,7 @@ def test_any_input_reaches_the_handler_and_the_history_unchanged(data):
     assert json.dumps(world.runs()[0]["result"]["input"]) == json.dumps(data)
 
 
-MISREAD = pytest.mark.xfail(reason="a stored slot past the year 2603 is read as milliseconds")
-
-
-@pytest.mark.parametrize(
-    "time", ["1970-01-01T00:00:00Z", pytest.param("2999-12-30T00:00:00Z", marks=MISREAD)]
-)
+@pytest.mark.parametrize("time", ["1970-01-01T00:00:00Z", "2999-12-30T00:00:00Z"])
 def test_the_first_and_last_years_can_be_stored(any_world, time):
     created = any_world.call("POST", "/actions", body() | {"lastRunAt": time})
     assert any_world.action() == created

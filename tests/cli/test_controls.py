@@ -85,7 +85,7 @@ def test_a_dry_run_previews_and_saves_nothing():
 def test_a_dry_run_never_starts_a_real_run_that_is_due():
     rota("init", "d")
     rota("apply", "d")
-    rota("trigger", "discover", "--dry-run", status=None)
+    assert "Would save 4 drafts" in rota("trigger", "discover", "--dry-run").out
     assert [run for run in items("history", "discover") if run["attempts"] > run["dryRun"]] == []
     assert items("drafts", "list") == []
 

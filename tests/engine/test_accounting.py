@@ -136,3 +136,18 @@ def test_history_is_kept_for_the_stated_time():
     world.create(schedule="daily")
     world.run_for("4d")
     assert [run["slot"][:10] for run in world.runs()] == ["2027-01-07", "2027-01-08"]
+
+
+def test_a_create_whose_reply_was_lost_does_not_undo_a_delete(world, monkeypatch):
+    world.create("earlier")
+    commit = world.store.commit
+
+    def lose_the_reply(writes):
+        monkeypatch.undo()
+        commit(writes)
+        world.call("DELETE", "/actions/a")
+        return False
+
+    monkeypatch.setattr(world.store, "commit", lose_the_reply)
+    world.create()
+    assert world.refused("GET", "/actions/a")["code"] == "action_not_found"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
-from pydantic import PlainSerializer
+from pydantic import BeforeValidator, PlainSerializer
 
 from rota.core.agent import Origin
 from rota.core.definition import Definition
@@ -17,9 +17,16 @@ from rota.core.run import AttemptError, RunStatus, SkipReason, Trigger, Usage
 from rota.core.schedule import Schedule
 from rota.timing import Timetable, parse_rule
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
 State = Literal["disabled", "ended", "paused", "scheduled"]
 Health = Literal["ok", "failing", "missing_slots", "no_grant"]
-Slot = Annotated[datetime, PlainSerializer(lambda slot: int(slot.timestamp()), when_used="json")]
+# Stored as epoch seconds. Left to itself, pydantic reads a large number as milliseconds.
+Slot = Annotated[
+    datetime,
+    PlainSerializer(lambda slot: int(slot.timestamp()), when_used="json"),
+    BeforeValidator(lambda slot: _EPOCH + timedelta(seconds=slot) if type(slot) is int else slot),
+]
 
 NEVER = datetime.max.replace(tzinfo=UTC)
 

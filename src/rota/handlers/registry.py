@@ -43,7 +43,7 @@ class Handler:
         except Invalid as error:
             written = dict(zip(spelt, config, strict=True))
             raise Invalid(*(_respelt(problem, written) for problem in error.problems)) from None
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             # Pydantic lets through what a user's own validator raises, if not a ValueError.
             cause = f"{type(error).__name__}: {error}"
             raise Invalid.at("", f"was refused by {model.__name__}: {cause}") from error
@@ -155,7 +155,7 @@ def load(modules: Iterable[str]) -> None:
     for module in modules:
         try:
             import_module(module)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise Misconfigured(
                 f"ROTA_HANDLERS: cannot import {module!r}: {type(error).__name__}: {error}"
             ) from error

@@ -79,12 +79,16 @@ class Actions:
         """The new action and True, or the one that has its id already and False."""
         records = self._records
         incarnation = timed_id(records.clock.now(), records.new_token())
+        record = self._ledger.change_record(caller, action_id, "created", terms.origin.file or "")
+        tried = None
         for _ in records.races():
-            if found := self._ledger.find(caller.ref(action_id)):
-                # If it is ours, a commit landed though its reply was lost.
-                if is_ours := found.action.incarnation == incarnation:
-                    self._ledger.wake_up(found.action, None)
-                return found.action, is_ours
+            found = self._ledger.find(caller.ref(action_id))
+            # A commit may land though its reply is lost, and its action be deleted since.
+            if tried and records.store.get([record.key]):
+                self._ledger.wake_up(tried, None)
+                return tried, True
+            if found:
+                return found.action, False
             place = self._admit(caller, action_id, terms, None)
             now = records.clock.now()
             action = new_action(caller.user, action_id, incarnation, terms, beginning, now)
@@ -94,12 +98,8 @@ class Actions:
             if dry_run:
                 return plan.action, True
             self._users.register(caller.user)
-            writes = [
-                self._entry(plan.action),
-                self._ledger.change_record(caller, action_id, "created", terms.origin.file or ""),
-                *self._grants.own_grant(plan.action),
-                *place,
-            ]
+            tried = plan.action
+            writes = [self._entry(tried), record, *self._grants.own_grant(tried), *place]
             if self._ledger.commit(Decision(plan, writes), None, records.new_token()):
                 return plan.action, True
         raise busy()

@@ -139,6 +139,8 @@ def decode(item: Item, kind: type[T]) -> T:
         )
     try:
         value: T = _adapter(kind).validate_json(item.body)
+    except OverflowError:
+        raise Unreadable(f"{where} is unreadable: it has a time out of range") from None
     except ValidationError as error:
         cause = error.errors()[0]
         at = ".".join(map(str, cause["loc"])) or "body"

@@ -14,12 +14,12 @@ class Report:
 
     action: ActionRef
     runs: tuple[Run, ...] = ()
-    # Set for an action that could not be read.
+    # Set when Rota itself failed over the action: it is unreadable, or a write was lost.
     error: str | None = None
 
 
 def results(reports: Iterable[Report]) -> list[JsonObject]:
-    """The last word on each run that was attempted, and on each action that is unreadable."""
+    """The last word on each run that was attempted, and on each action that Rota failed over."""
     found: dict[object, JsonObject] = {}
     for report in reports:
         names = {"actionId": report.action.id, "userId": report.action.user}

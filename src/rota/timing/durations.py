@@ -3,6 +3,7 @@
 import re
 from datetime import timedelta
 from fractions import Fraction
+from functools import lru_cache
 
 from rota.timing.errors import TimingError
 from rota.timing.pasted import tidy
@@ -28,6 +29,7 @@ _CALENDAR = re.compile(r"[0-9] ?(mos?|mons?|months?|y|yrs?|years?)(?![a-z])|^p[^
 _FORMS = "Write a duration such as 45s, 90m, 1h30m, 2d or 1w."
 
 
+@lru_cache(maxsize=1024, typed=True)
 def parse_duration(value: str | int | float) -> timedelta:
     """Read "90m", "1h30m", "5 minutes" or "PT5M" as a whole number of seconds."""
     limit = MAX_DURATION.total_seconds()

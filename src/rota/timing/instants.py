@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from rota.timing.durations import DAY
 from rota.timing.errors import TimingError
@@ -23,6 +24,7 @@ _ISO = re.compile(
 _FORMS = "Write 2027-03-01, 2027-03-01T09:00 or 2027-03-01T09:00:00Z."
 
 
+@lru_cache(maxsize=4096)
 def parse_time(text: str, timezone: str = "UTC", *, end_of_day: bool = False) -> datetime:
     """Read an ISO date or date-time. One with no offset is a wall time in `timezone`."""
     zone, text = zone_name(timezone), tidy(text, "invalid_time")

@@ -49,6 +49,7 @@ _PART_HOUR_ZONES = {
 }
 
 
+@lru_cache(maxsize=1024)
 def zone_name(text: str) -> str:
     """The zone's name as the database spells it, from any case and with spaces for underscores."""
     text = tidy(text, "invalid_timezone")

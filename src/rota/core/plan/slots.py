@@ -35,8 +35,12 @@ def decide_blocked(planner: Planner) -> None:
     """Decide the slots that fell due before any wake-up was owed: those that met a run."""
     if planner.action.active:
         owed_at = planner.action.wake_at or NEVER
-        for slots in _unpaused(planner, _take(planner, min(planner.now, owed_at - _INSTANT))):
-            _arrive(planner, slots)
+        blocked = _take(planner, min(planner.now, owed_at - _INSTANT))
+        for slots, pause in _by_pause(planner.action, blocked):
+            if pause:
+                planner.skip(slots, "paused", pause_detail(pause))
+            else:
+                _arrive(planner, slots)
 
 
 def decide_overdue(planner: Planner, *, within_jitter: bool = False) -> None:
@@ -45,11 +49,15 @@ def decide_overdue(planner: Planner, *, within_jitter: bool = False) -> None:
     stalled = not action.active and now - (action.wake_at or now) > OUTAGE
     if stalled and action.waiting and action.schedule.catch_up == "none":
         planner.skip_waiting("missed", _NOT_RUNNING)
-    for slots in _unpaused(planner, _take(planner, now, within_jitter)):
-        if action.schedule.catch_up == "all":
+    parts = list(_by_pause(action, _take(planner, now, within_jitter)))
+    newest = max((slots.last for slots, pause in parts if not pause), default=NEVER)
+    for slots, pause in parts:
+        if pause:
+            planner.skip(slots, "paused", pause_detail(pause))
+        elif action.schedule.catch_up == "all":
             _catch_up_all(planner, slots)
         else:
-            _catch_up_latest(planner, slots, stalled)
+            _catch_up_latest(planner, slots, newest, stalled)
     _forget_pauses(planner)
 
 
@@ -83,9 +91,8 @@ def _split(timetable: Timetable, slots: Slots, at: datetime) -> tuple[Slots | No
     return before, Slots(first, slots.last, slots.count - before.count)
 
 
-def _unpaused(planner: Planner, slots: Slots | None) -> Iterator[Slots]:
-    """Skip the slots that a pause covers and yield the others, all in order."""
-    action = planner.action
+def _by_pause(action: Action, slots: Slots | None) -> Iterator[tuple[Slots, Pause | None]]:
+    """The slots in parts, in order, each with the pause that covers it."""
     while slots is not None:
         first, pause = slots.first, action.pause_at(slots.first)
         if pause is not None:
@@ -93,10 +100,8 @@ def _unpaused(planner: Planner, slots: Slots | None) -> Iterator[Slots]:
         else:
             edge = min((each.start for each in action.pauses if each.start > first), default=NEVER)
         head, slots = _split(action.timetable, slots, edge)
-        if head and pause:
-            planner.skip(head, "paused", pause_detail(pause))
-        elif head:
-            yield head
+        if head:
+            yield head, pause
 
 
 def pause_detail(pause: Pause) -> str:
@@ -115,22 +120,23 @@ def _is_late(planner: Planner, slot: datetime) -> bool:
     return planner.now - planner.action.due_at(slot) > OUTAGE
 
 
-def _catch_up_latest(planner: Planner, slots: Slots, stalled: bool) -> None:
+def _catch_up_latest(planner: Planner, slots: Slots, newest: datetime, stalled: bool) -> None:
     """`latest` and `none`, which differ only in whether a late slot may be the one that runs."""
     action, schedule = planner.action, planner.action.schedule
     late = _is_late(planner, slots.first)
     if schedule.overlap_policy not in _RUN_EVERY_SLOT:
-        runs_from = slots.last
+        runs_from = newest
     elif not late:
         runs_from = slots.first
     else:
-        runs_from = _first_not_late(planner) if schedule.catch_up == "none" else slots.last
+        runs_from = _first_not_late(planner) if schedule.catch_up == "none" else newest
     if schedule.catch_up == "none" and _is_late(planner, slots.last):
         runs_from = NEVER
     missed, current = _split(action.timetable, slots, runs_from)
     # Slots that were left waiting with nothing in their way are overdue too, and older.
     queues = schedule.overlap_policy in _CAPACITY and not (stalled or late)
-    if current and action.waiting and not (action.active or queues):
+    is_superseded = current is not None or schedule.catch_up == "latest"
+    if is_superseded and action.waiting and not (action.active or queues):
         planner.skip_waiting("missed", _NOT_RUNNING)
     if missed:
         planner.skip(missed, "missed", _NOT_RUNNING)

@@ -38,10 +38,11 @@ def next_turn(action: Action, now: datetime) -> Turn | None:
 
 
 def trigger_is_first(action: Action) -> bool:
-    """Triggered runs and waiting slots go in the order in which they came."""
+    """Triggered runs and waiting slots go in the order in which they came; a preview first."""
     if not action.triggered:
         return False
-    return not action.waiting or action.triggered[0].slot < action.waiting[0]
+    first = action.triggered[0]
+    return not action.waiting or first.dry_run or first.slot < action.waiting[0]
 
 
 def is_ready_to_retry(run: LiveRun, now: datetime) -> bool:
