@@ -7,8 +7,8 @@ from datetime import timedelta
 import pytest
 
 from rota.core.draft import MAX_DOCUMENT_CHARACTERS
-from rota.handlers import bookmark
 from rota.handlers.signals import Fail, TryAgain
+from rota.handlers.writing import bookmark
 from tests.support.documents import Desk
 from tests.support.model import ScriptedModel, throttled
 

@@ -5,7 +5,7 @@ import pytest
 
 from rota.handlers.signals import CheckBack, Fail
 from rota.handlers.webhook import webhook
-from rota.handlers.webhook_config import WebhookConfig
+from rota.handlers.webhook.config import WebhookConfig
 from rota.testing import SLOT, StandInHost, context
 from tests.support.web import loopback
 

@@ -7,14 +7,14 @@ from pydantic import BaseModel, Field
 from rota.core.draft import MAX_DOCUMENT_CHARACTERS, Draft
 from rota.core.payloads import JsonObject
 from rota.core.values import STORED, Model
-from rota.handlers.activity import Activity, linked, plain, review_line, wait_for_discovery
 from rota.handlers.asking import ask
-from rota.handlers.bookmark import Bookmark
-from rota.handlers.commentary import MAX_REPLY_TOKENS, Commentary, Prose, comment, sample
 from rota.handlers.context import Context
 from rota.handlers.delivery import markdown
 from rota.handlers.registry import handler
-from rota.handlers.writing import (
+from rota.handlers.writing.activity import Activity, linked, plain, review_line, wait_for_discovery
+from rota.handlers.writing.bookmark import Bookmark
+from rota.handlers.writing.commentary import MAX_REPLY_TOKENS, Commentary, Prose, comment, sample
+from rota.handlers.writing.document import (
     DocumentConfig,
     Writing,
     counted,

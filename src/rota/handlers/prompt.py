@@ -11,7 +11,7 @@ from rota.handlers.context import Context
 from rota.handlers.delivery import markdown
 from rota.handlers.registry import handler
 from rota.handlers.signals import Fail
-from rota.handlers.writing import DocumentConfig, Writing, dated_title, joined, write_once
+from rota.handlers.writing.document import DocumentConfig, Writing, dated_title, joined, write_once
 from rota.timing import format_time
 
 # Of the copy in the result, which the next run is shown. It fits in `lastRunResult`.

@@ -8,13 +8,13 @@ from pydantic import BaseModel
 from rota.core.draft import ACCEPTING_SCORE
 from rota.core.payloads import JsonObject
 from rota.core.values import STORED, Duration, Model, Time, between
-from rota.handlers.activity import Activity, plain, review_line, wait_for_discovery
 from rota.handlers.asking import ask
-from rota.handlers.commentary import MAX_REPLY_TOKENS, Commentary, Prose, comment, sample
 from rota.handlers.context import Context
 from rota.handlers.delivery import markdown
 from rota.handlers.registry import handler
-from rota.handlers.writing import (
+from rota.handlers.writing.activity import Activity, plain, review_line, wait_for_discovery
+from rota.handlers.writing.commentary import MAX_REPLY_TOKENS, Commentary, Prose, comment, sample
+from rota.handlers.writing.document import (
     DocumentConfig,
     Writing,
     dated_title,

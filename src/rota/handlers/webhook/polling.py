@@ -11,7 +11,7 @@ from rota.handlers.context import Context
 from rota.handlers.delivery.exchange import excerpt, exchange, is_web_url, retry_after
 from rota.handlers.delivery.message import DeliveryError
 from rota.handlers.signals import CheckBack, Fail
-from rota.handlers.webhook_config import (
+from rota.handlers.webhook.config import (
     PLACEHOLDER,
     SHORTEST_GAP,
     Poll,
@@ -19,7 +19,7 @@ from rota.handlers.webhook_config import (
     fill,
     status_word,
 )
-from rota.handlers.webhook_reply import at, field, json_of, result_of
+from rota.handlers.webhook.reply import at, field, json_of, result_of
 from rota.ports.web import Request, Response
 from rota.timing import format_duration
 

@@ -11,7 +11,7 @@ from rota.core.draft import Draft, Feedback
 from rota.core.ids import digest
 from rota.core.run import Run
 from rota.core.values import Model, Time
-from rota.handlers.activity import Activity, ended_at
+from rota.handlers.writing.activity import Activity, ended_at
 
 LOOK_BACK = timedelta(days=1)
 MAX_REMEMBERED = 2000

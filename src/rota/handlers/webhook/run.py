@@ -1,4 +1,4 @@
-"""The `webhook` handler: starts work elsewhere with a POST, and can follow it to its end."""
+"""One attempt of a webhook: the POST, or the next look at the work that it started."""
 
 from rota.core.payloads import JsonObject, to_json
 from rota.handlers.context import Context
@@ -7,9 +7,9 @@ from rota.handlers.delivery.message import DeliveryError
 from rota.handlers.delivery.signing import webhook_headers
 from rota.handlers.registry import handler
 from rota.handlers.signals import Fail, TryAgain
-from rota.handlers.webhook_config import WebhookConfig
-from rota.handlers.webhook_polling import Watch, follow, seconds_for_request, start_following
-from rota.handlers.webhook_reply import result_of
+from rota.handlers.webhook.config import WebhookConfig
+from rota.handlers.webhook.polling import Watch, follow, seconds_for_request, start_following
+from rota.handlers.webhook.reply import result_of
 from rota.ports.web import Request, Response
 from rota.timing import format_time
 

@@ -11,7 +11,7 @@ from rota.core.payloads import JsonObject
 from rota.core.run import FAILURES, Run
 from rota.handlers.context import Context
 from rota.handlers.delivery import markdown
-from rota.handlers.writing import counted, moment, shorten
+from rota.handlers.writing.document import counted, moment, shorten
 from rota.ports.workspace import Workspace
 
 LONGEST_WAIT_SECONDS = 120

@@ -1,0 +1,1 @@
+"""What the digest, report and prompt handlers write their documents with."""
