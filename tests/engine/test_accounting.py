@@ -131,11 +131,13 @@ def test_delete_cancels_what_is_live_and_a_successor_shares_no_key(world):
     assert len({job.idempotency_key for job in world.runner.jobs}) == 2
 
 
-def test_history_is_kept_for_the_stated_time():
-    world = World(history_days=2)
+def test_what_has_expired_is_gone_though_the_store_still_has_it(any_world):
+    world = World(any_world.store, history_days=2)
     world.create(schedule="daily")
+    first = world.call("POST", "/actions/a/trigger", {"idempotencyKey": "k"})["id"]
     world.run_for("4d")
     assert [run["slot"][:10] for run in world.runs()] == ["2027-01-07", "2027-01-08"]
+    assert world.call("POST", "/actions/a/trigger", {"idempotencyKey": "k"})["id"] != first
 
 
 def test_a_create_whose_reply_was_lost_does_not_undo_a_delete(world, monkeypatch):

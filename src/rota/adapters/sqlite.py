@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rota.core.errors import RotaError, Unavailable, Unreadable
-from rota.ports.store import FORMAT, Delete, Due, Expect, Item, Key, Write
+from rota.ports.store import FORMAT, Delete, Due, Expect, Item, Key, Put, Write
 
 T = TypeVar("T")
 
@@ -30,10 +30,18 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
-_PUT = """INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-    ON CONFLICT (pk, sk)
-    DO UPDATE SET (format, revision, wake_at, expires_at, tally, attributes, body)
+_ADD = """INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+    ON CONFLICT (pk, sk) DO"""
+_SET = """SET (format, revision, wake_at, expires_at, tally, attributes, body)
     = (?3, ?4, ?5, ?6, ?7, ?8, ?9)"""
+# A format that is not a number is damage, and may be written over.
+_NOT_NEWER = f"(format <= {FORMAT} OR typeof(format) != 'integer')"
+# Each changes one row if its expectation holds, and none if not.
+_PUTS = {
+    Expect.ABSENT: f"{_ADD} NOTHING",
+    Expect.ANYTHING: f"{_ADD} UPDATE {_SET} WHERE {_NOT_NEWER}",
+}
+_PUT_OVER = f"UPDATE items {_SET} WHERE pk = ?1 AND sk = ?2 AND revision = ?10 AND {_NOT_NEWER}"
 _AT_KEY = "FROM items WHERE pk = ? AND sk = ?"
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "; another program is keeping a transaction open",
@@ -93,26 +101,23 @@ class SqliteStore:
 
     def commit(self, writes: Sequence[Write]) -> bool:
         def write_all(db: sqlite3.Connection) -> bool:
-            if not all(_expected(db, write) for write in writes):
-                return False
-            for write in writes:
-                if isinstance(write, Delete):
-                    db.execute(f"DELETE {_AT_KEY}", write.key)
-                else:
-                    db.execute(_PUT, _row(write.item))
-            return True
+            if all(_write(db, write) for write in writes):
+                return True
+            db.rollback()
+            return False
 
-        return self._transact(write_all)
+        # One statement is a transaction by itself, and each that is spared is a hand-over of
+        # the interpreter's lock.
+        is_one_statement = len(writes) == 1 and isinstance(writes[0], Put)
+        return self._use(write_all) if is_one_statement else self._transact(write_all)
 
     def add(self, key: Key, amount: int, *, ceiling: int | None, expires_at: datetime) -> bool:
         def count(db: sqlite3.Connection) -> bool:
-            found = db.execute(f"SELECT tally, format {_AT_KEY}", key).fetchone()
-            tally, stored_format = found or (0, FORMAT)
-            if stored_format > FORMAT or (ceiling is not None and tally + amount > ceiling):
+            (tally,) = db.execute(f"SELECT tally {_AT_KEY}", key).fetchone() or (0,)
+            if ceiling is not None and tally + amount > ceiling:
                 return False
             item = Item(key, "{}", "tally", expires_at=expires_at, tally=tally + amount)
-            db.execute(_PUT, _row(item))
-            return True
+            return _write(db, Put(item))
 
         return self._transact(count)
 
@@ -186,12 +191,18 @@ class SqliteStore:
             time.sleep(min(0.001 + waited / 10, 0.05))
 
 
-def _expected(db: sqlite3.Connection, write: Write) -> bool:
-    found = db.execute(f"SELECT revision, format {_AT_KEY}", write.key).fetchone()
-    if found is None:
-        return isinstance(write.expect, Expect)
-    newer = isinstance(found[1], int) and found[1] > FORMAT
-    return not newer and write.expect in (Expect.ANYTHING, found[0])
+def _write(db: sqlite3.Connection, write: Write) -> bool:
+    """Make a write if its expectation holds."""
+    if isinstance(write, Delete):
+        found = db.execute(f"SELECT revision, {_NOT_NEWER} {_AT_KEY}", write.key).fetchone()
+        if found is None:
+            return isinstance(write.expect, Expect)
+        if not found[1] or write.expect not in (Expect.ANYTHING, found[0]):
+            return False
+        return db.execute(f"DELETE {_AT_KEY}", write.key).rowcount == 1
+    if isinstance(write.expect, Expect):
+        return db.execute(_PUTS[write.expect], _row(write.item)).rowcount == 1
+    return db.execute(_PUT_OVER, (*_row(write.item), write.expect)).rowcount == 1
 
 
 def _number(moment: datetime) -> int:

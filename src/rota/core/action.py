@@ -31,7 +31,7 @@ Slot = Annotated[
 NEVER = datetime.max.replace(tzinfo=UTC)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Pause:
     start: datetime
     until: datetime | None = None
@@ -44,7 +44,7 @@ class Pause:
         return self.start <= time < (self.until or NEVER)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class LiveRun:
     """A run that has not ended. Its row in the history is written once, when it does."""
 
@@ -73,7 +73,7 @@ class LiveRun:
         return self.trigger != "schedule" or self.catching_up
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Span:
     """Consecutive slots still to be run, with the rule that named them, which edits leave be."""
 
@@ -88,7 +88,7 @@ class Span:
         return Timetable(parse_rule(self.rule, self.timezone), self.anchor, None, self.last)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Backfill:
     id: str
     start: datetime
@@ -101,7 +101,7 @@ class Backfill:
     cancelled: bool = False
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Stretch:
     """The latest skipped row, which the next slot joins if it is skipped for the same reason."""
 
@@ -111,7 +111,7 @@ class Stretch:
     reason: SkipReason
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Notice:
     """A change of health that the owner has yet to be told of."""
 
@@ -125,7 +125,7 @@ class Notice:
     sent: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Counters:
     succeeded: int = 0
     failed: int = 0
@@ -133,7 +133,7 @@ class Counters:
     tokens: int = 0
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Action:
     user: str
     id: str

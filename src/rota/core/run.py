@@ -84,7 +84,7 @@ OutcomeKind = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Outcome:
     kind: OutcomeKind
     result: Any = None

@@ -1,11 +1,11 @@
 """Reading a user's actions and their rows."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 
 from rota.core.action import Action
+from rota.core.copying import replace
 from rota.core.entry import Entry
 from rota.core.errors import Unreadable
 from rota.core.payloads import to_json

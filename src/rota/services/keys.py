@@ -1,6 +1,7 @@
 """Where each kind of item lives. This layout is stored format: change it only with a migration."""
 
 from datetime import datetime
+from functools import lru_cache
 from urllib.parse import quote, unquote
 
 from rota.ports.queue import ActionRef
@@ -36,6 +37,7 @@ DOCUMENT = "document#"
 NOTE = "note#"
 
 
+@lru_cache(maxsize=1024)
 def _escaped(user: str) -> str:
     return quote(user, safe="")
 

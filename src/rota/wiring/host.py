@@ -91,8 +91,6 @@ def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
             registry.load([module])
         except Misconfigured as error:
             broken.append(error.message)
-        except SystemExit:
-            broken.append(f"ROTA_HANDLERS: cannot import {module!r}: it called sys.exit()")
     if settings.deployed:
         # Lambda compiles afresh at each import, so share the large ones between the children.
         import_module("rota.adapters.dynamodb")

@@ -1,9 +1,9 @@
 """How an attempt ends, by its outcome or by its silence, and what that makes of the run."""
 
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from rota.core.action import Action, LiveRun, Pause
+from rota.core.copying import replace
 from rota.core.grant import Refusal
 from rota.core.limits import LONGEST_RETRY_DELAY, LONGEST_RUN, MAX_ERROR_BYTES
 from rota.core.payloads import clip, summary_json

@@ -1,9 +1,9 @@
 """What an operator can do to a running schedule: pause, resume, trigger, cancel, backfill."""
 
-from dataclasses import replace
 from datetime import datetime
 
 from rota.core.action import Action, Backfill, LiveRun, Pause
+from rota.core.copying import replace
 from rota.core.errors import Conflict, OverQuota
 from rota.core.ids import run_id
 from rota.core.limits import MAX_LIVE_INPUT_BYTES, MAX_PAUSES, MAX_WAITING_TRIGGERS

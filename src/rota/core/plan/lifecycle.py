@@ -1,10 +1,10 @@
 """Creating, editing and deleting an action."""
 
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from rota.core.action import Action
 from rota.core.agent import Origin
+from rota.core.copying import replace
 from rota.core.definition import Definition
 from rota.core.plan.attempts import end, settle
 from rota.core.plan.planner import Plan, Planner

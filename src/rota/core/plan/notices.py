@@ -1,10 +1,10 @@
 """An action's outbox of notices. They go out in order, and each is claimed like an attempt."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from rota.core.action import Action, Notice
+from rota.core.copying import replace
 from rota.core.plan.attempts import settle
 from rota.core.plan.planner import Plan, Planner
 

@@ -1,10 +1,11 @@
 """A plan, and the working copy on which one is made. All rows of history are written here."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from rota.core.action import STATUS_MARKS, Action, Health, LiveRun, Notice, Stretch
+from rota.core.copying import replace
 from rota.core.ids import run_id, timed_id
 from rota.core.limits import MAX_NOTICES, MAX_ROWS_FOR_WAITING
 from rota.core.plan.rows import Slots, live_row, unrun_row
@@ -15,7 +16,7 @@ from rota.timing import Timetable, format_time
 _RECENT = 10
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Plan:
     """To be committed as one, provided that the action has not changed since it was read."""
 

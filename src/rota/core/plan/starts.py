@@ -1,10 +1,11 @@
 """The plan for a wake-up: the only one that starts a run."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rota.core.action import Action, LiveRun, Span
 from rota.core.agent import Agent
+from rota.core.copying import replace
 from rota.core.grant import Grant, Refusal, check_grant
 from rota.core.ids import run_id
 from rota.core.limits import LEASE_GRACE
