@@ -1,10 +1,9 @@
 """How ids are made. Those that are listed sort by time, so a page of keys is a page of history."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from hashlib import sha256
 
 _DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
-_SLOT_FORMAT = "%Y%m%dT%H%M%SZ"
 
 
 def base32(number: int, width: int) -> str:
@@ -27,13 +26,9 @@ def timed_id(time: datetime, unique: str) -> str:
 
 
 def slot_prefix(slot: datetime) -> str:
-    return slot.strftime(_SLOT_FORMAT)
+    return slot.strftime("%Y%m%dT%H%M%SZ")
 
 
 def run_id(slot: datetime, origin: str) -> str:
     """`origin` is the id of what asked for the run: the action, a backfill or a trigger."""
     return f"{slot_prefix(slot)}-{origin}"
-
-
-def slot_of(run: str) -> datetime:
-    return datetime.strptime(run.partition("-")[0], _SLOT_FORMAT).replace(tzinfo=UTC)
