@@ -1,3 +1,4 @@
+import gzip
 import json
 from datetime import UTC, datetime
 from pathlib import Path
@@ -6,7 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rota.handlers.discovery.feeds import MAX_ENTRIES, NotAFeed, read_feed
+from rota.handlers.discovery import mending
+from rota.handlers.discovery.feeds import MAX_ENTRIES, read_feed
+from rota.handlers.discovery.mending import NotAFeed
 
 BASE = "https://news.test/blog/feed"
 LINK = "<link>https://news.test/1</link>"
@@ -171,3 +174,38 @@ PIECES = ["<", ">", "&", "&#", ";", "<![", "]]>", "<item>", "</title>", "<a href
 def test_damage_never_costs_the_entry_before_it(damage):
     item = f"<title>Sound</title>{LINK}</item><item><title>{damage}</title><link>{damage}</link>"
     assert read_feed(rss(item).encode(), BASE).entries[0].title == "Sound"
+
+
+def test_a_comment_before_the_root_is_not_the_root():
+    assert only("<!-- not <html> -->" + rss(f"<title>A</title>{LINK}")).title == "A"
+
+
+def test_a_colour_code_goes_whole():
+    assert only(rss(f"<title>\x1b[31mA</title>{LINK}")).title == "A"
+
+
+def test_a_gzip_file_is_read_up_to_the_size_limit():
+    assert len(read_feed(gzip.compress(rss(LINK).encode())).entries) == 1
+    with pytest.raises(NotAFeed, match="unzips to more"):
+        read_feed(gzip.compress(b" " * (mending.MAX_SOURCE_BYTES + 1)))
+    with pytest.raises(NotAFeed, match="gzip data is broken"):
+        read_feed(b"\x1f\x8b not really")
+
+
+@pytest.mark.parametrize(
+    "markup",
+    ["<a>" * 600 + "</a>" * 600, "</a>" * 1001, "<a " + 'b=">" ' * 201 + "/>"],
+    ids=["nested", "closing", "attributes"],
+)
+def test_markup_past_the_limit_never_reaches_the_parser(monkeypatch, markup):
+    monkeypatch.setattr(mending, "MAX_MARKUP", 1000)
+    with pytest.raises(NotAFeed, match="too many tags"):
+        read_feed(rss(LINK + markup).encode())
+    feed = read_feed(rss(f"{LINK}</item><item>{LINK}{markup}").encode())
+    assert (len(feed.entries), feed.skipped) == (1, 1)
+    assert only(rss(f"{LINK}<description><![CDATA[{markup}]]></description>")).url
+
+
+def test_a_flood_of_ampersands_is_refused():
+    with pytest.raises(NotAFeed, match="ampersands"):
+        read_feed(rss(LINK + "&" * (mending.MAX_AMPERSANDS + 1)).encode())

@@ -30,6 +30,14 @@ HISTORIES = {
     "retitled": [([item("A", "a", "1")], "A"), ([item("B", "a", "1")], "")],
     "retitled with no guid": [([item("A", "a")], "A"), ([item("B", "a")], "")],
     "moved": [([item("A", "a", "1")], "A"), ([item("A", "b", "1")], "")],
+    "retitled and so moved": [
+        ([item("A", "a", "1", description="x"), item("B", "b", "2", description="y")], "AB"),
+        ([item("C", "c", "1", description="x"), item("B", "b", "2", description="y")], ""),
+    ],
+    "guids that count places, and one text on all": [
+        ([item("A", "a", "1", description="x"), item("B", "b", "2", description="x")], "AB"),
+        ([item("C", "c", "1", description="x"), item("A", "a", "2", description="x")], "C"),
+    ],
     "a new guid each time": [([item("A", "a", "1")], "A"), ([item("A", "a", "2")], "")],
     "listed twice": [([item("A", "a", "1"), item("A", "a?utm_source=x", "2")], "A")],
     "one title on many links": [([item("A", "?id=1"), item("A", "?id=2")], "AA")],

@@ -8,50 +8,41 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from html import escape, unescape
+from html import escape
 from io import BytesIO
 from typing import Any
 
 from rota.handlers.discovery.entry import MAX_TEXT_CHARACTERS, MAX_TITLE_CHARACTERS, Entry
 from rota.handlers.discovery.links import absolute
 from rota.handlers.discovery.markup import MAX_PAGE_CHARACTERS, Html, plain, shorten
+from rota.handlers.discovery.mending import NotAFeed, bounded, decode, mended, unzipped
 
 MAX_ENTRIES = 2000
 MAX_LINKS_IN_ENTRY = 10
 MAX_TAGS = 20
 UNTITLED_CHARACTERS = 100
 
-_ROOT = re.compile(r"<(?:\w+:)?(rss|feed|RDF|html|body|!doctype html)[\s>/]", re.IGNORECASE)
-_XML_FAULTS = re.compile(
-    r"(?P<cdata><!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!(?:amp|lt|gt|quot|apos);)(?P<name>#?\w{1,32};)?",
-    re.DOTALL,
+_ROOT_OR_COMMENT = re.compile(
+    r"<!--.*?(?:-->|\Z)|<(?:\w+:)?(rss|feed|RDF|html|body|!doctype html)[\s>/]",
+    re.IGNORECASE | re.DOTALL,
 )
-_NOT_XML = re.compile(r"[\x00-\x08\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_STRAY_BYTES = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") for byte in range(128, 256)}
-
-
-class NotAFeed(Exception):
-    def __init__(self, message: str, *, names: str | None = None) -> None:
-        super().__init__(message)
-        # The URL of the feed that a web page names.
-        self.names = names
 
 
 @dataclass(frozen=True)
 class Feed:
     entries: list[Entry] = field(default_factory=list)
-    # Those with no usable link, and those past `MAX_ENTRIES`.
+    # Those with no usable link, and those past `MAX_ENTRIES` or `MAX_MARKUP`.
     skipped: int = 0
 
 
 def read_feed(body: bytes, base: str = "", content_type: str = "") -> Feed:
     """`base` is the URL that relative links start from; without it, the feed's own site."""
-    text = _decode(body, content_type).strip()
+    text = decode(unzipped(body), content_type).strip()
     if not text:
         raise NotAFeed("it is empty")
     if text.startswith(("{", "[")):
         return _read_json_feed(text, base)
-    root = _ROOT.search(text)
+    root = next((found for found in _ROOT_OR_COMMENT.finditer(text) if found[1]), None)
     if root and root[1].lower() in {"rss", "feed", "rdf"}:
         # What comes before the root is at best a declaration, and at worst an entity bomb.
         return _read_xml(text[root.start() :], base)
@@ -63,7 +54,7 @@ def read_feed(body: bytes, base: str = "", content_type: str = "") -> Feed:
 
 def read_search_results(body: bytes) -> Feed:
     """A reply in Tavily's form."""
-    results, _ = _json_list(_decode(body, ""), "results", "not a list of search results")
+    results, _ = _json_list(decode(body, ""), "results", "not a list of search results")
     entries = (
         _entry(
             plain(_text(item, "title")),
@@ -76,39 +67,14 @@ def read_search_results(body: bytes) -> Feed:
     return _feed(entries, len(results))
 
 
-def _decode(body: bytes, content_type: str) -> str:
-    """Declarations are often wrong, and other text is almost never valid UTF-8 by chance."""
-    declared = re.findall(
-        r"""(?:<\?xml[^>]*encoding|charset)\s*=\s*["']?([\w-]+)""",
-        f"{body[:200].decode('latin-1')} {content_type}",
-    )
-    # Whatever says that it is Latin-1 is Windows-1252, which is also the last resort.
-    others = [
-        name for name in declared if not re.fullmatch(r"(?i)iso-?8859-1|latin-?1|utf.*", name)
-    ]
-    for encoding in (json.detect_encoding(body), *others):
-        with suppress(UnicodeError, LookupError):
-            return body.decode("gb18030" if encoding.lower() == "gb2312" else encoding)
-    return body.decode("utf-8-sig", "surrogateescape").translate(_STRAY_BYTES)
-
-
-def _mend(fault: re.Match[str]) -> str:
-    """XML for a bare `&`, or for a reference that only HTML knows."""
-    if fault["cdata"]:
-        return fault[0]
-    meant = unescape(fault[0])
-    # `unescape` would also read the start of `&region;` as `&reg`.
-    return escape(meant if len(meant) <= 2 and fault["name"] else fault[0])
-
-
 def _read_xml(text: str, base: str) -> Feed:
     import feedparser  # slow to import, and checking a config does not need it
 
-    mended = _NOT_XML.sub("", re.sub(r"[\v\f]", " ", _XML_FAULTS.sub(_mend, text)))
+    xml, left_out = bounded(mended(text))
     try:
         # Given anything but a stream, feedparser may take it for a file's name and open that.
         parsed = feedparser.parse(
-            BytesIO(mended.encode()), sanitize_html=False, resolve_relative_uris=False
+            BytesIO(xml.encode()), sanitize_html=False, resolve_relative_uris=False
         )
     except Exception as error:  # its lenient parser fails in many ways
         raise NotAFeed(f"the XML cannot be read ({type(error).__name__})") from error
@@ -116,7 +82,7 @@ def _read_xml(text: str, base: str) -> Feed:
         raise NotAFeed("the XML is broken or cut short, or is not a feed")
     base = base or absolute(_text(parsed.feed, "link")) or ""
     entries = (_xml_entry(item, base) for item in parsed.entries[:MAX_ENTRIES])
-    return _feed(entries, len(parsed.entries))
+    return _feed(entries, len(parsed.entries) + left_out)
 
 
 def _xml_entry(item: Any, base: str) -> Entry | None:

@@ -32,8 +32,12 @@ class Sighting:
 def identify(entries: Sequence[Entry], source_key: str, source: str) -> list[Sighting]:
     """The distinct entries of one feed."""
     distinct: dict[str, Sighting] = {}
+    summaries = Counter(entry.summary for entry in entries)
     for entry in entries:
         marks = _marks(entry, source_key)
+        # A new title may bring a new link. Only other entries can show that a text is its own.
+        if entry.guid and entry.summary and summaries[entry.summary] == 1 < len(entries):
+            marks["guid and text"] = digest("guid and text", source_key, entry.guid, entry.summary)
         distinct.setdefault(marks["exact"], Sighting(entry, source, marks))
     uses = Counter(mark for each in distinct.values() for mark in each.marks.values())
     return [

@@ -15,13 +15,13 @@ from rota.core.secrets import SecretRef, find_refs, hide
 from rota.handlers.context import Context
 from rota.handlers.discovery import links
 from rota.handlers.discovery.entry import Entry
-from rota.handlers.discovery.feeds import Feed, NotAFeed, read_feed, read_search_results
+from rota.handlers.discovery.feeds import Feed, read_feed, read_search_results
 from rota.handlers.discovery.identity import Sighting, identify
 from rota.handlers.discovery.markup import one_line, shorten
+from rota.handlers.discovery.mending import MAX_SOURCE_BYTES, NotAFeed
 from rota.ports.host import SecretMissing
 from rota.ports.web import Request, Response, WebError
 
-MAX_SOURCE_BYTES = 10 * 1024 * 1024
 SOURCE_SECONDS = 20
 SOURCES_AT_ONCE = 16
 RESULTS_PER_QUERY = 10
