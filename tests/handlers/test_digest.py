@@ -232,3 +232,22 @@ def test_it_goes_on_without_the_model_and_says_why(replies, budget, reason):
 
 def test_with_nothing_new_the_model_is_not_asked():
     assert Desk(ScriptedModel()).run("digest")["model"] == {"used": False}
+
+
+@pytest.mark.parametrize("offset", [timedelta(days=60), timedelta(days=-60)])
+def test_a_review_made_on_another_clock_is_in_the_next_digest_only(offset):
+    desk = Desk()
+    draft = desk.draft("One")
+    for _ in range(3):
+        desk.run("digest")
+        desk.wait(days=2)
+    desk.clock.time += offset
+    desk.review(draft, 8)
+    desk.clock.time -= offset
+    assert [desk.run("digest")["reviewed"] for _ in range(2)] == [1, 0]
+
+
+def test_a_preview_shows_what_a_clock_ahead_of_it_found():
+    desk = Desk()
+    desk.draft("One", age=timedelta(days=-60))
+    assert desk.run("digest", dry_run=True)["found"] == 1

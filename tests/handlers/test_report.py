@@ -106,3 +106,15 @@ def test_a_preview_saves_nothing():
     two_weeks(desk)
     assert "| Drafts found | 3 | 2 | +1 |" in desk.run("report", dry_run=True)["markdown"]
     assert not list(desk.space.documents())
+
+
+def test_a_review_made_on_a_clock_that_is_behind_counts_in_the_next_report():
+    desk = Desk()
+    draft = desk.draft("One")
+    desk.wait(days=1)
+    desk.run("report")
+    desk.clock.time -= timedelta(days=60)
+    desk.review(draft, 8)
+    desk.clock.time += timedelta(days=67)
+    result = desk.run("report")
+    assert (result["reviewed"], result["previous"]["reviewed"]) == (1, 0)

@@ -1,6 +1,6 @@
 """The `digest` handler: all that an agent did since the action's last delivered digest."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 from pydantic import BaseModel, Field
 
@@ -90,7 +90,9 @@ def _save(ctx: Context, progress: Progress) -> None:
 def _write(ctx: Context, config: DigestConfig) -> Writing:
     wait_for_discovery(ctx)
     bookmark, end = _progress(ctx).bookmark, ctx.now()
-    recent = Activity.read(ctx.workspace, bookmark.floor, end)
+    # Whatever is stored has happened, even if a clock ahead of this one dated it.
+    recent = Activity.read(ctx.workspace, bookmark.floor, datetime.max.replace(tzinfo=UTC))
+    start = bookmark.end if bookmark.end and bookmark.end <= end else None
     news = bookmark.unseen(recent)
     themes = comment(ctx, "Themes", lambda: _themes(ctx, news)) if news.drafts else Commentary()
     if not ctx.dry_run:
@@ -101,7 +103,7 @@ def _write(ctx: Context, config: DigestConfig) -> Writing:
         )
         _save(ctx, Progress(bookmark=bookmark, offer=offer))
     title = dated_title(ctx, config, "digest", end)
-    opening = joined(f"# {markdown.text(title)}", _summary(news, bookmark.end, end), themes.block)
+    opening = joined(f"# {markdown.text(title)}", _summary(news, start, end), themes.block)
     return Writing(
         title=title,
         content=_with_lists(opening.rstrip(), news, config.max_drafts, ctx.owner.id),
@@ -110,7 +112,7 @@ def _write(ctx: Context, config: DigestConfig) -> Writing:
             "brokenSources": len(news.broken_source_lines()),
             **themes.result,
         },
-        period_start=bookmark.end,
+        period_start=start,
         period_end=end,
     )
 

@@ -1,7 +1,8 @@
 """One agent's drafts, reviews, documents and notes."""
 
 from collections.abc import Callable, Collection, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
+from itertools import islice
 
 from rota.core.draft import Document, Draft, Feedback, Review
 from rota.core.errors import NotFound
@@ -67,6 +68,7 @@ class StoredWorkspace:
     def review(self, draft_id: str, review: Review) -> Draft:
         """Review a draft, in place of any earlier review of it."""
         records, key = self._records, self._key(keys.DRAFT, draft_id)
+        review = review.model_copy(update={"at": self._after_all_written(review.at)})
 
         def decide() -> tuple[Draft, list[Write]]:
             stored = records.read(key, Draft)
@@ -116,6 +118,17 @@ class StoredWorkspace:
 
     def is_discovering(self) -> bool:
         return self._activity.is_discovering()
+
+    def _after_all_written(self, now: datetime) -> datetime:
+        """`now`, unless a clock that ran ahead, as `tick --now` does, has left later records.
+
+        A review dated before those would fall in a period that digests and reports have closed.
+        """
+        items = self._records.items(self._partition, keys.DOCUMENT, low=time_prefix(now))
+        times = [document.created_at for document in self._records.values(items, Document)]
+        times += [draft.created_at for draft in islice(self.drafts(now), 1)]
+        latest = max(times, default=now)
+        return latest + timedelta(milliseconds=1) if latest > now else now
 
     def _change_draft(
         self,

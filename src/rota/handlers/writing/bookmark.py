@@ -45,11 +45,7 @@ class Bookmark(Model):
         )
 
     def past(self, activity: Activity, end: datetime) -> "Bookmark":
-        """The bookmark once `activity`, which is all from the floor to `end`, has been covered."""
-        if self.end and end < self.end:
-            # The clock went back, so `activity` lacks some of what was shown. Forget none of it.
-            names = {name for _, name in _entries(activity)}
-            return Bookmark(end=self.end, floor=self.floor, shown=self.shown | names)
+        """The bookmark once `activity`, which is all since the floor, has been covered at `end`."""
         entries = sorted(_entries(activity), reverse=True)
         floor = max(self.floor, end - LOOK_BACK)
         if len(entries) > MAX_REMEMBERED:
