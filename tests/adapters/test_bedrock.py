@@ -134,3 +134,11 @@ def test_a_silent_service_is_given_up_on_at_the_calls_own_limit(server):
         complete(seconds=0.05)
     assert raised.value.billed
     assert "timeout=0.05" in str(raised.value.__cause__.__context__)
+
+
+def test_under_sam_local_nothing_is_sent_without_an_emulator(server, monkeypatch):
+    monkeypatch.setenv("AWS_SAM_LOCAL", "true")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "")
+    with pytest.raises(ModelError, match="AWS_ENDPOINT_URL"):
+        complete()
+    assert server.bodies == []

@@ -220,3 +220,10 @@ def test_ses_errors_say_whether_to_retry(aws, code, status, transient):
         stub.add_client_error("send_email", code, "why", status)
         error = refusal(SesMailer(SENDER, client))
     assert (str(error), error.transient) == (f"SES refused the mail: {code}: why", transient)
+
+
+def test_under_sam_local_no_ses_client_is_made_without_an_emulator(monkeypatch):
+    monkeypatch.setattr("botocore.session.Session.create_client", None)
+    monkeypatch.setenv("AWS_SAM_LOCAL", "true")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "")
+    assert "AWS_ENDPOINT_URL" in str(refusal(SesMailer(SENDER)))

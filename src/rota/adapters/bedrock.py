@@ -5,11 +5,12 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, Literal
 
-import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
 from botocore.exceptions import ConnectionError as NotConnected
 
+from rota.adapters import aws
+from rota.core.errors import Misconfigured, Unavailable
 from rota.core.payloads import clip
 from rota.ports.model import Completion, ModelError, Turn
 
@@ -49,7 +50,7 @@ class BedrockModel:
 
     @cached_property
     def _client(self) -> Any:
-        client = self._given_client or boto3.Session().client("bedrock-runtime", config=_CONFIG)
+        client = self._given_client or aws.client("bedrock-runtime", _CONFIG)
         client.meta.events.register("before-parameter-build.*.Converse", _limit_wait)
         return client
 
@@ -64,6 +65,8 @@ class BedrockModel:
                 messages=[{"role": turn.role, "content": [{"text": turn.text}]} for turn in turns],
                 inferenceConfig={"maxTokens": max_tokens},
             )
+        except (Misconfigured, Unavailable) as error:
+            raise ModelError(error.message, transient=False) from error
         except ClientError as error:
             raise _refusal(error) from error
         except BotoCoreError as error:

@@ -9,6 +9,7 @@ from email.utils import formataddr, getaddresses, make_msgid, parseaddr
 from typing import TYPE_CHECKING
 
 from rota.adapters.mail_smtp import CONNECT_SECONDS, MAX_REASON_BYTES, submit
+from rota.core.errors import Misconfigured, Unavailable
 from rota.core.payloads import clip
 from rota.ports.mail import Mailer, MailError
 from rota.settings import Settings
@@ -76,6 +77,8 @@ class SesMailer:
                 Destination={"ToAddresses": recipients},
                 Content={"Raw": {"Data": raw}},
             )
+        except (Misconfigured, Unavailable) as error:
+            raise MailError(error.message, transient=False) from None
         except aws.ClientError as error:
             code, reason = (error.response["Error"].get(key, "") for key in ("Code", "Message"))
             status = error.response["ResponseMetadata"]["HTTPStatusCode"]
@@ -91,8 +94,9 @@ class SesMailer:
 
 
 def _ses_client() -> "SESV2Client":
-    import boto3
     from botocore.config import Config
+
+    from rota.adapters.aws import client
 
     # SES has no idempotency token, so a retry that nobody sees could mail twice.
     config = Config(
@@ -100,7 +104,8 @@ def _ses_client() -> "SESV2Client":
         read_timeout=SEND_SECONDS - CONNECT_SECONDS,
         retries={"total_max_attempts": 1},
     )
-    return boto3.Session().client("sesv2", config=config)
+    ses: SESV2Client = client("sesv2", config)
+    return ses
 
 
 class SmtpMailer:
