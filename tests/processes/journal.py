@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PATIENCE = 30
+# Handlers inherit this from their fork server. Their parent is another once that has been killed.
+_SERVER = os.getpid()
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Journal:
 
     def write(self, ctx, event, others):
         run = [ctx.action_id, ctx.run_id, ctx.attempt, ctx.idempotency_key]
-        line = json.dumps([event, *run, os.getppid(), [os.getpid(), *others]])
+        line = json.dumps([event, *run, _SERVER, [os.getpid(), *others]])
         with self.path.open("ab", buffering=0) as file:
             file.write(line.encode() + b"\n")
 
