@@ -258,3 +258,31 @@ def test_an_item_from_a_newer_rota_is_left_alone(world, damage, key, path):
     for request in (("GET", path), ("PATCH", path), ("DELETE", path), ("DELETE", "/users/default")):
         assert world.refused(*request)["code"] == "newer_format"
     assert world.store.get([key])[key].format == 2
+
+
+def test_a_reply_can_be_edited_and_sent_back_as_a_patch(world):
+    reply = world.call("POST", "/actions", body({"cron": "0 9 * * *", "timezone": "Asia/Tokyo"}))
+    world.tick("1d")
+    edited = world.call("PATCH", "/actions/a", reply | {"title": "New"})
+    assert (edited["title"], edited["taskConfig"]) == ("New", reply["taskConfig"])
+    assert edited["lastRunStatus"] == "succeeded"
+    for key, value in {"state": "paused", "timezone": "UTC", "project": "p"}.items():
+        assert world.refused("PATCH", "/actions/a", reply | {key: value})["field"] == key
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        {"agent": "s"},
+        {"agentId": "s"},
+        {"agent_id": "s"},
+        {"status": "failed"},
+        {"lastRunStatus": "failed"},
+    ],
+)
+def test_filters_by_agent_and_last_status_in_any_spelling(world, query):
+    world.call("POST", "/agents", {"id": "s", "goal": "g"})
+    world.call("POST", "/actions", body())
+    world.call("POST", "/actions", body(**{"raise": "no"}) | {"id": "b", "agentId": "s"})
+    world.tick()
+    assert [each["id"] for each in world.items("/actions", **query)] == ["b"]

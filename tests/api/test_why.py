@@ -165,3 +165,15 @@ def test_expired_history_and_a_deleted_action(world):
     assert "is older than the history that is kept" in why(world, "09:00")
     world.call("DELETE", "/actions/a")
     assert "dana deleted it at 2027-04-14" in world.refused("GET", "/actions/a/why")["message"]
+
+
+def test_a_later_silence_is_not_blamed(world):
+    world.create(cron=HOURLY)
+    world.tick()
+    world.advance("80m")
+    world.app.heartbeat.beat(world.clock.now())
+    world.advance("1s")
+    for claim in world.claims():
+        world.finish(claim)
+    world.tick("3h")
+    assert why(world, "10:00").count("no executor heartbeat") == 1

@@ -90,3 +90,45 @@ def test_one_signal_drains_and_a_second_abandons(handlers, tmp_path, signals, st
                 server.wait_for("shut down")
         assert server.process.wait(30) == 0
     assert [run["status"] for run in items("history", "a")] == [status]
+
+
+def flaky(action_id, retry_delay):
+    schedule = {"cron": "0 9 * * *", "retryDelay": retry_delay}
+    return action(action_id, schedule, "cli-flaky")
+
+
+def test_a_tick_sees_triggers_and_backfills_through_their_retries(handlers):
+    create(flaky("triggered", "1s"), flaky("backfilled", "1s"), flaky("distant", "10m"))
+    rota("trigger", "triggered", "distant")
+    days = ("--from", "2026-01-05", "--to", "2026-01-06", "--force")
+    assert rota("backfill", "backfilled", *days, "--preview", "--json").json["dryRun"]
+    rota("backfill", "backfilled", *days)
+    assert sorted((each["actionId"], each["status"]) for each in items("tick")) == [
+        ("backfilled", "succeeded"),
+        ("backfilled", "succeeded"),
+        ("distant", "pending"),
+        ("triggered", "succeeded"),
+    ]
+    assert [each["id"] for each in items("list", "--status", "succeeded")] == [
+        "backfilled",
+        "triggered",
+    ]
+
+
+def test_a_tick_leaves_the_retry_of_a_slot_to_the_next(handlers):
+    create(flaky("a", "30s"))
+    (run,) = items("tick", "--now", "2099-01-05T09:00Z")
+    assert run["status"] == "pending"
+
+
+def test_a_tick_from_before_the_kept_history_says_so():
+    assert "older than the history that is kept" in rota("tick", "--now", "2020-01-05").err
+
+
+def test_a_fault_of_rotas_own_is_not_called_unreadable(monkeypatch):
+    def lose(*_):
+        raise RuntimeError("the write was lost")
+
+    create(action("a", "daily"))
+    monkeypatch.setattr("rota.services.worker.Worker.carry_out", lose)
+    assert "a error RuntimeError: the write was lost" in " ".join(rota("tick").out.split())

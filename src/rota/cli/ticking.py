@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from threading import Thread
+from threading import Event, Thread
 
 from rota.adapters.clocks import ManualClock, SystemClock
 from rota.cli.applying import apply_folder, checked_folder
@@ -18,7 +18,9 @@ from rota.cli.show.runs import gist
 from rota.cli.show.words import counted, seconds, status, when
 from rota.cli.signals import on_signals
 from rota.cli.terminal import Styled, Terminal
+from rota.core.action import Action
 from rota.core.errors import Invalid, NotFound, Unreadable
+from rota.core.plan import is_backfilling
 from rota.core.run import Run
 from rota.ports.queue import ActionRef
 from rota.services import keys
@@ -30,6 +32,7 @@ MOST_ROWS = 40
 MOST_PRODUCTS = 4
 MOST_DRAFTS = 5
 EXCERPT_LINES = 12
+LONGEST_RETRY_WAIT = timedelta(minutes=1)
 _FAR_FUTURE = datetime(9000, 1, 1, tzinfo=UTC)
 
 
@@ -41,8 +44,7 @@ def tick(session: Session, path: Path | None, now: str | None) -> None:
     local = session.open(creates=False, clock=SystemClock.starting_at(start) if start else None)
     app, reports = local.app, list[Report]()
     if not local.is_missing:
-        with stoppable(app, session.err):
-            app.dispatcher.drain(reports.append)
+        reports = _run_due(app, session.err)
         app.tidy()
     next_run = _next_run(app)
     if session.as_json:
@@ -59,6 +61,41 @@ def tick(session: Session, path: Path | None, now: str | None) -> None:
     _show_schedule(session.out, local)
 
 
+def _run_due(app: App, err: Terminal) -> list[Report]:
+    """Triggers and backfills run to their end, so the retries that hold them up are waited for."""
+    reports = list[Report]()
+    with stoppable(app, err) as stopped:
+        while True:
+            began = app.clock.now()
+            app.dispatcher.drain(reports.append)
+            # One that was already due, and is still there, would not start at another try.
+            retry_at = min((each for each in _awaited_retries(app) if each > began), default=None)
+            if retry_at is None or stopped.is_set():
+                return reports
+            err.say(f"Waiting for a retry at {format_time(retry_at)}.", "dim")
+            if stopped.wait((retry_at - app.clock.now()).total_seconds()):
+                return reports
+
+
+def _awaited_retries(app: App) -> Iterator[datetime]:
+    horizon = app.clock.now() + LONGEST_RETRY_WAIT
+    for shard in range(app.store.shards):
+        for due in app.store.due(shard, None, horizon):
+            with suppress(NotFound, Unreadable):
+                action = app.services.ledger.load(keys.action_ref(due.partition)).action
+                if _has_requested_work(action):
+                    yield from (each for each in _retries(action) if each <= horizon)
+
+
+def _has_requested_work(action: Action) -> bool:
+    has_begun = any(run.trigger != "schedule" for run in action.active)
+    return has_begun or bool(action.triggered) or is_backfilling(action)
+
+
+def _retries(action: Action) -> Iterator[datetime]:
+    return (run.until for run in action.active if run.token is None and run.until)
+
+
 def apply_first(session: Session, path: Path, clock: ManualClock | None = None) -> Path:
     folder = checked_folder(session, path)
     api = Client(session.open(creates=True, folder=folder.root, clock=clock))
@@ -68,18 +105,22 @@ def apply_first(session: Session, path: Path, clock: ManualClock | None = None) 
 
 
 @contextmanager
-def stoppable(app: App, err: Terminal) -> Iterator[None]:
+def stoppable(app: App, err: Terminal) -> Iterator[Event]:
     """One signal lets the active runs end; a second kills them, to be tried again."""
-    dispatcher, processes = app.dispatcher, app.processes
+    dispatcher, processes, stopped = app.dispatcher, app.processes, Event()
     notice = "Stopping once the active runs have ended. Interrupt again to kill them."
+
+    def announce() -> None:
+        err.say(notice)
+        stopped.set()
 
     def stop() -> None:
         dispatcher.stop()
-        # The signal may have come in the middle of a write, which holds the terminal's lock.
-        Thread(target=err.say, args=(notice,)).start()
+        # The signal may have come in the middle of a write or a wait, which holds a lock.
+        Thread(target=announce).start()
 
     with on_signals(stop, processes.abandon):
-        yield
+        yield stopped
 
 
 def _start(session: Session, now: str) -> datetime:
@@ -95,6 +136,12 @@ def _start(session: Session, now: str) -> datetime:
             "then: they will not run again. To experiment, use another --db.",
             "yellow",
         )
+    elif start < SystemClock().now() - timedelta(days=session.settings.history_days):
+        session.err.say(
+            f"warning: {format_time(start)} is older than the history that is kept, so `rota "
+            "history` will not show these runs. To see them, raise ROTA_HISTORY_DAYS.",
+            "yellow",
+        )
     return start
 
 
@@ -107,8 +154,7 @@ def _next_run(app: App) -> str | None:
                 break
             with suppress(NotFound, Unreadable):
                 action = app.services.ledger.load(keys.action_ref(due.partition)).action
-                retries = (run.until for run in action.active if run.token is None)
-                times = (action.next_run_at(now), *retries)
+                times = (action.next_run_at(now), *_retries(action))
                 earliest = min([earliest, *filter(None, times)])
     return format_time(earliest) if earliest < _FAR_FUTURE else None
 
@@ -138,7 +184,7 @@ def _show_outcomes(
         for action, run in shown
     ]
     table += [
-        (Styled(label(each.action), "bold"), Styled("unreadable", "red"), "", each.error)
+        (Styled(label(each.action), "bold"), Styled("error", "red"), "", each.error)
         for each in reports
         if each.error
     ]

@@ -134,6 +134,17 @@ def submitted(definition: Definition, *, with_defaults: bool = False) -> JsonObj
     }
 
 
+def without_echoes(patch: JsonObject, reply: Callable[[], JsonObject]) -> JsonObject:
+    """A reply sent back as a patch, less what it only repeats. `reply` gives the current one."""
+    if "scheduleText" not in patch:
+        return patch
+    # These look like settings, so a change to one must be refused, not passed over.
+    current, settings = reply(), {"state", "timezone", "project"}
+    echoes = (_REPLY_ONLY - settings) | {"lastRunAt", "lastRunResult"}
+    echoes |= {key for key in settings if patch.get(key) == current[key]}
+    return {key: value for key, value in patch.items() if key not in echoes}
+
+
 def split_patch(patch: JsonObject, action_id: str) -> tuple[JsonObject, str | None]:
     """A patch's edits to the definition, in camelCase, and the grant that it names."""
     edits = respelt(patch, dict.fromkeys((*_PATCHABLE, "grantId")))

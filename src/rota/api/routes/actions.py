@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from rota.api.paging import Page, PageQuery, page, place_of
 from rota.api.routing import Call, route
@@ -9,7 +9,8 @@ from rota.core.action import State
 from rota.core.entry import Entry
 from rota.core.errors import Unreadable
 from rota.core.payloads import JsonObject
-from rota.core.submission import Submission
+from rota.core.run import RunStatus
+from rota.core.submission import Submission, without_echoes
 from rota.core.values import Id, Model
 
 
@@ -18,7 +19,7 @@ class DryRun(Model):
 
 
 class Selection(Model):
-    agent: Id | None = None
+    agent: Id | None = Field(None, validation_alias=AliasChoices("agent", "agentId", "agent_id"))
     project: Id | None = None
 
     def matches(self, entry: Entry) -> bool:
@@ -27,6 +28,14 @@ class Selection(Model):
 
 class ActionQuery(PageQuery, Selection):
     state: State | None = None
+    status: RunStatus | None = Field(
+        None,
+        validation_alias=AliasChoices("status", "lastRunStatus", "last_run_status"),
+        description="Of the last run.",
+    )
+
+    def shows(self, view: ActionView) -> bool:
+        return self.state in (None, view.state) and self.status in (None, view.last_run_status)
 
 
 class UnreadableAction(Model):
@@ -58,8 +67,8 @@ def list_actions(call: Call, query: ActionQuery) -> ActionPage:
                 unreadable.append(UnreadableAction(id=action.field or "", message=action.message))
                 yield action.field or "", None
             else:
-                matches = query.state in (None, action.state(now))
-                yield action.id, ActionView.of(action, now) if matches else None
+                view = ActionView.of(action, now)
+                yield action.id, view if query.shows(view) else None
 
     found = page(call, query, placed())
     return ActionPage(items=found.items, next=found.next, unreadable=unreadable)
@@ -74,6 +83,7 @@ def get_action(call: Call, action_id: str) -> ActionView:
 @route("PATCH", "/actions/{action_id}")
 def patch_action(call: Call, action_id: str, body: JsonObject) -> ActionView:
     """Change an action by a JSON merge patch. `grantId` moves it to another grant."""
+    body = without_echoes(body, lambda: get_action(call, action_id).written())
     return ActionView.of(call.services.actions.patch(call.caller, action_id, body), call.now())
 
 

@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from rota.api.routing import Call, route
 from rota.api.views import ActionView, BackfillView
@@ -50,7 +50,11 @@ class BackfillRequest(Model):
     start: When = Field(alias="from")
     end: When = Field(alias="to")
     force: bool = Field(False, description="Also run the slots that succeeded.")
-    dry_run: bool = Field(False, description="Only say what would run.")
+    dry_run: bool = Field(
+        False,
+        validation_alias=AliasChoices("dryRun", "dry_run", "preview"),
+        description="Only say what would run.",
+    )
 
 
 class BackfillReply(BackfillView):

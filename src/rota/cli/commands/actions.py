@@ -55,12 +55,15 @@ def list_actions(
     state: Annotated[
         str | None, typer.Option(metavar="WORD", help="scheduled, paused, disabled or ended.")
     ] = None,
+    status: Annotated[
+        str | None, typer.Option(metavar="WORD", help="Of the last run, such as failed.")
+    ] = None,
     limit: Limit = None,
 ) -> None:
     """List actions, with their last and next runs."""
-    listing = session.api.listing("/actions", limit, agent=agent, project=project, state=state)
-    is_filtered = agent or project or state
-    session.show_list(listing, show_actions, "No actions match." if is_filtered else "No actions.")
+    filters = given(agent=agent, project=project, state=state, status=status)
+    listing = session.api.listing("/actions", limit, **filters)
+    session.show_list(listing, show_actions, "No actions match." if filters else "No actions.")
     for unreadable in listing.get("unreadable", ()):
         show_error(session.err, unreadable, unreadable["id"])
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rota.cli.client import Json, given, path_of
-from rota.cli.command import ActionId, Agent, DryRun, Project, command, group
+from rota.cli.command import ActionId, Agent, Project, command, group
 from rota.cli.rows import json_object
 from rota.cli.selection import Ids, for_each, select
 from rota.cli.session import Session
@@ -118,7 +118,9 @@ def backfill(
     start: Annotated[str | None, typer.Option("--from", metavar="TIME")] = None,
     end: Annotated[str | None, typer.Option("--to", metavar="TIME")] = None,
     force: Annotated[bool, typer.Option("--force", help="Also slots that succeeded.")] = False,
-    dry_run: DryRun = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", "--preview", help="Only say what would run.")
+    ] = False,
     wait: Wait = False,
     stop: Annotated[bool, typer.Option("--cancel", help="Cancel the one under way.")] = False,
 ) -> None:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from rota.core.action import Action
 from rota.core.entry import Change, ChangeKind
+from rota.core.limits import SILENT_EXECUTOR
 from rota.core.run import Run
 from rota.timing import format_duration, format_time
 
@@ -49,7 +50,8 @@ class Evidence:
 
     def silence_within(self, start: datetime, end: datetime) -> Iterator[str]:
         for began, ended in self.silences:
-            if began < end and start < ended:
+            # The silence after a tick is not the cause of what that very tick found late.
+            if began + SILENT_EXECUTOR < end and start < ended:
                 yield f"There was no executor heartbeat {between(began, ended)}."
 
 
