@@ -26,7 +26,7 @@ def test_the_starter_shows_ranked_drafts_their_digest_and_the_schedule(monkeypat
     assert all(draft["url"] in shown and draft["url"] in markdown for draft in drafts)
     assert digest["title"] in shown
     assert "NEXT RUN" in shown
-    assert [line for line in shown.splitlines()[1:] if len(line) > 80] == []
+    assert [line for line in shown.splitlines() if len(line) > 80 and "rota.db" not in line] == []
     assert [each["lastRunStatus"] for each in items("list")] == ["succeeded"] * 4
 
     assert "Nothing is due. The next run is" in rota("tick", "d").out
@@ -121,8 +121,17 @@ def test_a_tick_leaves_the_retry_of_a_slot_to_the_next(handlers):
     assert run["status"] == "pending"
 
 
-def test_a_tick_from_before_the_kept_history_says_so():
-    assert "older than the history that is kept" in rota("tick", "--now", "2020-01-05").err
+def test_a_tick_in_the_distant_past_leaves_its_history():
+    rota("init", "d")
+    rota("tick", "d", "--now", "2020-01-05")
+    assert [run["slot"] for run in items("history", "cleanup")] == ["2020-01-05T00:00:00Z"]
+
+
+def test_slots_that_a_future_tick_has_passed_can_be_backfilled():
+    Path("a.yaml").write_text("{kind: action, id: a, type: cleanup, schedule: 0 * * * *}")
+    rota("tick", "a.yaml", "--now", "2099-01-04T09:10Z")
+    span = ("--from", "2099-01-04T07:00Z", "--to", "2099-01-04T12:00Z")
+    assert rota("backfill", "a", *span, "--json").json["total"] == 3
 
 
 def test_a_fault_of_rotas_own_is_not_called_unreadable(monkeypatch):

@@ -16,7 +16,8 @@ def test_slots_in_a_pause_are_skipped_and_the_active_run_finishes(any_world):
     world.finish(claim)
     world.run_for("90s")
     world.advance("2m")
-    post(world, "resume")
+    post(world, "resume", reason="done")
+    assert world.items("/actions/a/changes")[0]["detail"] == "done"
     world.run_for("30s")
     assert world.history() == ["09:00 succeeded", "09:01 paused x3", "09:04 succeeded"]
     assert world.runs()[1]["detail"] == "paused by dana: migration"

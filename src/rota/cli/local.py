@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from rota.adapters.clocks import SystemClock
 from rota.api.app import respond
 from rota.api.http import Request
 from rota.cli.terminal import Terminal
@@ -45,6 +46,10 @@ class Local:
         clock: Clock | None = None,
     ) -> None:
         load_handlers(settings)
+        if clock is not None:
+            # What a tick in the past writes is kept as long as if it were written today.
+            behind = max(0, (SystemClock().now() - clock.now()).days)
+            settings = replace(settings, history_days=settings.history_days + behind)
         database = Path(settings.database).resolve()
         self.target = f"the table {settings.table}" if settings.deployed else str(database)
         self.is_missing = not (settings.deployed or creates or database.exists())

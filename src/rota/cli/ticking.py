@@ -136,12 +136,6 @@ def _start(session: Session, now: str) -> datetime:
             "then: they will not run again. To experiment, use another --db.",
             "yellow",
         )
-    elif start < SystemClock().now() - timedelta(days=session.settings.history_days):
-        session.err.say(
-            f"warning: {format_time(start)} is older than the history that is kept, so `rota "
-            "history` will not show these runs. To see them, raise ROTA_HISTORY_DAYS.",
-            "yellow",
-        )
     return start
 
 

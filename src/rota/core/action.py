@@ -206,6 +206,10 @@ class Action:
     def pause_at(self, time: datetime) -> Pause | None:
         return next((pause for pause in self.pauses if pause.covers(time)), None)
 
+    def reached(self, now: datetime) -> datetime:
+        """How far the action's time has come: `now`, unless `tick --now` has taken it further."""
+        return max(now, self.created_at, self.last_slot or now)
+
     def next_run_at(self, now: datetime) -> datetime | None:
         """When the schedule's next slot that no pause covers is to start."""
         timetable, slot = self.timetable, self.next_slot

@@ -94,7 +94,7 @@ class Backfills:
         )
         if ends < begins:
             raise Invalid.at("to", "is before `from`")
-        if begins > max(now, action.last_slot or now):
+        if begins > action.reached(now):
             raise Invalid.at("from", "is in the future; a backfill runs past slots")
         span = _past_slots(action, begins, ends, now)
         count = span.timetable.count(span.first, span.last) if span else 0
@@ -120,8 +120,8 @@ class Backfills:
 
 
 def _past_slots(action: Action, begins: datetime, ends: datetime, now: datetime) -> Span | None:
-    timetable, decided = action.timetable, action.last_slot or now
-    first, last = timetable.first_from(begins), timetable.last_until(min(ends, max(now, decided)))
+    timetable, ends = action.timetable, min(ends, action.reached(now))
+    first, last = timetable.first_from(begins), timetable.last_until(ends)
     # A slot still inside its jitter is not past: it is about to run.
     if last is not None and action.next_slot is not None:
         is_undecided = last >= action.next_slot and action.due_at(last) > now

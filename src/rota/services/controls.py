@@ -50,12 +50,14 @@ class Controls:
 
         return self._change(caller, action_id, decide)
 
-    def resume(self, caller: Caller, action_id: str, group: str | None = None) -> Action:
+    def resume(
+        self, caller: Caller, action_id: str, group: str | None = None, reason: str = ""
+    ) -> Action:
         def decide(action: Action, now: datetime) -> Decision:
             plan = plans.resume(action, group, now)
             if plan.action.pauses == action.pauses:
                 return Decision(plan)
-            return self._recorded(caller, plan, "resumed")
+            return self._recorded(caller, plan, "resumed", reason)
 
         return self._change(caller, action_id, decide)
 

@@ -112,7 +112,7 @@ class History:
             cause = f"{last.by} deleted it at {format_time(last.at)}" if last else ""
             raise NotFound("action", ref.id, cause)
         action = plans.as_of(loaded.action, now).action
-        latest = max(now, action.last_slot or now)
+        latest = action.reached(now)
         asked = read_time(action, "at", at, end_of_day=True) if at else latest
         earlier, rows = self._merged(ref, loaded.action, slot_prefix(asked) + keys.END), []
         for row in islice(earlier, _ROWS_SEARCHED):

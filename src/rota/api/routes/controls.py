@@ -33,6 +33,7 @@ class PauseRequest(Model):
 
 
 class ResumeRequest(Model):
+    reason: Line = ""
     group: Group | None = None
 
 
@@ -80,7 +81,7 @@ def pause(call: Call, action_id: str, body: PauseRequest) -> ActionView:
 @route("POST", "/actions/{action_id}/resume")
 def resume(call: Call, action_id: str, body: ResumeRequest) -> ActionView:
     """End the pauses in effect, else those to come. With `group`, only that group's."""
-    action = call.services.controls.resume(call.caller, action_id, body.group)
+    action = call.services.controls.resume(call.caller, action_id, body.group, body.reason)
     return ActionView.of(action, call.now())
 
 

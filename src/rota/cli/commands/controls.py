@@ -43,7 +43,13 @@ def pause(
 
 
 @command(commands)
-def resume(session: Session, ids: Ids = None, project: Project = None, agent: Agent = None) -> None:
+def resume(
+    session: Session,
+    ids: Ids = None,
+    project: Project = None,
+    agent: Agent = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Shown by `changes`.")] = "",
+) -> None:
     """End a pause.
 
     With --project or --agent, only the pauses that were made that way end.
@@ -52,7 +58,7 @@ def resume(session: Session, ids: Ids = None, project: Project = None, agent: Ag
 
     def act(action_id: str) -> Json:
         path = path_of("actions", action_id, "resume")
-        return session.api.send("POST", path, given(group=selection.group))
+        return session.api.send("POST", path, given(group=selection.group, reason=reason))
 
     def tell(action: Json) -> None:
         if action["state"] == "paused":
