@@ -7,7 +7,7 @@ from tests.support.cli import action, create, items, rota
 from tests.support.serve import serve
 
 PAGE = "backend"
-USERS = 120
+USERS = 5000
 
 
 def test_a_backend_imports_signs_up_limits_and_deletes_users(how_to, monkeypatch):
@@ -16,14 +16,13 @@ def test_a_backend_imports_signs_up_limits_and_deletes_users(how_to, monkeypatch
     with file.open("a") as more:
         more.writelines(first.replace("u-1", f"u-{n}") for n in range(3, USERS + 1))
     monkeypatch.setenv("ROTA_TOKEN", "a-test-token")
-    monkeypatch.setattr("rota.cli.client.PAGE_ITEMS", 50)
     with serve("rota.db") as server:
         monkeypatch.setenv("ROTA_URL", server.url)
         assert "bearer token" in rota("list", "--token", "another", status=1).err
 
-        assert f"{2 * USERS} to create" in how_to.run("create -f users.jsonl --dry-run").out
+        assert f"{2 * USERS:,} to create" in how_to.run("create -f users.jsonl --dry-run").out
         assert items("users", "list") == []
-        assert f"{2 * USERS} created" in how_to.run("create").out
+        assert f"{2 * USERS:,} created" in how_to.run("create").out
         how_to.run("resume")
         assert [each["state"] for each in items("list", "--user", "u-1")] == ["scheduled"]
         assert [each["state"] for each in items("list", "--user", "u-2")] == ["paused"]
