@@ -188,7 +188,7 @@ def test_a_thousand_actions_apply_in_steps(world):
 
 
 def test_a_slow_store_ends_a_step_early(world, before_commit):
-    before_commit(world, lambda: world.advance(f"{sync.STEP_TIME.seconds + 1}s"))
+    before_commit(world, lambda: world.advance(f"{sync.REQUEST_BUDGET.seconds + 1}s"))
     assert apply(world, action("a"), action("b"))["remaining"] == 1
 
 

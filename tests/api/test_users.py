@@ -140,7 +140,7 @@ def test_deleting_a_user_leaves_nothing_and_touches_no_one_else(any_world, furni
 def test_a_long_deletion_goes_on_in_steps(world, furnish, monkeypatch):
     furnish(world, "ann")
     commit = world.store.commit
-    monkeypatch.setattr(erasure, "STEP_TIME", timedelta(seconds=1))
+    monkeypatch.setattr(erasure, "REQUEST_BUDGET", timedelta(seconds=1))
     monkeypatch.setattr(world.store, "commit", lambda writes: world.advance("1s") or commit(writes))
     statuses = [world.request("DELETE", "/users/ann")[0] for _ in range(20)]
     assert list(dict.fromkeys(statuses)) == [202, 200, 404]

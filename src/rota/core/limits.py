@@ -40,6 +40,9 @@ END_AFTER_STOP = timedelta(seconds=15)
 # Later than this, a slot counts as lost to an outage rather than as slow to start.
 OUTAGE = timedelta(minutes=5)
 
+# Work that can go on in another request stops here: half of what API Gateway allows one.
+REQUEST_BUDGET = timedelta(seconds=15)
+
 # Ticks can be 119 s apart. A commit covers 30 s more than a tick does, for the index's lag.
 TICK_HORIZON = timedelta(seconds=150)
 COMMIT_HORIZON = timedelta(seconds=180)

@@ -20,7 +20,7 @@ from rota.services import keys
 from rota.services.agents import Agents
 from rota.services.caller import Caller
 from rota.services.checks import checked, interval_problems, unknown_agent
-from rota.services.grants import Grants, grant_key
+from rota.services.grants import Grants
 from rota.services.ledger import Decision, Ledger
 from rota.services.records import busy
 from rota.services.users import Users
@@ -159,7 +159,7 @@ class Actions:
         def decide(action: Action, now: datetime) -> Decision:
             nonlocal was_there
             was_there = True
-            writes = [*traces(), Delete(grant_key(caller.user, action.own_grant_id))]
+            writes = [*traces(), Delete(keys.grant(caller.user, action.own_grant_id))]
             return Decision(plans.delete(action, caller.name, now), writes, deletes=True)
 
         try:

@@ -7,7 +7,7 @@ from rota.core.diff import applied_agent
 from rota.core.errors import Conflict, Invalid, NotFound, managed_by
 from rota.core.payloads import JsonObject, merge_patch
 from rota.core.submission import respelt
-from rota.ports.store import Key, Write
+from rota.ports.store import Write
 from rota.services import keys
 from rota.services.caller import Caller
 from rota.services.checks import check_size
@@ -15,10 +15,6 @@ from rota.services.directory import Directory, deletion
 from rota.services.records import Records
 from rota.services.users import Users
 from rota.services.workspace import StoredWorkspace
-
-
-def agent_key(user: str, agent_id: str) -> Key:
-    return keys.of_user(user, keys.AGENT, agent_id)
 
 
 class Agents:
@@ -31,7 +27,7 @@ class Agents:
     ) -> tuple[Agent, bool]:
         """The agent, and whether it is new. The same definition again changes nothing."""
         check_size(definition)
-        records, key = self._records, agent_key(caller.user, definition.id)
+        records, key = self._records, keys.agent(caller.user, definition.id)
         agent = Agent.of(definition, records.clock.now(), Origin(folder=caller.folder))
 
         def decide() -> tuple[tuple[Agent, bool], list[Write]]:
@@ -48,7 +44,7 @@ class Agents:
         return records.update(decide)
 
     def find(self, user: str, agent_id: str) -> Agent | None:
-        return self._records.read(agent_key(user, agent_id), Agent).value
+        return self._records.read(keys.agent(user, agent_id), Agent).value
 
     def get(self, user: str, agent_id: str) -> Agent:
         agent = self.find(user, agent_id)
@@ -62,7 +58,7 @@ class Agents:
 
     def patch(self, caller: Caller, agent_id: str, patch: JsonObject) -> Agent:
         """Only `status`, which is the operator's, can be changed on an agent that has a file."""
-        records, key = self._records, agent_key(caller.user, agent_id)
+        records, key = self._records, keys.agent(caller.user, agent_id)
 
         def decide() -> tuple[Agent, list[Write]]:
             stored = records.read(key, Agent)
@@ -81,7 +77,7 @@ class Agents:
 
     def apply(self, user: str, definition: AgentDefinition, origin: Origin) -> None:
         """Create an agent, or change it, to match its file."""
-        records, key = self._records, agent_key(user, definition.id)
+        records, key = self._records, keys.agent(user, definition.id)
 
         def decide() -> tuple[None, list[Write]]:
             stored = records.read(key, Agent)
@@ -94,7 +90,7 @@ class Agents:
 
     def remove(self, user: str, agent_id: str) -> None:
         """Delete the agent itself, leaving a mark by which its data can still be found."""
-        key, former = agent_key(user, agent_id), keys.of_user(user, keys.FORMER_AGENT, agent_id)
+        key, former = keys.agent(user, agent_id), keys.of_user(user, keys.FORMER_AGENT, agent_id)
         if item := self._records.store.get([key]).get(key):
             self._records.save(deletion(item), self._records.put(former, {}))
         elif not any(self._records.items(keys.agent_partition(user, agent_id), "")):

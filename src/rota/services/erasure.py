@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from rota.core.errors import NotFound
+from rota.core.limits import REQUEST_BUDGET
 from rota.core.run import FAILURES, Run
 from rota.ports.queue import ActionRef
 from rota.ports.store import Delete, Item
@@ -16,7 +17,6 @@ from rota.services.directory import Directory, deletion
 from rota.services.ledger import failure_key
 from rota.services.records import Records, batches
 
-STEP_TIME = timedelta(seconds=15)
 # A worker notices within this that its action is gone, and kills the handler.
 _HANDLERS_END_SECONDS = 3
 # The items of a user's own partition through which the other partitions are found.
@@ -33,14 +33,14 @@ class Erasure:
         self._actions = actions
 
     def erase_agent(self, user: str, agent_id: str) -> bool:
-        stop_at = self._records.clock.now() + STEP_TIME
+        stop_at = self._records.clock.now() + REQUEST_BUDGET
         self._agents.remove(user, agent_id)
         items = self._records.items(keys.agent_partition(user, agent_id), "")
         return self._delete(user, items, stop_at)
 
     def erase_user(self, caller: Caller) -> bool:
         records, user = self._records, caller.user
-        stop_at = records.clock.now() + STEP_TIME
+        stop_at = records.clock.now() + REQUEST_BUDGET
         if not records.store.get([keys.user(user)]):
             raise NotFound("user", user)
         if not self._delete_actions(caller, stop_at):

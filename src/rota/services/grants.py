@@ -5,16 +5,12 @@ from rota.core.action import Action
 from rota.core.errors import Conflict, GrantRefused, Invalid, NotFound
 from rota.core.grant import Grant, check_grant, narrowest_scope
 from rota.core.ids import timed_id
-from rota.ports.store import Key, Write
+from rota.ports.store import Write
 from rota.services import keys
 from rota.services.caller import Caller
 from rota.services.directory import deletion
 from rota.services.records import Records
 from rota.services.users import Users
-
-
-def grant_key(user: str, grant_id: str) -> Key:
-    return keys.of_user(user, keys.GRANT, grant_id)
 
 
 class Grants:
@@ -39,7 +35,7 @@ class Grants:
             expires_at=expires_at,
             created_at=now,
         )
-        key = grant_key(caller.user, grant.id)
+        key = keys.grant(caller.user, grant.id)
 
         def decide() -> tuple[tuple[Grant, bool], list[Write]]:
             stored = records.read(key, Grant)
@@ -65,13 +61,13 @@ class Grants:
             description=f"Made with action {action.id}",
             created_at=action.created_at,
         )
-        return [self._records.put(grant_key(action.user, grant.id), grant)]
+        return [self._records.put(keys.grant(action.user, grant.id), grant)]
 
     def rescoped(self, action: Action, handler: str) -> list[Write]:
         """An action's own grant follows a change of handler, and stays revoked if it was."""
         if handler == action.definition.handler:
             return []
-        key = grant_key(action.user, action.own_grant_id)
+        key = keys.grant(action.user, action.own_grant_id)
         stored = self._records.read(key, Grant)
         if stored.value is None:
             return []
@@ -79,7 +75,7 @@ class Grants:
         return [self._records.put(key, grant, stored.expect)]
 
     def get(self, user: str, grant_id: str) -> Grant:
-        grant = self._records.read(grant_key(user, grant_id), Grant).value
+        grant = self._records.read(keys.grant(user, grant_id), Grant).value
         if grant is None:
             raise NotFound("grant", grant_id)
         return grant
@@ -89,7 +85,7 @@ class Grants:
         return self._records.values(items, Grant)
 
     def revoke(self, caller: Caller, grant_id: str) -> Grant:
-        records, key = self._records, grant_key(caller.user, grant_id)
+        records, key = self._records, keys.grant(caller.user, grant_id)
 
         def decide() -> tuple[Grant, list[Write]]:
             stored = records.read(key, Grant)
@@ -104,7 +100,7 @@ class Grants:
         return records.update(decide)
 
     def delete(self, user: str, grant_id: str) -> None:
-        key = grant_key(user, grant_id)
+        key = keys.grant(user, grant_id)
         item = self._records.store.get([key]).get(key)
         if item is None:
             raise NotFound("grant", grant_id)
@@ -112,6 +108,6 @@ class Grants:
 
     def require(self, user: str, grant_id: str, handler: str, action_id: str) -> None:
         """Raise unless that grant would let that action run now."""
-        grant = self._records.read(grant_key(user, grant_id), Grant).value
+        grant = self._records.read(keys.grant(user, grant_id), Grant).value
         if refusal := check_grant(grant_id, grant, handler, action_id, self._records.clock.now()):
             raise GrantRefused(refusal.detail, field="grantId", code=refusal.reason)

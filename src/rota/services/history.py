@@ -1,7 +1,7 @@
 """Reading what happened: runs, changes, failures across users, statistics and explanations."""
 
 from collections.abc import Iterable, Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from heapq import merge
 from itertools import groupby, islice
 
@@ -13,6 +13,7 @@ from rota.core.errors import NotFound
 from rota.core.explain import TOLD_CHANGES, Evidence, Explanation, explain
 from rota.core.grant import Grant, check_grant
 from rota.core.ids import slot_prefix
+from rota.core.limits import REQUEST_BUDGET
 from rota.core.run import Run
 from rota.core.stats import Stats, stats_of
 from rota.ports.queue import ActionRef
@@ -31,8 +32,6 @@ _CHANGES_SEARCHED = 2000
 
 MAX_ACTIONS_IN_STATS = 1000
 MAX_ROWS_IN_STATS = 50_000
-# Half of what API Gateway allows a request.
-STATS_TIME = timedelta(seconds=15)
 
 
 class History:
@@ -88,7 +87,7 @@ class History:
     def stats(self, user: str, entries: Iterable[Entry], since: datetime) -> Stats:
         """Of as many actions and rows as fit in a request, which all actions share equally."""
         clock, chosen = self._records.clock, list(islice(entries, MAX_ACTIONS_IN_STATS + 1))
-        stop_at, share = clock.now() + STATS_TIME, MAX_ROWS_IN_STATS // (len(chosen) or 1)
+        stop_at, share = clock.now() + REQUEST_BUDGET, MAX_ROWS_IN_STATS // (len(chosen) or 1)
         counted, truncated = [], False
         for entry in chosen[:MAX_ACTIONS_IN_STATS]:
             rows: list[Run] = []
@@ -133,12 +132,12 @@ class History:
 
     def _obstacle(self, action: Action, now: datetime) -> str | None:
         handler, agent_id = action.definition.handler, action.definition.agent_id
-        grant = self._records.read(keys.of_user(action.user, keys.GRANT, action.grant_id), Grant)
+        grant = self._records.read(keys.grant(action.user, action.grant_id), Grant)
         if refusal := check_grant(action.grant_id, grant.value, handler, action.id, now):
             return f"{refusal.detail}. Move it to a live grant that covers it"
         if agent_id is None:
             return None
-        agent = self._records.read(keys.of_user(action.user, keys.AGENT, agent_id), Agent).value
+        agent = self._records.read(keys.agent(action.user, agent_id), Agent).value
         if agent is None:
             return f"agent {agent_id} does not exist"
         return f"agent {agent_id} is paused" if agent.status == "paused" else None

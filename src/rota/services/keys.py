@@ -85,6 +85,14 @@ def of_user(user: str, kind: str, name: str) -> Key:
     return Key(user_partition(user), kind + name)
 
 
+def grant(user: str, grant_id: str) -> Key:
+    return of_user(user, GRANT, grant_id)
+
+
+def agent(user: str, agent_id: str) -> Key:
+    return of_user(user, AGENT, agent_id)
+
+
 def action(ref: ActionRef) -> Key:
     return Key(action_partition(ref), "action")
 

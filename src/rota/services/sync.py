@@ -7,12 +7,13 @@ it again goes on from there, so an apply that is cut short needs no state to be 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from rota.core import diff
 from rota.core.action import Action
 from rota.core.diff import Current, Step, WantedAction, WantedAgent
 from rota.core.errors import Invalid, NotFound, Problem, Unreadable
+from rota.core.limits import REQUEST_BUDGET
 from rota.core.manifest import Manifest
 from rota.core.quota import Quota
 from rota.core.terms import Beginning, Terms
@@ -27,8 +28,6 @@ from rota.services.preflight import Preflight
 from rota.services.users import Users
 
 MAX_STEPS = 250
-# Half of what API Gateway allows a request.
-STEP_TIME = timedelta(seconds=15)
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class Sync:
                 warnings.append(f"action {step.id} cannot be disabled: {old.message}")
             else:
                 steps.append(_described(step, old) if old else step)
-        made = steps if dry_run else self._make_some(caller, steps, began + STEP_TIME)
+        made = steps if dry_run else self._make_some(caller, steps, began + REQUEST_BUDGET)
         changed = sum(isinstance(step.wanted, WantedAction | WantedAgent) for step in steps)
         unchanged = len(wanted.agents) + len(wanted.actions) - changed
         return Applied(made, len(steps) - len(made), unchanged, warnings)

@@ -110,8 +110,8 @@ class Worker:
 
     def _facts(self, action: Action) -> tuple[Facts, Quotas]:
         user, project, agent_id = action.user, action.origin.project, action.definition.agent_id
-        grant_key = keys.of_user(user, keys.GRANT, action.grant_id)
-        agent_keys = [keys.of_user(user, keys.AGENT, agent_id)] if agent_id else []
+        grant_key = keys.grant(user, action.grant_id)
+        agent_keys = [keys.agent(user, agent_id)] if agent_id else []
         quota_keys = self._users.quota_keys(user, project)
         items = self._records.store.get([grant_key, *agent_keys, *quota_keys])
         quotas = self._users.quotas_in(items, user, project)
