@@ -67,7 +67,7 @@ simulate: .venv/.dev ## Simulate a million slots under faults
 	$(BIN)/python -m tests.simulation --slots 1000000 $(ARGS)
 
 chaos: .venv/.dev ## Kill real workers at random, and audit the history
-	$(BIN)/python -m tests.processes.chaos $(ARGS)
+	$(BIN)/python -m tests.chaos.storm $(ARGS)
 
 bench: .venv/.dev ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)

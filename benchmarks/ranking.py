@@ -7,7 +7,7 @@ from random import Random
 from statistics import fmean
 from typing import NamedTuple
 
-from rota.core.draft import ACCEPTING_SCORE, Feedback
+from rota.core.entities.draft import ACCEPTING_SCORE, Feedback
 from rota.handlers.discovery.entry import Entry
 from rota.handlers.discovery.interests import Interests
 from rota.handlers.discovery.ranking import rate

@@ -15,10 +15,10 @@ from tempfile import TemporaryDirectory
 from rota.adapters.openai import OpenAiModel
 from rota.adapters.web import HttpWeb
 from rota.core.payloads import JsonObject
-from rota.handlers import registry
-from rota.handlers.asking import most_input_tokens
-from rota.handlers.signals import Fail
-from rota.ports.model import Completion, LanguageModel, Turn
+from rota.ports.model import ChatMessage, Completion, LanguageModel
+from rota.sdk import registry
+from rota.sdk.model import most_input_tokens
+from rota.sdk.signals import Fail
 from rota.testing import StandInHost, context
 
 AGENT = {"id": "scout", "goal": "Find companies that build home batteries"}
@@ -44,7 +44,7 @@ class Watched:
     shares: list[float] = field(default_factory=list)
 
     def complete(
-        self, system: str, turns: Sequence[Turn], *, max_tokens: int, seconds: float
+        self, system: str, turns: Sequence[ChatMessage], *, max_tokens: int, seconds: float
     ) -> Completion:
         reply = self.model.complete(system, turns, max_tokens=max_tokens, seconds=seconds)
         if reply.input_tokens:

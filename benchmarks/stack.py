@@ -7,18 +7,18 @@ from typing import Any
 
 import benchmarks.sides.rota_handler  # noqa: F401  Actions may name only a known handler.
 from rota.adapters.clocks import ManualClock
-from rota.core.job import Job
-from rota.core.run import Outcome
-from rota.core.submission import Submission
+from rota.core.edits.submission import Submission
+from rota.core.entities.caller import Caller
+from rota.core.entities.job import Job
+from rota.core.entities.run import Outcome
+from rota.engine.executor import Executor
 from rota.ports.metrics import Metrics
 from rota.ports.queue import WakeUp
 from rota.ports.runner import Stop
 from rota.ports.store import Item, Put, Store
-from rota.services.caller import Caller
-from rota.services.directory import action_item
-from rota.services.executor import Executor
 from rota.settings import Settings
-from rota.wiring.app import App
+from rota.storage.actions import action_item
+from rota.wiring.engine import Engine
 
 START = datetime(2027, 1, 4, 9, 0, 30, tzinfo=UTC)
 MINUTE = timedelta(minutes=1)
@@ -34,7 +34,7 @@ class Stack:
         self.runs = 0
         self.sent: list[WakeUp] = []
         self._waiting: list[WakeUp] = []
-        self.app = app = App(Settings(), self.clock, metrics)
+        self.app = app = Engine(Settings(), self.clock, metrics)
         app.store, app.queue, app.runner = store, self, self
         self.executor = Executor(store, self, app.heartbeat, self.clock, app.metrics)
 
@@ -59,11 +59,11 @@ class Stack:
 
     def create(self, action_id: str, schedule: str) -> None:
         body = {"id": action_id, "taskConfig": {"scheduledType": "noop", "schedule": schedule}}
-        self.app.services.actions.submit(CALLER, Submission.model_validate(body))
+        self.app.operations.actions.submit(CALLER, Submission.model_validate(body))
 
     def multiply(self, action_id: str, copies: int) -> None:
         """Add copies of an action's item: far quicker than creating each, but with no grants."""
-        loaded = self.app.services.ledger.load(CALLER.ref(action_id))
+        loaded = self.app.operations.ledger.load(CALLER.ref(action_id))
         actions = (replace(loaded.action, id=f"{action_id}-{index}") for index in range(copies))
         self.insert(action_item(action, loaded.revision) for action in actions)
 

@@ -4,8 +4,10 @@ import os
 
 from scripts.local_aws import isolated
 from tests.support.aws import aws, moto_endpoint
+from tests.support.rig import make_rig, rig
+from tests.support.stores import any_world, world
 
-__all__ = ["aws", "moto_endpoint"]
+__all__ = ["any_world", "aws", "make_rig", "moto_endpoint", "rig", "world"]
 
 
 def pytest_configure():

@@ -5,7 +5,9 @@ import re
 import pytest
 
 from rota.api import app, paging, routing
-from rota.core import agent, limits, manifest
+from rota.core import limits
+from rota.core.edits import manifest
+from rota.core.entities import agent
 from tests.support.folders import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -14,10 +14,10 @@ from benchmarks.aws.tables import metered_table
 from benchmarks.stack import CALLER, MINUTE, Stack
 from rota.adapters.cloudwatch import CloudWatchMetrics, structured_logger
 from rota.adapters.sqlite import SqliteStore
-from rota.core.manifest import Manifest
+from rota.core.edits.manifest import Manifest
+from rota.engine.executor import earliest_wake
 from rota.ports.queue import WakeUp
-from rota.services import keys
-from rota.services.executor import earliest_wake
+from rota.storage import keys
 
 SCHEDULES = {"hourly": "0 * * * *", "every minute": "* * * * *"}
 HISTORIES = (2, 200)
@@ -83,7 +83,7 @@ def _with_history(cron: str, runs: int) -> Stack:
     stack = Stack(SqliteStore(":memory:"))
     stack.results = _RESULTS
     stack.create("bare", cron)
-    stack.app.services.sync.apply(CALLER, _manifest(cron))
+    stack.app.operations.sync.apply(CALLER, _manifest(cron))
     for _ in range(runs):
         slot = _next_slot(stack)
         for name in ACTIONS:
@@ -112,7 +112,7 @@ def _manifest(cron: str) -> Manifest:
 
 def _take_over(stack: Stack, past: Stack) -> None:
     stack.clock.time, stack.results = past.clock.time, past.results
-    for partition in past.app.services.directory.partitions(CALLER.user):
+    for partition in past.app.operations.directory.partitions(CALLER.user):
         stack.insert(past.app.store.page(partition, "", keys.END, limit=2 * max(HISTORIES)))
 
 

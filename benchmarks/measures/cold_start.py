@@ -15,7 +15,7 @@ _BARE = "import boto3; boto3.client('dynamodb'); boto3.client('sqs')"
 _EXECUTOR = """
 from rota.functions import executor, invocation
 _, settings = invocation.begin(None)
-assert invocation.edges(settings).executor
+assert invocation.infrastructure(settings).executor
 """
 # Neither program sends a request.
 _ENV = {"ROTA_TABLE": "bench", "ROTA_QUEUE_URL": "http://127.0.0.1/bench"}

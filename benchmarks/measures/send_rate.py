@@ -13,8 +13,8 @@ from benchmarks.stack import Stack
 from benchmarks.timing import timed
 from rota.adapters.sqlite import SqliteStore
 from rota.adapters.sqs import SqsQueue
+from rota.engine.executor import TICK_BUDGET
 from rota.ports.queue import Queue
-from rota.services.executor import TICK_BUDGET
 from scripts.emulator import moto_server
 from scripts.local_aws import LocalAws
 

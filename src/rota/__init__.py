@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rota.handlers.context import Context
-    from rota.handlers.registry import handler
-    from rota.handlers.signals import TryAgain
+    from rota.sdk.context import Context
+    from rota.sdk.registry import handler
+    from rota.sdk.signals import TryAgain
 
 __all__ = ["Context", "TryAgain", "handler"]
 
@@ -20,4 +20,4 @@ def __getattr__(name: str) -> object:
     # Lazy, so that the executor's cold start and `rota --help` do not pay for pydantic.
     if name not in _HOMES:
         raise AttributeError(f"module 'rota' has no attribute {name!r}")
-    return getattr(import_module(f"rota.handlers.{_HOMES[name]}"), name)
+    return getattr(import_module(f"rota.sdk.{_HOMES[name]}"), name)

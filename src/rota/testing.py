@@ -11,22 +11,23 @@ from rota.adapters.clocks import ManualClock
 from rota.adapters.files import FolderFiles
 from rota.adapters.sqlite import SqliteStore
 from rota.adapters.web import HttpWeb
-from rota.core.agent import Agent
-from rota.core.draft import Feedback
+from rota.core.entities.agent import Agent
+from rota.core.entities.draft import Feedback
+from rota.core.entities.job import Job
+from rota.core.entities.quota import Quota
+from rota.core.entities.run import Usage
 from rota.core.ids import digest, run_id
-from rota.core.job import Job
 from rota.core.payloads import JsonObject
-from rota.core.quota import Quota
-from rota.core.run import Usage
 from rota.core.secrets import SecretRef
-from rota.handlers.context import Context
 from rota.ports.host import SecretMissing
 from rota.ports.mail import Mailer
 from rota.ports.model import LanguageModel
 from rota.ports.web import Files, Web
-from rota.services.records import Records
-from rota.services.tallies import Quotas, TokenBudgets
-from rota.services.workspace import StoredWorkspace
+from rota.sdk.context import Context
+from rota.storage.budgets import TokenBudgets
+from rota.storage.quotas import Quotas
+from rota.storage.records import Records
+from rota.storage.workspace import StoredWorkspace
 
 __all__ = ["context"]
 

@@ -11,7 +11,8 @@ from rota.adapters import dynamodb
 from rota.adapters.dynamodb import DynamoDbStore
 from rota.adapters.sqs import SqsQueue
 from rota.core.errors import Misconfigured, Unavailable
-from rota.ports.queue import ActionRef, WakeUp
+from rota.core.ids import ActionRef
+from rota.ports.queue import WakeUp
 from rota.ports.store import Item, Key, Put
 
 NOW = datetime(2027, 1, 4, 9, tzinfo=UTC)

@@ -9,7 +9,7 @@ import pytest
 from botocore.stub import Stubber
 
 from rota.adapters.bedrock import BedrockModel
-from rota.ports.model import Completion, ModelError, Turn
+from rota.ports.model import ChatMessage, Completion, ModelError
 
 STOPS = {
     "end_turn": "finished",
@@ -74,7 +74,11 @@ def stub(server):
 
 
 def complete(client=None, seconds=30):
-    turns = [Turn("user", "Hello"), Turn("assistant", "?"), Turn("user", "Again")]
+    turns = [
+        ChatMessage("user", "Hello"),
+        ChatMessage("assistant", "?"),
+        ChatMessage("user", "Again"),
+    ]
     return BedrockModel("m", client).complete("Be brief.", turns, max_tokens=9, seconds=seconds)
 
 

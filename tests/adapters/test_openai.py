@@ -5,7 +5,7 @@ import pytest
 from rota.adapters import openai
 from rota.adapters.openai import OpenAiModel
 from rota.adapters.web import HttpWeb
-from rota.ports.model import Completion, ModelError, Turn
+from rota.ports.model import ChatMessage, Completion, ModelError
 from rota.ports.web import Response, WebError
 from tests.support.web import loopback
 
@@ -37,7 +37,7 @@ def chat(finish="stop", usage=None, **message):
 
 def complete(web, url="http://127.0.0.1/v1", key=KEY):
     model = OpenAiModel(web, url, "small", key)
-    return model.complete("Be brief.", [Turn("user", "Hello")], max_tokens=9, seconds=30)
+    return model.complete("Be brief.", [ChatMessage("user", "Hello")], max_tokens=9, seconds=30)
 
 
 def test_the_request_and_its_reply():

@@ -6,8 +6,8 @@ import pytest
 
 from rota.adapters.dynamodb import DynamoDbStore
 from rota.api.server import Server
+from rota.core.entities.caller import Caller
 from rota.ports.store import Put
-from rota.services.caller import Caller
 from tests.support.world import World
 
 FEED = """<rss version="2.0"><channel><title>News</title>
@@ -110,7 +110,7 @@ def serve():
     with ExitStack() as stack:
 
         def serve(world, token=None):
-            server = Server(world.app.services, Caller(), "127.0.0.1", 0, token)
+            server = Server(world.app.operations, Caller(), "127.0.0.1", 0, token)
             stack.enter_context(server)
             threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
             stack.callback(server.shutdown)

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, field_validator
 
 from rota import handler
+from rota.core.ids import ActionRef
 from rota.core.limits import MAX_JSON_DEPTH
-from rota.ports.queue import ActionRef
-from rota.services import keys
+from rota.storage import keys
 from tests.support.world import World
 
 SCOUT = {

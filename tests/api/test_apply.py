@@ -1,9 +1,10 @@
 import pytest
 
+from rota.core.entities.schedule import Schedule
 from rota.core.errors import Unavailable
-from rota.core.schedule import Schedule
-from rota.ports.queue import ActionRef
-from rota.services import keys, sync
+from rota.core.ids import ActionRef
+from rota.core.limits import REQUEST_BUDGET
+from rota.storage import keys
 
 AGENT = {"kind": "agent", "id": "scout", "goal": "Find"}
 SCHEDULE_EDITS = {
@@ -188,7 +189,7 @@ def test_a_thousand_actions_apply_in_steps(world):
 
 
 def test_a_slow_store_ends_a_step_early(world, before_commit):
-    before_commit(world, lambda: world.advance(f"{sync.REQUEST_BUDGET.seconds + 1}s"))
+    before_commit(world, lambda: world.advance(f"{REQUEST_BUDGET.seconds + 1}s"))
     assert apply(world, action("a"), action("b"))["remaining"] == 1
 
 

@@ -4,8 +4,8 @@ import socket
 import pytest
 
 from rota.api.server import Server
+from rota.core.entities.caller import Caller
 from rota.core.errors import Misconfigured
-from rota.services.caller import Caller
 
 PAUSE = "POST /actions/a/pause HTTP/1.1"
 HOST = "Host: localhost:1"
@@ -75,4 +75,4 @@ def test_a_token_is_needed_once_set_and_allows_any_host(world, serve):
 def test_listening_beyond_loopback_needs_a_token(world, monkeypatch, token):
     monkeypatch.setattr(Server, "server_bind", lambda _: pytest.fail("it tried to listen"))
     with pytest.raises(Misconfigured, match="needs a token"):
-        Server(world.app.services, Caller(), "0.0.0.0", 0, token)
+        Server(world.app.operations, Caller(), "0.0.0.0", 0, token)

@@ -1,4 +1,4 @@
-from rota.services import history
+from rota.operations import history
 from tests.support.world import FAILED, SUCCEEDED
 
 

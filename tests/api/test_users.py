@@ -8,10 +8,10 @@ import pytest
 
 from rota.adapters.dynamodb import DynamoDbStore
 from rota.api import routes
+from rota.core.entities.caller import Caller
 from rota.core.errors import AccessDenied
 from rota.functions import api
-from rota.services import erasure
-from rota.services.caller import Caller
+from rota.operations import deletion
 from tests.support.world import World
 
 SUBJECTS = ["auth0|1", "ann+x@example.com", "a#b", "a%23b", "a/b", "~", "é日本", "a b"]
@@ -140,7 +140,7 @@ def test_deleting_a_user_leaves_nothing_and_touches_no_one_else(any_world, furni
 def test_a_long_deletion_goes_on_in_steps(world, furnish, monkeypatch):
     furnish(world, "ann")
     commit = world.store.commit
-    monkeypatch.setattr(erasure, "REQUEST_BUDGET", timedelta(seconds=1))
+    monkeypatch.setattr(deletion, "REQUEST_BUDGET", timedelta(seconds=1))
     monkeypatch.setattr(world.store, "commit", lambda writes: world.advance("1s") or commit(writes))
     statuses = [world.request("DELETE", "/users/ann")[0] for _ in range(20)]
     assert list(dict.fromkeys(statuses)) == [202, 200, 404]

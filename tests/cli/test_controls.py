@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.cli.local import Local
+from rota.client.local import Local
 from rota.settings import Settings
 from tests.support.cli import action, create, items, rota
 

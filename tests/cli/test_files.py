@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.cli import archive
+from rota.cli.files import archive
 from rota.core.errors import Unavailable
 from tests.support.cli import action, create, items, rota
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.cli.terminal import plain
+from rota.cli.show.terminal import plain
 from tests.support.cli import action, create, items, root_command, rota
 from tests.support.serve import ROTA
 
@@ -111,7 +111,7 @@ def test_help_loads_nothing_heavy():
     ran = subprocess.run([*ROTA, "--help"], env=env, capture_output=True, text=True, check=True)
     loaded = {line.split()[-1] for line in ran.stderr.splitlines()}
     assert "typer" in loaded
-    assert loaded.isdisjoint({"rich", "pydantic", "yaml", "urllib3", "botocore", "rota.services"})
+    assert loaded.isdisjoint({"rich", "pydantic", "yaml", "urllib3", "botocore", "rota.storage"})
 
 
 def test_the_shell_completes_commands_and_common_options(monkeypatch):

@@ -5,8 +5,9 @@ from datetime import timedelta
 import pytest
 
 from rota.core.errors import Unavailable
-from rota.ports.queue import ActionRef, WakeUp
-from rota.services.executor import TICK_BUDGET
+from rota.core.ids import ActionRef
+from rota.engine.executor import TICK_BUDGET
+from rota.ports.queue import WakeUp
 from tests.support.stores import open_store
 from tests.support.world import World
 

@@ -6,10 +6,10 @@ import pytest
 
 from rota import handler
 from rota.adapters.secrets import SsmSecrets, path_name
-from rota.core.agent import ModelChoice
+from rota.core.entities.agent import ModelChoice
+from rota.core.entities.caller import Caller
 from rota.ports.host import SecretMissing
 from rota.ports.model import ModelError
-from rota.services.caller import Caller
 from tests.support.mail import mail_server
 from tests.support.web import loopback
 from tests.support.world import World
@@ -90,9 +90,9 @@ def test_the_operators_key_goes_only_to_the_operators_endpoint():
 
 @pytest.mark.parametrize("provider", ["openai", "bedrock"])
 def test_an_end_user_cannot_choose_a_dearer_model_at_the_operators_cost(provider):
-    outside = World(model="bedrock:cheap").app.outside("u-1")
+    gateways = World(model="bedrock:cheap").app.gateways("u-1")
     with pytest.raises(ModelError, match="only the stack's own model"):
-        outside.model_for(ModelChoice(provider=provider, name="dear"))
+        gateways.model_for(ModelChoice(provider=provider, name="dear"))
 
 
 def test_an_agents_own_budget_cannot_lift_the_users():

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from rota import handler
-from rota.handlers import registry
+from rota.sdk import registry
 from rota.testing import context
 from tests.support.folders import ROOT, apply_example
 from tests.support.web import loopback

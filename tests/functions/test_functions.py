@@ -25,7 +25,7 @@ def stack(aws, monkeypatch):
     for name, value in env.items():
         monkeypatch.setenv(name, value)
     yield aws
-    invocation.app(Settings.from_env()).close()
+    invocation.engine(Settings.from_env()).close()
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def test_with_nothing_due_the_executor_says_when_the_next_run_is(stack):
 
 def test_when_the_table_fails_the_invocation_does_and_the_next_tick_recovers(stack, logged):
     create("a")
-    store = invocation.app(Settings.from_env()).store
+    store = invocation.engine(Settings.from_env()).store
     store._table = "gone"
     with pytest.raises(Unavailable, match="ResourceNotFound"):
         tick()

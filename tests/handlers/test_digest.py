@@ -6,9 +6,9 @@ from datetime import timedelta
 
 import pytest
 
-from rota.core.draft import MAX_DOCUMENT_CHARACTERS
-from rota.handlers.signals import Fail, TryAgain
+from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
 from rota.handlers.writing import bookmark
+from rota.sdk.signals import Fail, TryAgain
 from tests.support.documents import Desk
 from tests.support.model import ScriptedModel, throttled
 

@@ -1,10 +1,10 @@
 import pytest
 
-from rota.core.draft import MAX_DOCUMENT_CHARACTERS
+from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
 from rota.core.errors import Invalid, OverQuota
 from rota.core.payloads import summary_json
-from rota.handlers.signals import Fail, TryAgain
 from rota.ports.model import ModelError
+from rota.sdk.signals import Fail, TryAgain
 from tests.support.documents import Desk
 from tests.support.model import ScriptedModel, completion, throttled
 

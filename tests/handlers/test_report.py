@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
+from rota.core.entities.run import Usage
 from rota.core.errors import Invalid
-from rota.core.run import Usage
 from tests.support.documents import Desk
 from tests.support.model import ScriptedModel
 

@@ -3,9 +3,9 @@ from datetime import timedelta
 
 import pytest
 
-from rota.handlers.signals import CheckBack, Fail
 from rota.handlers.webhook import webhook
 from rota.handlers.webhook.config import WebhookConfig
+from rota.sdk.signals import Fail, Suspend
 from rota.testing import SLOT, StandInHost, context
 from tests.support.web import loopback
 
@@ -35,7 +35,7 @@ def to_the_end(server, host=None, **config):
     while True:
         try:
             return attempt(server, context(host=host, checkpoint=checkpoint), **config)
-        except CheckBack as signal:
+        except Suspend as signal:
             checkpoint = json.loads(json.dumps(signal.checkpoint))
             host.clock.sleep(signal.after.total_seconds())
 
@@ -51,7 +51,7 @@ def test_a_quick_workflow_ends_within_its_attempt():
 
 def test_a_long_workflow_lets_go_of_its_worker_and_is_started_once():
     ctx = context()
-    with engine(RUNNING) as server, pytest.raises(CheckBack):
+    with engine(RUNNING) as server, pytest.raises(Suspend):
         attempt(server, ctx)
     assert ctx.now() - SLOT <= timedelta(seconds=10)
     with engine(*[RUNNING] * 20, DONE) as server:
@@ -61,7 +61,7 @@ def test_a_long_workflow_lets_go_of_its_worker_and_is_started_once():
 
 def test_a_near_deadline_checks_back_without_waiting():
     ctx = context(deadline=SLOT + timedelta(seconds=3))
-    with engine(RUNNING) as server, pytest.raises(CheckBack):
+    with engine(RUNNING) as server, pytest.raises(Suspend):
         attempt(server, ctx)
     assert ctx.now() == SLOT
 
@@ -94,7 +94,7 @@ def test_a_cancelled_run_stops_looking():
 
 def test_removing_poll_mid_run_starts_nothing():
     with engine(RUNNING) as server:
-        with pytest.raises(CheckBack) as caught:
+        with pytest.raises(Suspend) as caught:
             attempt(server)
         with pytest.raises(Fail, match="poll was removed"):
             attempt(server, context(checkpoint=caught.value.checkpoint), poll=False)
@@ -197,7 +197,7 @@ def test_the_checkpoint_keeps_nothing_of_a_secret_url():
     def respond(request):
         return 202, {"Location": f"{server.url}{request.path}/1"}, ""
 
-    with loopback(respond) as server, pytest.raises(CheckBack) as caught:
+    with loopback(respond) as server, pytest.raises(Suspend) as caught:
         attempt(server, url=server.url + "/hunter2")
     assert "hunter2" not in json.dumps(caught.value.checkpoint)
     assert server.requests[1].path == "/hunter2/1"

@@ -14,12 +14,12 @@ from rota.core.errors import Unavailable
 from rota.core.ids import digest, run_id
 from rota.core.plan import attempts, controls, lifecycle, starts, turns
 from rota.core.plan.planner import Planner
+from rota.engine.executor import Executor
+from rota.engine.worker import Worker
 from rota.ports.store import Put
-from rota.services import ledger
-from rota.services.executor import Executor
-from rota.services.heartbeat import Heartbeat
-from rota.services.ledger import Ledger
-from rota.services.worker import Worker
+from rota.storage import ledger
+from rota.storage.heartbeat import Heartbeat
+from rota.storage.ledger import Ledger
 from tests.simulation.world import simulate
 
 _MOST_WORLDS = 100
@@ -185,7 +185,7 @@ def request_is_looked_for():
 @breaks("a request acts once")
 def trigger_key_is_kept():
     numbers = count()
-    return [patch("rota.services.controls.digest", lambda *parts: str(next(numbers)))]
+    return [patch("rota.operations.controls.digest", lambda *parts: str(next(numbers)))]
 
 
 @breaks("no stale attempt")
@@ -204,7 +204,7 @@ def delete_ends_runs():
 
 @breaks("keys are not shared")
 def recreated_action_has_new_ids():
-    modules = ("rota.core.action", "rota.core.plan.rows")
+    modules = ("rota.core.entities.action", "rota.core.plan.rows")
     return [patch(f"{name}.run_id", lambda slot, _: run_id(slot, "same")) for name in modules]
 
 
@@ -276,4 +276,4 @@ def cursor_waits_for_sends():
 
 @breaks("backfills rerun nothing", seed=5)
 def backfill_reads_history():
-    return [patch("rota.services.directory.Directory.rows", lambda *args, **options: iter(()))]
+    return [patch("rota.storage.actions.ActionReader.rows", lambda *args, **options: iter(()))]

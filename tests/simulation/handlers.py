@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from rota.core.run import Outcome
+from rota.core.entities.run import Outcome
 from rota.ports.web import Response, WebError
 
 _KINDS = {"succeeded": 80, "failed": 4, "try_again": 10, "unfinished": 4, "hangs": 2}

@@ -7,8 +7,8 @@ from itertools import count
 
 from greenlet import getcurrent, greenlet
 
+from rota.core.entities.run import Outcome
 from rota.core.errors import RotaError
-from rota.core.run import Outcome
 from rota.ports.queue import WakeUp
 
 START = datetime(2027, 1, 4, 9, tzinfo=UTC)

@@ -3,10 +3,10 @@
 from datetime import timedelta
 from itertools import count
 
-from rota.core.agent import AgentDefinition
-from rota.core.submission import Submission
-from rota.handlers.registry import handler
-from rota.services.caller import Caller
+from rota.core.edits.submission import Submission
+from rota.core.entities.agent import AgentDefinition
+from rota.core.entities.caller import Caller
+from rota.sdk.registry import handler
 from rota.timing import format_time
 from tests.simulation.loop import Actor
 
@@ -37,8 +37,8 @@ def _simulated(ctx, config):
 
 
 class Operators:
-    def __init__(self, services, faults, observer, actions):
-        self._services, self._faults, self._observer = services, faults, observer
+    def __init__(self, operations, faults, observer, actions):
+        self._services, self._faults, self._observer = operations, faults, observer
         self._loop, self._random = faults.loop, faults.random
         self._numbers = count()
         self.ids = [f"a{number}" for number in range(actions)]

@@ -8,11 +8,11 @@ from datetime import timedelta
 from functools import partial
 from random import Random
 
-from rota.core.run import Outcome, Run
-from rota.core.submission import Submission
+from rota.core.edits.submission import Submission
+from rota.core.entities.run import Outcome, Run
 from rota.ports.queue import BATCH
-from rota.services import keys
-from rota.services.records import decode
+from rota.storage import keys
+from rota.storage.records import decode
 from rota.timing import format_time
 from scripts.template import load
 from tests.simulation.loop import START, Actor, Loop
@@ -144,7 +144,7 @@ def measure(concurrency=AMPLE, *, schedules=10_000, hours=24, seed=0):
     first = START + timedelta(seconds=_MARGIN)
     last = first + timedelta(hours=hours, seconds=-1)
     submissions = (_submission(f"a{n}", random, first, last) for n in range(schedules))
-    actions = {each.id: app.services.actions.submit(CALLER, each)[0] for each in submissions}
+    actions = {each.id: app.operations.actions.submit(CALLER, each)[0] for each in submissions}
     store.is_slow = True
     # The last slots' jitter is up to half an hour.
     minutes = (2 * _MARGIN) // 60 + 60 * hours + 30

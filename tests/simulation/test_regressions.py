@@ -6,9 +6,9 @@ from unittest.mock import patch
 
 import pytest
 
+from rota.core.entities.caller import Caller
 from rota.core.errors import Unavailable
 from rota.ports.queue import WakeUp
-from rota.services.caller import Caller
 from tests.simulation.store import MemoryStore
 from tests.support.world import World
 
@@ -52,7 +52,7 @@ def test_the_loser_of_a_race_sends_no_wake_up(world):
 
 def test_a_pause_whose_reply_was_lost_does_not_undo_a_resume(world):
     world.create()
-    controls = world.app.services.controls
+    controls = world.app.operations.controls
     world.store.after = lambda: controls.resume(DANA, "a")
     controls.pause(DANA, "a")
 
@@ -62,14 +62,14 @@ def test_a_pause_whose_reply_was_lost_does_not_undo_a_resume(world):
 def test_a_delete_whose_reply_was_lost_spares_the_successor(world):
     world.create()
     world.store.after = lambda: world.create(body={"title": "successor"})
-    world.app.services.actions.delete(DANA, "a")
+    world.app.operations.actions.delete(DANA, "a")
 
     assert world.action()["title"] == "successor"
 
 
 def test_a_claim_whose_reply_was_lost_is_carried_out_even_under_a_rival_commit(world):
     world.create()
-    world.store.after = lambda: world.app.services.controls.pause(DANA, "a")
+    world.store.after = lambda: world.app.operations.controls.pause(DANA, "a")
     world.app.worker.wake(WakeUp(DANA.ref("a")))
 
     assert world.history() == ["09:00 succeeded"]
@@ -79,7 +79,7 @@ def test_a_trigger_gets_its_turn_behind_runs_that_are_always_terminated(world):
     world.create(overlap_policy="terminate")
     world.claims()
     world.advance("10s")
-    run_id = world.app.services.controls.trigger(DANA, "a")
+    run_id = world.app.operations.controls.trigger(DANA, "a")
     world.advance("50s")
     [claim] = world.claims()
     assert claim.committed.plan.start.id == run_id
@@ -102,7 +102,7 @@ def test_slots_waiting_to_be_caught_up_on_can_be_cancelled(world):
     world.create(catch_up="all")
     world.advance("9m")
     [claim] = world.claims()
-    world.app.services.controls.cancel(DANA, "a", world.runs()[-1]["id"])
+    world.app.operations.controls.cancel(DANA, "a", world.runs()[-1]["id"])
     world.finish(claim)
     world.tick()
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 from random import Random
 
 from rota.settings import Settings
-from rota.wiring.app import App
+from rota.wiring.engine import Engine
 from tests.simulation.checks.observer import Observer
 from tests.simulation.checks.step import Violation, require
 from tests.simulation.faults import HARMFUL, HARMLESS, LONGEST_DELAY, Faults
@@ -45,7 +45,7 @@ def is_calm(seed):
 
 def assemble(loop, random, store, queue, runner, **settings):
     """Rota's own wiring, on the given ports."""
-    app = App(Settings(**settings), loop)
+    app = Engine(Settings(**settings), loop)
     app.store, app.queue, app.runner = store, queue, runner
     app.new_token = lambda: f"{random.getrandbits(64):016x}"
     app.executor = replace(app.executor, each=lambda function, items: [*map(function, items)])
@@ -93,7 +93,7 @@ class _World:
         quota = random.choice([None, None, None, 600])
         self.app = assemble(loop, random, store, queue, self.runner, max_runs_per_day=quota)
         self.app.outside = lambda user: self.receiver
-        self.operators = Operators(self.app.services, faults, observer, ACTIONS)
+        self.operators = Operators(self.app.operations, faults, observer, ACTIONS)
 
     def run(self):
         self.operators.begin()
@@ -160,7 +160,7 @@ class _World:
         """What users are shown agrees with the account that was kept of the commits."""
         for action_id, lives in self.observer.all_lives.items():
             named = sum(life.account.named for life in lives)
-            history = self.app.services.history
+            history = self.app.operations.history
             rows = history.runs(CALLER.ref(action_id), even_if_deleted=True) if named else ()
             shown = sum(row.count for row in rows if row.trigger == "schedule")
             require(shown == named, "each slot once", "{}: {} of {}", action_id, shown, named)

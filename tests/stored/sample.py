@@ -11,9 +11,9 @@ from datetime import timedelta
 from pathlib import Path
 
 from rota.adapters.dynamodb import DynamoDbStore
-from rota.core.run import Outcome, Usage
+from rota.core.entities.caller import Caller
+from rota.core.entities.run import Outcome, Usage
 from rota.ports.store import FORMAT
-from rota.services.caller import Caller
 from tests.support.world import FAILED, SUCCEEDED, TRY_AGAIN, World
 
 HERE = Path(__file__).parent

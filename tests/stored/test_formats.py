@@ -11,9 +11,10 @@ import pytest
 from rota.adapters.dynamodb import DynamoDbStore
 from rota.adapters.sqlite import SqliteStore
 from rota.core.errors import Unreadable
-from rota.ports.queue import ActionRef, WakeUp
+from rota.core.ids import ActionRef
+from rota.ports.queue import WakeUp
 from rota.ports.store import FORMAT, Put
-from rota.services import keys
+from rota.storage import keys
 from rota.timing import parse_time
 from tests.stored.sample import HERE, replies
 from tests.support.stores import any_world

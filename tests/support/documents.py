@@ -3,11 +3,11 @@
 from datetime import timedelta
 from itertools import count
 
-from rota.core.draft import Draft, Review, draft_id
-from rota.core.run import Run
-from rota.handlers import registry
+from rota.core.entities.draft import Draft, Review, draft_id
+from rota.core.entities.run import Run
 from rota.ports.web import Response
-from rota.services.workspace import StoredWorkspace
+from rota.sdk import registry
+from rota.storage.workspace import StoredWorkspace
 from rota.testing import StandInHost, context
 
 AGENT = {"id": "scout", "goal": "Find home battery makers", "instructions": "Prefer Europe."}

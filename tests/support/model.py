@@ -3,13 +3,13 @@
 import json
 from dataclasses import dataclass
 
-from rota.ports.model import Completion, ModelError, Turn
+from rota.ports.model import ChatMessage, Completion, ModelError
 
 
 @dataclass(frozen=True)
 class Call:
     system: str
-    turns: tuple[Turn, ...]
+    turns: tuple[ChatMessage, ...]
     max_tokens: int
     seconds: float
 

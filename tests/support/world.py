@@ -7,16 +7,16 @@ from datetime import timedelta
 from rota.adapters.clocks import ManualClock
 from rota.api.app import respond
 from rota.api.http import Request
-from rota.core.run import Outcome, Usage
+from rota.core.entities.caller import Caller
+from rota.core.entities.run import Outcome, Usage
 from rota.core.secrets import hide
-from rota.handlers.invoke import invoke
-from rota.handlers.registry import handler
 from rota.ports.queue import WakeUp
-from rota.services import keys
-from rota.services.caller import Caller
+from rota.sdk.invoke import invoke
+from rota.sdk.registry import handler
 from rota.settings import Settings
+from rota.storage import keys
 from rota.timing import parse_duration, parse_time
-from rota.wiring.app import App
+from rota.wiring.engine import Engine
 from rota.wiring.host import RunHost
 
 START = "2027-01-04T09:00:00Z"  # a Monday
@@ -62,7 +62,7 @@ class InlineRunner:
 class World:
     def __init__(self, store=None, **settings):
         self.clock = ManualClock(parse_time(START))
-        self.app = App(Settings(**{"database": ":memory:", **settings}), self.clock)
+        self.app = Engine(Settings(**{"database": ":memory:", **settings}), self.clock)
         if store is not None:
             self.app.store = store
         self.runner = self.app.runner = InlineRunner(self.app)
@@ -82,7 +82,7 @@ class World:
             else json.dumps(body).encode(),
             caller=caller or Caller(name="dana"),
         )
-        response = respond(self.app.services, request)
+        response = respond(self.app.operations, request)
         return response.status, json.loads(response.body)
 
     def call(self, method, path, body=None, **options):

@@ -12,7 +12,7 @@ from botocore.exceptions import ConnectionError as NotConnected
 from rota.adapters import aws
 from rota.core.errors import Misconfigured, Unavailable
 from rota.core.payloads import clip
-from rota.ports.model import Completion, ModelError, Turn
+from rota.ports.model import ChatMessage, Completion, ModelError
 
 CONNECT_SECONDS = 5
 THROTTLED_WAIT_SECONDS = 10
@@ -55,7 +55,7 @@ class BedrockModel:
         return client
 
     def complete(
-        self, system: str, turns: Sequence[Turn], *, max_tokens: int, seconds: float
+        self, system: str, turns: Sequence[ChatMessage], *, max_tokens: int, seconds: float
     ) -> Completion:
         limit = _seconds.set(seconds)
         try:

@@ -21,7 +21,7 @@ class _Forward(logging.Handler):
 
 
 def structured_logger() -> Logger:
-    """A Powertools logger, through which the services' plain `logging` lines go too."""
+    """A Powertools logger, through which Rota's plain `logging` lines go too."""
     logger = Logger(utc=True)
     plain = logging.getLogger("rota")
     if plain is not logging.getLogger(logger.name):

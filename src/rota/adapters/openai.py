@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from rota.core.payloads import clip
 from rota.core.secrets import hide
-from rota.ports.model import Completion, ModelError, Turn
+from rota.ports.model import ChatMessage, Completion, ModelError
 from rota.ports.web import Request, Response, Web, WebError
 
 MAX_REPLY_BYTES = 2 * 1024 * 1024
@@ -77,7 +77,7 @@ class OpenAiModel:
         self._limit_key = "max_tokens"
 
     def complete(
-        self, system: str, turns: Sequence[Turn], *, max_tokens: int, seconds: float
+        self, system: str, turns: Sequence[ChatMessage], *, max_tokens: int, seconds: float
     ) -> Completion:
         messages = [{"role": "system", "content": system}] if system else []
         messages += [{"role": turn.role, "content": turn.text} for turn in turns]

@@ -4,8 +4,8 @@ import os
 import re
 from typing import Any, Protocol
 
+from rota.core.entities.caller import DEFAULT_USER
 from rota.ports.host import SecretMissing
-from rota.services.caller import DEFAULT_USER
 
 # Rota's own settings and the machine's AWS keys are no user's secrets.
 _RESERVED = re.compile(r"(ROTA|AWS)_", re.IGNORECASE)

@@ -13,12 +13,12 @@ from rota.api import routes
 from rota.api.errors import error_response
 from rota.api.http import Request, Response
 from rota.api.routing import Call, Route
+from rota.core.entities.caller import Caller
 from rota.core.errors import AccessDenied, Invalid, NotFound, RotaError, TooLarge, Unavailable
 from rota.core.limits import MAX_JSON_DEPTH
 from rota.core.payloads import JsonObject, check_json, to_json
 from rota.core.values import Model, check_id, check_user_id, read
-from rota.services.caller import Caller
-from rota.services.catalog import Services
+from rota.operations.assembly import Operations
 
 # Users' data at its deepest, inside the deepest envelope, that of `apply`.
 MAX_BODY_DEPTH = MAX_JSON_DEPTH + 8
@@ -31,12 +31,12 @@ class Nothing(Model):
     """The body or query of a route that has none. A `dryRun` must never go unnoticed."""
 
 
-def respond(services: Services, request: Request) -> Response:
+def respond(operations: Operations, request: Request) -> Response:
     allowed = []
     for route in routes.ALL:
         if match := route.pattern.fullmatch(request.path):
             if route.method == request.method:
-                return answer(services, request, route, match.groupdict())
+                return answer(operations, request, route, match.groupdict())
             allowed.append(route.method)
     if not allowed:
         return error_response(NotFound("route", request.path))
@@ -45,7 +45,7 @@ def respond(services: Services, request: Request) -> Response:
 
 
 def answer(
-    services: Services, request: Request, route: Route, parameters: Mapping[str, str]
+    operations: Operations, request: Request, route: Route, parameters: Mapping[str, str]
 ) -> Response:
     try:
         arguments: dict[str, Any] = {
@@ -53,7 +53,7 @@ def answer(
         }
         _authorize(request.caller, route, arguments.get("user"))
         body, query = _body(request, route), dict(request.query)
-        call = Call(services, _acting_for(request, body, query), request, route.statuses[0])
+        call = Call(operations, _acting_for(request, body, query), request, route.statuses[0])
         for name, data in (("body", body), ("query", query)):
             if kind := route.hints.get(name):
                 arguments[name] = data if kind == JsonObject else read(kind, data)

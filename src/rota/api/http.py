@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rota.services.caller import Caller
+from rota.core.entities.caller import Caller
 
 
 @dataclass(frozen=True, kw_only=True)

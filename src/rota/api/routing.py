@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any, TypeVar, get_type_hints
 
 from rota.api.http import Request
+from rota.core.entities.caller import Caller
 from rota.core.limits import KB
-from rota.services.caller import Caller
-from rota.services.catalog import Services
+from rota.operations.assembly import Operations
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
@@ -23,7 +23,7 @@ MAX_BULK_BODY_BYTES = 4096 * KB
 class Call:
     """One request, once it is known which user it is for."""
 
-    services: Services
+    operations: Operations
     caller: Caller
     request: Request
     # A route may change this to another of its `statuses`.
@@ -34,7 +34,7 @@ class Call:
         return self.caller.user
 
     def now(self) -> datetime:
-        return self.services.ledger.records.clock.now()
+        return self.operations.ledger.records.clock.now()
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,9 @@ from rota.api.app import respond
 from rota.api.errors import error_response
 from rota.api.http import Request, Response
 from rota.api.routing import MAX_BULK_BODY_BYTES
+from rota.core.entities.caller import Caller
 from rota.core.errors import Misconfigured, RotaError
-from rota.services.caller import Caller
-from rota.services.catalog import Services
+from rota.operations.assembly import Operations
 
 _IDLE_SECONDS = 30
 _LINGER_SECONDS = 2
@@ -71,11 +71,11 @@ class Server(ThreadingHTTPServer):
     request_queue_size = 512
 
     def __init__(
-        self, services: Services, caller: Caller, host: str, port: int, token: str | None
+        self, operations: Operations, caller: Caller, host: str, port: int, token: str | None
     ) -> None:
         if not token and not is_loopback(host):
             raise Misconfigured(f"listening on {host} needs a token: set ROTA_TOKEN or --token")
-        self.services, self.caller, self.token = services, caller, token or None
+        self.operations, self.caller, self.token = operations, caller, token or None
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)
@@ -137,7 +137,7 @@ class _Handler(BaseHTTPRequestHandler):
             body=body,
             caller=self.server.caller,
         )
-        self._send(respond(self.server.services, request))
+        self._send(respond(self.server.operations, request))
 
     def _send(self, response: Response) -> None:
         body = response.body.encode()

@@ -8,13 +8,13 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from rota.core import plan as plans
-from rota.core.action import STATUS_MARKS, Action, Backfill, Counters, Health, State
-from rota.core.agent import Agent, AgentDefinition
-from rota.core.definition import Priority
-from rota.core.grant import Grant
+from rota.core.edits.submission import submitted
+from rota.core.entities.action import STATUS_MARKS, Action, Backfill, Counters, Health, State
+from rota.core.entities.agent import Agent, AgentDefinition
+from rota.core.entities.definition import Priority
+from rota.core.entities.grant import Grant
+from rota.core.entities.run import RunStatus
 from rota.core.payloads import JsonObject
-from rota.core.run import RunStatus
-from rota.core.submission import submitted
 from rota.core.values import Model, Time
 
 _STATUS_OF_MARK = {mark: status for status, mark in STATUS_MARKS.items()}

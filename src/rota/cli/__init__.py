@@ -1,6 +1,6 @@
 """The `rota` command.
 
-`rota --help` imports every command, so Rich, pydantic and the services are imported where they
+`rota --help` imports every command, so Rich, pydantic and the operations are imported where they
 are first needed, never at the top of a module that a command imports.
 """
 

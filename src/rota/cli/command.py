@@ -11,9 +11,9 @@ from typing import Annotated, Any, TypeVar
 import typer
 from typer.core import TyperCommand
 
-from rota.cli.client import Refusal
 from rota.cli.session import Options, Session
 from rota.cli.show.errors import show_error
+from rota.client.client import Refusal
 from rota.core.errors import RotaError
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., None])

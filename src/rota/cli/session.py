@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from rota.cli.client import Client, Json, Refusal
-from rota.cli.terminal import Terminal, plain
+from rota.cli.show.terminal import Terminal, plain
+from rota.client.client import Client, Json, Refusal
 
 if TYPE_CHECKING:
-    from rota.cli.local import Local
+    from rota.client.local import Local
     from rota.ports.clock import Clock
     from rota.settings import Settings
 
@@ -67,7 +67,7 @@ class Session:
         """`creates`: make the database if there is none. `folder` holds the file sources."""
         if self.url is None:
             return Client(self.open(creates=creates, folder=folder))
-        from rota.cli.remote import Remote
+        from rota.client.remote import Remote
 
         remote = Remote(self.url, token=self.token, region=self.options.region, user=self.user)
         self._closing.callback(remote.close)
@@ -78,7 +78,8 @@ class Session:
     ) -> "Local":
         import logging
 
-        from rota.cli.local import Local, LogLines
+        from rota.cli.show.log_lines import LogLines
+        from rota.client.local import Local
 
         if self.local is None:
             log, lines = logging.getLogger("rota"), LogLines(self.err)

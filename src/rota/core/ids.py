@@ -2,8 +2,14 @@
 
 from datetime import datetime
 from hashlib import sha256
+from typing import NamedTuple
 
 _DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
+
+
+class ActionRef(NamedTuple):
+    user: str
+    id: str
 
 
 def base32(number: int, width: int) -> str:

@@ -14,11 +14,11 @@ from rota.api.app import answer, respond
 from rota.api.errors import error_response
 from rota.api.http import Request, Response
 from rota.api.routing import Route
+from rota.core.entities.caller import DEFAULT_USER, Caller
 from rota.core.errors import AccessDenied, RotaError
 from rota.core.values import check_user_id
 from rota.functions import invocation
-from rota.handlers import registry
-from rota.services.caller import DEFAULT_USER, Caller
+from rota.sdk import registry
 
 
 def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
         headers = {"Content-Type": "application/json"}
         return {"statusCode": refused.status, "headers": headers, "body": refused.body}
     resolver = _resolver()
-    resolver.context.update(request=request, services=invocation.app(settings).services)
+    resolver.context.update(request=request, operations=invocation.app(settings).operations)
     reply = resolver.resolve(event, context)
     logger.info(
         "request answered",
@@ -84,7 +84,7 @@ def _resolver() -> APIGatewayHttpResolver:
     def answering(route: Route) -> Callable[..., GatewayResponse[str]]:
         def function(**parameters: str) -> GatewayResponse[str]:
             context = resolver.context
-            return _reply(answer(context["services"], context["request"], route, parameters))
+            return _reply(answer(context["operations"], context["request"], route, parameters))
 
         return function
 
@@ -93,7 +93,7 @@ def _resolver() -> APIGatewayHttpResolver:
         resolver.route(rule, route.method)(answering(route))
     # Tells a wrong method from a wrong path, and allows a trailing slash, as `rota serve` does.
     resolver.not_found(
-        lambda _: _reply(respond(resolver.context["services"], resolver.context["request"]))
+        lambda _: _reply(respond(resolver.context["operations"], resolver.context["request"]))
     )
     return resolver
 

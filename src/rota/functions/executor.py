@@ -6,35 +6,35 @@ from typing import TYPE_CHECKING, Any
 from aws_lambda_powertools import Logger
 
 from rota.core.errors import RotaError
+from rota.engine.executor import earliest_wake
 from rota.functions import invocation
 from rota.ports.store import Store
-from rota.services.executor import earliest_wake
 from rota.settings import Settings
 
 if TYPE_CHECKING:
-    from rota.services.reports import Report
+    from rota.engine.results import WorkResult
 
 
 def handler(event: object, context: object) -> dict[str, Any]:
     logger, settings = invocation.begin(context)
     try:
-        edges = invocation.edges(settings)
-        if edges.executor is None:
+        infrastructure = invocation.infrastructure(settings)
+        if infrastructure.executor is None:
             return _run_due_actions(logger, settings, context)
-        sent = edges.executor.tick()
+        sent = infrastructure.executor.tick()
         logger.info("wake-ups sent", count=sent)
         reply = {"statusCode": 200, "body": json.dumps({"wakeUps": sent})}
-        return reply if sent else reply | _nothing_due(logger, edges.store)
+        return reply if sent else reply | _nothing_due(logger, infrastructure.store)
     except RotaError as error:
         logger.error("the tick failed", error=error.message)
         raise
 
 
 def _run_due_actions(logger: Logger, settings: Settings, context: object) -> dict[str, Any]:
-    from rota.services.reports import results
+    from rota.engine.results import results
 
-    app = invocation.app(settings)
-    reports: list[Report] = []
+    app = invocation.engine(settings)
+    reports: list[WorkResult] = []
     app.dispatcher.drain(reports.append, invocation.finish_by(context, app.clock.now()))
     app.metrics.record({"Ticks": 1})
     ran = results(reports)

@@ -1,4 +1,4 @@
-"""What the three functions share: the logger, the time left, and services kept while warm."""
+"""What the three functions share: the logger, the time left, and parts kept while warm."""
 
 from datetime import datetime, timedelta
 from functools import cache, lru_cache
@@ -9,10 +9,11 @@ from aws_lambda_powertools import Logger
 from rota.adapters.cloudwatch import CloudWatchMetrics, structured_logger
 from rota.core.errors import Misconfigured
 from rota.settings import Settings
-from rota.wiring.edges import Edges
+from rota.wiring.infrastructure import Infrastructure
 
 if TYPE_CHECKING:
     from rota.wiring.app import App
+    from rota.wiring.engine import Engine
 
 # For a handler's slow start, and for writing its outcome.
 _RESERVE = timedelta(seconds=20)
@@ -39,8 +40,8 @@ def finish_by(context: object, now: datetime) -> datetime | None:
 
 
 @lru_cache(maxsize=1)
-def edges(settings: Settings) -> Edges:
-    return Edges(settings, metrics=CloudWatchMetrics())
+def infrastructure(settings: Settings) -> Infrastructure:
+    return Infrastructure(settings, metrics=CloudWatchMetrics())
 
 
 @lru_cache(maxsize=1)
@@ -49,3 +50,10 @@ def app(settings: Settings) -> "App":
     from rota.wiring.app import App
 
     return App(settings, metrics=CloudWatchMetrics())
+
+
+@lru_cache(maxsize=1)
+def engine(settings: Settings) -> "Engine":
+    from rota.wiring.engine import Engine
+
+    return Engine(settings, metrics=CloudWatchMetrics())

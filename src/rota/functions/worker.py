@@ -8,11 +8,12 @@ from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType
 from aws_lambda_powertools.utilities.batch.types import PartialItemFailureResponse
 from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 
+from rota.core.entities.caller import DEFAULT_USER
 from rota.core.errors import Unreadable
+from rota.core.ids import ActionRef
 from rota.core.values import Id, Model, Time, UserId
 from rota.functions import invocation
-from rota.ports.queue import BATCH, ActionRef, WakeUp
-from rota.services.caller import DEFAULT_USER
+from rota.ports.queue import BATCH, WakeUp
 from rota.wiring.app import App
 
 
@@ -24,7 +25,7 @@ class WakeUpMessage(Model):
 
 def handler(event: dict[str, Any], context: object) -> PartialItemFailureResponse:
     logger, settings = invocation.begin(context)
-    app, records = invocation.app(settings), event["Records"]
+    app, records = invocation.engine(settings), event["Records"]
     finish_by = invocation.finish_by(context, app.clock.now())
     # Built here, before the threads that would each build their own.
     worker = app.worker

@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rota.core.draft import Draft
+from rota.core.entities.draft import Draft
 from rota.core.payloads import JsonObject
 from rota.core.values import Duration, Model, Time, between
-from rota.handlers.context import Context
-from rota.handlers.registry import handler
 from rota.ports.workspace import Workspace
+from rota.sdk.context import Context
+from rota.sdk.registry import handler
 
 MAX_DRAFTS_READ = 10_000
 SPARE_SECONDS = 2

@@ -4,13 +4,10 @@ from datetime import UTC, datetime
 
 from pydantic import BaseModel, Field
 
-from rota.core.draft import MAX_DOCUMENT_CHARACTERS, Draft
+from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS, Draft
 from rota.core.payloads import JsonObject
 from rota.core.values import STORED, Model
-from rota.handlers.asking import ask
-from rota.handlers.context import Context
-from rota.handlers.delivery import markdown
-from rota.handlers.registry import handler
+from rota.delivery import markdown
 from rota.handlers.writing.activity import Activity, linked, plain, review_line, wait_for_discovery
 from rota.handlers.writing.bookmark import Bookmark
 from rota.handlers.writing.commentary import MAX_REPLY_TOKENS, Commentary, Prose, comment, sample
@@ -25,6 +22,9 @@ from rota.handlers.writing.document import (
     section,
     write_once,
 )
+from rota.sdk.context import Context
+from rota.sdk.model import ask
+from rota.sdk.registry import handler
 
 MAX_DRAFTS_LISTED = 1000
 MAX_THEMES = 5

@@ -4,14 +4,14 @@ from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
-from rota.core.draft import MAX_DOCUMENT_CHARACTERS
+from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
 from rota.core.payloads import JsonObject, clip, to_json
-from rota.handlers.asking import NoAnswer, ask_text, compose, has_model, most_input_tokens
-from rota.handlers.context import Context
-from rota.handlers.delivery import markdown
-from rota.handlers.registry import handler
-from rota.handlers.signals import Fail
+from rota.delivery import markdown
 from rota.handlers.writing.document import DocumentConfig, Writing, dated_title, joined, write_once
+from rota.sdk.context import Context
+from rota.sdk.model import NoAnswer, ask_text, compose, has_model, most_input_tokens
+from rota.sdk.registry import handler
+from rota.sdk.signals import Fail
 from rota.timing import format_time
 
 # Of the copy in the result, which the next run is shown. It fits in `lastRunResult`.

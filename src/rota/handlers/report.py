@@ -5,13 +5,10 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from rota.core.draft import ACCEPTING_SCORE
+from rota.core.entities.draft import ACCEPTING_SCORE
 from rota.core.payloads import JsonObject
 from rota.core.values import STORED, Duration, Model, Time, between
-from rota.handlers.asking import ask
-from rota.handlers.context import Context
-from rota.handlers.delivery import markdown
-from rota.handlers.registry import handler
+from rota.delivery import markdown
 from rota.handlers.writing.activity import Activity, plain, review_line, wait_for_discovery
 from rota.handlers.writing.commentary import MAX_REPLY_TOKENS, Commentary, Prose, comment, sample
 from rota.handlers.writing.document import (
@@ -23,6 +20,9 @@ from rota.handlers.writing.document import (
     section,
     write_once,
 )
+from rota.sdk.context import Context
+from rota.sdk.model import ask
+from rota.sdk.registry import handler
 
 MAX_ACCEPTED_LISTED = 10
 MAX_PROSE_CHARACTERS = 1500

@@ -2,9 +2,9 @@
 
 from typing import Any, Protocol
 
+from rota.core.entities.run import Usage
 from rota.core.errors import RotaError
 from rota.core.payloads import JsonObject
-from rota.core.run import Usage
 from rota.core.secrets import SecretRef
 from rota.ports.clock import Clock
 from rota.ports.mail import Mailer
@@ -17,7 +17,7 @@ class SecretMissing(RotaError):
     code = "secret_missing"
 
 
-class Outside(Protocol):
+class Gateways(Protocol):
     """The world beyond Rota, for one user."""
 
     @property
@@ -43,7 +43,7 @@ class Tokens(Protocol):
         """Replace a reservation by what was used, and record that on the run."""
 
 
-class Host(Outside, Protocol):
+class Host(Gateways, Protocol):
     @property
     def files(self) -> Files: ...
 

@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 
 
 @dataclass(frozen=True)
-class Turn:
+class ChatMessage:
     role: Literal["user", "assistant"]
     text: str
 
@@ -34,6 +34,6 @@ class ModelError(Exception):
 
 class LanguageModel(Protocol):
     def complete(
-        self, system: str, turns: Sequence[Turn], *, max_tokens: int, seconds: float
+        self, system: str, turns: Sequence[ChatMessage], *, max_tokens: int, seconds: float
     ) -> Completion:
         """One reply; or `ModelError`."""

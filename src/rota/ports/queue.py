@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
+from rota.core.ids import ActionRef
+
 BATCH = 10
-
-
-class ActionRef(NamedTuple):
-    user: str
-    id: str
 
 
 class WakeUp(NamedTuple):

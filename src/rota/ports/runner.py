@@ -4,8 +4,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from rota.core.job import Job
-from rota.core.run import Outcome
+from rota.core.entities.job import Job
+from rota.core.entities.run import Outcome
 
 
 class Stop(NamedTuple):

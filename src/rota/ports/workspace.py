@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import Protocol
 
-from rota.core.draft import Document, Draft, Feedback
+from rota.core.entities.draft import Document, Draft, Feedback
+from rota.core.entities.run import Run
 from rota.core.payloads import JsonObject
-from rota.core.run import Run
 
 
 class Workspace(Protocol):

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from rota.timing.days import Days
 from rota.timing.durations import DAY
-from rota.timing.stretches import Stretch, stretches
+from rota.timing.offsets import OffsetPeriod, offset_periods
 
 # The 56 years from 2040 hold every shape of year, under each zone's lasting rules.
 _CYCLE_DAYS = (25567, 25567 + 56 * 365)
@@ -25,25 +25,25 @@ class Cron:
     follows_clock: bool = False
 
     def first_in(self, first: int, last: int) -> int | None:
-        for stretch in stretches(self.timezone, first, last):
-            if self._makes_up(stretch):
-                return stretch.first
-            if (wall := self._first_wall(*self._walls(stretch))) is not None:
-                return wall - stretch.offset
+        for period in offset_periods(self.timezone, first, last):
+            if self._makes_up(period):
+                return period.first
+            if (wall := self._first_wall(*self._walls(period))) is not None:
+                return wall - period.offset
         return None
 
     def last_in(self, first: int, last: int) -> int | None:
-        for stretch in stretches(self.timezone, first, last, backwards=True):
-            if (wall := self._last_wall(*self._walls(stretch))) is not None:
-                return wall - stretch.offset
-            if self._makes_up(stretch):
-                return stretch.first
+        for period in offset_periods(self.timezone, first, last, backwards=True):
+            if (wall := self._last_wall(*self._walls(period))) is not None:
+                return wall - period.offset
+            if self._makes_up(period):
+                return period.first
         return None
 
     def count_in(self, first: int, last: int) -> int:
         return sum(
-            self._count_walls(*self._walls(stretch)) + self._makes_up(stretch)
-            for stretch in stretches(self.timezone, first, last)
+            self._count_walls(*self._walls(period)) + self._makes_up(period)
+            for period in offset_periods(self.timezone, first, last)
         )
 
     def ever_fires(self) -> bool:
@@ -60,19 +60,19 @@ class Cron:
         times = (*self.times, self.times[0] + days_apart * DAY)
         return min(later - earlier for earlier, later in pairwise(times))
 
-    def _walls(self, stretch: Stretch) -> tuple[int, int]:
+    def _walls(self, period: OffsetPeriod) -> tuple[int, int]:
         """The stretch's wall times that may run: an empty range in a second pass."""
-        first = stretch.first + stretch.offset
-        if stretch.repeated and not self.follows_clock:
+        first = period.first + period.offset
+        if period.repeated and not self.follows_clock:
             return first, first - 1
-        return first, stretch.last + stretch.offset
+        return first, period.last + period.offset
 
-    def _makes_up(self, stretch: Stretch) -> bool:
+    def _makes_up(self, period: OffsetPeriod) -> bool:
         """Whether the stretch opens with a slot that is only there for swallowed times."""
-        if self.follows_clock or not stretch.swallowed:
+        if self.follows_clock or not period.swallowed:
             return False
-        landing = stretch.first + stretch.offset
-        return self._last_wall(landing - stretch.swallowed, landing) not in (None, landing)
+        landing = period.first + period.offset
+        return self._last_wall(landing - period.swallowed, landing) not in (None, landing)
 
     def _first_wall(self, first: int, last: int) -> int | None:
         for day in self.days.between(first // DAY, last // DAY):

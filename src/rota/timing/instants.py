@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from rota.timing.durations import DAY
 from rota.timing.errors import TimingError
+from rota.timing.offsets import instant_of
 from rota.timing.pasted import tidy
-from rota.timing.stretches import instant_of
 from rota.timing.zones import zone_name
 
 FIRST_YEAR, LAST_YEAR = 1970, 2999

@@ -1,1 +1,1 @@
-"""Settings in, assembled services out. Each part is imported and built when first used."""
+"""Settings in, assembled parts out. Each part is imported and built when first used."""

@@ -10,25 +10,25 @@ from typing import Any, Protocol
 
 from rota.adapters.files import FolderFiles
 from rota.adapters.processes.child import Perform
+from rota.core.entities.job import Job
+from rota.core.entities.run import Outcome, Usage
 from rota.core.errors import Invalid, Misconfigured
-from rota.core.job import Job
+from rota.core.ids import ActionRef
 from rota.core.payloads import JsonObject
-from rota.core.run import Outcome, Usage
-from rota.handlers import registry
-from rota.handlers.invoke import invoke
 from rota.ports.clock import Clock
 from rota.ports.host import Tokens
 from rota.ports.model import LanguageModel
-from rota.ports.queue import ActionRef
 from rota.ports.workspace import Workspace
-from rota.services.tallies import TokenBudgets
-from rota.services.workspace import StoredWorkspace
+from rota.sdk import registry
+from rota.sdk.invoke import invoke
 from rota.settings import Settings
+from rota.storage.budgets import TokenBudgets
+from rota.storage.workspace import StoredWorkspace
 from rota.wiring.app import App
-from rota.wiring.outside import UserOutside
+from rota.wiring.gateways import UserGateways
 
 
-class WorkerLine(Protocol):
+class WorkerConnection(Protocol):
     def stop_requested(self) -> bool: ...
 
     def report_secret(self, secret: str) -> None: ...
@@ -36,8 +36,8 @@ class WorkerLine(Protocol):
     def report_usage(self, usage: Usage) -> None: ...
 
 
-class RunHost(UserOutside):
-    def __init__(self, app: App, job: Job, line: WorkerLine) -> None:
+class RunHost(UserGateways):
+    def __init__(self, app: App, job: Job, line: WorkerConnection) -> None:
         super().__init__(app.settings, app.clock, lambda: app.secrets, job.user, line.report_secret)
         self.files = FolderFiles()
         self._app = app
@@ -50,23 +50,23 @@ class RunHost(UserOutside):
 
     @cached_property
     def tokens(self) -> Tokens:
-        services, job = self._app.services, self._job
-        quotas = services.users.quotas(job.user, job.project)
-        return TokenBudgets(services.ledger.records, job, quotas, self._line.report_usage)
+        operations, job = self._app.operations, self._job
+        quotas = operations.users.quotas(job.user, job.project)
+        return TokenBudgets(operations.ledger.records, job, quotas, self._line.report_usage)
 
     def workspace(self, agent_id: str) -> Workspace:
-        return StoredWorkspace(self._app.services.ledger.records, self._job.user, agent_id)
+        return StoredWorkspace(self._app.operations.ledger.records, self._job.user, agent_id)
 
     def agent_ids(self) -> list[str]:
-        return [agent.id for agent in self._app.services.agents.all(self._job.user)]
+        return [agent.id for agent in self._app.operations.agents.all(self._job.user)]
 
     def previous_result(self) -> Any:
-        services, job = self._app.services, self._job
+        operations, job = self._app.operations, self._job
         ref = ActionRef(job.user, job.action_id)
-        if job.previous_run_id and (run := services.history.row(ref, job.previous_run_id)):
+        if job.previous_run_id and (run := operations.history.row(ref, job.previous_run_id)):
             return run.result
         # The run has expired, or was before an import; the action still has its summary.
-        action = services.ledger.load(ref).action
+        action = operations.ledger.load(ref).action
         is_good = action.last_run_status in (None, "succeeded")
         return json.loads(action.last_run_result or "null") if is_good else None
 
@@ -74,10 +74,10 @@ class RunHost(UserOutside):
         return self._line.stop_requested()
 
     def create_action(self, action: JsonObject) -> str:
-        return self._app.services.chains.create_action(self._job, action)
+        return self._app.operations.chains.create_action(self._job, action)
 
     def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str:
-        return self._app.services.chains.trigger(self._job, action_id, run_input, key)
+        return self._app.operations.chains.trigger(self._job, action_id, run_input, key)
 
 
 def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
@@ -97,7 +97,7 @@ def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
         for name in registry.BUILT_IN:
             registry.find(name)
 
-    def perform(job: Job, line: WorkerLine) -> Outcome:
+    def perform(job: Job, line: WorkerConnection) -> Outcome:
         if broken and not _is_known(job.handler):
             return Outcome("failed", error="; ".join(broken))
         return invoke(job, RunHost(app, job, line))

@@ -8,8 +8,8 @@ import yaml
 from jsonschema import Draft7Validator
 
 from rota.cli.folder import check, json_schema, load
+from rota.core.entities.schedule import Schedule
 from rota.core.errors import Problem
-from rota.core.schedule import Schedule
 
 REPO = Path(__file__).parents[3]
 PAGE = (REPO / "docs/yaml.md").read_text()

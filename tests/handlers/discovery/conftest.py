@@ -4,10 +4,10 @@ from html import escape
 
 import pytest
 
-from rota.core.draft import Review
+from rota.core.entities.draft import Review
 from rota.core.secrets import fill_refs
-from rota.handlers.registry import find
 from rota.ports.web import Response
+from rota.sdk.registry import find
 from rota.testing import StandInHost, context
 
 FEED = "https://news.test/feed"

@@ -9,9 +9,9 @@ import pytest
 from rota.adapters.web import HttpWeb
 from rota.core.errors import Invalid, Unavailable
 from rota.handlers.discovery import DiscoveryConfig
-from rota.handlers.signals import Fail
 from rota.ports.web import WebError
-from rota.services.workspace import StoredWorkspace
+from rota.sdk.signals import Fail
+from rota.storage.workspace import StoredWorkspace
 from tests.support.web import loopback
 
 FEED = "https://news.test/feed"

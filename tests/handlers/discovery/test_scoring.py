@@ -3,8 +3,8 @@ import json
 import pytest
 
 from rota.handlers.discovery.links import domain_of
-from rota.handlers.signals import Fail, TryAgain
 from rota.ports.model import ModelError
+from rota.sdk.signals import Fail, TryAgain
 from tests.support.model import ScriptedModel, throttled
 
 

@@ -5,11 +5,11 @@ from collections import Counter
 from datetime import datetime
 from hashlib import blake2b
 
-from rota.core.run import Run
+from rota.core.entities.run import Run
 from rota.ports.store import Delete
-from rota.services import keys
-from rota.services.directory import action_of
-from rota.services.records import decode
+from rota.storage import keys
+from rota.storage.actions import action_of
+from rota.storage.records import decode
 from tests.simulation.checks import wake_ups
 from tests.simulation.checks.life import Life
 from tests.simulation.checks.step import Step, Violation, require

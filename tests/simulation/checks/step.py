@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from rota.core.action import Action
-from rota.core.run import Run
+from rota.core.entities.action import Action
+from rota.core.entities.run import Run
 from tests.simulation.loop import Actor
 
 

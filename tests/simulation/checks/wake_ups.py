@@ -6,7 +6,7 @@ from datetime import datetime
 
 from rota.ports.queue import WakeUp
 from rota.ports.store import Due
-from rota.services import keys
+from rota.storage import keys
 from tests.simulation.checks.step import require
 
 CHECK = "wake-ups do not multiply"

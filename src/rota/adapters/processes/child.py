@@ -20,8 +20,8 @@ from dataclasses import astuple
 from typing import NamedTuple
 
 from rota.adapters.processes.tree import adopt_orphans, die_with
-from rota.core.job import Job
-from rota.core.run import Outcome, Usage
+from rota.core.entities.job import Job
+from rota.core.entities.run import Outcome, Usage
 
 _MEGABYTE = 1024 * 1024
 # A process that has grown by this much is not kept for another run.
@@ -29,7 +29,7 @@ _MOST_GROWTH = 300 * _MEGABYTE
 _SIGNALS = (signal.SIGALRM, signal.SIGCHLD, signal.SIGPIPE)
 
 
-class Ties(NamedTuple):
+class ChildDescriptors(NamedTuple):
     """A child's ends of its connections to the worker, as file descriptors."""
 
     line: int
@@ -37,7 +37,7 @@ class Ties(NamedTuple):
     lifeline: int
 
 
-class Line:
+class WorkerConnection:
     """The handler's end of the line to its worker."""
 
     def __init__(self, connection: socket.socket) -> None:
@@ -59,17 +59,17 @@ class Line:
             self._connection.sendall(json.dumps(report).encode() + b"\n")
 
 
-Perform = Callable[[Job, Line], Outcome]
+Perform = Callable[[Job, WorkerConnection], Outcome]
 
 
-def serve_jobs(ties: Ties, perform: Perform, memory_mb: int) -> None:
-    _move_in(ties, memory_mb)
+def serve_jobs(descriptors: ChildDescriptors, perform: Perform, memory_mb: int) -> None:
+    _move_in(descriptors, memory_mb)
     # The worker may have died before the lifeline was tied, with a job already sent.
-    if _is_readable(ties.lifeline):
+    if _is_readable(descriptors.lifeline):
         return
-    connection = socket.socket(fileno=ties.line)
+    connection = socket.socket(fileno=descriptors.line)
     connection.setblocking(True)
-    jobs, worker = connection.makefile("rb"), Line(connection)
+    jobs, worker = connection.makefile("rb"), WorkerConnection(connection)
     pid, fresh, most_memory = os.getpid(), _surroundings(), _peak_memory() + _MOST_GROWTH
     # A request to stop is a None in place of a job, and this process's last word from the worker.
     while jobs.peek(1) and (job := pickle.load(jobs)):
@@ -91,17 +91,17 @@ def serve_jobs(ties: Ties, perform: Perform, memory_mb: int) -> None:
         )
 
 
-def _move_in(ties: Ties, memory_mb: int) -> None:
+def _move_in(descriptors: ChildDescriptors, memory_mb: int) -> None:
     os.setpgid(0, 0)
     adopt_orphans()
-    die_with(ties.lifeline)
-    for descriptor in ties:
+    die_with(descriptors.lifeline)
+    for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     # A fork that kept the lifeline would hide this process's death from the worker.
-    os.register_at_fork(after_in_child=os.fdopen(ties.lifeline, "rb", buffering=0).close)
-    os.dup2(ties.output, 1)
-    os.dup2(ties.output, 2)
-    os.close(ties.output)
+    os.register_at_fork(after_in_child=os.fdopen(descriptors.lifeline, "rb", buffering=0).close)
+    os.dup2(descriptors.output, 1)
+    os.dup2(descriptors.output, 2)
+    os.close(descriptors.output)
     # Not every system enforces this one.
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_DATA, (memory_mb * _MEGABYTE,) * 2)

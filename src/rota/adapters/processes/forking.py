@@ -12,11 +12,11 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
-from rota.adapters.processes.child import Perform, Ties, serve_jobs
+from rota.adapters.processes.child import ChildDescriptors, Perform, serve_jobs
 from rota.adapters.processes.tree import adopt_orphans, children_of, kill_tree
 
-# A request is FORK with a child's ties, answered by a pid or a negated errno; or it is a pid to
-# end, answered by an exit code or UNKNOWN.
+# A request is FORK with a child's descriptors, answered by a pid or a negated errno; or it is a pid
+# to end, answered by an exit code or UNKNOWN.
 NUMBER = struct.Struct("i")
 FORK = 0
 UNKNOWN = 1000
@@ -51,9 +51,15 @@ class _Server:
 
     def serve(self) -> None:
         with suppress(ConnectionError):
-            while (request := socket.recv_fds(self._line, NUMBER.size, len(Ties._fields)))[0]:
+            while (
+                request := socket.recv_fds(self._line, NUMBER.size, len(ChildDescriptors._fields))
+            )[0]:
                 (number,) = NUMBER.unpack(request[0])
-                reply = self._fork(Ties(*request[1])) if number == FORK else self._end(number)
+                reply = (
+                    self._fork(ChildDescriptors(*request[1]))
+                    if number == FORK
+                    else self._end(number)
+                )
                 self._line.sendall(NUMBER.pack(reply))
         for pid in self._children:
             kill_tree(pid)
@@ -62,25 +68,25 @@ class _Server:
         self._spared.clear()
         self._end_strays()
 
-    def _fork(self, ties: Ties) -> int:
+    def _fork(self, descriptors: ChildDescriptors) -> int:
         try:
             if (pid := os.fork()) == 0:
-                self._be_child(ties)
+                self._be_child(descriptors)
         except OSError as error:
             return -(error.errno or 1)
         finally:
-            for descriptor in ties:
+            for descriptor in descriptors:
                 os.close(descriptor)
         self._children.add(pid)
         return pid
 
-    def _be_child(self, ties: Ties) -> NoReturn:
+    def _be_child(self, descriptors: ChildDescriptors) -> NoReturn:
         try:
             self._line.close()
-            serve_jobs(ties, self._perform, self._memory_mb)
+            serve_jobs(descriptors, self._perform, self._memory_mb)
             os._exit(0)
         except OSError:
-            # Its ties are cut. The worker is about to do the same, and so always sees one ending.
+            # The worker has hung up and is about to do the same, so it always sees one ending.
             os.kill(os.getpid(), signal.SIGKILL)
         except BaseException:
             traceback.print_exc()

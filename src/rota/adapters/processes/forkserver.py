@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rota.adapters.processes import forking
-from rota.adapters.processes.child import Perform, Ties
+from rota.adapters.processes.child import ChildDescriptors, Perform
 from rota.adapters.processes.tree import kill_tree
 
 # Inside the lease's grace, and long enough for the handlers' imports.
@@ -43,12 +43,12 @@ class ForkServer:
         with self._lock, suppress(OSError):
             self._line()
 
-    def fork(self, ties: Ties) -> int:
+    def fork(self, descriptors: ChildDescriptors) -> int:
         with self._lock:
             try:
-                reply = self._ask(forking.FORK, ties)
+                reply = self._ask(forking.FORK, descriptors)
             except ConnectionError:
-                reply = self._ask(forking.FORK, ties)
+                reply = self._ask(forking.FORK, descriptors)
         if reply < 0:
             raise OSError(-reply, os.strerror(-reply))
         return reply

@@ -10,13 +10,13 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from rota.adapters.processes.child import Ties
+from rota.adapters.processes.child import ChildDescriptors
 from rota.adapters.processes.forkserver import ForkServer
 from rota.adapters.processes.tree import kill_tree
-from rota.core.job import Job
+from rota.core.entities.job import Job
+from rota.core.entities.run import Outcome, Usage
 from rota.core.limits import KB, MAX_LOG_BYTES, MAX_RESULT_BYTES
 from rota.core.payloads import size_of
-from rota.core.run import Outcome, Usage
 from rota.core.secrets import hide
 
 # What a pipe holds. This much output is kept until the secrets are struck out of it.
@@ -42,8 +42,8 @@ class HandlerProcess:
             theirs.enter_context(line)
             self._output, output = _pipe(ours, theirs)
             lifeline, self._lifeline = _pipe(theirs, ours)
-            self._pid = server.fork(Ties(line.fileno(), output, lifeline))
-            self._ties = ours.pop_all()
+            self._pid = server.fork(ChildDescriptors(line.fileno(), output, lifeline))
+            self._descriptors = ours.pop_all()
         os.set_blocking(self._output, False)
         self._anything = _poll(self._line.fileno(), self._lifeline, self._output)
         self._news = _poll(self._line.fileno(), self._lifeline)
@@ -86,7 +86,7 @@ class HandlerProcess:
         exit_code = self._server.end(self._pid)
         self._read_reports()
         self._read_output()
-        self._ties.close()
+        self._descriptors.close()
         return exit_code
 
     def completed(self, outcome: Outcome) -> Outcome:

@@ -12,8 +12,8 @@ from datetime import timedelta
 
 from rota.adapters.processes.forkserver import ForkServer
 from rota.adapters.processes.process import HandlerProcess
-from rota.core.job import Job
-from rota.core.run import Outcome
+from rota.core.entities.job import Job
+from rota.core.entities.run import Outcome
 from rota.ports.clock import Clock
 from rota.ports.runner import Stop
 from rota.timing import format_duration

@@ -5,12 +5,12 @@ from pydantic import AliasChoices, Field
 from rota.api.paging import Page, PageQuery, page, place_of
 from rota.api.routing import Call, route
 from rota.api.views import ActionView, Deleted
-from rota.core.action import State
-from rota.core.entry import Entry
+from rota.core.edits.submission import Submission, without_echoes
+from rota.core.entities.action import State
+from rota.core.entities.entry import Entry
+from rota.core.entities.run import RunStatus
 from rota.core.errors import Unreadable
 from rota.core.payloads import JsonObject
-from rota.core.run import RunStatus
-from rota.core.submission import Submission, without_echoes
 from rota.core.values import Id, Model
 
 
@@ -50,7 +50,7 @@ class ActionPage(Page[ActionView]):
 @route("POST", "/actions", 201, 200)
 def create_action(call: Call, body: Submission, query: DryRun) -> ActionView:
     """Create an action. The same body again changes nothing, and gives 200."""
-    action, is_new = call.services.actions.submit(call.caller, body, dry_run=query.dry_run)
+    action, is_new = call.operations.actions.submit(call.caller, body, dry_run=query.dry_run)
     call.status = 201 if is_new else 200
     return ActionView.of(action, call.now())
 
@@ -58,11 +58,11 @@ def create_action(call: Call, body: Submission, query: DryRun) -> ActionView:
 @route("GET", "/actions")
 def list_actions(call: Call, query: ActionQuery) -> ActionPage:
     """List actions by id."""
-    directory, now, unreadable = call.services.directory, call.now(), []
-    entries = filter(query.matches, directory.entries(call.user, place_of(call, query)))
+    reader, now, unreadable = call.operations.reader, call.now(), []
+    entries = filter(query.matches, reader.entries(call.user, place_of(call, query)))
 
     def placed() -> Iterator[tuple[str, ActionView | None]]:
-        for action in directory.actions(call.user, entries):
+        for action in reader.actions(call.user, entries):
             if isinstance(action, Unreadable):
                 unreadable.append(UnreadableAction(id=action.field or "", message=action.message))
                 yield action.field or "", None
@@ -77,18 +77,18 @@ def list_actions(call: Call, query: ActionQuery) -> ActionPage:
 @route("GET", "/actions/{action_id}")
 def get_action(call: Call, action_id: str) -> ActionView:
     """Get an action."""
-    return ActionView.of(call.services.ledger.load(call.caller.ref(action_id)).action, call.now())
+    return ActionView.of(call.operations.ledger.load(call.caller.ref(action_id)).action, call.now())
 
 
 @route("PATCH", "/actions/{action_id}")
 def patch_action(call: Call, action_id: str, body: JsonObject) -> ActionView:
     """Change an action by a JSON merge patch. `grantId` moves it to another grant."""
     body = without_echoes(body, lambda: get_action(call, action_id).written())
-    return ActionView.of(call.services.actions.patch(call.caller, action_id, body), call.now())
+    return ActionView.of(call.operations.actions.patch(call.caller, action_id, body), call.now())
 
 
 @route("DELETE", "/actions/{action_id}")
 def delete_action(call: Call, action_id: str) -> Deleted:
     """Delete an action, cancelling its runs. Its history stays until it expires."""
-    call.services.actions.delete(call.caller, action_id)
+    call.operations.actions.delete(call.caller, action_id)
     return Deleted(id=action_id)

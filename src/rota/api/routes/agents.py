@@ -6,8 +6,8 @@ from rota.api.paging import Page, PageQuery, page, place_of
 from rota.api.routes.actions import DryRun
 from rota.api.routing import Call, route
 from rota.api.views import AgentView, Deleted
-from rota.core.agent import AgentDefinition
-from rota.core.draft import Document, Draft, DraftStatus, Review, Score
+from rota.core.entities.agent import AgentDefinition
+from rota.core.entities.draft import Document, Draft, DraftStatus, Review, Score
 from rota.core.errors import NotFound
 from rota.core.payloads import JsonObject
 from rota.core.values import Id, Line, Model, NoFlag
@@ -37,7 +37,9 @@ class ReviewRequest(Model):
 @route("POST", "/agents", 201, 200)
 def create_agent(call: Call, body: AgentRequest, query: DryRun) -> AgentView:
     """Create an agent. The same body again changes nothing, and gives 200."""
-    agent, is_new = call.services.agents.create(call.caller, body.definition, dry_run=query.dry_run)
+    agent, is_new = call.operations.agents.create(
+        call.caller, body.definition, dry_run=query.dry_run
+    )
     call.status = 201 if is_new else 200
     return AgentView.of(agent)
 
@@ -47,7 +49,7 @@ def list_agents(call: Call, query: AgentQuery) -> Page[AgentView]:
     """List agents by id."""
     placed = (
         (agent.id, AgentView.of(agent) if query.project in (None, agent.origin.project) else None)
-        for agent in call.services.agents.all(call.user, place_of(call, query))
+        for agent in call.operations.agents.all(call.user, place_of(call, query))
     )
     return page(call, query, placed)
 
@@ -55,20 +57,20 @@ def list_agents(call: Call, query: AgentQuery) -> Page[AgentView]:
 @route("GET", "/agents/{agent_id}")
 def get_agent(call: Call, agent_id: str) -> AgentView:
     """Get an agent, with the counters of its actions."""
-    agents = call.services.agents
+    agents = call.operations.agents
     return AgentView.of(agents.get(call.user, agent_id), agents.counters(call.user, agent_id))
 
 
 @route("PATCH", "/agents/{agent_id}")
 def patch_agent(call: Call, agent_id: str, body: JsonObject) -> AgentView:
     """Change an agent by a JSON merge patch. A `paused` agent's slots are skipped."""
-    return AgentView.of(call.services.agents.patch(call.caller, agent_id, body))
+    return AgentView.of(call.operations.agents.patch(call.caller, agent_id, body))
 
 
 @route("DELETE", "/agents/{agent_id}", 200, 202)
 def delete_agent(call: Call, agent_id: str) -> Deleted:
     """Delete an agent with its drafts, reviews and documents. On 202, ask again."""
-    is_done = call.services.erasure.erase_agent(call.user, agent_id)
+    is_done = call.operations.deletion.delete_agent(call.user, agent_id)
     call.status = 200 if is_done else 202
     return Deleted(id=agent_id, deleted=is_done)
 
@@ -76,7 +78,7 @@ def delete_agent(call: Call, agent_id: str) -> Deleted:
 @route("GET", "/agents/{agent_id}/drafts")
 def list_drafts(call: Call, agent_id: str, query: DraftQuery) -> Page[Draft]:
     """List an agent's drafts: the latest run's first, and each run's from best to worst."""
-    workspace = call.services.agents.workspace(call.user, agent_id)
+    workspace = call.operations.agents.workspace(call.user, agent_id)
     drafts = workspace.drafts(after=place_of(call, query))
     placed = ((each.id, each if query.status in (None, each.status) else None) for each in drafts)
     return page(call, query, placed)
@@ -85,7 +87,7 @@ def list_drafts(call: Call, agent_id: str, query: DraftQuery) -> Page[Draft]:
 @route("GET", "/agents/{agent_id}/drafts/{draft_id}")
 def get_draft(call: Call, agent_id: str, draft_id: str) -> Draft:
     """Get a draft."""
-    draft = call.services.agents.workspace(call.user, agent_id).draft(draft_id)
+    draft = call.operations.agents.workspace(call.user, agent_id).draft(draft_id)
     if draft is None:
         raise NotFound("draft", draft_id)
     return draft
@@ -95,13 +97,13 @@ def get_draft(call: Call, agent_id: str, draft_id: str) -> Draft:
 def review_draft(call: Call, agent_id: str, draft_id: str, body: ReviewRequest) -> Draft:
     """Review a draft, in place of any earlier review. The agent learns from it."""
     review = Review(score=body.score, note=body.note or "", at=call.now())
-    return call.services.agents.workspace(call.user, agent_id).review(draft_id, review)
+    return call.operations.agents.workspace(call.user, agent_id).review(draft_id, review)
 
 
 @route("GET", "/agents/{agent_id}/documents")
 def list_documents(call: Call, agent_id: str, query: DocumentQuery) -> Page[Document]:
     """List an agent's documents, newest first."""
-    workspace = call.services.agents.workspace(call.user, agent_id)
+    workspace = call.operations.agents.workspace(call.user, agent_id)
     documents = workspace.documents(before=place_of(call, query))
     placed = ((each.id, each if query.type in (None, each.type) else None) for each in documents)
     return page(call, query, placed)
@@ -110,7 +112,7 @@ def list_documents(call: Call, agent_id: str, query: DocumentQuery) -> Page[Docu
 @route("GET", "/agents/{agent_id}/documents/{document_id}")
 def get_document(call: Call, agent_id: str, document_id: str) -> Document:
     """Get a document."""
-    document = call.services.agents.workspace(call.user, agent_id).document(document_id)
+    document = call.operations.agents.workspace(call.user, agent_id).document(document_id)
     if document is None:
         raise NotFound("document", document_id)
     return document

@@ -5,9 +5,9 @@ from pydantic import AliasChoices, Field
 from rota.api.routing import Call, route
 from rota.api.views import ActionView, BackfillView
 from rota.core import plan as plans
-from rota.core.action import Action
+from rota.core.entities.action import Action
+from rota.core.entities.run import Run
 from rota.core.errors import NotFound
-from rota.core.run import Run
 from rota.core.values import Input, Line, Model, Time
 
 MAX_PREVIEWED_SLOTS = 1000
@@ -67,7 +67,7 @@ class BackfillReply(BackfillView):
 @route("POST", "/actions/{action_id}/pause")
 def pause(call: Call, action_id: str, body: PauseRequest) -> ActionView:
     """Pause an action, now or for a window. Slots in a pause are skipped."""
-    action = call.services.controls.pause(
+    action = call.operations.controls.pause(
         call.caller,
         action_id,
         reason=body.reason,
@@ -81,28 +81,28 @@ def pause(call: Call, action_id: str, body: PauseRequest) -> ActionView:
 @route("POST", "/actions/{action_id}/resume")
 def resume(call: Call, action_id: str, body: ResumeRequest) -> ActionView:
     """End the pauses in effect, else those to come. With `group`, only that group's."""
-    action = call.services.controls.resume(call.caller, action_id, body.group, body.reason)
+    action = call.operations.controls.resume(call.caller, action_id, body.group, body.reason)
     return ActionView.of(action, call.now())
 
 
 @route("POST", "/actions/{action_id}/trigger", 202)
 def trigger(call: Call, action_id: str, body: TriggerRequest) -> Triggered:
     """Run an action now, paused or not, or as soon as its active run has ended."""
-    run_id = call.services.controls.trigger(
+    run_id = call.operations.controls.trigger(
         call.caller,
         action_id,
         run_input=body.input,
         key=body.idempotency_key or call.request.headers.get("idempotency-key"),
         dry_run=body.dry_run,
     )
-    run = call.services.history.run(call.caller.ref(action_id), run_id)
+    run = call.operations.history.run(call.caller.ref(action_id), run_id)
     return Triggered(**dict(run), run_id=run_id)
 
 
 @route("POST", "/actions/{action_id}/backfill", 202, 200)
 def start_backfill(call: Call, action_id: str, body: BackfillRequest) -> BackfillReply:
     """Run each past slot in a range that has no successful run, in order."""
-    backfills, asked = call.services.backfills, (action_id, body.start, body.end, body.force)
+    backfills, asked = call.operations.backfills, (action_id, body.start, body.end, body.force)
     if body.dry_run:
         call.status, survey = 200, backfills.preview(call.caller, *asked)
         view = BackfillView.of(survey.backfill, is_running=False)
@@ -120,13 +120,13 @@ def start_backfill(call: Call, action_id: str, body: BackfillRequest) -> Backfil
 @route("GET", "/actions/{action_id}/backfill")
 def get_backfill(call: Call, action_id: str) -> BackfillView:
     """Get the progress of an action's latest backfill."""
-    return _backfill_of(call.services.ledger.load(call.caller.ref(action_id)).action)
+    return _backfill_of(call.operations.ledger.load(call.caller.ref(action_id)).action)
 
 
 @route("DELETE", "/actions/{action_id}/backfill")
 def cancel_backfill(call: Call, action_id: str) -> BackfillView:
     """Cancel a backfill, and the run that it has under way."""
-    return _backfill_of(call.services.backfills.cancel(call.caller, action_id))
+    return _backfill_of(call.operations.backfills.cancel(call.caller, action_id))
 
 
 def _backfill_of(action: Action) -> BackfillView:

@@ -17,13 +17,13 @@ from rota.api.paging import (
 )
 from rota.api.routing import MAX_BULK_BODY_BYTES, Call, route
 from rota.api.views import Deleted
+from rota.core.entities.quota import Quota
+from rota.core.entities.run import Run
 from rota.core.limits import SILENT_EXECUTOR
 from rota.core.payloads import JsonObject, to_json
-from rota.core.quota import Quota
-from rota.core.run import Run
 from rota.core.values import Model, Time, UserId
+from rota.operations.transfer import Exported, Place
 from rota.ports.store import FORMAT
-from rota.services.transfer import Exported, Place
 
 _KeyPart = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=LONGEST_PLACE)]
 _ExportPlace = tuple[UserId | None, _KeyPart, _KeyPart]
@@ -56,7 +56,7 @@ class ImportReply(Model):
 @route("GET", "/health")
 def health(call: Call) -> HealthReply:
     """Say whether the executor is ticking."""
-    ticked_at = call.services.heartbeat.read().ticked_at
+    ticked_at = call.operations.heartbeat.read().ticked_at
     is_ticking = ticked_at is not None and call.now() - ticked_at <= SILENT_EXECUTOR
     return HealthReply(
         status="ok" if is_ticking else "silent", last_tick_at=ticked_at, format=FORMAT
@@ -72,13 +72,13 @@ def openapi(call: Call) -> JsonObject:
 @route("GET", "/limits")
 def own_limits(call: Call) -> Quota:
     """Get the user's limits."""
-    return call.services.users.quotas(call.user).user
+    return call.operations.users.quotas(call.user).user
 
 
 @route("GET", "/failures", for_operators=True)
 def list_failures(call: Call, query: PageQuery) -> Page[Failure]:
     """List the failed runs of all users in the last two weeks, the latest first."""
-    failures = call.services.history.failures(place_of(call, query))
+    failures = call.operations.history.failures(place_of(call, query))
     placed = ((name, Failure(**dict(run), user_id=user)) for name, user, run in failures)
     return page(call, query, placed)
 
@@ -86,32 +86,32 @@ def list_failures(call: Call, query: PageQuery) -> Page[Failure]:
 @route("GET", "/users", for_operators=True)
 def list_users(call: Call, query: PageQuery) -> Page[UserView]:
     """List the users who have anything stored."""
-    users = call.services.users.ids(place_of(call, query))
+    users = call.operations.users.ids(place_of(call, query))
     return page(call, query, ((user, UserView(id=user)) for user in users))
 
 
 @route("GET", "/users/{user}/limits", for_operators=True)
 def get_limits(call: Call, user: str) -> Quota:
     """Get a user's limits."""
-    return call.services.users.quotas(user).user
+    return call.operations.users.quotas(user).user
 
 
 @route("PUT", "/users/{user}/limits", for_operators=True)
 def set_limits(call: Call, user: str, body: Quota) -> Quota:
     """Replace a user's limits. Those left out are the stack's."""
-    return call.services.users.set_quota(user, body)
+    return call.operations.users.set_quota(user, body)
 
 
 @route("PATCH", "/users/{user}/limits", for_operators=True)
 def patch_limits(call: Call, user: str, body: Quota) -> Quota:
     """Change the limits given. One that is null goes back to the stack's."""
-    return call.services.users.set_quota(user, body, keep_others=True)
+    return call.operations.users.set_quota(user, body, keep_others=True)
 
 
 @route("DELETE", "/users/{user}", 200, 202, for_operators=True)
 def delete_user(call: Call, user: str) -> Deleted:
     """Delete a user with all their data. On 202, ask again."""
-    is_done = call.services.erasure.erase_user(replace(call.caller, user=user))
+    is_done = call.operations.deletion.delete_user(replace(call.caller, user=user))
     call.status = 200 if is_done else 202
     return Deleted(id=user, deleted=is_done)
 
@@ -124,12 +124,12 @@ def export(call: Call, query: PageQuery) -> Page[Exported]:
         place = Place(*TypeAdapter(_ExportPlace).validate_json(after)) if after else None
     except ValueError:
         raise foreign_cursor() from None
-    items = call.services.transfer.export(place)
+    items = call.operations.transfer.export(place)
     return page(call, query, ((to_json(astuple(at)), item) for at, item in items))
 
 
 @route("POST", "/import", for_operators=True, max_body_bytes=MAX_BULK_BODY_BYTES)
 def import_items(call: Call, body: ImportRequest) -> ImportReply:
     """Add exported items, in the order of their export. Nothing is overwritten."""
-    added = call.services.transfer.import_items(body.items, dry_run=body.dry_run)
+    added = call.operations.transfer.import_items(body.items, dry_run=body.dry_run)
     return ImportReply(added=added, kept=len(body.items) - added)

@@ -3,10 +3,10 @@ from typing import Any, Literal
 from pydantic import AliasChoices, Field
 
 from rota.api.routing import MAX_BULK_BODY_BYTES, Call, route
-from rota.core.diff import Verb
-from rota.core.manifest import Manifest
+from rota.core.edits.diff import Verb
+from rota.core.edits.manifest import Manifest
 from rota.core.payloads import JsonObject
-from rota.core.preview import MAX_PREVIEWED, Preview, preview
+from rota.core.summaries.preview import MAX_PREVIEWED, Preview, preview
 from rota.core.values import Line, Model
 
 
@@ -47,7 +47,7 @@ class PreviewRequest(Model):
 @route("POST", "/apply", max_body_bytes=MAX_BULK_BODY_BYTES)
 def apply(call: Call, body: ApplyRequest) -> ApplyReply:
     """Bring agents and actions into step with their files. One bad document changes nothing."""
-    applied = call.services.sync.apply(call.caller, body, dry_run=body.dry_run)
+    applied = call.operations.applier.apply(call.caller, body, dry_run=body.dry_run)
     changes = [
         AppliedChange(
             kind=step.kind,

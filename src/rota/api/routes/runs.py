@@ -7,10 +7,10 @@ from rota.api.paging import Page, PageQuery, page, place_of
 from rota.api.routes.actions import Selection
 from rota.api.routes.controls import When
 from rota.api.routing import Call, route
-from rota.core.entry import Change
-from rota.core.explain import Explanation
-from rota.core.run import Run, RunStatus, Trigger
-from rota.core.stats import Stats
+from rota.core.entities.entry import Change
+from rota.core.entities.run import Run, RunStatus, Trigger
+from rota.core.summaries.explain import Explanation
+from rota.core.summaries.stats import Stats
 from rota.core.values import Duration, Id, Model, between
 
 
@@ -35,7 +35,7 @@ class StatsQuery(Selection):
 @route("GET", "/actions/{action_id}/runs")
 def list_runs(call: Call, action_id: str, query: RunQuery) -> Page[Run]:
     """List an action's runs and skipped slots, newest slot first."""
-    runs = call.services.history.runs(
+    runs = call.operations.history.runs(
         call.caller.ref(action_id), before=place_of(call, query), even_if_deleted=query.deleted
     )
     return page(call, query, ((run.id, run if query.matches(run) else None) for run in runs))
@@ -44,7 +44,7 @@ def list_runs(call: Call, action_id: str, query: RunQuery) -> Page[Run]:
 @route("GET", "/actions/{action_id}/runs/{run_id}")
 def get_run(call: Call, action_id: str, run_id: str) -> Run:
     """Get a run."""
-    return call.services.history.run(call.caller.ref(action_id), run_id)
+    return call.operations.history.run(call.caller.ref(action_id), run_id)
 
 
 @route("POST", "/actions/{action_id}/runs/{run_id}/cancel")
@@ -53,7 +53,7 @@ def cancel_run(call: Call, action_id: str, run_id: str) -> Run:
     run = get_run(call, action_id, run_id)
     if run.finished_at is not None:
         return run
-    call.services.controls.cancel(call.caller, action_id, run_id)
+    call.operations.controls.cancel(call.caller, action_id, run_id)
     return get_run(call, action_id, run_id)
 
 
@@ -61,22 +61,22 @@ def cancel_run(call: Call, action_id: str, run_id: str) -> Run:
 def list_changes(call: Call, action_id: str, query: PageQuery) -> Page[Change]:
     """List who did what to an action, newest first."""
     ref = call.caller.ref(action_id)
-    call.services.ledger.load(ref)
-    return page(call, query, call.services.history.changes(ref, place_of(call, query)))
+    call.operations.ledger.load(ref)
+    return page(call, query, call.operations.history.changes(ref, place_of(call, query)))
 
 
 @route("GET", "/actions/{action_id}/why")
 def why(call: Call, action_id: str, query: WhyQuery) -> Explanation:
     """Say what became of the slot at, or last before, a time; by default, the latest slot."""
-    return call.services.history.why(call.caller.ref(action_id), query.at)
+    return call.operations.history.why(call.caller.ref(action_id), query.at)
 
 
 @route("GET", "/stats")
 def stats(call: Call, query: StatsQuery) -> Stats:
     """Sum up the runs of a period, for each agent and action."""
-    since, services = call.now() - query.since, call.services
+    since, operations = call.now() - query.since, call.operations
     if query.action:
-        services.ledger.load(call.caller.ref(query.action))
-    every = services.directory.entries(call.user)
+        operations.ledger.load(call.caller.ref(query.action))
+    every = operations.reader.entries(call.user)
     chosen = (each for each in every if query.matches(each) and query.action in (None, each.id))
-    return services.history.stats(call.user, chosen, since)
+    return operations.history.stats(call.user, chosen, since)

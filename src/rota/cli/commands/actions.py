@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.client import Json, given, path_of
 from rota.cli.command import ActionId, Agent, DryRun, Limit, Project, Yes, command, group
-from rota.cli.patches import PatchFile, PatchText, patch_of
-from rota.cli.rows import json_object
-from rota.cli.selection import Ids, for_each, select
+from rota.cli.files.patches import PatchFile, PatchText, patch_of
+from rota.cli.files.rows import json_object
 from rota.cli.session import Session
 from rota.cli.show.actions import outlook, show_action, show_actions
 from rota.cli.show.errors import show_error
 from rota.cli.show.words import counted, short
+from rota.cli.tasks.selection import Ids, for_each, select
+from rota.client.client import Json, given, path_of
 from rota.core.errors import Invalid
 
 commands = group()
@@ -42,7 +42,7 @@ def create(
     A bad row is reported with its line and holds up no other. Rows that have an id can be sent
     again, and change nothing.
     """
-    from rota.cli.creating import create_all
+    from rota.cli.tasks.creating import create_all
 
     create_all(session, file, dry_run=dry_run, paused=paused)
 
@@ -143,7 +143,7 @@ def update(
 def _rule(schedule: str | None) -> Json:
     if schedule is None:
         return {}
-    from rota.core.schedule import block_of
+    from rota.core.entities.schedule import block_of
     from rota.timing import TimingError
 
     try:

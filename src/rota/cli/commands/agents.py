@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.client import Json, given, path_of
 from rota.cli.command import Project, Yes, command, group
-from rota.cli.patches import PatchFile, PatchText, patch_of
+from rota.cli.files.patches import PatchFile, PatchText, patch_of
 from rota.cli.session import Session
 from rota.cli.show.actions import counters_text
+from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import compact, short, status
-from rota.cli.terminal import Styled, Terminal
+from rota.client.client import Json, given, path_of
 
 commands = group("Manage agents.")
 
@@ -50,7 +50,7 @@ def create(
     if bool(body) == bool(file):
         raise typer.BadParameter("give either an id, with its options, or --file")
     if file:
-        from rota.cli.creating import create_all
+        from rota.cli.tasks.creating import create_all
 
         create_all(session, file, dry_run=False, paused=False)
         return

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.client import Json, given, path_of
 from rota.cli.command import Agent, Project, command, group
-from rota.cli.selection import Ids, for_each, select
 from rota.cli.session import Session
 from rota.cli.show.actions import outlook, pause_text
+from rota.cli.tasks.selection import Ids, for_each, select
+from rota.client.client import Json, given, path_of
 
 commands = group()
 

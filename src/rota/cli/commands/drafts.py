@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.client import given, path_of
 from rota.cli.command import Limit, command, group
 from rota.cli.session import Session
 from rota.cli.show.drafts import show_documents, show_draft, show_drafts
+from rota.client.client import given, path_of
 from rota.core.errors import RotaError
 
 drafts = group("List and review what agents found.")

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.client import Json
 from rota.cli.command import DryRun, command, group
 from rota.cli.session import Session
 from rota.cli.show.applied import show_applied
+from rota.cli.show.terminal import Terminal
 from rota.cli.show.words import counted, relative
-from rota.cli.terminal import Terminal
+from rota.client.client import Json
 
 commands = group()
 
@@ -30,7 +30,7 @@ def next_slots(
     count: Annotated[int, typer.Option("--count", "-n", min=1, max=1000, metavar="N")] = 5,
 ) -> None:
     """Say a schedule in words, with its next times."""
-    from rota.core.preview import preview
+    from rota.core.summaries.preview import preview
 
     reply = preview(schedule, timezone, after, count, datetime.now(UTC))
     session.show(reply.model_dump(mode="json"), _show_slots)
@@ -54,7 +54,7 @@ def validate(session: Session, path: YamlPath) -> None:
     """Check YAML files, with no database."""
     from dataclasses import asdict
 
-    from rota.cli.applying import checked_folder
+    from rota.cli.tasks.applying import checked_folder
 
     folder = checked_folder(session, path)
     kinds = Counter(each.document["kind"] for each in folder.manifest.documents)
@@ -72,7 +72,7 @@ def validate(session: Session, path: YamlPath) -> None:
 @command(commands)
 def apply(session: Session, path: YamlPath, dry_run: DryRun = False) -> None:
     """Bring agents and actions into step with YAML files."""
-    from rota.cli.applying import apply_folder, checked_folder
+    from rota.cli.tasks.applying import apply_folder, checked_folder
 
     folder = checked_folder(session, path)
     api = session.connect(creates=not dry_run, folder=folder.root)

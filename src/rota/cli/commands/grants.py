@@ -3,11 +3,11 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.client import Json, given, path_of
 from rota.cli.command import command, group
 from rota.cli.session import Session
+from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import status, when
-from rota.cli.terminal import Styled, Terminal
+from rota.client.client import Json, given, path_of
 
 commands = group("Manage permission to run.")
 

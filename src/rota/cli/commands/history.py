@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.client import path_of
 from rota.cli.command import ActionId, Agent, Limit, Project, command, group
 from rota.cli.session import Session
 from rota.cli.show.runs import show_changes, show_history, show_run, show_stats
+from rota.client.client import path_of
 
 commands = group()
 

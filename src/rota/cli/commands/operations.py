@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.client import Json, given, path_of
 from rota.cli.command import Limit, Yes, command, group
 from rota.cli.session import Session
 from rota.cli.show.runs import show_failures
+from rota.cli.show.terminal import Terminal
 from rota.cli.show.words import when
-from rota.cli.terminal import Terminal
+from rota.client.client import Json, given, path_of
 
 commands = group()
 users = group("List, limit and delete users.")

@@ -54,7 +54,7 @@ def tick(
             "tick runs actions on this machine, and a server ticks by itself. "
             "Leave out --url and ROTA_URL, or give --db"
         )
-    from rota.cli import ticking
+    from rota.cli.tasks import ticking
 
     ticking.tick(session, folder, now)
 
@@ -76,6 +76,6 @@ def serve(
         raise typer.BadParameter("serve takes --host and --port, not --url")
     # ROTA_URL may well name this very server, for the other commands in the shell.
     session.url = None
-    from rota.cli import serving
+    from rota.cli.tasks import serving
 
     serving.serve(session, folder, host, port, quiet=quiet)

@@ -5,16 +5,16 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.client import Json, given, path_of
 from rota.cli.command import ActionId, Agent, Project, command, group
-from rota.cli.rows import json_object
-from rota.cli.selection import Ids, for_each, select
+from rota.cli.files.rows import json_object
 from rota.cli.session import Session
 from rota.cli.show.actions import backfill_text
 from rota.cli.show.runs import gist, show_run
+from rota.cli.show.terminal import Terminal
 from rota.cli.show.words import counted
-from rota.cli.terminal import Terminal
-from rota.cli.waiting import LIVE, note_if_unserved, wait_for_backfill, wait_for_run
+from rota.cli.tasks.selection import Ids, for_each, select
+from rota.cli.tasks.waiting import LIVE, note_if_unserved, wait_for_backfill, wait_for_run
+from rota.client.client import Json, given, path_of
 
 commands = group()
 

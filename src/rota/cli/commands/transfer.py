@@ -22,7 +22,7 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Replace any other file.")] = False,
 ) -> None:
     """Write every user's data to a file."""
-    from rota.cli import archive
+    from rota.cli.files import archive
 
     api = session.api
     if session.local and session.local.is_missing:
@@ -41,7 +41,7 @@ def import_file(session: Session, file: File, dry_run: DryRun = False) -> None:
 
     The whole file is checked first. If an import is cut short, run it again.
     """
-    from rota.cli import archive
+    from rota.cli.files import archive
 
     total = archive.count(file)
     with session.err.progress("Checking") as advance:

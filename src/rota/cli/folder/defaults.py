@@ -6,8 +6,8 @@ from typing import Any
 from pydantic.alias_generators import to_snake
 
 from rota.cli.folder.findings import Keys
+from rota.core.entities.schedule import RULE_KEYS, Schedule, block_of
 from rota.core.payloads import JsonObject
-from rota.core.schedule import RULE_KEYS, Schedule, block_of
 from rota.timing import TimingError, parse_rule
 
 DOCUMENT_KEYS = ("type", "agent", "config", "notify")

@@ -8,11 +8,11 @@ from rota.cli.folder.nodes import Block, Scalar, follow
 from rota.cli.folder.scalars import expand, typed
 from rota.cli.folder.settings import unknown_keys
 from rota.cli.folder.values import ValueReader, is_not_anchor_holder
-from rota.core.agent import AgentDefinition
+from rota.core.edits.manifest import ActionDocument
+from rota.core.entities.agent import AgentDefinition
+from rota.core.entities.schedule import Schedule
 from rota.core.errors import Invalid
-from rota.core.manifest import ActionDocument
 from rota.core.payloads import JsonObject, clip
-from rota.core.schedule import Schedule
 
 _DESCRIPTION_BYTES = 10_000
 _OPTIONAL_KEYS = {*AgentDefinition.model_fields, *ActionDocument.model_fields} - {"schedule"}

@@ -8,8 +8,8 @@ from pydantic.alias_generators import to_snake
 
 from rota.cli.folder.findings import Report
 from rota.cli.folder.nodes import Block, Entry, Node, listed, text_of
-from rota.core.schedule import RULE_KEYS
-from rota.handlers.registry import BUILT_IN
+from rota.core.entities.schedule import RULE_KEYS
+from rota.sdk.registry import BUILT_IN
 from rota.timing import TimingError, parse_rule
 
 Kind = Literal["agent", "action", "workflow"]

@@ -18,9 +18,9 @@ from rota.cli.folder.nodes import Block, Node, Scalar, follow
 from rota.cli.folder.parsing import parse
 from rota.cli.folder.settings import QUOTA_KEYS, Settings, read_settings
 from rota.cli.folder.values import ValueReader
+from rota.core.edits.manifest import MAX_DOCUMENTS, Filed, Manifest
 from rota.core.errors import Problem
-from rota.core.manifest import MAX_DOCUMENTS, Filed, Manifest
-from rota.services.checks import check_manifest
+from rota.operations.checks import check_manifest
 
 MAX_PATH_CHARACTERS = 500
 

@@ -7,10 +7,10 @@ from pydantic.json_schema import models_json_schema
 
 from rota.cli.folder.defaults import DOCUMENT_KEYS, SCHEDULE_KEYS
 from rota.cli.folder.settings import QUOTA_KEYS
-from rota.core.manifest import ActionDocument, AgentDocument
+from rota.core.edits.manifest import ActionDocument, AgentDocument
+from rota.core.entities.quota import Quota
+from rota.core.entities.schedule import RULE_KEYS
 from rota.core.payloads import JsonObject
-from rota.core.quota import Quota
-from rota.core.schedule import RULE_KEYS
 
 _ANCHOR_HOLDERS: JsonObject = {"patternProperties": {"^x-": {}}}
 _YES_OR_NO = ("yes", "no", "on", "off", "true", "false", "y", "n")

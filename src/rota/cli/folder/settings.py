@@ -9,9 +9,9 @@ from rota.cli.folder.defaults import DOCUMENT_KEYS, SCHEDULE_KEYS, Defaults
 from rota.cli.folder.findings import Keys
 from rota.cli.folder.nodes import Block, follow
 from rota.cli.folder.values import ValueReader, is_not_anchor_holder
+from rota.core.entities.quota import Quota
 from rota.core.errors import Invalid, Problem, choices
 from rota.core.payloads import JsonObject
-from rota.core.quota import Quota
 from rota.core.values import check_id
 
 QUOTA_KEYS = ("quota", "quotas", "limits")

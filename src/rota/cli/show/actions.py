@@ -1,9 +1,9 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from rota.cli.client import Json
+from rota.cli.show.terminal import Cell, Styled, Terminal
 from rota.cli.show.words import compact, counted, local, relative, short, status, when
-from rota.cli.terminal import Cell, Styled, Terminal
+from rota.client.client import Json
 
 RECENT_SHOWN = 8
 # Each status's mark, in Unicode and in ASCII.

@@ -1,8 +1,8 @@
 from collections import Counter
 
-from rota.cli.client import Json
+from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import compact, short
-from rota.cli.terminal import Styled, Terminal
+from rota.client.client import Json
 
 _SIGNS = {
     "create": Styled("+", "green"),

@@ -1,9 +1,9 @@
 import re
 from collections.abc import Sequence
 
-from rota.cli.client import Json
+from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import counted, local, short, status
-from rota.cli.terminal import Styled, Terminal
+from rota.client.client import Json
 
 _ITEM_CHARACTERS = 200
 _LINK = re.compile(r"(?<!\\)\[((?:\\.|[^\\\[\]])*)\]\([^()\s]*\)")

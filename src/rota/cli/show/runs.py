@@ -1,10 +1,10 @@
 import json
 from collections.abc import Sequence
 
-from rota.cli.client import Json
 from rota.cli.show.drafts import show_ranked
+from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import compact, counted, local, seconds, short, status, when
-from rota.cli.terminal import Styled, Terminal
+from rota.client.client import Json
 
 _GIST_CHARACTERS = 120
 

@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-from rota.cli.terminal import Styled
+from rota.cli.show.terminal import Styled
 
 _NEAR = timedelta(days=120)
 _UNITS = (("d", 86_400, 2), ("h", 3600, 2), ("m", 60, 1))

@@ -2,16 +2,16 @@
 
 from datetime import datetime, timedelta
 
-from rota.core.action import Action, LiveRun, Pause
 from rota.core.copying import replace
-from rota.core.grant import Refusal
+from rota.core.entities.action import Action, LiveRun, Pause
+from rota.core.entities.grant import Refusal
+from rota.core.entities.run import FAILURES, AttemptError, Outcome, RunStatus
 from rota.core.limits import LONGEST_RETRY_DELAY, LONGEST_RUN, MAX_ERROR_BYTES
 from rota.core.payloads import clip, summary_json
 from rota.core.plan.planner import Plan, Planner
 from rota.core.plan.rows import Slots
 from rota.core.plan.slots import decide_blocked, decide_overdue
 from rota.core.plan.turns import overdue_at
-from rota.core.run import FAILURES, AttemptError, Outcome, RunStatus
 from rota.timing import format_duration
 
 _BACK_OFF_FACTOR = 4

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from rota.core.action import Action, Backfill, LiveRun, Pause
 from rota.core.copying import replace
+from rota.core.entities.action import Action, Backfill, LiveRun, Pause
 from rota.core.errors import Conflict, OverQuota
 from rota.core.ids import run_id
 from rota.core.limits import MAX_LIVE_INPUT_BYTES, MAX_PAUSES, MAX_WAITING_TRIGGERS

@@ -2,13 +2,13 @@
 
 from datetime import datetime, timedelta
 
-from rota.core.action import Action
-from rota.core.agent import Origin
 from rota.core.copying import replace
-from rota.core.definition import Definition
+from rota.core.entities.action import Action
+from rota.core.entities.agent import Origin
+from rota.core.entities.definition import Definition
+from rota.core.entities.run import Outcome
 from rota.core.plan.attempts import end, settle
 from rota.core.plan.planner import Plan, Planner
-from rota.core.run import Outcome
 from rota.timing import Interval
 
 

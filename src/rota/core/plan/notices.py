@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from rota.core.action import Action, Notice
 from rota.core.copying import replace
+from rota.core.entities.action import Action, Notice
 from rota.core.plan.attempts import settle
 from rota.core.plan.planner import Plan, Planner
 

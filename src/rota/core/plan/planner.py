@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from rota.core.action import STATUS_MARKS, Action, Health, LiveRun, Notice, Stretch
 from rota.core.copying import replace
+from rota.core.entities.action import STATUS_MARKS, Action, Health, LiveRun, Notice, SkippedRange
+from rota.core.entities.run import FAILURES, Run, RunStatus, SkipReason
 from rota.core.ids import run_id, timed_id
 from rota.core.limits import MAX_NOTICES, MAX_ROWS_FOR_WAITING
 from rota.core.plan.rows import Slots, live_row, unrun_row
 from rota.core.plan.turns import wake_at
-from rota.core.run import FAILURES, Run, RunStatus, SkipReason
 from rota.timing import Timetable, format_time
 
 _RECENT = 10
@@ -53,7 +53,7 @@ class Planner:
     def skip(self, slots: Slots, reason: SkipReason, detail: str = "") -> None:
         """Record scheduled slots as skipped, in the same row as those just before if it fits."""
         action, earlier = self.action, self.action.stretch
-        stretch = Stretch(first=slots.first, last=slots.last, count=slots.count, reason=reason)
+        stretch = SkippedRange(first=slots.first, last=slots.last, count=slots.count, reason=reason)
         joins = False
         if earlier and earlier.reason == reason:
             joins = action.timetable.next_after(earlier.last) == slots.first

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from rota.core.action import Action, LiveRun, Span
+from rota.core.entities.action import Action, LiveRun, Span
+from rota.core.entities.run import Run, RunStatus
 from rota.core.ids import run_id
-from rota.core.run import Run, RunStatus
 from rota.timing import Timetable
 
 

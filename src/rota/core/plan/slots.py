@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import islice
 
-from rota.core.action import NEVER, Action, Pause
 from rota.core.copying import replace
+from rota.core.entities.action import NEVER, Action, Pause
 from rota.core.limits import MAX_ACTIVE_RUNS, MAX_BACKLOG_SPANS, MAX_WAITING_SLOTS, OUTAGE
 from rota.core.plan.planner import Plan, Planner
 from rota.core.plan.rows import Slots

@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from rota.core.action import Action, LiveRun, Span
-from rota.core.agent import Agent
 from rota.core.copying import replace
-from rota.core.grant import Grant, Refusal, check_grant
+from rota.core.entities.action import Action, LiveRun, Span
+from rota.core.entities.agent import Agent
+from rota.core.entities.grant import Grant, Refusal, check_grant
+from rota.core.entities.run import Outcome
 from rota.core.ids import run_id
 from rota.core.limits import LEASE_GRACE
 from rota.core.plan.attempts import end, refuse, request_stop, settle
 from rota.core.plan.notices import claim_notice
 from rota.core.plan.planner import Plan, Planner
 from rota.core.plan.slots import pause_detail
-from rota.core.plan.turns import Turn, has_room, is_ready_to_retry, next_turn, trigger_is_first
-from rota.core.run import Outcome
+from rota.core.plan.turns import NextStart, has_room, is_ready_to_retry, next_turn, trigger_is_first
 from rota.timing import format_duration
 
 # A run's start trails its slot, so two starts can be a little closer than their slots.
@@ -38,7 +38,11 @@ def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
     # The backfill's next slot was looked up for the action as it was read.
     settled = planner.action.active == action.active
     turn = next_turn(planner.action, now)
-    run = _take_turn(planner, turn, facts) if turn and (settled or turn != Turn.BACKFILL) else None
+    run = (
+        _take_turn(planner, turn, facts)
+        if turn and (settled or turn != NextStart.BACKFILL)
+        else None
+    )
     if run is not None:
         return planner.plan(start=_start(planner, run, token))
     notice = claim_notice(planner)
@@ -47,17 +51,17 @@ def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
     return planner.plan(notice=notice)
 
 
-def _take_turn(planner: Planner, turn: Turn, facts: Facts) -> LiveRun | None:
+def _take_turn(planner: Planner, turn: NextStart, facts: Facts) -> LiveRun | None:
     action, now = planner.action, planner.now
     refusal = _refusal(action, facts, now)
-    if turn in (Turn.WAITING, Turn.BACKLOG):
+    if turn in (NextStart.WAITING, NextStart.BACKLOG):
         pause = action.pause_at(now)
         refusal = Refusal("paused", pause_detail(pause)) if pause else refusal
         return _scheduled_run(planner, turn, refusal or _too_soon(action, facts, now))
     run: LiveRun | None
-    if turn is Turn.RETRY:
+    if turn is NextStart.RETRY:
         run = next(run for run in action.active if is_ready_to_retry(run, now))
-    elif turn is Turn.TRIGGERED:
+    elif turn is NextStart.TRIGGERED:
         run = _leave_queue(planner)
     else:
         run = _backfill_run(planner, facts.backfill_slot)
@@ -87,13 +91,13 @@ def _too_soon(action: Action, facts: Facts, now: datetime) -> Refusal | None:
     return Refusal("quota", f"the shortest interval allowed is {format_duration(least)}")
 
 
-def _scheduled_run(planner: Planner, turn: Turn, refusal: Refusal | None) -> LiveRun | None:
+def _scheduled_run(planner: Planner, turn: NextStart, refusal: Refusal | None) -> LiveRun | None:
     if refusal is not None:
         planner.skip_waiting(*refusal)
         for slots in planner.take_backlog():
             planner.skip(slots, *refusal)
         return None
-    if turn is Turn.BACKLOG:
+    if turn is NextStart.BACKLOG:
         span, *later = planner.action.backlog
         backlog = filter(None, (_past(span, span.first), *later))
         planner.action = replace(planner.action, backlog=tuple(backlog))

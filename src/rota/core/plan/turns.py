@@ -3,11 +3,11 @@
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
-from rota.core.action import NEVER, Action, LiveRun
+from rota.core.entities.action import NEVER, Action, LiveRun
 from rota.core.limits import END_AFTER_STOP, MAX_ACTIVE_RUNS
 
 
-class Turn(Enum):
+class NextStart(Enum):
     RETRY = auto()
     WAITING = auto()
     TRIGGERED = auto()
@@ -15,25 +15,25 @@ class Turn(Enum):
     BACKFILL = auto()
 
 
-def next_turn(action: Action, now: datetime) -> Turn | None:
+def next_turn(action: Action, now: datetime) -> NextStart | None:
     """Which kind of run a wake-up at `now` would start, or make way for."""
     if any(is_ready_to_retry(run, now) for run in action.active):
-        return Turn.RETRY
+        return NextStart.RETRY
     if not has_room(action):
-        return Turn.WAITING if action.waiting and _can_displace(action) else None
+        return NextStart.WAITING if action.waiting and _can_displace(action) else None
     if trigger_is_first(action):
-        return Turn.TRIGGERED
+        return NextStart.TRIGGERED
     if action.waiting:
-        return Turn.WAITING
+        return NextStart.WAITING
     # Catching up and backfilling go one at a time, even where runs may overlap.
     if any(run.on_request for run in action.active):
         return None
     if action.backlog:
-        return Turn.BACKLOG
+        return NextStart.BACKLOG
     span = action.backfill.remaining if action.backfill else None
     # A slot that is running now may yet succeed, and then needs no backfill.
     if span and not any(span.first <= run.slot <= span.last for run in action.active):
-        return Turn.BACKFILL
+        return NextStart.BACKFILL
     return None
 
 

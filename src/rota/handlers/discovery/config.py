@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from rota.core.agent import Sources
-from rota.core.channel import OneOrMore
+from rota.core.entities.agent import Sources
+from rota.core.entities.channel import OneOrMore
 from rota.core.values import Duration, Model
 from rota.handlers.discovery.entry import Entry
 from rota.handlers.discovery.links import host_of

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, size_of
-from rota.handlers.context import Context
+from rota.sdk.context import Context
 
 KEPT_FOR = timedelta(days=90)
 MAX_MEMORY_BYTES = 200_000

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, Field
 
-from rota.core.draft import ACCEPTING_SCORE
+from rota.core.entities.draft import ACCEPTING_SCORE
 from rota.core.payloads import JsonObject
-from rota.handlers.asking import NoAnswer, ask
-from rota.handlers.context import Context
 from rota.handlers.discovery.entry import MAX_SUMMARY_CHARACTERS, MAX_TITLE_CHARACTERS, Entry
 from rota.handlers.discovery.links import absolute, host_of, page_of
 from rota.handlers.discovery.markup import one_line, plain, shorten
 from rota.handlers.discovery.words import phrase_form
+from rota.sdk.context import Context
+from rota.sdk.model import NoAnswer, ask
 
 MAX_QUERIES = 3
 MAX_QUERY_CHARACTERS = 200

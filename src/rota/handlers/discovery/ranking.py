@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from math import log, sqrt, tanh
 from typing import NamedTuple
 
-from rota.core.draft import ACCEPTING_SCORE, Feedback
+from rota.core.entities.draft import ACCEPTING_SCORE, Feedback
 from rota.handlers.discovery.entry import Entry
 from rota.handlers.discovery.interests import Interests
 from rota.handlers.discovery.words import fold, terms

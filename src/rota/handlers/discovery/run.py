@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from rota.core.draft import Draft, draft_id
+from rota.core.entities.draft import Draft, draft_id
 from rota.core.payloads import JsonObject
-from rota.handlers.asking import NoAnswer, has_model
-from rota.handlers.context import Context
 from rota.handlers.discovery.candidates import Candidate, best_first
 from rota.handlers.discovery.config import DiscoveryConfig
 from rota.handlers.discovery.identity import Sighting, unseen
@@ -15,8 +13,10 @@ from rota.handlers.discovery.memory import Memory
 from rota.handlers.discovery.questions import MAX_QUERY_CHARACTERS, write_queries
 from rota.handlers.discovery.scoring import Scoring, reviews_digest, score
 from rota.handlers.discovery.sources import Conditions, Reader, Reading, prepare
-from rota.handlers.registry import handler
-from rota.handlers.signals import Fail
+from rota.sdk.context import Context
+from rota.sdk.model import NoAnswer, has_model
+from rota.sdk.registry import handler
+from rota.sdk.signals import Fail
 
 _PREVIEWED = {"title", "url", "score", "why"}
 

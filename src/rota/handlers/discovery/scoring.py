@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject
-from rota.handlers.asking import NoAnswer, has_model
-from rota.handlers.context import Context
 from rota.handlers.discovery import questions
 from rota.handlers.discovery.candidates import Candidate, best_first, from_findings, whole
 from rota.handlers.discovery.config import DiscoveryConfig
@@ -15,6 +13,8 @@ from rota.handlers.discovery.interests import Interests
 from rota.handlers.discovery.memory import Memory
 from rota.handlers.discovery.questions import Finding
 from rota.handlers.discovery.ranking import rate
+from rota.sdk.context import Context
+from rota.sdk.model import NoAnswer, has_model
 
 ENTRIES_PER_CALL = 10
 # The model sees this many entries a run, or twice `max_drafts` if that is more.

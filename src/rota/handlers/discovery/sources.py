@@ -8,19 +8,19 @@ from datetime import timedelta
 from functools import partial
 from urllib.parse import quote, urljoin
 
-from rota.core.agent import Search
+from rota.core.entities.agent import Search
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, to_json
 from rota.core.secrets import SecretRef, find_refs, hide
-from rota.handlers.context import Context
 from rota.handlers.discovery import links
+from rota.handlers.discovery.decoding import MAX_SOURCE_BYTES, NotAFeed
 from rota.handlers.discovery.entry import Entry
 from rota.handlers.discovery.feeds import Feed, read_feed, read_search_results
 from rota.handlers.discovery.identity import Sighting, identify
 from rota.handlers.discovery.markup import one_line, shorten
-from rota.handlers.discovery.mending import MAX_SOURCE_BYTES, NotAFeed
 from rota.ports.host import SecretMissing
 from rota.ports.web import Request, Response, WebError
+from rota.sdk.context import Context
 
 SOURCE_SECONDS = 20
 SOURCES_AT_ONCE = 16

@@ -10,9 +10,9 @@ from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, Strin
 
 from rota.core.limits import LONGEST_RUN
 from rota.core.values import Duration, Model, between
-from rota.handlers.delivery.exchange import is_web_url
-from rota.handlers.delivery.markdown import MAX_URL_CHARACTERS
-from rota.handlers.delivery.signing import signing_key
+from rota.delivery.exchange import is_web_url
+from rota.delivery.markdown import MAX_URL_CHARACTERS
+from rota.delivery.signing import signing_key
 
 MAX_HEADERS = 20
 MAX_HEADER_CHARACTERS = 8000

@@ -7,10 +7,8 @@ from urllib.parse import urljoin, urlsplit
 from rota.core.limits import MAX_CHECKPOINT_BYTES
 from rota.core.payloads import JsonObject, size_of
 from rota.core.values import STORED, Model, Time
-from rota.handlers.context import Context
-from rota.handlers.delivery.exchange import excerpt, exchange, is_web_url, retry_after
-from rota.handlers.delivery.message import DeliveryError
-from rota.handlers.signals import CheckBack, Fail
+from rota.delivery.exchange import excerpt, exchange, is_web_url, retry_after
+from rota.delivery.message import DeliveryError
 from rota.handlers.webhook.config import (
     PLACEHOLDER,
     SHORTEST_GAP,
@@ -21,6 +19,8 @@ from rota.handlers.webhook.config import (
 )
 from rota.handlers.webhook.reply import at, field, json_of, result_of
 from rota.ports.web import Request, Response
+from rota.sdk.context import Context
+from rota.sdk.signals import Fail, Suspend
 from rota.timing import format_duration
 
 # How long a workflow may hold its worker. A quick one ends within its first attempt.
@@ -40,7 +40,7 @@ _TARGET = "{url}"
 _STARTED = "the workflow was started, but"
 
 
-class Watch(Model):
+class PollState(Model):
     """The checkpoint. It holds the reply's words and none of the config's, which may be secret."""
 
     since: Time
@@ -59,10 +59,10 @@ def start_following(
     reply = json_of(response)
     if poll.url:
         names = [name for name in PLACEHOLDER.findall(poll.url) if name != "id"]
-        watch = Watch(since=ctx.now(), values={name: _value(reply, name) for name in names})
+        watch = PollState(since=ctx.now(), values={name: _value(reply, name) for name in names})
     elif link := _link(poll, response):
         link = link.strip().replace(config.target(ctx.action_id), _TARGET)
-        watch = Watch(since=ctx.now(), link=link, values={})
+        watch = PollState(since=ctx.now(), link=link, values={})
     else:
         return _ended_at_once(config, poll, response)
     if size_of(watch.checkpoint()) > MAX_CHECKPOINT_BYTES:
@@ -94,7 +94,7 @@ def _value(reply: object, name: str) -> str:
     return value
 
 
-def follow(ctx: Context, config: WebhookConfig, poll: Poll, watch: Watch) -> JsonObject:
+def follow(ctx: Context, config: WebhookConfig, poll: Poll, watch: PollState) -> JsonObject:
     """The result of a workflow that succeeds; else `Fail`, or `CheckBack` while it goes on."""
     url = _status_url(ctx, config, poll, watch)
     headers = config.headers if _origin(url) == _origin(config.target(ctx.action_id)) else {}
@@ -122,7 +122,7 @@ def follow(ctx: Context, config: WebhookConfig, poll: Poll, watch: Watch) -> Jso
             raise Fail(f"the workflow has not ended after {waited} (poll.max_wait); last: {news}")
         gap = min(_gap(poll, now - watch.since, after), give_up - now)
         if now + gap > let_go:
-            raise CheckBack(gap, watch.checkpoint())
+            raise Suspend(gap, watch.checkpoint())
         ctx.host.clock.sleep(gap.total_seconds())
     raise Fail("stopped following the workflow, which may still be running")
 
@@ -138,7 +138,7 @@ def _gap(poll: Poll, elapsed: timedelta, after: float | None) -> timedelta:
     return max(SHORTEST_GAP, min(elapsed, poll.interval), timedelta(seconds=after or 0))
 
 
-def _status_url(ctx: Context, config: WebhookConfig, poll: Poll, watch: Watch) -> str:
+def _status_url(ctx: Context, config: WebhookConfig, poll: Poll, watch: PollState) -> str:
     try:
         if watch.link:
             target = config.target(ctx.action_id)

@@ -1,16 +1,16 @@
 """One attempt of a webhook: the POST, or the next look at the work that it started."""
 
 from rota.core.payloads import JsonObject, to_json
-from rota.handlers.context import Context
-from rota.handlers.delivery.exchange import exchange
-from rota.handlers.delivery.message import DeliveryError
-from rota.handlers.delivery.signing import webhook_headers
-from rota.handlers.registry import handler
-from rota.handlers.signals import Fail, TryAgain
+from rota.delivery.exchange import exchange
+from rota.delivery.message import DeliveryError
+from rota.delivery.signing import webhook_headers
 from rota.handlers.webhook.config import WebhookConfig
-from rota.handlers.webhook.polling import Watch, follow, seconds_for_request, start_following
+from rota.handlers.webhook.polling import PollState, follow, seconds_for_request, start_following
 from rota.handlers.webhook.reply import result_of
 from rota.ports.web import Request, Response
+from rota.sdk.context import Context
+from rota.sdk.registry import handler
+from rota.sdk.signals import Fail, TryAgain
 from rota.timing import format_time
 
 
@@ -19,7 +19,7 @@ def webhook(ctx: Context, config: WebhookConfig) -> JsonObject:
     if ctx.job.checkpoint is not None:
         if config.poll is None:
             raise Fail("poll was removed while the workflow ran, so its outcome is not known")
-        return follow(ctx, config, config.poll, Watch.read(ctx.job.checkpoint))
+        return follow(ctx, config, config.poll, PollState.read(ctx.job.checkpoint))
     response = _post(ctx, config)
     if config.poll is None:
         return result_of(response, config.secrets)

@@ -6,13 +6,13 @@ from datetime import datetime
 from itertools import takewhile
 from statistics import fmean
 
-from rota.core.draft import ACCEPTING_SCORE, Draft, Feedback
+from rota.core.entities.draft import ACCEPTING_SCORE, Draft, Feedback
+from rota.core.entities.run import FAILURES, Run
 from rota.core.payloads import JsonObject
-from rota.core.run import FAILURES, Run
-from rota.handlers.context import Context
-from rota.handlers.delivery import markdown
+from rota.delivery import markdown
 from rota.handlers.writing.document import counted, moment, shorten
 from rota.ports.workspace import Workspace
+from rota.sdk.context import Context
 
 LONGEST_WAIT_SECONDS = 120
 POLL_SECONDS = 0.5

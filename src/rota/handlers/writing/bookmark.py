@@ -7,9 +7,9 @@ it bears. So a digest reads back a day, and knows by name what it has shown.
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from rota.core.draft import Draft, Feedback
+from rota.core.entities.draft import Draft, Feedback
+from rota.core.entities.run import Run
 from rota.core.ids import digest
-from rota.core.run import Run
 from rota.core.values import Model, Time
 from rota.handlers.writing.activity import Activity, ended_at
 

@@ -8,10 +8,10 @@ from typing import Annotated
 from pydantic import AfterValidator, StringConstraints
 
 from rota.core.payloads import JsonObject, clip
-from rota.handlers.asking import NoAnswer, has_model
-from rota.handlers.context import Context
-from rota.handlers.delivery import markdown
+from rota.delivery import markdown
 from rota.handlers.writing.activity import MAX_ERROR_CHARACTERS, Activity, plain
+from rota.sdk.context import Context
+from rota.sdk.model import NoAnswer, has_model
 
 # Enough to judge by, yet a question and its repair fit the default budget of a run.
 MAX_DRAFTS_SHOWN = 20

@@ -6,14 +6,15 @@ from datetime import datetime
 
 from pydantic import Field
 
-from rota.core.channel import Channels
-from rota.core.draft import Document
+from rota.core.entities.channel import Channels
+from rota.core.entities.draft import Document
 from rota.core.ids import timed_id
 from rota.core.limits import LONGEST_RUN
 from rota.core.payloads import JsonObject
 from rota.core.values import Line, Model
-from rota.handlers.context import Context
-from rota.handlers.delivery import markdown, publish
+from rota.delivery import markdown
+from rota.sdk.context import Context
+from rota.sdk.deliver import publish
 
 
 class DocumentConfig(Model):

@@ -1,0 +1,125 @@
+"""An export's file: a header, one item a line, and a closing count that shows it is whole."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+from rota.client.client import Client, Json, Refusal
+from rota.core.errors import Invalid
+
+VERSION = 1
+MAX_LINE_BYTES = 3 * 1024 * 1024
+# Few enough to be written well within API Gateway's 30 seconds, and its body limit.
+BATCH_ITEMS = 250
+BATCH_BYTES = 1024 * 1024
+
+_HEADER = b'{"rotaExport"'
+
+
+def may_replace(file: Path) -> bool:
+    if not file.exists():
+        return True
+    with file.open("rb") as stream:
+        return stream.read(len(_HEADER)) in (_HEADER, b"")
+
+
+def write(file: Path, items: Iterable[Json], advance: Callable[[int], None]) -> int:
+    """The file appears whole or not at all, and only its owner can read it."""
+    file, written = file.resolve(), 0
+    if not file.parent.is_dir() or (file.exists() and not file.is_file()):
+        raise Invalid.at("", f"{file} should be a plain file, in a folder that exists")
+    descriptor, partial_name = tempfile.mkstemp(".partial", f".{file.name}.", file.parent)
+    try:
+        with os.fdopen(descriptor, "w", encoding="ascii") as stream:
+            print(json.dumps({"rotaExport": VERSION}), file=stream)
+            for written, item in enumerate(items, 1):
+                print(json.dumps(item), file=stream)
+                advance(written)
+            print(json.dumps({"count": written}), file=stream, flush=True)
+            os.fsync(descriptor)
+        Path(partial_name).replace(file)
+    finally:
+        Path(partial_name).unlink(missing_ok=True)
+    return written
+
+
+def count(file: Path) -> int:
+    """How many items the file has, if it is whole."""
+    if file.exists() and not file.is_file():
+        raise Invalid.at("", f"{file} should be a plain file, since it is read more than once")
+    return sum(1 for _ in _items(file))
+
+
+def send(api: Client, file: Path, advance: Callable[[int], None], *, dry_run: bool) -> Json:
+    totals = {"added": 0, "kept": 0}
+    for batch in _batches(file):
+        body = {"items": list(batch.values()), "dryRun": dry_run}
+        try:
+            reply = api.send("POST", "/import", body, repeatable=True)
+        except Refusal as refusal:
+            raise _located(refusal, file, list(batch)) from None
+        totals = {key: so_far + reply[key] for key, so_far in totals.items()}
+        advance(sum(totals.values()))
+    return totals
+
+
+def _batches(file: Path) -> Iterator[dict[int, Json]]:
+    batch: dict[int, Json] = {}
+    batch_bytes = 0
+    for number, size, item in _items(file):
+        if batch and (len(batch) == BATCH_ITEMS or batch_bytes + size > BATCH_BYTES):
+            yield batch
+            batch, batch_bytes = {}, 0
+        batch[number] = item
+        batch_bytes += size
+    if batch:
+        yield batch
+
+
+def _items(file: Path) -> Iterator[tuple[int, int, Json]]:
+    """Each item's line, size and value."""
+    lines, seen = _lines(file), 0
+    _, _, header = next(lines, (1, 0, {}))
+    if "rotaExport" not in header:
+        raise _bad(file, 1, "is not the start of a file from `rota export`")
+    if header["rotaExport"] != VERSION:
+        raise _bad(file, 1, "comes from a newer Rota; upgrade this one")
+    for number, size, value in lines:
+        if value.keys() == {"count"}:
+            if value["count"] != seen:
+                raise _bad(file, number, f"counts {value['count']} items, but there are {seen}")
+            if after := next(lines, None):
+                raise _bad(file, after[0], "comes after the closing count")
+            return
+        seen += 1
+        yield number, size, value
+    raise _bad(file, seen + 1, "is the last line, with no closing count: the file was cut short")
+
+
+def _lines(file: Path) -> Iterator[tuple[int, int, Json]]:
+    with file.open("rb") as stream:
+        for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES), b""), 1):
+            if not line.strip():
+                continue
+            try:
+                value = json.loads(line)
+            except (ValueError, RecursionError):
+                value = None
+            if not isinstance(value, dict):
+                raise _bad(file, number, "is not a line of an export: damaged, or cut short")
+            yield number, len(line), value
+
+
+def _bad(file: Path, line: int, message: str) -> Invalid:
+    return Invalid.at("", f"{file}:{line}: {message}", "invalid_export")
+
+
+def _located(refusal: Refusal, file: Path, lines: list[int]) -> Exception:
+    match refusal.error.get("problems"):
+        case [{"path": ["items", int(index), *keys], "message": message, "code": code}, *_]:
+            where = ": ".join([f"{file}:{lines[index]}", *map(str, keys)])
+            return Invalid.at("", f"{where}: {message}", code)
+    return refusal

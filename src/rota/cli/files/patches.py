@@ -1,0 +1,37 @@
+"""A JSON merge patch, from a command's options."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rota.cli.files.rows import json_object, name_of, read_text
+from rota.client.client import Json
+
+PatchText = Annotated[
+    str | None, typer.Option("--patch", metavar="JSON", help="A merge patch, for any other key.")
+]
+PatchFile = Annotated[
+    Path | None,
+    typer.Option("--file", "-f", metavar="FILE", help="A merge patch in JSON; - reads stdin."),
+]
+
+
+def patch_of(text: str | None, file: Path | None, flags: Json) -> Json:
+    """The file's patch, then the one in `text`, then the flags; the later wins."""
+    patch = {} if file is None else json_object(name_of(file), read_text(file))
+    if text is not None:
+        patch = _merged(patch, json_object("--patch", text))
+    if not (patch := _merged(patch, flags)):
+        raise typer.BadParameter("give something to change")
+    return patch
+
+
+def _merged(under: Json, over: Json) -> Json:
+    """Unlike applying a patch, this keeps the nulls."""
+    both = {
+        key: _merged(under[key], value)
+        for key, value in over.items()
+        if isinstance(value, dict) and isinstance(under.get(key), dict)
+    }
+    return under | over | both

@@ -1,0 +1,149 @@
+"""Writing to a terminal, or a pipe. All text passes through `plain`, so it stays text."""
+
+import json
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import zip_longest
+from typing import NamedTuple, TextIO
+
+from rota.cli.show.layout import fit, width_of, wrap, wrap_cell
+
+_BREAKS = re.compile(r"\r\n|[\t\n\r]")
+# Controls, the marks that reorder or hide text, and halves of surrogate pairs.
+_UNSAFE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\ufeff\ud800-\udfff]"
+)
+_GAP = "  "
+_NARROWEST = 40
+
+
+def plain(text: str) -> str:
+    """One line, in which whatever could command a terminal is spelt out."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], _BREAKS.sub(" ", text))
+
+
+class Styled(NamedTuple):
+    text: str
+    style: str = ""
+
+
+Cell = str | Styled
+
+
+class Terminal:
+    def __init__(self, stream: TextIO, env: Mapping[str, str]) -> None:
+        self._stream = stream
+        self._lock = threading.Lock()
+        self._is_live = stream.isatty() and env.get("TERM") != "dumb"
+        self._has_colour = self._is_live and not env.get("NO_COLOR")
+        self.has_unicode = (stream.encoding or "").lower().startswith("utf") and (
+            env.get("LC_ALL") not in ("C", "POSIX")
+        )
+        # None in a pipe, where a row stays on one line for `grep` and `cut`.
+        self.width = _width(stream, env)
+
+    def json(self, value: object) -> None:
+        self._write([json.dumps(value, indent=2)])
+
+    def line(self, *cells: Cell) -> None:
+        self._write(["".join(self._painted(*_safe(cell)) for cell in cells)])
+
+    def say(self, text: str, style: str = "", *, indent: int = 0) -> None:
+        """A paragraph, wrapped between words."""
+        lines = wrap(plain(text), self.width and self.width - indent)
+        self._write(" " * indent + self._painted(line, style) for line in lines)
+
+    def text(self, text: str, style: str = "", *, indent: int = 0) -> None:
+        """Lines, kept as they are."""
+        lines = (plain(line.expandtabs(4)) for line in re.split(r"\r?\n", text.rstrip()))
+        self._write((" " * indent + self._painted(line, style)).rstrip() for line in lines)
+
+    def heading(self, text: str) -> None:
+        self.line()
+        self.say(text, "bold")
+
+    def table(
+        self,
+        headings: Sequence[str],
+        rows: Iterable[Sequence[Cell]],
+        *,
+        notes: Sequence[str] = (),
+        indent: int = 0,
+    ) -> None:
+        """Cells wrap between words only, so an id is never cut. Empty columns are left out.
+
+        A row's note goes under it, or in a pipe at its end.
+        """
+        body = [[_safe(cell) for cell in row] for row in rows]
+        if not body:
+            return
+        kept = [n for n in range(len(body[0])) if any(row[n].text for row in body)]
+        head = [[Styled(each.upper(), "dim") for each in headings]] if headings else []
+        cells = [[row[n] for n in kept] for row in head + body]
+        room = self.width and self.width - indent - len(_GAP) * (len(kept) - 1)
+        widths = fit([[cell.text for cell in column] for column in zip(*cells, strict=True)], room)
+        noted = zip_longest(cells, [""] * len(head) + list(notes))
+        lines = (line for row, note in noted for line in self._row(row, widths, note or ""))
+        self._write((" " * indent + line).rstrip() for line in lines)
+
+    def facts(self, facts: Mapping[str, Cell | None]) -> None:
+        self.table((), [(Styled(name, "dim"), value) for name, value in facts.items() if value])
+
+    @contextmanager
+    def progress(self, label: str) -> Iterator[Callable[[int, int | None], None]]:
+        """A bar, where someone can watch it. Gives a function of (done, total)."""
+        if not self._is_live:
+            yield lambda done, total: None
+            return
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+        columns = (TextColumn(label, markup=False), BarColumn(), MofNCompleteColumn())
+        console = Console(file=self._stream)
+        with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(label, total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+
+    def _row(self, row: Sequence[Styled], widths: Sequence[int], note: str) -> Iterator[str]:
+        wrapped = [wrap_cell(cell.text, width) for cell, width in zip(row, widths, strict=True)]
+        for n in range(max(map(len, wrapped))):
+            texts = (lines[n] if n < len(lines) else "" for lines in wrapped)
+            yield _GAP.join(
+                self._painted(text, cell.style) + " " * (width - width_of(text))
+                for text, cell, width in zip(texts, row, widths, strict=True)
+            ) + (_GAP + plain(note) if self.width is None else "")
+        if note and self.width:
+            for line in wrap(plain(note), self.width - 2 * len(_GAP)):
+                yield _GAP + self._painted(line, "dim")
+
+    def _painted(self, text: str, style: str) -> str:
+        if not (style and self._has_colour):
+            return text
+        from rich.style import Style
+
+        return Style.parse(style).render(text)
+
+    def _write(self, lines: Iterable[str]) -> None:
+        text = "".join(f"{line}\n" for line in lines)
+        with self._lock:
+            try:
+                self._stream.write(text)
+                self._stream.flush()
+            except BrokenPipeError:
+                # The reader has seen enough. The command still finishes its work.
+                with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+                    os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+def _safe(cell: Cell) -> Styled:
+    return Styled(plain(cell)) if isinstance(cell, str) else Styled(plain(cell.text), cell.style)
+
+
+def _width(stream: TextIO, env: Mapping[str, str]) -> int | None:
+    with suppress(ValueError, OSError):
+        columns = int(env.get("COLUMNS") or os.get_terminal_size(stream.fileno()).columns)
+        return max(columns or 80, _NARROWEST)
+    return None

@@ -1,0 +1,1 @@
+"""The work of those commands that take more than one request."""

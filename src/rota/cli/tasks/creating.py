@@ -1,0 +1,148 @@
+"""`rota create -f`: each row of a file becomes an agent or an action."""
+
+from collections import Counter
+from pathlib import Path
+
+import typer
+
+from rota.cli.files.rows import Row, is_json, json_rows, name_of, read_text
+from rota.cli.files.yaml_rows import yaml_rows
+from rota.cli.session import Session
+from rota.cli.show.actions import outlook
+from rota.cli.show.errors import show_error
+from rota.client.client import Client, Json, Refusal
+from rota.core.errors import Conflict, Invalid, RotaError
+
+MOST_ROWS_TOLD = 20
+
+_AGENT_KEYS = {"goal", "instructions", "name", "sources"}
+_ACTION_KEYS = {"taskConfig", "task_config", "taskType", "task_type", "schedule"}
+_USER_KEYS = ("userId", "_userId", "user_id")
+# Of an agent as `rota agents list --json` prints it.
+_AGENT_REPLY_KEYS = {"project", "file", "createdAt", "counters"}
+_JSON_NAMES = {"agent": "agentId", "grant": "grantId"}
+
+
+def kind_of(value: object) -> str:
+    if not isinstance(value, dict):
+        return "action"
+    looks_like_agent = not _AGENT_KEYS.isdisjoint(value) and _ACTION_KEYS.isdisjoint(value)
+    return "agent" if value.get("kind", "agent" * looks_like_agent) == "agent" else "action"
+
+
+def as_submission(action: Json) -> Json:
+    """An action in the shape of `POST /actions`, if it came in the shape of the YAML."""
+    action = {key: value for key, value in action.items() if (key, value) != ("kind", "action")}
+    if "taskConfig" in action or "task_config" in action or "schedule" not in action:
+        return action
+    config = action.pop("config", None) or {}
+    if not isinstance(config, dict):
+        raise Invalid.at("config", "should be a block of keys")
+    task = config | {"scheduledType": action.pop("type", None), "schedule": action.pop("schedule")}
+    return {_JSON_NAMES.get(key, key): value for key, value in action.items()} | {
+        "taskConfig": task
+    }
+
+
+def create_all(session: Session, file: Path, *, dry_run: bool, paused: bool) -> None:
+    text, name = read_text(file), name_of(file)
+    rows = json_rows(text) if is_json(file, text) else list(yaml_rows(text, session.env))
+    if not rows:
+        raise Invalid.at("", f"{name} has no action or agent in it")
+    api = session.connect(creates=not dry_run, folder=file.absolute().parent.resolve())
+    creator = _Creator(api, session.user, dry_run=dry_run, paused=paused)
+    made, errors, tally = [], [], Counter[str]()
+    with session.err.progress("Creating") as advance:
+        # Agents first, since an action names its agent.
+        for row in sorted(rows, key=lambda row: kind_of(row.value) != "agent"):
+            try:
+                verb, reply = creator.create(row)
+                made.append((verb, kind_of(row.value), reply))
+            except RotaError as error:
+                verb, refusal = "refused", Refusal.of(error)
+                errors.append({**refusal.error, "line": row.line})
+                if refusal.is_general:
+                    tally.update({verb: 1, "not tried": len(rows) - tally.total() - 1})
+                    break
+            tally[verb] += 1
+            advance(tally.total(), len(rows))
+    errors.sort(key=lambda error: error["line"])
+    for each in errors:
+        show_error(session.err, each, f"{name}:{each['line']}")
+    if session.as_json:
+        is_one = len(rows) == 1 and not text.lstrip().startswith("[")
+        session.out.json(_reply([reply for _, _, reply in made], errors, is_one=is_one))
+    else:
+        _tell(session, made, +tally)
+    if errors:
+        raise typer.Exit(1)
+
+
+class _Creator:
+    def __init__(self, api: Client, user: str | None, *, dry_run: bool, paused: bool) -> None:
+        self._api, self._user, self._dry_run, self._paused = api, user, dry_run, paused
+        # What a dry run would have created by now, by kind, user and id.
+        self._foreseen: dict[tuple[str, str, str], Json] = {}
+
+    def create(self, row: Row) -> tuple[str, Json]:
+        """What became of the row, and the API's reply."""
+        kind, body = kind_of(row.value), self._body(row)
+        try:
+            status, reply = self._api.exchange(
+                "POST",
+                f"/{kind}s",
+                body,
+                {"dryRun": self._dry_run or None},
+                repeatable=self._dry_run or "id" in body,
+            )
+        except Refusal as refusal:
+            agent = self._key("agent", body, body.get("agentId", body.get("agent_id")))
+            # The agent is looked for only once the rest of an action has been found good.
+            if refusal.field != "agentId" or agent not in self._foreseen:
+                raise
+            status, reply = 201, body
+        if status != 201:
+            return "unchanged", reply
+        return (self._foresee(kind, body) if self._dry_run else "created"), reply
+
+    def _body(self, row: Row) -> Json:
+        if row.error is not None:
+            raise Invalid.at("", row.error, "invalid_file")
+        if not isinstance(row.value, dict):
+            raise Invalid.at("", "should be an action or an agent, as a block of keys")
+        if kind_of(row.value) == "agent":
+            left_out = _AGENT_REPLY_KEYS if "createdAt" in row.value else ()
+            return {key: value for key, value in row.value.items() if key not in left_out}
+        body = as_submission(row.value)
+        if self._paused and body.get("state") in (None, "open", "scheduled"):
+            body["state"] = "paused"
+        return body
+
+    def _foresee(self, kind: str, body: Json) -> str:
+        if "id" in body:
+            earlier = self._foreseen.setdefault(self._key(kind, body, body["id"]), body)
+            if earlier != body:
+                message = f"{kind} {body['id']!r} is also further up, with another definition"
+                raise Conflict(message, field="id", code=f"{kind}_exists")
+            if earlier is not body:
+                return "unchanged"
+        return "to create"
+
+    def _key(self, kind: str, body: Json, name: object) -> tuple[str, str, str]:
+        user = next((body[key] for key in _USER_KEYS if key in body), self._user or "default")
+        return kind, str(user), str(name)
+
+
+def _reply(made: list[Json], errors: list[Json], *, is_one: bool) -> Json:
+    if is_one:
+        return made[0] if made else {"error": errors[0]}
+    return {"items": made, "next": None, "errors": errors}
+
+
+def _tell(session: Session, made: list[tuple[str, str, Json]], tally: Counter[str]) -> None:
+    leads = {"created": "Created", "to create": "Would create", "unchanged": "Already have"}
+    for verb, kind, reply in made if len(made) <= MOST_ROWS_TOLD else ():
+        more = f": {reply['scheduleText']}. {outlook(reply)}" if "scheduleText" in reply else "."
+        session.out.say(f"{leads[verb]} {kind} {reply.get('id', 'with no id')}{more}")
+    if tally.total() > 1:
+        session.out.say(", ".join(f"{count:,} {verb}" for verb, count in tally.items()) + ".")

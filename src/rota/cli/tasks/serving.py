@@ -1,0 +1,73 @@
+"""`rota serve`: keep running what is due, with the API beside it."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from threading import Thread
+
+from rota.api.server import Server
+from rota.cli.session import Session
+from rota.cli.show.runs import gist
+from rota.cli.show.terminal import Terminal
+from rota.cli.show.words import seconds
+from rota.cli.tasks.ticking import apply_first, label, stoppable
+from rota.core.entities.run import Run
+from rota.engine.results import WorkResult, results
+from rota.timing import format_time
+
+WARM_CHILDREN = 2
+_SHUTDOWN_POLL_SECONDS = 0.05
+
+
+def serve(session: Session, path: Path | None, host: str, port: int, *, quiet: bool) -> None:
+    folder = apply_first(session, path) if path is not None else None
+    local = session.open(creates=True, folder=folder)
+    app, out = local.app, session.out
+    caller = replace(local.caller, user=session.user or local.caller.user)
+    with (
+        Server(app.operations, caller, host, port, session.token) as server,
+        local.serving(),
+        stoppable(app, session.err),
+    ):
+        app.processes.warm(WARM_CHILDREN)
+        Thread(target=server.serve_forever, args=(_SHUTDOWN_POLL_SECONDS,), daemon=True).start()
+        try:
+            if session.as_json:
+                out.line(json.dumps({"url": server.url}))
+            else:
+                out.line(f"Serving {local.target} at {server.url}")
+            app.dispatcher.serve(_reporter(session, quiet=quiet), app.tidy)
+        finally:
+            server.shutdown()
+
+
+def _reporter(session: Session, *, quiet: bool) -> Callable[[WorkResult], None]:
+    def report(report: WorkResult) -> None:
+        if report.error:
+            session.err.line(f"error: {label(report.action)}: {report.error}")
+        elif not quiet:
+            (_as_json if session.as_json else _as_text)(session.out, report)
+
+    return report
+
+
+def _is_news(run: Run) -> bool:
+    return run.finished_at is not None or run.status == "skipped" or run.retry_at is not None
+
+
+def _as_json(out: Terminal, report: WorkResult) -> None:
+    for result in results([replace(report, runs=tuple(filter(_is_news, report.runs)))]):
+        out.line(json.dumps(result))
+
+
+def _as_text(out: Terminal, report: WorkResult) -> None:
+    for run in filter(_is_news, report.runs):
+        words = (
+            format_time(run.finished_at or run.started_at or run.slot),
+            label(report.action),
+            run.status,
+            seconds(run.duration_seconds),
+            "" if run.status == "succeeded" else gist(run.model_dump(mode="json")),
+        )
+        out.line("  ".join(filter(None, words)))

@@ -1,0 +1,1 @@
+"""Calling Rota's routes, in this process or over HTTP."""

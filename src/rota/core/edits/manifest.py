@@ -1,0 +1,60 @@
+"""A folder of YAML as `apply` takes it: the documents, each with the file that it came from."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from rota.core.entities.agent import AgentDefinition
+from rota.core.entities.channel import Channels
+from rota.core.entities.definition import Definition, Priority
+from rota.core.entities.quota import Quota
+from rota.core.entities.schedule import Schedule
+from rota.core.payloads import JsonObject
+from rota.core.values import Id, Line, Model, Text
+
+MAX_DOCUMENTS = 5000
+
+
+class AgentDocument(AgentDefinition):
+    kind: Literal["agent"]
+
+
+class ActionDocument(Model):
+    kind: Literal["action"]
+    id: Id
+    type: Id = Field(description="The handler.")
+    agent: Id | None = None
+    config: JsonObject = Field(default_factory=dict, description="The handler's own keys.")
+    schedule: Schedule
+    title: Line = ""
+    description: Text = ""
+    priority: Priority | None = None
+    notify: Channels = Field(default_factory=list)
+    grant: Id | None = Field(None, description="A grant to run under, in place of its own.")
+
+    def definition(self, *, terse: bool) -> Definition:
+        return Definition(
+            handler=self.type,
+            config=self.config,
+            schedule=self.schedule,
+            terse=terse,
+            agent_id=self.agent,
+            title=self.title,
+            description=self.description,
+            priority=self.priority,
+            notify=self.notify,
+        )
+
+
+class Filed(Model):
+    file: Line = Field(min_length=1, description="Relative to the folder.")
+    document: dict[str, Any] = Field(description="`kind: agent` or `kind: action`, as in YAML.")
+
+
+class Manifest(Model):
+    project: Id | None = None
+    quota: Quota = Field(default_factory=Quota)
+    documents: list[Filed] = Field(max_length=MAX_DOCUMENTS)
+    whole_project: bool = Field(
+        False, description="Whether the project's actions that are not here are to be disabled."
+    )

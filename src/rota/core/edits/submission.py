@@ -1,0 +1,194 @@
+"""An action in its JSON shape: what `POST /actions` takes, and what `PATCH` changes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasChoices, Field, model_validator
+from pydantic.alias_generators import to_camel, to_snake
+
+from rota.core.entities.channel import Channels
+from rota.core.entities.definition import Definition, Priority
+from rota.core.entities.schedule import RULE_KEYS, Schedule, block_of
+from rota.core.errors import MAX_PROBLEMS, Invalid, Problem
+from rota.core.limits import MAX_RESULT_BYTES
+from rota.core.payloads import JsonObject, merge_patch
+from rota.core.values import AnyCase, Id, Line, Model, Text, Time, UserId, check_id, storable
+
+# Keys that only replies have. They are passed over, so that a reply can be submitted again.
+_REPLY_ONLY = frozenset(
+    {"nextRunAt", "scheduleText", "timezone", "lastRunStatus", "createdAt", "file", "health"}
+    | {"pauses", "activeRuns", "waitingRuns", "backfill", "counters", "recent"}
+)
+_PATCHABLE = ("agentId", "title", "description", "priority", "taskType", "taskConfig", "notify")
+_NOT_PATCHABLE = f"cannot be changed by PATCH, which takes {', '.join(_PATCHABLE)} and grantId"
+_PATCH_HINTS = {
+    "state": "is changed by /pause and /resume, or by taskConfig.schedule.enabled",
+    "schedule": "belongs in taskConfig",
+}
+# Checks shared with YAML name fields as YAML does.
+_JSON_PATHS: dict[str | int, tuple[str, ...]] = {
+    "type": ("taskConfig", "scheduledType"),
+    "config": ("taskConfig",),
+    "schedule": ("taskConfig", "schedule"),
+    "agent": ("agentId",),
+    "grant": ("grantId",),
+}
+
+
+class Submission(Model):
+    id: Id | None = None
+    user_id: UserId | None = Field(
+        None, validation_alias=AliasChoices("userId", "user_id", "_userId")
+    )
+    agent_id: Id | None = None
+    title: Line = ""
+    description: Text = ""
+    priority: Priority | None = None
+    task_type: Id = Field("scheduled", description="The handler, if `scheduledType` is not given.")
+    state: Annotated[Literal["scheduled", "open", "paused", "disabled"], AnyCase] = "scheduled"
+    task_config: JsonObject = Field(
+        description="`scheduledType` (the handler), `schedule`, and the handler's own keys.",
+        examples=[{"scheduledType": "cleanup", "schedule": "daily"}],
+    )
+    notify: Channels = Field(default_factory=list)
+    grant_id: Id | None = None
+    project: Id | None = None
+    last_run_at: Time | None = None
+    last_run_result: Annotated[Any, storable(MAX_RESULT_BYTES)] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _given_keys(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        passed_over = _REPLY_ONLY if "scheduleText" in value else frozenset()
+        if passed_over and value.get("state") == "ended":
+            passed_over |= {"state"}
+        return {k: each for k, each in value.items() if each is not None and k not in passed_over}
+
+    def definition(self) -> Definition:
+        config = dict(self.task_config)
+        handler = config.pop("scheduledType", None) or config.pop("scheduled_type", None)
+        if handler is None and self.task_type != "scheduled":
+            handler = self.task_type
+        written = config.pop("schedule", None)
+        if not isinstance(handler, str):
+            raise Invalid.at("type", "is required: the name of a handler", "unknown_handler")
+        if written is None:
+            raise Invalid.at("schedule", "is required", "invalid_schedule")
+        try:
+            schedule = Schedule.read(written)
+        except Invalid as error:
+            raise Invalid(*(_in_schedule(each, written) for each in error.problems)) from None
+        definition = Definition(
+            handler=handler,
+            config=config,
+            schedule=schedule,
+            terse=isinstance(written, str),
+            agent_id=self.agent_id,
+            title=self.title,
+            description=self.description,
+            priority=self.priority,
+            notify=self.notify,
+        )
+        return definition.disabled() if self.state == "disabled" else definition
+
+
+def _in_schedule(problem: Problem, written: object) -> Problem:
+    path = problem.path if isinstance(written, dict) else ()
+    if isinstance(written, dict) and path and path[0] not in written:
+        path = (to_camel(str(path[0])), *path[1:])
+    return replace(problem, path=("schedule", *path))
+
+
+@contextmanager
+def json_field_names() -> Iterator[None]:
+    """Have the problems raised within name fields as the JSON shape does."""
+    try:
+        yield
+    except Invalid as error:
+        raise Invalid(*map(_renamed, error.problems)) from None
+
+
+def _renamed(problem: Problem) -> Problem:
+    head = _JSON_PATHS.get(problem.path[0]) if problem.path else None
+    return replace(problem, path=(*head, *problem.path[1:])) if head else problem
+
+
+def submitted(definition: Definition, *, with_defaults: bool = False) -> JsonObject:
+    """A definition in the JSON shape."""
+    return {
+        "agentId": definition.agent_id,
+        "title": definition.title,
+        "description": definition.description,
+        "priority": definition.priority,
+        "taskType": "scheduled",
+        "taskConfig": {
+            "scheduledType": definition.handler,
+            "schedule": definition.written_schedule(with_defaults=with_defaults),
+            **definition.config,
+        },
+        "notify": [each.model_dump(mode="json", exclude_none=True) for each in definition.notify],
+    }
+
+
+def without_echoes(patch: JsonObject, reply: Callable[[], JsonObject]) -> JsonObject:
+    """A reply sent back as a patch, less what it only repeats. `reply` gives the current one."""
+    if "scheduleText" not in patch:
+        return patch
+    # These look like settings, so a change to one must be refused, not passed over.
+    current, settings = reply(), {"state", "timezone", "project"}
+    echoes = (_REPLY_ONLY - settings) | {"lastRunAt", "lastRunResult"}
+    echoes |= {key for key in settings if patch.get(key) == current[key]}
+    return {key: value for key, value in patch.items() if key not in echoes}
+
+
+def split_patch(patch: JsonObject, action_id: str) -> tuple[JsonObject, str | None]:
+    """A patch's edits to the definition, in camelCase, and the grant that it names."""
+    edits = respelt(patch, dict.fromkeys((*_PATCHABLE, "grantId")))
+    if edits.get("id") == action_id:
+        del edits["id"]
+    if fixed := [key for key in edits if key not in (*_PATCHABLE, "grantId")][:MAX_PROBLEMS]:
+        raise Invalid(*(Problem((key,), _PATCH_HINTS.get(key, _NOT_PATCHABLE)) for key in fixed))
+    if "grantId" not in edits:
+        return edits, None
+    try:
+        grant_id = edits.pop("grantId")
+        return edits, check_id(grant_id if isinstance(grant_id, str) else "")
+    except ValueError:
+        raise Invalid.at("grantId", "should be the id of a grant") from None
+
+
+def patched(
+    definition: Definition, edits: JsonObject, spell: Callable[[str, JsonObject], JsonObject]
+) -> Submission:
+    """Apply a merge patch. `spell` gives a handler's config the keys that it is stored with."""
+    target, config = submitted(definition), edits.get("taskConfig")
+    stored = target["taskConfig"]
+    if isinstance(config, dict):
+        config = respelt(spell(definition.handler, config), stored)
+        if isinstance(config.get("schedule"), dict):
+            stored["schedule"] = _block_under(stored["schedule"], config["schedule"])
+            config["schedule"] = respelt(config["schedule"], stored["schedule"])
+        edits = edits | {"taskConfig": config}
+    if edits.get("taskType") not in (None, "scheduled"):
+        del stored["scheduledType"]
+    return Submission.read(merge_patch(target, edits))
+
+
+def _block_under(schedule: str | JsonObject, patch: JsonObject) -> JsonObject:
+    """The schedule as a block, without its rule if the patch brings another."""
+    block = block_of(schedule) if isinstance(schedule, str) else schedule
+    replaced = RULE_KEYS if any(patch.get(key) for key in RULE_KEYS) else ()
+    return {key: value for key, value in block.items() if key not in replaced}
+
+
+def respelt(patch: JsonObject, target: JsonObject) -> JsonObject:
+    """The patch with its top keys in camelCase or snake_case, as the target has them."""
+    spelling = {to_snake(key): key for key in target} | {key: key for key in target}
+    spelt = {spelling.get(key) or spelling.get(to_snake(key), key): v for key, v in patch.items()}
+    if len(spelt) < len(patch):
+        raise Invalid.at("", "a key is given twice, in camelCase and in snake_case")
+    return spelt

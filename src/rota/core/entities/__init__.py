@@ -1,0 +1,1 @@
+"""What is stored, or handed to a handler."""

@@ -1,0 +1,237 @@
+"""An action as it is stored: its definition and its small live state.
+
+Every run rewrites this item and pays by its size, so the parts of the state are terse.
+"""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, PlainSerializer
+
+from rota.core.entities.agent import Origin
+from rota.core.entities.definition import Definition
+from rota.core.entities.run import AttemptError, RunStatus, SkipReason, Trigger, Usage
+from rota.core.entities.schedule import Schedule
+from rota.core.ids import run_id
+from rota.core.payloads import JsonObject
+from rota.timing import Timetable, parse_rule
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+State = Literal["disabled", "ended", "paused", "scheduled"]
+Health = Literal["ok", "failing", "missing_slots", "no_grant"]
+# Stored as epoch seconds. Left to itself, pydantic reads a large number as milliseconds.
+Slot = Annotated[
+    datetime,
+    PlainSerializer(lambda slot: int(slot.timestamp()), when_used="json"),
+    BeforeValidator(lambda slot: _EPOCH + timedelta(seconds=slot) if type(slot) is int else slot),
+]
+
+NEVER = datetime.max.replace(tzinfo=UTC)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pause:
+    start: datetime
+    until: datetime | None = None
+    reason: str = ""
+    by: str
+    # Names a pause made for many actions at once, so that they can be resumed without the rest.
+    group: str | None = None
+
+    def covers(self, time: datetime) -> bool:
+        return self.start <= time < (self.until or NEVER)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveRun:
+    """A run that has not ended. Its row in the history is written once, when it does."""
+
+    id: str
+    slot: Slot
+    trigger: Trigger = "schedule"
+    catching_up: bool = False
+    input: JsonObject | None = None
+    depth: int = 0
+    dry_run: bool = False
+    attempts: int = 0
+    started_at: datetime | None = None
+    delay_seconds: float | None = None
+    # The current attempt's claim. With a token, `until` ends its lease; without, its back-off.
+    token: str | None = None
+    until: datetime = NEVER
+    stop_requested_at: datetime | None = None
+    stop_reason: str = ""
+    errors: tuple[AttemptError, ...] = ()
+    checkpoint: JsonObject | None = None
+    usage: Usage = field(default_factory=Usage)
+
+    @property
+    def on_request(self) -> bool:
+        """Live slots wait for such a run; they neither yield to it nor displace it."""
+        return self.trigger != "schedule" or self.catching_up
+
+
+@dataclass(frozen=True, kw_only=True)
+class Span:
+    """Consecutive slots still to be run, with the rule that named them, which edits leave be."""
+
+    rule: str
+    timezone: str | None
+    anchor: Slot
+    first: Slot
+    last: Slot
+
+    @property
+    def timetable(self) -> Timetable:
+        return Timetable(parse_rule(self.rule, self.timezone), self.anchor, None, self.last)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backfill:
+    id: str
+    start: datetime
+    end: datetime
+    force: bool = False
+    remaining: Span | None
+    total: int
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkippedRange:
+    """The latest skipped row, which the next slot joins if it is skipped for the same reason."""
+
+    first: Slot
+    last: Slot
+    count: int
+    reason: SkipReason
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notice:
+    """A change of health that the owner has yet to be told of."""
+
+    id: str
+    health: Health
+    text: str
+    at: datetime
+    due_at: datetime
+    tries: int = 0
+    # Digests of the channels that have it.
+    sent: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counters:
+    succeeded: int = 0
+    failed: int = 0
+    skipped: int = 0
+    tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Action:
+    user: str
+    id: str
+    # New at each creation, so a re-created action shares no run id with the one deleted.
+    incarnation: str
+    definition: Definition
+    origin: Origin = field(default_factory=Origin)
+    # None stands for the grant that was made with the action.
+    named_grant: str | None = None
+    depth: int = 0
+    created_at: Slot
+    anchor: Slot
+
+    # Each slot before `next_slot` has been decided: it is in the history, or in a field below.
+    next_slot: Slot | None = None
+    last_slot: Slot | None = None
+    active: tuple[LiveRun, ...] = ()
+    triggered: tuple[LiveRun, ...] = ()
+    waiting: tuple[Slot, ...] = ()
+    backlog: tuple[Span, ...] = ()
+    backfill: Backfill | None = None
+    stretch: SkippedRange | None = None
+    pauses: tuple[Pause, ...] = ()
+
+    health: Health = "ok"
+    notices: tuple[Notice, ...] = ()
+    failures_in_a_row: int = 0
+    counters: Counters = Counters()
+    # The latest rows' statuses as `STATUS_MARKS`, oldest first.
+    recent: str = ""
+    last_success: str | None = None
+    last_run_status: RunStatus | None = None
+    last_run_at: datetime | None = None
+    last_run_result: str | None = None  # JSON text
+    wake_at: datetime | None = None
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.definition.schedule
+
+    @property
+    def timetable(self) -> Timetable:
+        return self.schedule.timetable(self.anchor)
+
+    @property
+    def grant_id(self) -> str:
+        return self.named_grant or self.own_grant_id
+
+    @property
+    def own_grant_id(self) -> str:
+        return f"g-{self.incarnation}"
+
+    def due_at(self, slot: datetime) -> datetime:
+        """When a slot is to start: its jitter moves this, never the slot."""
+        jitter = self.schedule.jitter
+        if jitter == timedelta(0):
+            return slot
+        return slot + self.timetable.delay(f"{self.user}/{self.id}", slot, jitter)
+
+    def run_for(self, slot: datetime) -> LiveRun:
+        return LiveRun(id=run_id(slot, self.incarnation), slot=slot, depth=self.depth)
+
+    def span(self, first: datetime, last: datetime) -> Span:
+        rule, timezone = self.schedule.rule_text, self.schedule.timezone
+        return Span(rule=rule, timezone=timezone, anchor=self.anchor, first=first, last=last)
+
+    def attempt(self, token: str) -> LiveRun | None:
+        return next((run for run in self.active if run.token == token), None)
+
+    def pause_at(self, time: datetime) -> Pause | None:
+        return next((pause for pause in self.pauses if pause.covers(time)), None)
+
+    def reached(self, now: datetime) -> datetime:
+        """How far the action's time has come: `now`, unless `tick --now` has taken it further."""
+        return max(now, self.created_at, self.last_slot or now)
+
+    def next_run_at(self, now: datetime) -> datetime | None:
+        """When the schedule's next slot that no pause covers is to start."""
+        timetable, slot = self.timetable, self.next_slot
+        if self.waiting and timetable.first_from(self.waiting[0]) == self.waiting[0]:
+            slot = self.waiting[0]
+        while slot is not None and (pause := self.pause_at(slot) or self.pause_at(max(slot, now))):
+            slot = timetable.first_from(pause.until) if pause.until else None
+        return None if slot is None else self.due_at(slot)
+
+    def state(self, now: datetime) -> State:
+        if not self.schedule.enabled:
+            return "disabled"
+        if self.next_slot is None:
+            return "ended"
+        return "paused" if self.pause_at(now) else "scheduled"
+
+
+STATUS_MARKS: dict[RunStatus, str] = {
+    "succeeded": "s",
+    "failed": "f",
+    "timed_out": "t",
+    "cancelled": "c",
+    "terminated": "k",
+    "skipped": "-",
+}

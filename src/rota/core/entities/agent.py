@@ -1,0 +1,95 @@
+"""An agent: the goal that its actions work toward, and what they may spend on it."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rota.core.entities.channel import OneOrMore, UrlOrSecret
+from rota.core.secrets import SecretRef, TextOrSecret
+from rota.core.values import AnyCase, Id, Line, Model, Text, Time, one_of
+
+MAX_SOURCES = 100
+
+
+class Search(Model):
+    """A source that takes queries: `tavily`, or a URL with `{query}` that returns a feed."""
+
+    search: str = Field(pattern=r"^(tavily|https?://\S*\{query\}\S*)$", max_length=2000)
+    api_key: TextOrSecret | None = None
+    url: UrlOrSecret | None = Field(None, description="Another endpoint for Tavily's protocol.")
+
+
+def _source_kind(value: object) -> type[Model] | None:
+    if isinstance(value, dict):
+        return SecretRef if value.keys() == {"secret"} else Search
+    if not isinstance(value, str) or not 0 < len(value.strip()) <= 2000:
+        raise ValueError("should be a URL, a file's path or {search: ...}")
+    return None
+
+
+Source = Annotated[str | SecretRef | Search, one_of(_source_kind)]
+Sources = Annotated[list[Source], Field(max_length=MAX_SOURCES), OneOrMore]
+
+
+class ModelChoice(Model):
+    provider: Annotated[Literal["bedrock", "openai", "none"], AnyCase]
+    name: Line = ""
+    url: UrlOrSecret | None = None
+    api_key: SecretRef | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.provider != "none" and not self.name:
+            raise ValueError("needs the model's `name`")
+        if self.provider != "openai" and (self.url or self.api_key):
+            raise ValueError("`url` and `api_key` go with the provider `openai`")
+        return self
+
+
+AgentStatus = Annotated[Literal["active", "paused"], AnyCase]
+Tokens = Annotated[int, Field(ge=0, le=10**12)]
+
+
+class Budget(Model):
+    """Model tokens, in and out together. Days and months are UTC's."""
+
+    per_run: Tokens = 50_000
+    per_day: Tokens | None = None
+    per_month: Tokens | None = None
+
+
+class AgentDefinition(Model):
+    id: Id
+    name: Line = ""
+    goal: Text = ""
+    instructions: Text = ""
+    status: AgentStatus = "active"
+    sources: Sources = Field(default_factory=list)
+    model: ModelChoice | None = None
+    budget: Budget = Field(default_factory=Budget)
+
+    @property
+    def definition(self) -> "AgentDefinition":
+        """This without the fields that a subclass adds."""
+        fields = {name: getattr(self, name) for name in AgentDefinition.model_fields}
+        return AgentDefinition.model_construct(**fields)
+
+
+class Origin(Model):
+    """Where a definition came from. With a `file`, only `apply` may change it."""
+
+    project: Id | None = None
+    file: Line | None = None
+    folder: str | None = None
+
+
+class Agent(AgentDefinition):
+    created_at: Time | None = None
+    # The status in the agent's file, so that `apply` can tell its own pause from an operator's.
+    applied_status: AgentStatus | None = None
+    origin: Origin = Field(default_factory=Origin)
+
+    @classmethod
+    def of(cls, definition: AgentDefinition, created_at: datetime | None, origin: Origin) -> Self:
+        return cls(**dict(definition.definition), created_at=created_at, origin=origin)

@@ -1,0 +1,65 @@
+"""A grant: durable, revocable permission to run on a user's behalf."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import AfterValidator, Field
+
+from rota.core.entities.run import GrantReason, SkipReason
+from rota.core.values import Id, Line, Model, Time
+from rota.timing import format_time
+
+
+def _scope(value: str) -> str:
+    if not re.fullmatch(r"run:(\*|[A-Za-z0-9][A-Za-z0-9._:@-]{0,256})", value):
+        raise ValueError("should be run:*, run:<type> or run:<type>:<action id>")
+    return value
+
+
+Scopes = Annotated[list[Annotated[str, AfterValidator(_scope)]], Field(min_length=1, max_length=50)]
+
+
+class Grant(Model):
+    id: Id
+    scopes: Scopes
+    description: Line = ""
+    expires_at: Time | None = None
+    created_at: Time
+    revoked_at: Time | None = None
+    revoked_by: str | None = None
+
+    def status_at(self, now: datetime) -> Literal["active", "revoked", "expired"]:
+        if self.revoked_at is not None:
+            return "revoked"
+        return "expired" if self.expires_at is not None and self.expires_at <= now else "active"
+
+
+class Refusal(NamedTuple):
+    """Why something may not run."""
+
+    reason: SkipReason
+    detail: str
+
+
+def narrowest_scope(handler: str, action_id: str) -> str:
+    return f"run:{handler}:{action_id}"
+
+
+def check_grant(
+    grant_id: str, grant: Grant | None, handler: str, action_id: str, now: datetime
+) -> Refusal | None:
+    needed = narrowest_scope(handler, action_id)
+    reason: GrantReason
+    if grant is None:
+        reason, cause = "grant_missing", "does not exist"
+    elif grant.revoked_at is not None:
+        by = f" by {grant.revoked_by}" if grant.revoked_by else ""
+        reason, cause = "grant_revoked", f"was revoked{by} at {format_time(grant.revoked_at)}"
+    elif grant.expires_at is not None and grant.expires_at <= now:
+        reason, cause = "grant_expired", f"expired at {format_time(grant.expires_at)}"
+    elif {"run:*", f"run:{handler}", needed}.isdisjoint(grant.scopes):
+        reason, cause = "grant_scope", f"does not cover {needed}"
+    else:
+        return None
+    return Refusal(reason, f"grant {grant_id} {cause}")

@@ -1,0 +1,35 @@
+"""One attempt at a run: all that a handler's process is told."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from rota.core.entities.agent import Agent
+from rota.core.entities.run import Trigger
+from rota.core.payloads import JsonObject
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    user: str
+    action_id: str
+    run_id: str
+    handler: str
+    config: JsonObject
+    input: JsonObject
+    agent: Agent | None
+    trigger: Trigger
+    slot: datetime
+    attempt: int
+    last_attempt: bool
+    idempotency_key: str
+    # Of the first attempt, so that ids made from it are the same in a retry.
+    started_at: datetime
+    deadline: datetime
+    grant_id: str
+    project: str | None = None
+    # The only folder from which files may be read as sources.
+    folder: str | None = None
+    depth: int = 0
+    dry_run: bool = False
+    checkpoint: JsonObject | None = None
+    previous_run_id: str | None = None

@@ -1,0 +1,1 @@
+"""Explanations, statistics and previews."""

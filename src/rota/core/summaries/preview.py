@@ -1,0 +1,46 @@
+"""A schedule in words, with its next slots."""
+
+from datetime import datetime
+
+from rota.core.entities.schedule import Schedule, block_of
+from rota.core.errors import Invalid
+from rota.core.payloads import JsonObject
+from rota.core.values import Model, Time
+from rota.timing import TimingError, parse_time, zone_name
+
+MAX_PREVIEWED = 1000
+
+
+class Preview(Model):
+    text: str
+    next: list[Time]
+    timezone: str
+
+
+def preview(
+    written: str | JsonObject, timezone: str | None, after: str | None, count: int, now: datetime
+) -> Preview:
+    """The slots strictly after `after`, which is also where an interval starts its grid."""
+    field = "timezone"
+    try:
+        zone = {"timezone": zone_name(timezone)} if timezone is not None else {}
+        field = "schedule"
+        schedule = _read(written, zone)
+        field = "after"
+        start = parse_time(after, schedule.rule.timezone) if after else now
+    except TimingError as error:
+        raise Invalid.at(field, str(error), error.code) from None
+    timetable, slots = schedule.timetable(schedule.anchor_for(start, None)), [start]
+    while len(slots) <= count and (slot := timetable.next_after(slots[-1])):
+        slots.append(slot)
+    return Preview(text=timetable.describe(), next=slots[1:], timezone=schedule.rule.timezone)
+
+
+def _read(written: str | JsonObject, zone: JsonObject) -> Schedule:
+    try:
+        return Schedule.read(zone | (block_of(written) if isinstance(written, str) else written))
+    except Invalid as error:
+        if isinstance(written, str):
+            first = error.problems[0]
+            raise Invalid.at("schedule", first.message, first.code) from None
+        raise Invalid(*(problem.under("schedule") for problem in error.problems)) from None

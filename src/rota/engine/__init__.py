@@ -1,0 +1,1 @@
+"""Waking actions and running their attempts."""

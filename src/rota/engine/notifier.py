@@ -1,0 +1,57 @@
+"""Telling an action's owner that its health has changed."""
+
+import logging
+from collections.abc import Callable
+
+from rota.core import plan as plans
+from rota.core.entities.action import Action, Notice
+from rota.core.entities.definition import fingerprint
+from rota.ports.host import Gateways
+from rota.storage.ledger import Decision, Ledger, names, ref_of
+from rota.timing import format_time
+
+log = logging.getLogger("rota")
+
+_HEADLINES = {
+    "ok": "has recovered",
+    "failing": "is failing",
+    "missing_slots": "missed its time",
+    "no_grant": "has lost its grant",
+}
+
+
+class Notifier:
+    def __init__(self, ledger: Ledger, gateways_for: Callable[[str], Gateways]) -> None:
+        self._ledger = ledger
+        self._gateways_for = gateways_for
+
+    def send(self, action: Action, notice: Notice) -> None:
+        """Send to the channels that lack the notice. It stays queued while any may yet take it."""
+        from rota.delivery import DeliveryError, Message, markdown, send
+
+        name = action.definition.title or action.id
+        message = Message(
+            id=notice.id,
+            type="notice",
+            title=f"{name} {_HEADLINES[notice.health]}",
+            markdown=markdown.text(f"Action {action.id} {notice.text} ({format_time(notice.at)})"),
+            data={"actionId": action.id, "health": notice.health, "at": format_time(notice.at)},
+        )
+        sent, done = list(notice.sent), True
+        for channel in action.definition.notify:
+            if (channel_name := fingerprint(channel)) in sent:
+                continue
+            try:
+                send(message, channel, self._gateways_for(action.user))
+            except DeliveryError as error:
+                log.error("notice not delivered", extra={**names(action), "error": str(error)})
+                if error.transient:
+                    done = False
+                    continue
+            sent.append(channel_name)
+        self._ledger.change(
+            ref_of(action),
+            lambda current, now: Decision(
+                plans.notice_sent(current, notice.id, sent, now, done=done)
+            ),
+        )

@@ -1,0 +1,219 @@
+"""Creating, editing and deleting actions."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from rota.core import plan as plans
+from rota.core.edits.spec import ActionSpec, InitialState, new_action, require_a_future
+from rota.core.edits.submission import Submission, json_field_names, patched, split_patch
+from rota.core.entities.action import Action
+from rota.core.entities.agent import Origin
+from rota.core.entities.caller import Caller
+from rota.core.entities.definition import fingerprint
+from rota.core.entities.entry import ChangeKind, Entry
+from rota.core.errors import Conflict, Invalid, NotFound, OverQuota, Unreadable, managed_by
+from rota.core.ids import timed_id
+from rota.core.payloads import JsonObject
+from rota.operations.agents import Agents
+from rota.operations.checks import checked, interval_problems, unknown_agent
+from rota.operations.grants import Grants
+from rota.ports.store import Delete, Write
+from rota.sdk import registry
+from rota.storage import keys
+from rota.storage.ledger import Decision, Ledger
+from rota.storage.records import busy
+from rota.storage.users import Users
+
+_LONGEST_DETAIL = 500
+
+
+class Actions:
+    def __init__(
+        self,
+        ledger: Ledger,
+        users: Users,
+        agents: Agents,
+        grants: Grants,
+        longest_timeout: timedelta,
+    ) -> None:
+        self.longest_timeout = longest_timeout
+        self._ledger = ledger
+        self._records = ledger.records
+        self._users = users
+        self._agents = agents
+        self._grants = grants
+
+    def submit(
+        self, caller: Caller, submission: Submission, *, dry_run: bool = False, depth: int = 0
+    ) -> tuple[Action, bool]:
+        """The action, and whether it is new. The same submission again changes nothing."""
+        action_id = submission.id or timed_id(self._records.clock.now(), self._records.new_token())
+        initial = InitialState(
+            paused_by=caller.name if submission.state == "paused" else None,
+            last_run_at=submission.last_run_at,
+            last_run_result=submission.last_run_result,
+            depth=depth,
+        )
+        with json_field_names():
+            spec = ActionSpec(
+                definition=checked(submission.definition(), self.longest_timeout),
+                origin=Origin(project=submission.project, folder=caller.folder),
+                named_grant=submission.grant_id,
+            )
+            action, is_new = self.create(caller, action_id, spec, initial, dry_run=dry_run)
+        if not (is_new or _has_spec(action, spec)):
+            message = f"action {action.id!r} exists, with another definition; PATCH changes it"
+            raise Conflict(message, field="id", code="action_exists")
+        return action, is_new
+
+    def create(
+        self,
+        caller: Caller,
+        action_id: str,
+        spec: ActionSpec,
+        initial: InitialState,
+        *,
+        dry_run: bool = False,
+    ) -> tuple[Action, bool]:
+        """The new action and True, or the one that has its id already and False."""
+        records = self._records
+        incarnation = timed_id(records.clock.now(), records.new_token())
+        record = self._ledger.change_record(caller, action_id, "created", spec.origin.file or "")
+        tried = None
+        for _ in records.races():
+            found = self._ledger.find(caller.ref(action_id))
+            # A commit may land though its reply is lost, and its action be deleted since.
+            if tried and records.store.get([record.key]):
+                self._ledger.wake_up(tried, None)
+                return tried, True
+            if found:
+                return found.action, False
+            place = self._admit(caller, action_id, spec, None)
+            now = records.clock.now()
+            action = new_action(caller.user, action_id, incarnation, spec, initial, now)
+            plan = plans.create(action, now)
+            if not initial.last_run_at:
+                require_a_future(plan.action)
+            if dry_run:
+                return plan.action, True
+            self._users.register(caller.user)
+            tried = plan.action
+            writes = [self._entry(tried), record, *self._grants.own_grant(tried), *place]
+            if self._ledger.commit(Decision(plan, writes), None, records.new_token()):
+                return plan.action, True
+        raise busy()
+
+    def patch(self, caller: Caller, action_id: str, patch: JsonObject) -> Action:
+        """Apply a JSON merge patch. `grantId` moves the action, even one that has a file."""
+        edits, grant_id = split_patch(patch, action_id)
+
+        def spec_for(action: Action) -> ActionSpec:
+            spec = ActionSpec.of(action)
+            if edits and action.origin.file:
+                raise managed_by("action", action_id, action.origin.file)
+            if edits:
+                submission = patched(action.definition, edits, registry.stored_spelling)
+                definition = checked(submission.definition(), self.longest_timeout)
+                spec = replace(spec, definition=definition)
+            moves = grant_id not in (None, action.grant_id)
+            return replace(spec, named_grant=grant_id) if moves else spec
+
+        with json_field_names():
+            return self.edit(caller, action_id, spec_for)
+
+    def edit(
+        self, caller: Caller, action_id: str, spec_for: Callable[[Action], ActionSpec]
+    ) -> Action:
+        def decide(action: Action, now: datetime) -> Decision:
+            old, spec = ActionSpec.of(action), spec_for(action)
+            fields = ", ".join(spec.changes_from(old))
+            if not fields:
+                return Decision(plans.Plan(action))
+            place = self._admit(caller, action_id, spec, old)
+            plan = plans.edit(action, spec.definition, spec.origin, spec.named_grant, now)
+            if action.schedule.rule != plan.action.schedule.rule:
+                require_a_future(plan.action)
+            kind = _kind_of_edit(action, plan.action)
+            writes = [
+                self._entry(plan.action),
+                self._ledger.change_record(caller, action_id, kind, fields[:_LONGEST_DETAIL]),
+                *self._grants.rescoped(action, spec.definition.handler),
+                *place,
+            ]
+            return Decision(plan, writes)
+
+        return self._ledger.change(caller.ref(action_id), decide).plan.action
+
+    def delete(self, caller: Caller, action_id: str) -> None:
+        """Delete an action and its own grant. Its history stays until it expires."""
+        was_there = False
+
+        def traces() -> list[Write]:
+            entry = Entry(id=action_id, handler="", enabled=False, fingerprint="", deleted=True)
+            expires_at = self._records.clock.now() + self._ledger.history
+            key = keys.of_user(caller.user, keys.ENTRY, action_id)
+            return [
+                self._records.put(key, entry, expires_at=expires_at),
+                self._ledger.change_record(caller, action_id, "deleted"),
+            ]
+
+        def decide(action: Action, now: datetime) -> Decision:
+            nonlocal was_there
+            was_there = True
+            writes = [*traces(), Delete(keys.grant(caller.user, action.own_grant_id))]
+            return Decision(plans.delete(action, caller.name, now), writes, deletes=True)
+
+        try:
+            self._ledger.change(caller.ref(action_id), decide)
+        except NotFound:
+            if not was_there:
+                raise
+        except Unreadable as error:
+            if error.code == "newer_format":
+                raise
+            self._records.save(Delete(keys.action(caller.ref(action_id))), *traces())
+
+    def _admit(
+        self, caller: Caller, action_id: str, new: ActionSpec, old: ActionSpec | None
+    ) -> list[Write]:
+        """Check what is new in the spec against the store, and claim a place under the quotas."""
+        definition, agent_id = new.definition, new.definition.agent_id
+        is_new_agent = agent_id != (old and old.definition.agent_id)
+        if agent_id and is_new_agent and not self._agents.find(caller.user, agent_id):
+            known = (agent.id for agent in self._agents.all(caller.user))
+            raise Invalid(unknown_agent(agent_id, known))
+        if new.named_grant and new.named_grant != (old and old.named_grant):
+            self._grants.require(caller.user, new.named_grant, definition.handler, action_id)
+        quotas = self._users.quotas(caller.user, new.origin.project)
+        if old is None or old.definition.schedule.rule != definition.schedule.rule:
+            for problem in interval_problems(definition, quotas.min_interval):
+                raise OverQuota(f"the schedule {problem.message}", field="taskConfig.schedule")
+        joined = new.counts_toward if new.counts_toward != (old and old.counts_toward) else None
+        return self._users.claim_place(caller.user, action_id, quotas, joined, is_new=old is None)
+
+    def _entry(self, action: Action) -> Write:
+        entry = Entry(
+            id=action.id,
+            handler=action.definition.handler,
+            agent_id=action.definition.agent_id,
+            origin=action.origin,
+            named_grant=action.named_grant,
+            enabled=action.schedule.enabled,
+            fingerprint=fingerprint(action.definition),
+        )
+        return self._records.put(keys.of_user(action.user, keys.ENTRY, action.id), entry)
+
+
+def _has_spec(action: Action, spec: ActionSpec) -> bool:
+    return (
+        fingerprint(action.definition) == fingerprint(spec.definition)
+        and action.origin.project == spec.origin.project
+        and spec.named_grant in (None, action.grant_id)
+    )
+
+
+def _kind_of_edit(old: Action, new: Action) -> ChangeKind:
+    if old.schedule.enabled == new.schedule.enabled:
+        return "edited"
+    return "enabled" if new.schedule.enabled else "disabled"

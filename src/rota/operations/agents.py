@@ -1,0 +1,122 @@
+from collections.abc import Iterator
+
+from rota.core.edits.diff import applied_agent
+from rota.core.edits.submission import respelt
+from rota.core.entities.action import Counters
+from rota.core.entities.agent import Agent, AgentDefinition, Origin
+from rota.core.entities.caller import Caller
+from rota.core.entities.definition import fingerprint
+from rota.core.errors import Conflict, Invalid, NotFound, managed_by
+from rota.core.payloads import JsonObject, merge_patch
+from rota.operations.checks import check_size
+from rota.ports.store import Write
+from rota.storage import keys
+from rota.storage.actions import ActionReader, deletion
+from rota.storage.records import Records
+from rota.storage.users import Users
+from rota.storage.workspace import StoredWorkspace
+
+
+class Agents:
+    def __init__(self, records: Records, users: Users) -> None:
+        self._records = records
+        self._users = users
+
+    def create(
+        self, caller: Caller, definition: AgentDefinition, *, dry_run: bool = False
+    ) -> tuple[Agent, bool]:
+        """The agent, and whether it is new. The same definition again changes nothing."""
+        check_size(definition)
+        records, key = self._records, keys.agent(caller.user, definition.id)
+        agent = Agent.of(definition, records.clock.now(), Origin(folder=caller.folder))
+
+        def decide() -> tuple[tuple[Agent, bool], list[Write]]:
+            stored = records.read(key, Agent)
+            if stored.value is None:
+                return (agent, True), [] if dry_run else [records.put(key, agent, stored.expect)]
+            if fingerprint(stored.value.definition) != fingerprint(definition):
+                message = f"agent {agent.id!r} exists, with another definition; PATCH changes it"
+                raise Conflict(message, field="id", code="agent_exists")
+            return (stored.value, False), []
+
+        if not dry_run:
+            self._users.register(caller.user)
+        return records.update(decide)
+
+    def find(self, user: str, agent_id: str) -> Agent | None:
+        return self._records.read(keys.agent(user, agent_id), Agent).value
+
+    def get(self, user: str, agent_id: str) -> Agent:
+        agent = self.find(user, agent_id)
+        if agent is None:
+            raise NotFound("agent", agent_id)
+        return agent
+
+    def all(self, user: str, after: str | None = None) -> Iterator[Agent]:
+        items = self._records.items(keys.user_partition(user), keys.AGENT, low=after or "")
+        return self._records.values(items, Agent)
+
+    def patch(self, caller: Caller, agent_id: str, patch: JsonObject) -> Agent:
+        """Only `status`, which is the operator's, can be changed on an agent that has a file."""
+        records, key = self._records, keys.agent(caller.user, agent_id)
+
+        def decide() -> tuple[Agent, list[Write]]:
+            stored = records.read(key, Agent)
+            if (agent := stored.value) is None:
+                raise NotFound("agent", agent_id)
+            if agent.origin.file and patch.keys() - {"status"}:
+                raise managed_by("agent", agent_id, agent.origin.file)
+            definition = AgentDefinition.read(_merged(agent.definition.written(), patch))
+            if definition.id != agent_id:
+                raise Invalid.at("id", "cannot be changed")
+            check_size(definition)
+            changed = agent.model_copy(update=dict(definition))
+            return changed, [records.put(key, changed, stored.expect)]
+
+        return records.update(decide)
+
+    def apply(self, user: str, definition: AgentDefinition, origin: Origin) -> None:
+        """Create an agent, or change it, to match its file."""
+        records, key = self._records, keys.agent(user, definition.id)
+
+        def decide() -> tuple[None, list[Write]]:
+            stored = records.read(key, Agent)
+            agent = applied_agent(definition, origin, stored.value)
+            dated = agent.model_copy(update={"created_at": agent.created_at or records.clock.now()})
+            return None, [records.put(key, dated, stored.expect)]
+
+        self._users.register(user)
+        records.update(decide)
+
+    def remove(self, user: str, agent_id: str) -> None:
+        """Delete the agent itself, leaving a mark by which its data can still be found."""
+        key, former = keys.agent(user, agent_id), keys.of_user(user, keys.FORMER_AGENT, agent_id)
+        if item := self._records.store.get([key]).get(key):
+            self._records.save(deletion(item), self._records.put(former, {}))
+        elif not any(self._records.items(keys.agent_partition(user, agent_id), "")):
+            raise NotFound("agent", agent_id)
+
+    def counters(self, user: str, agent_id: str) -> Counters:
+        """Added up on reading, so that an agent's runs share no item."""
+        reader = ActionReader(self._records)
+        entries = (entry for entry in reader.entries(user) if entry.agent_id == agent_id)
+        each = [action.counters for action in reader.readable_actions(user, entries)]
+        return Counters(
+            succeeded=sum(counters.succeeded for counters in each),
+            failed=sum(counters.failed for counters in each),
+            skipped=sum(counters.skipped for counters in each),
+            tokens=sum(counters.tokens for counters in each),
+        )
+
+    def workspace(self, user: str, agent_id: str) -> StoredWorkspace:
+        self.get(user, agent_id)
+        return StoredWorkspace(self._records, user, agent_id)
+
+
+def _merged(target: JsonObject, patch: JsonObject) -> object:
+    nested = {
+        key: respelt(value, target[key])
+        for key, value in patch.items()
+        if isinstance(value, dict) and isinstance(target.get(key), dict)
+    }
+    return merge_patch(target, patch | nested)

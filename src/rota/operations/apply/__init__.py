@@ -1,0 +1,1 @@
+"""`apply`: bringing stored agents and actions into step with a manifest."""

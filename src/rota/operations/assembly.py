@@ -1,0 +1,62 @@
+"""The operations that requests are answered with, and how they fit together."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from rota.core.entities.quota import Quota
+from rota.operations.actions import Actions
+from rota.operations.agents import Agents
+from rota.operations.apply.steps import Applier
+from rota.operations.backfills import Backfills
+from rota.operations.chains import Chains
+from rota.operations.controls import Controls
+from rota.operations.deletion import Deletion
+from rota.operations.grants import Grants
+from rota.operations.history import History
+from rota.operations.transfer import Transfer
+from rota.storage.actions import ActionReader
+from rota.storage.heartbeat import Heartbeat
+from rota.storage.ledger import Ledger
+from rota.storage.users import Users
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operations:
+    ledger: Ledger
+    heartbeat: Heartbeat
+    reader: ActionReader
+    users: Users
+    agents: Agents
+    grants: Grants
+    actions: Actions
+    controls: Controls
+    backfills: Backfills
+    chains: Chains
+    history: History
+    applier: Applier
+    deletion: Deletion
+    transfer: Transfer
+
+
+def assemble(
+    ledger: Ledger, heartbeat: Heartbeat, stack_quota: Quota, longest_timeout: timedelta
+) -> Operations:
+    users = Users(ledger.records, stack_quota)
+    agents, grants = Agents(ledger.records, users), Grants(ledger.records, users)
+    actions, controls = Actions(ledger, users, agents, grants, longest_timeout), Controls(ledger)
+    return Operations(
+        ledger=ledger,
+        heartbeat=heartbeat,
+        reader=ActionReader(ledger.records),
+        users=users,
+        agents=agents,
+        grants=grants,
+        actions=actions,
+        controls=controls,
+        backfills=Backfills(ledger),
+        chains=Chains(ledger, actions, controls, grants),
+        history=History(ledger, heartbeat),
+        applier=Applier(ledger, users, agents, grants, actions),
+        deletion=Deletion(ledger.records, agents, actions),
+        transfer=Transfer(ledger, users, longest_timeout),
+    )

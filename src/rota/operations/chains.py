@@ -1,0 +1,92 @@
+"""Handlers creating and triggering actions, and the limits that keep that from looping."""
+
+from rota.core.edits.submission import Submission
+from rota.core.entities.caller import Caller
+from rota.core.entities.job import Job
+from rota.core.errors import Invalid, OverQuota, RotaError
+from rota.core.limits import MAX_CHAIN_DEPTH, MAX_CHAINED_PER_HOUR, MAX_INPUT_BYTES
+from rota.core.payloads import JsonObject, check_json
+from rota.operations.actions import Actions
+from rota.operations.controls import Controls
+from rota.operations.grants import Grants
+from rota.storage.ledger import Ledger
+from rota.storage.quotas import consume, counters
+
+
+class ChainStopped(RotaError):
+    code = "chain_stopped"
+
+
+class Chains:
+    def __init__(
+        self, ledger: Ledger, actions: Actions, controls: Controls, grants: Grants
+    ) -> None:
+        self._ledger = ledger
+        self._actions = actions
+        self._controls = controls
+        self._grants = grants
+
+    def create_action(self, job: Job, body: JsonObject) -> str:
+        """The new action runs under the creator's grant, so revoking that stops them all."""
+        submission = Submission.read(body)
+        if submission.user_id not in (None, job.user) or submission.grant_id:
+            raise Invalid.at("", "a handler cannot name a user or a grant")
+        submission = submission.model_copy(
+            update={
+                "grant_id": job.grant_id,
+                "agent_id": submission.agent_id or (job.agent and job.agent.id),
+                "project": job.project,
+            }
+        )
+        caller = _caller(job)
+        try:
+            action, is_new = self._actions.submit(caller, submission, dry_run=True)
+            if is_new and not job.dry_run:
+                self._count_link(job)
+                self._actions.submit(caller, submission, depth=job.depth + 1)
+        except OverQuota as refusal:
+            raise self._stopped(job, refusal) from None
+        return action.id
+
+    def trigger(self, job: Job, action_id: str, run_input: JsonObject | None, key: str) -> str:
+        caller = _caller(job)
+        try:
+            check_json(run_input, MAX_INPUT_BYTES)
+        except ValueError as error:
+            raise Invalid.at("input", str(error)) from None
+        if not isinstance(run_input, dict | None):
+            raise Invalid.at("input", "should be a dict")
+        target = self._ledger.load(caller.ref(action_id)).action
+        self._grants.require(job.user, job.grant_id, target.definition.handler, action_id)
+        try:
+            return self._controls.trigger(
+                caller,
+                action_id,
+                run_input=run_input,
+                key=key,
+                dry_run=job.dry_run,
+                depth=job.depth + 1,
+                before_new=lambda: self._count_link(job),
+            )
+        except OverQuota as refusal:
+            raise self._stopped(job, refusal) from None
+
+    def _count_link(self, job: Job) -> None:
+        if job.depth >= MAX_CHAIN_DEPTH:
+            raise OverQuota(f"it has reached the depth limit of {MAX_CHAIN_DEPTH} runs")
+        records = self._ledger.records
+        name, what = f"chained#{records.clock.now():%Y-%m-%dT%H}", "creates and triggers an hour"
+        consume(records, counters(job.user, (name, MAX_CHAINED_PER_HOUR, what)), 1)
+
+    def _stopped(self, job: Job, refusal: OverQuota) -> ChainStopped:
+        """Recorded here too, since the handler may catch the error and say nothing."""
+        record = self._ledger.change_record(
+            _caller(job), job.action_id, "chain_stopped", refusal.message
+        )
+        self._ledger.records.save(record)
+        return ChainStopped(f"the chain of actions was stopped: {refusal.message}")
+
+
+def _caller(job: Job) -> Caller:
+    name = f"run {job.run_id} of {job.action_id}"
+    return Caller(job.user, name, is_operator=False, folder=job.folder)

@@ -1,0 +1,145 @@
+"""Checking definitions without a store, so that `rota validate` and the API agree.
+
+Problems name fields as YAML does.
+"""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+
+from rota.core.edits.diff import Wanted, WantedAction, WantedAgent
+from rota.core.edits.manifest import ActionDocument, AgentDocument, Manifest
+from rota.core.entities.agent import AgentDefinition
+from rota.core.entities.definition import Definition
+from rota.core.entities.quota import Quota
+from rota.core.errors import MAX_PROBLEMS, Invalid, Problem, choices
+from rota.core.limits import MAX_DEFINITION_BYTES
+from rota.core.payloads import JsonObject, check_json
+from rota.sdk import registry
+from rota.timing import format_duration
+
+_ANY_ANCHOR = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+def checked(definition: Definition, longest_timeout: timedelta) -> Definition:
+    """The definition as it is to be stored, or `Invalid`."""
+    problems = []
+    if definition.schedule.timeout > longest_timeout:
+        message = f"should be at most {format_duration(longest_timeout)}, as Lambda's time is short"
+        problems.append(Problem(("schedule", "timeout"), message))
+    try:
+        handler = registry.find(definition.handler)
+    except Invalid as error:
+        raise Invalid(*problems, *(each.under("type") for each in error.problems)) from None
+    if handler.needs_agent and definition.agent_id is None:
+        problems.append(Problem(("agent",), f"is required by the {handler.name} handler"))
+    try:
+        _check_config(definition.config)
+        definition = definition.model_copy(
+            update={"config": handler.check_config(definition.config)}
+        )
+    except Invalid as error:
+        problems += [each.under("config") for each in error.problems]
+    if problems:
+        raise Invalid(*problems)
+    check_size(definition)
+    return definition
+
+
+def _check_config(config: JsonObject) -> None:
+    if taken := config.keys() & {"schedule", "scheduledType", "scheduled_type"}:
+        raise Invalid.at(min(taken), "is not a key that a handler's config can have")
+    try:
+        check_json(config, MAX_DEFINITION_BYTES)
+    except ValueError as error:
+        raise Invalid.at("", str(error)) from None
+
+
+def check_size(definition: Definition | AgentDefinition) -> None:
+    size = len(definition.model_dump_json(exclude_defaults=True).encode())
+    if size > MAX_DEFINITION_BYTES:
+        message = f"the definition is {size:,} bytes as JSON; the limit is {MAX_DEFINITION_BYTES:,}"
+        raise Invalid.at("", message)
+
+
+def interval_problems(definition: Definition, least: timedelta | None) -> list[Problem]:
+    if least is None:
+        return []
+    schedule = definition.schedule
+    gap = schedule.timetable(_ANY_ANCHOR).shortest_gap()
+    if gap is None or gap >= least:
+        return []
+    message = (
+        f"has slots {format_duration(gap)} apart; the quota's shortest interval is "
+        f"{format_duration(least)}"
+    )
+    return [Problem(("schedule",), message, "quota_exceeded")]
+
+
+def unknown_agent(agent_id: str, known: Iterable[str]) -> Problem:
+    message = f"unknown agent {agent_id!r}; {choices(agent_id, known)}"
+    return Problem(("agent",), message, "unknown_agent")
+
+
+def check_manifest(manifest: Manifest, longest_timeout: timedelta) -> Wanted:
+    wanted = Wanted()
+    files: dict[tuple[str, str], str] = {}
+    for index, filed in enumerate(manifest.documents):
+        if len(wanted.problems) >= MAX_PROBLEMS:
+            break
+        document = filed.document
+        name = (str(document.get("kind")), str(document.get("id")))
+        if name in files and "id" in document:
+            message = f"{name[0]} {name[1]!r} is defined twice; the other is in {files[name]}"
+            wanted.refuse(index, [Problem(("id",), message, "duplicate_id")])
+        files.setdefault(name, filed.file)
+        try:
+            if document.get("kind") == "agent":
+                agent = _agent(document)
+                wanted.agents[agent.id] = WantedAgent(index, filed.file, agent)
+            else:
+                action = _action(index, filed.file, document, longest_timeout)
+                wanted.actions[action.id] = action
+        except Invalid as error:
+            wanted.refuse(index, error.problems)
+    _check_quota(wanted, manifest.quota)
+    return wanted
+
+
+def _agent(document: JsonObject) -> AgentDefinition:
+    agent = AgentDocument.read(document)
+    check_size(agent)
+    return agent.definition
+
+
+def _action(index: int, file: str, document: JsonObject, longest: timedelta) -> WantedAction:
+    try:
+        action = ActionDocument.read(document)
+    except Invalid as error:
+        raise Invalid(*error.problems, *_handler_problems(document, longest)) from None
+    definition = checked(action.definition(terse=isinstance(document["schedule"], str)), longest)
+    return WantedAction(index, file, action.id, definition, action.grant)
+
+
+def _handler_problems(document: JsonObject, longest: timedelta) -> tuple[Problem, ...]:
+    """What is also wrong with the handler and config of a document that is wrong elsewhere."""
+    rest: JsonObject = {key: document[key] for key in ("type", "config") if key in document}
+    try:
+        sound = ActionDocument.read(
+            {"kind": "action", "id": "a", "agent": "a", "schedule": "daily", **rest}
+        )
+    except Invalid:
+        return ()
+    try:
+        checked(sound.definition(terse=True), longest)
+    except Invalid as error:
+        return error.problems
+    return ()
+
+
+def _check_quota(wanted: Wanted, quota: Quota) -> None:
+    for action in wanted.actions.values():
+        wanted.refuse(action.index, interval_problems(action.definition, quota.min_interval))
+    enabled = sum(action.definition.schedule.enabled for action in wanted.actions.values())
+    if quota.max_actions is not None and enabled > quota.max_actions:
+        message = f"is {quota.max_actions}, but the project has {enabled} enabled actions"
+        wanted.problems.append(Problem(("quota", "max_actions"), message, "quota_exceeded"))

@@ -1,0 +1,94 @@
+"""Deleting an agent or a user with all of their data, in steps that each fit in a request."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+
+from rota.core.entities.caller import Caller
+from rota.core.entities.run import FAILURES, Run
+from rota.core.errors import NotFound
+from rota.core.ids import ActionRef
+from rota.core.limits import REQUEST_BUDGET
+from rota.operations.actions import Actions
+from rota.operations.agents import Agents
+from rota.ports.store import Delete, Item
+from rota.storage import keys
+from rota.storage.actions import ActionReader, deletion
+from rota.storage.ledger import failure_key
+from rota.storage.records import Records, batches
+
+# A worker notices within this that its action is gone, and kills the handler.
+_HANDLERS_END_SECONDS = 3
+# The items of a user's own partition through which the other partitions are found.
+_LISTINGS = (keys.ENTRY, keys.AGENT, keys.FORMER_AGENT)
+
+
+class Deletion:
+    """Each method says whether it finished. If it did not, calling it again goes on."""
+
+    def __init__(self, records: Records, agents: Agents, actions: Actions) -> None:
+        self._records = records
+        self._reader = ActionReader(records)
+        self._agents = agents
+        self._actions = actions
+
+    def delete_agent(self, user: str, agent_id: str) -> bool:
+        stop_at = self._records.clock.now() + REQUEST_BUDGET
+        self._agents.remove(user, agent_id)
+        items = self._records.items(keys.agent_partition(user, agent_id), "")
+        return self._delete(user, items, stop_at)
+
+    def delete_user(self, caller: Caller) -> bool:
+        records, user = self._records, caller.user
+        stop_at = records.clock.now() + REQUEST_BUDGET
+        if not records.store.get([keys.user(user)]):
+            raise NotFound("user", user)
+        if not self._delete_actions(caller, stop_at):
+            return False
+        own = keys.user_partition(user)
+        for kind in _LISTINGS:
+            for listing in records.items(own, kind):
+                listed = records.items(_listed_by(user, kind, listing), "")
+                if not all(self._delete(user, items, stop_at) for items in (listed, [listing])):
+                    return False
+        rest = (item for item in records.items(own, "") if not item.key.sort.startswith(_LISTINGS))
+        # What the user has made in the meantime is still listed, for the next step to find.
+        if not self._delete(user, rest, stop_at) or any(records.items(own, "")):
+            return False
+        records.save(Delete(keys.user(user)))
+        return True
+
+    def _delete_actions(self, caller: Caller, stop_at: datetime) -> bool:
+        clock, entries = self._records.clock, list(self._reader.entries(caller.user))
+        was_running = any(
+            action.active for action in self._reader.readable_actions(caller.user, entries)
+        )
+        for entry in entries:
+            if clock.now() > stop_at:
+                return False
+            with suppress(NotFound):
+                self._actions.delete(caller, entry.id)
+        if was_running:
+            clock.sleep(_HANDLERS_END_SECONDS)
+        return True
+
+    def _delete(self, user: str, items: Iterable[Item], stop_at: datetime) -> bool:
+        records = self._records
+        for batch in batches(items):
+            if records.clock.now() > stop_at:
+                return False
+            rows = records.values(
+                (each for each in batch if each.key.sort.startswith(keys.RUN)), Run
+            )
+            records.save(
+                *(Delete(failure_key(user, row)) for row in rows if row.status in FAILURES)
+            )
+            records.save(*map(deletion, batch))
+        return True
+
+
+def _listed_by(user: str, kind: str, listing: Item) -> str:
+    name = listing.key.sort.removeprefix(kind)
+    if kind == keys.ENTRY:
+        return keys.action_partition(ActionRef(user, name))
+    return keys.agent_partition(user, name)

@@ -1,0 +1,113 @@
+from collections.abc import Iterator
+from datetime import datetime
+
+from rota.core.entities.action import Action
+from rota.core.entities.caller import Caller
+from rota.core.entities.grant import Grant, check_grant, narrowest_scope
+from rota.core.errors import Conflict, GrantRefused, Invalid, NotFound
+from rota.core.ids import timed_id
+from rota.ports.store import Write
+from rota.storage import keys
+from rota.storage.actions import deletion
+from rota.storage.records import Records
+from rota.storage.users import Users
+
+
+class Grants:
+    def __init__(self, records: Records, users: Users) -> None:
+        self._records = records
+        self._users = users
+
+    def create(
+        self,
+        caller: Caller,
+        grant_id: str | None,
+        scopes: list[str],
+        expires_at: datetime | None,
+        description: str,
+    ) -> tuple[Grant, bool]:
+        """The grant, and whether it is new. Asking again returns it, even revoked or expired."""
+        records, now = self._records, self._records.clock.now()
+        grant = Grant(
+            id=grant_id or f"g-{timed_id(now, records.new_token())}",
+            scopes=scopes,
+            description=description,
+            expires_at=expires_at,
+            created_at=now,
+        )
+        key = keys.grant(caller.user, grant.id)
+
+        def decide() -> tuple[tuple[Grant, bool], list[Write]]:
+            stored = records.read(key, Grant)
+            if (old := stored.value) is None:
+                if grant.status_at(now) == "expired":
+                    raise Invalid.at("expiresAt", "is in the past")
+                self._users.register(caller.user)
+                return (grant, True), [records.put(key, grant, stored.expect)]
+            if (set(old.scopes), old.expires_at) != (set(scopes), expires_at):
+                message = f"grant {grant.id!r} exists, with other terms"
+                raise Conflict(message, field="id", code="grant_exists")
+            return (old, False), []
+
+        return records.update(decide)
+
+    def own_grant(self, action: Action) -> list[Write]:
+        """The narrowest grant, to be written with a new action that names none."""
+        if action.named_grant:
+            return []
+        grant = Grant(
+            id=action.own_grant_id,
+            scopes=[narrowest_scope(action.definition.handler, action.id)],
+            description=f"Made with action {action.id}",
+            created_at=action.created_at,
+        )
+        return [self._records.put(keys.grant(action.user, grant.id), grant)]
+
+    def rescoped(self, action: Action, handler: str) -> list[Write]:
+        """An action's own grant follows a change of handler, and stays revoked if it was."""
+        if handler == action.definition.handler:
+            return []
+        key = keys.grant(action.user, action.own_grant_id)
+        stored = self._records.read(key, Grant)
+        if stored.value is None:
+            return []
+        grant = stored.value.model_copy(update={"scopes": [narrowest_scope(handler, action.id)]})
+        return [self._records.put(key, grant, stored.expect)]
+
+    def get(self, user: str, grant_id: str) -> Grant:
+        grant = self._records.read(keys.grant(user, grant_id), Grant).value
+        if grant is None:
+            raise NotFound("grant", grant_id)
+        return grant
+
+    def all(self, user: str, after: str | None = None) -> Iterator[Grant]:
+        items = self._records.items(keys.user_partition(user), keys.GRANT, low=after or "")
+        return self._records.values(items, Grant)
+
+    def revoke(self, caller: Caller, grant_id: str) -> Grant:
+        records, key = self._records, keys.grant(caller.user, grant_id)
+
+        def decide() -> tuple[Grant, list[Write]]:
+            stored = records.read(key, Grant)
+            if stored.value is None:
+                raise NotFound("grant", grant_id)
+            if stored.value.revoked_at is not None:
+                return stored.value, []
+            revocation = {"revoked_at": records.clock.now(), "revoked_by": caller.name}
+            revoked = stored.value.model_copy(update=revocation)
+            return revoked, [records.put(key, revoked, stored.expect)]
+
+        return records.update(decide)
+
+    def delete(self, user: str, grant_id: str) -> None:
+        key = keys.grant(user, grant_id)
+        item = self._records.store.get([key]).get(key)
+        if item is None:
+            raise NotFound("grant", grant_id)
+        self._records.save(deletion(item))
+
+    def require(self, user: str, grant_id: str, handler: str, action_id: str) -> None:
+        """Raise unless that grant would let that action run now."""
+        grant = self._records.read(keys.grant(user, grant_id), Grant).value
+        if refusal := check_grant(grant_id, grant, handler, action_id, self._records.clock.now()):
+            raise GrantRefused(refusal.detail, field="grantId", code=refusal.reason)

@@ -1,0 +1,165 @@
+"""Reading what happened: runs, changes, failures across users, statistics and explanations."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from heapq import merge
+from itertools import groupby, islice
+
+from rota.core import plan as plans
+from rota.core.entities.action import Action
+from rota.core.entities.agent import Agent
+from rota.core.entities.entry import Change, Entry
+from rota.core.entities.grant import Grant, check_grant
+from rota.core.entities.run import Run
+from rota.core.errors import NotFound
+from rota.core.ids import ActionRef, slot_prefix
+from rota.core.limits import REQUEST_BUDGET
+from rota.core.summaries.explain import TOLD_CHANGES, Evidence, Explanation, explain
+from rota.core.summaries.stats import Stats, stats_of
+from rota.operations.controls import read_time
+from rota.storage import keys
+from rota.storage.actions import ActionReader
+from rota.storage.heartbeat import Heartbeat
+from rota.storage.ledger import Ledger
+from rota.timing import format_time
+
+# How far `why` looks back, past manual runs and backfills, for a slot's own row.
+_ROWS_SEARCHED = 1000
+# And how far past that row, for a run that it waited for.
+_ROWS_BEYOND = 10
+_CHANGES_SEARCHED = 2000
+
+MAX_ACTIONS_IN_STATS = 1000
+MAX_ROWS_IN_STATS = 50_000
+
+
+class History:
+    def __init__(self, ledger: Ledger, heartbeat: Heartbeat) -> None:
+        self._ledger = ledger
+        self._records = ledger.records
+        self._reader = ActionReader(ledger.records)
+        self._heartbeat = heartbeat
+
+    def runs(
+        self, ref: ActionRef, *, before: str | None = None, even_if_deleted: bool = False
+    ) -> Iterator[Run]:
+        """Newest slot first: the stored rows, and the runs that live in the action as yet."""
+        loaded = self._ledger.find(ref)
+        if loaded is None and not (even_if_deleted and any(self.changes(ref))):
+            raise NotFound("action", ref.id)
+        return self._merged(ref, loaded.action if loaded else None, before or keys.END)
+
+    def run(self, ref: ActionRef, run_id: str) -> Run:
+        # In this order, a run that ends between the two reads is still found.
+        loaded = self._ledger.find(ref)
+        live = self._unwritten(loaded.action) if loaded else []
+        run = next((each for each in live if each.id == run_id), None) or self.row(ref, run_id)
+        if run is None:
+            raise NotFound("run", run_id) if loaded else NotFound("action", ref.id)
+        return run
+
+    def row(self, ref: ActionRef, run_id: str) -> Run | None:
+        return self._records.read(keys.of_action(ref, keys.RUN, run_id), Run).value
+
+    def changes(self, ref: ActionRef, before: str | None = None) -> Iterator[tuple[str, Change]]:
+        """Newest first, each with its name."""
+        partition = keys.action_partition(ref)
+        items = self._records.items(partition, keys.CHANGE, high=before or keys.END, backwards=True)
+        for item in items:
+            for change in self._records.values([item], Change):
+                yield item.key.sort.removeprefix(keys.CHANGE), change
+
+    def failures(self, before: str | None = None) -> Iterator[tuple[str, str, Run]]:
+        """Failed runs of all users, the latest first, as (name, user, run)."""
+        shards = (
+            self._records.items(
+                keys.failure_partition(n), "", high=before or keys.END, backwards=True
+            )
+            for n in range(keys.FAILURE_SHARDS)
+        )
+        for item in merge(*shards, key=lambda item: item.key.sort, reverse=True):
+            for pointer in self._records.values([item], dict):
+                ref = ActionRef(pointer["user"], pointer["action"])
+                if run := self.row(ref, pointer["run"]):
+                    yield item.key.sort, ref.user, run
+
+    def stats(self, user: str, entries: Iterable[Entry], since: datetime) -> Stats:
+        """Of as many actions and rows as fit in a request, which all actions share equally."""
+        clock, chosen = self._records.clock, list(islice(entries, MAX_ACTIONS_IN_STATS + 1))
+        stop_at, share = clock.now() + REQUEST_BUDGET, MAX_ROWS_IN_STATS // (len(chosen) or 1)
+        counted, truncated = [], False
+        for entry in chosen[:MAX_ACTIONS_IN_STATS]:
+            rows: list[Run] = []
+            for row in self._rows_since(ActionRef(user, entry.id), since):
+                if len(rows) == share or clock.now() > stop_at:
+                    truncated = True
+                    break
+                rows.append(row)
+            counted.append((entry, rows))
+            if clock.now() > stop_at:
+                break
+        return stats_of(counted, since, truncated=truncated or len(counted) < len(chosen))
+
+    def why(self, ref: ActionRef, at: str | None) -> Explanation:
+        """What became of the slot at, or last before, a time; by default, of the latest slot."""
+        loaded, now = self._ledger.find(ref), self._records.clock.now()
+        searched = islice(self.changes(ref), _CHANGES_SEARCHED)
+        changes = [change for _, change in searched if change.kind in TOLD_CHANGES]
+        if loaded is None:
+            last = next((change for change in changes if change.kind == "deleted"), None)
+            cause = f"{last.by} deleted it at {format_time(last.at)}" if last else ""
+            raise NotFound("action", ref.id, cause)
+        action = plans.as_of(loaded.action, now).action
+        latest = action.reached(now)
+        asked = read_time(action, "at", at, end_of_day=True) if at else latest
+        earlier, rows = self._merged(ref, loaded.action, slot_prefix(asked) + keys.END), []
+        for row in islice(earlier, _ROWS_SEARCHED):
+            rows.append(row)
+            if row.trigger == "schedule":
+                break
+        evidence = Evidence(
+            action=action,
+            rows=[*rows, *islice(earlier, _ROWS_BEYOND)],
+            changes=changes,
+            silences=list(self._heartbeat.silences(rows[-1].slot if rows else action.created_at)),
+            obstacle=self._obstacle(action, now),
+            last_tick=self._heartbeat.read().ticked_at,
+            kept_since=now - self._ledger.history,
+            now=now,
+        )
+        return explain(evidence, asked)
+
+    def _obstacle(self, action: Action, now: datetime) -> str | None:
+        handler, agent_id = action.definition.handler, action.definition.agent_id
+        grant = self._records.read(keys.grant(action.user, action.grant_id), Grant)
+        if refusal := check_grant(action.grant_id, grant.value, handler, action.id, now):
+            return f"{refusal.detail}. Move it to a live grant that covers it"
+        if agent_id is None:
+            return None
+        agent = self._records.read(keys.agent(action.user, agent_id), Agent).value
+        if agent is None:
+            return f"agent {agent_id} does not exist"
+        return f"agent {agent_id} is paused" if agent.status == "paused" else None
+
+    def _rows_since(self, ref: ActionRef, since: datetime) -> Iterator[Run]:
+        """The ended rows with a slot from `since` on, newest first, without their bulk."""
+        for row in self._reader.rows(ref):
+            if (row.last_slot or row.slot) >= since:
+                yield row.model_copy(update={"result": None, "input": None, "log": ""})
+            elif row.trigger == "schedule":
+                return
+
+    def _merged(self, ref: ActionRef, action: Action | None, before: str) -> Iterator[Run]:
+        live = [run for run in self._unwritten(action) if run.id < before] if action else []
+        live.sort(key=_id, reverse=True)
+        rows = merge(live, self._reader.rows(ref, high=before), key=_id, reverse=True)
+        # A stretch that has grown since it was written is in both; the live one comes first.
+        return (next(same) for _, same in groupby(rows, _id))
+
+    def _unwritten(self, action: Action) -> list[Run]:
+        plan = plans.as_of(action, self._records.clock.now())
+        return [*plan.rows, *plans.live_rows(plan.action)]
+
+
+def _id(run: Run) -> str:
+    return run.id

@@ -1,0 +1,103 @@
+"""Calling a handler, and turning whatever it returns or raises into an outcome."""
+
+import inspect
+import sys
+import traceback
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from pydantic import BaseModel
+
+from rota.core.entities.job import Job
+from rota.core.entities.run import Outcome
+from rota.core.errors import Invalid, OverQuota, RotaError, Unavailable
+from rota.core.limits import LONGEST_RETRY_DELAY, MAX_CHECKPOINT_BYTES, MAX_RESULT_BYTES
+from rota.core.payloads import check_json
+from rota.core.secrets import fill_refs
+from rota.ports.host import Host
+from rota.sdk import registry
+from rota.sdk.context import Context
+from rota.sdk.signals import Fail, Suspend, TryAgain
+
+# Far more than is stored, so that secrets are struck out before the text is cut to size.
+_LONGEST_ERROR = 20_000
+_LONGEST_TRACEBACK = 100_000
+# Made beforehand, while there is memory to make it with.
+_OUT_OF_MEMORY = Outcome(
+    "failed", error="MemoryError: the handler ran out of memory; see ROTA_HANDLER_MEMORY_MB"
+)
+
+
+def invoke(job: Job, host: Host) -> Outcome:
+    try:
+        return Outcome("succeeded", result=_storable(_call(job, host), "result", MAX_RESULT_BYTES))
+    except Suspend as signal:
+        return _check_back(signal)
+    except TryAgain as signal:
+        return Outcome("try_again", error=_text(signal), after=_wait(signal.after))
+    except Unavailable as error:
+        return Outcome("try_again", error=_text(error))
+    except OverQuota as error:
+        return Outcome("over_quota", error=_text(error))
+    except (Fail, RotaError) as error:
+        return Outcome("failed", error=_text(error))
+    except MemoryError:
+        return _OUT_OF_MEMORY
+    except BaseException as error:
+        # `sys.exit()` in a handler is that run's failure too, not the end of the process.
+        _print_traceback(error)
+        return Outcome("failed", error=f"{type(error).__name__}: {_text(error)}".removesuffix(": "))
+
+
+def _call(job: Job, host: Host) -> Any:
+    handler = registry.find(job.handler)
+    try:
+        config = handler.read_config(fill_refs(job.config, host.reveal))
+    except Invalid as error:
+        raise Fail(f"the config is not valid: {error}") from None
+    ctx = Context(job, host)
+    result = handler.function(ctx, config) if handler.takes_config else handler.function(ctx)
+    if inspect.iscoroutine(result):
+        import asyncio
+
+        result = asyncio.run(result)
+    return result.model_dump(mode="json") if isinstance(result, BaseModel) else result
+
+
+def _storable(value: Any, what: str, max_bytes: int) -> Any:
+    try:
+        check_json(value, max_bytes)
+    except (TypeError, ValueError) as error:
+        why = "has a key that is not text" if isinstance(error, TypeError) else error
+        raise Fail(f"the handler's {what} cannot be stored: it {why}") from None
+    return value
+
+
+def _check_back(signal: Suspend) -> Outcome:
+    try:
+        checkpoint = _storable(signal.checkpoint, "checkpoint", MAX_CHECKPOINT_BYTES)
+    except Fail as error:
+        return Outcome("failed", error=str(error))
+    return Outcome("unfinished", after=_wait(signal.after), checkpoint=checkpoint)
+
+
+def _wait(after: object) -> timedelta | None:
+    seconds = after.total_seconds() if isinstance(after, timedelta) else after
+    if not isinstance(seconds, int | float) or not seconds > 0:
+        return None
+    return timedelta(seconds=min(seconds, LONGEST_RETRY_DELAY.total_seconds()))
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return str(error)[:_LONGEST_ERROR].encode(errors="replace").decode()
+    except BaseException:
+        return "(its message could not be read)"
+
+
+def _print_traceback(error: BaseException) -> None:
+    # The handler may have closed the stream.
+    with suppress(Exception):
+        text = "".join(traceback.format_exception(error, limit=-8))
+        print(text[-_LONGEST_TRACEBACK:], end="", file=sys.__stderr__)

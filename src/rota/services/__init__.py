@@ -1,1 +1,0 @@
-"""The operations: each reads through a port, asks the core what to do, and commits."""

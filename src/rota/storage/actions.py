@@ -1,0 +1,101 @@
+"""Reading a user's actions and their rows."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import islice
+
+from rota.core.copying import replace
+from rota.core.entities.action import Action
+from rota.core.entities.entry import Entry
+from rota.core.entities.run import Run
+from rota.core.errors import Unreadable
+from rota.core.ids import ActionRef
+from rota.core.payloads import to_json
+from rota.ports.store import FORMAT, Delete, Item
+from rota.storage import keys
+from rota.storage.records import Records, decode, encode
+from rota.timing import format_time
+
+_BATCH = 100
+
+
+def action_item(action: Action, revision: str) -> Item:
+    """The last run is kept once, beside the body, where users' own tools expect to find it."""
+    attributes = {}
+    if action.last_run_at is not None:
+        attributes["lastRunAt"] = format_time(action.last_run_at)
+    if action.last_run_result is not None:
+        attributes["lastRunResult"] = action.last_run_result
+    body = encode(replace(action, wake_at=None, last_run_at=None, last_run_result=None))
+    key = keys.action(ActionRef(action.user, action.id))
+    return Item(key, body, revision, wake_at=action.wake_at, attributes=attributes, format=FORMAT)
+
+
+def action_of(item: Item) -> Action:
+    action = decode(item, Action)
+    try:
+        last_run_at = item.attributes.get("lastRunAt")
+        return replace(
+            action,
+            wake_at=item.wake_at,
+            last_run_at=datetime.fromisoformat(last_run_at) if last_run_at else None,
+            last_run_result=item.attributes.get("lastRunResult"),
+        )
+    except ValueError as error:
+        raise Unreadable(f"action {to_json(action.id)} is unreadable: {error}") from None
+
+
+def deletion(item: Item) -> Delete:
+    """A damaged item can be deleted, but one that only a newer Rota understands is left alone."""
+    if item.format > FORMAT:
+        message = f"item {' / '.join(item.key)} is from a newer Rota; upgrade Rota to delete it"
+        raise Unreadable(message, code="newer_format")
+    return Delete(item.key)
+
+
+class ActionReader:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+
+    def entries(self, user: str, after: str | None = None) -> Iterator[Entry]:
+        """Those of the actions that exist, by id."""
+        items = self._records.items(keys.user_partition(user), keys.ENTRY, low=after or "")
+        return (entry for entry in self._records.values(items, Entry) if not entry.deleted)
+
+    def actions(self, user: str, entries: Iterable[Entry]) -> Iterator[Action | Unreadable]:
+        """The action of each entry, or what is wrong with it, with the id as `field`."""
+        entries = iter(entries)
+        while batch := [ActionRef(user, entry.id) for entry in islice(entries, _BATCH)]:
+            items = self._records.store.get([keys.action(ref) for ref in batch])
+            for ref in batch:
+                try:
+                    if item := items.get(keys.action(ref)):
+                        yield action_of(item)
+                except Unreadable as error:
+                    yield Unreadable(error.message, field=ref.id, code=error.code)
+
+    def readable_actions(self, user: str, entries: Iterable[Entry]) -> Iterator[Action]:
+        return (each for each in self.actions(user, entries) if isinstance(each, Action))
+
+    def partitions(self, user: str) -> list[str]:
+        """Every partition that holds data of the user's, those of deleted things included."""
+        own = keys.user_partition(user)
+
+        def names(kind: str) -> list[str]:
+            return [item.key.sort.removeprefix(kind) for item in self._records.items(own, kind)]
+
+        agents = {*names(keys.AGENT), *names(keys.FORMER_AGENT)}
+        return [
+            own,
+            *(keys.agent_partition(user, name) for name in sorted(agents, reverse=True)),
+            *(keys.action_partition(ActionRef(user, name)) for name in names(keys.ENTRY)[::-1]),
+        ]
+
+    def rows(
+        self, ref: ActionRef, *, low: str = "", high: str = keys.END, backwards: bool = True
+    ) -> Iterator[Run]:
+        """Ended runs and skipped stretches whose ids are between `low` and `high`."""
+        items = self._records.items(
+            keys.action_partition(ref), keys.RUN, low=low, high=high, backwards=backwards
+        )
+        return self._records.values(items, Run)

@@ -1,0 +1,101 @@
+"""Where each kind of item lives. This layout is stored format: change it only with a migration."""
+
+from datetime import datetime
+from functools import lru_cache
+from urllib.parse import quote, unquote
+
+from rota.core.ids import ActionRef
+from rota.ports.store import Due, Key
+
+# Sorts after every character that a key holds.
+END = "~"
+
+USERS = "users"
+EXECUTOR = "executor"
+CURSOR = Key(EXECUTOR, "cursor")
+FAILURE_SHARDS = 4
+
+# In the executor's partition.
+SILENCE = "silence#"
+# In a user's partition. Entries list the actions without any run having to write there.
+ENTRY = "entry#"
+AGENT = "agent#"
+# A deleted agent, until all of its data is gone too.
+FORMER_AGENT = "former#"
+GRANT = "grant#"
+PROJECT = "project#"
+TALLY = "tally#"
+# In an action's partition.
+RUN = "run#"
+CHANGE = "change#"
+TRIGGER = "trigger#"
+# In an agent's partition.
+DRAFT = "draft#"
+MARK = "mark#"
+FEEDBACK = "feedback#"
+DOCUMENT = "document#"
+NOTE = "note#"
+
+
+@lru_cache(maxsize=1024)
+def _escaped(user: str) -> str:
+    return quote(user, safe="")
+
+
+def user_partition(user: str) -> str:
+    return f"user#{_escaped(user)}"
+
+
+def action_partition(ref: ActionRef) -> str:
+    return f"action#{_escaped(ref.user)}#{ref.id}"
+
+
+def agent_partition(user: str, agent_id: str) -> str:
+    return f"agent#{_escaped(user)}#{agent_id}"
+
+
+def failure_partition(shard: int) -> str:
+    return f"failures#{shard}"
+
+
+def action_ref(partition: str) -> ActionRef:
+    _, _, rest = partition.partition("#")
+    user, _, action_id = rest.partition("#")
+    return ActionRef(unquote(user), action_id)
+
+
+def due_after(time: datetime) -> Due:
+    """The place in the due index past all the entries of that time."""
+    return Due(time, END)
+
+
+def user(user: str) -> Key:
+    return Key(USERS, _escaped(user).replace(END, "%7E"))
+
+
+def user_quota(user: str) -> Key:
+    return Key(user_partition(user), "quota")
+
+
+def census(user: str) -> Key:
+    return Key(user_partition(user), "census")
+
+
+def of_user(user: str, kind: str, name: str) -> Key:
+    return Key(user_partition(user), kind + name)
+
+
+def grant(user: str, grant_id: str) -> Key:
+    return of_user(user, GRANT, grant_id)
+
+
+def agent(user: str, agent_id: str) -> Key:
+    return of_user(user, AGENT, agent_id)
+
+
+def action(ref: ActionRef) -> Key:
+    return Key(action_partition(ref), "action")
+
+
+def of_action(ref: ActionRef, kind: str, name: str) -> Key:
+    return Key(action_partition(ref), kind + name)

@@ -1,0 +1,227 @@
+"""Committing plans: the one way in which an action or its history ever changes."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from zlib import crc32
+
+from rota.core.entities.action import Action
+from rota.core.entities.caller import Caller
+from rota.core.entities.entry import Change, ChangeKind
+from rota.core.entities.run import FAILURES, Run
+from rota.core.errors import NotFound, Unavailable
+from rota.core.ids import ActionRef, timed_id
+from rota.core.limits import COMMIT_HORIZON
+from rota.core.plan import Plan
+from rota.ports.metrics import Metrics
+from rota.ports.queue import Queue, WakeUp
+from rota.ports.store import Delete, Expect, Key, Put, Write
+from rota.storage import keys
+from rota.storage.actions import action_item, action_of
+from rota.storage.records import Records, busy
+
+FAILURES_KEPT = timedelta(days=14)
+
+log = logging.getLogger("rota")
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    action: Action
+    revision: str
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """A plan, and what else is to be written with it."""
+
+    plan: Plan
+    writes: Sequence[Write] = ()
+    deletes: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Committed:
+    plan: Plan
+    loaded: Loaded
+    changed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class _Try:
+    decision: Decision
+    before: Loaded
+    revision: str
+
+    @property
+    def committed(self) -> Committed:
+        plan = self.decision.plan
+        return Committed(plan, Loaded(plan.action, self.revision), changed=True)
+
+
+def ref_of(action: Action) -> ActionRef:
+    return ActionRef(action.user, action.id)
+
+
+def failure_key(user: str, run: Run) -> Key:
+    """Where operators' list of failures, across users, points at a failed run."""
+    name = timed_id(run.finished_at or run.slot, f"{user}/{run.action_id}/{run.id}")
+    return Key(keys.failure_partition(crc32(name.encode()) % keys.FAILURE_SHARDS), name)
+
+
+class Ledger:
+    def __init__(
+        self, records: Records, queue: Queue | None, metrics: Metrics, history: timedelta
+    ) -> None:
+        self.records = records
+        self.history = history
+        self._queue = queue
+        self._metrics = metrics
+
+    def find(self, ref: ActionRef) -> Loaded | None:
+        key = keys.action(ref)
+        item = self.records.store.get([key]).get(key)
+        return Loaded(action_of(item), item.revision) if item else None
+
+    def load(self, ref: ActionRef) -> Loaded:
+        loaded = self.find(ref)
+        if loaded is None:
+            raise NotFound("action", ref.id)
+        return loaded
+
+    def change(
+        self,
+        ref: ActionRef,
+        decide: Callable[[Action, datetime], Decision],
+        *,
+        loaded: Loaded | None = None,
+        retry_after: Sequence[float] = (0,),
+    ) -> Committed:
+        """Read, decide and commit, again and again while rivals get there first.
+
+        A commit that fails may have landed. One with `writes` of its own is always recognised by
+        them; otherwise a rival may have covered it, and `decide` must know its own work.
+        `retry_after` holds the seconds to wait after each failure of the store that is borne.
+        """
+        waits = iter(retry_after)
+        tries: list[_Try] = []
+        for _ in self.records.races():
+            try:
+                loaded = loaded or self.find(ref)
+                if landed := self._landed(tries, loaded):
+                    self._announce(landed.decision, landed.before)
+                    return landed.committed
+                if loaded is None:
+                    raise NotFound("action", ref.id)
+                decision = decide(loaded.action, self.records.clock.now())
+                plan = decision.plan
+                if plan.action is loaded.action and not (decision.writes or decision.deletes):
+                    if plan.start:
+                        # An earlier try made this claim, and has not been announced.
+                        self._announce(decision, None)
+                    return Committed(plan, loaded, changed=False)
+                tries.append(_Try(decision, loaded, self.records.new_token()))
+                if self.commit(decision, loaded, tries[-1].revision):
+                    return tries[-1].committed
+            except Unavailable:
+                if (wait := next(waits, None)) is None:
+                    raise
+                self.records.clock.sleep(wait)
+            loaded = None
+        raise busy()
+
+    def commit(self, decision: Decision, before: Loaded | None, revision: str) -> bool:
+        plan, expect = decision.plan, before.revision if before else Expect.ABSENT
+        item = action_item(plan.action, revision)
+        head = Delete(item.key, expect) if decision.deletes else Put(item, expect)
+        if not self.records.store.commit([head, *self._row_writes(plan), *decision.writes]):
+            return False
+        self._announce(decision, before)
+        return True
+
+    def _landed(self, tries: Sequence[_Try], current: Loaded | None) -> _Try | None:
+        """The try that landed though it seemed to fail, going by the revisions that it wrote."""
+        revision = current.revision if current else None
+        if landed := next((each for each in tries if each.revision == revision), None):
+            return landed
+        # A try cannot have landed while the action is still as it found it.
+        written = {
+            (write.key, write.item.revision): each
+            for each in tries
+            if each.before.revision != revision
+            for write in each.decision.writes
+            if isinstance(write, Put)
+        }
+        items = self.records.store.get(sorted({key for key, _ in written})) if written else {}
+        found = (written.get((key, item.revision)) for key, item in items.items())
+        return next(filter(None, found), None)
+
+    def _announce(self, decision: Decision, before: Loaded | None) -> None:
+        """Tell the queue, the log and the metrics of a decision that has been committed."""
+        plan = decision.plan
+        if not decision.deletes:
+            self.wake_up(plan.action, before.action.wake_at if before else None)
+        for reason, count in plan.skipped:
+            log.info(
+                "slots skipped", extra={**names(plan.action), "reason": reason, "count": count}
+            )
+        if measured := _measurements(plan):
+            self._metrics.record(measured)
+
+    def wake_up(self, action: Action, earlier_wake_at: datetime | None) -> None:
+        """Send a wake-up that is too near for the executor to be counted on to see it in time."""
+        at, now = action.wake_at, self.records.clock.now()
+        if self._queue is None or at is None or at - now > COMMIT_HORIZON:
+            return
+        if at != earlier_wake_at or at <= now:
+            try:
+                self._queue.send([WakeUp(ref_of(action), at)], now)
+            except Unavailable as error:
+                # The commit stands, and the executor's sweep will find the action overdue.
+                log.warning("wake-up not sent", extra={**names(action), "error": error.message})
+
+    def change_record(
+        self, caller: Caller, action_id: str, kind: ChangeKind, detail: str = ""
+    ) -> Write:
+        now = self.records.clock.now()
+        name = timed_id(now, self.records.new_token())
+        return self.records.put(
+            keys.of_action(caller.ref(action_id), keys.CHANGE, name),
+            Change(at=now, by=caller.name, kind=kind, detail=detail),
+            expires_at=now + self.history,
+        )
+
+    def _row_writes(self, plan: Plan) -> list[Write]:
+        ref, now, writes = ref_of(plan.action), self.records.clock.now(), []
+        for row in plan.rows:
+            key = keys.of_action(ref, keys.RUN, row.id)
+            writes.append(self.records.put(key, row, expires_at=now + self.history))
+            if row.status in FAILURES and not row.dry_run:
+                pointer = {"user": ref.user, "action": ref.id, "run": row.id}
+                expires_at = now + min(self.history, FAILURES_KEPT)
+                key = failure_key(ref.user, row)
+                writes.append(self.records.put(key, pointer, expires_at=expires_at))
+        return list(writes)
+
+
+def names(action: Action) -> dict[str, object]:
+    """The fields by which a log line names an action."""
+    return {"user": action.user, "action_id": action.id}
+
+
+def _measurements(plan: Plan) -> dict[str, float]:
+    start = (
+        plan.start if plan.start and not plan.start.errors and not plan.start.checkpoint else None
+    )
+    counts = {
+        "RunsStarted": start is not None,
+        "RunsSucceeded": sum(row.status == "succeeded" for row in plan.rows),
+        "RunsFailed": sum(row.status in FAILURES for row in plan.rows),
+        "SlotsSkipped": sum(count for _, count in plan.skipped),
+        "SlotsMissed": sum(count for reason, count in plan.skipped if reason == "missed"),
+    }
+    measured = {name: float(count) for name, count in counts.items() if count}
+    if start and start.trigger == "schedule" and start.delay_seconds is not None:
+        measured["RunDelaySeconds"] = start.delay_seconds
+    return measured

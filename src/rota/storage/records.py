@@ -1,0 +1,148 @@
+"""Typed values in the store: encoding, the format version, expiry and paging."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from rota.core.errors import Conflict, Unreadable
+from rota.core.values import STORED
+from rota.ports.clock import Clock
+from rota.ports.store import FORMAT, MAX_WRITES, Expect, Item, Key, Put, Store, Write
+from rota.storage.keys import END
+
+T = TypeVar("T")
+
+# Each lost race means that a rival has committed, so only a crowd can use these up.
+MAX_RACES = 40
+_BATCH_BYTES = 1024 * 1024
+_FIRST_PAGE = 50
+_LARGEST_PAGE = 500
+
+log = logging.getLogger("rota")
+
+
+@dataclass(frozen=True, slots=True)
+class Stored(Generic[T]):
+    """What a key held, if anything, and how a commit can require that it still does."""
+
+    value: T | None
+    expect: str | Expect
+
+
+class Records:
+    def __init__(self, store: Store, clock: Clock, new_token: Callable[[], str]) -> None:
+        self.store = store
+        self.clock = clock
+        self.new_token = new_token
+
+    def read(self, key: Key, kind: type[T]) -> Stored[T]:
+        return self.stored(self.store.get([key]).get(key), kind)
+
+    def stored(self, item: Item | None, kind: type[T]) -> Stored[T]:
+        if item is None:
+            return Stored(None, Expect.ABSENT)
+        return Stored(decode(item, kind) if self.is_live(item) else None, item.revision)
+
+    def is_live(self, item: Item) -> bool:
+        return item.expires_at is None or item.expires_at > self.clock.now()
+
+    def items(
+        self, partition: str, kind: str, *, low: str = "", high: str = END, backwards: bool = False
+    ) -> Iterator[Item]:
+        """Items whose names, after the prefix `kind`, are strictly between `low` and `high`."""
+        bounds, limit = [kind + low, kind + high], _FIRST_PAGE
+        while bounds[0] < bounds[1]:
+            page = self.store.page(partition, *bounds, limit=limit, backwards=backwards)
+            yield from (item for item in page if item.key.sort not in bounds)
+            if len(page) < limit:
+                return
+            bounds[backwards] = page[-1].key.sort
+            limit = min(4 * limit, _LARGEST_PAGE)
+
+    def values(self, items: Iterable[Item], kind: type[T]) -> Iterator[T]:
+        """Decode items, passing over the expired and reporting the unreadable."""
+        for item in filter(self.is_live, items):
+            try:
+                yield decode(item, kind)
+            except Unreadable as error:
+                log.error(error.message)
+
+    def put(
+        self,
+        key: Key,
+        value: object,
+        expect: str | Expect = Expect.ANYTHING,
+        *,
+        expires_at: datetime | None = None,
+    ) -> Put:
+        return Put(Item(key, encode(value), self.new_token(), expires_at=expires_at), expect)
+
+    def update(self, decide: Callable[[], tuple[T, Sequence[Write]]]) -> T:
+        """Commit what `decide` reads and decides, asking it again after each lost race."""
+        for _ in self.races():
+            result, writes = decide()
+            if not writes or self.store.commit(writes):
+                return result
+        raise busy()
+
+    def save(self, *writes: Write) -> None:
+        """Commit writes that expect nothing."""
+        self.update(lambda: (None, writes))
+
+    def races(self) -> Iterator[int]:
+        """Tries at a commit. After the first few, each waits a little, to thin out a crowd."""
+        for race in range(MAX_RACES):
+            if race > 2:
+                self.clock.sleep(int(self.new_token(), 16) % (10 * race) / 1000)
+            yield race
+
+
+def batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+    """Items in groups that each fit in one commit."""
+    batch: list[Item] = []
+    size = 0
+    for item in items:
+        if len(batch) == MAX_WRITES or size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(item)
+        size += len(item.body.encode())
+    if batch:
+        yield batch
+
+
+def busy() -> Conflict:
+    return Conflict("too many changes are being made to this at once; try again", code="busy")
+
+
+_adapter: Callable[..., TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def encode(value: object) -> str:
+    """Defaults are left out, so changing one is a change of format."""
+    adapter = _adapter(type(value))
+    return adapter.dump_json(value, exclude_defaults=True, by_alias=False, context=STORED).decode()
+
+
+def decode(item: Item, kind: type[T]) -> T:
+    where = f"item {item.key.partition} / {item.key.sort}"
+    if item.format > FORMAT:
+        raise Unreadable(
+            f"{where} has format {item.format}, from a newer Rota than this one, which reads "
+            f"format {FORMAT}; upgrade Rota",
+            code="newer_format",
+        )
+    try:
+        value: T = _adapter(kind).validate_json(item.body)
+    except OverflowError:
+        raise Unreadable(f"{where} is unreadable: it has a time out of range") from None
+    except ValidationError as error:
+        cause = error.errors()[0]
+        at = ".".join(map(str, cause["loc"])) or "body"
+        raise Unreadable(f"{where} is unreadable: {at}: {cause['msg']}") from None
+    return value

@@ -1,0 +1,156 @@
+"""One agent's drafts, reviews, documents and notes."""
+
+from collections.abc import Callable, Collection, Iterator
+from datetime import datetime, timedelta
+from itertools import islice
+
+from rota.core.entities.draft import Document, Draft, Feedback, Review
+from rota.core.entities.run import Run
+from rota.core.errors import NotFound
+from rota.core.ids import digest, time_prefix
+from rota.core.payloads import JsonObject
+from rota.ports.store import Delete, Expect, Key, Write
+from rota.storage import keys
+from rota.storage.activity import AgentActivity
+from rota.storage.records import Records
+
+
+class StoredWorkspace:
+    def __init__(self, records: Records, user: str, agent_id: str) -> None:
+        self._records = records
+        self._partition = keys.agent_partition(user, agent_id)
+        self._activity = AgentActivity(records, user, agent_id)
+
+    def seen(self, marks: Collection[str]) -> set[str]:
+        by_key = {self._mark(mark): mark for mark in marks}
+        return {by_key[key] for key in self._records.store.get(list(by_key))}
+
+    def add_draft(self, draft: Draft, marks: Collection[str]) -> bool:
+        records = self._records
+        values: dict[Key, object] = {self._mark(mark): draft.id for mark in marks}
+        values[self._key(keys.DRAFT, draft.id)] = draft
+
+        def add() -> tuple[bool, list[Write]]:
+            if records.store.get(list(values)):
+                return False, []
+            return True, [records.put(key, value, Expect.ABSENT) for key, value in values.items()]
+
+        return records.update(add)
+
+    def draft(self, draft_id: str) -> Draft | None:
+        return self._records.read(self._key(keys.DRAFT, draft_id), Draft).value
+
+    def drafts(
+        self, since: datetime | None = None, *, oldest_first: bool = False, after: str | None = None
+    ) -> Iterator[Draft]:
+        low, high = time_prefix(since) if since else "", keys.END
+        if after is not None:
+            low, high = (max(low, after), high) if oldest_first else (low, after)
+        items = self._records.items(
+            self._partition, keys.DRAFT, low=low, high=high, backwards=not oldest_first
+        )
+        return self._records.values(items, Draft)
+
+    def archive_draft(self, draft_id: str) -> bool:
+        return self._change_draft(
+            draft_id,
+            lambda draft: draft.status == "pending",
+            lambda key, draft, expect: self._records.put(
+                key, draft.model_copy(update={"status": "archived"}), expect
+            ),
+        )
+
+    def delete_draft(self, draft_id: str) -> bool:
+        return self._change_draft(
+            draft_id, lambda draft: draft.review is None, lambda key, _, expect: Delete(key, expect)
+        )
+
+    def review(self, draft_id: str, review: Review) -> Draft:
+        """Review a draft, in place of any earlier review of it."""
+        records, key = self._records, self._key(keys.DRAFT, draft_id)
+        review = review.model_copy(update={"at": self._after_all_written(review.at)})
+
+        def decide() -> tuple[Draft, list[Write]]:
+            stored = records.read(key, Draft)
+            if (draft := stored.value) is None:
+                raise NotFound("draft", draft_id)
+            reviewed, feedback_key = draft.reviewed(review), self._feedback(draft, review)
+            writes: list[Write] = [
+                records.put(key, reviewed, stored.expect),
+                records.put(feedback_key, Feedback.of(draft, review)),
+            ]
+            if draft.review and (earlier := self._feedback(draft, draft.review)) != feedback_key:
+                writes.append(Delete(earlier))
+            return reviewed, writes
+
+        return records.update(decide)
+
+    def feedback(self) -> Iterator[Feedback]:
+        items = self._records.items(self._partition, keys.FEEDBACK, backwards=True)
+        return self._records.values(items, Feedback)
+
+    def document(self, document_id: str) -> Document | None:
+        return self._records.read(self._key(keys.DOCUMENT, document_id), Document).value
+
+    def documents(
+        self, *, oldest_first: bool = False, before: str | None = None
+    ) -> Iterator[Document]:
+        items = self._records.items(
+            self._partition, keys.DOCUMENT, high=before or keys.END, backwards=not oldest_first
+        )
+        return self._records.values(items, Document)
+
+    def save_document(self, document: Document) -> None:
+        self._records.save(self._records.put(self._key(keys.DOCUMENT, document.id), document))
+
+    def delete_document(self, document_id: str) -> None:
+        self._records.save(Delete(self._key(keys.DOCUMENT, document_id)))
+
+    def note(self, name: str) -> JsonObject | None:
+        return self._records.read(self._key(keys.NOTE, digest(name)), dict).value
+
+    def save_note(self, name: str, value: JsonObject, *, until: datetime | None = None) -> None:
+        key = self._key(keys.NOTE, digest(name))
+        self._records.save(self._records.put(key, value, expires_at=until))
+
+    def runs(self, since: datetime, until: datetime) -> Iterator[Run]:
+        return self._activity.runs(since, until)
+
+    def is_discovering(self) -> bool:
+        return self._activity.is_discovering()
+
+    def _after_all_written(self, now: datetime) -> datetime:
+        """`now`, unless a clock that ran ahead, as `tick --now` does, has left later records.
+
+        A review dated before those would fall in a period that digests and reports have closed.
+        """
+        items = self._records.items(self._partition, keys.DOCUMENT, low=time_prefix(now))
+        times = [document.created_at for document in self._records.values(items, Document)]
+        times += [draft.created_at for draft in islice(self.drafts(now), 1)]
+        latest = max(times, default=now)
+        return latest + timedelta(milliseconds=1) if latest > now else now
+
+    def _change_draft(
+        self,
+        draft_id: str,
+        applies: Callable[[Draft], bool],
+        write: Callable[[Key, Draft, str | Expect], Write],
+    ) -> bool:
+        key = self._key(keys.DRAFT, draft_id)
+
+        def decide() -> tuple[bool, list[Write]]:
+            stored = self._records.read(key, Draft)
+            if stored.value is None or not applies(stored.value):
+                return False, []
+            return True, [write(key, stored.value, stored.expect)]
+
+        return self._records.update(decide)
+
+    def _key(self, kind: str, name: str) -> Key:
+        return Key(self._partition, kind + name)
+
+    def _mark(self, mark: str) -> Key:
+        return self._key(keys.MARK, digest(mark))
+
+    def _feedback(self, draft: Draft, review: Review) -> Key:
+        return self._key(keys.FEEDBACK, time_prefix(review.at) + draft.id)

@@ -1,0 +1,53 @@
+"""The parts that run actions: handlers' processes, the worker and the dispatcher."""
+
+from functools import cached_property, partial
+
+from rota.adapters.processes.forkserver import ForkServer
+from rota.adapters.processes.runner import ProcessRunner
+from rota.engine.dispatcher import Dispatcher
+from rota.engine.notifier import Notifier
+from rota.engine.worker import Worker
+from rota.ports.runner import Runner
+from rota.wiring.app import App
+from rota.wiring.host import prepare_handlers
+
+# How often a long run's worker reads its action for a request to stop. DynamoDB charges for each.
+_CHECK_SECONDS_DEPLOYED = 2.0
+_CHECK_SECONDS_LOCAL = 0.25
+
+
+class Engine(App):
+    @cached_property
+    def processes(self) -> ProcessRunner:
+        settings = self.settings
+        server = ForkServer(
+            partial(prepare_handlers, settings, self.clock), settings.handler_memory_mb
+        )
+        server.start()
+        check_seconds = _CHECK_SECONDS_DEPLOYED if settings.deployed else _CHECK_SECONDS_LOCAL
+        return ProcessRunner(server, self.clock, check_seconds)
+
+    @cached_property
+    def runner(self) -> Runner:
+        return self.processes
+
+    @cached_property
+    def worker(self) -> Worker:
+        ledger = self.operations.ledger
+        notifier = Notifier(ledger, self.gateways)
+        return Worker(ledger, self.operations.users, self.runner, notifier, self.queue)
+
+    @cached_property
+    def dispatcher(self) -> Dispatcher:
+        return Dispatcher(
+            self.worker,
+            self.store,
+            self.heartbeat,
+            self.clock,
+            self.local_queue,
+            self.settings.concurrency,
+        )
+
+    def close(self) -> None:
+        if "processes" in vars(self):
+            self.processes.close()

@@ -1,0 +1,76 @@
+"""A short storm on each store, a clean shutdown, and proof that the audit can fail."""
+
+import sys
+from dataclasses import replace
+
+import pytest
+
+from rota.adapters.clocks import SystemClock
+from tests.chaos import fleets
+from tests.chaos.audit import audit
+from tests.chaos.storm import Chaos, Storm
+from tests.support.journal import PATIENCE, Entry, wait_for_death
+from tests.support.rig import HANDLERS
+from tests.support.serve import serve
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="finds processes in /proc")
+
+
+def weather(fleet, storm, folder):
+    figures, problems = Chaos(fleet, storm, folder).run()
+    assert problems == []
+    assert figures["runs that succeeded"] == storm.actions
+    assert figures["recorded retries"] >= figures["handlers killed in mid-run"]
+
+
+@on_linux
+def test_four_serves_on_one_file_survive_being_killed(tmp_path):
+    with fleets.serves(tmp_path) as fleet:
+        weather(fleet, Storm(actions=100, slots_each=1, spread_seconds=2, kills=3), tmp_path)
+
+
+@on_linux
+def test_four_workers_on_dynamodb_survive_being_killed(tmp_path, aws):
+    with fleets.lambdas(aws) as fleet:
+        weather(fleet, Storm(actions=8, slots_each=1, spread_seconds=1, kills=1), tmp_path)
+
+
+def test_sigterm_lets_active_runs_finish_and_starts_no_more(rig):
+    rig.clock.time = SystemClock().now()
+    rig.add("a", "wait_for_gate", schedule="daily")
+    with serve(rig.app.settings.database, env={"ROTA_HANDLERS": HANDLERS}) as served:
+        entry = rig.journal.first_of("a")
+        served.process.terminate()
+        served.wait_for("Stopping")
+        rig.add("b", "pid", schedule="daily")
+        rig.journal.open_gate()
+        assert served.process.wait(PATIENCE) == 0
+    assert [(run["result"], run["attempts"]) for run in rig.runs("a")] == [("through", 1)]
+    assert rig.runs("b") == []
+    wait_for_death(entry.server, *entry.pids)
+
+
+FIRST = Entry("began", "a", "r", 1, "key", 0, [])
+SECOND = replace(FIRST, attempt=2)
+RUN = {"actionId": "a", "id": "r", "slot": "9:00", "status": "succeeded", "error": None}
+RUN |= {"attempts": 2, "attemptErrors": [{"attempt": 1}], "result": {"attempt": 2}}
+SOUND = {"slots": [("a", "9:00")], "runs": [RUN], "began": [FIRST, SECOND], "ended": [SECOND]}
+
+
+@pytest.mark.parametrize(
+    ("fault", "problem"),
+    [
+        ({"runs": []}, "lost"),
+        ({"runs": [RUN, RUN]}, "a slot twice"),
+        ({"runs": [RUN | {"status": "running", "reason": None}]}, "running"),
+        ({"runs": [RUN | {"attemptErrors": []}]}, "without a recorded retry"),
+        ({"runs": [RUN | {"result": {"attempt": 1}}]}, "without its last attempt's work"),
+        ({"ended": [FIRST]}, "without its last attempt's work"),
+        ({"began": [SECOND, SECOND]}, "without a recorded retry"),
+        ({"began": [replace(FIRST, key="other"), SECOND]}, "idempotency key"),
+        ({"began": [SECOND, replace(FIRST, run="other")]}, "no record"),
+    ],
+)
+def test_the_audit_catches(fault, problem):
+    assert audit(**SOUND) == []
+    assert problem in audit(**SOUND | fault)[0]

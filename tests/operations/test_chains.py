@@ -1,0 +1,78 @@
+"""Handlers that create and trigger actions."""
+
+from rota import TryAgain, handler
+from rota.core.entities.caller import Caller
+
+NEVER_SOON = "0 0 1 7 *"
+
+
+@handler("chain")
+def chain(ctx, config):
+    started = [
+        ctx.trigger(target, {"n": index}) for index, target in enumerate(config.get("to", []))
+    ]
+    if config.get("create"):
+        task_config = {"scheduledType": "chain", "schedule": "daily", "create": True}
+        started.append(ctx.create_action({"taskConfig": task_config, **config.get("with", {})}))
+    if config.get("flaky") and ctx.attempt == 1:
+        raise TryAgain
+    return {"started": started}
+
+
+def create(world, name="a", schedule="daily", scopes=None, **config):
+    body = {"grantId": world.call("POST", "/grants", {"scopes": scopes})["id"]} if scopes else {}
+    world.create(name, schedule, type="chain", config=config, body=body)
+
+
+def test_an_action_that_triggers_itself_stops_at_the_depth_limit(world):
+    create(world, to=["a"])
+    world.run_for("1h")
+    runs = world.runs()
+    assert sorted(run["status"] for run in runs) == ["failed"] + ["succeeded"] * 5
+    assert "depth limit of 5" in world.action()["lastRunResult"]["errors"][0]
+    assert "chain_stopped" in [change["kind"] for change in world.items("/actions/a/changes")]
+
+
+def test_actions_that_create_actions_stop_and_share_the_creators_grant(world):
+    create(world, scopes=["run:chain"], create=True)
+    world.run_for("1h")
+    actions = world.items("/actions")
+    assert len(actions) == 6
+    assert len({action["grantId"] for action in actions}) == 1
+
+
+def test_a_chain_that_fans_out_stops_at_the_hourly_rate(world):
+    names = [f"a{index}" for index in range(12)]
+    for name in names:
+        create(world, name, NEVER_SOON, ["run:*"], to=names)
+    world.call("POST", "/actions/a0/trigger")
+    world.tick()
+    assert len(world.runner.jobs) == 1 + 200
+
+
+def test_a_handler_stays_inside_its_grant(world):
+    world.create("other", NEVER_SOON)
+    create(world, "a", to=["other"])
+    create(world, "b", create=True)
+    world.tick()
+    assert "does not cover run:echo:other" in world.runs("a")[0]["error"]
+    assert "does not cover run:chain:" in world.runs("b")[0]["error"]
+    assert (world.runs("other"), len(world.items("/actions"))) == ([], 3)
+
+
+def test_a_handler_stays_inside_its_user(world):
+    body = {"id": "theirs", "taskConfig": {"scheduledType": "echo", "schedule": NEVER_SOON}}
+    world.call("POST", "/actions", body, caller=Caller("u-2"))
+    create(world, "a", scopes=["run:*"], to=["theirs"])
+    create(world, "b", scopes=["run:*"], create=True, **{"with": {"userId": "u-2"}})
+    world.tick()
+    assert "no action 'theirs'" in world.runs("a")[0]["error"]
+    assert "cannot name a user" in world.runs("b")[0]["error"]
+
+
+def test_a_retry_triggers_nothing_twice(world):
+    world.create("other", NEVER_SOON)
+    create(world, scopes=["run:*"], to=["other", "other"], flaky=True)
+    world.run_for("1m")
+    assert sorted(world.runs("a")[0]["result"]["started"]) == [r["id"] for r in world.runs("other")]
+    assert len(world.runs("other")) == 2
