@@ -11,6 +11,7 @@ from rota.adapters.clocks import ManualClock
 from rota.adapters.files import FolderFiles
 from rota.adapters.sqlite import SqliteStore
 from rota.adapters.web import HttpWeb
+from rota.core.edits.secrets import without_secrets
 from rota.core.entities.agent import Agent
 from rota.core.entities.draft import Feedback
 from rota.core.entities.job import Job
@@ -18,7 +19,7 @@ from rota.core.entities.quota import Quota
 from rota.core.entities.run import Usage
 from rota.core.ids import digest, run_id
 from rota.core.payloads import JsonObject
-from rota.core.secrets import SecretRef
+from rota.core.secrets import SecretRef, hide
 from rota.ports.host import SecretMissing
 from rota.ports.mail import Mailer
 from rota.ports.model import LanguageModel
@@ -52,6 +53,7 @@ class StandInHost:
     mailer: Mailer = field(default_factory=Outbox)
     model: LanguageModel | None = None
     secrets: dict[str, str] = field(default_factory=dict)
+    revealed: dict[str, str] = field(default_factory=dict)
     agents: list[str] = field(default_factory=list)
     previous: Any = None
     stopping: bool = False
@@ -72,10 +74,11 @@ class StandInHost:
             return value
         if value.secret not in self.secrets:
             raise SecretMissing(f"secret {value.secret!r} is not set")
+        self.revealed[value.secret] = self.secrets[value.secret]
         return self.secrets[value.secret]
 
     def workspace(self, agent_id: str) -> StoredWorkspace:
-        return StoredWorkspace(self.records, "default", agent_id)
+        return StoredWorkspace(self.records, "default", agent_id, self.revealed.values())
 
     def agent_ids(self) -> list[str]:
         return self.agents
@@ -87,11 +90,11 @@ class StandInHost:
         return self.stopping
 
     def create_action(self, action: JsonObject) -> str:
-        self.created.append(action)
+        self.created.append(without_secrets(action, self.revealed))
         return str(action["id"])
 
     def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str:
-        self.triggered.append((action_id, run_input))
+        self.triggered.append((action_id, hide(run_input, self.revealed.values())))
         return run_id(self.clock.now(), key[:16])
 
     def _count(self, usage: Usage) -> None:

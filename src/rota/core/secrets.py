@@ -1,12 +1,13 @@
 """`{secret: name}` values: finding them in a config, and keeping what they stand for out of it."""
 
-from collections.abc import Callable, Collection, Iterator
+import json
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache
 from typing import Annotated, Any, TypeGuard
-from urllib.parse import quote
 
 from pydantic import Field
 
-from rota.core.payloads import to_json
 from rota.core.values import Model, one_of
 
 HIDDEN = "[secret]"
@@ -54,25 +55,50 @@ def fill_refs(config: dict[str, Any], reveal: Callable[[SecretRef], str]) -> dic
     return {key: fill(value) for key, value in config.items()}
 
 
+def name_of(value: object, revealed: Mapping[str, str]) -> str | None:
+    """The secret, if any, that is the whole of a value. A config's model may make it a number."""
+    if not isinstance(value, str | int) or len(text := str(value).strip()) < _SHORTEST_HIDDEN:
+        return None
+    names = (name for name, secret in revealed.items() if secret.strip() == text)
+    return None if isinstance(value, bool) else next(names, None)
+
+
 def hide(value: Any, secrets: Collection[str]) -> Any:
-    """JSON or text with each secret struck out, also where it is escaped for a URL or JSON."""
-    if not secrets:
-        return value
+    """JSON or text with each secret struck out, also where escaped for a URL, JSON or Markdown."""
+    # One that was stored with `echo` ends in a line break, which its handler will strip.
+    texts = {text for each in secrets for text in (each, each.strip())}
+    longest_first = sorted(texts, key=lambda text: (-len(text), text))
+    patterns = [_pattern(text) for text in longest_first if len(text) >= _SHORTEST_HIDDEN]
+    return _struck(value, re.compile("|".join(patterns))) if patterns else value
+
+
+def _struck(value: Any, pattern: re.Pattern[str]) -> Any:
     if isinstance(value, str):
-        for form in _forms(secrets):
-            value = value.replace(form, HIDDEN)
-    elif isinstance(value, dict):
-        return {hide(key, secrets): hide(child, secrets) for key, child in value.items()}
-    elif isinstance(value, list):
-        return [hide(child, secrets) for child in value]
-    return value
+        return pattern.sub(HIDDEN, value)
+    if isinstance(value, dict):
+        return {_struck(key, pattern): _struck(child, pattern) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return [_struck(child, pattern) for child in value]
+    return HIDDEN if type(value) is int and pattern.fullmatch(str(value)) else value
 
 
-def _forms(secrets: Collection[str]) -> list[str]:
-    forms = {
-        form
-        for secret in secrets
-        if len(secret) >= _SHORTEST_HIDDEN
-        for form in (secret, quote(secret, safe=""), to_json(secret)[1:-1], repr(secret)[1:-1])
-    }
-    return sorted(forms, key=len, reverse=True)
+def _pattern(secret: str) -> str:
+    """Libraries differ in which characters they escape, so each may be escaped or not."""
+    return f"{re.escape(secret)}|{''.join(map(_spellings, secret))}"
+
+
+@cache
+def _spellings(character: str) -> str:
+    if character.isascii() and character.isalnum():
+        return character
+    escapes = (
+        "".join(f"%{byte:02x}" for byte in character.encode(errors="surrogatepass")),
+        f"\\u{ord(character):04x}",
+        json.dumps(character)[1:-1],
+        repr(character)[1:-1],
+        f"\\{character}",
+        *(["+"] if character == " " else []),
+    )
+    either = f"(?i:{'|'.join(map(re.escape, dict.fromkeys(escapes)))})|{re.escape(character)}"
+    # Without the atomic group, a run of backslashes would take exponential time.
+    return f"(?>{either})" if character == "\\" else f"(?:{either})"

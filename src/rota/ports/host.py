@@ -1,5 +1,6 @@
 """All that a running handler can reach, already narrowed to its run and its user."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 from rota.core.entities.run import Usage
@@ -44,6 +45,10 @@ class Tokens(Protocol):
 
 
 class Host(Gateways, Protocol):
+    @property
+    def revealed(self) -> Mapping[str, str]:
+        """The value, by name, of each secret read so far. The host stores none of them."""
+
     @property
     def files(self) -> Files: ...
 

@@ -34,7 +34,8 @@ class Workspace(Protocol):
 
     def documents(self, *, oldest_first: bool = False) -> Iterator[Document]: ...
 
-    def save_document(self, document: Document) -> None: ...
+    def save_document(self, document: Document) -> Document:
+        """The document as saved, which is with the run's secrets struck out."""
 
     def delete_document(self, document_id: str) -> None: ...
 

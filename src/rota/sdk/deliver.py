@@ -18,10 +18,7 @@ def publish(ctx: Context, document: Document, channels: Sequence[Channel]) -> Do
     """
     if ctx.dry_run:
         return document
-    if saved := ctx.workspace.document(document.id):
-        document = saved
-    else:
-        ctx.workspace.save_document(document)
+    document = ctx.workspace.document(document.id) or ctx.workspace.save_document(document)
     delivered = {each.channel for each in document.deliveries if each.delivered}
     owed = {name: each for each in channels if (name := _name(each)) not in delivered}
     failures: dict[str, DeliveryError] = {}
@@ -35,8 +32,7 @@ def publish(ctx: Context, document: Document, channels: Sequence[Channel]) -> Do
             failures[name] = error
             delivery = Delivery(channel=name, delivered=False, error=str(error))
         # A crash just here sends this one channel a double; the other order could lose it.
-        document = _with_delivery(document, delivery)
-        ctx.workspace.save_document(document)
+        document = ctx.workspace.save_document(_with_delivery(document, delivery))
     if failures:
         raise _signal(failures)
     return document

@@ -4,11 +4,13 @@ from collections.abc import Callable, Collection, Iterator
 from datetime import datetime, timedelta
 from itertools import islice
 
-from rota.core.entities.draft import Document, Draft, Feedback, Review
+from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS, Document, Draft, Feedback, Review
 from rota.core.entities.run import Run
 from rota.core.errors import NotFound
 from rota.core.ids import digest, time_prefix
 from rota.core.payloads import JsonObject
+from rota.core.secrets import hide
+from rota.core.values import ModelT
 from rota.ports.store import Delete, Expect, Key, Write
 from rota.storage import keys
 from rota.storage.activity import AgentActivity
@@ -16,7 +18,11 @@ from rota.storage.records import Records
 
 
 class StoredWorkspace:
-    def __init__(self, records: Records, user: str, agent_id: str) -> None:
+    def __init__(
+        self, records: Records, user: str, agent_id: str, secrets: Collection[str] = ()
+    ) -> None:
+        """`secrets`, which may grow, are struck out of all that is saved."""
+        self._secrets = secrets
         self._records = records
         self._partition = keys.agent_partition(user, agent_id)
         self._activity = AgentActivity(records, user, agent_id)
@@ -26,7 +32,7 @@ class StoredWorkspace:
         return {by_key[key] for key in self._records.store.get(list(by_key))}
 
     def add_draft(self, draft: Draft, marks: Collection[str]) -> bool:
-        records = self._records
+        records, draft = self._records, self._without_secrets(draft)
         values: dict[Key, object] = {self._mark(mark): draft.id for mark in marks}
         values[self._key(keys.DRAFT, draft.id)] = draft
 
@@ -100,8 +106,14 @@ class StoredWorkspace:
         )
         return self._records.values(items, Document)
 
-    def save_document(self, document: Document) -> None:
+    def save_document(self, document: Document) -> Document:
+        document = self._without_secrets(document)
+        # A secret may be shorter than what stands for it.
+        content = document.content[:MAX_DOCUMENT_CHARACTERS]
+        deliveries = [self._without_secrets(each) for each in document.deliveries]
+        document = document.model_copy(update={"content": content, "deliveries": deliveries})
         self._records.save(self._records.put(self._key(keys.DOCUMENT, document.id), document))
+        return document
 
     def delete_document(self, document_id: str) -> None:
         self._records.save(Delete(self._key(keys.DOCUMENT, document_id)))
@@ -111,13 +123,20 @@ class StoredWorkspace:
 
     def save_note(self, name: str, value: JsonObject, *, until: datetime | None = None) -> None:
         key = self._key(keys.NOTE, digest(name))
-        self._records.save(self._records.put(key, value, expires_at=until))
+        self._records.save(self._records.put(key, hide(value, self._secrets), expires_at=until))
 
     def runs(self, since: datetime, until: datetime) -> Iterator[Run]:
         return self._activity.runs(since, until)
 
     def is_discovering(self) -> bool:
         return self._activity.is_discovering()
+
+    def _without_secrets(self, item: ModelT) -> ModelT:
+        texts = {name: value for name, value in item if isinstance(value, str)}
+        # These are Rota's own words, and are stored elsewhere already.
+        for name in ("agent_id", "action_id", "run_id", "status", "channel"):
+            texts.pop(name, None)
+        return item.model_copy(update={k: hide(text, self._secrets) for k, text in texts.items()})
 
     def _after_all_written(self, now: datetime) -> datetime:
         """`now`, unless a clock that ran ahead, as `tick --now` does, has left later records.

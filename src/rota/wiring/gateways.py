@@ -26,6 +26,7 @@ class UserGateways:
         on_secret: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.clock = clock
+        self.revealed: dict[str, str] = {}
         self._settings = settings
         self._secrets = secrets
         self._user = user
@@ -47,6 +48,7 @@ class UserGateways:
         if isinstance(value, str):
             return value
         secret = self._secrets().of_user(self._user, value.secret)
+        self.revealed[value.secret] = secret
         self._on_secret(secret)
         return secret
 

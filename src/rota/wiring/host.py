@@ -10,11 +10,13 @@ from typing import Any, Protocol
 
 from rota.adapters.files import FolderFiles
 from rota.adapters.processes.child import Perform
+from rota.core.edits.secrets import without_secrets
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage
 from rota.core.errors import Invalid, Misconfigured
 from rota.core.ids import ActionRef
 from rota.core.payloads import JsonObject
+from rota.core.secrets import hide
 from rota.ports.clock import Clock
 from rota.ports.host import Tokens
 from rota.ports.model import LanguageModel
@@ -55,7 +57,8 @@ class RunHost(UserGateways):
         return TokenBudgets(operations.ledger.records, job, quotas, self._line.report_usage)
 
     def workspace(self, agent_id: str) -> Workspace:
-        return StoredWorkspace(self._app.operations.ledger.records, self._job.user, agent_id)
+        records = self._app.operations.ledger.records
+        return StoredWorkspace(records, self._job.user, agent_id, self.revealed.values())
 
     def agent_ids(self) -> list[str]:
         return [agent.id for agent in self._app.operations.agents.all(self._job.user)]
@@ -74,9 +77,11 @@ class RunHost(UserGateways):
         return self._line.stop_requested()
 
     def create_action(self, action: JsonObject) -> str:
+        action = without_secrets(action, self.revealed)
         return self._app.operations.chains.create_action(self._job, action)
 
     def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str:
+        run_input = hide(run_input, self.revealed.values())
         return self._app.operations.chains.trigger(self._job, action_id, run_input, key)
 
 
