@@ -1,6 +1,8 @@
+import smtplib
 import socket
 import ssl
 from contextlib import suppress
+from datetime import UTC, datetime
 from email import message_from_bytes, policy
 from email.message import EmailMessage
 from threading import Event, Thread
@@ -11,6 +13,8 @@ from botocore.stub import Stubber
 
 from rota.adapters.mail import SesMailer, SmtpMailer, build_mailer
 from rota.adapters.mail_smtp import Server
+from rota.delivery import Message
+from rota.delivery.mail import compose_mail
 from rota.ports.mail import MailError
 from rota.settings import Settings
 from tests.support.mail import mail_server
@@ -118,6 +122,32 @@ def test_a_server_that_trickles_for_ever_is_cut_off():
         error = refusal(SmtpMailer(SENDER, url, seconds=0.2))
         over.set()
     assert error.transient
+
+
+def test_every_stage_waits_out_a_slow_server(monkeypatch):
+    patience, get_reply = [], smtplib.SMTP.getreply
+
+    def note_patience(smtp):
+        patience.append(smtp.sock.gettimeout())
+        return get_reply(smtp)
+
+    monkeypatch.setattr(smtplib.SMTP, "getreply", note_patience)
+    with mail_server() as server:
+        SmtpMailer(SENDER, server.url).send(mail())
+    # The greeting, EHLO, MAIL and RCPT; the two replies to DATA; the goodbye.
+    assert patience == [90] * 4 + [240] * 2 + [2]
+
+
+def test_a_mail_keeps_its_identity_across_retries():
+    with mail_server() as server:
+        for hour, (name, to) in enumerate(["1a", "1a", "2a", "1b"]):
+            message = Message(name, "notice", "Title", "Text", {})
+            now = datetime(2027, 1, 4, hour, tzinfo=UTC)
+            SmtpMailer(SENDER, server.url).send(compose_mail(message, [f"{to}@example.org"], now))
+    first, retry, *others = (each.message["Message-ID"] for each in server.mails)
+    assert first == retry
+    assert first.endswith("@example.com>")
+    assert len({first, *others}) == 3
 
 
 @pytest.mark.parametrize("url", ["localhost:25", "http://a", "smtp://", "smtp://me:hunter2/x@a"])

@@ -187,3 +187,36 @@ def test_https_checks_the_certificate_and_its_name(monkeypatch, tmp_path):
         assert send(named, web).body == b"hello"
         with pytest.raises(WebError, match="mismatch"):
             send(server.url, web)
+
+
+def test_a_cookie_comes_back_within_one_fetch_and_in_no_other():
+    def respond(request):
+        if "pass=1" in request.headers.get("Cookie", ""):
+            return hello(request)
+        return (
+            302,
+            {"Set-Cookie": "pass=1; Expires=Fri, 01 Jan 2100 00:00:00 GMT", "Location": "/"},
+            b"",
+        )
+
+    web = HttpWeb()
+    with loopback(respond) as server:
+        assert send(server.url, web, follow_redirects=True).body == b"hello"
+        send(server.url, web, follow_redirects=True, headers={"cookie": "own=2"})
+    sent = [each.headers["Cookie"] for each in server.requests]
+    assert sent == [None, "pass=1", "own=2", "own=2; pass=1"]
+
+
+@pytest.mark.parametrize(
+    ("scope", "host"), [("", "localhost"), ("; Path=/a", "127.0.0.1"), ("; Secure", "127.0.0.1")]
+)
+def test_a_cookie_stays_within_its_scope(scope, host):
+    def respond(request):
+        if request.path == "/b":
+            return hello(request)
+        target = f"{server.url.replace('127.0.0.1', host)}/b"
+        return 302, {"Set-Cookie": f"pass=1{scope}", "Location": target}, b""
+
+    with loopback(respond) as server:
+        send(f"{server.url}/a", follow_redirects=True)
+    assert [each.headers["Cookie"] for each in server.requests] == [None, None]

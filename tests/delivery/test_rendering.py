@@ -1,6 +1,7 @@
 import re
 from datetime import UTC, datetime
 from email import message_from_bytes, policy
+from html import unescape
 from html.parser import HTMLParser
 
 import pytest
@@ -185,3 +186,46 @@ def test_a_freak_table_is_mailed_as_text_alone():
     mail = mailed("|a" * 100 + "|\n" + "|-" * 100 + "|\n" + "|b|\n" * 120)
     assert mail.get_content_type() == "text/plain"
     assert mail.get_content().count("a: b") == 120
+
+
+@pytest.mark.parametrize(
+    ("sentence", "url"),
+    [
+        ("See {}.", "https://example.edu/~lab/a.pdf"),
+        ("~5 of {} and ~6", "https://example.edu/~lab/~b/"),
+        ("({}), then", "https://example.org/pkg/__init__.py"),
+        ("{}", "https://example.org/a*b*c?x=1&copy=2&v=id_"),
+        ("**{}**!", "https://example.org/wiki/Rota_(list)"),
+        ("_{}_", "https://example.org/@channel"),
+        ("资料在{}这里", "https://example.edu/~lab/a.pdf"),
+        ("「{}」を参照。", "https://example.org/wiki/東京_2020"),
+        ("{}", f"https://example.org/{'a~' * 900}"),
+    ],
+    ids=lambda value: value[:30],
+)
+@pytest.mark.parametrize("written", [str, markdown.text], ids=["by a model", "by a feed"])
+def test_a_bare_url_arrives_as_a_link_to_itself(sentence, url, written):
+    text, target = sentence.format(written(url)), markdown.safe_url(url)
+    [(linked, label)] = re.findall(r"<([^|>]+)\|?([^>]*)>", "".join(sections(text)))
+    assert unescape(linked) == target
+    assert not label or url in unescape(label)
+    assert dict(elements(part(mailed(text), "html")))["a"]["href"] == target
+    assert part(mailed(text), "plain").count("https") == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "sent"),
+    [
+        ("这是**粗体**文字", "这是|*粗体*|文字"),
+        ("**注意\uff1a**正文", "*注意\uff1a*|正文"),
+        ("これは**「重要」**です", "これは|*「重要」*|です"),
+        ("**중요(1)**입니다", "*중요(1)*|입니다"),
+        ("ดู`code`และ~~เก่า~~", "ดู|`code`|และ|~เก่า~"),
+        ("un**believ**able, (*so*).", "un|*believ*|able, (_so_)."),
+        ("**a**`b`", "*a*|`b`"),
+        ("имя_файла_два", "имя_файла_два"),
+        ("~5 km, 2 * 3", "~5 km, 2 * 3"),
+    ],
+)
+def test_emphasis_reaches_slack_in_any_script(text, sent):
+    assert sections(text) == [sent.replace("|", "\u200b")]

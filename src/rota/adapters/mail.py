@@ -8,7 +8,7 @@ from email.policy import SMTP
 from email.utils import formataddr, getaddresses, make_msgid, parseaddr
 from typing import TYPE_CHECKING
 
-from rota.adapters.mail_smtp import CONNECT_SECONDS, MAX_REASON_BYTES, submit
+from rota.adapters.mail_smtp import CONNECT_SECONDS, MAX_REASON_BYTES, REPLY_SECONDS, submit
 from rota.core.errors import Misconfigured, Unavailable
 from rota.core.payloads import clip
 from rota.ports.mail import Mailer, MailError
@@ -17,7 +17,8 @@ from rota.settings import Settings
 if TYPE_CHECKING:
     from types_boto3_sesv2 import SESV2Client
 
-SEND_SECONDS = 9
+# Within a run's default `timeout`.
+SEND_SECONDS = 240
 
 _SES_BUSY = ("TooManyRequestsException", "LimitExceededException", "ThrottlingException")
 
@@ -101,7 +102,7 @@ def _ses_client() -> "SESV2Client":
     # SES has no idempotency token, so a retry that nobody sees could mail twice.
     config = Config(
         connect_timeout=CONNECT_SECONDS,
-        read_timeout=SEND_SECONDS - CONNECT_SECONDS,
+        read_timeout=REPLY_SECONDS,
         retries={"total_max_attempts": 1},
     )
     ses: SESV2Client = client("sesv2", config)
@@ -141,11 +142,11 @@ def _is_address(text: str) -> bool:
 def _as_sent(message: EmailMessage, sender: str) -> bytes:
     domain = _address_of(sender).rpartition("@")[2]
     mail = deepcopy(message)
-    for header in ("From", "Sender", "Cc", "Bcc"):
+    identity = str(message.get("Message-ID") or make_msgid(domain=domain)).rpartition("@")[0]
+    for header in ("From", "Sender", "Cc", "Bcc", "Message-ID"):
         del mail[header]
     mail["From"] = sender
-    if "Message-ID" not in mail:
-        mail["Message-ID"] = make_msgid(domain=domain)
+    mail["Message-ID"] = f"{identity}@{domain}>"
     return mail.as_bytes(policy=SMTP.clone(cte_type="7bit"))
 
 

@@ -15,7 +15,10 @@ from rota.core.payloads import clip
 from rota.core.secrets import hide
 from rota.ports.mail import MailError
 
-CONNECT_SECONDS = 3
+CONNECT_SECONDS = 20
+# Servers hold back their greeting, or any other reply, to put off senders of spam.
+REPLY_SECONDS = 90
+GOODBYE_SECONDS = 2
 MAX_REASON_BYTES = 250
 
 _PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
@@ -59,6 +62,8 @@ def submit(url: str, sender: str, recipients: Sequence[str], raw: bytes, seconds
             # One refusal stops the mail for all, so that a retry sends nobody a double.
             for address in recipients:
                 _expect(smtp.rcpt(address), address)
+            # To give up on a server that is scanning the mail would be to send it twice.
+            _wait_up_to(seconds, smtp)
             _expect(smtp.data(raw), "the mail")
     except (OSError, UnicodeError) as error:
         raise _smtp_error(error, server) from None
@@ -78,7 +83,8 @@ def _session(server: Server, own_domain: str, seconds: float) -> Iterator[smtpli
                     return plain
                 return ssl.create_default_context().wrap_socket(plain, server_hostname=host)
 
-        smtp = stack.enter_context(closing(Client(server.host, server.port, own_domain, seconds)))
+        smtp = Client(server.host, server.port, own_domain, REPLY_SECONDS)
+        stack.enter_context(closing(smtp))
         if server.needs_starttls:
             smtp.starttls(context=ssl.create_default_context())
         smtp.ehlo_or_helo_if_needed()
@@ -87,7 +93,13 @@ def _session(server: Server, own_domain: str, seconds: float) -> Iterator[smtpli
         yield smtp
         # The mail has been taken, whatever becomes of the goodbye.
         with suppress(OSError):
+            _wait_up_to(GOODBYE_SECONDS, smtp)
             smtp.quit()
+
+
+def _wait_up_to(seconds: float, smtp: smtplib.SMTP) -> None:
+    if smtp.sock:
+        smtp.sock.settimeout(seconds)
 
 
 @contextmanager

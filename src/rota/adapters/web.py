@@ -9,10 +9,12 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
 from http.client import HTTPException
+from http.cookiejar import CookieJar
 from ipaddress import ip_address
 from threading import Lock, Thread
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote_to_bytes, urljoin
+from urllib.request import Request as CookieRequest
 from urllib.request import getproxies, proxy_bypass
 
 from urllib3 import BaseHTTPResponse, PoolManager, ProxyManager, exceptions
@@ -22,7 +24,7 @@ from urllib3.util import Url, parse_url
 from rota.adapters.address_guard import Address, Network, permits
 from rota.ports.web import Request, Response, WebError
 
-MAX_REDIRECTS = 5
+MAX_REDIRECTS = 10
 USER_AGENT = "Rota (scheduled agent)"
 
 _REDIRECTS = {301, 302, 303, 307, 308}
@@ -59,15 +61,17 @@ class HttpWeb:
         return not self._public_only or permits(address, self._allow)
 
     def _follow(self, request: Request, dialer: "_Dialer") -> Response:
+        # Some sites set a cookie and redirect until it comes back. It lasts for this exchange.
+        cookies = CookieJar()
         for _ in range(MAX_REDIRECTS + 1):
             request = _with_login_as_header(request)
-            response = self._ask(request, dialer)
+            response = self._ask(_with_cookies(request, cookies), dialer, cookies)
             if not _is_followed(request, response.status, "location" in response.headers):
                 return response
             request = _redirected(request, response)
         raise WebError(f"more than {MAX_REDIRECTS} redirects", transient=False)
 
-    def _ask(self, request: Request, dialer: "_Dialer") -> Response:
+    def _ask(self, request: Request, dialer: "_Dialer", cookies: CookieJar) -> Response:
         url = _parse(request.url)
         headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "gzip, deflate"}
         given = {name.title() for name in request.headers}
@@ -87,6 +91,7 @@ class HttpWeb:
                     retries=False,
                     preload_content=False,
                 ) as reply:
+                    cookies.extract_cookies(cast(Any, reply), CookieRequest(request.url))
                     return _read(request, reply)
         except (exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
             # The libraries' own messages quote URLs and headers, which may be secrets.
@@ -195,6 +200,18 @@ def _with_login_as_header(request: Request) -> Request:
     if url.auth and "authorization" not in map(str.lower, headers):
         headers["Authorization"] = _basic(url.auth)
     return replace(request, url=url._replace(auth=None, fragment=None).url, headers=headers)
+
+
+def _with_cookies(request: Request, cookies: CookieJar) -> Request:
+    if not cookies:
+        return request
+    carrier = CookieRequest(request.url)
+    cookies.add_cookie_header(carrier)
+    if not (earned := carrier.get_header("Cookie")):
+        return request
+    headers = {name.title(): value for name, value in request.headers.items()}
+    headers["Cookie"] = "; ".join(filter(None, (headers.get("Cookie"), earned)))
+    return replace(request, headers=headers)
 
 
 def _is_followed(request: Request, status: int, has_location: bool) -> bool:

@@ -10,8 +10,9 @@ from textwrap import indent
 
 from markdown_it.token import Token
 
+from rota.core.ids import digest
 from rota.delivery.lines import Line, lines
-from rota.delivery.markdown import one_line, shorten
+from rota.delivery.markdown import one_line, safe_url, shorten
 from rota.delivery.message import Message
 from rota.delivery.parsing import PARSER, parse
 
@@ -61,6 +62,9 @@ def compose_mail(message: Message, recipients: Sequence[str], now: datetime) -> 
     mail["Subject"] = shorten(re.sub(r"=(?=\?)", "= ", title), MAX_SUBJECT_CHARACTERS)
     mail["To"] = ", ".join(dict.fromkeys(recipients))
     mail["Date"] = now
+    # The same in every retry, so that a mailbox can drop a double. The mailer adds its domain.
+    identity = digest(message.id, message.markdown, *sorted(set(recipients)))
+    mail["Message-ID"] = f"<{identity}@rota.invalid>"
     mail["Auto-Submitted"] = "auto-generated"
     text = "\n".join([title, "", *map(_plain, lines(tokens))])
     mail.set_content(text, cte="quoted-printable")
@@ -94,4 +98,4 @@ def _plain(line: Line) -> str:
 def _words(line: Line) -> Iterator[str]:
     for url, spans in groupby(line.spans, key=lambda span: span.url):
         label = "".join(span.text for span in spans)
-        yield label if url in (None, label) else f"{label} <{url}>"
+        yield label if url in (None, safe_url(label)) else f"{label} <{url}>"

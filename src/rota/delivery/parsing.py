@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
+from rota.delivery.inline import Inline
 from rota.delivery.markdown import one_line, safe_url, visible
 from rota.delivery.message import Message
 
@@ -14,14 +15,19 @@ MAX_BRACKETS = 2000
 
 
 class _Parser(MarkdownIt):
+    def __init__(self, *without: str) -> None:
+        super().__init__("js-default", {"breaks": True})
+        self.inline = Inline()
+        self.disable(without)
+
     def validateLink(self, url: str) -> bool:  # noqa: N802
         """Accept all, so that an unsafe link leaves its label behind rather than its source."""
         return True
 
 
 # Without references, a short text cannot repeat a long URL ten thousand times.
-PARSER = _Parser("js-default", {"breaks": True}).disable("reference")
-_LINKLESS = _Parser("js-default", {"breaks": True}).disable(["reference", "link", "image"])
+PARSER = _Parser("reference")
+_LINKLESS = _Parser("reference", "link", "image", "bare_url")
 
 
 def parse(message: Message) -> list[Token]:

@@ -1,12 +1,13 @@
 """A message as Slack blocks."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from html import escape
 
 from rota.core.payloads import JsonObject
 from rota.delivery.lines import Line, Span, lines
-from rota.delivery.markdown import one_line, shorten
+from rota.delivery.markdown import one_line, safe_url, shorten
 from rota.delivery.message import Message
 from rota.delivery.parsing import parse
 
@@ -20,8 +21,11 @@ CUT_NOTICE = "Cut short to fit Slack. `rota documents` has the whole text."
 _PIECE = re.compile(r".{1,500}(?:\s|\Z)|.{1,500}", re.DOTALL)
 _MARKS = {"code": "`", "s": "~", "em": "_", "strong": "*"}
 # Slack has no escape for its marks, so one that could take effect becomes its look-alike.
-_LIVE_MARK = re.compile(r"`|(?<![A-Za-z0-9])[*_~]|[*_~](?![A-Za-z0-9])")
+_LIVE_MARK = re.compile(r"`|(?<![^\W_])[*_~]|[*_~](?![^\W_])")
 _LOOK_ALIKES = {"`": "\u02cb", "*": "\u2217", "_": "\u02cd", "~": "\u223c"}
+# Slack reads a mark only beside one of these. Elsewhere a space with no width stands in.
+_BOUNDARY = re.compile(r"[ .,:;!?()]")
+_NO_WIDTH = "\u200b"
 _BROADCAST = re.compile(r"@(?=here|channel|everyone|group)", re.IGNORECASE)
 _ANGLES = str.maketrans("<>", "\u2039\u203a")
 
@@ -39,8 +43,9 @@ def slack_payload(message: Message) -> JsonObject:
             blocks.append({"type": "context", "elements": [_mrkdwn(CUT_NOTICE)]})
             break
         blocks.append({"type": "section", "text": _mrkdwn(section)})
-    # `text` is what a notification shows.
-    return {"text": _text(header), "blocks": blocks, "unfurl_links": False, "unfurl_media": False}
+    # What a notification shows.
+    preview = _text(header, _paired([Span(header)]))
+    return {"text": preview, "blocks": blocks, "unfurl_links": False, "unfurl_media": False}
 
 
 def _mrkdwn(text: str) -> JsonObject:
@@ -72,27 +77,61 @@ def _pieces(line: Line) -> Iterator[str]:
         yield from (f"```\n{_code(piece)}\n```\n" for piece in _PIECE.findall(line.spans[0].text))
         return
     yield "> " * line.quoted + line.indent
-    for span in line.spans:
-        styles = span.styles | {"strong"} if line.kind == "heading" else span.styles
-        for piece in _PIECE.findall(span.text):
-            yield _styled(Span(piece, styles, span.url))
+    heading = {"strong"} if line.kind == "heading" else set()
+    spans = [
+        Span(piece, span.styles | heading, span.url)
+        for span in line.spans
+        for piece in ([span.text] if _is_address(span) else _PIECE.findall(span.text))
+    ]
+    paired = _paired(spans)
+    last, last_is_marked = " ", False
+    for span in spans:
+        piece, is_marked = _styled(span, paired), bool(span.styles) and not span.url
+        touches = (is_marked and piece[0] != " " and not _BOUNDARY.match(last)) or (
+            last_is_marked and last != " " and not _BOUNDARY.match(piece)
+        )
+        yield _NO_WIDTH * touches + piece
+        last, last_is_marked = piece[-1], is_marked
 
 
-def _styled(span: Span) -> str:
+def _is_address(span: Span) -> bool:
+    """Whether it is a link that is labelled by its own URL, and fits a section."""
+    fits = len(escape(span.url or "")) < MAX_SECTION_CHARACTERS - 2
+    return bool(span.url) and fits and safe_url(span.text) == span.url
+
+
+def _paired(spans: Iterable[Span]) -> set[str]:
+    """The marks that a line has more than once. One alone, as in "~5 km", styles nothing."""
+    counts = Counter("``")
+    for span in spans:
+        counts.update(span.text + "".join(_MARKS[style] for style in span.styles))
+    return {mark for mark in _LOOK_ALIKES if counts[mark] > 1}
+
+
+def _styled(span: Span, paired: set[str]) -> str:
     words = span.text.strip()
     if not words:
         return span.text
     before, _, after = span.text.partition(words)
-    text = _code(words) if "code" in span.styles else _text(words)
+    text = _code(words) if "code" in span.styles else _text(words, paired)
+    is_altered = text != escape(words, quote=False)
     for style, mark in _MARKS.items():
         if style in span.styles:
             text = mark + text + mark
-    linked = f"{before}<{escape(span.url or '', quote=False)}|{text}>{after}"
-    return linked if span.url and len(linked) <= MAX_SECTION_CHARACTERS else before + text + after
+    url = escape(span.url or "", quote=False)
+    linked = f"{before}<{url}|{text}>{after}"
+    fits = len(linked) < MAX_SECTION_CHARACTERS
+    if _is_address(span) and (is_altered or not fits):
+        # Slack shows a link with no label as it is.
+        return f"<{url}>"
+    return linked if url and fits else before + text + after
 
 
-def _text(text: str) -> str:
-    return _code(_LIVE_MARK.sub(lambda mark: _LOOK_ALIKES[mark[0]], text))
+def _text(text: str, paired: set[str]) -> str:
+    def harmless(mark: re.Match[str]) -> str:
+        return _LOOK_ALIKES[mark[0]] if mark[0] in paired else mark[0]
+
+    return _code(_LIVE_MARK.sub(harmless, text))
 
 
 def _code(text: str) -> str:
@@ -100,4 +139,4 @@ def _code(text: str) -> str:
 
 
 def _unmentioned(text: str) -> str:
-    return _BROADCAST.sub("@\u200b", text)
+    return _BROADCAST.sub(f"@{_NO_WIDTH}", text)
