@@ -8,7 +8,14 @@ from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS, Draft
 from rota.core.payloads import JsonObject
 from rota.core.values import STORED, Model
 from rota.delivery import markdown
-from rota.handlers.writing.activity import Activity, linked, plain, review_line, wait_for_discovery
+from rota.handlers.writing.activity import (
+    MAX_LISTED,
+    Activity,
+    events,
+    linked,
+    review_line,
+    wait_for_discovery,
+)
 from rota.handlers.writing.bookmark import Bookmark
 from rota.handlers.writing.commentary import MAX_REPLY_TOKENS, Commentary, Prose, comment, sample
 from rota.handlers.writing.document import (
@@ -19,6 +26,7 @@ from rota.handlers.writing.document import (
     document_id,
     joined,
     moment,
+    plain,
     section,
     write_once,
 )
@@ -26,7 +34,6 @@ from rota.sdk.context import Context
 from rota.sdk.model import ask
 from rota.sdk.registry import handler
 
-MAX_DRAFTS_LISTED = 1000
 MAX_THEMES = 5
 # Of each list but the drafts, which have the rest of the document.
 MAX_SECTION_CHARACTERS = 8000
@@ -38,7 +45,7 @@ _THEMES = (
 
 
 class DigestConfig(DocumentConfig):
-    max_drafts: int = Field(MAX_DRAFTS_LISTED, ge=0, le=MAX_DRAFTS_LISTED)
+    max_drafts: int = Field(MAX_LISTED, ge=0, le=MAX_LISTED)
 
 
 class Themes(BaseModel):
@@ -91,14 +98,14 @@ def _write(ctx: Context, config: DigestConfig) -> Writing:
     wait_for_discovery(ctx)
     bookmark, end = _progress(ctx).bookmark, ctx.now()
     # Whatever is stored has happened, even if a clock ahead of this one dated it.
-    recent = Activity.read(ctx.workspace, bookmark.floor, datetime.max.replace(tzinfo=UTC))
+    recent = events(ctx.workspace, bookmark.floor, datetime.max.replace(tzinfo=UTC))
     start = bookmark.end if bookmark.end and bookmark.end <= end else None
-    news = bookmark.unseen(recent)
-    themes = comment(ctx, "Themes", lambda: _themes(ctx, news)) if news.drafts else Commentary()
+    news, moved_on = bookmark.read_on(recent, end)
+    themes = comment(ctx, "Themes", lambda: _themes(ctx, news)) if news.found else Commentary()
     if not ctx.dry_run:
         offer = Offer(
             document_id=document_id(ctx),
-            bookmark=bookmark.past(recent, end),
+            bookmark=moved_on,
             has_channels=bool(config.deliver),
         )
         _save(ctx, Progress(bookmark=bookmark, offer=offer))
@@ -109,7 +116,7 @@ def _write(ctx: Context, config: DigestConfig) -> Writing:
         content=_with_lists(opening.rstrip(), news, config.max_drafts, ctx.owner.id),
         result={
             **news.numbers(),
-            "brokenSources": len(news.broken_source_lines()),
+            "brokenSources": len(news.broken_sources.lines()),
             **themes.result,
         },
         period_start=start,
@@ -126,8 +133,8 @@ def _themes(ctx: Context, news: Activity) -> str:
 def _summary(news: Activity, start: datetime | None, end: datetime) -> str:
     numbers = news.numbers()
     period = f"From {moment(start)} to {moment(end)}" if start else f"Up to {moment(end)}"
-    facts = [counted(numbers["found"], "new draft") if news.drafts else "no new drafts"]
-    if news.reviews:
+    facts = [counted(numbers["found"], "new draft") if news.found else "no new drafts"]
+    if news.reviewed:
         facts.append(f"{counted(numbers['reviewed'], 'review')} ({numbers['accepted']:,} accepted)")
     failed = f" ({numbers['failedRuns']:,} failed)" if numbers["failedRuns"] else ""
     facts.append(counted(numbers["runs"], "run") + failed)
@@ -138,14 +145,15 @@ def _summary(news: Activity, start: datetime | None, end: datetime) -> str:
 
 def _with_lists(opening: str, news: Activity, max_drafts: int, agent_id: str) -> str:
     # Trouble comes first, since a channel may show only the start of a long document.
-    broken = section("Broken sources", news.broken_source_lines(), MAX_SECTION_CHARACTERS)
-    failed = section("Failed runs", news.failure_lines(), MAX_SECTION_CHARACTERS)
-    reviews = section("Reviews", [*map(review_line, news.best_reviews())], MAX_SECTION_CHARACTERS)
+    broken = section("Broken sources", news.broken_sources.lines(), MAX_SECTION_CHARACTERS)
+    failed = section("Failed runs", news.failed_runs.lines(), MAX_SECTION_CHARACTERS)
+    best = [review_line(review) for review in news.best_reviews.in_order()]
+    reviews = section("Reviews", best, MAX_SECTION_CHARACTERS, total=news.reviewed)
     drafts = section(
         "New drafts",
-        [_draft_line(draft) for draft in news.best_drafts()[:max_drafts]],
+        [_draft_line(draft) for draft in news.best_drafts.in_order()[:max_drafts]],
         MAX_DOCUMENT_CHARACTERS - len(joined(opening, broken, failed, reviews)) - len("\n\n"),
-        total=len(news.drafts),
+        total=news.found,
         rest=f": see `rota drafts list --agent {agent_id}`",
     )
     return joined(opening, broken, failed, drafts, reviews)

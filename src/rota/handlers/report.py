@@ -9,7 +9,13 @@ from rota.core.entities.draft import ACCEPTING_SCORE
 from rota.core.payloads import JsonObject
 from rota.core.values import STORED, Duration, Model, Time, between
 from rota.delivery import markdown
-from rota.handlers.writing.activity import Activity, plain, review_line, wait_for_discovery
+from rota.handlers.writing.activity import (
+    Activity,
+    events,
+    review_line,
+    time_of,
+    wait_for_discovery,
+)
 from rota.handlers.writing.commentary import MAX_REPLY_TOKENS, Commentary, Prose, comment, sample
 from rota.handlers.writing.document import (
     DocumentConfig,
@@ -17,6 +23,7 @@ from rota.handlers.writing.document import (
     dated_title,
     joined,
     moment,
+    plain,
     section,
     write_once,
 )
@@ -87,11 +94,12 @@ def _write(ctx: Context, config: ReportConfig) -> Writing:
     note = f"report:{ctx.action_id}"
     last = ctx.workspace.note(note)
     period, before = periods(end, config.period, Period.read(last) if last else None)
-    both = Activity.read(ctx.workspace, before.start, period.end)
-    activity = both.during(period.start, period.end)
-    numbers, previous = activity.numbers(), both.during(before.start, before.end).numbers()
+    activity, earlier = Activity(), Activity()
+    for event in events(ctx.workspace, before.start, period.end):
+        (activity if time_of(event) > period.start else earlier).add(event)
+    numbers, previous = activity.numbers(), earlier.numbers()
     assessment = Commentary()
-    if both.drafts or both.reviews:
+    if any(each.found or each.reviewed for each in (activity, earlier)):
         data = {"thisPeriod": numbers, "previousPeriod": previous, **sample(activity)}
         assessment = comment(ctx, "Assessment", lambda: _assess(ctx, data))
     if ctx.job.trigger == "schedule" and not ctx.dry_run:
@@ -138,10 +146,10 @@ def _change(now: float | None, before: float | None) -> str:
 
 
 def _lists(activity: Activity) -> list[str]:
-    accepted = [review for review in activity.best_reviews() if review.score >= ACCEPTING_SCORE]
-    best = [review_line(review) for review in accepted[:MAX_ACCEPTED_LISTED]]
+    reviews = activity.best_reviews.in_order()[:MAX_ACCEPTED_LISTED]
+    best = [review_line(review) for review in reviews if review.score >= ACCEPTING_SCORE]
     return [
-        section("Best accepted", best, MAX_SECTION_CHARACTERS, total=len(accepted)),
-        section("Broken sources", activity.broken_source_lines(), MAX_SECTION_CHARACTERS),
-        section("Failed runs", activity.failure_lines(), MAX_SECTION_CHARACTERS),
+        section("Best accepted", best, MAX_SECTION_CHARACTERS, total=activity.accepted),
+        section("Broken sources", activity.broken_sources.lines(), MAX_SECTION_CHARACTERS),
+        section("Failed runs", activity.failed_runs.lines(), MAX_SECTION_CHARACTERS),
     ]

@@ -9,7 +9,8 @@ from pydantic import AfterValidator, StringConstraints
 
 from rota.core.payloads import JsonObject, clip
 from rota.delivery import markdown
-from rota.handlers.writing.activity import MAX_ERROR_CHARACTERS, Activity, plain
+from rota.handlers.writing.activity import MAX_WORST_REVIEWS, Activity
+from rota.handlers.writing.document import MAX_ERROR_CHARACTERS, plain
 from rota.sdk.context import Context
 from rota.sdk.model import NoAnswer, has_model
 
@@ -60,16 +61,16 @@ def comment(ctx: Context, heading: str, write: Callable[[], str]) -> Commentary:
 
 def sample(activity: Activity) -> JsonObject:
     """The best drafts, and the reviews at both extremes, as the model sees them."""
-    reviews = activity.best_reviews()
+    reviews = activity.best_reviews.in_order()
     if len(reviews) > MAX_REVIEWS_SHOWN:
-        del reviews[MAX_REVIEWS_SHOWN // 2 : -MAX_REVIEWS_SHOWN // 2]
+        reviews[MAX_REVIEWS_SHOWN - MAX_WORST_REVIEWS :] = activity.worst_reviews.in_order()[::-1]
     return {
         "drafts": [
             {
                 "title": clip(draft.title, MAX_TITLE_BYTES),
                 "summary": clip(draft.summary, MAX_TEXT_BYTES),
             }
-            for draft in activity.best_drafts()[:MAX_DRAFTS_SHOWN]
+            for draft in activity.best_drafts.in_order()[:MAX_DRAFTS_SHOWN]
         ],
         "ownersReviews": [
             {

@@ -16,6 +16,9 @@ from rota.delivery import markdown
 from rota.sdk.context import Context
 from rota.sdk.deliver import publish
 
+MAX_TEXT_CHARACTERS = 240
+MAX_ERROR_CHARACTERS = 600
+
 
 class DocumentConfig(Model):
     title: Line = ""
@@ -77,6 +80,10 @@ def dated_title(ctx: Context, config: DocumentConfig, kind: str, day: datetime) 
 def shorten(text: str, characters: int) -> str:
     """One line of at most so many characters."""
     return markdown.shorten(markdown.one_line(text), characters)
+
+
+def plain(text: str, characters: int = MAX_TEXT_CHARACTERS) -> str:
+    return markdown.text(shorten(text, characters))
 
 
 def moment(time: datetime) -> str:
