@@ -7,10 +7,12 @@ import multiprocessing
 import os
 import resource
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from rota import TryAgain, handler
@@ -18,6 +20,7 @@ from rota.core.entities.run import Usage
 from tests.support.journal import Journal
 
 SLEEPER = ["sleep", "600"]
+KEPT = []
 
 
 @handler("act")
@@ -250,7 +253,44 @@ SPOILERS = {
     "missing stream": lambda: setattr(sys, "stdout", None),
     "closed descriptor": lambda: os.close(1),
     "logging": logging.disable,
+    "one open file": lambda: os.open(__file__, os.O_RDONLY),
+    "every open file": lambda: _open_all(),
+    "a port": lambda: KEPT.append(socket.create_server(("127.0.0.1", 0))),
+    "connections": lambda: KEPT.extend(socket.socketpair() for _ in range(5)),
+    "memory": lambda: KEPT.append(bytes(200 * 2**20)),
+    "limit": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)),
+    "recursion limit": lambda: sys.setrecursionlimit(100),
+    "blocked signal": lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM]),
 }
+
+
+def _open_all():
+    with suppress(OSError):
+        for _ in range(5000):
+            os.open(__file__, os.O_RDONLY)
+
+
+def keep_memory(ctx):
+    KEPT.append(bytes(ctx.config["megabytes"] * 2**20))
+    return os.getpid()
+
+
+def find_room(ctx):
+    """The most megabytes that can be had, up to a thousand."""
+    for megabytes in range(1000, 0, -1):
+        with suppress(MemoryError):
+            bytes(megabytes * 2**20)
+            return {"pid": os.getpid(), "megabytes": megabytes}
+    return None
+
+
+def use_store(ctx):
+    return ctx.previous_result or os.getpid()
+
+
+def leave_orphan(ctx):
+    started = subprocess.check_output("sleep 600 >/dev/null & echo $!", shell=True)
+    _note(ctx, "began", int(started))
 
 
 def spoil(ctx):

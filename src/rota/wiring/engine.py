@@ -1,8 +1,10 @@
 """The parts that run actions: handlers' processes, the worker and the dispatcher."""
 
 from functools import cached_property, partial
+from pathlib import Path
 
 from rota.adapters.processes.forkserver import ForkServer
+from rota.adapters.processes.leaks import Allowance
 from rota.adapters.processes.runner import ProcessRunner
 from rota.engine.dispatcher import Dispatcher
 from rota.engine.notifier import Notifier
@@ -20,8 +22,11 @@ class Engine(App):
     @cached_property
     def processes(self) -> ProcessRunner:
         settings = self.settings
+        database = Path(settings.database).resolve()
+        store_files = tuple(f"{database}{suffix}" for suffix in ("", "-wal", "-shm"))
         server = ForkServer(
-            partial(prepare_handlers, settings, self.clock), settings.handler_memory_mb
+            partial(prepare_handlers, settings, self.clock),
+            Allowance(settings.handler_memory_mb, store_files),
         )
         server.start()
         check_seconds = _CHECK_SECONDS_DEPLOYED if settings.deployed else _CHECK_SECONDS_LOCAL

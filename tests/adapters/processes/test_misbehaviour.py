@@ -100,6 +100,18 @@ def test_an_unchanged_process_is_used_again_until_it_dies(rig):
     assert run(rig, "pid", "succeeded")["result"] != first
 
 
+def test_the_store_s_open_files_are_no_leak(rig):
+    assert is_alive(run(rig, "use_store", "succeeded")["result"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_DATA")
+def test_memory_that_one_run_keeps_is_not_taken_from_the_next(rig):
+    before = run(rig, "find_room", "succeeded")["result"]
+    run(rig, "keep_memory", "succeeded", megabytes=80)
+    after = run(rig, "find_room", "succeeded")["result"]
+    assert after == {"pid": before["pid"], "megabytes": pytest.approx(before["megabytes"], abs=3)}
+
+
 @pytest.mark.parametrize(
     ("do", "status", "error", "log"),
     [

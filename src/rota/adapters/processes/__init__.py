@@ -2,7 +2,7 @@
 
     in the worker         in the fork server        in a handler's process
     forkserver.py  <--->  forking.py
-    runner.py, process.py  <--------------------->  child.py
+    runner.py, process.py  <--------------------->  child.py, leaks.py
 
 A child has three descriptors to its worker: a line for jobs and reports, a pipe for what it prints,
 and a lifeline, which carries nothing and tells each of the other's death.

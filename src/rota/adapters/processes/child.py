@@ -8,9 +8,7 @@ import json
 import logging
 import os
 import pickle
-import resource
 import select
-import signal
 import socket
 import sys
 import threading
@@ -19,14 +17,10 @@ from contextlib import suppress
 from dataclasses import astuple
 from typing import NamedTuple
 
-from rota.adapters.processes.tree import adopt_orphans, die_with
+from rota.adapters.processes.leaks import Allowance, Baseline
+from rota.adapters.processes.tree import adopt_orphans, die_with, lead_group
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage
-
-_MEGABYTE = 1024 * 1024
-# A process that has grown by this much is not kept for another run.
-_MOST_GROWTH = 300 * _MEGABYTE
-_SIGNALS = (signal.SIGALRM, signal.SIGCHLD, signal.SIGPIPE)
 
 
 class ChildDescriptors(NamedTuple):
@@ -62,15 +56,15 @@ class WorkerConnection:
 Perform = Callable[[Job, WorkerConnection], Outcome]
 
 
-def serve_jobs(descriptors: ChildDescriptors, perform: Perform, memory_mb: int) -> None:
-    _move_in(descriptors, memory_mb)
+def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allowance) -> None:
+    _move_in(descriptors)
     # The worker may have died before the lifeline was tied, with a job already sent.
     if _is_readable(descriptors.lifeline):
         return
     connection = socket.socket(fileno=descriptors.line)
     connection.setblocking(True)
     jobs, worker = connection.makefile("rb"), WorkerConnection(connection)
-    pid, fresh, most_memory = os.getpid(), _surroundings(), _peak_memory() + _MOST_GROWTH
+    pid, baseline = os.getpid(), Baseline(allowance, adopts_orphans=adopt_orphans())
     # A request to stop is a None in place of a job, and this process's last word from the worker.
     while jobs.peek(1) and (job := pickle.load(jobs)):
         outcome = perform(job, worker)
@@ -80,20 +74,18 @@ def serve_jobs(descriptors: ChildDescriptors, perform: Perform, memory_mb: int) 
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()
-        is_unspoilt = _surroundings() == fresh and _peak_memory() < most_memory
         worker.send(
             kind=outcome.kind,
             result=outcome.result,
             error=outcome.error,
             after=outcome.after and outcome.after.total_seconds(),
             checkpoint=outcome.checkpoint,
-            reusable=outcome.kind != "failed" and is_unspoilt and not _has_children(),
+            reusable=outcome.kind != "failed" and baseline.renew(),
         )
 
 
-def _move_in(descriptors: ChildDescriptors, memory_mb: int) -> None:
-    os.setpgid(0, 0)
-    adopt_orphans()
+def _move_in(descriptors: ChildDescriptors) -> None:
+    lead_group()
     die_with(descriptors.lifeline)
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
@@ -102,41 +94,8 @@ def _move_in(descriptors: ChildDescriptors, memory_mb: int) -> None:
     os.dup2(descriptors.output, 1)
     os.dup2(descriptors.output, 2)
     os.close(descriptors.output)
-    # Not every system enforces this one.
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_DATA, (memory_mb * _MEGABYTE,) * 2)
     logging.basicConfig(format="%(levelname)s %(message)s", stream=sys.stderr, force=True)
     logging.getLogger("rota.run").setLevel(logging.INFO)
-
-
-def _surroundings() -> object:
-    """What a handler might leave changed for the next one; None if it cannot even be read."""
-    os.umask(umask := os.umask(0o077))
-    try:
-        return (
-            [os.stat(each).st_ino for each in (".", 0, 1, 2)],  # noqa: PTH116 (takes descriptors)
-            [(each, each.closed) for each in (sys.stdin, sys.stdout, sys.stderr)],
-            [signal.getsignal(each) for each in _SIGNALS],
-            signal.getitimer(signal.ITIMER_REAL),
-            (logging.root.handlers[:], logging.root.level, logging.root.manager.disable),
-            (threading.active_count(), socket.getdefaulttimeout(), umask),
-            dict(os.environb),
-        )
-    except (OSError, AttributeError, ValueError):
-        return None
-
-
-def _has_children() -> bool:
-    try:
-        os.waitpid(-1, os.WNOHANG)
-    except ChildProcessError:
-        return False
-    return True
-
-
-def _peak_memory() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def _is_readable(descriptor: int) -> bool:

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from rota.adapters.processes.child import ChildDescriptors, Perform, serve_jobs
+from rota.adapters.processes.leaks import Allowance
 from rota.adapters.processes.tree import adopt_orphans, children_of, kill_tree
 
 # A request is FORK with a child's descriptors, answered by a pid or a negated errno; or it is a pid
@@ -27,7 +28,7 @@ _DYING_SECONDS = 2
 def main() -> NoReturn:
     line = socket.socket(fileno=int(sys.argv[1]))
     line.set_inheritable(False)
-    prepare, memory_mb = pickle.load(sys.stdin.buffer)
+    prepare, allowance = pickle.load(sys.stdin.buffer)
     perform = prepare()
     # A handler's module may have changed either.
     line.setblocking(True)
@@ -35,15 +36,15 @@ def main() -> NoReturn:
     adopt_orphans()
     # Keeps the collector from touching, and so copying, these pages in each child.
     gc.freeze()
-    _Server(line, perform, memory_mb).serve()
+    _Server(line, perform, allowance).serve()
     os._exit(0)
 
 
 class _Server:
-    def __init__(self, line: socket.socket, perform: Perform, memory_mb: int) -> None:
+    def __init__(self, line: socket.socket, perform: Perform, allowance: Allowance) -> None:
         self._line = line
         self._perform = perform
-        self._memory_mb = memory_mb
+        self._allowance = allowance
         # Each stays unreaped until the worker has done with it, so its pid is never another's.
         self._children: set[int] = set()
         # What the handlers' modules started on import, and what would not die.
@@ -83,7 +84,7 @@ class _Server:
     def _be_child(self, descriptors: ChildDescriptors) -> NoReturn:
         try:
             self._line.close()
-            serve_jobs(descriptors, self._perform, self._memory_mb)
+            serve_jobs(descriptors, self._perform, self._allowance)
             os._exit(0)
         except OSError:
             # The worker has hung up and is about to do the same, so it always sees one ending.

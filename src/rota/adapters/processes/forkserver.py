@@ -13,9 +13,11 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from rota.adapters.processes import forking
 from rota.adapters.processes.child import ChildDescriptors, Perform
+from rota.adapters.processes.leaks import Allowance
 from rota.adapters.processes.tree import kill_tree
 
 # Inside the lease's grace, and long enough for the handlers' imports.
@@ -29,10 +31,10 @@ import {forking.__name__} as server; server.main()"""
 class ForkServer:
     """`prepare` runs once in the server, and must be picklable."""
 
-    def __init__(self, prepare: Callable[[], Perform], memory_mb: int) -> None:
+    def __init__(self, prepare: Callable[[], Perform], allowance: Allowance) -> None:
         # Absolute, for a handler that imports after changing directory.
         path = [str(Path(each).absolute()) for each in sys.path]
-        self._setup = pickle.dumps(path) + pickle.dumps((prepare, memory_mb))
+        self._setup = pickle.dumps(path) + pickle.dumps((prepare, allowance))
         self._lock = threading.Lock()
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._has_answered = False
@@ -87,14 +89,7 @@ class ForkServer:
             ours, theirs = socket.socketpair()
             ours.settimeout(_REPLY_SECONDS)
             with theirs:
-                process = subprocess.Popen(
-                    [sys.executable, "-P", "-u", "-c", _PROGRAM, str(theirs.fileno())],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    pass_fds=[theirs.fileno()],
-                    # Ctrl-C is for the worker, which decides what becomes of the runs.
-                    start_new_session=True,
-                )
+                process = _spawn(theirs.fileno())
             self._running, self._has_answered = (process, ours), False
             if process.stdin:
                 with process.stdin as setup:
@@ -111,3 +106,32 @@ class ForkServer:
             except subprocess.TimeoutExpired:
                 kill_tree(process.pid)
                 process.wait()
+
+
+def _spawn(line: int) -> subprocess.Popen[bytes]:
+    def spawn(*, in_new_session: bool) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-u", "-c", _PROGRAM, str(line)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            pass_fds=[line],
+            start_new_session=in_new_session,
+        )
+
+    try:
+        # Ctrl-C is for the worker, which decides what becomes of the runs.
+        process = spawn(in_new_session=True)
+    except OSError:
+        # A sandbox may refuse a new session.
+        process = spawn(in_new_session=False)
+    threading.Thread(target=_relay, args=[process.stderr], daemon=True).start()
+    return process
+
+
+def _relay(errors: IO[bytes]) -> None:
+    """Through the worker's own stream, so that a full disk or pipe cannot stop an import."""
+    with errors:
+        for line in errors:
+            with suppress(OSError, ValueError):
+                sys.stderr.write(line.decode(errors="replace"))

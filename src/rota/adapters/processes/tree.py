@@ -1,4 +1,7 @@
-"""Keeping hold of all that a process starts. Process groups work anywhere; the rest is Linux's."""
+"""Keeping hold of all that a process starts. Process groups work anywhere; the rest is Linux's.
+
+A sandbox such as Lambda's may refuse any of these calls, so none of them is needed for a run.
+"""
 
 import ctypes
 import fcntl
@@ -31,10 +34,39 @@ def children_of(pid: int) -> set[int]:
     return children
 
 
-def adopt_orphans() -> None:
+def lead_group() -> None:
+    with suppress(OSError):
+        os.setpgid(0, 0)
+        return
+    with suppress(OSError):
+        os.setsid()
+
+
+def adopt_orphans() -> bool:
     """Become the parent of any descendant that loses its own, so that a daemon stays in sight."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    with suppress(OSError, AttributeError):
+        prctl = ctypes.CDLL(None).prctl
+        return bool(prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0)
+    return False
+
+
+def has_descendants(adopts_orphans: bool) -> bool:
+    with suppress(ChildProcessError):
+        os.waitpid(-1, os.WNOHANG)
+        return True
+    return not adopts_orphans and _shares_group()
+
+
+def _shares_group() -> bool:
+    """Step out of this process's own group, to see whether the group is still there."""
+    with suppress(OSError):
+        os.setpgid(0, os.getpgid(os.getppid()))
+        try:
+            os.killpg(os.getpid(), 0)
+            return True
+        finally:
+            os.setpgid(0, 0)
+    return False
 
 
 def die_with(lifeline: int) -> None:
@@ -42,8 +74,10 @@ def die_with(lifeline: int) -> None:
 
     Unlike a watching thread, this works in a process that is stopped or holds the GIL.
     """
+    # A group that this process does not lead holds the fork server and other runs.
+    owner = -os.getpid() if os.getpgrp() == os.getpid() else os.getpid()
     if sys.platform == "linux":
         with suppress(OSError):
-            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, owner)
             fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)

@@ -1,0 +1,143 @@
+"""Inside a handler's process: find what a run left behind, so that no other run meets it."""
+
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+import stat
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from rota.adapters.processes.tree import has_descendants
+
+_MEGABYTE = 1024 * 1024
+_MOST_GROWTH = 300 * _MEGABYTE
+# Clients keep connections for the next run, as Rota's own do for AWS.
+_MOST_CONNECTIONS = 8
+# Where descriptors cannot be listed, these are tried. A new one takes the lowest free number.
+_LOW_DESCRIPTORS = range(256)
+_SIGNALS = (signal.SIGALRM, signal.SIGCHLD, signal.SIGPIPE)
+_LIMITS = sorted({value for name, value in vars(resource).items() if name.startswith("RLIMIT_")})
+
+
+class Allowance(NamedTuple):
+    """What a handler's process may hold."""
+
+    memory_mb: int
+    # Rota keeps these open from run to run.
+    store_files: tuple[str, ...] = ()
+
+
+class Baseline:
+    """A process as it was before its first run. Making one puts it under its limit of memory."""
+
+    def __init__(self, allowance: Allowance, adopts_orphans: bool) -> None:
+        self._store_files = allowance.store_files
+        self._adopts_orphans = adopts_orphans
+        self._most_memory = allowance.memory_mb * _MEGABYTE
+        self._most_growth = min(_MOST_GROWTH, self._most_memory // 4)
+        self._memory = _memory()
+        self._descriptors = _descriptors().keys()
+        self._limit_memory(growth=0)
+        self._surroundings = _surroundings()
+
+    def renew(self) -> bool:
+        """Make the process ready for another run, or say that it is not fit for one."""
+        growth = max(0, _memory() - self._memory)
+        if (
+            growth > self._most_growth
+            or _surroundings() != self._surroundings
+            or self._has_leaked_descriptors()
+            or has_descendants(self._adopts_orphans)
+        ):
+            return False
+        self._limit_memory(growth)
+        self._surroundings = _surroundings()
+        return True
+
+    def _limit_memory(self, growth: int) -> None:
+        """What earlier runs have kept does not count against the next."""
+        limits = (self._most_memory + growth, self._most_memory + self._most_growth)
+        # Not every system enforces this one.
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_DATA, limits)
+
+    def _has_leaked_descriptors(self) -> bool:
+        # Even one may hold a lock or a port that another action needs.
+        opened = [
+            (number, status)
+            for number, status in _descriptors().items()
+            if number not in self._descriptors and not self._is_store_file(status)
+        ]
+        return len(opened) > _MOST_CONNECTIONS or not all(_is_connection(*each) for each in opened)
+
+    def _is_store_file(self, status: os.stat_result) -> bool:
+        for path in self._store_files:
+            with suppress(OSError):
+                if os.path.samestat(status, Path(path).stat()):
+                    return True
+        return False
+
+
+def _surroundings() -> object:
+    """What a handler might leave changed for the next one; None if it cannot even be read."""
+    os.umask(umask := os.umask(0o077))
+    try:
+        return (
+            [os.stat(each).st_ino for each in (".", 0, 1, 2)],  # noqa: PTH116 (takes descriptors)
+            [(each, each.closed) for each in (sys.stdin, sys.stdout, sys.stderr)],
+            [signal.getsignal(each) for each in _SIGNALS],
+            (signal.getitimer(signal.ITIMER_REAL), signal.pthread_sigmask(signal.SIG_BLOCK, ())),
+            (logging.root.handlers[:], logging.root.level, logging.root.manager.disable),
+            (threading.active_count(), socket.getdefaulttimeout(), umask),
+            (sys.getrecursionlimit(), gc.isenabled(), _limits()),
+            dict(os.environb),
+        )
+    except (OSError, AttributeError, ValueError):
+        return None
+
+
+def _limits() -> list[tuple[int, int]]:
+    with suppress(ValueError, OSError):
+        return [resource.getrlimit(each) for each in _LIMITS]
+    return []
+
+
+def _descriptors() -> dict[int, os.stat_result]:
+    try:
+        numbers = [int(name) for name in os.listdir("/proc/self/fd")]  # noqa: PTH208 (names only)
+    except OSError:
+        numbers = list(_LOW_DESCRIPTORS)
+    found = {}
+    for number in numbers:
+        with suppress(OSError):
+            found[number] = os.fstat(number)
+    return found
+
+
+def _is_connection(descriptor: int, status: os.stat_result) -> bool:
+    if not stat.S_ISSOCK(status.st_mode):
+        return False
+    borrowed = socket.socket(fileno=descriptor)
+    try:
+        is_stream = borrowed.type == socket.SOCK_STREAM
+        return is_stream and not borrowed.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+    except OSError:
+        return False
+    finally:
+        borrowed.detach()
+
+
+def _memory() -> int:
+    """What counts against the limit, even if never touched; without /proc, the peak in use."""
+    with suppress(OSError):
+        return int(Path("/proc/self/statm").read_bytes().split()[5]) * resource.getpagesize()
+    with suppress(OSError):
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return 0
