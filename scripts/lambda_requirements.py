@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-CLI_ONLY = frozenset({"pyyaml", "rich", "typer"})
+CLI_ONLY = frozenset({"prometheus-client", "pyyaml", "rich", "typer", "waitress"})
 HEADER = "# Generated from requirements.lock by `make lock`.\n"
 
 
