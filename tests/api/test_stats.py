@@ -1,3 +1,5 @@
+import pytest
+
 from rota.operations import history
 from tests.support.world import FAILED, SUCCEEDED
 
@@ -39,3 +41,27 @@ def test_stats_say_when_they_leave_runs_out(world, monkeypatch):
         stats = world.call("GET", "/stats")
         seen.append((stats["total"]["runs"], stats["truncated"]))
     assert seen == [(2, False), (2, True)]
+
+
+def test_idle_actions_take_no_room_from_a_busy_one(world):
+    for number in range(499):
+        world.create(f"idle-{number}", "0 0 1 7 *")
+    world.create("busy")
+    world.runner.script = [FAILED] * 51 + [SUCCEEDED] * 149
+    world.run_for("199m")
+    stats = world.call("GET", "/stats")
+    assert (stats["total"]["runs"], stats["total"]["failed"]) == (200, 51)
+    assert (len(stats["actions"]), stats["truncated"]) == (500, False)
+
+
+@pytest.mark.parametrize(
+    ("limit", "counted"), [(32, [20, 2, 10, 0]), (31, [19, 2, 10, 0]), (14, [6, 2, 6, 0])]
+)
+def test_stats_are_exact_up_to_the_limit_and_fair_past_it(world, monkeypatch, limit, counted):
+    monkeypatch.setattr(history, "MAX_ROWS_IN_STATS", limit)
+    for name, cron in zip("abcd", ["*", "*/10", "*/2", "59"], strict=True):
+        world.create(name, f"{cron} * * * *")
+    world.run_for("19m")
+    stats = world.call("GET", "/stats")
+    assert [each["runs"] for each in stats["actions"]] == counted
+    assert stats["truncated"] == (limit < 32)

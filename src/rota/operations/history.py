@@ -1,5 +1,6 @@
 """Reading what happened: runs, changes, failures across users, statistics and explanations."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from heapq import merge
@@ -84,21 +85,27 @@ class History:
                     yield item.key.sort, ref.user, run
 
     def stats(self, user: str, entries: Iterable[Entry], since: datetime) -> Stats:
-        """Of as many actions and rows as fit in a request, which all actions share equally."""
+        """Of as many actions and rows as fit in a request, which the actions share fairly."""
         clock, chosen = self._records.clock, list(islice(entries, MAX_ACTIONS_IN_STATS + 1))
-        stop_at, share = clock.now() + REQUEST_BUDGET, MAX_ROWS_IN_STATS // (len(chosen) or 1)
-        counted, truncated = [], False
-        for entry in chosen[:MAX_ACTIONS_IN_STATS]:
-            rows: list[Run] = []
-            for row in self._rows_since(ActionRef(user, entry.id), since):
-                if len(rows) == share or clock.now() > stop_at:
-                    truncated = True
+        stop_at, room = clock.now() + REQUEST_BUDGET, MAX_ROWS_IN_STATS
+        counted: dict[str, list[Run]] = {}
+        # In each round, the actions that have more rows divide the room that the others left.
+        unfinished = deque(entry.id for entry in chosen[:MAX_ACTIONS_IN_STATS])
+        while unfinished and room and clock.now() <= stop_at:
+            share = max(1, room // len(unfinished))
+            for _ in range(len(unfinished)):
+                rows = counted.setdefault(name := unfinished.popleft(), [])
+                before, last = rows[-1].id if rows else keys.END, len(rows) + min(share, room)
+                for row in self._rows_since(ActionRef(user, name), since, before):
+                    if len(rows) == last or clock.now() > stop_at:
+                        unfinished.append(name)
+                        break
+                    rows.append(row)
+                    room -= 1
+                if clock.now() > stop_at:
                     break
-                rows.append(row)
-            counted.append((entry, rows))
-            if clock.now() > stop_at:
-                break
-        return stats_of(counted, since, truncated=truncated or len(counted) < len(chosen))
+        found = [(entry, counted[entry.id]) for entry in chosen if entry.id in counted]
+        return stats_of(found, since, truncated=bool(unfinished) or len(found) < len(chosen))
 
     def why(self, ref: ActionRef, at: str | None) -> Explanation:
         """What became of the slot at, or last before, a time; by default, of the latest slot."""
@@ -141,9 +148,9 @@ class History:
             return f"agent {agent_id} does not exist"
         return f"agent {agent_id} is paused" if agent.status == "paused" else None
 
-    def _rows_since(self, ref: ActionRef, since: datetime) -> Iterator[Run]:
+    def _rows_since(self, ref: ActionRef, since: datetime, before: str) -> Iterator[Run]:
         """The ended rows with a slot from `since` on, newest first, without their bulk."""
-        for row in self._reader.rows(ref):
+        for row in self._reader.rows(ref, high=before):
             if (row.last_slot or row.slot) >= since:
                 yield row.model_copy(update={"result": None, "input": None, "log": ""})
             elif row.trigger == "schedule":
