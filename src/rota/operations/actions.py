@@ -150,7 +150,7 @@ class Actions:
         was_there = False
 
         def traces() -> list[Write]:
-            entry = Entry(id=action_id, handler="", enabled=False, fingerprint="", deleted=True)
+            entry = Entry.of_deleted(action_id)
             expires_at = self._records.clock.now() + self._ledger.history
             key = keys.of_user(caller.user, keys.ENTRY, action_id)
             return [
@@ -193,16 +193,7 @@ class Actions:
         return self._users.claim_place(caller.user, action_id, quotas, joined, is_new=old is None)
 
     def _entry(self, action: Action) -> Write:
-        entry = Entry(
-            id=action.id,
-            handler=action.definition.handler,
-            agent_id=action.definition.agent_id,
-            origin=action.origin,
-            named_grant=action.named_grant,
-            enabled=action.schedule.enabled,
-            fingerprint=fingerprint(action.definition),
-        )
-        return self._records.put(keys.of_user(action.user, keys.ENTRY, action.id), entry)
+        return self._records.put(keys.of_user(action.user, keys.ENTRY, action.id), Entry.of(action))
 
 
 def _has_spec(action: Action, spec: ActionSpec) -> bool:

@@ -11,9 +11,10 @@ from rota.operations.backfills import Backfills
 from rota.operations.chains import Chains
 from rota.operations.controls import Controls
 from rota.operations.deletion import Deletion
+from rota.operations.exporting import Exporter
 from rota.operations.grants import Grants
 from rota.operations.history import History
-from rota.operations.transfer import Transfer
+from rota.operations.importing import Importer
 from rota.storage.actions import ActionReader
 from rota.storage.heartbeat import Heartbeat
 from rota.storage.ledger import Ledger
@@ -35,7 +36,8 @@ class Operations:
     history: History
     applier: Applier
     deletion: Deletion
-    transfer: Transfer
+    exporter: Exporter
+    importer: Importer
 
 
 def assemble(
@@ -58,5 +60,6 @@ def assemble(
         history=History(ledger, heartbeat),
         applier=Applier(ledger, users, agents, grants, actions),
         deletion=Deletion(ledger.records, agents, actions),
-        transfer=Transfer(ledger, users, longest_timeout),
+        exporter=Exporter(ledger.records, users),
+        importer=Importer(ledger, longest_timeout),
     )

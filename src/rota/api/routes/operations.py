@@ -22,7 +22,7 @@ from rota.core.entities.run import Run
 from rota.core.limits import SILENT_EXECUTOR
 from rota.core.payloads import JsonObject, to_json
 from rota.core.values import Model, Time, UserId
-from rota.operations.transfer import Exported, Place
+from rota.operations.exporting import Exported, Place
 from rota.ports.store import FORMAT
 
 _KeyPart = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=LONGEST_PLACE)]
@@ -124,12 +124,12 @@ def export(call: Call, query: PageQuery) -> Page[Exported]:
         place = Place(*TypeAdapter(_ExportPlace).validate_json(after)) if after else None
     except ValueError:
         raise foreign_cursor() from None
-    items = call.operations.transfer.export(place)
+    items = call.operations.exporter.items(place)
     return page(call, query, ((to_json(astuple(at)), item) for at, item in items))
 
 
 @route("POST", "/import", for_operators=True, max_body_bytes=MAX_BULK_BODY_BYTES)
 def import_items(call: Call, body: ImportRequest) -> ImportReply:
     """Add exported items, in the order of their export. Nothing is overwritten."""
-    added = call.operations.transfer.import_items(body.items, dry_run=body.dry_run)
+    added = call.operations.importer.add(call.caller, body.items, dry_run=body.dry_run)
     return ImportReply(added=added, kept=len(body.items) - added)

@@ -1,10 +1,12 @@
 """What is kept about an action outside its own item, where no run has to write."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
+from rota.core.entities.action import Action
 from rota.core.entities.agent import Origin
+from rota.core.entities.definition import fingerprint
 from rota.core.values import Model, Time
 
 
@@ -20,6 +22,22 @@ class Entry(Model):
     fingerprint: str
     # A deleted action keeps its entry for as long as its history, so that both can be found.
     deleted: bool = False
+
+    @classmethod
+    def of(cls, action: Action) -> Self:
+        return cls(
+            id=action.id,
+            handler=action.definition.handler,
+            agent_id=action.definition.agent_id,
+            origin=action.origin,
+            named_grant=action.named_grant,
+            enabled=action.schedule.enabled,
+            fingerprint=fingerprint(action.definition),
+        )
+
+    @classmethod
+    def of_deleted(cls, action_id: str) -> Self:
+        return cls(id=action_id, handler="", enabled=False, fingerprint="", deleted=True)
 
 
 ChangeKind = Literal[
