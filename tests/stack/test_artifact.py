@@ -7,6 +7,7 @@ import signal
 import subprocess
 
 import pytest
+from packaging.requirements import Requirement
 
 from scripts import template
 from scripts.invoke import last_runs
@@ -99,9 +100,17 @@ def test_every_module_but_the_command_line_imports():
 def test_the_artifact_holds_exactly_the_locked_packages(root):
     pins = read_pins((template.ROOT / "src/requirements.txt").read_text())
     found = [path.stem.rsplit("-", 1) for path in root.glob("*.dist-info")]
+    lambdas = {"python_full_version": "3.13.0", "sys_platform": "linux"}
+    needed = [Requirement(pin.line) for pin in pins]
     assert {f"{package_name(name)}=={version}" for name, version in found} == {
-        pin.line for pin in pins
+        f"{each.name}{each.specifier}"
+        for each in needed
+        if not each.marker or each.marker.evaluate(lambdas)
     }
+
+
+def test_the_artifact_leaves_room_for_the_extras_in_lambdas_250_mb():
+    assert sum(path.stat().st_size for path in DEPLOYED.rglob("*")) < 190 * 2**20
 
 
 def test_the_deployed_artifacts_native_code_is_for_arm64():
