@@ -53,7 +53,7 @@ class RandomRunner:
 
 
 class Receiver:
-    """As much of `Outside` as a notice to a webhook needs."""
+    """As much of `Gateways` as a notice to a webhook needs."""
 
     def __init__(self, faults):
         self._faults, self.clock, self.web = faults, faults.loop, self

@@ -92,7 +92,7 @@ class _World:
         store, queue = FaultyStore(faults, observer), FaultyQueue(faults, observer, self._deliver)
         quota = random.choice([None, None, None, 600])
         self.app = assemble(loop, random, store, queue, self.runner, max_runs_per_day=quota)
-        self.app.outside = lambda user: self.receiver
+        self.app.gateways = lambda user: self.receiver
         self.operators = Operators(self.app.operations, faults, observer, ACTIONS)
 
     def run(self):

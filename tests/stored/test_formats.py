@@ -22,6 +22,8 @@ from tests.support.world import World
 
 __all__ = ["any_world"]
 
+VERSIONS = sorted(int(path.stem.removeprefix("format-")) for path in HERE.glob("*.sqlite"))
+
 
 def raw_items(version):
     lines = (HERE / f"format-{version}.dynamodb.jsonl").read_text().splitlines()
@@ -48,7 +50,7 @@ def narrowed(found, expected):
     return found
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("kind", ["sqlite", "dynamodb"])
 def test_a_released_format_reads_the_same_and_its_work_goes_on(kind, version, request, caplog):
     said = json.loads((HERE / f"format-{version}.{kind}.replies.json").read_text())
@@ -68,14 +70,16 @@ def test_a_released_format_reads_the_same_and_its_work_goes_on(kind, version, re
     assert "unreadable" not in caplog.text
 
 
-def test_the_fixture_has_every_kind_of_item():
-    sorts = [item["sk"]["S"] for item in raw_items(FORMAT)]
-    kinds = [each for each in vars(keys).values() if isinstance(each, str) and each.endswith("#")]
-    for kind in [*kinds, "action", "cursor", "census", "quota"]:
-        assert any(sort.startswith(kind) for sort in sorts), kind
-    partitions = {item["pk"]["S"].partition("#")[0] for item in raw_items(FORMAT)}
+def test_format_1s_fixture_has_every_kind_of_item_that_it_had():
+    items = raw_items(1)
+    assert {item["sk"]["S"].partition("#")[0] for item in items} >= {
+        *("action", "cursor", "census", "quota", "silence", "entry", "agent", "former", "grant"),
+        *("project", "tally", "run", "change", "trigger", "draft", "mark", "feedback", "document"),
+        "note",
+    }
+    partitions = {item["pk"]["S"].partition("#")[0] for item in items}
     assert partitions == {"users", "user", "action", "agent", "executor", "failures"}
-    assert {item["format"]["N"] for item in raw_items(FORMAT)} == {str(FORMAT)}
+    assert {item["format"]["N"] for item in items} == {"1"}
 
 
 def test_an_item_from_a_newer_rota_is_refused_and_not_rewritten(any_world):

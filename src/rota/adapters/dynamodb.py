@@ -12,7 +12,7 @@ from botocore.exceptions import ClientError
 
 from rota.adapters.aws import error_code, failures_of
 from rota.core.errors import Unavailable
-from rota.ports.store import FORMAT, Delete, Due, Expect, Item, Key, Write
+from rota.ports.store import FIRST_FORMAT, FORMAT, Delete, Due, Expect, Item, Key, Write
 
 Attributes = dict[str, Any]
 
@@ -102,6 +102,7 @@ class DynamoDbStore:
         condition = _NOT_NEWER
         values = {
             ":format": {"N": str(FORMAT)},
+            ":first": {"N": str(FIRST_FORMAT)},
             ":amount": {"N": str(amount)},
             ":expires": _seconds(expires_at),
             ":revision": {"S": "tally"},
@@ -113,7 +114,7 @@ class DynamoDbStore:
         request = {
             "TableName": self._table,
             "Key": _key(key),
-            "UpdateExpression": "ADD tally :amount SET #format = :format, expiresAt = :expires, "
+            "UpdateExpression": "ADD tally :amount SET #format = :first, expiresAt = :expires, "
             "revision = :revision, body = :body",
             "ConditionExpression": condition,
             "ExpressionAttributeNames": {"#format": "format"},

@@ -19,7 +19,7 @@ from rota.engine.notifier import Notifier
 from rota.engine.results import WorkResult
 from rota.ports.queue import Queue, WakeUp
 from rota.ports.runner import Runner, Stop
-from rota.storage import keys
+from rota.storage import formats, keys
 from rota.storage.backfills import next_backfill_slot
 from rota.storage.ledger import Committed, Decision, Ledger, Loaded, names, ref_of
 from rota.storage.quotas import Quotas, consume
@@ -95,7 +95,7 @@ class Worker:
         return WorkResult(ref)
 
     def _claim(self, loaded: Loaded) -> Claim:
-        token = self._records.new_token()
+        token = formats.claim_token(self._records.new_token())
         read: list[tuple[Facts, Quotas]] = []
 
         def decide(action: Action, now: datetime) -> Decision:

@@ -34,9 +34,9 @@ def checked(definition: Definition, longest_timeout: timedelta) -> Definition:
         problems.append(Problem(("agent",), f"is required by the {handler.name} handler"))
     try:
         _check_config(definition.config)
-        definition = definition.model_copy(
-            update={"config": handler.check_config(definition.config)}
-        )
+        config = handler.check_config(definition.config)
+        is_newer = registry.is_newer_built_in(handler.name)
+        definition = definition.model_copy(update={"config": config, "newer_built_in": is_newer})
     except Invalid as error:
         problems += [each.under("config") for each in error.problems]
     if problems:

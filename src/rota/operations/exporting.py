@@ -10,7 +10,7 @@ from rota.core.values import Model, Time
 from rota.ports.store import Item, Key
 from rota.storage import keys
 from rota.storage.actions import ActionReader
-from rota.storage.records import Records
+from rota.storage.records import ADDED, Records
 from rota.storage.users import Users
 
 _KeyPart = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=1000)]
@@ -26,6 +26,8 @@ class Exported(Model):
     last_run_at: str | None = None
     last_run_result: str | None = None
     tally: int = Field(0, ge=-(10**15), le=10**15)
+    # Left out when empty, as the first release refuses a key that it does not know.
+    added: str | None = Field(None, exclude_if=lambda added: added is None)
 
     @classmethod
     def of(cls, item: Item) -> "Exported":
@@ -39,17 +41,19 @@ class Exported(Model):
             last_run_at=item.attributes.get("lastRunAt"),
             last_run_result=item.attributes.get("lastRunResult"),
             tally=item.tally,
+            added=item.attributes.get(ADDED),
         )
 
     def item(self, revision: str) -> Item:
-        last_run = {"lastRunAt": self.last_run_at, "lastRunResult": self.last_run_result}
+        beside = {"lastRunAt": self.last_run_at, "lastRunResult": self.last_run_result}
+        beside[ADDED] = self.added
         return Item(
             Key(self.partition, self.sort),
             self.body,
             revision,
             wake_at=self.wake_at,
             expires_at=self.expires_at,
-            attributes={name: text for name, text in last_run.items() if text is not None},
+            attributes={name: text for name, text in beside.items() if text is not None},
             tally=self.tally,
             format=self.format,
         )

@@ -6,7 +6,9 @@ from datetime import datetime
 from enum import Enum
 from typing import NamedTuple, Protocol
 
-FORMAT = 1
+# The newest format that this Rota reads. It writes the oldest that can hold each item.
+FORMAT = 2
+FIRST_FORMAT = 1
 MAX_WRITES = 100
 
 
@@ -27,7 +29,7 @@ class Item:
     attributes: Mapping[str, str] = field(default_factory=dict)
     tally: int = 0
     # 0 if the item is so damaged that it has none.
-    format: int = FORMAT
+    format: int = FIRST_FORMAT
 
 
 class Expect(Enum):

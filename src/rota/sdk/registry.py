@@ -16,8 +16,10 @@ from rota.core.values import Model, check_id, read
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
-# Each is the module `rota.handlers.<name>`, imported when it is first needed.
-BUILT_IN = ("cleanup", "digest", "discovery", "prompt", "report", "webhook")
+# No user's handler can have one of these names. A built-in that came later yields to a user's own.
+RESERVED = ("cleanup", "digest", "discovery", "prompt", "report", "webhook")
+# Each with its module in `rota.handlers`, which is imported when it is first needed.
+BUILT_IN = {name: name for name in RESERVED}
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,8 @@ def _ref_problems(path: tuple[str | int, ...], ref: JsonObject) -> list[Problem]
     return []
 
 
-_registered: dict[str, Handler] = {}
+_built_in: dict[str, Handler] = {}
+_users_own: dict[str, Handler] = {}
 
 
 def handler(
@@ -125,16 +128,17 @@ def handler(
 
     def register(function: FunctionT) -> FunctionT:
         home = f"{function.__module__}.{function.__qualname__}"
-        if name in BUILT_IN and not home.startswith("rota.handlers."):
+        registered = _built_in if home.startswith("rota.handlers.") else _users_own
+        if name in RESERVED and registered is _users_own:
             raise ValueError(f"{name!r} is a built-in handler; choose another name")
-        other = _registered.get(name)
+        other = registered.get(name)
         if other and f"{other.function.__module__}.{other.function.__qualname__}" != home:
             raise ValueError(f"{other.function.__module__} already has a handler named {name!r}")
         parameters = list(inspect.signature(function).parameters)
         if not parameters:
             raise TypeError(f"handler {name!r} must take (ctx) or (ctx, config)")
         model = _config_model(function, parameters[1]) if parameters[1:] else None
-        _registered[name] = Handler(
+        registered[name] = Handler(
             name, function, len(parameters) > 1, model, needs_agent, previews
         )
         return function
@@ -162,9 +166,15 @@ def load(modules: Iterable[str]) -> None:
 
 
 def find(name: str) -> Handler:
-    if name in BUILT_IN:
-        import_module(f"rota.handlers.{name}")
-    if name not in _registered:
-        known = choices(name, {*BUILT_IN, *_registered})
+    if name in _users_own:
+        return _users_own[name]
+    if name not in BUILT_IN:
+        known = choices(name, {*BUILT_IN, *_users_own})
         raise Invalid.at("", f"unknown handler type {name!r}; {known}", "unknown_handler")
-    return _registered[name]
+    import_module(f"rota.handlers.{BUILT_IN[name]}")
+    return _built_in[name]
+
+
+def is_newer_built_in(name: str) -> bool:
+    """Whether the name means a handler here that the first release lacks."""
+    return name in BUILT_IN and name not in RESERVED and name not in _users_own

@@ -1,24 +1,29 @@
 """Typed values in the store: encoding, the format version, expiry and paging."""
 
+import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from rota.core.errors import Conflict, Unreadable
+from rota.core.payloads import JsonObject, merge_patch, to_json
 from rota.core.values import STORED
 from rota.ports.clock import Clock
-from rota.ports.store import FORMAT, MAX_WRITES, Expect, Item, Key, Put, Store, Write
+from rota.ports.store import FIRST_FORMAT, FORMAT, MAX_WRITES, Expect, Item, Key, Put, Store, Write
+from rota.storage import formats
 from rota.storage.keys import END
 
 T = TypeVar("T")
 
 # Each lost race means that a rival has committed, so only a crowd can use these up.
 MAX_RACES = 40
+# The attribute that holds the newer fields of an item that keeps format 1.
+ADDED = "added"
 _BATCH_BYTES = 1024 * 1024
 _FIRST_PAGE = 50
 _LARGEST_PAGE = 500
@@ -80,7 +85,10 @@ class Records:
         *,
         expires_at: datetime | None = None,
     ) -> Put:
-        return Put(Item(key, encode(value), self.new_token(), expires_at=expires_at), expect)
+        body, needs, beside = encode(value)
+        revision = self.new_token()
+        item = Item(key, body, revision, expires_at=expires_at, attributes=beside, format=needs)
+        return Put(item, expect)
 
     def update(self, decide: Callable[[], tuple[T, Sequence[Write]]]) -> T:
         """Commit what `decide` reads and decides, asking it again after each lost race."""
@@ -123,10 +131,27 @@ def busy() -> Conflict:
 _adapter: Callable[..., TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-def encode(value: object) -> str:
+class Encoded(NamedTuple):
+    body: str
+    format: int
+    attributes: dict[str, str]
+
+
+def encode(value: object) -> Encoded:
     """Defaults are left out, so changing one is a change of format."""
     adapter = _adapter(type(value))
-    return adapter.dump_json(value, exclude_defaults=True, by_alias=False, context=STORED).decode()
+    body = adapter.dump_json(value, exclude_defaults=True, by_alias=False, context=STORED).decode()
+    paths = list(formats.additions(value))
+    if not (paths and formats.is_shared(value)):
+        return Encoded(body, FORMAT if paths else FIRST_FORMAT, {})
+    fields = json.loads(body)
+    added: JsonObject = {}
+    for *parents, name in paths:
+        source, target = fields, added
+        for parent in parents:
+            source, target = source[parent], target.setdefault(parent, {})
+        target[name] = source.pop(name)
+    return Encoded(to_json(fields), FIRST_FORMAT, {ADDED: to_json(added)})
 
 
 def decode(item: Item, kind: type[T]) -> T:
@@ -138,7 +163,12 @@ def decode(item: Item, kind: type[T]) -> T:
             code="newer_format",
         )
     try:
-        value: T = _adapter(kind).validate_json(item.body)
+        body = item.body
+        if added := item.attributes.get(ADDED):
+            body = json.dumps(merge_patch(json.loads(body), json.loads(added)))
+        value: T = _adapter(kind).validate_json(body)
+    except json.JSONDecodeError as error:
+        raise Unreadable(f"{where} is unreadable: {error}") from None
     except OverflowError:
         raise Unreadable(f"{where} is unreadable: it has a time out of range") from None
     except ValidationError as error:

@@ -14,6 +14,7 @@ Priority = Annotated[Literal["low", "medium", "normal", "high", "urgent", "criti
 Differences = dict[str, tuple[object, object]]
 
 _TERSE = "schedule as one string"
+_DERIVED = {"newer_built_in"}
 _SHOWN_AS = {"handler": "type", "agent_id": "agent", "terse": _TERSE}
 
 
@@ -28,6 +29,8 @@ class Definition(Model):
     description: str = ""
     priority: Priority | None = None
     notify: Channels = Field(default_factory=list)
+    # Makes the action's format 2, so that a worker that lacks the handler leaves it alone.
+    newer_built_in: bool = False
 
     def disabled(self) -> "Definition":
         schedule = self.schedule.model_copy(update={"enabled": False})
@@ -61,7 +64,7 @@ def differences(old: Model, new: Model) -> Differences:
 
 def _flat(model: Model) -> JsonObject:
     flat = {}
-    for name, value in model.model_dump(mode="json", by_alias=False).items():
+    for name, value in model.model_dump(mode="json", by_alias=False, exclude=_DERIVED).items():
         shown = _SHOWN_AS.get(name, name)
         inner = {f"{shown}.{k}": v for k, v in value.items()} if isinstance(value, dict) else None
         flat.update({shown: value} if inner is None else inner)
