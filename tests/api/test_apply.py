@@ -4,6 +4,7 @@ from rota.core.entities.schedule import Schedule
 from rota.core.errors import Unavailable
 from rota.core.ids import ActionRef
 from rota.core.limits import REQUEST_BUDGET
+from rota.operations.apply import steps
 from rota.storage import keys
 
 AGENT = {"kind": "agent", "id": "scout", "goal": "Find"}
@@ -186,6 +187,34 @@ def test_a_thousand_actions_apply_in_steps(world):
     documents = [action(f"a{n}") for n in range(1000)]
     assert [apply(world, *documents)["remaining"] for _ in range(4)] == [750, 500, 250, 0]
     assert apply(world, *documents)["unchanged"] == 1000
+
+
+def test_a_large_manifest_is_checked_once_if_there_is_time(world, monkeypatch):
+    monkeypatch.setattr(steps, "MAX_STEPS", 2)
+    monkeypatch.setattr(steps, "SMALL_MANIFEST", 4)
+    assert apply(world, *map(action, "abcd"))["remaining"] == 2
+    assert apply(world, *map(action, "abcdefg"))["remaining"] == 0
+
+
+def test_a_quota_does_not_have_the_actions_counted_for_each_one_made(world, monkeypatch):
+    page, read = world.store.page, []
+
+    def counted(*bounds, **options):
+        read.extend(found := page(*bounds, **options))
+        return found
+
+    monkeypatch.setattr(world.store, "page", counted)
+    apply(world, *(action(f"a{n}") for n in range(40)), quota={"maxActions": 40})
+    assert read == []
+    assert len(world.items("/actions")) == 40
+
+
+def test_a_rival_that_takes_the_last_place_during_an_apply_is_counted(any_world, before_commit):
+    any_world.call("PUT", "/users/default/limits", {"maxActions": 3})
+    before_commit(any_world, lambda: any_world.create("rival"), nth=2)
+    error = any_world.refused("POST", "/apply", manifest(*map(action, "abc")))
+    assert error["code"] == "quota_exceeded"
+    assert [each["id"] for each in any_world.items("/actions")] == ["a", "b", "rival"]
 
 
 def test_a_slow_store_ends_a_step_early(world, before_commit):

@@ -23,7 +23,7 @@ from rota.sdk import registry
 from rota.storage import keys
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.records import busy
-from rota.storage.users import Users
+from rota.storage.users import Census, Users
 
 _LONGEST_DETAIL = 500
 
@@ -75,6 +75,7 @@ class Actions:
         initial: InitialState,
         *,
         dry_run: bool = False,
+        census: Census | None = None,
     ) -> tuple[Action, bool]:
         """The new action and True, or the one that has its id already and False."""
         records = self._records
@@ -89,7 +90,7 @@ class Actions:
                 return tried, True
             if found:
                 return found.action, False
-            place = self._admit(caller, action_id, spec, None)
+            place = self._admit(caller, action_id, spec, None, census)
             now = records.clock.now()
             action = new_action(caller.user, action_id, incarnation, spec, initial, now)
             plan = plans.create(action, now)
@@ -123,14 +124,18 @@ class Actions:
             return self.edit(caller, action_id, spec_for)
 
     def edit(
-        self, caller: Caller, action_id: str, spec_for: Callable[[Action], ActionSpec]
+        self,
+        caller: Caller,
+        action_id: str,
+        spec_for: Callable[[Action], ActionSpec],
+        census: Census | None = None,
     ) -> Action:
         def decide(action: Action, now: datetime) -> Decision:
             old, spec = ActionSpec.of(action), spec_for(action)
             fields = ", ".join(spec.changes_from(old))
             if not fields:
                 return Decision(plans.Plan(action))
-            place = self._admit(caller, action_id, spec, old)
+            place = self._admit(caller, action_id, spec, old, census)
             plan = plans.edit(action, spec.definition, spec.origin, spec.named_grant, now)
             if action.schedule.rule != plan.action.schedule.rule:
                 require_a_future(plan.action)
@@ -175,7 +180,12 @@ class Actions:
             self._records.save(Delete(keys.action(caller.ref(action_id))), *traces())
 
     def _admit(
-        self, caller: Caller, action_id: str, new: ActionSpec, old: ActionSpec | None
+        self,
+        caller: Caller,
+        action_id: str,
+        new: ActionSpec,
+        old: ActionSpec | None,
+        census: Census | None,
     ) -> list[Write]:
         """Check what is new in the spec against the store, and claim a place under the quotas."""
         definition, agent_id = new.definition, new.definition.agent_id
@@ -190,7 +200,9 @@ class Actions:
             for problem in interval_problems(definition, quotas.min_interval):
                 raise OverQuota(f"the schedule {problem.message}", field="taskConfig.schedule")
         joined = new.counts_toward if new.counts_toward != (old and old.counts_toward) else None
-        return self._users.claim_place(caller.user, action_id, quotas, joined, is_new=old is None)
+        return self._users.claim_place(
+            caller.user, action_id, quotas, joined, census or Census(), is_new=old is None
+        )
 
     def _entry(self, action: Action) -> Write:
         return self._records.put(keys.of_user(action.user, keys.ENTRY, action.id), Entry.of(action))

@@ -1,6 +1,8 @@
 """Users: who there is, and their quotas."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from rota.core.entities.quota import Quota
 from rota.core.errors import OverQuota
@@ -11,6 +13,25 @@ from rota.storage.quotas import Quotas
 from rota.storage.records import Records
 
 _NO_QUOTA = Quota()
+
+
+@dataclass
+class Census:
+    """A user's actions as last counted, which lets a batch of claims count them once.
+
+    While the stored census has this revision no rival has taken a place, so no count is too low.
+    """
+
+    revision: str | None = None
+    actions: int = 0
+    enabled_in: Counter[str | None] = field(default_factory=Counter)
+
+    def refusal(self, of_user: int | None, project: str | None, of_project: int | None) -> str:
+        if of_user is not None and self.actions >= of_user:
+            return f"the user's quota of actions is {of_user}, and is used up"
+        if of_project is not None and self.enabled_in[project] >= of_project:
+            return f"project {project}'s quota of actions is {of_project}, and is used up"
+        return ""
 
 
 class Users:
@@ -65,7 +86,14 @@ class Users:
         self._records.save(self._records.put(keys.of_user(user, keys.PROJECT, project), quota))
 
     def claim_place(
-        self, user: str, action_id: str, quotas: Quotas, joined: str | None, *, is_new: bool
+        self,
+        user: str,
+        action_id: str,
+        quotas: Quotas,
+        joined: str | None,
+        census: Census,
+        *,
+        is_new: bool,
     ) -> list[Write]:
         """Refuse an action that is new, or joins a project's enabled ones, past either quota.
 
@@ -75,14 +103,17 @@ class Users:
         of_project = quotas.project.max_actions if joined else None
         if of_user is None and of_project is None:
             return []
-        census = self._records.read(keys.census(user), dict)
-        # A rival that has just made this same action has not taken its place.
-        others = [
-            each for each in ActionReader(self._records).entries(user) if each.id != action_id
-        ]
-        if of_user is not None and len(others) >= of_user:
-            raise OverQuota(f"the user's quota of actions is {of_user}, and is used up")
-        in_project = sum(each.enabled and each.origin.project == joined for each in others)
-        if of_project is not None and in_project >= of_project:
-            raise OverQuota(f"project {joined}'s quota of actions is {of_project}, and is used up")
-        return [self._records.put(keys.census(user), {}, census.expect)]
+        stored = self._records.read(keys.census(user), dict)
+        if stored.expect != census.revision or census.refusal(of_user, joined, of_project):
+            # A rival that has just made this same action has not taken its place.
+            entries = ActionReader(self._records).entries(user)
+            others = [each for each in entries if each.id != action_id]
+            census.actions = len(others)
+            census.enabled_in = Counter(each.origin.project for each in others if each.enabled)
+            if refusal := census.refusal(of_user, joined, of_project):
+                raise OverQuota(refusal)
+        claim = self._records.put(keys.census(user), {}, stored.expect)
+        census.revision = claim.item.revision
+        census.actions += 1
+        census.enabled_in[joined] += 1
+        return [claim]

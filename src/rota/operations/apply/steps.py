@@ -25,9 +25,11 @@ from rota.operations.checks import check_manifest
 from rota.operations.grants import Grants
 from rota.storage.actions import ActionReader
 from rota.storage.ledger import Ledger
-from rota.storage.users import Users
+from rota.storage.users import Census, Users
 
 MAX_STEPS = 250
+# Checking a larger manifest again costs more than that many steps, so only time ends its request.
+SMALL_MANIFEST = 1000
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ class Applier:
                 warnings.append(f"action {step.id} cannot be disabled: {old.message}")
             else:
                 steps.append(_described(step, old) if old else step)
-        made = steps if dry_run else self._make_some(caller, steps, began + REQUEST_BUDGET)
+        batch = steps[:MAX_STEPS] if len(manifest.documents) <= SMALL_MANIFEST else steps
+        made = steps if dry_run else self._make_some(caller, batch, began + REQUEST_BUDGET)
         changed = sum(isinstance(step.wanted, WantedAction | WantedAgent) for step in steps)
         unchanged = len(wanted.agents) + len(wanted.actions) - changed
         return Applied(made, len(steps) - len(made), unchanged, warnings)
@@ -84,27 +87,28 @@ class Applier:
         return {each.id if isinstance(each, Action) else each.field or "": each for each in found}
 
     def _make_some(self, caller: Caller, steps: list[Step], stop_at: datetime) -> list[Step]:
+        census = Census()
         for made, step in enumerate(steps):
-            if made == MAX_STEPS or (made and self._clock.now() > stop_at):
+            if made and self._clock.now() > stop_at:
                 return steps[:made]
-            self._make(caller, step)
+            self._make(caller, step, census)
         return steps
 
-    def _make(self, caller: Caller, step: Step) -> None:
+    def _make(self, caller: Caller, step: Step, census: Census) -> None:
         match step.wanted:
             case Quota() as quota:
                 self._users.set_project_quota(caller.user, step.id, quota)
             case WantedAgent(definition=definition):
                 self._agents.apply(caller.user, definition, step.origin)
             case WantedAction() as wanted:
-                self._save(caller, step, wanted)
+                self._save(caller, step, wanted, census)
             case None:
                 with suppress(NotFound):
                     self._actions.edit(
                         caller, step.id, lambda old: diff.terms_after(step, ActionSpec.of(old))
                     )
 
-    def _save(self, caller: Caller, step: Step, wanted: WantedAction) -> None:
+    def _save(self, caller: Caller, step: Step, wanted: WantedAction, census: Census) -> None:
         """Create or edit, whichever is needed now: a rival may have come since the plan."""
 
         def spec_for(old: Action) -> ActionSpec:
@@ -115,12 +119,12 @@ class Applier:
 
         if step.verb != "create":
             with suppress(NotFound):
-                self._actions.edit(caller, step.id, spec_for)
+                self._actions.edit(caller, step.id, spec_for, census)
                 return
         spec = wanted.spec(step.origin, None)
-        _, is_new = self._actions.create(caller, step.id, spec, InitialState())
+        _, is_new = self._actions.create(caller, step.id, spec, InitialState(), census=census)
         if not is_new:
-            self._actions.edit(caller, step.id, spec_for)
+            self._actions.edit(caller, step.id, spec_for, census)
 
 
 def _described(step: Step, action: Action) -> Step:
