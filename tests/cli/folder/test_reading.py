@@ -7,7 +7,7 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from rota.cli.folder import check, json_schema, load
+from rota.cli.folder import check, json_schema, load, loading, unknown_agents
 from rota.core.entities.schedule import Schedule
 from rota.core.errors import Problem
 
@@ -149,6 +149,37 @@ def test_which_files_are_read(tmp_path):
     write(tmp_path, {"rota.yml": SETTINGS, "w/A.YML": DAILY, **dict.fromkeys(skipped, "[")})
     (tmp_path / "w/loop").symlink_to(tmp_path)
     assert only(load(tmp_path, {}))["id"] == "a"
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"a.json": "{}"}, "passed over a.json; `rota create -f` reads JSON"),
+        ({"a.yaml.txt": DAILY, ".hidden/a.yaml": DAILY}, "hidden folders; passed over a.yaml.txt"),
+        ({}, "only .yaml and .yml files are read"),
+        ({"rota.yaml": SETTINGS, "a.yaml": "id: a"}, "top-level `schedule`"),
+    ],
+)
+def test_a_folder_with_nothing_to_check_says_why(tmp_path, files, cause):
+    (warning,) = map(str, load(write(tmp_path, files), {}).warnings)
+    assert warning.startswith("no agent or action was found, so none was checked: ")
+    assert cause in warning
+
+
+def test_an_agent_that_no_file_defines_is_named_once_with_its_near_miss(tmp_path):
+    action = "---\nkind: action\nid: {}\nagent: {}\nschedule: daily\n".format
+    text = "kind: agent\nid: scout\n" + action("a", "scout") + action("b", "scuot")
+    (found,) = map(str, unknown_agents(read(tmp_path, text + action("c", "scuot"))))
+    assert found.startswith("a.yaml:11: agent: these files define no agent 'scuot'")
+    assert "did you mean 'scout'?" in found
+
+
+def test_defaults_count_toward_a_folders_size_and_reading_stops_there(tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "MAX_MANIFEST_CHARACTERS", 1500)
+    settings = SETTINGS + f"  input: {{a: {'x' * 500}}}"
+    files = {f"{name}.yaml": f"id: {name}\nschedule: daily" for name in "abcd"}
+    (error,) = errors(load(write(tmp_path, files | {"rota.yaml": settings}), {}))
+    assert error.startswith("c.yaml:1: is past the limit")
 
 
 def test_the_reference_page_is_true(tmp_path):

@@ -34,6 +34,8 @@ def read_document(
     """None if there is nothing to apply. `defaults` is None where rota.yaml is unreadable."""
     report = reader.report
     document = _workflow(node, reader) if kind == "workflow" else _own(node, reader)
+    # The rest is never looked at again, and could fill the memory over a folder of such files.
+    node = node.with_only(document)
     if kind == "agent":
         return Placed(report.file, node, document)
     if "schedule" not in document:

@@ -20,15 +20,20 @@ def is_settings(path: Path) -> bool:
     return path.name.lower() in SETTINGS_NAMES
 
 
-def yaml_files(root: Path) -> tuple[list[Path], list[Finding]]:
-    """Every YAML file under `root`, once however many links lead to it, and what was unreadable."""
+def is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
+def files_under(root: Path) -> tuple[list[Path], list[Finding]]:
+    """Every file under `root`, once however many links lead to it, and what was unreadable."""
     files: list[Path] = []
+    yaml_files = 0
     findings = []
     seen: set[str] = set()
     waiting = deque([root])
     while waiting:
         path = waiting.popleft()
-        if len(files) > MAX_FILES or len(seen) > MAX_FOLDER_ENTRIES:
+        if yaml_files > MAX_FILES or len(seen) > MAX_FOLDER_ENTRIES:
             message = f"holds more than {MAX_FILES:,} YAML files or {MAX_FOLDER_ENTRIES:,} entries"
             return [], [Finding(".", 1, None, message, "too_large")]
         if (real := os.path.realpath(path)) in seen:
@@ -36,13 +41,14 @@ def yaml_files(root: Path) -> tuple[list[Path], list[Finding]]:
         seen.add(real)
         try:
             if not path.is_dir():
-                files += [path] * (path.suffix.lower() in (".yaml", ".yml"))
+                files.append(path)
+                yaml_files += is_yaml(path)
             elif path == root or not _is_third_party(path):
                 _queue_children(path, waiting)
         except OSError as error:
             name = path.relative_to(root).as_posix()
             findings.append(Finding(name, 1, None, _refusal(error), "unreadable_file"))
-    return sorted(files), findings
+    return files, findings
 
 
 def _is_third_party(folder: Path) -> bool:

@@ -10,6 +10,7 @@ _LONGEST_KEY_SHOWN = 100
 
 @dataclass(frozen=True)
 class Finding:
+    # Empty where it concerns no one file.
     file: str
     line: int
     field: str | None
@@ -17,7 +18,7 @@ class Finding:
     code: str
 
     def __str__(self) -> str:
-        parts = (f"{self.file}:{self.line}", self.field, self.message)
+        parts = (self.file and f"{self.file}:{self.line}", self.field, self.message)
         text = ": ".join(part for part in parts if part)
         # A key or a file's name may hold a terminal's escapes, or characters that cannot be seen.
         return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_snake
 
 from rota.cli.folder.defaults import Defaults
 from rota.cli.folder.documents import Placed, read_document
-from rota.cli.folder.files import is_settings, read_text, settings_above, yaml_files
+from rota.cli.folder.files import files_under, is_settings, is_yaml, read_text, settings_above
 from rota.cli.folder.findings import BadFile, Finding, Keys, Report, dotted, in_order
 from rota.cli.folder.kinds import check_list, kind_of
 from rota.cli.folder.nodes import Block, Node, Scalar, follow
@@ -19,10 +19,14 @@ from rota.cli.folder.parsing import parse
 from rota.cli.folder.settings import QUOTA_KEYS, Settings, read_settings
 from rota.cli.folder.values import ValueReader
 from rota.core.edits.manifest import MAX_DOCUMENTS, Filed, Manifest
-from rota.core.errors import Problem
+from rota.core.errors import MAX_PROBLEMS, Problem, choices
+from rota.core.payloads import to_json
 from rota.operations.checks import check_manifest
 
 MAX_PATH_CHARACTERS = 500
+MAX_MANIFEST_CHARACTERS = 8 * 1024 * 1024
+
+_NO_DOCUMENT = "no document has `kind: agent`, or a top-level `schedule`"
 
 
 @dataclass(frozen=True)
@@ -76,8 +80,29 @@ def check(
     return in_order([*folder.findings, *fresh])
 
 
+def unknown_agents(folder: Folder) -> list[Finding]:
+    """Where an action names an agent that the files do not define, though a store might hold it."""
+    documents = [filed.document for filed in folder.manifest.documents]
+    defined = {str(each.get("id")) for each in documents if each["kind"] == "agent"}
+    missing = [
+        (index, str(each["agent"]))
+        for index, each in enumerate(documents)
+        if "agent" in each and str(each["agent"]) not in defined
+    ]
+    # Once for each name, which a whole folder may share.
+    first = {name: index for index, name in reversed(missing[:MAX_PROBLEMS])}
+    findings = []
+    for name, index in first.items():
+        message = f"these files define no agent {name!r}, so apply needs it to be in the store"
+        message += f"; {choices(name, defined)}" * bool(defined)
+        problem = Problem(("documents", index, "agent"), message, "unknown_agent")
+        findings.append(folder.locate(problem))
+    return in_order(findings)
+
+
 def _load_folder(root: Path, env: Mapping[str, str]) -> Folder:
-    files, findings = yaml_files(root)
+    found, findings = files_under(root)
+    files = sorted(filter(is_yaml, found))
     loader = _Loader(root, env, findings)
     settings = [file for file in files if file.parent == root and is_settings(file)]
     loader.read_settings(settings, with_documents=True)
@@ -86,7 +111,17 @@ def _load_folder(root: Path, env: Mapping[str, str]) -> Folder:
             loader.read(file)
         elif file.parent != root:
             loader.refuse(file, "starts a project inside this folder; apply each folder by itself")
-    return loader.folder(whole=True)
+    return loader.folder(whole=True, why_empty=_NO_DOCUMENT if files else _no_yaml(root, found))
+
+
+def _no_yaml(root: Path, others: list[Path]) -> str:
+    cause = "only .yaml and .yml files are read, and none is here, outside hidden folders"
+    names = sorted(str(each.relative_to(root)) for each in others)
+    if not names:
+        return cause
+    has_json = any(each.suffix.lower() in (".json", ".jsonl", ".ndjson") for each in others)
+    shown = ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+    return f"{cause}; passed over {shown}" + "; `rota create -f` reads JSON" * has_json
 
 
 def _load_file(file: Path, env: Mapping[str, str]) -> Folder:
@@ -110,6 +145,7 @@ class _Loader:
         self._defaults: Defaults | None = self._settings.defaults
         self._placed: list[Placed] = []
         self._has_documents = False
+        self._room = MAX_MANIFEST_CHARACTERS
 
     def read_settings(self, files: list[Path], *, with_documents: bool) -> None:
         for other in files[1:]:
@@ -131,6 +167,8 @@ class _Loader:
                     self._add(node, reader)
 
     def read(self, file: Path) -> None:
+        if self._room < 0 or len(self._findings) >= MAX_PROBLEMS:
+            return
         with self._reading(file) as reader:
             for node in parse(read_text(file)):
                 self._add(node, reader)
@@ -138,8 +176,11 @@ class _Loader:
     def refuse(self, file: Path, message: str) -> None:
         self._findings.append(Finding(self._name(file), 1, None, message, "invalid_folder"))
 
-    def folder(self, *, whole: bool) -> Folder:
+    def folder(self, *, whole: bool, why_empty: str = _NO_DOCUMENT) -> Folder:
         settings = self._settings
+        if not (self._placed or self._findings):
+            message = f"no agent or action was found, so none was checked: {why_empty}"
+            self._warnings.append(Finding("", 0, None, message, "nothing_found"))
         # What could not be read would look as if it had been removed.
         complete = whole and self._has_documents and not self._findings
         manifest = Manifest(
@@ -158,8 +199,8 @@ class _Loader:
             yield ValueReader(report, self._env)
         except BadFile as error:
             report.error(error.line, error.keys, error.message, error.code)
-        self._findings += report.errors
-        self._warnings += report.warnings
+        self._findings += report.errors[:MAX_PROBLEMS]
+        self._warnings += report.warnings[: MAX_PROBLEMS - len(self._warnings)]
 
     def _add(self, node: Node, reader: ValueReader) -> None:
         if not isinstance(node, Block):
@@ -171,8 +212,13 @@ class _Loader:
                 self._placed.append(placed)
 
     def _check_room(self, placed: Placed) -> None:
-        if len(self._placed) >= MAX_DOCUMENTS:
-            message = f"is past the limit of {MAX_DOCUMENTS:,} agents and actions in a folder"
+        self._room -= len(to_json(placed.document))
+        if self._room < 0 or len(self._placed) >= MAX_DOCUMENTS:
+            self._room = -1
+            message = (
+                f"is past the limit of {MAX_DOCUMENTS:,} agents and actions in a folder, or of "
+                f"{MAX_MANIFEST_CHARACTERS:,} characters for them all, with their defaults"
+            )
             raise BadFile(placed.node.line, message, "too_large")
         if len(placed.file) > MAX_PATH_CHARACTERS:
             message = f"its path is longer than {MAX_PATH_CHARACTERS} characters"

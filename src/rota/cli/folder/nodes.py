@@ -1,6 +1,7 @@
 """A YAML document as it was typed: text and lines, with nothing converted or expanded yet."""
 
-from dataclasses import dataclass, field
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pydantic.alias_generators import to_snake
@@ -65,6 +66,10 @@ class Block(Node):
                 if isinstance(key, Scalar) and not is_merge(key):
                     entries.setdefault(key.text, Entry(key, value))
         return entries
+
+    def with_only(self, names: Container[str]) -> "Block":
+        kept = (entry for name, entry in self.entries().items() if name in names)
+        return replace(self, children=[node for entry in kept for node in entry])
 
 
 def is_merge(key: Node) -> bool:
