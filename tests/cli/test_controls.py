@@ -65,7 +65,7 @@ def test_wait_runs_a_trigger_and_its_retry_and_no_other_action(handlers):
 def test_a_trigger_says_who_will_run_it_and_can_be_cancelled():
     create(action("a", YEARLY))
     assert "next `rota tick`" in rota("trigger", "a", "--key", "k").err
-    with Local(Settings(), None, creates=False).serving():
+    with Local(Settings(), creates=False).serving():
         assert rota("trigger", "a", "--key", "k").err == ""
     assert [run["status"] for run in items("cancel", "a")] == ["cancelled"]
     assert "no run to cancel" in rota("cancel", "a").out

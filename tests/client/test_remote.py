@@ -105,9 +105,9 @@ def test_only_api_gateway_hosts_name_a_region(host, region):
 @pytest.mark.parametrize(("remaining", "status"), [([2, 1, 0], 0), ([2, 2], 1)])
 def test_apply_goes_on_for_as_long_as_it_gains(remaining, status):
     Path("a.yaml").write_text("{kind: action, id: a, type: theirs, schedule: daily}")
-    steps = (
-        {"changes": [{"id": n}], "unchanged": 0, "remaining": n, "warnings": []} for n in remaining
-    )
+    change = {"kind": "action", "id": "a", "change": "create", "file": None, "fields": []}
+    step = {"project": None, "dryRun": False, "changes": [change], "unchanged": 0, "warnings": []}
+    steps = (step | {"remaining": n} for n in remaining)
     with loopback(lambda request: (200, {}, json.dumps(next(steps)))) as api:
         ran = rota("apply", ".", "--json", "--url", api.url, status=status)
     assert len(api.requests) == len(remaining)

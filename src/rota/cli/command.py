@@ -13,7 +13,7 @@ from typer.core import TyperCommand
 
 from rota.cli.session import Options, Session
 from rota.cli.show.errors import show_error
-from rota.client.client import Refusal
+from rota.client.errors import ApiError
 from rota.core.errors import RotaError
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., None])
@@ -75,7 +75,7 @@ class _Command(TyperCommand):
             try:
                 super().invoke(ctx)
             except (RotaError, OSError) as error:
-                refusal = Refusal.of(error)
+                refusal = ApiError.of(error)
                 if session.as_json:
                     session.out.json({"error": refusal.error})
                 show_error(session.err, refusal.error)

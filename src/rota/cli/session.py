@@ -6,15 +6,20 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
+from rota.cli.show.errors import show_error
 from rota.cli.show.terminal import Terminal, plain
-from rota.client.client import Client, Json, Refusal
+from rota.client.errors import ApiError
+from rota.client.requests import Json
 
 if TYPE_CHECKING:
+    from rota.client.client import Client
+    from rota.client.listing import Listing
     from rota.client.local import Local
+    from rota.core.values import Model
     from rota.ports.clock import Clock
     from rota.settings import Settings
 
@@ -30,6 +35,10 @@ class Options:
     token: str | None = field(repr=False)
     region: str | None
     user: str | None
+
+
+def as_json(reply: "Model | Json") -> Json:
+    return reply if isinstance(reply, dict) else reply.written()
 
 
 class Session:
@@ -60,18 +69,20 @@ class Session:
         return settings
 
     @cached_property
-    def api(self) -> Client:
+    def api(self) -> "Client":
         return self.connect(creates=False)
 
-    def connect(self, *, creates: bool, folder: Path | None = None) -> Client:
+    def connect(self, *, creates: bool, folder: Path | None = None) -> "Client":
         """`creates`: make the database if there is none. `folder` holds the file sources."""
+        from rota.client.client import Client
+
         if self.url is None:
-            return Client(self.open(creates=creates, folder=folder))
+            return Client.over(self.open(creates=creates, folder=folder), self.user)
         from rota.client.remote import Remote
 
-        remote = Remote(self.url, token=self.token, region=self.options.region, user=self.user)
+        remote = Remote(self.url, token=self.token, region=self.options.region)
         self._closing.callback(remote.close)
-        return Client(remote)
+        return Client.over(remote, self.user)
 
     def open(
         self, *, creates: bool, folder: Path | None = None, clock: "Clock | None" = None
@@ -79,27 +90,36 @@ class Session:
         import logging
 
         from rota.cli.show.log_lines import LogLines
+        from rota.client.client import checked_user
         from rota.client.local import Local
 
+        checked_user(self.user)
         if self.local is None:
             log, lines = logging.getLogger("rota"), LogLines(self.err)
             log.addHandler(lines)
             self._closing.callback(log.removeHandler, lines)
-        self.local = Local(self.settings, self.user, creates=creates, folder=folder, clock=clock)
-        self._closing.callback(self.local.app.close)
+        self.local = Local(self.settings, creates=creates, folder=folder, clock=clock)
+        self._closing.callback(self.local.close)
         return self.local
 
-    def show(self, reply: Json, for_people: Callable[[Terminal, Json], None] | str) -> None:
+    def show(
+        self, reply: "Model | Json", for_people: Callable[[Terminal, Json], None] | str
+    ) -> None:
+        """What people see is made from the same JSON that `--json` prints."""
         if self.as_json:
-            self.out.json(reply)
+            self.out.json(as_json(reply))
         elif isinstance(for_people, str):
             self.out.say(for_people)
         else:
-            for_people(self.out, reply)
+            for_people(self.out, as_json(reply))
 
     def show_list(
-        self, listing: Json, for_people: Callable[[Terminal, list[Json]], None], if_empty: str
+        self,
+        found: "Listing[Any]",
+        for_people: Callable[[Terminal, list[Json]], None],
+        if_empty: str,
     ) -> None:
+        listing = found.page().written()
         if self.as_json:
             self.out.json(listing)
         elif listing["items"]:
@@ -109,6 +129,8 @@ class Session:
         else:
             self.out.say(if_empty)
             self.note_missing_database()
+        for unreadable in listing.get("unreadable", ()):
+            show_error(self.err, unreadable, unreadable["id"])
 
     def limit(self, asked: int | None) -> int | None:
         return asked or (None if self.as_json else SHOWN_BY_DEFAULT)
@@ -118,7 +140,7 @@ class Session:
         if not yes and sys.stdin is not None and sys.stdin.isatty():
             typer.confirm(plain(question), abort=True, err=True)
 
-    def note_missing_database(self, refusal: Refusal | None = None) -> None:
+    def note_missing_database(self, refusal: ApiError | None = None) -> None:
         if self.local and self.local.is_missing and (refusal is None or refusal.status == 404):
             self.err.say(f"There is no database at {self.local.target}; see --db and --url.", "dim")
 

@@ -1,145 +1,178 @@
-"""The API as commands call it, whether it is in this process or across a network."""
+"""`rota.Client`: every route as a typed method, the same on a file and over HTTP."""
 
-import json
-from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn, Protocol, Self
-from urllib.parse import quote
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from types import TracebackType
+from typing import Any, Self, Unpack
 
-from rota.core.errors import Conflict, Invalid, RotaError
+from pydantic import RootModel
 
-Json = dict[str, Any]
-
-PAGE_ITEMS = 1000
-
-
-class Transport(Protocol):
-    @property
-    def target(self) -> str:
-        """The file or stack at the other end."""
-
-    def send(
-        self, method: str, path: str, query: Mapping[str, str], body: bytes, *, repeatable: bool
-    ) -> tuple[int, str]:
-        """The reply's status and body. `repeatable`: sending this twice does no harm."""
-
-
-class Refusal(RotaError):
-    """An error in the shape that the API gives it."""
-
-    def __init__(self, error: Json, status: int | None = None) -> None:
-        super().__init__(error["message"], field=error.get("field"), code=error["code"])
-        self.error = error
-        self.status = status
-
-    @classmethod
-    def of(cls, error: RotaError | OSError) -> Self:
-        if isinstance(error, cls):
-            return error
-        if isinstance(error, OSError):
-            message = ": ".join(str(each) for each in (error.filename, error.strerror) if each)
-            return cls({"code": "file_error", "message": message or str(error), "field": None})
-        status = 400 if isinstance(error, Invalid | Conflict) else None
-        return cls({"code": error.code, "message": error.message, "field": error.field}, status)
-
-    @property
-    def is_general(self) -> bool:
-        """Whether the next request would fare no better, whatever it asked."""
-        return self.status is None or self.status == 401 or self.status >= 500
-
-
-class _Reply(Json):
-    def __missing__(self, key: str) -> NoReturn:
-        message = f"the reply has no {key!r}; is that a Rota API, and as new as this command?"
-        raise RotaError(message, code="http_error")
-
-
-def path_of(*parts: str) -> str:
-    # An id of nothing, or of dots, would name another route. With a space it is just not found.
-    quoted = (quote(part, safe="", errors="backslashreplace") for part in parts)
-    return "".join(f"/{part if part.strip('.') else '%20' + part}" for part in quoted)
-
-
-def given(**values: object) -> Json:
-    return {key: value for key, value in values.items() if value is not None}
+from rota.api.paging import Page
+from rota.api.routes.operations import HealthReply, ImportReply
+from rota.api.routes.projects import ApplyReply
+from rota.client.connection import Connection, Transport
+from rota.client.errors import ApiError, as_api_errors
+from rota.client.listing import Listing, Paging
+from rota.client.requests import Json, When, given
+from rota.client.resources.actions import Actions, ScheduleGiven
+from rota.client.resources.agents import Agents, Documents, Drafts
+from rota.client.resources.grants import Grants
+from rota.client.resources.runs import Runs
+from rota.client.resources.users import Users
+from rota.core.errors import Invalid, Misconfigured, Unavailable
+from rota.core.summaries.preview import Preview
+from rota.core.values import check_user_id
+from rota.operations.exporting import Exported
+from rota.settings import Settings
 
 
 class Client:
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
-        self.target = transport.target
+    """Rota's API at a `url`, or Rota itself on the SQLite file `db`.
 
-    def get(self, path: str, **query: object) -> Json:
-        return self.exchange("GET", path, query=query, repeatable=True)[1]
+    What is not given comes from ROTA_URL, ROTA_DB, ROTA_TOKEN and ROTA_USER. With no token,
+    requests to API Gateway, or to any URL if there is a `region`, are signed with your AWS
+    credentials. Threads may share a client.
+    """
 
-    def send(
-        self, method: str, path: str, body: Json | None = None, *, repeatable: bool = False
-    ) -> Json:
-        return self.exchange(method, path, body, repeatable=repeatable)[1]
-
-    def items(self, path: str, **query: object) -> Iterator[Json]:
-        """Each item of a list, with no more than a page in memory."""
-        for page in self._pages(path, None, query):
-            yield from page["items"]
-
-    def listing(self, path: str, limit: int | None = None, **query: object) -> Json:
-        """The pages of a list joined into one, whose `next` is set only if `limit` cut it."""
-        joined: Json = {"items": [], "next": None}
-        for page in self._pages(path, limit, query):
-            for key, value in page.items():
-                joined[key] = joined.get(key, []) + value if isinstance(value, list) else value
-        return joined
-
-    def erase(self, path: str) -> Json:
-        """Delete something that may take several requests."""
-        while not (reply := self.send("DELETE", path, repeatable=True))["deleted"]:
-            pass
-        return reply
-
-    def exchange(
+    def __init__(
         self,
-        method: str,
-        path: str,
-        body: Json | None = None,
-        query: Mapping[str, object] | None = None,
+        url: str | None = None,
         *,
-        repeatable: bool = False,
-    ) -> tuple[int, Json]:
-        texts = {key: str(value) for key, value in given(**(query or {})).items()}
-        status, text = self._transport.send(
-            method, path, texts, b"" if body is None else encoded(body), repeatable=repeatable
-        )
-        try:
-            reply = json.loads(text, object_hook=_Reply)
-        except (ValueError, RecursionError):
-            reply = None
-        if isinstance(reply, dict) and status < 300:
-            return status, reply
-        raise self._refusal(status, reply)
+        db: str | os.PathLike[str] | None = None,
+        token: str | None = None,
+        region: str | None = None,
+        user: str | None = None,
+    ) -> None:
+        with as_api_errors():
+            user = checked_user(_variable("ROTA_USER") if user is None else user)
+            self._connect(Connection(_transport(url, db, token, region), user))
 
-    def _pages(self, path: str, limit: int | None, query: Mapping[str, object]) -> Iterator[Json]:
-        cursor, count = None, 0
-        while limit is None or count < limit:
-            size = PAGE_ITEMS if limit is None else min(PAGE_ITEMS, limit - count)
-            yield (page := self.get(path, **query, limit=size, cursor=cursor))
-            count += len(page["items"])
-            if (cursor := page["next"]) is None:
-                return
+    @classmethod
+    def over(cls, transport: Transport, user: str | None = None) -> Self:
+        """For Rota's own commands, which open the transport themselves."""
+        client = cls.__new__(cls)
+        client._connect(Connection(transport, checked_user(user)))
+        return client
 
-    def _refusal(self, status: int, reply: object) -> Refusal:
-        match reply:
-            case {"error": {"code": str(), "message": str()} as error}:
-                return Refusal(dict(error), status)
-            case {"message": str(said)}:
-                # API Gateway's own, before the request reached Rota.
-                hint = "; check your AWS credentials, or --token" * (status in (401, 403))
-                message = f"{self.target} answered {status} {said[:300]}{hint}"
-            case _:
-                message = f"{self.target} answered {status}, and not as a Rota API does"
-        return Refusal({"code": "http_error", "message": message, "field": None})
+    def _connect(self, api: Connection) -> None:
+        self._api = api
+        self._is_borrowed = False
+        self.target = api.transport.target
+        self.actions = Actions(api)
+        self.runs = Runs(api)
+        self.agents = Agents(api)
+        self.drafts = Drafts(api)
+        self.documents = Documents(api)
+        self.grants = Grants(api)
+        self.users = Users(api)
+
+    def as_user(self, user: str) -> Self:
+        """A client that acts for one user. It shares this one's connections, and costs nothing."""
+        # None must not pass for the default user, who is trusted with more.
+        client = self.over(self._api.transport, "" if user is None else user)
+        client._is_borrowed = True
+        return client
+
+    def close(self) -> None:
+        """A run that this client was doing itself is cut short, and will be tried again."""
+        if not self._is_borrowed:
+            self._api.transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def health(self) -> HealthReply:
+        """Whether the executor is ticking."""
+        return self._api.get(HealthReply, "/health")
+
+    def openapi(self) -> Json:
+        return self._api.get(RootModel[Json], "/openapi.json").root
+
+    def preview(
+        self,
+        schedule: ScheduleGiven,
+        *,
+        timezone: str | None = None,
+        after: When | None = None,
+        count: int = 5,
+    ) -> Preview:
+        """A schedule in words, with its next slots."""
+        body = given(schedule=schedule, timezone=timezone, after=after, count=count)
+        return self._api.send(Preview, "POST", "/preview", body, repeatable=True)
+
+    def apply(
+        self,
+        manifest: Mapping[str, Any],
+        *,
+        dry_run: bool = False,
+        on_progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> ApplyReply:
+        """Bring agents and actions into step with a manifest, in as many requests as it takes."""
+        body = {**manifest, "dryRun": dry_run}
+        total = self._api.send(ApplyReply, "POST", "/apply", body, repeatable=True)
+        while total.remaining and not dry_run:
+            on_progress(len(total.changes), len(total.changes) + total.remaining)
+            step = self._api.send(ApplyReply, "POST", "/apply", body, repeatable=True)
+            if step.remaining >= total.remaining:
+                message = (
+                    f"the changes still to make ({step.remaining:,}) are no fewer than before; "
+                    "is another apply undoing this one? Apply again to go on"
+                )
+                raise ApiError.of(Unavailable(message))
+            so_far = {
+                "changes": total.changes + step.changes,
+                "warnings": list(dict.fromkeys(total.warnings + step.warnings)),
+                "remaining": step.remaining,
+            }
+            total = total.model_copy(update=so_far)
+        return total
+
+    def export_items(self, **paging: Unpack[Paging]) -> Listing[Exported]:
+        """For operators: every stored item of every user."""
+        return Listing(self._api, Page[Exported], "/export", **paging)
+
+    def import_items(
+        self, items: Sequence[Exported | Mapping[str, Any]], *, dry_run: bool = False
+    ) -> ImportReply:
+        """For operators: add up to 1,000 exported items, in their order, overwriting nothing."""
+        body = {"items": items, "dryRun": dry_run}
+        return self._api.send(ImportReply, "POST", "/import", body, repeatable=True)
 
 
-def encoded(body: Json) -> bytes:
+def _transport(
+    url: str | None, db: str | os.PathLike[str] | None, token: str | None, region: str | None
+) -> Transport:
+    if url is not None and db is not None:
+        raise Misconfigured("give a client a url or a db, not both")
+    if db is None and (url := _variable("ROTA_URL") if url is None else url) is not None:
+        from rota.client.remote import Remote
+
+        return Remote(url, token=token or _variable("ROTA_TOKEN"), region=region)
+    if db == "":
+        raise Misconfigured("db is empty")
+    from rota.client.local import Local
+
+    settings = Settings.from_env()
+    if db is not None:
+        settings = replace(settings, database=os.fspath(db), table=None)
+    return Local(settings, creates=True)
+
+
+def _variable(name: str) -> str | None:
+    return os.environ.get(name, "").strip() or None
+
+
+def checked_user(user: str | None) -> str | None:
     try:
-        return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
-    except UnicodeEncodeError:
-        raise Invalid.at("", "some of the text given is not valid Unicode") from None
+        return None if user is None else check_user_id(str(user))
+    except ValueError as error:
+        raise ApiError.of(Invalid.at("userId", str(error))) from None

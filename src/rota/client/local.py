@@ -4,20 +4,22 @@ import fcntl
 import getpass
 import os
 import sys
+import threading
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from rota.adapters.clocks import SystemClock
+from rota.adapters.sqlite import SqliteStore
 from rota.api.app import respond
 from rota.api.http import Request
 from rota.core.entities.caller import Caller
-from rota.core.errors import Invalid
 from rota.core.ids import ActionRef
 from rota.core.plan import as_of
 from rota.core.plan.turns import NextStart, next_turn
-from rota.core.values import check_user_id
+from rota.engine.worker import Worker
 from rota.ports.clock import Clock
 from rota.ports.queue import WakeUp
 from rota.sdk import registry
@@ -38,7 +40,6 @@ class Local:
     def __init__(
         self,
         settings: Settings,
-        user: str | None,
         *,
         creates: bool,
         folder: Path | None = None,
@@ -56,17 +57,27 @@ class Local:
             replace(settings, database=":memory:" if self.is_missing else str(database)), clock
         )
         self.caller = Caller(name=_os_user(), folder=str(folder) if folder else None)
-        self._headers = {} if user is None else {"x-rota-user": _checked(user)}
         self._lock_file = Path(f"{database}-serve")
+        # Handlers are watched from other threads, so that whoever waits for one can time out.
+        self._threads = ThreadPoolExecutor(settings.concurrency)
+        self._under_way: dict[ActionRef, Future[bool]] = {}
+        self._lock = threading.Lock()
 
     def send(
-        self, method: str, path: str, query: Mapping[str, str], body: bytes, *, repeatable: bool
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        body: bytes,
+        *,
+        user: str | None,
+        repeatable: bool,
     ) -> tuple[int, str]:
         request = Request(
             method=method,
             path=path,
             query=query,
-            headers=self._headers,
+            headers={} if user is None else {"x-rota-user": user},
             body=body,
             caller=self.caller,
         )
@@ -92,34 +103,51 @@ class Local:
             return isinstance(error, BlockingIOError)
         return False
 
-    def is_real_run_next(self, user: str, action_id: str) -> bool:
-        """Whether `advance` would start something other than a preview."""
+    def would_run_for_real(self, action: ActionRef) -> bool:
+        if self.is_served() or action in self._under_way:
+            return False
         now = self.app.clock.now()
-        stored = self.app.operations.ledger.load(ActionRef(user, action_id)).action
-        action = as_of(stored, now).action
-        match next_turn(action, now):
+        current = as_of(self.app.operations.ledger.load(action).action, now).action
+        match next_turn(current, now):
             case NextStart.TRIGGERED:
-                return not action.triggered[0].dry_run
+                return not current.triggered[0].dry_run
             case NextStart.RETRY:
-                return not all(run.dry_run for run in action.active)
+                return not all(run.dry_run for run in current.active)
             case turn:
                 return turn is not None
 
-    def advance(self, user: str, action_id: str) -> bool:
-        """Do what is due for this one action, and say whether there was anything."""
-        claim = self.app.worker.claim(WakeUp(ActionRef(user, action_id)))
-        if claim is None:
+    def advance(self, action: ActionRef, seconds: float) -> bool:
+        with self._lock:
+            if (work := self._under_way.get(action)) is None:
+                # Asked at each step, since a server may start or die meanwhile.
+                if self.is_served():
+                    return False
+                work = self._threads.submit(_do_what_is_due, self.app.worker, action)
+                self._under_way[action] = work
+        if not wait([work], seconds).done:
             return False
-        if claim.has_work:
-            self.app.worker.carry_out(claim, None)
-        return claim.committed.changed
+        with self._lock:
+            if self._under_way.get(action) is work:
+                del self._under_way[action]
+        return work.result()
+
+    def close(self) -> None:
+        if self._under_way:
+            # Each attempt is recorded as cut short, rather than left to wait out its lease.
+            self.app.processes.abandon()
+        self._threads.shutdown(cancel_futures=True)
+        self.app.close()
+        if isinstance(store := vars(self.app).get("store"), SqliteStore):
+            store.close()
 
 
-def _checked(user: str) -> str:
-    try:
-        return check_user_id(user)
-    except ValueError as error:
-        raise Invalid.at("--user", str(error)) from None
+def _do_what_is_due(worker: Worker, action: ActionRef) -> bool:
+    claim = worker.claim(WakeUp(action))
+    if claim is None:
+        return False
+    if claim.has_work:
+        worker.carry_out(claim, None)
+    return claim.committed.changed
 
 
 def _os_user() -> str:

@@ -10,6 +10,7 @@ from urllib.request import getproxies, proxy_bypass
 import urllib3
 
 from rota.core.errors import Misconfigured, Unavailable
+from rota.core.ids import ActionRef
 
 Sign = Callable[[str, str, Mapping[str, str], bytes], Mapping[str, str]]
 
@@ -17,6 +18,8 @@ MAX_TRIES = 5
 FIRST_PAUSE_SECONDS = 0.25
 # A little over API Gateway's own 30 seconds.
 _TIMEOUT = urllib3.Timeout(connect=5, read=35)
+# Connections kept for the threads that share a client.
+_KEPT_ALIVE = 32
 _GATEWAY = re.compile(r"[^.]+\.execute-api\.([a-z0-9-]+)\.amazonaws\.com(\.cn)?")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -40,7 +43,6 @@ class Remote:
         *,
         token: str | None,
         region: str | None,
-        user: str | None,
         sleep: Callable[[float], None] = time.sleep,
     ) -> None:
         scheme, host = _checked(url)
@@ -48,10 +50,8 @@ class Remote:
         self._sleep = sleep
         self._headers = {"Content-Type": "application/json"}
         self._sign: Sign | None = None
-        if user is not None:
-            self._headers["X-Rota-User"] = _header("--user", user)
         if token is not None:
-            self._headers["Authorization"] = f"Bearer {_header('--token', token)}"
+            self._headers["Authorization"] = f"Bearer {_checked_token(token)}"
         elif region := region or region_of(host):
             from rota.adapters.sigv4 import Signer
 
@@ -59,27 +59,44 @@ class Remote:
         self._pool = _pool(scheme, host)
 
     def send(
-        self, method: str, path: str, query: Mapping[str, str], body: bytes, *, repeatable: bool
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        body: bytes,
+        *,
+        user: str | None,
+        repeatable: bool,
     ) -> tuple[int, str]:
+        headers = self._headers if user is None else {**self._headers, "X-Rota-User": user}
         url = self.target + path
         if query:
             url += "?" + urlencode(query, quote_via=quote, errors="backslashreplace")
         for tried in range(MAX_TRIES - 1):
             try:
-                status, text = self._once(method, url, body)
+                status, text = self._once(method, url, headers, body)
                 if not should_retry(status, text, repeatable=repeatable):
                     return status, text
             except _Dropped:
                 if not repeatable:
                     raise
             self._sleep(FIRST_PAUSE_SECONDS * 2**tried * random.uniform(1, 2))
-        return self._once(method, url, body)
+        return self._once(method, url, headers, body)
+
+    def advance(self, action: ActionRef, seconds: float) -> bool:
+        return False
+
+    def would_run_for_real(self, action: ActionRef) -> bool:
+        return False
 
     def close(self) -> None:
         self._pool.clear()
 
-    def _once(self, method: str, url: str, body: bytes) -> tuple[int, str]:
-        headers = self._sign(method, url, self._headers, body) if self._sign else self._headers
+    def _once(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes
+    ) -> tuple[int, str]:
+        if self._sign:
+            headers = self._sign(method, url, headers, body)
         # As UTF-8, which is what was signed; the library would send Latin-1.
         raw = {name: value.encode().decode("latin-1") for name, value in headers.items()}
         try:
@@ -94,7 +111,7 @@ class Remote:
         if 300 <= reply.status < 400:
             raise Misconfigured(
                 f"{self.target} redirects to {reply.headers.get('location')}. Credentials are not "
-                "sent on; if that is your API, give it as --url"
+                "sent on; if that is your API, give that URL"
             )
         return reply.status, reply.data.decode(errors="replace")
 
@@ -111,22 +128,24 @@ def _checked(url: str) -> tuple[str, str]:
             return parts.scheme, parts.hostname
     except ValueError:
         pass
-    raise Misconfigured("--url should look like https://HOST or http://127.0.0.1:PORT")
+    raise Misconfigured("the URL should look like https://HOST or http://127.0.0.1:PORT")
 
 
-def _header(option: str, value: str) -> str:
-    if not value.isprintable():
-        raise Misconfigured(f"{option} has a character that a header cannot carry")
-    return value
+def _checked_token(token: str) -> str:
+    if not token.isprintable():
+        raise Misconfigured("the token has a character that a header cannot carry")
+    return token
 
 
 def _pool(scheme: str, host: str) -> urllib3.PoolManager:
     proxy = getproxies().get(scheme)
     if not proxy or host in _LOOPBACK or proxy_bypass(host):
-        return urllib3.PoolManager(timeout=_TIMEOUT)
+        return urllib3.PoolManager(timeout=_TIMEOUT, maxsize=_KEPT_ALIVE)
     try:
         address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
         headers = urllib3.make_headers(proxy_basic_auth=address.auth)
-        return urllib3.ProxyManager(address.url, proxy_headers=headers, timeout=_TIMEOUT)
+        return urllib3.ProxyManager(
+            address.url, proxy_headers=headers, timeout=_TIMEOUT, maxsize=_KEPT_ALIVE
+        )
     except ValueError:
         raise Misconfigured(f"{scheme.upper()}_PROXY should be an HTTP proxy's URL") from None

@@ -10,10 +10,9 @@ from rota.cli.files.patches import PatchFile, PatchText, patch_of
 from rota.cli.files.rows import json_object
 from rota.cli.session import Session
 from rota.cli.show.actions import outlook, show_action, show_actions
-from rota.cli.show.errors import show_error
 from rota.cli.show.words import counted, short
 from rota.cli.tasks.selection import Ids, for_each, select
-from rota.client.client import Json, given, path_of
+from rota.client.requests import Json, given
 from rota.core.errors import Invalid
 
 commands = group()
@@ -62,16 +61,14 @@ def list_actions(
 ) -> None:
     """List actions, with their last and next runs."""
     filters = given(agent=agent, project=project, state=state, status=status)
-    listing = session.api.listing("/actions", limit, **filters)
+    listing = session.api.actions.list(**filters, limit=limit)
     session.show_list(listing, show_actions, "No actions match." if filters else "No actions.")
-    for unreadable in listing.get("unreadable", ()):
-        show_error(session.err, unreadable, unreadable["id"])
 
 
 @command(commands)
 def show(session: Session, action_id: ActionId) -> None:
     """Show an action."""
-    session.show(session.api.get(path_of("actions", action_id)), show_action)
+    session.show(session.api.actions.get(action_id), show_action)
 
 
 @command(commands)
@@ -136,7 +133,7 @@ def update(
         taskConfig=task or None,
     )
     body = patch_of(patch, file, flags)
-    action = session.api.send("PATCH", path_of("actions", action_id), body, repeatable=True)
+    action = session.api.actions.patch(action_id, body).written()
     session.show(action, f"Updated {action_id}: {action['scheduleText']}. {outlook(action)}")
 
 
@@ -168,6 +165,6 @@ def delete(
     for_each(
         session,
         selection,
-        lambda action_id: session.api.send("DELETE", path_of("actions", action_id)),
+        session.api.actions.delete,
         lambda reply: session.out.say(f"Deleted {reply['id']}."),
     )

@@ -10,7 +10,7 @@ from rota.cli.session import Session
 from rota.cli.show.actions import counters_text
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import compact, short, status
-from rota.client.client import Json, given, path_of
+from rota.client.requests import Json, given
 
 commands = group("Manage agents.")
 
@@ -24,13 +24,13 @@ Sources = Annotated[
 @command(commands, "list")
 def list_agents(session: Session, project: Project = None) -> None:
     """List agents."""
-    session.show_list(session.api.listing("/agents", project=project), _show_agents, "No agents.")
+    session.show_list(session.api.agents.list(project=project), _show_agents, "No agents.")
 
 
 @command(commands)
 def show(session: Session, agent_id: AgentId) -> None:
     """Show an agent."""
-    session.show(session.api.get(path_of("agents", agent_id)), _show_agent)
+    session.show(session.api.agents.get(agent_id), _show_agent)
 
 
 @command(commands)
@@ -55,7 +55,7 @@ def create(
         create_all(session, file, dry_run=False, paused=False)
         return
     api = session.connect(creates=True, folder=Path.cwd())
-    session.show(api.send("POST", "/agents", body, repeatable=True), f"Created agent {agent_id}.")
+    session.show(api.agents.submit(body)[0], f"Created agent {agent_id}.")
 
 
 @command(commands)
@@ -95,12 +95,11 @@ def resume(session: Session, agent_id: AgentId) -> None:
 def delete(session: Session, agent_id: AgentId, yes: Yes = False) -> None:
     """Delete an agent, with its drafts and documents."""
     session.confirm(f"Delete {agent_id}, with its drafts, reviews and documents?", yes=yes)
-    session.show(session.api.erase(path_of("agents", agent_id)), f"Deleted agent {agent_id}.")
+    session.show(session.api.agents.delete(agent_id), f"Deleted agent {agent_id}.")
 
 
 def _patch(session: Session, agent_id: str, body: Json, told: str) -> None:
-    path = path_of("agents", agent_id)
-    session.show(session.api.send("PATCH", path, body, repeatable=True), told)
+    session.show(session.api.agents.update(agent_id, **body), told)
 
 
 def _show_agents(out: Terminal, agents: Sequence[Json]) -> None:

@@ -1,5 +1,6 @@
 """Pausing and resuming."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -8,7 +9,7 @@ from rota.cli.command import Agent, Project, command, group
 from rota.cli.session import Session
 from rota.cli.show.actions import outlook, pause_text
 from rota.cli.tasks.selection import Ids, for_each, select
-from rota.client.client import Json, given, path_of
+from rota.client.requests import Json
 
 commands = group()
 
@@ -30,10 +31,9 @@ def pause(
     A time with no offset is in each action's own zone. An active run finishes.
     """
     selection = select(session, ids, project, agent)
-    body = given(reason=reason, until=until, group=selection.group, **{"from": start})
-
-    def act(action_id: str) -> Json:
-        return session.api.send("POST", path_of("actions", action_id, "pause"), body)
+    act = partial(
+        session.api.actions.pause, reason=reason, start=start, until=until, group=selection.group
+    )
 
     def tell(action: Json) -> None:
         own = [each for each in action["pauses"] if each["group"] == selection.group]
@@ -55,10 +55,7 @@ def resume(
     With --project or --agent, only the pauses that were made that way end.
     """
     selection = select(session, ids, project, agent)
-
-    def act(action_id: str) -> Json:
-        path = path_of("actions", action_id, "resume")
-        return session.api.send("POST", path, given(group=selection.group, reason=reason))
+    act = partial(session.api.actions.resume, reason=reason, group=selection.group)
 
     def tell(action: Json) -> None:
         if action["state"] == "paused":

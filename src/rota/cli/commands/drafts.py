@@ -7,7 +7,6 @@ import typer
 from rota.cli.command import Limit, command, group
 from rota.cli.session import Session
 from rota.cli.show.drafts import show_documents, show_draft, show_drafts
-from rota.client.client import given, path_of
 from rota.core.errors import RotaError
 
 drafts = group("List and review what agents found.")
@@ -32,15 +31,16 @@ def list_drafts(
     limit: Limit = None,
 ) -> None:
     """List drafts: the latest run's first, best first."""
-    path = _path(session, agent, "drafts")
-    listing = session.api.listing(path, session.limit(limit), status=status)
+    listing = session.api.drafts.list(
+        _owner(session, agent), status=status, limit=session.limit(limit)
+    )
     session.show_list(listing, show_drafts, "No drafts.")
 
 
 @command(drafts, "show")
 def get_draft(session: Session, draft_id: DraftId, agent: Owner = None) -> None:
     """Show a draft, and why it has its score."""
-    session.show(session.api.get(_path(session, agent, "drafts", draft_id)), show_draft)
+    session.show(session.api.drafts.get(_owner(session, agent), draft_id), show_draft)
 
 
 @command(drafts)
@@ -52,9 +52,8 @@ def review(
     note: Annotated[str | None, typer.Option(metavar="TEXT", help="For the agent.")] = None,
 ) -> None:
     """Score a draft. The agent learns from it."""
-    path = _path(session, agent, "drafts", draft_id, "review")
-    draft = session.api.send("POST", path, given(score=score, note=note), repeatable=True)
-    session.show(draft, f"{draft['status'].capitalize()}: {draft['title']}")
+    draft = session.api.drafts.review(_owner(session, agent), draft_id, score, note)
+    session.show(draft, f"{draft.status.capitalize()}: {draft.title}")
 
 
 @command(documents, "list")
@@ -67,8 +66,9 @@ def list_documents(
     limit: Limit = None,
 ) -> None:
     """List documents, newest first."""
-    path = _path(session, agent, "documents")
-    listing = session.api.listing(path, session.limit(limit), type=kind)
+    listing = session.api.documents.list(
+        _owner(session, agent), type=kind, limit=session.limit(limit)
+    )
     session.show_list(listing, show_documents, "No documents.")
 
 
@@ -79,16 +79,16 @@ def get_document(
     agent: Owner = None,
 ) -> None:
     """Print a document's Markdown."""
-    document = session.api.get(_path(session, agent, "documents", document_id))
+    document = session.api.documents.get(_owner(session, agent), document_id)
     session.show(document, lambda out, reply: out.text(reply["content"]))
 
 
-def _path(session: Session, agent: str | None, *parts: str) -> str:
-    if agent is None:
-        known = [each["id"] for each in session.api.listing("/agents", _AGENTS_NAMED)["items"]]
-        if not known:
-            raise RotaError("there are no agents yet", code="agent_not_found")
-        if len(known) > 1:
-            raise typer.BadParameter(f"choose an agent with --agent, such as {', '.join(known)}")
-        agent = known[0]
-    return path_of("agents", agent, *parts)
+def _owner(session: Session, agent: str | None) -> str:
+    if agent is not None:
+        return agent
+    known = [each.id for each in session.api.agents.list(limit=_AGENTS_NAMED)]
+    if not known:
+        raise RotaError("there are no agents yet", code="agent_not_found")
+    if len(known) > 1:
+        raise typer.BadParameter(f"choose an agent with --agent, such as {', '.join(known)}")
+    return known[0]

@@ -12,7 +12,7 @@ from rota.cli.session import Session
 from rota.cli.show.applied import show_applied
 from rota.cli.show.terminal import Terminal
 from rota.cli.show.words import counted, relative
-from rota.client.client import Json
+from rota.client.requests import Json
 
 commands = group()
 

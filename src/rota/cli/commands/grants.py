@@ -7,7 +7,7 @@ from rota.cli.command import command, group
 from rota.cli.session import Session
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import status, when
-from rota.client.client import Json, given, path_of
+from rota.client.requests import Json
 
 commands = group("Manage permission to run.")
 
@@ -17,13 +17,13 @@ GrantId = Annotated[str, typer.Argument(metavar="ID", help="The grant.")]
 @command(commands, "list")
 def list_grants(session: Session) -> None:
     """List grants."""
-    session.show_list(session.api.listing("/grants"), _show_grants, "No grants.")
+    session.show_list(session.api.grants.list(), _show_grants, "No grants.")
 
 
 @command(commands)
 def show(session: Session, grant_id: GrantId) -> None:
     """Show a grant."""
-    session.show(session.api.get(path_of("grants", grant_id)), _show_grant)
+    session.show(session.api.grants.get(grant_id), _show_grant)
 
 
 @command(commands)
@@ -40,23 +40,23 @@ def create(
     description: Annotated[str | None, typer.Option(metavar="TEXT")] = None,
 ) -> None:
     """Create a grant. Move an action to it with `rota update --grant`."""
-    body = given(id=grant_id, scopes=scopes, expiresAt=expires_at, description=description)
-    grant = session.connect(creates=True).send("POST", "/grants", body)
-    session.show(grant, f"Created grant {grant['id']}.")
+    grant = session.connect(creates=True).grants.create(
+        grant_id, scopes=scopes, expires_at=expires_at, description=description
+    )
+    session.show(grant, f"Created grant {grant.id}.")
 
 
 @command(commands)
 def revoke(session: Session, grant_id: GrantId) -> None:
     """Revoke a grant for good."""
-    grant = session.api.send("POST", path_of("grants", grant_id, "revoke"), repeatable=True)
+    grant = session.api.grants.revoke(grant_id)
     session.show(grant, f"Revoked grant {grant_id}. No further attempt starts under it.")
 
 
 @command(commands)
 def delete(session: Session, grant_id: GrantId) -> None:
     """Delete a grant. Its actions' slots are skipped."""
-    reply = session.api.send("DELETE", path_of("grants", grant_id))
-    session.show(reply, f"Deleted grant {grant_id}.")
+    session.show(session.api.grants.delete(grant_id), f"Deleted grant {grant_id}.")
 
 
 def _show_grants(out: Terminal, grants: Sequence[Json]) -> None:

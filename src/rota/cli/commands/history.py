@@ -7,7 +7,6 @@ import typer
 from rota.cli.command import ActionId, Agent, Limit, Project, command, group
 from rota.cli.session import Session
 from rota.cli.show.runs import show_changes, show_history, show_run, show_stats
-from rota.client.client import path_of
 
 commands = group()
 
@@ -29,12 +28,11 @@ def history(
     ] = None,
 ) -> None:
     """List an action's runs and skips, newest first."""
-    path = path_of("actions", action_id, "runs")
     if run is not None:
-        session.show(session.api.get(path + path_of(run)), show_run)
+        session.show(session.api.runs.get(action_id, run), show_run)
         return
-    listing = session.api.listing(
-        path, session.limit(limit), status=status, trigger=trigger, deleted=deleted or None
+    listing = session.api.actions.history(
+        action_id, status=status, trigger=trigger, deleted=deleted, limit=session.limit(limit)
     )
     session.show_list(listing, show_history, "No runs match." if status or trigger else "No runs.")
 
@@ -49,14 +47,14 @@ def why(
     ] = None,
 ) -> None:
     """Say what became of a slot; by default, the latest."""
-    reply = session.api.get(path_of("actions", action_id, "why"), at=at)
-    session.show(reply, reply["text"])
+    reply = session.api.actions.why(action_id, at)
+    session.show(reply, reply.text)
 
 
 @command(commands)
 def changes(session: Session, action_id: ActionId, limit: Limit = None) -> None:
     """List who did what to an action."""
-    listing = session.api.listing(path_of("actions", action_id, "changes"), session.limit(limit))
+    listing = session.api.actions.changes(action_id, limit=session.limit(limit))
     session.show_list(listing, show_changes, "No changes are on record.")
 
 
@@ -69,5 +67,5 @@ def stats(
     since: Annotated[str, typer.Option(metavar="DURATION", help="How far back.")] = "30d",
 ) -> None:
     """Sum up runs for each agent and action."""
-    reply = session.api.get("/stats", agent=agent, project=project, action=action, since=since)
+    reply = session.api.runs.stats(agent=agent, project=project, action=action, since=since)
     session.show(reply, show_stats)

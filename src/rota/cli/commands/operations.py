@@ -9,7 +9,7 @@ from rota.cli.session import Session
 from rota.cli.show.runs import show_failures
 from rota.cli.show.terminal import Terminal
 from rota.cli.show.words import when
-from rota.client.client import Json, given, path_of
+from rota.client.requests import Json, given
 
 commands = group()
 users = group("List, limit and delete users.")
@@ -21,7 +21,7 @@ Count = Annotated[int | None, typer.Option(min=0, metavar="N")]
 @command(commands)
 def health(session: Session) -> None:
     """Say whether the executor is ticking; exit 1 if not."""
-    reply = session.api.get("/health")
+    reply = session.api.health().written()
     last = f"last ticked {when(reply['lastTickAt'])}" if reply["lastTickAt"] else "has never ticked"
     session.show(reply, f"{reply['status']}: the executor of {session.api.target} {last}.")
     if reply["status"] != "ok":
@@ -31,7 +31,7 @@ def health(session: Session) -> None:
 @command(commands)
 def failures(session: Session, limit: Limit = None) -> None:
     """List the recent failed runs of all users."""
-    listing = session.api.listing("/failures", session.limit(limit))
+    listing = session.api.runs.failures(limit=session.limit(limit))
     session.show_list(listing, show_failures, "No run has failed in the last two weeks.")
 
 
@@ -39,7 +39,7 @@ def failures(session: Session, limit: Limit = None) -> None:
 def list_users(session: Session, limit: Limit = None) -> None:
     """List the users who have anything stored."""
     session.show_list(
-        session.api.listing("/users", limit),
+        session.api.users.list(limit=limit),
         lambda out, found: out.table((), [(each["id"],) for each in found]),
         "No users.",
     )
@@ -58,7 +58,6 @@ def limits(
     ] = False,
 ) -> None:
     """Show a user's limits, or change those given."""
-    path = path_of("users", user_id, "limits")
     wanted = given(
         maxActions=max_actions,
         maxRunsPerDay=max_runs_per_day,
@@ -66,17 +65,18 @@ def limits(
         minInterval=min_interval,
     )
     if not (wanted or reset):
-        session.show(session.api.get(path), _show_limits)
+        session.show(session.api.users.limits(user_id), _show_limits)
         return
-    api = session.connect(creates=True)
-    session.show(api.send("PUT" if reset else "PATCH", path, wanted, repeatable=True), _show_limits)
+    api = session.connect(creates=True).users
+    change = api.replace_limits if reset else api.update_limits
+    session.show(change(user_id, **wanted), _show_limits)
 
 
 @command(users)
 def delete(session: Session, user_id: UserId, yes: Yes = False) -> None:
     """Delete a user with all their data."""
     session.confirm(f"Delete {user_id}, with all their actions, agents and history?", yes=yes)
-    session.show(session.api.erase(path_of("users", user_id)), f"Deleted user {user_id}.")
+    session.show(session.api.users.delete(user_id), f"Deleted user {user_id}.")
 
 
 def _show_limits(out: Terminal, quota: Json) -> None:

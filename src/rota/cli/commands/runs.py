@@ -1,6 +1,5 @@
 """Starting and stopping runs by hand."""
 
-import os
 from typing import Annotated
 
 import typer
@@ -14,7 +13,7 @@ from rota.cli.show.terminal import Terminal
 from rota.cli.show.words import counted
 from rota.cli.tasks.selection import Ids, for_each, select
 from rota.cli.tasks.waiting import LIVE, note_if_unserved, wait_for_backfill, wait_for_run
-from rota.client.client import Json, given, path_of
+from rota.client.requests import Json
 
 commands = group()
 
@@ -45,14 +44,13 @@ def trigger(
 ) -> None:
     """Run an action now, paused or not."""
     selection, wait = select(session, ids, project, agent), wait or dry_run
-    # With a key, a request whose reply was lost can be sent again.
-    body = {"idempotencyKey": key or os.urandom(16).hex(), "dryRun": dry_run}
-    body |= given(input=None if run_input is None else json_object("--input", run_input))
+    data = None if run_input is None else json_object("--input", run_input)
 
     def act(action_id: str) -> Json:
-        path = path_of("actions", action_id, "trigger")
-        run = session.api.send("POST", path, body, repeatable=True)
-        return run | wait_for_run(session, run) if wait else run
+        run = session.api.actions.trigger(
+            action_id, input=data, idempotency_key=key, dry_run=dry_run
+        )
+        return run.written() | (wait_for_run(session, run).written() if wait else {})
 
     def tell(run: Json) -> None:
         if wait and selection.is_single:
@@ -87,9 +85,8 @@ def cancel(
             raise typer.BadParameter("give a run or --backfill, not both")
         _cancel_backfill(session, action_id)
         return
-    api, runs = session.api, path_of("actions", action_id, "runs")
     wanted = [run_id] if run_id is not None else _live_runs(session, action_id)
-    replies = [api.send("POST", runs + path_of(each, "cancel"), repeatable=True) for each in wanted]
+    replies = [session.api.runs.cancel(action_id, each).written() for each in wanted]
     if session.as_json:
         session.out.json(replies[0] if run_id else {"items": replies, "next": None})
         return
@@ -103,12 +100,11 @@ def cancel(
 
 def _live_runs(session: Session, action_id: str) -> list[str]:
     """The active runs; with none, those that wait to start."""
-    action = session.api.get(path_of("actions", action_id))
-    if action["activeRuns"] or not action["waitingRuns"]:
-        return list(action["activeRuns"])
-    path = path_of("actions", action_id, "runs")
-    waiting = session.api.listing(path, action["waitingRuns"], status="pending")
-    return [run["id"] for run in waiting["items"]]
+    action = session.api.actions.get(action_id)
+    if action.active_runs or not action.waiting_runs:
+        return action.active_runs
+    waiting = session.api.actions.history(action_id, status="pending", limit=action.waiting_runs)
+    return [run.id for run in waiting]
 
 
 @command(commands)
@@ -137,14 +133,16 @@ def backfill(
             raise typer.BadParameter("--cancel takes no other option")
         _cancel_backfill(session, action_id)
         return
-    path = path_of("actions", action_id, "backfill")
-    body = {"from": start, "to": end, "force": force, "dryRun": dry_run}
-    reply = session.api.send("POST", path, body) if has_range else session.api.get(path)
+    actions = session.api.actions
+    if start is None or end is None:
+        reply = actions.get_backfill(action_id).written()
+    else:
+        reply = actions.backfill(action_id, start, end, force=force, dry_run=dry_run).written()
     if dry_run:
         session.show(reply, _show_survey)
         return
     if wait:
-        reply |= wait_for_backfill(session, action_id)
+        reply |= wait_for_backfill(session, action_id).written()
     session.show(reply, _backfill_news(action_id, reply))
     if reply["status"] == "running":
         note_if_unserved(session)
@@ -159,7 +157,7 @@ def _backfill_news(action_id: str, reply: Json) -> str:
 
 
 def _cancel_backfill(session: Session, action_id: str) -> None:
-    reply = session.api.send("DELETE", path_of("actions", action_id, "backfill"), repeatable=True)
+    reply = session.api.actions.cancel_backfill(action_id).written()
     session.show(reply, _backfill_news(action_id, reply))
 
 

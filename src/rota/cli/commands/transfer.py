@@ -30,7 +30,8 @@ def export(
     if not (force or archive.may_replace(file)):
         raise Conflict(f"{file} is there already, and is not an export; --force replaces it")
     with session.err.progress("Exporting") as advance:
-        count = archive.write(file, api.items("/export"), lambda done: advance(done, None))
+        items = (item.written() for item in api.export_items())
+        count = archive.write(file, items, lambda done: advance(done, None))
     told = f"Exported {counted(count, 'item')} from {api.target} to {file}."
     session.show({"file": str(file), "items": count}, told)
 

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from rota.client.client import Client, Json, Refusal
+from rota.client.client import Client
+from rota.client.errors import ApiError
+from rota.client.requests import Json
 from rota.core.errors import Invalid
 
 VERSION = 1
@@ -56,10 +58,9 @@ def count(file: Path) -> int:
 def send(api: Client, file: Path, advance: Callable[[int], None], *, dry_run: bool) -> Json:
     totals = {"added": 0, "kept": 0}
     for batch in _batches(file):
-        body = {"items": list(batch.values()), "dryRun": dry_run}
         try:
-            reply = api.send("POST", "/import", body, repeatable=True)
-        except Refusal as refusal:
+            reply = api.import_items(list(batch.values()), dry_run=dry_run).written()
+        except ApiError as refusal:
             raise _located(refusal, file, list(batch)) from None
         totals = {key: so_far + reply[key] for key, so_far in totals.items()}
         advance(sum(totals.values()))
@@ -117,7 +118,7 @@ def _bad(file: Path, line: int, message: str) -> Invalid:
     return Invalid.at("", f"{file}:{line}: {message}", "invalid_export")
 
 
-def _located(refusal: Refusal, file: Path, lines: list[int]) -> Exception:
+def _located(refusal: ApiError, file: Path, lines: list[int]) -> Exception:
     match refusal.error.get("problems"):
         case [{"path": ["items", int(index), *keys], "message": message, "code": code}, *_]:
             where = ": ".join([f"{file}:{lines[index]}", *map(str, keys)])

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rota.cli.files.rows import json_object, name_of, read_text
-from rota.client.client import Json
+from rota.client.requests import Json
 
 PatchText = Annotated[
     str | None, typer.Option("--patch", metavar="JSON", help="A merge patch, for any other key.")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rota.client.client import Json
+from rota.client.requests import Json
 from rota.core.errors import Invalid, TooLarge
 
 MAX_FILE_BYTES = 256 * 1024 * 1024

@@ -3,7 +3,7 @@ from datetime import datetime
 
 from rota.cli.show.terminal import Cell, Styled, Terminal
 from rota.cli.show.words import compact, counted, local, relative, short, status, when
-from rota.client.client import Json
+from rota.client.requests import Json
 
 RECENT_SHOWN = 8
 # Each status's mark, in Unicode and in ASCII.

@@ -2,7 +2,7 @@ from collections import Counter
 
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import compact, short
-from rota.client.client import Json
+from rota.client.requests import Json
 
 _SIGNS = {
     "create": Styled("+", "green"),

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import counted, local, short, status
-from rota.client.client import Json
+from rota.client.requests import Json
 
 _ITEM_CHARACTERS = 200
 _LINK = re.compile(r"(?<!\\)\[((?:\\.|[^\\\[\]])*)\]\([^()\s]*\)")

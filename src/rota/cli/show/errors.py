@@ -1,5 +1,5 @@
 from rota.cli.show.terminal import Styled, Terminal
-from rota.client.client import Json
+from rota.client.requests import Json
 
 
 def show_error(out: Terminal, error: Json, where: str | None = None) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from rota.cli.show.drafts import show_ranked
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import compact, counted, local, seconds, short, status, when
-from rota.client.client import Json
+from rota.client.requests import Json
 
 _GIST_CHARACTERS = 120
 

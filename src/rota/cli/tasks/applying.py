@@ -1,4 +1,4 @@
-"""Checking a folder, and applying it in as many steps as the API asks for."""
+"""Checking a folder, and applying it."""
 
 import errno
 import os
@@ -12,8 +12,10 @@ import typer
 from rota.cli.folder import Finding, Folder, check, load
 from rota.cli.session import Session
 from rota.cli.show.words import counted
-from rota.client.client import Client, Json, Refusal
-from rota.core.errors import Problem, Unavailable
+from rota.client.client import Client
+from rota.client.errors import ApiError
+from rota.client.requests import Json
+from rota.core.errors import Problem
 
 
 def checked_folder(session: Session, path: Path) -> Folder:
@@ -39,36 +41,17 @@ def checked_folder(session: Session, path: Path) -> Folder:
 
 
 def apply_folder(session: Session, api: Client, folder: Folder, *, dry_run: bool = False) -> Json:
-    """The API's reply, with the changes of all the steps."""
-    body = folder.manifest.model_dump(mode="json") | {"dryRun": dry_run}
     try:
         with session.err.progress("Applying") as advance:
-            reply = total = api.send("POST", "/apply", body, repeatable=True)
-            while reply["remaining"] and not dry_run:
-                done = len(total["changes"])
-                advance(done, done + reply["remaining"])
-                reply = _next_step(api, body, reply["remaining"])
-                total["changes"] += reply["changes"]
-                total["warnings"] += reply["warnings"]
-    except Refusal as refusal:
+            reply = api.apply(folder.manifest.written(), dry_run=dry_run, on_progress=advance)
+    except ApiError as refusal:
         if not (problems := refusal.error.get("problems")):
             raise
         found = (Problem(tuple(each["path"]), each["message"], each["code"]) for each in problems)
         _refuse(session, [folder.locate(problem) for problem in found])
-    warnings = list(dict.fromkeys(total["warnings"]))
-    for warning in warnings:
+    for warning in dict.fromkeys(reply.warnings):
         session.err.line(f"warning: {warning}")
-    return total | {"remaining": reply["remaining"], "warnings": warnings}
-
-
-def _next_step(api: Client, body: Json, remaining: int) -> Json:
-    reply = api.send("POST", "/apply", body, repeatable=True)
-    if reply["remaining"] >= remaining:
-        raise Unavailable(
-            f"{counted(reply['remaining'], 'change')} to go, and no fewer than before; "
-            "is another apply undoing this one? Apply again to go on"
-        )
-    return reply
+    return reply.written()
 
 
 def _refuse(session: Session, findings: Sequence[Finding]) -> NoReturn:

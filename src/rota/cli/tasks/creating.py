@@ -10,7 +10,9 @@ from rota.cli.files.yaml_rows import yaml_rows
 from rota.cli.session import Session
 from rota.cli.show.actions import outlook
 from rota.cli.show.errors import show_error
-from rota.client.client import Client, Json, Refusal
+from rota.client.client import Client
+from rota.client.errors import ApiError
+from rota.client.requests import Json
 from rota.core.errors import Conflict, Invalid, RotaError
 
 MOST_ROWS_TOLD = 20
@@ -59,7 +61,7 @@ def create_all(session: Session, file: Path, *, dry_run: bool, paused: bool) -> 
                 verb, reply = creator.create(row)
                 made.append((verb, kind_of(row.value), reply))
             except RotaError as error:
-                verb, refusal = "refused", Refusal.of(error)
+                verb, refusal = "refused", ApiError.of(error)
                 errors.append({**refusal.error, "line": row.line})
                 if refusal.is_general:
                     tally.update({verb: 1, "not tried": len(rows) - tally.total() - 1})
@@ -87,21 +89,17 @@ class _Creator:
     def create(self, row: Row) -> tuple[str, Json]:
         """What became of the row, and the API's reply."""
         kind, body = kind_of(row.value), self._body(row)
+        resource = self._api.agents if kind == "agent" else self._api.actions
         try:
-            status, reply = self._api.exchange(
-                "POST",
-                f"/{kind}s",
-                body,
-                {"dryRun": self._dry_run or None},
-                repeatable=self._dry_run or "id" in body,
-            )
-        except Refusal as refusal:
+            made, is_new = resource.submit(body, dry_run=self._dry_run)
+            reply = made.written()
+        except ApiError as refusal:
             agent = self._key("agent", body, body.get("agentId", body.get("agent_id")))
             # The agent is looked for only once the rest of an action has been found good.
             if refusal.field != "agentId" or agent not in self._foreseen:
                 raise
-            status, reply = 201, body
-        if status != 201:
+            is_new, reply = True, body
+        if not is_new:
             return "unchanged", reply
         return (self._foresee(kind, body) if self._dry_run else "created"), reply
 

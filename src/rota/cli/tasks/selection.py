@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rota.cli.session import Session
+from rota.cli.session import Session, as_json
 from rota.cli.show.errors import show_error
-from rota.client.client import Json, Refusal
+from rota.client.errors import ApiError
+from rota.client.requests import Json
 from rota.core.errors import RotaError
+
+if TYPE_CHECKING:
+    from rota.core.values import Model
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="The actions.")]
 
@@ -36,7 +40,7 @@ def select(
         return Selection(list(dict.fromkeys(ids)), None)
     if "" in chosen.values():
         raise typer.BadParameter("--project or --agent is empty")
-    listing = session.api.listing("/actions", project=project, agent=agent)
+    listing = session.api.actions.list(project=project, agent=agent).page().written()
     found = [each["id"] for each in (*listing["items"], *listing.get("unreadable", ()))]
     if not found:
         raise RotaError(f"no action matches {group}", code="action_not_found")
@@ -46,7 +50,7 @@ def select(
 def for_each(
     session: Session,
     selection: Selection,
-    act: Callable[[str], Json],
+    act: Callable[[str], "Model | Json"],
     tell: Callable[[Json], None],
     is_good: Callable[[Json], bool] = lambda reply: True,
 ) -> None:
@@ -54,11 +58,11 @@ def for_each(
     replies, failed = [], False
     for action_id in selection.ids:
         try:
-            replies.append(reply := act(action_id))
+            replies.append(reply := as_json(act(action_id)))
         except RotaError as error:
             if selection.is_single:
                 raise
-            refusal, failed = Refusal.of(error), True
+            refusal, failed = ApiError.of(error), True
             replies.append({"id": action_id, "error": refusal.error})
             show_error(session.err, refusal.error, action_id)
             if refusal.is_general:

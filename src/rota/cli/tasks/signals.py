@@ -9,7 +9,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 @contextmanager
 def on_signals(first: Callable[[], None], later: Callable[[], None]) -> Iterator[None]:
-    """Both run between two bytecodes of the main thread, so they should only set flags."""
+    """Both run between two bytecodes of the main thread, so they should take no lock."""
     reactions = iter([first])
 
     def react(number: int, frame: object) -> None:

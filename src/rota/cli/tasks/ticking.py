@@ -16,8 +16,9 @@ from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import counted, seconds, status, when
 from rota.cli.tasks.applying import apply_folder, checked_folder
 from rota.cli.tasks.signals import on_signals
-from rota.client.client import Client, Json
+from rota.client.client import Client
 from rota.client.local import Local
+from rota.client.requests import Json
 from rota.core.entities.action import Action
 from rota.core.entities.run import Run
 from rota.core.errors import Invalid, NotFound, Unreadable
@@ -58,7 +59,7 @@ def tick(session: Session, path: Path | None, now: str | None) -> None:
         then = f"The next run is {when(next_run, app.clock.now())}." if next_run else ""
         session.out.say(f"Nothing is due. {then or 'No run is scheduled.'}")
         session.note_missing_database()
-    _show_schedule(session.out, local)
+    _show_schedule(session.out, local, session.user)
 
 
 def _run_due(app: Engine, err: Terminal) -> list[WorkResult]:
@@ -98,7 +99,7 @@ def _retries(action: Action) -> Iterator[datetime]:
 
 def apply_first(session: Session, path: Path, clock: ManualClock | None = None) -> Path:
     folder = checked_folder(session, path)
-    api = Client(session.open(creates=True, folder=folder.root, clock=clock))
+    api = Client.over(session.open(creates=True, folder=folder.root, clock=clock), session.user)
     reply = apply_folder(session, api, folder)
     session.aside.say(f"Applied {path} to {api.target}: {applied_text(reply)}")
     return folder.root
@@ -218,8 +219,8 @@ def _show_finds(out: Terminal, agent: str, drafts: Sequence[Json], count: int) -
         out.line(Styled(f"  Teach it: {review}", "dim"))
 
 
-def _show_schedule(out: Terminal, local: Local) -> None:
-    listing = Client(local).listing("/actions", MOST_ROWS)
+def _show_schedule(out: Terminal, local: Local, user: str | None) -> None:
+    listing = Client.over(local, user).actions.list(limit=MOST_ROWS).page().written()
     if listing["items"]:
         out.line()
         show_actions(out, listing["items"], local.app.clock.now())

@@ -1,0 +1,120 @@
+"""One user's requests over a transport, with each reply read as the type that its route gives."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from rota.api.views import Deleted
+from rota.client.errors import ApiError, as_api_errors
+from rota.client.requests import encoded, query_of
+from rota.core.ids import ActionRef
+
+ReplyT = TypeVar("ReplyT", bound=BaseModel)
+
+
+class Transport(Protocol):
+    @property
+    def target(self) -> str:
+        """The file or stack at the other end."""
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        body: bytes,
+        *,
+        user: str | None,
+        repeatable: bool,
+    ) -> tuple[int, str]:
+        """The reply's status and body. `repeatable`: sending this twice does no harm."""
+
+    def advance(self, action: ActionRef, seconds: float) -> bool:
+        """Do an action's due work if no server will; say within `seconds` whether any is done."""
+
+    def would_run_for_real(self, action: ActionRef) -> bool:
+        """Whether `advance` would start something other than a preview."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Connection:
+    transport: Transport
+    # With none, a token's own subject, or else the default user.
+    user: str | None = None
+
+    def get(self, kind: type[ReplyT], path: str, /, **query: object) -> ReplyT:
+        return self.exchange(kind, "GET", path, None, query, repeatable=True)[1]
+
+    def send(
+        self,
+        kind: type[ReplyT],
+        method: str,
+        path: str,
+        body: Mapping[str, object] | None = None,
+        *,
+        repeatable: bool = False,
+    ) -> ReplyT:
+        return self.exchange(kind, method, path, body, {}, repeatable=repeatable)[1]
+
+    def erase(self, path: str) -> Deleted:
+        """Delete something that may take several requests."""
+        while not (reply := self.send(Deleted, "DELETE", path, repeatable=True)).deleted:
+            pass
+        return reply
+
+    def exchange(
+        self,
+        kind: type[ReplyT],
+        method: str,
+        path: str,
+        body: Mapping[str, object] | None,
+        query: Mapping[str, object],
+        *,
+        repeatable: bool,
+    ) -> tuple[int, ReplyT]:
+        with as_api_errors():
+            content = b"" if body is None else encoded(body)
+            status, text = self.transport.send(
+                method, path, query_of(query), content, user=self.user, repeatable=repeatable
+            )
+        if status >= 300:
+            raise self._refusal(status, text)
+        try:
+            # A newer Rota may add keys.
+            return status, kind.model_validate_json(text, extra="ignore")
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = ": ".join([*map(str, first["loc"]), first["msg"]])
+            raise self._foreign(
+                f"{status}, but not as this version of Rota does ({cause})"
+            ) from None
+
+    def _refusal(self, status: int, text: str) -> ApiError:
+        try:
+            reply = json.loads(text)
+        except (ValueError, RecursionError):
+            reply = None
+        match reply:
+            case {"error": {"code": str(), "message": str()} as error}:
+                return ApiError(dict(error), status)
+            case {"message": str(said)}:
+                # API Gateway's own, before the request reached Rota.
+                hint = "; check your AWS credentials, or the token" * (status in (401, 403))
+                return self._foreign(f"{status} {said[:300]}{hint}")
+        return self._foreign(f"{status}, and not as a Rota API does")
+
+    def _foreign(self, answer: str) -> ApiError:
+        message = f"{self.transport.target} answered {answer}"
+        return ApiError({"code": "http_error", "message": message, "field": None})
+
+
+class Resource:
+    """A group of routes. Each public method makes the call of one route."""
+
+    def __init__(self, api: Connection) -> None:
+        self._api = api

@@ -1,0 +1,56 @@
+"""Python's values as the paths, queries and bodies of requests."""
+
+import json
+from collections.abc import Mapping
+from datetime import date, datetime, timedelta
+from typing import Any
+from urllib.parse import quote
+
+from rota.core.errors import Invalid
+
+Json = dict[str, Any]
+# Text may be in words, such as "tomorrow at 9am" or "90m".
+When = str | datetime
+HowLong = str | timedelta
+
+
+def path_of(*parts: str) -> str:
+    # An id of nothing, or of dots, would name another route. With a space it is just not found.
+    quoted = (quote(str(part), safe="", errors="backslashreplace") for part in parts)
+    return "".join(f"/{part if part.strip('.') else '%20' + part}" for part in quoted)
+
+
+def given(**values: object) -> Json:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def query_of(values: Mapping[str, object]) -> dict[str, str]:
+    """A flag that is off is left out, like a value that is not given."""
+    return {
+        key: str(_plain(value) if isinstance(value, date | timedelta) else value)
+        for key, value in values.items()
+        if value is not None and value is not False
+    }
+
+
+def encoded(body: Mapping[str, object]) -> bytes:
+    try:
+        return json.dumps(body, ensure_ascii=False, separators=(",", ":"), default=_plain).encode()
+    except UnicodeEncodeError:
+        raise Invalid.at("", "some of the text given is not valid Unicode") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Invalid.at("", f"what was given cannot be sent as JSON: {error}") from None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        from rota.timing import format_duration
+
+        return format_duration(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if dump := getattr(value, "model_dump", None):
+        return dump(mode="json")
+    raise TypeError(f"it has a {type(value).__name__}")

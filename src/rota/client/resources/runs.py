@@ -1,0 +1,58 @@
+from datetime import timedelta
+from typing import Unpack
+
+from rota.api.paging import Page
+from rota.api.routes.operations import Failure
+from rota.client.connection import Resource
+from rota.client.errors import ApiError
+from rota.client.listing import Listing, Paging
+from rota.client.requests import HowLong, given, path_of
+from rota.client.waiting import Waiter
+from rota.core.entities.run import Run
+from rota.core.errors import Conflict
+from rota.core.summaries.stats import Stats
+
+
+class Runs(Resource):
+    def get(self, action_id: str, run_id: str) -> Run:
+        return self._api.get(Run, _path(action_id, run_id))
+
+    def wait(self, run: Run, timeout: float | timedelta | None = None) -> Run:
+        """The run once it has ended, well or not; or `TimeoutError`, with the run going on.
+
+        On a file that no `rota serve` is serving, this does the action's due work itself.
+        """
+        waiter = Waiter(self._api, run.action_id, timeout)
+        while (run := self.get(run.action_id, run.id)).status in ("pending", "running"):
+            if run.dry_run and waiter.would_run_for_real():
+                self.cancel(run.action_id, run.id)
+                message = (
+                    f"a real run of {run.action_id} is due ahead of the preview, and a dry run "
+                    "will not start it; run `rota tick` first"
+                )
+                raise ApiError.of(Conflict(message, code="run_due"))
+            waiter.step(f"run {run.id} of {run.action_id} is still {run.status}")
+        return run
+
+    def cancel(self, action_id: str, run_id: str) -> Run:
+        return self._api.send(Run, "POST", _path(action_id, run_id, "cancel"), repeatable=True)
+
+    def stats(
+        self,
+        *,
+        since: HowLong | None = None,
+        agent: str | None = None,
+        project: str | None = None,
+        action: str | None = None,
+    ) -> Stats:
+        """The runs of a period summed up; by default, of the last 30 days."""
+        filters = given(since=since, agent=agent, project=project, action=action)
+        return self._api.get(Stats, "/stats", **filters)
+
+    def failures(self, **paging: Unpack[Paging]) -> Listing[Failure]:
+        """For operators: the failed runs of all users in the last two weeks, the latest first."""
+        return Listing(self._api, Page[Failure], "/failures", **paging)
+
+
+def _path(action_id: str, run_id: str, *more: str) -> str:
+    return path_of("actions", action_id, "runs", run_id, *more)

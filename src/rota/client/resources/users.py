@@ -1,0 +1,40 @@
+from datetime import timedelta
+from typing import Unpack
+
+from rota.api.paging import Page
+from rota.api.routes.operations import UserView
+from rota.api.views import Deleted
+from rota.client.connection import Resource
+from rota.client.listing import Listing, Paging
+from rota.client.requests import path_of
+from rota.core.entities.quota import Quota
+
+Limit = float | str | timedelta | None
+
+
+class Users(Resource):
+    """All but `own_limits` are for operators."""
+
+    def list(self, **paging: Unpack[Paging]) -> Listing[UserView]:
+        """The users who have anything stored."""
+        return Listing(self._api, Page[UserView], "/users", **paging)
+
+    def own_limits(self) -> Quota:
+        return self._api.get(Quota, "/limits")
+
+    def limits(self, user: str) -> Quota:
+        return self._api.get(Quota, path_of("users", user, "limits"))
+
+    def update_limits(self, user: str, **limits: Limit) -> Quota:
+        """Change those given, such as `max_actions`. One that is None goes back to the stack's."""
+        path = path_of("users", user, "limits")
+        return self._api.send(Quota, "PATCH", path, limits, repeatable=True)
+
+    def replace_limits(self, user: str, **limits: Limit) -> Quota:
+        """Set those given. The rest go back to the stack's."""
+        path = path_of("users", user, "limits")
+        return self._api.send(Quota, "PUT", path, limits, repeatable=True)
+
+    def delete(self, user: str) -> Deleted:
+        """Delete a user with all their data."""
+        return self._api.erase(path_of("users", user))
