@@ -35,7 +35,7 @@ Cell = str | Styled
 
 class Terminal:
     def __init__(self, stream: TextIO, env: Mapping[str, str]) -> None:
-        self._stream = stream
+        self.stream = stream
         self._lock = threading.Lock()
         self._is_live = stream.isatty() and env.get("TERM") != "dumb"
         self._has_colour = self._is_live and not env.get("NO_COLOR")
@@ -102,7 +102,7 @@ class Terminal:
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
         columns = (TextColumn(label, markup=False), BarColumn(), MofNCompleteColumn())
-        console = Console(file=self._stream)
+        console = Console(file=self.stream)
         with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(label, total=None)
             yield lambda done, total: bar.update(task, completed=done, total=total)
@@ -130,12 +130,12 @@ class Terminal:
         text = "".join(f"{line}\n" for line in lines)
         with self._lock:
             try:
-                self._stream.write(text)
-                self._stream.flush()
+                self.stream.write(text)
+                self.stream.flush()
             except BrokenPipeError:
                 # The reader has seen enough. The command still finishes its work.
                 with open(os.devnull, "w") as nowhere:  # noqa: PTH123
-                    os.dup2(nowhere.fileno(), self._stream.fileno())
+                    os.dup2(nowhere.fileno(), self.stream.fileno())
 
 
 def _safe(cell: Cell) -> Styled:
