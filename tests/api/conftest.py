@@ -1,4 +1,3 @@
-import threading
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -6,6 +5,7 @@ import pytest
 
 from rota.adapters.dynamodb import DynamoDbStore
 from rota.api.server import Server
+from rota.api.wsgi import Application
 from rota.core.entities.caller import Caller
 from rota.ports.store import Put
 from tests.support.world import World
@@ -110,10 +110,7 @@ def serve():
     with ExitStack() as stack:
 
         def serve(world, token=None):
-            server = Server(world.app.operations, Caller(), "127.0.0.1", 0, token)
-            stack.enter_context(server)
-            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-            stack.callback(server.shutdown)
-            return server
+            application = Application(world.app.operations, Caller(), token)
+            return stack.enter_context(Server(application, "127.0.0.1", 0))
 
         yield serve

@@ -1,9 +1,12 @@
 import json
 import socket
+from contextlib import ExitStack
+from http.client import HTTPResponse
 
 import pytest
 
-from rota.api.server import Server
+from rota.api import server as serving
+from rota.api.wsgi import Application
 from rota.core.entities.caller import Caller
 from rota.core.errors import Misconfigured
 
@@ -12,11 +15,11 @@ HOST = "Host: localhost:1"
 
 
 def exchange(server, *lines, body=b""):
-    with socket.create_connection(server.server_address, timeout=10) as connection:
+    with socket.create_connection(server.address, timeout=10) as connection:
         connection.sendall("\r\n".join([*lines, "", ""]).encode() + body)
-        connection.shutdown(socket.SHUT_WR)
-        head, _, text = connection.makefile("rb").read().partition(b"\r\n\r\n")
-    return int(head.split()[1]), json.loads(text)
+        with HTTPResponse(connection) as reply:
+            reply.begin()
+            return reply.status, json.load(reply)
 
 
 @pytest.mark.parametrize(
@@ -32,13 +35,10 @@ def exchange(server, *lines, body=b""):
         ([PAUSE, HOST, "Host: evil.example"], 403, "foreign_host"),
         ([PAUSE], 403, "foreign_host"),
         ([PAUSE, HOST, "Content-Length: 99999999"], 413, "too_large"),
-        ([PAUSE, HOST, "Content-Length: -1"], 411, "length_required"),
-        ([PAUSE, HOST, "Content-Length: 5", "Content-Length: 0"], 411, "length_required"),
-        ([PAUSE, HOST, "Transfer-Encoding: chunked"], 411, "length_required"),
-        ([PAUSE, HOST, "Content-Length: 20"], 400, "bad_request"),
+        ([PAUSE, HOST, "Content-Length: -1"], 400, "bad_request"),
+        ([PAUSE, HOST, "Content-Length: 5", "Content-Length: 0"], 400, "bad_request"),
         ([PAUSE, HOST, "X: " + "x" * 70_000], 431, "bad_request"),
-        (["GET /" + "x" * 70_000 + " HTTP/1.1"], 414, "bad_request"),
-        (["GET / HTTP/9.9"], 400, "bad_request"),
+        (["GET /" + "x" * 70_000 + " HTTP/1.1"], 431, "bad_request"),
         (["nonsense"], 400, "bad_request"),
         (["BREW /actions HTTP/1.1", HOST], 405, "method_not_allowed"),
         (["GET /actions/%ff%00 HTTP/1.1", HOST], 404, "action_not_found"),
@@ -73,6 +73,41 @@ def test_a_token_is_needed_once_set_and_allows_any_host(world, serve):
 
 @pytest.mark.parametrize("token", [None, ""])
 def test_listening_beyond_loopback_needs_a_token(world, monkeypatch, token):
-    monkeypatch.setattr(Server, "server_bind", lambda _: pytest.fail("it tried to listen"))
+    monkeypatch.setattr(serving, "_listen", lambda *_: pytest.fail("it tried to listen"))
     with pytest.raises(Misconfigured, match="needs a token"):
-        Server(world.app.operations, Caller(), "0.0.0.0", 0, token)
+        serving.Server(Application(world.app.operations, Caller(), token), "0.0.0.0", 0)
+
+
+def test_a_port_in_use_is_named(world, serve):
+    with pytest.raises(Misconfigured, match=r"cannot listen on 127\.0\.0\.1:"):
+        serving.Server(Application(world.app.operations, Caller(), None), *serve(world).address)
+
+
+def test_a_body_may_come_in_chunks(world, serve):
+    world.create()
+    body = b'b\r\n{"reason": \r\n4\r\n"x"}\r\n0\r\n\r\n'
+    _, action = exchange(serve(world), PAUSE, HOST, "Transfer-Encoding: chunked", body=body)
+    assert action["pauses"][0]["reason"] == "x"
+
+
+def test_idle_connections_past_the_limit_give_way_to_a_request(world, serve, monkeypatch):
+    monkeypatch.setattr(serving, "MAX_CONNECTIONS", 5)
+    monkeypatch.setattr(serving, "_CROWDED_IDLE_SECONDS", 0.05)
+    server = serve(world)
+    with ExitStack() as stack:
+        idle = [
+            stack.enter_context(socket.create_connection(server.address, 10)) for _ in range(20)
+        ]
+        assert exchange(server, "GET /health HTTP/1.1", HOST)[0] == 200
+        assert [each.recv(1) for each in idle[:16]] == [b""] * 16
+
+
+def test_a_connection_that_falls_silent_is_closed_and_its_request_dropped(
+    world, serve, monkeypatch
+):
+    monkeypatch.setattr(serving, "IDLE_SECONDS", 0)
+    world.create()
+    with socket.create_connection(serve(world).address, 10) as connection:
+        connection.sendall(f"{PAUSE}\r\n{HOST}\r\nContent-Length: 20\r\n\r\n{{}}".encode())
+        assert connection.recv(1) == b""
+    assert world.action()["state"] == "scheduled"

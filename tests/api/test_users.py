@@ -2,7 +2,7 @@
 
 import json
 from datetime import timedelta
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import pytest
 
@@ -48,7 +48,7 @@ def gateway(aws, monkeypatch):
     def send(authorizer, method, path, body=None):
         event = {
             "version": "2.0",
-            "rawPath": path,
+            "rawPath": unquote(path),
             "requestContext": {
                 "stage": "$default",
                 "http": {"method": method, "path": path},

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from pydantic import BaseModel
 
 from rota.api import routes
-from rota.api.errors import error_response
+from rota.api.errors import error_response, refused
 from rota.api.http import Request, Response
 from rota.api.routing import Call, Route
 from rota.core.entities.caller import Caller
@@ -36,23 +36,24 @@ def respond(operations: Operations, request: Request) -> Response:
     for route in routes.ALL:
         if match := route.pattern.fullmatch(request.path):
             if route.method == request.method:
-                return answer(operations, request, route, match.groupdict())
+                return _answer(operations, request, route, match.groupdict())
             allowed.append(route.method)
     if not allowed:
         return error_response(NotFound("route", request.path))
-    error = RotaError(f"this route takes {', '.join(allowed)}", code="method_not_allowed")
-    return replace(error_response(error, 405), headers={"Allow": ", ".join(allowed)})
+    response = refused(405, "method_not_allowed", f"this route takes {', '.join(allowed)}")
+    return replace(response, headers={"Allow": ", ".join(allowed)})
 
 
-def answer(
+def _answer(
     operations: Operations, request: Request, route: Route, parameters: Mapping[str, str]
 ) -> Response:
     try:
+        query = dict(request.query)
         arguments: dict[str, Any] = {
-            name: _parameter(name, unquote(value)) for name, value in parameters.items()
+            name: _parameter(name, segment, query) for name, segment in parameters.items()
         }
         _authorize(request.caller, route, arguments.get("user"))
-        body, query = _body(request, route), dict(request.query)
+        body = _body(request, route)
         call = Call(operations, _acting_for(request, body, query), request, route.statuses[0])
         for name, data in (("body", body), ("query", query)):
             if kind := route.hints.get(name):
@@ -71,7 +72,11 @@ def answer(
         return error_response(RotaError("Rota failed; its log has the cause", code="internal"))
 
 
-def _parameter(name: str, value: str) -> str:
+def _parameter(name: str, segment: str, query: dict[str, str]) -> str:
+    value = unquote(segment, errors="surrogateescape")
+    # Gateways rewrite paths, and leave a query alone: `/users/-?id=` can name any user.
+    if name == "user" and value == "-":
+        value = query.pop("id", value)
     try:
         return check_user_id(value) if name == "user" else check_id(value)
     except ValueError:

@@ -67,5 +67,10 @@ def error_response(error: RotaError, status: int | None = None) -> Response:
     return Response(status or next(known, 500), ErrorReply(error=view).model_dump_json())
 
 
+def refused(status: int, code: str, message: str) -> Response:
+    """For what is turned away before it reaches a route."""
+    return error_response(RotaError(message, code=code), status)
+
+
 def _text(text: str) -> str:
     return clip(text, _LONGEST_MESSAGE)

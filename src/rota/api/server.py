@@ -1,177 +1,123 @@
-"""The API over plain HTTP, for `rota serve`."""
+"""The HTTP server of `rota serve`: waitress, with a bound on what clients can hold."""
 
-import hmac
 import logging
-import re
 import socket
 import time
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from ipaddress import ip_address
-from socketserver import TCPServer
-from typing import Any
-from urllib.parse import parse_qsl
+from threading import Event, Thread
+from typing import Any, Self
 
-from rota.api.app import respond
-from rota.api.errors import error_response
-from rota.api.http import Request, Response
+from waitress import wasyncore
+from waitress.channel import HTTPChannel
+from waitress.server import create_server
+from waitress.task import ErrorTask
+
+from rota.api.errors import refused
 from rota.api.routing import MAX_BULK_BODY_BYTES
-from rota.core.entities.caller import Caller
-from rota.core.errors import Misconfigured, RotaError
-from rota.operations.assembly import Operations
+from rota.api.wsgi import Application, is_loopback, on_the_wire
+from rota.core.errors import Misconfigured
+from rota.core.limits import KB
 
-_IDLE_SECONDS = 30
-_LINGER_SECONDS = 2
-
-log = logging.getLogger("rota")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+# Connections take their descriptors from the same supply as runs do.
+MAX_CONNECTIONS = 200
+MAX_REQUESTS_AT_ONCE = 8
+MAX_HEADER_BYTES = 64 * KB
+IDLE_SECONDS = 30
+# While every place is taken, a connection that has been idle for this long gives up its own.
+_CROWDED_IDLE_SECONDS = 0.25
+# A body up to this size is read before it is refused. Closing on it unread can lose the answer.
+_MOST_READ_BYTES = 4 * MAX_BULK_BODY_BYTES
 
 
-def refusal(headers: Mapping[str, str], token: str | None) -> Response | None:
-    """Turn away what a web page, or anyone without the token, could send."""
-    host = headers.get("host", "")
-    if headers.get("origin", f"http://{host}") != f"http://{host}" or headers.get(
-        "sec-fetch-site", "none"
-    ) not in ("none", "same-origin"):
-        return _error(403, "cross_site", "requests from web pages on other sites are refused")
-    if token is not None:
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(_bytes(given), _bytes(token)):
-            refused = _error(401, "unauthorized", "this server needs its bearer token")
-            return replace(refused, headers={"WWW-Authenticate": "Bearer"})
-    # Without a token, a page could reach this port by pointing its own name at it.
-    elif not is_loopback(_host_name(host)):
-        return _error(403, "foreign_host", "the Host header should name this machine's loopback")
-    return None
+class Server:
+    """Listens once it is made, and answers on threads of its own inside a `with` block."""
 
-
-def _bytes(text: str) -> bytes:
-    return text.strip().encode(errors="replace")
-
-
-def _host_name(host: str) -> str:
-    match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?", host)
-    return match[1] or match[2] if match else ""
-
-
-def _error(status: int, code: str, message: str) -> Response:
-    return error_response(RotaError(message, code=code), status)
-
-
-class Server(ThreadingHTTPServer):
-    request_queue_size = 512
-
-    def __init__(
-        self, operations: Operations, caller: Caller, host: str, port: int, token: str | None
-    ) -> None:
-        if not token and not is_loopback(host):
+    def __init__(self, application: Application, host: str, port: int) -> None:
+        if not application.token and not is_loopback(host):
             raise Misconfigured(f"listening on {host} needs a token: set ROTA_TOKEN or --token")
-        self.operations, self.caller, self.token = operations, caller, token or None
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            super().__init__((host, port), _Handler)
-        except (OSError, OverflowError) as error:
-            raise Misconfigured(f"cannot listen on {host}:{port}: {error}") from None
+        listener = _listen(host, port)
+        self.address: tuple[str, int] = listener.getsockname()[:2]
+        # It warns whenever a request or a connection has to wait, which is no fault.
+        logging.getLogger("waitress").setLevel(logging.ERROR)
+        self._sockets: dict[int, Any] = {}
+        waitress: Any = create_server(
+            application,
+            self._sockets,
+            sockets=[listener],
+            ident="rota",
+            threads=MAX_REQUESTS_AT_ONCE,
+            # It counts its listener, and the pipe that wakes its loop.
+            connection_limit=MAX_CONNECTIONS + 2,
+            channel_timeout=IDLE_SECONDS,
+            cleanup_interval=1,
+            max_request_header_size=MAX_HEADER_BYTES,
+            max_request_body_size=_MOST_READ_BYTES,
+            # Replies stay in memory, so that reading works on a full disk.
+            outbuf_overflow=_MOST_READ_BYTES,
+            log_socket_errors=False,
+        )
+        waitress.channel_class = _Connection
+        self._waitress = waitress
+        self._stopped = Event()
+        self._thread = Thread(target=self._run, name="rota-http", daemon=True)
 
     @property
     def url(self) -> str:
-        host, port = self.socket.getsockname()[:2]
+        host, port = self.address
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
-    def server_bind(self) -> None:
-        # HTTPServer's own also looks the address up in DNS, which can take seconds.
-        TCPServer.server_bind(self)
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        log.debug("a connection failed", exc_info=True)
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+        self._waitress.pull_trigger()
+        self._thread.join()
+        self._waitress.task_dispatcher.shutdown()
+        wasyncore.close_all(self._sockets)
 
+    def _run(self) -> None:
+        while not self._stopped.is_set():
+            # select() could not take the descriptors above 1,023 that many runs leave to it.
+            wasyncore.poll2(_CROWDED_IDLE_SECONDS, self._sockets)
+            self._make_room()
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Server
-    protocol_version = "HTTP/1.1"
-    timeout = _IDLE_SECONDS
-    disable_nagle_algorithm = True
-
-    def __getattr__(self, name: str) -> Any:
-        # The base class looks for `do_GET` and so on; the routes know which methods they take.
-        if name.startswith("do_"):
-            return self._answer
-        raise AttributeError(name)
-
-    def log_message(self, format: str, *args: Any) -> None:
-        log.debug(format, *args)
-
-    def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
-        # The base class answers a version that it does not know with a 505.
-        status = code if code < 500 else 400
-        self._refuse(_error(status, "bad_request", message or HTTPStatus(code).phrase))
-
-    def _answer(self) -> None:
-        # A repeated header becomes a list, which no check takes for one sound value.
-        headers = {
-            name.lower(): ", ".join(map(_utf8, self.headers.get_all(name, ())))
-            for name in self.headers
-        }
-        if refused := refusal(headers, self.server.token) or _length_refusal(headers):
-            self._refuse(refused)
-            return
-        length = int(headers.get("content-length", 0))
-        if len(body := self.rfile.read(length)) < length:
-            self._refuse(_error(400, "bad_request", "the body is shorter than its Content-Length"))
-            return
-        path, _, query = _utf8(self.path).partition("?")
-        request = Request(
-            method=self.command,
-            path=path,
-            query=dict(parse_qsl(query, keep_blank_values=True)),
-            headers=headers,
-            body=body,
-            caller=self.server.caller,
-        )
-        self._send(respond(self.server.operations, request))
-
-    def _send(self, response: Response) -> None:
-        body = response.body.encode()
-        lines = [
-            f"HTTP/1.1 {response.status} {HTTPStatus(response.status).phrase}",
-            "Content-Type: application/json",
-            "X-Content-Type-Options: nosniff",
-            f"Content-Length: {len(body)}",
-            *(f"{name}: {value}" for name, value in response.headers.items()),
-            *["Connection: close"] * self.close_connection,
-        ]
-        head = "\r\n".join([*lines, "", ""]).encode()
-        self.wfile.write(head if self.command == "HEAD" else head + body)
-
-    def _refuse(self, response: Response) -> None:
-        """Answer without reading the body. Closing on it unread would lose the answer."""
-        self.close_connection = True
-        self._send(response)
-        until = time.monotonic() + _LINGER_SECONDS
-        with suppress(OSError):
-            self.connection.shutdown(socket.SHUT_WR)
-            self.connection.settimeout(_LINGER_SECONDS)
-            while self.connection.recv(1 << 16) and time.monotonic() < until:
-                pass
+    def _make_room(self) -> None:
+        """Left alone, waitress would let idle connections shut everyone else out."""
+        connections = self._waitress.active_channels.values()
+        if len(connections) >= MAX_CONNECTIONS:
+            since = time.time() - _CROWDED_IDLE_SECONDS
+            idle = (
+                each for each in connections if not each.requests and each.last_activity < since
+            )
+            if oldest := min(idle, key=lambda each: each.last_activity, default=None):
+                oldest.handle_close()
 
 
-def _length_refusal(headers: Mapping[str, str]) -> Response | None:
-    length = headers.get("content-length", "0")
-    if "transfer-encoding" in headers or not (length.isascii() and length.isdecimal()):
-        return _error(411, "length_required", "a body needs a Content-Length")
-    if len(length) > 10 or int(length) > MAX_BULK_BODY_BYTES:
-        return _error(413, "too_large", f"the body is over {MAX_BULK_BODY_BYTES:,} bytes")
-    return None
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+    except (OSError, OverflowError, ValueError) as error:
+        raise Misconfigured(f"cannot listen on {host}:{port}: {error}") from None
 
 
-def _utf8(header: object) -> str:
-    return str(header).encode("latin-1", errors="replace").decode(errors="replace").strip()
+class _Refusal(ErrorTask):
+    """What waitress refuses by itself, in the shape of the API's own errors."""
+
+    def execute(self) -> None:
+        task: Any = self
+        error = task.request.error
+        if error.code == 413:
+            response = refused(413, "too_large", f"the body is over {MAX_BULK_BODY_BYTES:,} bytes")
+        else:
+            code = "internal" if error.code == 500 else "bad_request"
+            response = refused(error.code, code, f"{error.reason}: {error.body}")
+        task.status, task.response_headers, body = on_the_wire(response)
+        task.content_length = len(body)
+        task.set_close_on_finish()
+        task.write(body)
+
+
+class _Connection(HTTPChannel):
+    error_task_class = _Refusal

@@ -2,18 +2,14 @@
 
 import base64
 import os
-from collections.abc import Callable
-from functools import cache
+import re
 from typing import Any
-
-from aws_lambda_powertools.event_handler import APIGatewayHttpResolver
-from aws_lambda_powertools.event_handler import Response as GatewayResponse
+from urllib.parse import quote
 
 from rota.api import routes
-from rota.api.app import answer, respond
+from rota.api.app import respond
 from rota.api.errors import error_response
 from rota.api.http import Request, Response
-from rota.api.routing import Route
 from rota.core.entities.caller import DEFAULT_USER, Caller
 from rota.core.errors import AccessDenied, RotaError
 from rota.core.values import check_user_id
@@ -27,20 +23,16 @@ def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
     try:
         request = _request(event)
     except RotaError as error:
-        refused = error_response(error)
-        headers = {"Content-Type": "application/json"}
-        return {"statusCode": refused.status, "headers": headers, "body": refused.body}
-    resolver = _resolver()
-    resolver.context.update(request=request, operations=invocation.app(settings).operations)
-    reply = resolver.resolve(event, context)
+        return _reply(error_response(error))
+    response = respond(invocation.app(settings).operations, request)
     logger.info(
         "request answered",
         method=request.method,
         path=request.path,
-        status=reply["statusCode"],
+        status=response.status,
         caller=request.caller.name,
     )
-    return reply
+    return _reply(response)
 
 
 def caller_of(authorizer: dict[str, Any]) -> Caller:
@@ -67,7 +59,7 @@ def _request(event: dict[str, Any]) -> Request:
     request_context, body = event["requestContext"], event.get("body") or ""
     return Request(
         method=request_context["http"]["method"],
-        path=event["rawPath"],
+        path=_path(event),
         query=event.get("queryStringParameters") or {},
         headers={name.lower(): value for name, value in (event.get("headers") or {}).items()},
         body=base64.b64decode(body)
@@ -77,28 +69,24 @@ def _request(event: dict[str, Any]) -> Request:
     )
 
 
-@cache
-def _resolver() -> APIGatewayHttpResolver:
-    resolver = APIGatewayHttpResolver()
-
-    def answering(route: Route) -> Callable[..., GatewayResponse[str]]:
-        def function(**parameters: str) -> GatewayResponse[str]:
-            context = resolver.context
-            return _reply(answer(context["operations"], context["request"], route, parameters))
-
-        return function
-
+def _path(event: dict[str, Any]) -> str:
+    """Encode the path again: in spite of its name, `rawPath` arrives decoded."""
+    request_context = event["requestContext"]
+    stage = re.escape(request_context.get("stage") or "$default")
+    path = re.sub(f"^/{stage}/", "/", event["rawPath"])
+    # Only a user's id may hold slashes. It is all that the route leaves, a last slash included.
     for route in routes.ALL:
-        rule = route.path.replace("{", "<").replace("}", ">")
-        resolver.route(rule, route.method)(answering(route))
-    # Tells a wrong method from a wrong path, and allows a trailing slash, as `rota serve` does.
-    resolver.not_found(
-        lambda _: _reply(respond(resolver.context["operations"], resolver.context["request"]))
-    )
-    return resolver
+        head, names_user, tail = route.path.partition("{user}")
+        is_candidate = names_user and route.method == request_context["http"]["method"]
+        if is_candidate and (match := re.fullmatch(f"{head}(.+){tail}", path, re.DOTALL)):
+            return head + quote(match[1], safe=":@", errors="surrogatepass") + tail
+    return quote(path, safe="/:@", errors="surrogatepass")
 
 
-def _reply(response: Response) -> GatewayResponse[str]:
-    return GatewayResponse(
-        response.status, "application/json", response.body, dict(response.headers)
-    )
+def _reply(response: Response) -> dict[str, Any]:
+    return {
+        "statusCode": response.status,
+        "headers": {"Content-Type": "application/json", **response.headers},
+        "body": response.body,
+        "isBase64Encoded": False,
+    }

@@ -4,11 +4,12 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from threading import Thread
 
 from rota.api.server import Server
+from rota.api.wsgi import Application
 from rota.cli.session import Session
 from rota.cli.show.runs import gist
+from rota.cli.show.spool import spooled
 from rota.cli.show.terminal import Terminal
 from rota.cli.show.words import seconds
 from rota.cli.tasks.ticking import apply_first, label, stoppable
@@ -17,29 +18,30 @@ from rota.engine.results import WorkResult, results
 from rota.timing import format_time
 
 WARM_CHILDREN = 2
-_SHUTDOWN_POLL_SECONDS = 0.05
+_LAST_OUTPUT_SECONDS = 2
 
 
 def serve(session: Session, path: Path | None, host: str, port: int, *, quiet: bool) -> None:
+    with spooled(session.out, session.err, _LAST_OUTPUT_SECONDS):
+        _serve(session, path, host, port, quiet=quiet)
+
+
+def _serve(session: Session, path: Path | None, host: str, port: int, *, quiet: bool) -> None:
     folder = apply_first(session, path) if path is not None else None
     local = session.open(creates=True, folder=folder)
     app, out = local.app, session.out
     caller = replace(local.caller, user=session.user or local.caller.user)
     with (
-        Server(app.operations, caller, host, port, session.token) as server,
+        Server(Application(app.operations, caller, session.token), host, port) as server,
         local.serving(),
         stoppable(app, session.err),
     ):
         app.processes.warm(WARM_CHILDREN)
-        Thread(target=server.serve_forever, args=(_SHUTDOWN_POLL_SECONDS,), daemon=True).start()
-        try:
-            if session.as_json:
-                out.line(json.dumps({"url": server.url}))
-            else:
-                out.line(f"Serving {local.target} at {server.url}")
-            app.dispatcher.serve(_reporter(session, quiet=quiet), app.tidy)
-        finally:
-            server.shutdown()
+        if session.as_json:
+            out.line(json.dumps({"url": server.url}))
+        else:
+            out.line(f"Serving {local.target} at {server.url}")
+        app.dispatcher.serve(_reporter(session, quiet=quiet), app.tidy)
 
 
 def _reporter(session: Session, *, quiet: bool) -> Callable[[WorkResult], None]:

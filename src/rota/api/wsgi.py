@@ -1,0 +1,94 @@
+"""The API as a WSGI application, behind the checks that a port on one's own machine needs."""
+
+import hmac
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from http import HTTPStatus
+from ipaddress import ip_address
+from urllib.parse import parse_qsl
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from rota.api.app import respond
+from rota.api.errors import refused
+from rota.api.http import Request, Response
+from rota.core.entities.caller import Caller
+from rota.operations.assembly import Operations
+
+
+@dataclass(frozen=True)
+class Application:
+    operations: Operations
+    caller: Caller
+    token: str | None
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
+        response = self._answer(environ)
+        status, headers, body = on_the_wire(response)
+        start_response(status, [*headers, ("Content-Length", str(len(body)))])
+        return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
+
+    def _answer(self, environ: WSGIEnvironment) -> Response:
+        # A repeated header arrives as a list, which no check takes for one sound value.
+        headers = {
+            name.removeprefix("HTTP_").replace("_", "-").lower(): _utf8(value)
+            for name, value in environ.items()
+            if name.startswith("HTTP_")
+        }
+        if response := refusal(headers, self.token):
+            return response
+        # PATH_INFO is decoded, so a slash in an id could not be told from one between segments.
+        path, _, query = _utf8(environ["REQUEST_URI"]).partition("?")
+        request = Request(
+            method=environ["REQUEST_METHOD"],
+            path=path,
+            query=dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape")),
+            headers=headers,
+            body=environ["wsgi.input"].read(),
+            caller=self.caller,
+        )
+        return respond(self.operations, request)
+
+
+def on_the_wire(response: Response) -> tuple[str, list[tuple[str, str]], bytes]:
+    status = f"{response.status} {HTTPStatus(response.status).phrase}"
+    headers = {"Content-Type": "application/json", "X-Content-Type-Options": "nosniff"}
+    return status, list({**headers, **response.headers}.items()), response.body.encode()
+
+
+def refusal(headers: Mapping[str, str], token: str | None) -> Response | None:
+    """Turn away what a web page, or anyone without the token, could send."""
+    host = headers.get("host", "")
+    is_own_origin = headers.get("origin", f"http://{host}") == f"http://{host}"
+    if not is_own_origin or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+        return refused(403, "cross_site", "requests from web pages on other sites are refused")
+    if token:
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(_bytes(given), _bytes(token)):
+            response = refused(401, "unauthorized", "this server needs its bearer token")
+            return replace(response, headers={"WWW-Authenticate": "Bearer"})
+    # Without a token, a page could reach this port by pointing its own name at it.
+    elif not is_loopback(_host_name(host)):
+        return refused(403, "foreign_host", "the Host header should name this machine's loopback")
+    return None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _host_name(host: str) -> str:
+    match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?", host)
+    return match[1] or match[2] if match else ""
+
+
+def _bytes(text: str) -> bytes:
+    return text.strip().encode(errors="surrogateescape")
+
+
+def _utf8(latin1: str) -> str:
+    """A byte that is not UTF-8 stays unprintable, so that it is part of nobody's id."""
+    return latin1.encode("latin-1").decode(errors="surrogateescape")
