@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-CLI_ONLY = frozenset({"prometheus-client", "pyyaml", "rich", "typer", "waitress"})
+CLI_ONLY = frozenset(
+    {"packaging", "pip", "prometheus-client", "pyyaml", "rich", "typer", "waitress"}
+)
 HEADER = "# Generated from requirements.lock by `make lock`.\n"
 
 
