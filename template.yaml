@@ -90,14 +90,14 @@ Parameters:
   Model:
     Type: String
     Default: ""
-    AllowedPattern: ^((bedrock|openai):\S+)?$
-    ConstraintDescription: should be bedrock:MODEL_ID or openai:NAME
-    Description: Default language model, as bedrock:MODEL_ID or openai:NAME. Empty for none.
+    AllowedPattern: ^((anthropic|bedrock|openai):\S+)?$
+    ConstraintDescription: should be bedrock:MODEL_ID, anthropic:NAME or openai:NAME
+    Description: Default model, as bedrock:MODEL_ID, anthropic:NAME or openai:NAME. Empty for none.
   ModelUrl:
     Type: String
     Default: ""
     AllowedPattern: ^(https?://\S+)?$
-    Description: Base URL of the OpenAI-compatible endpoint. Set it for an openai model only.
+    Description: Base URL of the model's endpoint. Set it for an openai or anthropic model only.
   BedrockModelPrefix:
     Type: String
     Default: ""

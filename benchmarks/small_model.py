@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rota.adapters.openai import OpenAiModel
+from rota.adapters.models.openai import OpenAiModel
 from rota.adapters.web import HttpWeb
 from rota.core.payloads import JsonObject
-from rota.ports.model import ChatMessage, Completion, LanguageModel
+from rota.ports.model import Completion, LanguageModel, Message, Tool
 from rota.sdk import registry
-from rota.sdk.model import most_input_tokens
+from rota.sdk.conversation import most_input_tokens
 from rota.sdk.signals import Fail
 from rota.testing import StandInHost, context
 
@@ -44,9 +44,17 @@ class Watched:
     shares: list[float] = field(default_factory=list)
 
     def complete(
-        self, system: str, turns: Sequence[ChatMessage], *, max_tokens: int, seconds: float
+        self,
+        system: str,
+        turns: Sequence[Message],
+        *,
+        max_tokens: int,
+        seconds: float,
+        tools: Sequence[Tool] = (),
     ) -> Completion:
-        reply = self.model.complete(system, turns, max_tokens=max_tokens, seconds=seconds)
+        reply = self.model.complete(
+            system, turns, max_tokens=max_tokens, seconds=seconds, tools=tools
+        )
         if reply.input_tokens:
             self.shares.append(reply.input_tokens / most_input_tokens(system, turns))
         print(f"  reply ({reply.stop}): {reply.text[:160]!r}")

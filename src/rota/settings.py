@@ -107,6 +107,6 @@ def _duration(text: str) -> timedelta:
 
 def _model(text: str) -> str:
     provider, _, name = text.partition(":")
-    if provider not in ("bedrock", "openai") or not name:
-        raise ValueError(f"should be bedrock:MODEL_ID or openai:NAME, not {text!r}")
+    if provider not in ("anthropic", "bedrock", "openai") or not name:
+        raise ValueError(f"should be bedrock:MODEL_ID, anthropic:NAME or openai:NAME, not {text!r}")
     return text

@@ -88,11 +88,18 @@ def test_the_operators_key_goes_only_to_the_operators_endpoint():
     ]
 
 
-@pytest.mark.parametrize("provider", ["openai", "bedrock"])
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "bedrock"])
 def test_an_end_user_cannot_choose_a_dearer_model_at_the_operators_cost(provider):
     gateways = World(model="bedrock:cheap").app.gateways("u-1")
     with pytest.raises(ModelError, match="only the stack's own model"):
         gateways.model_for(ModelChoice(provider=provider, name="dear"))
+
+
+@pytest.mark.parametrize(("stacks", "other"), [("openai", "anthropic"), ("anthropic", "openai")])
+def test_the_operators_key_goes_to_no_other_provider(stacks, other):
+    gateways = World(model=f"{stacks}:m", model_url="http://127.0.0.1/v1").app.gateways("default")
+    with pytest.raises(ModelError, match="needs a `url` or an `api_key`"):
+        gateways.model_for(ModelChoice(provider=other, name="m"))
 
 
 def test_an_agents_own_budget_cannot_lift_the_users():

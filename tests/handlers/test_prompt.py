@@ -60,7 +60,7 @@ def test_an_answer_that_is_cut_short_is_kept_and_marked(reply):
     ],
 )
 def test_no_answer_makes_no_document(reply, signal, words):
-    desk = Desk(ScriptedModel(reply))
+    desk = Desk(ScriptedModel(*[reply] * 4))
     with pytest.raises(signal, match=words):
         desk.run("prompt", CONFIG)
     assert not list(desk.space.documents())

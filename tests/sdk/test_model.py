@@ -1,14 +1,16 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel
 
 from rota.core.entities.run import Usage
-from rota.ports.model import ModelError
-from rota.sdk.model import NoAnswer, ask, has_model
+from rota.ports.model import ChatMessage, ModelError, Tool, ToolResult
+from rota.sdk.conversation import most_input_tokens
+from rota.sdk.model import NoAnswer, ask, converse, has_model
 from rota.sdk.signals import TryAgain
 from tests.support.documents import Desk
-from tests.support.model import ScriptedModel, completion, throttled
+from tests.support.model import ScriptedModel, calling, completion, throttled
 
 
 class Reply(BaseModel):
@@ -145,3 +147,47 @@ def test_a_model_that_is_set_wrongly_is_reported_rather_than_ignored():
     assert has_model(Miswired().context())
     with pytest.raises(NoAnswer, match="needs a URL"):
         put(Miswired())
+
+
+def thinker(tokens, cut):
+    """Thinks for so many tokens, and gives `cut` unless it has the room to answer too."""
+    return lambda call: GOOD if call.max_tokens >= tokens + 10 else cut
+
+
+@pytest.mark.parametrize("tokens", [45, 1200, 7000])
+@pytest.mark.parametrize(
+    "cut",
+    [
+        completion("", "cut_short"),
+        completion("<think>Let me see", "cut_short"),
+        completion('Hm.</think>{"wo', "cut_short"),
+        replace(completion('{"wo', "cut_short"), reasoned=True),
+    ],
+)
+def test_a_model_that_thinks_gets_room_with_no_setting(tokens, cut):
+    desk = Desk(ScriptedModel(*[thinker(tokens, cut)] * 6))
+    assert put(desk) == "yes"
+    assert converse(desk.context(), "", [ChatMessage("user", "Go")], max_tokens=50).text == GOOD
+
+
+def test_musing_with_no_mark_at_all_gets_room_in_the_repair():
+    assert (
+        put(Desk(ScriptedModel(*[thinker(1200, completion("Hm, so", "cut_short"))] * 2))) == "yes"
+    )
+
+
+def test_a_model_that_is_told_to_reason_has_its_room_at_once():
+    model = {"provider": "openai", "name": "m", "reasoning": "medium"}
+    desk = Desk(ScriptedModel(thinker(7000, None)))
+    assert put(desk, agent={"model": model}) == "yes"
+
+
+def test_the_last_calls_reported_tokens_bound_the_part_of_the_prompt_that_it_held():
+    desk, tools = Desk(ScriptedModel(calling("fetch"))), [Tool("fetch", "Read a page.", {})]
+    opening = ChatMessage("user", "word " * 4000)
+    reply = converse(desk.context(), "Be brief.", [opening], tools, max_tokens=50)
+    assert desk.model.calls[0].tools == tuple(tools)
+    rest = [reply, ToolResult("call_0", "x" * 1000)]
+    assert 1100 < most_input_tokens("Be brief.", [opening, *rest], tools) < 1200
+    # What it reported says nothing of a prompt that has been changed since.
+    assert most_input_tokens("Be very brief.", [opening, *rest], tools) > 21_000

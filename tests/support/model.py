@@ -1,9 +1,10 @@
 """A language model that says what a test tells it to."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from rota.ports.model import ChatMessage, Completion, ModelError
+from rota.ports.model import ChatMessage, Completion, ModelError, Tool, ToolCall
+from rota.ports.web import Response
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,7 @@ class Call:
     turns: tuple[ChatMessage, ...]
     max_tokens: int
     seconds: float
+    tools: tuple[Tool, ...] = ()
 
     @property
     def text(self):
@@ -31,6 +33,11 @@ def completion(text, stop="finished", input_tokens=100, output_tokens=20):
     return Completion(text=text, stop=stop, input_tokens=input_tokens, output_tokens=output_tokens)
 
 
+def calling(name, call_id="call_0", **arguments):
+    """A reply that calls one tool."""
+    return replace(completion("", "tool_calls"), tool_calls=(ToolCall(call_id, name, arguments),))
+
+
 def throttled(after=5):
     return ModelError("too many requests", transient=True, after=after)
 
@@ -46,8 +53,8 @@ class ScriptedModel:
         self.replies = list(replies)
         self.calls = []
 
-    def complete(self, system, turns, *, max_tokens, seconds):
-        call = Call(system, tuple(turns), max_tokens, seconds)
+    def complete(self, system, turns, *, max_tokens, seconds, tools=()):
+        call = Call(system, tuple(turns), max_tokens, seconds, tuple(tools))
         self.calls.append(call)
         assert self.replies, f"the model was not expected to be asked:\n{call.text}"
         reply = self.replies.pop(0)
@@ -58,3 +65,27 @@ class ScriptedModel:
         if isinstance(reply, Completion):
             return reply
         return completion(reply if isinstance(reply, str) else json.dumps(reply))
+
+
+class Endpoint:
+    """A web that gives its responses in order."""
+
+    def __init__(self, *responses):
+        self.responses = list(responses)
+        self.requests = []
+
+    @property
+    def bodies(self):
+        return [json.loads(request.body) for request in self.requests]
+
+    def send(self, request):
+        self.requests.append(request)
+        response = self.responses.pop(0)
+        if isinstance(response, Exception):
+            raise response
+        return response
+
+
+def answer(body, status=200, headers=None):
+    content = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return Response(status=status, url="", headers=headers or {}, body=content)

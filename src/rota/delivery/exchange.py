@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Collection
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+from datetime import datetime
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
-from rota.core.limits import LONGEST_RETRY_DELAY
 from rota.core.secrets import hide
 from rota.delivery.markdown import one_line, shorten
 from rota.delivery.message import DeliveryError
+from rota.ports import web
 from rota.ports.host import Gateways
 from rota.ports.web import Request, Response, WebError
 
@@ -49,17 +48,7 @@ def excerpt(text: str, secrets: Collection[str]) -> str:
 
 
 def retry_after(response: Response, now: datetime) -> float | None:
-    """The seconds that `Retry-After` asks for, as a number or a date, within reason."""
-    value = response.headers.get("retry-after", "").strip()
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
-        seconds = float(value)
-    else:
-        try:
-            time = parsedate_to_datetime(value)
-        except (ValueError, OverflowError):
-            return None
-        seconds = (time.replace(tzinfo=time.tzinfo or UTC) - now).total_seconds()
-    return min(max(seconds, 0), LONGEST_RETRY_DELAY.total_seconds())
+    return web.retry_after(response.headers, now)
 
 
 def is_web_url(url: str) -> bool:

@@ -9,7 +9,8 @@ from rota.core.payloads import JsonObject, clip, to_json
 from rota.delivery import markdown
 from rota.handlers.writing.document import DocumentConfig, Writing, dated_title, joined, write_once
 from rota.sdk.context import Context
-from rota.sdk.model import NoAnswer, ask_text, compose, has_model, most_input_tokens
+from rota.sdk.conversation import most_input_tokens
+from rota.sdk.model import compose, converse, has_model
 from rota.sdk.registry import handler
 from rota.sdk.signals import Fail
 from rota.timing import format_time
@@ -42,10 +43,9 @@ def _write(ctx: Context, config: PromptConfig) -> Writing:
     title, data = dated_title(ctx, config, ctx.action_id, ctx.slot), _data(ctx)
     if ctx.dry_run:
         return _preview(ctx, config, title, data)
-    try:
-        answer = ask_text(ctx, config.prompt, data, max_tokens=config.max_tokens)
-    except NoAnswer as reason:
-        raise Fail(str(reason)) from reason
+    answer = converse(ctx, *compose(ctx, config.prompt, data), max_tokens=config.max_tokens)
+    if not answer.text:
+        raise Fail("the model's reply was empty")
     kept = answer.text[: MAX_DOCUMENT_CHARACTERS - len(joined(".", _CUT_SHORT))]
     cut_short = answer.stop == "cut_short" or kept != answer.text
     return Writing(

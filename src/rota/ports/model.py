@@ -1,8 +1,28 @@
-"""A language model."""
+"""A language model, and a conversation with one. Every message can be stored as JSON."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
+
+from rota.core.payloads import JsonObject
+
+StopReason = Literal["finished", "tool_calls", "cut_short", "refused", "malformed"]
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: JsonObject  # a JSON Schema
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    # Unique within its reply only.
+    id: str
+    name: str
+    # None if what the model wrote is not a JSON object.
+    arguments: JsonObject | None
 
 
 @dataclass(frozen=True)
@@ -11,13 +31,35 @@ class ChatMessage:
     text: str
 
 
+@dataclass(frozen=True)
+class ToolResult:
+    call_id: str
+    # Not every protocol carries `is_error`, so the text of an error should say that it is one.
+    text: str
+    is_error: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class Completion:
+    """A model's reply. It goes back into the conversation as it is."""
+
     text: str
-    stop: Literal["finished", "cut_short", "refused", "malformed"]
-    # None where the endpoint does not say.
+    stop: StopReason
+    tool_calls: tuple[ToolCall, ...] = ()
+    # None where the endpoint does not say. The input includes what was cached.
     input_tokens: int | None
     output_tokens: int | None
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    # Whether some of the output went on reasoning.
+    reasoned: bool = False
+    # By protocol, a reply with tool calls as it came: signed reasoning must go back unchanged.
+    blocks: dict[str, list[JsonObject]] | None = None
+    # The size of the prompt that `input_tokens` counts, by which a later turn knows it again.
+    prompt_size: int | None = None
+
+
+Message = ChatMessage | Completion | ToolResult
 
 
 class ModelError(Exception):
@@ -28,12 +70,18 @@ class ModelError(Exception):
         self.transient = transient
         # Whether the model may have done the work all the same, as after a timeout.
         self.billed = billed
-        # Set only for throttling: the seconds to wait.
+        # The seconds to wait, if the endpoint is throttled or names a time.
         self.after = after
 
 
 class LanguageModel(Protocol):
     def complete(
-        self, system: str, turns: Sequence[ChatMessage], *, max_tokens: int, seconds: float
+        self,
+        system: str,
+        turns: Sequence[Message],
+        *,
+        max_tokens: int,
+        seconds: float,
+        tools: Sequence[Tool] = (),
     ) -> Completion:
         """One reply; or `ModelError`."""

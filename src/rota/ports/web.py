@@ -1,8 +1,15 @@
 """Outgoing HTTP, and files that stand in for it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Literal, Protocol
+
+from rota.core.limits import LONGEST_RETRY_DELAY
+
+_NUMBER = r"[0-9]+(\.[0-9]*)?|\.[0-9]+"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +31,22 @@ class Response:
     url: str
     headers: Mapping[str, str]  # names in lower case
     body: bytes
+
+
+def retry_after(headers: Mapping[str, str], now: datetime) -> float | None:
+    """The seconds that a response asks to be left alone, as a number or a date, within reason."""
+    milliseconds, value = (headers.get(f"retry-after{unit}", "").strip() for unit in ("-ms", ""))
+    if re.fullmatch(_NUMBER, milliseconds):
+        seconds = float(milliseconds) / 1000
+    elif re.fullmatch(_NUMBER, value):
+        seconds = float(value)
+    else:
+        try:
+            time = parsedate_to_datetime(value)
+        except (ValueError, OverflowError):
+            return None
+        seconds = (time.replace(tzinfo=time.tzinfo or UTC) - now).total_seconds()
+    return min(max(seconds, 0), LONGEST_RETRY_DELAY.total_seconds())
 
 
 class WebError(Exception):

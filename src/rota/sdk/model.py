@@ -1,31 +1,25 @@
-"""Putting a question to the agent's model, within the run's budgets and its deadline."""
+"""What a handler asks of the agent's model: a question, or a turn of a conversation with tools."""
 
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TypeVar
 
 from pydantic import BaseModel
 
-from rota.core.entities.run import Usage
 from rota.core.errors import Invalid, OverQuota
 from rota.core.payloads import JsonObject, clip, to_json
 from rota.core.values import read
-from rota.ports.host import SecretMissing
-from rota.ports.model import ChatMessage, Completion, LanguageModel, ModelError
+from rota.ports.model import ChatMessage, Completion, Message, ModelError, Tool
 from rota.sdk.context import Context
+from rota.sdk.conversation import NoAnswer, has_model, take_turn
 from rota.sdk.signals import TryAgain
+
+__all__ = ["NoAnswer", "ask", "compose", "converse", "has_model", "is_silence"]
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 
-# A chat template wraps each turn in markers, and may add a preamble of its own.
-TOKENS_AROUND_TURN = 16
-TOKENS_OF_PREAMBLE = 200
 LONGEST_CALL_SECONDS = 120
-SHORTEST_CALL_SECONDS = 2
-# A third of the time left, within these bounds, is kept for finishing without the model.
-LEAST_SPARE_SECONDS, MOST_SPARE_SECONDS = 3, 30
 MAX_PROBLEM_BYTES = 300
 
 _ABOUT_DATA = (
@@ -34,16 +28,34 @@ _ABOUT_DATA = (
 )
 
 
-class NoAnswer(Exception):
-    """The model gave nothing usable. The message says why, in words for the agent's owner."""
+def converse(
+    ctx: Context,
+    system: str,
+    messages: Sequence[Message],
+    tools: Sequence[Tool] = (),
+    *,
+    max_tokens: int,
+) -> Completion:
+    """The model's next turn, paid for from the run's budgets, with its reasoning left out.
 
-
-def has_model(ctx: Context) -> bool:
-    """Whether a model is set. One that is set wrongly counts, so that `ask` can say so."""
+    To go on, append the reply to `messages`, then a `ToolResult` for each of its `tool_calls`.
+    This is no step by itself. Raises `OverQuota`; `TryAgain`, for a passing failure while the run
+    has attempts left; or `NoAnswer`, which fails the run unless it is caught.
+    """
     try:
-        return ctx.host.model is not None
-    except (ModelError, SecretMissing):
-        return True
+        reply = take_turn(
+            ctx, system, messages, tools, max_tokens=max_tokens, longest=ctx.seconds_left()
+        )
+    except ModelError as error:
+        raise _failure(ctx, error, retry=True) from error
+    if reply.stop == "malformed":
+        raise NoAnswer("the model's reply was malformed")
+    return reply
+
+
+def is_silence(answer: str) -> bool:
+    """Whether a model's whole answer says that it has nothing to say, however it is dressed."""
+    return not answer or bool(re.fullmatch(r"[\s*_`\"'\[]*NO\\?_REPLY[\s*_`\"'\].!]*", answer))
 
 
 def ask(
@@ -57,13 +69,25 @@ def ask(
         reply.model_json_schema()
     )
     system, turns = compose(ctx, f"{instructions}\n\n{form}", data)
+
+    def turn(*, more_room: bool = False) -> Completion:
+        return take_turn(
+            ctx,
+            system,
+            turns,
+            (),
+            max_tokens=max_tokens,
+            longest=LONGEST_CALL_SECONDS,
+            more_room=more_room,
+        )
+
     try:
-        first = _call(ctx, system, turns, max_tokens, LONGEST_CALL_SECONDS)
+        first = turn()
         try:
             return _parse(first, reply)
         except ValueError as problem:
             turns += _repair(first, problem)
-        second = _call(ctx, system, turns, max_tokens, LONGEST_CALL_SECONDS)
+        second = turn(more_room=first.stop == "cut_short")
     except OverQuota as error:
         raise NoAnswer(f"the token budget does not allow it: {error}") from error
     except ModelError as error:
@@ -73,26 +97,6 @@ def ask(
         return _parse(second, reply)
     except ValueError as problem:
         raise NoAnswer(f"the model's reply was unusable twice: {problem}") from None
-
-
-def ask_text(ctx: Context, instructions: str, data: JsonObject, *, max_tokens: int) -> Completion:
-    """A reply in prose, perhaps cut short, for a handler that cannot go on without one.
-
-    Raises as `ask` does, but lets `OverQuota` through and has every passing failure tried again.
-    """
-    system, turns = compose(ctx, instructions, data)
-    try:
-        completion = _call(ctx, system, turns, max_tokens, ctx.seconds_left())
-    except ModelError as error:
-        raise _failure(ctx, error, retry=True) from error
-    text = _without_reasoning(completion.text)
-    if completion.stop == "malformed":
-        raise NoAnswer("the model's reply was malformed")
-    if not text and completion.stop == "cut_short":
-        raise NoAnswer(f"the model used its {max_tokens:,} tokens before it began to answer")
-    if not text:
-        raise NoAnswer("the model's reply was empty")
-    return replace(completion, text=text)
 
 
 def compose(ctx: Context, instructions: str, data: JsonObject) -> tuple[str, list[ChatMessage]]:
@@ -108,64 +112,10 @@ def compose(ctx: Context, instructions: str, data: JsonObject) -> tuple[str, lis
     return "\n\n".join(filter(None, parts)), [ChatMessage("user", question)]
 
 
-def most_input_tokens(system: str, turns: Sequence[ChatMessage]) -> int:
-    """An upper bound that needs no tokenizer, since no token is shorter than a byte."""
-    texts = [system, *(turn.text for turn in turns)]
-    return TOKENS_OF_PREAMBLE + sum(_bytes(text) + TOKENS_AROUND_TURN for text in texts)
-
-
-def _bytes(text: str) -> int:
-    return len(text.encode(errors="replace"))
-
-
 def _fenced(data: JsonObject) -> str:
     # With every < escaped, the data can spell neither the fence nor a chat template's markers.
     text = to_json(data).replace("<", r"\u003c").encode(errors="replace").decode()
     return f"<data>\n{text}\n</data>"
-
-
-def _model(ctx: Context) -> LanguageModel:
-    try:
-        model = ctx.host.model
-    except SecretMissing as error:
-        raise NoAnswer(f"the model cannot be used: {error}") from error
-    if model is None:
-        raise NoAnswer("no model is set")
-    return model
-
-
-def _call(
-    ctx: Context, system: str, turns: Sequence[ChatMessage], max_tokens: int, longest: float
-) -> Completion:
-    model = _model(ctx)
-    left = ctx.seconds_left()
-    seconds = min(longest, left - min(max(left / 3, LEAST_SPARE_SECONDS), MOST_SPARE_SECONDS))
-    if seconds < SHORTEST_CALL_SECONDS:
-        raise NoAnswer("too little of the run's time was left to ask the model")
-    most = Usage(most_input_tokens(system, turns), max_tokens, model_calls=1)
-    ctx.host.tokens.reserve(most.tokens)
-    # Unless we learn better, the call cost all that it could have.
-    used = most
-    try:
-        completion = model.complete(system, turns, max_tokens=max_tokens, seconds=seconds)
-        used = _usage(completion, most)
-    except ModelError as error:
-        used = most if error.billed else Usage()
-        raise
-    finally:
-        ctx.host.tokens.settle(most.tokens, used)
-    if completion.stop == "refused":
-        raise NoAnswer("the model refused to answer")
-    return completion
-
-
-def _usage(completion: Completion, most: Usage) -> Usage:
-    taken, given = completion.input_tokens, completion.output_tokens
-    return Usage(
-        most.input_tokens if taken is None else taken,
-        most.output_tokens if given is None else given,
-        model_calls=1,
-    )
 
 
 def _failure(ctx: Context, error: ModelError, *, retry: bool) -> Exception:
@@ -175,17 +125,11 @@ def _failure(ctx: Context, error: ModelError, *, retry: bool) -> Exception:
     return NoAnswer(message)
 
 
-def _without_reasoning(text: str) -> str:
-    """Some servers leave a reasoning model's thoughts at the head of its reply."""
-    whole = text.encode(errors="replace").decode()
-    return re.sub(r"\A\s*<think>.*?(</think>|\Z)", "", whole, flags=re.DOTALL).strip()
-
-
 def _parse(completion: Completion, reply: type[ReplyT]) -> ReplyT:
     """The reply's JSON object, whatever prose or code fence is around it; or ValueError."""
     if completion.stop == "malformed":
         raise ValueError("it was malformed")
-    text = _without_reasoning(completion.text)
+    text = completion.text
     start = max(0, text.find("{", max(0, text.find("```json"))))
     try:
         value, _ = json.JSONDecoder(strict=False).raw_decode(text, start)
@@ -202,8 +146,7 @@ def _parse(completion: Completion, reply: type[ReplyT]) -> ReplyT:
 
 def _repair(failed: Completion, problem: ValueError) -> list[ChatMessage]:
     return [
-        # Bedrock refuses a blank turn.
-        ChatMessage("assistant", _without_reasoning(failed.text) or "(nothing)"),
+        ChatMessage("assistant", failed.text or "(nothing)"),
         ChatMessage(
             "user", f"That reply cannot be used: {problem}. Send only the JSON object, briefly."
         ),

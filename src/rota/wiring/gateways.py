@@ -13,7 +13,7 @@ from rota.ports.model import LanguageModel, ModelError
 from rota.ports.web import Web
 from rota.settings import Settings
 
-_OPENAI_URL = "https://api.openai.com/v1"
+_OWN_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 
 
 class UserGateways:
@@ -54,36 +54,50 @@ class UserGateways:
 
     def model_for(self, choice: ModelChoice | None) -> LanguageModel | None:
         """An agent's own endpoint gets only its own key; the operator's key has one destination."""
-        provider, _, name = (self._settings.model or "none:").partition(":")
-        if choice is None:
-            return self._operators_model(provider, name)
-        if choice.provider == "openai" and (choice.url or choice.api_key):
-            from rota.adapters.openai import OpenAiModel
-
+        stacks = self._stacks_choice
+        choice = choice or stacks
+        if choice.provider == "none":
+            return None
+        if choice.url or choice.api_key:
             key = self.reveal(choice.api_key) if choice.api_key else None
-            return OpenAiModel(self.web, self.reveal(choice.url or _OPENAI_URL), choice.name, key)
-        is_the_stacks = (choice.provider, choice.name) == (provider, name)
-        if choice.provider != "none" and self._user != DEFAULT_USER and not is_the_stacks:
+            url = self.reveal(choice.url or _OWN_URLS[choice.provider])
+            return _over_http(choice, self.web, url, key)
+        is_the_stacks = (choice.provider, choice.name) == (stacks.provider, stacks.name)
+        if self._user != DEFAULT_USER and not is_the_stacks:
             raise ModelError(
                 "only the stack's own model is paid for by its operator; for another, give the "
                 "agent's model a `url` or an `api_key`",
                 transient=False,
             )
-        return self._operators_model(choice.provider, choice.name)
+        return self._operators_model(choice)
 
-    def _operators_model(self, provider: str, name: str) -> LanguageModel | None:
-        if provider == "bedrock":
-            from rota.adapters.bedrock import BedrockModel
+    @cached_property
+    def _stacks_choice(self) -> ModelChoice:
+        provider, _, name = (self._settings.model or "none:").partition(":")
+        return ModelChoice.read({"provider": provider, "name": name})
 
-            return BedrockModel(name)
-        if provider == "openai":
-            from rota.adapters.openai import OpenAiModel
-            from rota.adapters.web import HttpWeb
+    def _operators_model(self, choice: ModelChoice) -> LanguageModel:
+        if choice.provider == "bedrock":
+            from rota.adapters.models.bedrock import BedrockModel
 
-            if self._settings.model_url is None:
-                raise ModelError("the model needs a `url`, or ROTA_MODEL_URL", transient=False)
-            if key := self._secrets().model_key():
-                self._on_secret(key)
-            # The operator chose this address, so it may be a private one.
-            return OpenAiModel(HttpWeb(), self._settings.model_url, name, key)
-        return None
+            return BedrockModel(choice.name, reasoning=choice.reasoning)
+        from rota.adapters.web import HttpWeb
+
+        url, speaks = self._settings.model_url, "openai"
+        if self._stacks_choice.provider == "anthropic":
+            url, speaks = url or _OWN_URLS["anthropic"], "anthropic"
+        if url is None or choice.provider != speaks:
+            message = f"the stack has no {choice.provider} endpoint, so the model needs a `url` or"
+            raise ModelError(f"{message} an `api_key`", transient=False)
+        if key := self._secrets().model_key():
+            self._on_secret(key)
+        # The operator chose this address, so it may be a private one.
+        return _over_http(choice, HttpWeb(), url, key)
+
+
+def _over_http(choice: ModelChoice, web: Web, url: str, key: str | None) -> LanguageModel:
+    from rota.adapters.models.anthropic import AnthropicModel
+    from rota.adapters.models.openai import OpenAiModel
+
+    kind = AnthropicModel if choice.provider == "anthropic" else OpenAiModel
+    return kind(web, url, choice.name, key, choice.reasoning)

@@ -32,18 +32,24 @@ Source = Annotated[str | SecretRef | Search, one_of(_source_kind)]
 Sources = Annotated[list[Source], Field(max_length=MAX_SOURCES), OneOrMore]
 
 
+Reasoning = Literal["none", "low", "medium", "high"]
+# What a reply may spend on reasoning, beside its answer.
+REASONING_TOKENS: dict[Reasoning, int] = {"none": 0, "low": 2048, "medium": 8192, "high": 24_576}
+
+
 class ModelChoice(Model):
-    provider: Annotated[Literal["bedrock", "openai", "none"], AnyCase]
+    provider: Annotated[Literal["anthropic", "bedrock", "openai", "none"], AnyCase]
     name: Line = ""
     url: UrlOrSecret | None = None
     api_key: SecretRef | None = None
+    reasoning: Annotated[Reasoning, AnyCase] | None = None
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if self.provider != "none" and not self.name:
             raise ValueError("needs the model's `name`")
-        if self.provider != "openai" and (self.url or self.api_key):
-            raise ValueError("`url` and `api_key` go with the provider `openai`")
+        if self.provider not in ("anthropic", "openai") and (self.url or self.api_key):
+            raise ValueError("`url` and `api_key` go with the providers `openai` and `anthropic`")
         return self
 
 

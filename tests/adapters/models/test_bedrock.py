@@ -2,14 +2,15 @@
 
 import json
 import threading
+from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import boto3
 import pytest
 from botocore.stub import Stubber
 
-from rota.adapters.bedrock import BedrockModel
-from rota.ports.model import ChatMessage, Completion, ModelError
+from rota.adapters.models.bedrock import BedrockModel
+from rota.ports.model import ChatMessage, Completion, ModelError, Tool, ToolCall, ToolResult
 
 STOPS = {
     "end_turn": "finished",
@@ -102,7 +103,7 @@ def test_these_cases_are_all_that_the_service_model_has(stub):
 def test_stop_reasons(stub, reason, stop):
     stub.add_response("converse", reply(reason))
     assert complete(stub.client) == Completion(
-        text="Hi", stop=stop, input_tokens=7, output_tokens=2
+        text="Hi", stop=stop, input_tokens=7, output_tokens=2, cache_read_tokens=3, reasoned=True
     )
 
 
@@ -146,3 +147,48 @@ def test_under_sam_local_nothing_is_sent_without_an_emulator(server, monkeypatch
     with pytest.raises(ModelError, match="AWS_ENDPOINT_URL"):
         complete()
     assert server.bodies == []
+
+
+def test_a_conversation_keeps_its_signed_blocks_and_its_tool_config(stub):
+    blocks = [
+        {"reasoningContent": {"reasoningText": {"text": "hm", "signature": "s"}}},
+        {"reasoningContent": {"redactedContent": b"\xff sealed"}},
+        {"toolUse": {"toolUseId": "c1", "name": "fetch", "input": {"url": "a"}}},
+    ]
+    called = {"message": {"role": "assistant", "content": [{"text": " "}, *blocks]}}
+    stub.add_response("converse", reply("tool_use") | {"output": called})
+    stub.add_response("converse", reply("end_turn"))
+    sent = []
+    stub.client.meta.events.register(
+        "provide-client-params.*.*", lambda params, **_: sent.append(params)
+    )
+    model, question = BedrockModel("claude", stub.client, "low"), ChatMessage("user", "Look")
+    tools = [Tool("fetch", "Read a page.", {"type": "object"})]
+    first = model.complete("", [question], max_tokens=4000, seconds=9, tools=tools)
+    assert first.tool_calls == (ToolCall("c1", "fetch", {"url": "a"}),)
+    assert json.loads(json.dumps(asdict(first)))["blocks"] == first.blocks
+    model.complete("", [question, first, ToolResult("c1", "page")], max_tokens=4000, seconds=9)
+    assert sent[1]["messages"][1:] == [
+        {"role": "assistant", "content": blocks},
+        {
+            "role": "user",
+            "content": [{"toolResult": {"toolUseId": "c1", "content": [{"text": "page"}]}}],
+        },
+    ]
+    assert [each["toolConfig"]["tools"][0]["toolSpec"]["name"] for each in sent] == ["fetch"] * 2
+    assert sent[0]["additionalModelRequestFields"]["output_config"] == {"effort": "low"}
+
+
+def test_a_model_that_takes_no_effort_is_asked_without(stub):
+    stub.add_client_error("converse", "ValidationException", "effort is not supported", 400)
+    stub.add_response("converse", reply("end_turn"))
+    model = BedrockModel("m", stub.client, "high")
+    assert model.complete("", [ChatMessage("user", "Hi")], max_tokens=9, seconds=9).text == "Hi"
+
+
+def test_retry_after_is_obeyed(stub):
+    headers = {"HTTPHeaders": {"retry-after": "42.5"}}
+    stub.add_client_error("converse", "ThrottlingException", "", 429, response_meta=headers)
+    with pytest.raises(ModelError) as raised:
+        complete(stub.client)
+    assert raised.value.after == 42.5

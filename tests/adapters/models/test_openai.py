@@ -2,32 +2,15 @@ import json
 
 import pytest
 
-from rota.adapters import openai
-from rota.adapters.openai import OpenAiModel
+from rota.adapters.models import endpoint
+from rota.adapters.models.openai import OpenAiModel
 from rota.adapters.web import HttpWeb
 from rota.ports.model import ChatMessage, Completion, ModelError
-from rota.ports.web import Response, WebError
+from rota.ports.web import WebError
+from tests.support.model import Endpoint, answer
 from tests.support.web import loopback
 
 KEY = "sk-not-a-real-key"
-
-
-class Endpoint:
-    def __init__(self, *responses):
-        self.responses = list(responses)
-        self.requests = []
-
-    def send(self, request):
-        self.requests.append(request)
-        response = self.responses.pop(0)
-        if isinstance(response, Exception):
-            raise response
-        return response
-
-
-def answer(body, status=200, headers=None):
-    content = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return Response(status=status, url="", headers=headers or {}, body=content)
 
 
 def chat(finish="stop", usage=None, **message):
@@ -128,7 +111,7 @@ def test_failures(response, transient, billed, after, words):
 
 
 def test_an_exchange_that_breaks_late_may_have_been_billed(monkeypatch):
-    monkeypatch.setattr(openai, "UNBILLED_SECONDS", 0)
+    monkeypatch.setattr(endpoint, "UNBILLED_SECONDS", 0)
     with pytest.raises(ModelError) as raised:
         complete(Endpoint(WebError("timed out", transient=True)))
     assert raised.value.billed

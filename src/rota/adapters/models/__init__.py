@@ -1,0 +1,1 @@
+"""Language models, by the protocol that each provider speaks."""

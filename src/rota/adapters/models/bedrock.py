@@ -1,0 +1,189 @@
+"""Amazon Bedrock, through its Converse API."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any
+
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
+from botocore.exceptions import ConnectionError as NotConnected
+
+from rota.adapters import aws
+from rota.adapters.models.endpoint import MAX_MESSAGE_BYTES, Rejected, wait_asked
+from rota.adapters.models.messages import (
+    BLANK,
+    alternating,
+    calls_of,
+    own_blocks,
+    read_call,
+    with_calls,
+)
+from rota.adapters.models.thinking import claude_spellings, first_accepted
+from rota.core.entities.agent import Reasoning
+from rota.core.errors import Misconfigured, Unavailable
+from rota.core.payloads import JsonObject, clip
+from rota.ports.model import Completion, Message, ModelError, StopReason, Tool, ToolResult
+
+CONNECT_SECONDS = 5
+
+_PROTOCOL = "converse"
+# The SDK's own retries could pay twice for one reservation, so retrying is left to the run.
+_CONFIG = Config(
+    connect_timeout=CONNECT_SECONDS, retries={"mode": "standard", "total_max_attempts": 1}
+)
+_STOPS: dict[str, StopReason] = {
+    "end_turn": "finished",
+    "stop_sequence": "finished",
+    "max_tokens": "cut_short",
+    "model_context_window_exceeded": "cut_short",
+    "guardrail_intervened": "refused",
+    "content_filtered": "refused",
+    "tool_use": "tool_calls",
+    "malformed_tool_use": "malformed",
+    "malformed_model_output": "malformed",
+}
+_BUSY = {"ThrottlingException", "ModelNotReadyException", "ServiceUnavailableException"}
+_FAILED_MIDWAY = {"ModelTimeoutException", "ModelErrorException"}
+
+_seconds: ContextVar[float | None] = ContextVar("seconds", default=None)
+
+
+def _limit_wait(context: dict[str, Any], **_: object) -> None:
+    context["read_timeout"] = _seconds.get()
+
+
+class BedrockModel:
+    def __init__(
+        self, model_id: str, client: Any = None, reasoning: Reasoning | None = None
+    ) -> None:
+        self._reasoning = reasoning
+        self._model_id = model_id
+        self._given_client = client
+
+    @cached_property
+    def _client(self) -> Any:
+        client = self._given_client or aws.client("bedrock-runtime", _CONFIG)
+        client.meta.events.register("before-parameter-build.*.Converse", _limit_wait)
+        return client
+
+    def complete(
+        self,
+        system: str,
+        turns: Sequence[Message],
+        *,
+        max_tokens: int,
+        seconds: float,
+        tools: Sequence[Tool] = (),
+    ) -> Completion:
+        request = {
+            "modelId": self._model_id,
+            "system": [{"text": system}] if system else [],
+            "messages": alternating(turns, _blocks),
+            "inferenceConfig": {"maxTokens": max_tokens},
+            **_tool_config(tools, turns),
+        }
+        reply = first_accepted(
+            self._spellings(max_tokens), lambda fields: self._converse(request | fields, seconds)
+        )
+        return _completion(reply, tools)
+
+    def _spellings(self, max_tokens: int) -> list[JsonObject]:
+        if "claude" in self._model_id:
+            spellings = claude_spellings(self._reasoning, max_tokens)
+            return [{"additionalModelRequestFields": each} for each in spellings]
+        is_asked = self._reasoning not in (None, "none")
+        return [{"outputConfig": {"effort": self._reasoning}}] if is_asked else []
+
+    def _converse(self, request: JsonObject, seconds: float) -> Any:
+        limit = _seconds.set(seconds)
+        try:
+            return self._client.converse(**request)
+        except (Misconfigured, Unavailable) as error:
+            raise ModelError(error.message, transient=False) from error
+        except ClientError as error:
+            raise _refusal(error) from error
+        except BotoCoreError as error:
+            sent = isinstance(error, HTTPClientError)
+            raise ModelError(
+                f"Bedrock: {clip(str(error), MAX_MESSAGE_BYTES)}",
+                transient=sent or isinstance(error, NotConnected),
+                billed=sent,
+            ) from error
+        finally:
+            _seconds.reset(limit)
+
+
+def _tool_config(tools: Sequence[Tool], turns: Sequence[Message]) -> JsonObject:
+    """Converse wants tools declared whenever the history has calls, even if none is offered."""
+    called = sorted({call.name for message in turns for call in calls_of(message)})
+    specs = [
+        {
+            "name": tool.name,
+            "description": tool.description or tool.name,
+            "inputSchema": {"json": tool.parameters},
+        }
+        for tool in tools or [Tool(name, "Not available.", {"type": "object"}) for name in called]
+    ]
+    return {"toolConfig": {"tools": [{"toolSpec": spec} for spec in specs]}} if specs else {}
+
+
+def _blocks(message: Message) -> list[JsonObject]:
+    text = {"text": message.text.strip() or BLANK}
+    if isinstance(message, ToolResult):
+        # Only some of Bedrock's models take a `status`.
+        return [{"toolResult": {"toolUseId": message.call_id, "content": [text]}}]
+    if own := own_blocks(message, _PROTOCOL):
+        return [_recoded(block, b64decode) for block in own]
+    uses = (
+        {"toolUseId": call.id, "name": call.name, "input": call.arguments or {}}
+        for call in calls_of(message)
+    )
+    return [text, *({"toolUse": use} for use in uses)]
+
+
+def _recoded(block: JsonObject, recode: Callable[[Any], object]) -> JsonObject:
+    """Redacted reasoning is bytes to boto3, and must be text to be stored."""
+    match block:
+        case {"reasoningContent": {"redactedContent": content}}:
+            return {"reasoningContent": {"redactedContent": recode(content)}}
+    return block
+
+
+def _completion(reply: JsonObject, tools: Sequence[Tool]) -> Completion:
+    blocks = reply.get("output", {}).get("message", {}).get("content", [])
+    usage = reply.get("usage", {})
+    read, written = usage.get("cacheReadInputTokens", 0), usage.get("cacheWriteInputTokens", 0)
+    completion = Completion(
+        text="".join(block.get("text", "") for block in blocks),
+        stop=_STOPS.get(reply.get("stopReason", ""), "malformed"),
+        input_tokens=usage["inputTokens"] + read + written if "inputTokens" in usage else None,
+        output_tokens=usage.get("outputTokens"),
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        reasoned=any("reasoningContent" in block for block in blocks),
+    )
+    uses = (block["toolUse"] for block in blocks if "toolUse" in block)
+    calls = (read_call(use["toolUseId"], use["name"], use.get("input")) for use in uses)
+    own = [
+        _recoded(block, lambda content: b64encode(content).decode())
+        for block in blocks
+        # Some models send a blank text beside their calls, which Converse will not take back.
+        if block.get("text", BLANK).strip()
+    ]
+    return with_calls(completion, calls, tools, {_PROTOCOL: own})
+
+
+def _refusal(error: ClientError) -> ModelError:
+    detail, metadata = error.response.get("Error", {}), error.response["ResponseMetadata"]
+    code, said = detail.get("Code", ""), detail.get("Message", "")
+    message = f"Bedrock: {code}: {clip(said, MAX_MESSAGE_BYTES)}"
+    if code == "ValidationException":
+        return Rejected(message, said)
+    status = metadata.get("HTTPStatusCode", 0)
+    busy, midway = code in _BUSY or status == 429, code in _FAILED_MIDWAY or status == 504
+    after = wait_asked(metadata.get("HTTPHeaders", {}), throttled=busy)
+    return ModelError(
+        message, transient=busy or midway or status >= 500, billed=midway, after=after
+    )

@@ -1,0 +1,144 @@
+"""One request to a model's HTTP endpoint, and what each kind of failure means."""
+
+import json
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from rota.core.payloads import JsonObject, clip
+from rota.core.secrets import hide
+from rota.ports.model import ModelError
+from rota.ports.web import Request, Response, Web, WebError, retry_after
+
+ReplyT = TypeVar("ReplyT", bound=BaseModel)
+
+MAX_REPLY_BYTES = 2 * 1024 * 1024
+MAX_MESSAGE_BYTES = 300
+THROTTLED_WAIT_SECONDS = 10
+# An exchange that breaks sooner, as when nothing listens, never set the model to work.
+UNBILLED_SECONDS = 1
+
+_BUSY = {429, 503, 529}
+_TIMED_OUT = {408, 504, 524}
+# For an error that comes under HTTP 200 with no number: the status that a word in its code means.
+_STATUS_BY_WORD = {
+    "quota": 402,
+    "billing": 402,
+    "rate_limit": 429,
+    "exhausted": 429,
+    "overloaded": 529,
+    "unavailable": 503,
+    "timeout": 504,
+    "auth": 401,
+    "permission": 403,
+    "not_found": 404,
+    "invalid": 400,
+    "context_length": 400,
+}
+
+
+class Rejected(ModelError):
+    """The request was not taken as written. That costs nothing, so it may be put another way."""
+
+    def __init__(self, message: str, said: str, status: int = 400) -> None:
+        super().__init__(message, transient=False)
+        self.status = status
+        self._said = said.lower()
+
+    def mentions(self, *words: str) -> bool:
+        return any(word in self._said for word in words)
+
+
+class Endpoint:
+    def __init__(self, web: Web, headers: Mapping[str, str], api_key: str) -> None:
+        self._web = web
+        self._headers = {"Content-Type": "application/json", **headers}
+        self._api_key = api_key
+
+    def post(self, url: str, body: JsonObject, reply: type[ReplyT], deadline: float) -> ReplyT:
+        """The reply; or `ModelError`. The deadline is by `time.monotonic`."""
+        response = self._send(url, body, deadline)
+        content = _decoded(response.body)
+        error = _error_in(content)
+        if response.status != 200 or error:
+            raise self._failure(response, content, error)
+        try:
+            return reply.model_validate(content)
+        except ValidationError:
+            message = f"the endpoint's reply is not a chat completion: {self._reason(response)}"
+            raise ModelError(message, transient=False, billed=True) from None
+
+    def _send(self, url: str, body: JsonObject, deadline: float) -> Response:
+        began = time.monotonic()
+        request = Request(
+            url=url,
+            method="POST",
+            headers=self._headers,
+            body=json.dumps(body).encode(),
+            seconds=deadline - began,
+            max_bytes=MAX_REPLY_BYTES,
+        )
+        try:
+            return self._web.send(request)
+        except WebError as error:
+            billed = time.monotonic() >= min(deadline, began + UNBILLED_SECONDS)
+            raise ModelError(str(error), transient=error.transient, billed=billed) from error
+
+    def _failure(self, response: Response, content: Any, error: JsonObject) -> ModelError:
+        # A gateway sends its headers before the model answers, so its errors come under 200.
+        status = _status_of(error) if response.status == 200 else response.status
+        message = f"HTTP {status}: {self._reason(response, error.get('message'))}"
+        said = response.body.decode(errors="replace")
+        # An account with no credit is a 429 too, but waiting will not cure it.
+        if "insufficient_quota" in said:
+            return ModelError(message, transient=False)
+        if status in (400, 404, 422):
+            return Rejected(message, said, status)
+        midway = isinstance(content, dict) and any(map(content.get, ("choices", "output")))
+        return ModelError(
+            message,
+            transient=status in _BUSY | _TIMED_OUT or status >= 500,
+            billed=midway or status in _TIMED_OUT,
+            after=wait_asked(response.headers, throttled=status in _BUSY),
+        )
+
+    def _reason(self, response: Response, message: object = None) -> str:
+        text = str(message or response.body.decode(errors="replace"))
+        # Some servers quote the key that they refuse.
+        text = " ".join(hide(text, [self._api_key]).split())
+        return clip(text, MAX_MESSAGE_BYTES) or "no reason given"
+
+
+def wait_asked(headers: Mapping[str, str], *, throttled: bool) -> float | None:
+    asked = retry_after(headers, datetime.now(UTC))
+    return THROTTLED_WAIT_SECONDS if asked is None and throttled else asked
+
+
+def _decoded(body: bytes) -> Any:
+    try:
+        # An escape such as \ud83d, alone, is valid JSON but cannot be stored.
+        text = json.dumps(json.loads(body), ensure_ascii=False)
+        return json.loads(text.encode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _error_in(content: Any) -> JsonObject:
+    match content:
+        case [{"error": error}] | {"error": error} if error:
+            return error if isinstance(error, dict) else {"message": error}
+        case {"choices": [{"error": dict(error)}, *_]}:
+            return error
+        case {"object": "error"}:
+            return dict(content)
+    return {}
+
+
+def _status_of(error: JsonObject) -> int:
+    codes = [str(error.get(key)).lower() for key in ("code", "status", "type")]
+    numbers = (int(code) for code in codes if len(code) == 3 and code.isdecimal() and code >= "4")
+    named = (status for code in codes for word, status in _STATUS_BY_WORD.items() if word in code)
+    return next(numbers, None) or next(named, 500)
