@@ -1,9 +1,13 @@
 import json
+import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from rota.cli.files import archive
+from rota.cli.files import archive, json_rows, reading
+from rota.cli.files.rows import complaint
+from rota.cli.files.source import Source
 from rota.core.errors import Unavailable
 from tests.support.cli import action, create, items, rota
 
@@ -34,10 +38,11 @@ id: s
         json.dumps({"items": ROWS, "next": None}).encode(),
         json.dumps({"items": ROWS, "next": None}, indent=2).encode(),
         "\n".join(json.dumps(row, indent=2) for row in ROWS).encode(),
+        json.dumps({"errors": [], "items": ROWS, "next": None}).encode(),
         YAML.encode(),
         YAML.encode("utf-16"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_every_form_of_file_gives_the_same_rows(data):
     assert "2 to create" in rota("create", "-f", "-", "--dry-run", stdin=data).out
@@ -61,6 +66,61 @@ def test_each_bad_row_is_reported_with_its_line(options):
 def test_a_list_that_was_cut_short_is_refused(cut):
     text = json.dumps([action("a"), action("b")], indent=1)[:-cut]
     assert "is not JSON" in rota("create", "-f", "-", stdin=text.encode(), status=1).err
+
+
+@pytest.mark.parametrize(
+    ("start", "each", "cause"),
+    [
+        ("[", "{},", "more than 100 rows"),
+        ('{"items": [', "{},", "more than 100 rows"),
+        ("", "{}\n", "more than 100 rows"),
+        ("", "{]\n", "more than 100 rows"),
+        ('[{"input": [', "{},", "f.json:1: is longer than the limit"),
+        ('{"input": [', "{},", "f.json:1: is longer than the limit"),
+        ('[\n{"title": "\U0001f600', "abc", "f.json:2: is longer than the limit"),
+    ],
+)
+def test_a_file_past_a_limit_is_refused_without_being_decoded(monkeypatch, start, each, cause):
+    monkeypatch.setattr(reading, "MAX_ROWS", 100)
+    monkeypatch.setattr(reading, "_HEAD_CHARACTERS", 1000)
+    monkeypatch.setattr(json_rows, "MAX_ROW_SIZE", 1000)
+    Path("f.json").write_text(start + each * 1_000_000)
+    monkeypatch.setattr(reading, "Source", partial(Source, max_bytes=4_000_000))
+    tracemalloc.start()
+    try:
+        assert cause in rota("create", "-f", "f.json", status=1).err
+        assert tracemalloc.get_traced_memory()[1] < 30_000_000
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_rows_and_faults_are_placed_the_same_however_little_is_held(monkeypatch, indent):
+    monkeypatch.setattr(json_rows, "MAX_ROW_SIZE", 150)
+    values = [action("a" * n) for n in range(30)]
+    (file := Path("f.json")).write_text(text := json.dumps(values, indent=indent))
+    rows = reading.read_rows(file, {}).rows
+    assert [row.value for row in rows] == values
+    assert [row.line for row in rows] == [2 + 7 * n if indent else 1 for n in range(30)]
+    file.write_text(spoilt := text[:-30] + "\t?" + text[-30:])
+    with pytest.raises(json.JSONDecodeError) as whole:
+        json.loads(spoilt)
+    (row,) = reading.read_rows(file, {}).rows
+    assert (row.line, row.error) == (whole.value.lineno, complaint(whole.value))
+
+
+def test_a_byte_that_is_not_text_is_placed():
+    data = b"{}\n" * 500_000 + b'"caf\xe9"\n{}'
+    assert "stdin:500001: is not UTF-8" in rota("create", "-f", "-", stdin=data, status=1).err
+
+
+def test_validate_warns_of_an_agent_that_apply_may_find_in_the_store():
+    Path("a.yaml").write_text(YAML.replace("agent: s\n", "agent: ss\n"))
+    ran = rota("validate", ".")
+    assert "warning: a.yaml:3: agent: these files define no agent 'ss'" in ran.err
+    assert "with 1 warning" in ran.out
+    create({"id": "ss", "goal": "g"})
+    assert "warning" not in rota("apply", ".").err
 
 
 def test_listed_agents_can_be_created_elsewhere():

@@ -75,6 +75,7 @@ def only(folder):
         pytest.param("- " * 200 + "a", "1", "100 levels", id="deep"),
         pytest.param("a: " + "[" * 200_000, "1", "nest", id="deeper"),
         pytest.param("#" * 9_000_000, "1", "larger", id="huge"),
+        pytest.param("\n" * 2_000_000, "1000001", "lines", id="long"),
     ],
 )
 def test_a_mistake_gets_one_message_naming_its_cause(tmp_path, text, start, cause):

@@ -95,6 +95,8 @@ def _items(file: Path) -> Iterator[tuple[int, int, Json]]:
             if after := next(lines, None):
                 raise _bad(file, after[0], "comes after the closing count")
             return
+        if "partition" not in value:
+            raise _bad(file, number, "is not an item of an export")
         seen += 1
         yield number, size, value
     raise _bad(file, seen + 1, "is the last line, with no closing count: the file was cut short")

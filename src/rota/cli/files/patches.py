@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.files.rows import json_object, name_of, read_text
+from rota.cli.files.rows import MAX_ROW_SIZE, json_object
+from rota.cli.files.source import Source
 from rota.client.requests import Json
 
 PatchText = Annotated[
@@ -19,7 +20,8 @@ PatchFile = Annotated[
 
 def patch_of(text: str | None, file: Path | None, flags: Json) -> Json:
     """The file's patch, then the one in `text`, then the flags; the later wins."""
-    patch = {} if file is None else json_object(name_of(file), read_text(file))
+    source = Source(file, MAX_ROW_SIZE) if file else None
+    patch = json_object(source.name, source.open().read()) if source else {}
     if text is not None:
         patch = _merged(patch, json_object("--patch", text))
     if not (patch := _merged(patch, flags)):

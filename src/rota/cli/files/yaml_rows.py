@@ -1,5 +1,6 @@
 """YAML for `rota create -f`, read by the same rules as a folder's files."""
 
+import json
 from collections.abc import Iterator, Mapping
 
 from rota.cli.files.rows import Row
@@ -7,6 +8,7 @@ from rota.cli.folder.findings import BadFile, Report
 from rota.cli.folder.nodes import Block, Node, Scalar, listed
 from rota.cli.folder.parsing import parse
 from rota.cli.folder.values import ValueReader, is_not_anchor_holder
+from rota.core.errors import MAX_PROBLEMS
 
 
 def yaml_rows(text: str, env: Mapping[str, str]) -> Iterator[Row]:
@@ -23,9 +25,9 @@ def yaml_rows(text: str, env: Mapping[str, str]) -> Iterator[Row]:
 def _row(node: Node, reader: ValueReader) -> Row:
     if not isinstance(node, Block):
         return Row(node.line)
-    earlier = len(reader.report.errors)
+    reader.report = Report("")
     value = reader.document(node, is_not_anchor_holder)
-    if errors := reader.report.errors[earlier:]:
+    if errors := reader.report.errors[:MAX_PROBLEMS]:
         told = (": ".join(filter(None, (each.field, each.message))) for each in errors)
         return Row(errors[0].line, error="; ".join(told))
-    return Row(node.line, value)
+    return Row(node.line, json.dumps(value).encode())

@@ -14,6 +14,7 @@ from rota.cli.folder.nodes import Block, Node, Scalar, Sequence
 
 MAX_NESTING = 100
 MAX_FILE_VALUES = 500_000
+MAX_FILE_LINES = 1_000_000
 # What a value adds to a node's size, besides its text.
 VALUE_SIZE = 32
 
@@ -24,7 +25,9 @@ _FOLLOWING_CHARACTERS = 40
 
 def parse(text: str) -> Iterator[Node]:
     """Each document of a file, up to the first that raises `BadFile`."""
-    lines = _LINE_BREAK.split(text)
+    lines = _LINE_BREAK.split(text, MAX_FILE_LINES)
+    if len(lines) > MAX_FILE_LINES:
+        raise BadFile(len(lines), f"the file has more than {MAX_FILE_LINES:,} lines", "too_large")
     if control := Reader.NON_PRINTABLE.search(text):
         message = f"holds the control character U+{ord(control[0]):04X}, which YAML does not allow"
         raise BadFile(text.count("\n", 0, control.start()) + 1, message, "invalid_yaml")

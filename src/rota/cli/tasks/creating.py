@@ -5,8 +5,8 @@ from pathlib import Path
 
 import typer
 
-from rota.cli.files.rows import Row, is_json, json_rows, name_of, read_text
-from rota.cli.files.yaml_rows import yaml_rows
+from rota.cli.files.reading import read_rows
+from rota.cli.files.rows import Row
 from rota.cli.session import Session
 from rota.cli.show.actions import outlook
 from rota.cli.show.errors import show_error
@@ -14,6 +14,8 @@ from rota.client.client import Client
 from rota.client.errors import ApiError
 from rota.client.requests import Json
 from rota.core.errors import Conflict, Invalid, RotaError
+from rota.core.ids import digest
+from rota.core.payloads import canonical_json
 
 MOST_ROWS_TOLD = 20
 
@@ -47,19 +49,19 @@ def as_submission(action: Json) -> Json:
 
 
 def create_all(session: Session, file: Path, *, dry_run: bool, paused: bool) -> None:
-    text, name = read_text(file), name_of(file)
-    rows = json_rows(text) if is_json(file, text) else list(yaml_rows(text, session.env))
-    if not rows:
-        raise Invalid.at("", f"{name} has no action or agent in it")
+    read = read_rows(file, session.env)
+    rows = read.rows
     api = session.connect(creates=not dry_run, folder=file.absolute().parent.resolve())
     creator = _Creator(api, session.user, dry_run=dry_run, paused=paused)
-    made, errors, tally = [], [], Counter[str]()
+    made: list[tuple[str, str, Json]] = []
+    errors, tally = [], Counter[str]()
     with session.err.progress("Creating") as advance:
         # Agents first, since an action names its agent.
         for row in sorted(rows, key=lambda row: kind_of(row.value) != "agent"):
             try:
-                verb, reply = creator.create(row)
-                made.append((verb, kind_of(row.value), reply))
+                verb, kind, reply = creator.create(row)
+                if session.as_json or len(made) <= MOST_ROWS_TOLD:
+                    made.append((verb, kind, reply))
             except RotaError as error:
                 verb, refusal = "refused", ApiError.of(error)
                 errors.append({**refusal.error, "line": row.line})
@@ -70,10 +72,9 @@ def create_all(session: Session, file: Path, *, dry_run: bool, paused: bool) -> 
             advance(tally.total(), len(rows))
     errors.sort(key=lambda error: error["line"])
     for each in errors:
-        show_error(session.err, each, f"{name}:{each['line']}")
+        show_error(session.err, each, f"{read.name}:{each['line']}")
     if session.as_json:
-        is_one = len(rows) == 1 and not text.lstrip().startswith("[")
-        session.out.json(_reply([reply for _, _, reply in made], errors, is_one=is_one))
+        session.out.json(_reply([reply for _, _, reply in made], errors, is_one=read.is_single))
     else:
         _tell(session, made, +tally)
     if errors:
@@ -83,12 +84,12 @@ def create_all(session: Session, file: Path, *, dry_run: bool, paused: bool) -> 
 class _Creator:
     def __init__(self, api: Client, user: str | None, *, dry_run: bool, paused: bool) -> None:
         self._api, self._user, self._dry_run, self._paused = api, user, dry_run, paused
-        # What a dry run would have created by now, by kind, user and id.
-        self._foreseen: dict[tuple[str, str, str], Json] = {}
+        # What a dry run would have created by now, by kind, user and id: a digest of each.
+        self._foreseen: dict[tuple[str, str, str], str] = {}
 
-    def create(self, row: Row) -> tuple[str, Json]:
-        """What became of the row, and the API's reply."""
-        kind, body = kind_of(row.value), self._body(row)
+    def create(self, row: Row) -> tuple[str, str, Json]:
+        """What became of the row, its kind, and the API's reply."""
+        kind, body = self._read(row)
         resource = self._api.agents if kind == "agent" else self._api.actions
         try:
             made, is_new = resource.submit(body, dry_run=self._dry_run)
@@ -100,30 +101,33 @@ class _Creator:
                 raise
             is_new, reply = True, body
         if not is_new:
-            return "unchanged", reply
-        return (self._foresee(kind, body) if self._dry_run else "created"), reply
+            return "unchanged", kind, reply
+        return (self._foresee(kind, body) if self._dry_run else "created"), kind, reply
 
-    def _body(self, row: Row) -> Json:
+    def _read(self, row: Row) -> tuple[str, Json]:
         if row.error is not None:
             raise Invalid.at("", row.error, "invalid_file")
-        if not isinstance(row.value, dict):
+        if not isinstance(value := row.value, dict):
             raise Invalid.at("", "should be an action or an agent, as a block of keys")
-        if kind_of(row.value) == "agent":
-            left_out = _AGENT_REPLY_KEYS if "createdAt" in row.value else ()
-            return {key: value for key, value in row.value.items() if key not in left_out}
-        body = as_submission(row.value)
+        if kind_of(value) == "agent":
+            left_out = _AGENT_REPLY_KEYS if "createdAt" in value else ()
+            return "agent", {key: each for key, each in value.items() if key not in left_out}
+        body = as_submission(value)
         if self._paused and body.get("state") in (None, "open", "scheduled"):
             body["state"] = "paused"
-        return body
+        return "action", body
 
     def _foresee(self, kind: str, body: Json) -> str:
         if "id" in body:
-            earlier = self._foreseen.setdefault(self._key(kind, body, body["id"]), body)
-            if earlier != body:
+            key, content = (
+                self._key(kind, body, body["id"]),
+                digest(canonical_json(body), length=16),
+            )
+            if self._foreseen.get(key) == content:
+                return "unchanged"
+            if self._foreseen.setdefault(key, content) != content:
                 message = f"{kind} {body['id']!r} is also further up, with another definition"
                 raise Conflict(message, field="id", code=f"{kind}_exists")
-            if earlier is not body:
-                return "unchanged"
         return "to create"
 
     def _key(self, kind: str, body: Json, name: object) -> tuple[str, str, str]:
