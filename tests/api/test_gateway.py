@@ -1,11 +1,13 @@
 """Ids on their way through a URL: each reaches its own data, and nobody else's."""
 
 import json
+from types import SimpleNamespace
 from urllib.parse import quote, unquote
 
 import pytest
 import urllib3
 
+from rota import ApiError, Client
 from rota.functions import api, invocation
 
 # Most of these are what another becomes when it is decoded, cut short or tidied.
@@ -72,6 +74,27 @@ def test_the_function_decodes_no_other_id_a_second_time(world, function):
     world.create("a@b")
     assert function("DELETE", "/actions/a%40b")[1]["error"]["code"] == "action_not_found"
     assert function("DELETE", "/actions/a@b")[0] == 200
+
+
+def test_the_client_reaches_no_other_id_through_a_gateway_that_cuts_and_decodes_twice(
+    world, function
+):
+    def send(method, path, query, body, **_):
+        raw_path = unquote(unquote(path).partition("?")[0])
+        status, reply = function(method, raw_path, json.loads(body or "{}"), **query)
+        return status, json.dumps(reply)
+
+    rota, users = Client.over(SimpleNamespace(send=send, target="")), [*USERS, ".", ".."]
+    for n, user in enumerate(users):
+        rota.users.replace_limits(user, max_actions=n)
+    for n, user in enumerate(users):
+        assert rota.users.limits(user).max_actions == n
+        assert rota.users.delete(user).id == user
+    world.create("a@b")
+    for other in ("a%40b", "a@b/", "a@b?", "a@b/backfill"):
+        with pytest.raises(ApiError) as refusal:
+            rota.actions.delete(other)
+        assert refusal.value.code == "action_not_found"
 
 
 def test_the_function_takes_a_stage_and_a_last_slash(function):

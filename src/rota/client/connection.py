@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
+from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, ValidationError
 
@@ -77,6 +78,8 @@ class Connection:
         *,
         repeatable: bool,
     ) -> tuple[int, ReplyT]:
+        path, _, of_path = path.partition("?")
+        query = {**dict(parse_qsl(of_path, keep_blank_values=True)), **query}
         with as_api_errors():
             content = b"" if body is None else encoded(body)
             status, text = self.transport.send(

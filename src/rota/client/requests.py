@@ -1,6 +1,7 @@
 """Python's values as the paths, queries and bodies of requests."""
 
 import json
+import re
 from collections.abc import Mapping
 from datetime import date, datetime, timedelta
 from typing import Any
@@ -13,11 +14,25 @@ Json = dict[str, Any]
 When = str | datetime
 HowLong = str | timedelta
 
+# What a gateway may decode again, cut a path at, or tidy away.
+_REWRITTEN = re.compile(r"[%/?]|^\.*$")
+
 
 def path_of(*parts: str) -> str:
-    # An id of nothing, or of dots, would name another route. With a space it is just not found.
-    quoted = (quote(str(part), safe="", errors="backslashreplace") for part in parts)
-    return "".join(f"/{part if part.strip('.') else '%20' + part}" for part in quoted)
+    # No such id exists, and it could lead to another. With a space it is just not found.
+    ids = (f" {part}" if _REWRITTEN.search(part) else part for part in map(str, parts))
+    return "".join(f"/{_quoted(part)}" for part in ids)
+
+
+def user_path(user: str, *parts: str) -> str:
+    """A user's id may hold anything. One that a path cannot carry goes in the query."""
+    if _REWRITTEN.search(str(user)):
+        return f"{path_of('users', '-', *parts)}?id={_quoted(str(user))}"
+    return path_of("users", user, *parts)
+
+
+def _quoted(text: str) -> str:
+    return quote(text, safe="", errors="backslashreplace")
 
 
 def given(**values: object) -> Json:

@@ -12,6 +12,7 @@ from rota.cli.show.actions import show_actions
 from rota.cli.show.applied import applied_text
 from rota.cli.show.drafts import show_excerpt, show_ranked
 from rota.cli.show.runs import gist
+from rota.cli.show.spool import spooled
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import counted, seconds, status, when
 from rota.cli.tasks.applying import apply_folder, checked_folder
@@ -38,15 +39,16 @@ _FAR_FUTURE = datetime(9000, 1, 1, tzinfo=UTC)
 
 
 def tick(session: Session, path: Path | None, now: str | None) -> None:
-    start = _start(session, now) if now is not None else None
-    if path is not None:
-        # On a stopped clock, so that a slot at exactly that time is not already past.
-        apply_first(session, path, ManualClock(start) if start else None)
-    local = session.open(creates=False, clock=SystemClock.starting_at(start) if start else None)
-    app, reports = local.app, list[WorkResult]()
-    if not local.is_missing:
-        reports = _run_due(app, session.err)
-        app.tidy()
+    with spooled(session.out, session.err, patience=None):
+        start = _start(session, now) if now is not None else None
+        if path is not None:
+            # On a stopped clock, so that a slot at exactly that time is not already past.
+            apply_first(session, path, ManualClock(start) if start else None)
+        local = session.open(creates=False, clock=SystemClock.starting_at(start) if start else None)
+        app, reports = local.app, list[WorkResult]()
+        if not local.is_missing:
+            reports = _run_due(app, session.err)
+            app.tidy()
     next_run = _next_run(app)
     if session.as_json:
         session.out.json({"items": results(reports), "next": None, "nextRunAt": next_run})

@@ -6,7 +6,7 @@ from rota.api.routes.operations import UserView
 from rota.api.views import Deleted
 from rota.client.connection import Resource
 from rota.client.listing import Listing, Paging
-from rota.client.requests import path_of
+from rota.client.requests import user_path
 from rota.core.entities.quota import Quota
 
 Limit = float | str | timedelta | None
@@ -23,18 +23,18 @@ class Users(Resource):
         return self._api.get(Quota, "/limits")
 
     def limits(self, user: str) -> Quota:
-        return self._api.get(Quota, path_of("users", user, "limits"))
+        return self._api.get(Quota, user_path(user, "limits"))
 
     def update_limits(self, user: str, **limits: Limit) -> Quota:
         """Change those given, such as `max_actions`. One that is None goes back to the stack's."""
-        path = path_of("users", user, "limits")
+        path = user_path(user, "limits")
         return self._api.send(Quota, "PATCH", path, limits, repeatable=True)
 
     def replace_limits(self, user: str, **limits: Limit) -> Quota:
         """Set those given. The rest go back to the stack's."""
-        path = path_of("users", user, "limits")
+        path = user_path(user, "limits")
         return self._api.send(Quota, "PUT", path, limits, repeatable=True)
 
     def delete(self, user: str) -> Deleted:
         """Delete a user with all their data."""
-        return self._api.erase(path_of("users", user))
+        return self._api.erase(user_path(user))
