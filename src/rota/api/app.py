@@ -14,6 +14,7 @@ from rota.api.errors import error_response, refused
 from rota.api.http import Request, Response
 from rota.api.routing import Call, Route
 from rota.core.entities.caller import Caller
+from rota.core.entities.masking import masked
 from rota.core.errors import AccessDenied, Invalid, NotFound, RotaError, TooLarge, Unavailable
 from rota.core.limits import MAX_JSON_DEPTH
 from rota.core.payloads import JsonObject, check_json, to_json
@@ -61,6 +62,8 @@ def _answer(
             else:
                 Nothing.read(data)
         reply = route.function(call, **arguments)
+        if not call.caller.is_operator:
+            reply = masked(reply, call.user)
         text = reply.model_dump_json() if isinstance(reply, BaseModel) else to_json(reply)
         return Response(call.status, text)
     except RotaError as error:

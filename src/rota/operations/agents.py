@@ -33,7 +33,9 @@ class Agents:
         def decide() -> tuple[tuple[Agent, bool], list[Write]]:
             stored = records.read(key, Agent)
             if stored.value is None:
-                return (agent, True), [] if dry_run else [records.put(key, agent, stored.expect)]
+                room = self._users.claim_room(caller, keys.AGENT, agent.id)
+                writes = [records.put(key, agent, stored.expect), *room]
+                return (agent, True), [] if dry_run else writes
             if fingerprint(stored.value.definition) != fingerprint(definition):
                 message = f"agent {agent.id!r} exists, with another definition; PATCH changes it"
                 raise Conflict(message, field="id", code="agent_exists")
@@ -75,17 +77,18 @@ class Agents:
 
         return records.update(decide)
 
-    def apply(self, user: str, definition: AgentDefinition, origin: Origin) -> None:
+    def apply(self, caller: Caller, definition: AgentDefinition, origin: Origin) -> None:
         """Create an agent, or change it, to match its file."""
-        records, key = self._records, keys.agent(user, definition.id)
+        records, key = self._records, keys.agent(caller.user, definition.id)
 
         def decide() -> tuple[None, list[Write]]:
             stored = records.read(key, Agent)
             agent = applied_agent(definition, origin, stored.value)
             dated = agent.model_copy(update={"created_at": agent.created_at or records.clock.now()})
-            return None, [records.put(key, dated, stored.expect)]
+            room = [] if stored.value else self._users.claim_room(caller, keys.AGENT, agent.id)
+            return None, [records.put(key, dated, stored.expect), *room]
 
-        self._users.register(user)
+        self._users.register(caller.user)
         records.update(decide)
 
     def remove(self, user: str, agent_id: str) -> None:

@@ -4,6 +4,7 @@ from datetime import datetime
 from rota.core.entities.action import Action
 from rota.core.entities.caller import Caller
 from rota.core.entities.grant import Grant, check_grant, narrowest_scope
+from rota.core.entities.masking import masked_sentence
 from rota.core.errors import Conflict, GrantRefused, Invalid, NotFound
 from rota.core.ids import timed_id
 from rota.ports.store import Write
@@ -42,8 +43,9 @@ class Grants:
             if (old := stored.value) is None:
                 if grant.status_at(now) == "expired":
                     raise Invalid.at("expiresAt", "is in the past")
+                room = self._users.claim_room(caller, keys.GRANT, grant.id)
                 self._users.register(caller.user)
-                return (grant, True), [records.put(key, grant, stored.expect)]
+                return (grant, True), [records.put(key, grant, stored.expect), *room]
             if (set(old.scopes), old.expires_at) != (set(scopes), expires_at):
                 message = f"grant {grant.id!r} exists, with other terms"
                 raise Conflict(message, field="id", code="grant_exists")
@@ -110,4 +112,6 @@ class Grants:
         """Raise unless that grant would let that action run now."""
         grant = self._records.read(keys.grant(user, grant_id), Grant).value
         if refusal := check_grant(grant_id, grant, handler, action_id, self._records.clock.now()):
-            raise GrantRefused(refusal.detail, field="grantId", code=refusal.reason)
+            raise GrantRefused(
+                masked_sentence(refusal.detail, user), field="grantId", code=refusal.reason
+            )

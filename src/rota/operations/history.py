@@ -9,8 +9,10 @@ from itertools import groupby, islice
 from rota.core import plan as plans
 from rota.core.entities.action import Action
 from rota.core.entities.agent import Agent
+from rota.core.entities.caller import Caller
 from rota.core.entities.entry import Change, Entry
 from rota.core.entities.grant import Grant, check_grant
+from rota.core.entities.masking import masked
 from rota.core.entities.run import Run
 from rota.core.errors import NotFound
 from rota.core.ids import ActionRef, slot_prefix
@@ -107,13 +109,15 @@ class History:
         found = [(entry, counted[entry.id]) for entry in chosen if entry.id in counted]
         return stats_of(found, since, truncated=bool(unfinished) or len(found) < len(chosen))
 
-    def why(self, ref: ActionRef, at: str | None) -> Explanation:
+    def why(self, caller: Caller, action_id: str, at: str | None) -> Explanation:
         """What became of the slot at, or last before, a time; by default, of the latest slot."""
+        ref = caller.ref(action_id)
         loaded, now = self._ledger.find(ref), self._records.clock.now()
         searched = islice(self.changes(ref), _CHANGES_SEARCHED)
         changes = [change for _, change in searched if change.kind in TOLD_CHANGES]
         if loaded is None:
             last = next((change for change in changes if change.kind == "deleted"), None)
+            last = last if caller.is_operator else masked(last, ref.user)
             cause = f"{last.by} deleted it at {format_time(last.at)}" if last else ""
             raise NotFound("action", ref.id, cause)
         action = plans.as_of(loaded.action, now).action
@@ -134,7 +138,7 @@ class History:
             kept_since=now - self._ledger.history,
             now=now,
         )
-        return explain(evidence, asked)
+        return explain(evidence if caller.is_operator else masked(evidence, ref.user), asked)
 
     def _obstacle(self, action: Action, now: datetime) -> str | None:
         handler, agent_id = action.definition.handler, action.definition.agent_id

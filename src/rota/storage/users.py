@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from rota.core.entities.caller import Caller
 from rota.core.entities.quota import Quota
 from rota.core.errors import OverQuota
 from rota.ports.store import Item, Key, Write
@@ -12,6 +13,13 @@ from rota.storage.actions import ActionReader
 from rota.storage.quotas import Quotas
 from rota.storage.records import Records
 
+# Agents, grants and projects. Actions have a quota of their own.
+MAX_OF_A_KIND = 200
+_KINDS = {
+    keys.AGENT: "agents",
+    keys.GRANT: "grants, beside one for each action",
+    keys.PROJECT: "projects with a quota",
+}
 _NO_QUOTA = Quota()
 
 
@@ -81,9 +89,26 @@ class Users:
         self.register(user)
         return records.update(decide).over(self._stack_quota)
 
-    def set_project_quota(self, user: str, project: str, quota: Quota) -> None:
-        self.register(user)
-        self._records.save(self._records.put(keys.of_user(user, keys.PROJECT, project), quota))
+    def set_project_quota(self, caller: Caller, project: str, quota: Quota) -> None:
+        put = self._records.put(keys.of_user(caller.user, keys.PROJECT, project), quota)
+        self.register(caller.user)
+        self._records.update(lambda: (None, [put, *self.claim_room(caller, keys.PROJECT, project)]))
+
+    def claim_room(self, caller: Caller, kind: str, *names: str) -> list[Write]:
+        """Refuse an end user new items of a kind past the limit. An operator has no limit.
+
+        The write that this gives makes rivals for the last place count again.
+        """
+        if caller.is_operator or not names:
+            return []
+        records, user = self._records, caller.user
+        census = records.read(keys.census(user), dict)
+        items = records.items(keys.user_partition(user), kind)
+        held = {item.key.sort.removeprefix(kind) for item in items}
+        actions = ActionReader(records).entries(user) if kind == keys.GRANT else ()
+        if len(held.union(names)) > max(len(held), MAX_OF_A_KIND + sum(1 for _ in actions)):
+            raise OverQuota(f"an end user can have at most {MAX_OF_A_KIND} {_KINDS[kind]}")
+        return [records.put(keys.census(user), {}, census.expect)]
 
     def claim_place(
         self,

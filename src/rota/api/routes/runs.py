@@ -68,7 +68,7 @@ def list_changes(call: Call, action_id: str, query: PageQuery) -> Page[Change]:
 @route("GET", "/actions/{action_id}/why")
 def why(call: Call, action_id: str, query: WhyQuery) -> Explanation:
     """Say what became of the slot at, or last before, a time; by default, the latest slot."""
-    return call.operations.history.why(call.caller.ref(action_id), query.at)
+    return call.operations.history.why(call.caller, action_id, query.at)
 
 
 @route("GET", "/stats")

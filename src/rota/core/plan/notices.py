@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from rota.core.copying import replace
 from rota.core.entities.action import Action, Notice
+from rota.core.entities.masking import masked_sentence
 from rota.core.plan.attempts import settle
 from rota.core.plan.planner import Plan, Planner
 
@@ -24,7 +25,7 @@ def claim_notice(planner: Planner) -> Notice | None:
     tries = notice.tries + 1
     notice = replace(notice, tries=tries, due_at=planner.now + _BETWEEN_TRIES * tries)
     planner.action = replace(planner.action, notices=(notice, *rest))
-    return notice
+    return replace(notice, text=masked_sentence(notice.text, planner.action.user))
 
 
 def notice_sent(

@@ -23,6 +23,7 @@ from rota.operations.agents import Agents
 from rota.operations.apply.checks import ApplyChecks
 from rota.operations.checks import check_manifest
 from rota.operations.grants import Grants
+from rota.storage import keys
 from rota.storage.actions import ActionReader
 from rota.storage.ledger import Ledger
 from rota.storage.users import Census, Users
@@ -65,6 +66,8 @@ class Applier:
         checks = ApplyChecks(self._users, self._grants, user, manifest, current)
         if problems := [*wanted.problems, *checks.problems(planned, stored)]:
             raise Invalid(*_in_order(problems))
+        for kind, prefix in (("agent", keys.AGENT), ("quota", keys.PROJECT)):
+            self._users.claim_room(caller, prefix, *(s.id for s in planned if s.kind == kind))
         warnings = [each for s in planned for each in diff.warnings(manifest, s, current, began)]
         steps = []
         for step in planned:
@@ -97,9 +100,9 @@ class Applier:
     def _make(self, caller: Caller, step: Step, census: Census) -> None:
         match step.wanted:
             case Quota() as quota:
-                self._users.set_project_quota(caller.user, step.id, quota)
+                self._users.set_project_quota(caller, step.id, quota)
             case WantedAgent(definition=definition):
-                self._agents.apply(caller.user, definition, step.origin)
+                self._agents.apply(caller, definition, step.origin)
             case WantedAction() as wanted:
                 self._save(caller, step, wanted, census)
             case None:
