@@ -53,7 +53,6 @@ def test_an_answer_that_is_cut_short_is_kept_and_marked(reply):
         (completion("No.", "refused"), Fail, "refused"),
         (completion("x", "malformed"), Fail, "malformed"),
         (completion("<think>so", "cut_short"), Fail, "before it began"),
-        (" ", Fail, "empty"),
         (ModelError("bad key", transient=False), Fail, "bad key"),
         (ModelError("no route", transient=True), TryAgain, "no route"),
         (throttled(), TryAgain, "too many"),
@@ -89,3 +88,17 @@ def test_a_preview_shows_the_question_and_what_it_would_reserve():
     assert not desk.model.calls
     desk.run("prompt", CONFIG)
     assert desk.usage.tokens == preview["tokensToReserve"]
+
+
+@pytest.mark.parametrize(
+    "reply", ["", " \n", "NO_REPLY", "**NO_REPLY**\n", "`NO_REPLY`.", "Same.</think>NO_REPLY"]
+)
+def test_a_watcher_with_nothing_to_say_succeeds_and_sends_nothing(reply):
+    desk = Desk(ScriptedModel(reply, reply, "It said NO_REPLY."))
+    config, result = {**CONFIG, "deliver": {"webhook": "https://hook.example/"}}, {"answer": "Buy."}
+    for _ in range(2):
+        result = desk.run("prompt", config, previous_result=result)
+        assert (result["documentId"], result["answer"], result["deliveredTo"]) == (None, "", [])
+    assert (desk.web.requests, list(desk.space.documents())) == ([], [])
+    assert desk.run("prompt", config, previous_result=result)["deliveredTo"]
+    assert desk.model.calls[2].data["previousResult"] == "Buy."

@@ -10,7 +10,7 @@ from rota.delivery import markdown
 from rota.handlers.writing.document import DocumentConfig, Writing, dated_title, joined, write_once
 from rota.sdk.context import Context
 from rota.sdk.conversation import most_input_tokens
-from rota.sdk.model import compose, converse, has_model
+from rota.sdk.model import compose, converse, has_model, is_silence
 from rota.sdk.registry import handler
 from rota.sdk.signals import Fail
 from rota.timing import format_time
@@ -44,8 +44,10 @@ def _write(ctx: Context, config: PromptConfig) -> Writing:
     if ctx.dry_run:
         return _preview(ctx, config, title, data)
     answer = converse(ctx, *compose(ctx, config.prompt, data), max_tokens=config.max_tokens)
-    if not answer.text:
-        raise Fail("the model's reply was empty")
+    if is_silence(answer.text):
+        # The next run is shown what was last said, so that a watcher does not say it again.
+        last = {"previousAnswer": data["previousResult"]} if "previousResult" in data else {}
+        return Writing(title=title, content="", result={"answer": "", "cutShort": False, **last})
     kept = answer.text[: MAX_DOCUMENT_CHARACTERS - len(joined(".", _CUT_SHORT))]
     cut_short = answer.stop == "cut_short" or kept != answer.text
     return Writing(
@@ -60,10 +62,10 @@ def _data(ctx: Context) -> JsonObject:
     if ctx.input:
         data["input"] = ctx.input
     match ctx.previous_result:
+        case {"previousAnswer": str(answer)} | {"answer": str(answer)}:
+            data |= {"previousResult": clip(answer, MAX_ANSWER_BYTES)} if answer else {}
         case None:
             pass
-        case {"answer": str(answer)}:
-            data["previousResult"] = clip(answer, MAX_ANSWER_BYTES)
         case imported:
             data["previousResult"] = clip(to_json(imported), MAX_ANSWER_BYTES)
     return data

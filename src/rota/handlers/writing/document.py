@@ -28,6 +28,7 @@ class DocumentConfig(Model):
 @dataclass(frozen=True, kw_only=True)
 class Writing:
     title: str
+    # Empty if there is nothing to say. Then no document is made, and nothing is sent.
     content: str
     result: JsonObject
     period_start: datetime | None = None
@@ -47,6 +48,8 @@ def write_once(ctx: Context, config: DocumentConfig, write: Callable[[], Writing
     document = ctx.workspace.document(document_id(ctx))
     if document is None:
         writing = write()
+        if not writing.content:
+            return {"documentId": None, **writing.result, "deliveredTo": []}
         document, result = _document(ctx, writing), writing.result
         # Saved first, so that an attempt that finds the document also finds its numbers.
         ctx.workspace.save_note(note, result, until=ctx.now() + LONGEST_RUN)
