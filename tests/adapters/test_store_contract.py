@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rota.ports.store import FORMAT, MAX_WRITES, Delete, Due, Expect, Item, Key, Put
+from rota.ports.store import FORMAT, MAX_WRITES, Add, Delete, Due, Expect, Item, Key, Put
 from tests.simulation.store import MemoryStore
 from tests.support.stores import open_store
 
@@ -121,3 +121,14 @@ def test_a_tally_stops_at_its_ceiling(store):
     assert [add(11), add(6), add(5), add(4), add(1)] == [False, True, False, True, False]
     assert [add(-3, None), add(3), add(5, None)] == [True, True, True]
     assert store.get([KEY])[KEY].tally == 15
+
+
+def test_an_addition_stands_or_falls_with_its_commit(store):
+    def commit(amount, expect):
+        return store.commit([Add(KEY, amount, 10, NOW), Put(item(OTHER), expect)])
+
+    assert not commit(11, Expect.ABSENT)
+    assert commit(6, Expect.ABSENT)
+    assert not commit(1, Expect.ABSENT)
+    assert not commit(5, "r1")
+    assert store.get([KEY])[KEY].tally == 6

@@ -6,7 +6,7 @@ from threading import Lock
 from zlib import crc32
 
 from rota.core.errors import Unavailable
-from rota.ports.store import FORMAT, Delete, Due, Expect, Item, Key
+from rota.ports.store import FORMAT, Add, Delete, Due, Expect, Item, Key
 
 
 class MemoryStore:
@@ -42,17 +42,17 @@ class MemoryStore:
             if not all(map(self._expected, writes)):
                 return False
             for write in writes:
-                self._set(write.key, None if isinstance(write, Delete) else write.item)
+                self._set(write.key, None if isinstance(write, Delete) else self._item(write))
             return True
 
     def add(self, key, amount, *, ceiling, expires_at):
-        with self._lock:
-            found = self.items.get(key)
-            tally = amount + (found.tally if found else 0)
-            if (found and found.format > FORMAT) or (ceiling is not None and tally > ceiling):
-                return False
-            self._set(key, Item(key, "{}", "tally", expires_at=expires_at, tally=tally))
-            return True
+        return MemoryStore.commit(self, [Add(key, amount, ceiling, expires_at)])
+
+    def _item(self, write):
+        if not isinstance(write, Add):
+            return write.item
+        tally = write.amount + (self.items[write.key].tally if write.key in self.items else 0)
+        return Item(write.key, "{}", "tally", expires_at=write.expires_at, tally=tally)
 
     def _due_page(self, shard, after, until, size):
         index = self._index[shard]
@@ -62,6 +62,9 @@ class MemoryStore:
 
     def _expected(self, write):
         found = self.items.get(write.key)
+        if isinstance(write, Add):
+            fits = write.ceiling is None or self._item(write).tally <= write.ceiling
+            return fits and not (found and found.format > FORMAT)
         if found is None:
             return isinstance(write.expect, Expect)
         return found.format <= FORMAT and write.expect in (Expect.ANYTHING, found.revision)

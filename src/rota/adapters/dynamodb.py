@@ -12,7 +12,7 @@ from botocore.exceptions import ClientError
 
 from rota.adapters.aws import error_code, failures_of
 from rota.core.errors import Unavailable
-from rota.ports.store import FIRST_FORMAT, FORMAT, Delete, Due, Expect, Item, Key, Write
+from rota.ports.store import FIRST_FORMAT, FORMAT, Add, Delete, Due, Expect, Item, Key, Write
 
 Attributes = dict[str, Any]
 
@@ -91,37 +91,16 @@ class DynamoDbStore:
                 yield due
 
     def commit(self, writes: Sequence[Write]) -> bool:
+        # A condition cannot say this of an item that does not exist yet.
+        if any(isinstance(each, Add) and _is_too_much(each) for each in writes):
+            return False
         requests = [self._request(write) for write in writes]
         with failures_of("DynamoDB"):
             # A write alone costs half as much as it does in a transaction.
             return self._write(requests[0]) if len(requests) == 1 else self._transact(requests)
 
     def add(self, key: Key, amount: int, *, ceiling: int | None, expires_at: datetime) -> bool:
-        if ceiling is not None and amount > ceiling:
-            return False
-        condition = _NOT_NEWER
-        values = {
-            ":format": {"N": str(FORMAT)},
-            ":first": {"N": str(FIRST_FORMAT)},
-            ":amount": {"N": str(amount)},
-            ":expires": _seconds(expires_at),
-            ":revision": {"S": "tally"},
-            ":body": {"S": "{}"},
-        }
-        if ceiling is not None:
-            condition += " AND (attribute_not_exists(tally) OR tally <= :most)"
-            values[":most"] = {"N": str(ceiling - amount)}
-        request = {
-            "TableName": self._table,
-            "Key": _key(key),
-            "UpdateExpression": "ADD tally :amount SET #format = :first, expiresAt = :expires, "
-            "revision = :revision, body = :body",
-            "ConditionExpression": condition,
-            "ExpressionAttributeNames": {"#format": "format"},
-            "ExpressionAttributeValues": values,
-        }
-        with failures_of("DynamoDB"):
-            return self._write({"Update": request})
+        return self.commit([Add(key, amount, ceiling, expires_at)])
 
     def _batch_get(self, keys: list[Attributes]) -> Iterator[Attributes]:
         for pause in _PAUSES:
@@ -146,6 +125,8 @@ class DynamoDbStore:
 
     def _request(self, write: Write) -> dict[str, Attributes]:
         request: Attributes = {"TableName": self._table}
+        if isinstance(write, Add):
+            return {"Update": request | _addition(write)}
         if write.expect is Expect.ABSENT:
             request["ConditionExpression"] = "attribute_not_exists(pk)"
         else:
@@ -205,6 +186,33 @@ class DynamoDbStore:
         if item.tally:
             attributes["tally"] = {"N": str(item.tally)}
         return attributes
+
+
+def _is_too_much(write: Add) -> bool:
+    return write.ceiling is not None and write.amount > write.ceiling
+
+
+def _addition(write: Add) -> Attributes:
+    condition = _NOT_NEWER
+    values = {
+        ":format": {"N": str(FORMAT)},
+        ":first": {"N": str(FIRST_FORMAT)},
+        ":amount": {"N": str(write.amount)},
+        ":expires": _seconds(write.expires_at),
+        ":revision": {"S": "tally"},
+        ":body": {"S": "{}"},
+    }
+    if write.ceiling is not None:
+        condition += " AND (attribute_not_exists(tally) OR tally <= :most)"
+        values[":most"] = {"N": str(write.ceiling - write.amount)}
+    return {
+        "Key": _key(write.key),
+        "UpdateExpression": "ADD tally :amount SET #format = :first, expiresAt = :expires, "
+        "revision = :revision, body = :body",
+        "ConditionExpression": condition,
+        "ExpressionAttributeNames": {"#format": "format"},
+        "ExpressionAttributeValues": values,
+    }
 
 
 def _key(key: Key) -> Attributes:

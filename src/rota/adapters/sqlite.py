@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rota.core.errors import RotaError, Unavailable, Unreadable
-from rota.ports.store import FIRST_FORMAT, FORMAT, Delete, Due, Expect, Item, Key, Put, Write
+from rota.ports.store import FIRST_FORMAT, FORMAT, Add, Delete, Due, Expect, Item, Key, Put, Write
 
 T = TypeVar("T")
 
@@ -113,14 +113,7 @@ class SqliteStore:
         return self._use(write_all) if is_one_statement else self._transact(write_all)
 
     def add(self, key: Key, amount: int, *, ceiling: int | None, expires_at: datetime) -> bool:
-        def count(db: sqlite3.Connection) -> bool:
-            (tally,) = db.execute(f"SELECT tally {_AT_KEY}", key).fetchone() or (0,)
-            if ceiling is not None and tally + amount > ceiling:
-                return False
-            item = Item(key, "{}", "tally", expires_at=expires_at, tally=tally + amount)
-            return _write(db, Put(item))
-
-        return self._transact(count)
+        return self.commit([Add(key, amount, ceiling, expires_at)])
 
     def purge(self, now: datetime) -> None:
         """Delete some expired items, as DynamoDB's time to live does by itself."""
@@ -194,6 +187,12 @@ class SqliteStore:
 
 def _write(db: sqlite3.Connection, write: Write) -> bool:
     """Make a write if its expectation holds."""
+    if isinstance(write, Add):
+        (tally,) = db.execute(f"SELECT tally {_AT_KEY}", write.key).fetchone() or (0,)
+        item = Item(
+            write.key, "{}", "tally", expires_at=write.expires_at, tally=tally + write.amount
+        )
+        return (write.ceiling is None or item.tally <= write.ceiling) and _write(db, Put(item))
     if isinstance(write, Delete):
         found = db.execute(f"SELECT revision, {_NOT_NEWER} {_AT_KEY}", write.key).fetchone()
         if found is None:

@@ -53,7 +53,17 @@ class Delete:
     expect: str | Expect = Expect.ANYTHING
 
 
-Write = Put | Delete
+@dataclass(frozen=True, slots=True)
+class Add:
+    """Adds to an item's tally, and expects that this does not take it past `ceiling`."""
+
+    key: Key
+    amount: int
+    ceiling: int | None
+    expires_at: datetime
+
+
+Write = Put | Delete | Add
 
 
 class Due(NamedTuple):
@@ -87,4 +97,4 @@ class Store(Protocol):
         """Make all of the writes, or none if an expectation fails or a rival commit wins."""
 
     def add(self, key: Key, amount: int, *, ceiling: int | None, expires_at: datetime) -> bool:
-        """Add to an item's tally atomically, unless that would take it past `ceiling`."""
+        """Make one `Add` by itself."""
