@@ -58,15 +58,13 @@ def running(folder):
         )
     try:
         wait_for(f"ministack; see {log}", lambda: "Running on" in log.read_text(), 60)
-        aws = LocalAws(f"http://127.0.0.1:{port}")
-        _upload_artifact(aws, folder)
-        yield aws
+        yield LocalAws(f"http://127.0.0.1:{port}")
     finally:
         os.killpg(server.pid, signal.SIGKILL)
         server.wait()
 
 
-def _upload_artifact(aws, folder):
+def upload_artifact(aws, folder):
     # The three functions are built from one CodeUri, so one archive serves them all.
     archive = shutil.make_archive(folder / "code", "zip", BUILD / "WorkerFunction")
     s3 = aws.client("s3")

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.built
 
 @pytest.fixture(scope="module")
 def cloud(tmp_path_factory):
-    with ministack.running(tmp_path_factory.mktemp("ministack")) as aws:
+    folder = tmp_path_factory.mktemp("ministack")
+    with ministack.running(folder) as aws:
+        ministack.upload_artifact(aws, folder)
         yield aws
 
 

@@ -1,6 +1,8 @@
 """Rota as users install it, away from the checkout."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 
@@ -39,3 +41,8 @@ def test_an_installed_rota_runs_the_starter_folder(source, tmp_path):
     actions = json.loads(run(tools / "rota", "list", "--json", cwd=tmp_path))["items"]
     statuses = {action.get("lastRunStatus") for action in actions}
     assert statuses - {None} == {"succeeded"}
+    # A whole build is in test_deploy_command.py. This one gets as far as the wheel's own pins.
+    deploy = [tools / "rota", "deploy", "d", "--build-only", "out"]
+    offline = {"PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull}
+    told = subprocess.run(deploy, cwd=tmp_path, env=offline, capture_output=True, text=True).stderr
+    assert re.search(r"\w==[\d.]+ has no wheel for Lambda", told), told

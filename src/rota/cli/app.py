@@ -8,6 +8,7 @@ from rota.cli.commands import (
     actions,
     agents,
     controls,
+    deploy,
     drafts,
     folders,
     grants,
@@ -63,7 +64,7 @@ def rota(
     """
 
 
-for group in (running, folders, actions, history, controls, runs, operations, transfer):
+for group in (running, folders, deploy, actions, history, controls, runs, operations, transfer):
     app.add_typer(group.commands)
 app.add_typer(agents.commands, name="agents")
 app.add_typer(drafts.drafts, name="drafts")

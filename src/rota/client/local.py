@@ -3,7 +3,6 @@
 import fcntl
 import getpass
 import os
-import sys
 import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -15,6 +14,7 @@ from rota.adapters.clocks import SystemClock
 from rota.adapters.sqlite import SqliteStore
 from rota.api.app import respond
 from rota.api.http import Request
+from rota.client.folder_handlers import FolderHandlers, make_importable
 from rota.core.entities.caller import Caller
 from rota.core.ids import ActionRef
 from rota.core.plan import as_of
@@ -28,9 +28,8 @@ from rota.wiring.engine import Engine
 
 
 def load_handlers(settings: Settings) -> None:
-    # Last, so that no file in the current directory can stand in for an installed module.
-    if settings.handlers and (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
+    if settings.handlers:
+        make_importable(Path.cwd())
     registry.load(settings.handlers)
 
 
@@ -51,6 +50,9 @@ class Local:
             behind = max(0, (SystemClock().now() - clock.now()).days)
             settings = replace(settings, history_days=settings.history_days + behind)
         database = Path(settings.database).resolve()
+        self.folder_handlers = FolderHandlers(database)
+        handlers = (*settings.handlers, *self.folder_handlers.importable())
+        settings = replace(settings, handlers=handlers)
         self.target = f"the table {settings.table}" if settings.deployed else str(database)
         self.is_missing = not (settings.deployed or creates or database.exists())
         self.app = Engine(

@@ -5,6 +5,7 @@ import os
 import re
 from collections import deque
 from pathlib import Path
+from typing import BinaryIO
 
 from rota.cli.folder.findings import BadFile, Finding
 
@@ -86,9 +87,13 @@ def read_text(path: Path) -> str:
         if path.exists() and not path.is_file():
             raise BadFile(1, "is not a regular file", "unreadable_file")
         with path.open("rb") as stream:
-            data = stream.read(MAX_FILE_BYTES + 1)
+            return read_stream(stream)
     except OSError as error:
         raise BadFile(1, _refusal(error), "unreadable_file") from None
+
+
+def read_stream(stream: BinaryIO) -> str:
+    data = stream.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise BadFile(1, f"is larger than the limit of {MAX_FILE_BYTES:,} bytes", "too_large")
     # Joining files with `cat` leaves a byte-order mark at the start of each.

@@ -16,7 +16,7 @@ from rota.cli.folder.findings import BadFile, Finding, Keys, Report, dotted, in_
 from rota.cli.folder.kinds import check_list, kind_of
 from rota.cli.folder.nodes import Block, Node, Scalar, follow
 from rota.cli.folder.parsing import parse
-from rota.cli.folder.settings import QUOTA_KEYS, Settings, read_settings
+from rota.cli.folder.settings import SETTINGS_KEYS, Settings, read_settings
 from rota.cli.folder.values import ValueReader
 from rota.core.edits.manifest import MAX_DOCUMENTS, Filed, Manifest
 from rota.core.errors import MAX_PROBLEMS, Problem, choices
@@ -37,6 +37,11 @@ class Folder:
     warnings: list[Finding]
     _settings: Settings
     _placed: list[Placed]
+
+    @property
+    def handlers(self) -> list[str]:
+        """The modules that rota.yaml lists."""
+        return self._settings.handlers
 
     def locate(self, problem: Problem) -> Finding:
         """The file, line and field of a problem with the manifest."""
@@ -235,6 +240,6 @@ def _is_blank(node: Node) -> bool:
 def _refuse_late_settings(node: Node, report: Report) -> None:
     entries = node.entries() if isinstance(node, Block) else {}
     if entries.keys().isdisjoint(("kind", "id")):
-        for name in entries.keys() & {"project", "defaults", *QUOTA_KEYS}:
+        for name in entries.keys() & SETTINGS_KEYS:
             message = "is read only in the first document of the file"
             report.error(entries[name].key.line, (name,), message, "invalid_document")

@@ -6,7 +6,7 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import models_json_schema
 
 from rota.cli.folder.defaults import DOCUMENT_KEYS, SCHEDULE_KEYS
-from rota.cli.folder.settings import QUOTA_KEYS
+from rota.cli.folder.settings import MODULE, QUOTA_KEYS, SETTINGS_KEYS
 from rota.core.edits.manifest import ActionDocument, AgentDocument
 from rota.core.entities.quota import Quota
 from rota.core.entities.schedule import RULE_KEYS
@@ -58,7 +58,7 @@ def _by_kind() -> JsonObject:
     kinds = {"agent": "AgentDocument", "action": "ActionDocument"}
     is_settings = {
         "type": "object",
-        "anyOf": [{"required": [key]} for key in ("project", "defaults", *QUOTA_KEYS)],
+        "anyOf": [{"required": [key]} for key in SETTINGS_KEYS],
         "propertyNames": {"not": {"enum": ["id", "schedule"]}},
     }
     return {
@@ -90,7 +90,8 @@ def _workflow(action: JsonObject) -> JsonObject:
 def _settings(action: JsonObject, schedule: JsonObject) -> JsonObject:
     shared = {key: schedule[key] for name in SCHEDULE_KEYS for key in (name, to_camel(name))}
     defaults = {key: action[key] for key in DOCUMENT_KEYS} | shared | {"schedule": _only(shared)}
-    keys = {"project": action["id"], "defaults": _only(defaults)}
+    modules = _forms({"type": "array", "items": {"type": "string", "pattern": f"^{MODULE}$"}})
+    keys = {"project": action["id"], "defaults": _only(defaults), "handlers": {"anyOf": modules}}
     return _only(keys | dict.fromkeys(QUOTA_KEYS, _ref("Quota"))) | _ANCHOR_HOLDERS
 
 

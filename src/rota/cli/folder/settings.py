@@ -1,5 +1,6 @@
-"""The first document of rota.yaml: the project, its defaults and its quota."""
+"""The first document of rota.yaml: the project, its defaults, its quota and its handlers."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -15,6 +16,8 @@ from rota.core.payloads import JsonObject
 from rota.core.values import check_id
 
 QUOTA_KEYS = ("quota", "quotas", "limits")
+SETTINGS_KEYS = ("project", "defaults", "handlers", *QUOTA_KEYS)
+MODULE = r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*"
 
 
 @dataclass
@@ -25,16 +28,18 @@ class Settings:
     defaults: Defaults = field(default_factory=Defaults)
     quota: Quota = field(default_factory=Quota)
     quota_key: str = "quota"
+    handlers: list[str] = field(default_factory=list)
 
 
 def read_settings(node: Block, reader: ValueReader) -> Settings:
     document = reader.document(node, is_not_anchor_holder)
     settings = Settings(reader.report.file, node)
     problems = [
-        *unknown_keys(document, ("project", "defaults", *QUOTA_KEYS)),
+        *unknown_keys(document, SETTINGS_KEYS),
         *_read_project(document, settings),
         *_read_quota(document, settings),
         *_read_defaults(document, settings),
+        *_read_handlers(document, settings),
     ]
     for problem in problems:
         reader.report.error_if_first(*follow(node, problem.path), problem.message, problem.code)
@@ -55,6 +60,16 @@ def _read_project(document: JsonObject, settings: Settings) -> Iterator[Problem]
             settings.project = check_id(project if isinstance(project, str) else "")
         except ValueError as error:
             yield Problem(("project",), str(error))
+
+
+def _read_handlers(document: JsonObject, settings: Settings) -> Iterator[Problem]:
+    given = document.get("handlers")
+    for module in given if isinstance(given, list) else filter(None, [given]):
+        if isinstance(module, str) and re.fullmatch(MODULE, module) and not module.endswith(".py"):
+            settings.handlers.append(module)
+        else:
+            advice = "as `import` takes it: prices for prices.py, acme.jobs for acme/jobs.py"
+            yield Problem(("handlers",), f"{module!r:.100} should be a module's name, {advice}")
 
 
 def _read_quota(document: JsonObject, settings: Settings) -> Iterator[Problem]:

@@ -1,0 +1,1 @@
+"""What `rota deploy` hands to CloudFormation: the code, the template and its parameters."""

@@ -1,0 +1,158 @@
+"""`rota deploy --build-only`, with real pip on a folder of made-up wheels."""
+
+import os
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from rota.cli.deploy import artifact, packages
+from scripts import template
+from tests.support.cli import rota
+
+ARM = "cp313-cp313-manylinux_2_28_aarch64"
+
+
+def wheel(name, version="1", tag="py3-none-any", needs=()):
+    info = f"{name}-{version}.dist-info"
+    about = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {each}" for each in needs)]
+    with zipfile.ZipFile(f"wheels/{name}-{version}-{tag}.whl", "w") as zipped:
+        zipped.writestr(f"{name}.py", f"# {version} {tag}")
+        zipped.writestr(f"{info}/METADATA", "\n".join(["Metadata-Version: 2.1", *about]))
+        zipped.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}")
+        zipped.writestr(f"{info}/RECORD", "")
+
+
+def write(files):
+    for name, text in files.items():
+        Path("d", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("d", name).write_bytes(text if isinstance(text, bytes) else text.encode())
+
+
+@pytest.fixture(autouse=True)
+def wheels(own_folder, monkeypatch):
+    Path("wheels").mkdir()
+    wheel("tzdata", "3000")
+    Path("pins.txt").write_text("tzdata==3000\n")
+    monkeypatch.setattr(packages, "PINS", Path("pins.txt").absolute())
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(Path("wheels").absolute()))
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    write({"rota.yaml": "handlers: [prices]", "prices.py": ""})
+    yield
+    for module in ("prices", "shop"):
+        sys.modules.pop(module, None)
+
+
+@pytest.fixture
+def installs(monkeypatch):
+    """The extras of each build, with pip left out."""
+    calls = []
+    monkeypatch.setattr(artifact, "install", lambda _, __, extras, *___: [calls.append(extras)])
+    return calls
+
+
+def build(*options, status=0):
+    return rota("deploy", "d", "--build-only", "d/out", *options, status=status)
+
+
+def packed():
+    with zipfile.ZipFile("d/out/rota.zip") as zipped:
+        return {name: zipped.read(name).decode(errors="replace") for name in zipped.namelist()}
+
+
+def test_requirements_are_resolved_for_lambda_and_not_for_this_machine():
+    wheel("fast", tag=ARM, needs=["arm; platform_machine == 'aarch64' and python_version > '3.12'"])
+    wheel("fast", tag="cp313-cp313-manylinux_2_28_x86_64")
+    wheel("arm")
+    as_powershell_saves_it = "agent-rota>=0.1\r\n-r more.txt".encode("utf-16")
+    write(
+        {
+            "requirements.txt": as_powershell_saves_it,
+            "more.txt": "fast\nabsent; sys_platform == 'darwin'",
+            "prices.py": "import fast",
+        }
+    )
+    build("-p", "HistoryDays=7")
+    files, built = packed(), template.load(Path("d/out/template.yaml").absolute())
+    assert ARM in files["fast.py"]
+    assert {"arm.py", "tzdata.py", "prices.py", "rota/functions/worker.py"} <= files.keys()
+    assert built["Globals"]["Function"]["CodeUri"] == "rota.zip"
+    assert built["Parameters"]["HandlerModules"]["Default"] == "prices"
+    assert built["Parameters"]["HistoryDays"]["Default"] == 7
+
+
+def test_a_requirement_may_overrule_one_of_rotas_pins():
+    wheel("tzdata", "3001")
+    write({"requirements.txt": "tzdata==3001"})
+    assert "tested with" in build().err
+    assert "3001" in packed()["tzdata.py"]
+
+
+def test_a_package_with_no_wheel_is_named():
+    wheel("intel", tag="cp313-cp313-manylinux_2_28_x86_64")
+    write({"requirements.txt": "intel"})
+    assert "intel has no wheel for Lambda (Python 3.13 on arm64)" in build(status=1).err
+    assert not Path("d/out").exists()
+
+
+def test_what_is_too_large_is_named(installs):
+    write({"weights/a.bin": ""})
+    os.truncate("d/weights/a.bin", 300 * artifact.MB)
+    assert "weights (300 MB)" in build(status=1).err
+
+
+def test_only_what_could_run_is_packed_and_the_same_each_time(installs):
+    left_out = [".env", "venv/pyvenv.cfg", "rota.db", "__pycache__/a.pyc", "email.py"]
+    write(dict.fromkeys([*left_out, "prompts/brief.txt"], ""))
+    assert "email.py is left out" in build().err
+    first = Path("d/out/rota.zip").read_bytes()
+    own = {name for name in packed() if not name.startswith("rota/")}
+    assert own == {"prices.py", "prompts/brief.txt"}
+    os.utime("d/prices.py", (1e9, 1e9))
+    build()
+    assert Path("d/out/rota.zip").read_bytes() == first
+
+
+@pytest.mark.parametrize(
+    ("files", "extras"),
+    [
+        ({}, set()),
+        ({"prices.py": "def f():\n from rota import pydantic_ai"}, {"agent"}),
+        ({"requirements.txt": "Agent_Rota[mcp]>=0.1"}, {"mcp"}),
+    ],
+)
+def test_an_extra_is_packed_only_if_the_folder_needs_it(installs, files, extras):
+    write(files)
+    build()
+    assert installs == [extras]
+
+
+@pytest.mark.parametrize(
+    ("files", "told"),
+    [
+        ({"prices.py": "import shop", "shop.py": "import pytest"}, "shop.py imports pytest"),
+        ({"rota.yaml": "handlers: [prizes]"}, "prizes is neither in the folder"),
+        ({"prices.py": "1 +"}, "SyntaxError"),
+        ({"out/template.yaml": "mine: 1"}, "not from an earlier build"),
+        ({"a.yaml": "{kind: action, id: a, type: x, schedule: daily}"}, "unknown handler"),
+        (
+            {
+                "a.yaml": "{id: a, schedule: {every: 1h, timeout: 1h}}",
+                "rota.yaml": "defaults: {type: cleanup}",
+            },
+            "14m",
+        ),
+    ],
+)
+def test_what_would_fail_on_lambda_is_refused(installs, files, told):
+    write(files)
+    assert told in build(status=1).err
+
+
+def test_a_file_source_is_warned_of(installs):
+    rota("init", "starter")
+    told = rota("deploy", "starter", "--build-only", "out").err
+    assert "action discover reads the file feeds/startups.xml" in told

@@ -1,0 +1,49 @@
+"""`handlers:` in rota.yaml."""
+
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+
+from tests.support.cli import items, rota
+
+
+@pytest.fixture
+def name():
+    """Of a module and its handler. This process never forgets either."""
+    return f"h{uuid4().hex}"
+
+
+def write(name, listed=None, body=""):
+    Path("d").mkdir()
+    Path("d/rota.yaml").write_text(f"project: p\nhandlers: {listed or [name]}\n")
+    Path("d/a.yaml").write_text(f"kind: action\nid: a\ntype: {name}\nschedule: daily\n")
+    code = f"from rota import handler\n{body}\nhandler({name!r})(lambda ctx: ctx.input)\n"
+    Path(f"d/{name}.py").write_text(code)
+
+
+def test_tick_runs_them_and_so_does_a_later_command_with_no_folder(name):
+    write(name)
+    assert [run["status"] for run in items("tick", "d")] == ["succeeded"]
+    rota("trigger", "a", "--input", '{"n": 1}', "--wait")
+    assert {"n": 1} in [run["result"] for run in items("history", "a")]
+
+
+def test_a_dry_run_notes_nothing(name):
+    write(name)
+    rota("apply", "d", "--dry-run")
+    assert not Path(".rota").exists()
+
+
+def test_a_module_that_cannot_be_imported_is_the_one_problem(name):
+    write(name, body="import not_installed")
+    told = rota("validate", "d", status=1).err
+    assert f"rota.yaml:2: handlers: cannot import '{name}'" in told
+    assert "not_installed" in told
+    assert "1 problem" in told
+
+
+@pytest.mark.parametrize("listed", ["[prices.py]", "[acme/jobs]", "{a: b}", "[[a]]", "a, b"])
+def test_what_is_not_a_modules_name_is_refused(name, listed):
+    write(name, listed)
+    assert "prices for prices.py" in rota("validate", "d", status=1).err
