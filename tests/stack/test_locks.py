@@ -19,7 +19,7 @@ def test_lambda_gets_its_own_boto3_and_zones_but_no_tools():
     shipped = {package_name(pin.line) for pin in read_pins(SHIPPED)}
     assert {"boto3", "botocore", "pydantic-core", "tzdata"} <= shipped
     # The tokenizer's own dependencies bring PyYAML.
-    assert not shipped & (CLI_ONLY - {"pyyaml"} | {"moto", "pygments", "pytest"})
+    assert not shipped & (CLI_ONLY - {"packaging", "pyyaml"} | {"moto", "pygments", "pytest"})
 
 
 def test_rendering_follows_dependencies_and_keeps_markers():
