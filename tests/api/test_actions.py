@@ -254,10 +254,10 @@ def test_an_unreadable_action_is_reported_passed_over_and_can_be_deleted(any_wor
 def test_an_item_from_a_newer_rota_is_left_alone(world, damage, key, path):
     world.create()
     world.call("POST", "/agents", {"id": "s"})
-    damage(world, key, format=2)
+    damage(world, key, format=99)
     for request in (("GET", path), ("PATCH", path), ("DELETE", path), ("DELETE", "/users/default")):
         assert world.refused(*request)["code"] == "newer_format"
-    assert world.store.get([key])[key].format == 2
+    assert world.store.get([key])[key].format == 99
 
 
 def test_a_reply_can_be_edited_and_sent_back_as_a_patch(world):

@@ -48,21 +48,28 @@ class Actions:
         self, caller: Caller, submission: Submission, *, dry_run: bool = False, depth: int = 0
     ) -> tuple[Action, bool]:
         """The action, and whether it is new. The same submission again changes nothing."""
-        action_id = submission.id or timed_id(self._records.clock.now(), self._records.new_token())
+        now = self._records.clock.now()
+        action_id = submission.id or timed_id(now, self._records.new_token())
         initial = InitialState(
             paused_by=caller.name if submission.state == "paused" else None,
             last_run_at=submission.last_run_at,
             last_run_result=submission.last_run_result,
             depth=depth,
+            asked_at=now,
         )
-        with json_field_names():
-            spec = ActionSpec(
-                definition=checked(submission.definition(), self.longest_timeout),
+
+        def spec_at(time: datetime) -> ActionSpec:
+            return ActionSpec(
+                definition=checked(submission.definition(time), self.longest_timeout),
                 origin=Origin(project=submission.project, folder=caller.folder),
                 named_grant=submission.grant_id,
             )
-            action, is_new = self.create(caller, action_id, spec, initial, dry_run=dry_run)
-        if not (is_new or _has_spec(action, spec)):
+
+        with json_field_names():
+            action, is_new = self.create(caller, action_id, spec_at(now), initial, dry_run=dry_run)
+            # When it is sent again, "in 3 days" means what it meant the first time.
+            fits = is_new or any(_has_spec(action, spec_at(t)) for t in (now, action.created_at))
+        if not fits:
             message = f"action {action.id!r} exists, with another definition; PATCH changes it"
             raise Conflict(message, field="id", code="action_exists")
         return action, is_new
@@ -91,7 +98,7 @@ class Actions:
             if found:
                 return found.action, False
             place = self._admit(caller, action_id, spec, None, census)
-            now = records.clock.now()
+            now = initial.asked_at or records.clock.now()
             action = new_action(caller.user, action_id, incarnation, spec, initial, now)
             plan = plans.create(action, now)
             if not initial.last_run_at:
@@ -115,7 +122,9 @@ class Actions:
                 raise managed_by("action", action_id, action.origin.file)
             if edits:
                 submission = patched(action.definition, edits, registry.stored_spelling)
-                definition = checked(submission.definition(), self.longest_timeout)
+                definition = checked(
+                    submission.definition(self._records.clock.now()), self.longest_timeout
+                )
                 spec = replace(spec, definition=definition)
             moves = grant_id not in (None, action.grant_id)
             return replace(spec, named_grant=grant_id) if moves else spec

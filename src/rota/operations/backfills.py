@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from rota.core import plan as plans
+from rota.core.edits.times import requested_time
 from rota.core.entities.action import Action, Backfill, Span
 from rota.core.entities.caller import Caller
 from rota.core.errors import Invalid, NotFound
 from rota.core.ids import timed_id
 from rota.core.limits import MAX_BACKFILL_SLOTS
-from rota.operations.controls import read_time
 from rota.storage.backfills import slots_to_run
 from rota.storage.ledger import Decision, Ledger
 from rota.timing import format_time
@@ -61,11 +61,9 @@ class Backfills:
         return self._ledger.change(caller.ref(action_id), decide).plan.action
 
     def _survey(self, action: Action, start: str, end: str, force: bool) -> Survey:
-        now = self._records.clock.now()
-        begins, ends = (
-            read_time(action, "from", start),
-            read_time(action, "to", end, end_of_day=True),
-        )
+        now, zone = self._records.clock.now(), action.schedule.rule.timezone
+        begins = requested_time("from", start, now, zone)
+        ends = requested_time("to", end, now, zone, end_of_day=True)
         if ends < begins:
             raise Invalid.at("to", "is before `from`")
         if begins > action.reached(now):

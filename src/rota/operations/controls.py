@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from rota.core import plan as plans
+from rota.core.edits.times import requested_time
 from rota.core.entities.action import Action, LiveRun, Pause
 from rota.core.entities.caller import Caller
 from rota.core.entities.entry import ChangeKind
@@ -38,8 +39,9 @@ class Controls:
         """Pause now or from `start`. Bare times are in the schedule's zone."""
 
         def decide(action: Action, now: datetime) -> Decision:
-            begins = max(now, read_time(action, "from", start)) if start else now
-            ends = read_time(action, "until", until) if until else None
+            zone = action.schedule.rule.timezone
+            begins = max(now, requested_time("from", start, now, zone)) if start else now
+            ends = requested_time("until", until, now, zone) if until else None
             if ends is not None and ends <= begins:
                 raise Invalid.at("until", "should be in the future, and after `from`")
             pause = Pause(start=begins, until=ends, reason=reason, by=caller.name, group=group)

@@ -19,6 +19,7 @@ from rota.core.entities.grant import Grant
 from rota.core.entities.quota import Quota
 from rota.core.entities.schedule import Schedule
 from rota.core.secrets import SecretRef
+from rota.timing import Cron, Manual, Rule
 
 Path = tuple[str, ...]
 
@@ -67,7 +68,10 @@ _FORMAT_1: dict[type, str] = {
 }
 
 # For a class, whether a value of it holds something in a field of format 1 that format 1 cannot.
-_NEW_VALUES: dict[type, Callable[[Any], bool]] = {}
+_NEW_VALUES: dict[type, Callable[[Any], bool]] = {
+    Schedule: lambda schedule: _is_new_rule(schedule.rule),
+    action.Span: lambda span: _is_new_rule(span.timetable.rule),
+}
 
 # An older Rota must go on reading these: without a row, its backfill would run the slot again, and
 # every run reads its quotas. They keep format 1, and their new fields are stored beside the body.
@@ -106,6 +110,10 @@ def claim_token(unique: str) -> str:
 def has_older_worker(held: action.Action) -> bool:
     """Whether a worker that reads only format 1 has yet to write an outcome to the action."""
     return any(each.token and not each.token.startswith(_CLAIM_PREFIX) for each in held.active)
+
+
+def _is_new_rule(rule: Rule) -> bool:
+    return isinstance(rule, Manual) or (isinstance(rule, Cron) and rule.second > 0)
 
 
 @cache

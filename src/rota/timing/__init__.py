@@ -3,24 +3,33 @@
 from rota.timing.cron import Cron
 from rota.timing.durations import format_duration, parse_duration
 from rota.timing.errors import TimingError
-from rota.timing.instants import format_time, parse_time
-from rota.timing.rules import Interval, Once, Rule
-from rota.timing.spellings import parse_rule
+from rota.timing.fields import from_seconds_first
+from rota.timing.instants import as_iso, format_time, parse_time
+from rota.timing.relative import fix_time, is_relative, read_time
+from rota.timing.rules import Interval, Manual, Once, Rule
+from rota.timing.spellings import parse_rule, spelt_out
 from rota.timing.timetable import Timetable
 from rota.timing.zones import load_zone, zone_name
 
 __all__ = [
     "Cron",
     "Interval",
+    "Manual",
     "Once",
     "Rule",
     "Timetable",
     "TimingError",
+    "as_iso",
+    "fix_time",
     "format_duration",
     "format_time",
+    "from_seconds_first",
+    "is_relative",
     "load_zone",
     "parse_duration",
     "parse_rule",
     "parse_time",
+    "read_time",
+    "spelt_out",
     "zone_name",
 ]

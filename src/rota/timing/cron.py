@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from rota.timing.days import Days
-from rota.timing.durations import DAY
+from rota.timing.durations import DAY, MINUTE
 from rota.timing.offsets import OffsetPeriod, offset_periods
 
 # The 56 years from 2040 hold every shape of year, under each zone's lasting rules.
@@ -23,6 +23,11 @@ class Cron:
     # True where the minute or hour starts with `*`. Otherwise a swallowed time runs just after
     # the jump, and a repeated one in its first pass only.
     follows_clock: bool = False
+
+    @property
+    def second(self) -> int:
+        """How far into its minute each slot is."""
+        return self.times[0] % MINUTE
 
     def first_in(self, first: int, last: int) -> int | None:
         for period in offset_periods(self.timezone, first, last):

@@ -16,7 +16,7 @@ from rota.timing.days import (
 )
 from rota.timing.durations import DAY, HOUR, MINUTE, split_duration
 from rota.timing.instants import LAST_INSTANT, floor_seconds, format_time
-from rota.timing.rules import Interval, Once, Rule
+from rota.timing.rules import Interval, Manual, Once, Rule
 from rota.timing.zones import load_zone
 
 _MOST_TIMES_LISTED = 6
@@ -26,12 +26,16 @@ _GROUPS = {frozenset(range(1, 6)): "weekdays", frozenset({0, 6}): "weekends"}
 
 def describe(rule: Rule, start_at: datetime | None, end_at: datetime | None) -> str:
     zone = rule.timezone
+    if isinstance(rule, Manual):
+        return "Only when triggered"
     if isinstance(rule, Interval):
         parts = [_interval(rule.every)]
     elif isinstance(rule, Once):
         parts = [f"once on {_moment(rule.at, zone)}"]
     else:
         parts = [_cron(rule)]
+        if rule.second:
+            parts.append(f"{rule.second} second{'s' * (rule.second > 1)} past the minute")
     bounds = {"from": start_at, "until": end_at}
     parts += [f"{word} {_moment(bound, zone)}" for word, bound in bounds.items() if bound]
     if len(parts) > 1 or not isinstance(rule, Interval):
@@ -62,7 +66,7 @@ def _moment(moment: datetime, zone: str) -> str:
 
 
 def _cron(cron: Cron) -> str:
-    days, times = _days(cron.days), _times(cron.times)
+    days, times = _days(cron.days), _times(tuple(time - cron.second for time in cron.times))
     if times.startswith("at "):
         phrase = f"{days or 'every day'} {times}"
         return phrase if phrase.startswith("on the ") else phrase.removeprefix("on ")

@@ -1,14 +1,19 @@
 """Reading cron's fields: Debian's five, and EventBridge's six."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 from rota.timing.cron import Cron
 from rota.timing.days import LAST, MONTH_NAMES, SATURDAY, WEEKDAY_NAMES, Days
 from rota.timing.durations import HOUR, MINUTE
 from rota.timing.errors import TimingError
+from rota.timing.pasted import tidy
 
 _ITEM = re.compile(r"(?:\*|(?P<first>\w+)(?:-(?P<last>\w+))?)(?:/(?P<step>\d+))?", re.ASCII)
+_SECONDS_FIRST = re.compile(
+    r"((?:CRON_)?TZ ?= ?\S+ )?([-0-9*,/]+) ((?:[-0-9*,/]+ ){2}\S+ \S+ [^\s+]+)", re.IGNORECASE
+)
 _ORDER = "minute, hour, day of month, month, day of week"
 
 
@@ -77,6 +82,7 @@ class _Field(NamedTuple):
         return step
 
 
+_SECOND = _Field("second", 0, 59, 60, "s", {})
 _MINUTE = _Field("minute", 0, 59, 60, "m", {})
 _HOUR = _Field("hour", 0, 23, 24, "h", {})
 _DATE = _Field("day of month", 1, 31, 31, "d", {})
@@ -86,7 +92,11 @@ _EVENTBRIDGE_WEEKDAY = _Field("day of week", 1, 7, 7, "d", numbered(WEEKDAY_NAME
 
 
 def parse_cron(text: str, timezone: str) -> Cron:
+    """Read five fields. After them, "+30s" moves each slot that far into its minute."""
     fields = text.lower().split()
+    if len(fields) == 6 and (shift := re.fullmatch(r"\+([0-9]+)s", fields[5])):
+        cron, second = _build(fields[:5], _WEEKDAY, timezone), _SECOND.value(shift[1])
+        return replace(cron, times=tuple(time + second for time in cron.times))
     if len(fields) != 5:
         advice = " Drop any seconds, year or command; EventBridge's six go inside cron(...)."
         raise TimingError(
@@ -95,6 +105,17 @@ def parse_cron(text: str, timezone: str) -> Cron:
             f"{_ORDER}, as in '0 9 * * 1-5'.{advice * (len(fields) > 5)}",
         )
     return _build(fields, _WEEKDAY, timezone)
+
+
+def from_seconds_first(text: str) -> str:
+    """Six fields that start with the second, in Rota's spelling. Other text stays as it is."""
+    if not (match := _SECONDS_FIRST.fullmatch(tidy(text, "invalid_cron"))):
+        return text
+    zone, field, rest = match.groups("")
+    second, *more = _SECOND.all_values(field)
+    if more:
+        raise _SECOND.refusal(field, "would fire more than once a minute. Write one, such as 0")
+    return zone + rest + (f" +{second}s" if second else "")
 
 
 def parse_eventbridge(text: str, timezone: str) -> Cron:

@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
+from rota.timing.dates import iso_date
 from rota.timing.durations import DAY
 from rota.timing.errors import TimingError
 from rota.timing.offsets import instant_of
@@ -21,13 +22,13 @@ _ISO = re.compile(
     r" ?(?P<offset>Z|UTC|[+-]\d\d(?::?[0-5]\d)?)?)?",
     re.ASCII,
 )
-_FORMS = "Write 2027-03-01, 2027-03-01T09:00 or 2027-03-01T09:00:00Z."
+_FORMS = "Write 2027-03-01, 1 Mar 2027 at 9am or 2027-03-01T09:00:00Z."
 
 
 @lru_cache(maxsize=4096)
 def parse_time(text: str, timezone: str = "UTC", *, end_of_day: bool = False) -> datetime:
-    """Read an ISO date or date-time. One with no offset is a wall time in `timezone`."""
-    zone, text = zone_name(timezone), tidy(text, "invalid_time")
+    """Read a date or date-time. One with no offset is a wall time in `timezone`."""
+    zone, text = zone_name(timezone), tidy(as_iso(text), "invalid_time")
     if not (match := _ISO.fullmatch(text.upper())):
         raise TimingError("invalid_time", f"{text!r} is not a date or time. {_FORMS}")
     clock = re.sub("^(?=.:)", "0", match["clock"] or "00:00")
@@ -44,6 +45,12 @@ def parse_time(text: str, timezone: str = "UTC", *, end_of_day: bool = False) ->
     wall, instant = instant, _in_range(instant_of(zone, instant), text)
     swallowed = instant_of(zone, wall + 1) == instant
     return from_seconds(instant).replace(microsecond=0 if swallowed else written.microsecond)
+
+
+def as_iso(text: str) -> str:
+    """A date in any spelling as ISO text. Text that is ISO already, or no date, stays as it is."""
+    tidied = tidy(text, "invalid_time")
+    return text if _ISO.fullmatch(tidied.upper()) else iso_date(tidied) or text
 
 
 def format_time(moment: datetime) -> str:

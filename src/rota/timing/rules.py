@@ -1,4 +1,4 @@
-"""The three kinds of rule."""
+"""The kinds of rule."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -20,4 +20,11 @@ class Once:
     timezone: str = "UTC"
 
 
-Rule = Cron | Interval | Once
+@dataclass(frozen=True)
+class Manual:
+    """No slots: the action runs only when it is triggered."""
+
+    timezone: str = "UTC"
+
+
+Rule = Cron | Interval | Once | Manual

@@ -9,10 +9,10 @@ from rota.timing.cron import Cron
 from rota.timing.durations import parse_duration
 from rota.timing.errors import TimingError
 from rota.timing.fields import parse_cron, parse_eventbridge
-from rota.timing.instants import ceil_seconds, from_seconds, parse_time
+from rota.timing.instants import as_iso, ceil_seconds, from_seconds, parse_time
 from rota.timing.pasted import tidy
 from rota.timing.rules import Interval, Once, Rule
-from rota.timing.words import parse_words
+from rota.timing.words import parse_words, starts_at_midnight
 from rota.timing.zones import zone_name
 
 MIN_INTERVAL = timedelta(minutes=1)
@@ -32,20 +32,22 @@ _INTERVALS = {"hourly": "1h", "daily": "1d", "weekly": "1w"} | {
 _PREFIX = re.compile(r"(?:CRON_)?TZ ?= ?(\S*) ?(.*)", re.IGNORECASE)
 _CALL = re.compile(r"(cron|rate|at) ?\( ?(.*?) ?\)", re.IGNORECASE | re.ASCII)
 _ONCE = re.compile(r"(?:once )?(?:at |on )?([0-9]{4}-.*)", re.IGNORECASE)
+_PARTS = re.compile(r"((?:CRON_)?TZ ?= ?\S* )?((?:once )?(?:at ?\( ?|at |on )?)(.*?)( ?\))?", re.I)
 _EVERY = re.compile(r"@?every ((?:[-0-9.]|pt?[0-9]).*)|([0-9]+ ?[a-z][^*]*)", re.IGNORECASE)
 _CALENDAR = re.compile(
     r"monthly|quarterly|yearly|annually|every ([0-9]+ ?)?(mo|months?|quarters?|y|years?)"
 )
 _FORMS = (
     "Write five cron fields ('0 9 * * 1-5'), an interval ('every 90m'), days and a time "
-    "('weekdays at 9:00') or one time ('at 2027-03-01T09:00'); give the time zone separately."
+    "('weekdays at 9:00'), one time ('at 2027-03-01T09:00') or 'manual'; give the time zone "
+    "separately."
 )
 
 
 @lru_cache(maxsize=2048)
 def parse_rule(text: str, timezone: str | None = None) -> Rule:
     """Read any spelling of a schedule, and refuse what is ambiguous or can never fire."""
-    text, zone = _split_zone(tidy(text, "invalid_cron"), timezone)
+    text, zone = _split_zone(tidy(spelt_out(text), "invalid_cron"), timezone)
     rule = _read(text, zone)
     if isinstance(rule, Cron) and not rule.ever_fires():
         raise TimingError(
@@ -54,6 +56,19 @@ def parse_rule(text: str, timezone: str | None = None) -> Rule:
             "Choose a date that its months have; L is the last day of any month.",
         )
     return rule
+
+
+@lru_cache(maxsize=2048)
+def spelt_out(text: str) -> str:
+    """A schedule with its date in ISO, or with the midnight that it implies, as it is stored."""
+    tidied = tidy(text, "invalid_cron")
+    parts = _PARTS.fullmatch(tidied)
+    assert parts is not None
+    zone, lead, body, closing = parts.groups("")
+    if starts_at_midnight(tidied.removeprefix(zone)):
+        return f"{tidied} at 0:00"
+    date = body.replace(" at ", " ")
+    return text if as_iso(date) == date else f"{zone}{lead}{as_iso(body)}{closing}"
 
 
 def _split_zone(text: str, timezone: str | None) -> tuple[str, str]:

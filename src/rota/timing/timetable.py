@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rota.timing.cron import Cron
 from rota.timing.english import describe
 from rota.timing.instants import LAST_INSTANT, SECOND, ceil_seconds, floor_seconds, from_seconds
-from rota.timing.rules import Interval, Once, Rule
+from rota.timing.rules import Interval, Manual, Once, Rule
 
 _MILLISECOND = timedelta(milliseconds=1)
 
@@ -75,7 +75,7 @@ class Timetable:
 
     def shortest_gap(self) -> timedelta | None:
         """The rule's least gap between slots, ignoring clock changes and the bounds."""
-        if isinstance(self.rule, Once):
+        if isinstance(self.rule, Once | Manual):
             return None
         if isinstance(self.rule, Interval):
             return self.rule.every
@@ -105,6 +105,9 @@ class Timetable:
         if isinstance(self.rule, Once):
             # A step longer than all supported time leaves one point.
             return _Grid(ceil_seconds(self.rule.at), 10 * LAST_INSTANT)
+        if isinstance(self.rule, Manual):
+            # The same, with that point before all supported time.
+            return _Grid(-1, 10 * LAST_INSTANT)
         return self.rule
 
     def _within(self, first: int, last: int) -> tuple[int, int]:

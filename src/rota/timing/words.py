@@ -5,18 +5,19 @@ import re
 from rota.timing.cron import Cron
 from rota.timing.days import ALL_MONTHS, LAST, MONTH_NAMES, WEEKDAY_NAMES, Days
 from rota.timing.durations import DAY, HOUR, MINUTE
-from rota.timing.errors import TimingError
+from rota.timing.errors import Code, TimingError
 from rota.timing.fields import numbered
 
-_WEEKDAYS = numbered(WEEKDAY_NAMES, 0) | {"weds": 3}
-_WEEKDAYS |= {f"{name.lower()}s": number for number, name in enumerate(WEEKDAY_NAMES)}
-_MONTHS = numbered(MONTH_NAMES, 1)
+WEEKDAYS = numbered(WEEKDAY_NAMES, 0) | {"weds": 3}
+_ONE_WEEKDAY = frozenset(WEEKDAYS)
+WEEKDAYS |= {f"{name.lower()}s": number for number, name in enumerate(WEEKDAY_NAMES)}
+MONTHS = numbered(MONTH_NAMES, 1)
 _GROUPS = {"weekday": range(1, 6), "weekend": (0, 6)}
 _WHICH = {"first": 1, "second": 2, "third": 3, "fourth": 4, "fifth": 5, "last": LAST}
 
 _AND = re.compile(r",? and | ?[,&] ?")
-_CLOCK = r"(?:noon|midday|midnight|[0-9]{1,2}(?::[0-9]{2})?(?: ?[ap]\.?m\.?)?)"
-_CLOCKS = rf"(?P<clocks>{_CLOCK}(?:(?:{_AND.pattern}){_CLOCK})*)"
+CLOCK = r"(?:noon|midday|midnight|[0-9]{1,2}(?::[0-9]{2})?(?: ?[ap]\.?m\.?)?)"
+_CLOCKS = rf"(?P<clocks>{CLOCK}(?:(?:{_AND.pattern}){CLOCK})*)"
 _ORDERS = (
     re.compile(rf"(?P<days>.+?),? (?:at |@ ?){_CLOCKS}"),
     re.compile(rf"(?:at )?{_CLOCKS},? (?P<days>[a-z].*)"),
@@ -46,6 +47,12 @@ def parse_words(text: str, timezone: str) -> Cron | None:
     return None
 
 
+def starts_at_midnight(text: str) -> bool:
+    """Whether the text is days that repeat, with no time. A bare "monday" may be just one."""
+    text = text.lower()
+    return _days(text) not in (None, Days()) and text.removeprefix("on ") not in _ONE_WEEKDAY
+
+
 def _times(clocks: list[str]) -> tuple[int, ...]:
     has_halves = any(clock.rstrip(".").endswith("m") for clock in clocks)
     for clock in clocks:
@@ -54,19 +61,24 @@ def _times(clocks: list[str]) -> tuple[int, ...]:
             raise _refusal(f"{clock!r} is ambiguous here. Write {clock}am or {clock}pm.")
         if len(clocks) > 1 and clock.isdigit():
             raise _refusal(f"{clock!r} is ambiguous here. Write each time in full, as in 17:30.")
-    return tuple(sorted({_time(clock) for clock in clocks}))
+    return tuple(sorted({time_of_day(clock, "invalid_schedule") for clock in clocks}))
 
 
-def _time(clock: str) -> int:
+def time_of_day(clock: str, code: Code) -> int:
+    """Seconds after midnight, of text that matches `CLOCK`."""
     if not (match := re.match("([0-9]+)(?::([0-9]+))? ?([ap])?", clock)):
         return 0 if clock == "midnight" else 12 * HOUR
     hour, minute, half = int(match[1]), int(match[2] or 0), match[3]
     if minute > 59 or hour not in (range(1, 13) if half else range(24)):
-        raise _refusal(f"{clock!r} is not a time of day. Write 0:00 to 23:59, or 9am or 5:30pm.")
+        raise TimingError(
+            code, f"{clock!r} is not a time of day. Write 0:00 to 23:59, or 9am or 5:30pm."
+        )
     if half:
         hour = hour % 12 + (12 if half == "p" else 0)
     elif not match[2] and 1 <= hour <= 12:
-        raise _refusal(f"'at {clock}' is ambiguous. Write {hour}am, {hour}pm or {hour}:00.")
+        raise TimingError(
+            code, f"'at {clock}' is ambiguous. Write {hour}am, {hour}pm or {hour}:00."
+        )
     return hour * HOUR + minute * MINUTE
 
 
@@ -77,8 +89,8 @@ def _days(text: str) -> Days | None:
         return _monthly(match[1] or match[2], ALL_MONTHS)
     if match := _YEARLY.fullmatch(text):
         for month, date in (match.groups(), match.groups()[::-1]):
-            if month in _MONTHS and _ordinal(date):
-                return _monthly(date, frozenset({_MONTHS[month]}))
+            if month in MONTHS and _ordinal(date):
+                return _monthly(date, frozenset({MONTHS[month]}))
     return _weekly(re.sub("^((weekly|every week),? )?(on |every |each )?", "", text))
 
 
@@ -88,8 +100,8 @@ def _weekly(text: str) -> Days | None:
         ends = item.split("-")
         if group := _GROUPS.get(item.removesuffix("s")):
             weekdays.update(group)
-        elif len(ends) <= 2 and all(end in _WEEKDAYS for end in ends):
-            first, last = _WEEKDAYS[ends[0]], _WEEKDAYS[ends[-1]]
+        elif len(ends) <= 2 and all(end in WEEKDAYS for end in ends):
+            first, last = WEEKDAYS[ends[0]], WEEKDAYS[ends[-1]]
             weekdays.update((first + n) % 7 for n in range((last - first) % 7 + 1))
         else:
             return None
@@ -101,16 +113,16 @@ def _monthly(text: str, months: frozenset[int]) -> Days | None:
     if text in ("first weekday", "last weekday"):
         return Days(frozenset(), frozenset({_WHICH[text.split()[0]]}), months)
     rest, _, noun = text.rpartition(" ")
-    listed = rest if noun in _WEEKDAYS or noun in ("day", "days") else text
+    listed = rest if noun in WEEKDAYS or noun in ("day", "days") else text
     ordinals = [_ordinal(re.sub("^(the|days?) ", "", item)) for item in _AND.split(listed)]
     numbers = frozenset(number for number in ordinals if number)
     if None in ordinals or (listed != text and listed[-1:].isdigit()):  # "2 days" is a count.
         return None
-    if noun not in _WEEKDAYS:
+    if noun not in WEEKDAYS:
         return Days(dates=numbers, months=months)
     if max(numbers) > 5:
         return None
-    nth = frozenset((which, _WEEKDAYS[noun]) for which in numbers)
+    nth = frozenset((which, WEEKDAYS[noun]) for which in numbers)
     return Days(months=months, weekdays=frozenset(), nth=nth)
 
 

@@ -16,8 +16,8 @@ When = Annotated[
     str,
     Field(
         max_length=100,
-        description="With no offset, a date or time is in the schedule's zone.",
-        examples=["2027-01-04T14:00:00Z"],
+        description="With no offset, a day or time is in the schedule's zone if there is one.",
+        examples=["2027-01-04T14:00:00Z", "in 3 days", "2h ago", "tomorrow at 9am"],
     ),
 ]
 Group = Annotated[

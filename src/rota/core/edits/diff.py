@@ -12,6 +12,7 @@ from rota.core.entities.definition import Definition, Differences, differences, 
 from rota.core.entities.entry import Entry
 from rota.core.entities.quota import Quota
 from rota.core.errors import Problem
+from rota.timing import Manual
 
 Verb = Literal["create", "update", "enable", "disable"]
 
@@ -122,7 +123,8 @@ def warnings(manifest: Manifest, step: Step, current: Current, now: datetime) ->
     if isinstance(step.wanted, WantedAction):
         schedule, second = step.wanted.definition.schedule, now.replace(microsecond=0)
         timetable = schedule.timetable(schedule.anchor_for(second, None))
-        if schedule.enabled and timetable.first_from(second) is None:
+        is_over = timetable.first_from(second) is None and not isinstance(schedule.rule, Manual)
+        if schedule.enabled and is_over:
             yield f"{subject} has no slot left, so it will not run"
 
 

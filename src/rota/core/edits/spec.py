@@ -45,6 +45,8 @@ class InitialState:
     last_run_result: Any = None
     # How many handlers, each made to run by the one before, led to its creation.
     depth: int = 0
+    # What its times in words counted from, and so when it was created.
+    asked_at: datetime | None = None
 
 
 def new_action(
@@ -78,6 +80,6 @@ def new_action(
 
 def require_a_future(action: Action) -> None:
     """A file may outlive its schedule, but a request for one that is over is a mistake."""
-    if not action.origin.file and action.schedule.enabled and action.next_slot is None:
+    if not action.origin.file and action.state(action.created_at) == "ended":
         cause = "its time has passed" if isinstance(action.schedule.rule, Once) else "it has ended"
         raise Invalid.at("schedule", f"would never run: {cause}", "invalid_schedule")

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, Field, model_validator
 from pydantic.alias_generators import to_camel, to_snake
 
+from rota.core.edits.times import fixed_schedule
 from rota.core.entities.channel import Channels
 from rota.core.entities.definition import Definition, Priority
 from rota.core.entities.schedule import RULE_KEYS, Schedule, block_of
@@ -68,7 +70,8 @@ class Submission(Model):
             passed_over |= {"state"}
         return {k: each for k, each in value.items() if each is not None and k not in passed_over}
 
-    def definition(self) -> Definition:
+    def definition(self, now: datetime) -> Definition:
+        """`now` fixes any time that is in words."""
         config = dict(self.task_config)
         handler = config.pop("scheduledType", None) or config.pop("scheduled_type", None)
         if handler is None and self.task_type != "scheduled":
@@ -79,7 +82,7 @@ class Submission(Model):
         if written is None:
             raise Invalid.at("schedule", "is required", "invalid_schedule")
         try:
-            schedule = Schedule.read(written)
+            schedule = Schedule.read(fixed_schedule(written, now))
         except Invalid as error:
             raise Invalid(*(_in_schedule(each, written) for each in error.problems)) from None
         definition = Definition(

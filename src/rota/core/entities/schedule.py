@@ -14,12 +14,16 @@ from rota.core.values import AnyCase, Duration, Input, Model, NestedProblems, No
 from rota.timing import (
     Cron,
     Interval,
+    Manual,
     Once,
     Rule,
     Timetable,
     TimingError,
+    as_iso,
+    is_relative,
     parse_rule,
     parse_time,
+    spelt_out,
     zone_name,
 )
 
@@ -31,21 +35,26 @@ RULE_KEYS = ("cron", "every", "at")
 
 _SECOND = timedelta(seconds=1)
 _Spelling = Annotated[str, Field(max_length=500)]
+_Rule = Annotated[_Spelling, AfterValidator(lambda text: spelt_out(_absolute(text)))]
+_Every = Annotated[
+    _Spelling, AfterValidator(lambda text: spelt_out(f"every {text}").removeprefix("every "))
+]
+_Bound = Annotated[_Spelling, AfterValidator(lambda text: as_iso(_absolute(text)))]
 _BufferOne = BeforeValidator(lambda policy: "buffer" if policy == "buffer_one" else policy)
 
 
 class Schedule(Model):
-    """Rules and bounds are kept as written, so a bare date follows a change of zone."""
+    """Rules and bounds are kept as text, so a bare date follows a change of zone."""
 
-    cron: _Spelling | None = None
-    every: _Spelling | None = None
-    at: _Spelling | None = None
+    cron: _Rule | None = None
+    every: _Every | None = None
+    at: _Rule | None = None
     timezone: Annotated[_Spelling, AfterValidator(zone_name)] | None = None
     enabled: bool = True
     jitter: Annotated[Duration, between(timedelta(0), timedelta(days=7))] = timedelta(0)
     overlap_policy: Annotated[OverlapPolicy, _BufferOne, AnyCase] = "skip"
-    start_at: _Spelling | None = None
-    end_at: _Spelling | None = None
+    start_at: _Bound | None = None
+    end_at: _Bound | None = None
     input: Input = Field(default_factory=dict)
     catch_up: Annotated[CatchUp, AnyCase] = "latest"
     catch_up_window: Annotated[Duration, between(timedelta(minutes=1), timedelta(days=366))] = (
@@ -60,7 +69,7 @@ class Schedule(Model):
     @classmethod
     def _from_text(cls, value: Any) -> Any:
         if isinstance(value, str):
-            return block_of(value)
+            return block_of(_absolute(value))
         if isinstance(value, dict):
             # `jitter:` with nothing after it is a key not given.
             return {key: each for key, each in value.items() if each is not None}
@@ -77,6 +86,8 @@ class Schedule(Model):
             raise NestedProblems(Problem((), message, "invalid_schedule"))
         rule = _at_key(given[0], lambda: self.rule)
         start, end = _at_key("start_at", lambda: self.start), _at_key("end_at", lambda: self.end)
+        if isinstance(rule, Manual):
+            return self
         if (start and end) or (isinstance(rule, Once) and (start or end)):
             earliest = rule.at if isinstance(rule, Once) else start
             if earliest and self.timetable(earliest).first_from(earliest) is None:
@@ -121,15 +132,26 @@ class Schedule(Model):
 
 def block_of(text: str) -> JsonObject:
     """The block that means the same as a schedule in one string."""
-    key = {Cron: "cron", Interval: "every", Once: "at"}[type(parse_rule(text))]
-    return {key: text}
+    kind = Once if is_relative(text) else type(parse_rule(text))
+    return {{Cron: "cron", Interval: "every"}.get(kind, "at"): text}
+
+
+def _absolute(text: str) -> str:
+    """A request's times in words are fixed before this; a file's would move with each apply."""
+    if is_relative(text):
+        raise TimingError(
+            "invalid_schedule",
+            f"{text!r} counts from now, so it would move each time that the file is applied. "
+            "Write a date, such as 2027-03-01T09:00, or create the action through the API.",
+        )
+    return text
 
 
 @lru_cache(maxsize=1024)
 def _with_word(word: str, text: str) -> str:
     """`every: 90m` leaves out the rule's first word, and `every: daily` does not."""
     try:
-        if isinstance(parse_rule(text), Interval if word == "every" else Once):
+        if isinstance(parse_rule(text), (Interval if word == "every" else Once, Manual)):
             return text
     except TimingError:
         pass

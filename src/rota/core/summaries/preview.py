@@ -2,11 +2,12 @@
 
 from datetime import datetime
 
+from rota.core.edits.times import fixed_schedule
 from rota.core.entities.schedule import Schedule, block_of
 from rota.core.errors import Invalid
 from rota.core.payloads import JsonObject
 from rota.core.values import Model, Time
-from rota.timing import TimingError, parse_time, zone_name
+from rota.timing import TimingError, read_time, zone_name
 
 MAX_PREVIEWED = 1000
 
@@ -25,9 +26,9 @@ def preview(
     try:
         zone = {"timezone": zone_name(timezone)} if timezone is not None else {}
         field = "schedule"
-        schedule = _read(written, zone)
+        schedule = _read(written, zone, now)
         field = "after"
-        start = parse_time(after, schedule.rule.timezone) if after else now
+        start = read_time(after, now, schedule.rule.timezone) if after else now
     except TimingError as error:
         raise Invalid.at(field, str(error), error.code) from None
     timetable, slots = schedule.timetable(schedule.anchor_for(start, None)), [start]
@@ -36,9 +37,10 @@ def preview(
     return Preview(text=timetable.describe(), next=slots[1:], timezone=schedule.rule.timezone)
 
 
-def _read(written: str | JsonObject, zone: JsonObject) -> Schedule:
+def _read(written: str | JsonObject, zone: JsonObject, now: datetime) -> Schedule:
     try:
-        return Schedule.read(zone | (block_of(written) if isinstance(written, str) else written))
+        block = zone | (block_of(written) if isinstance(written, str) else written)
+        return Schedule.read(fixed_schedule(block, now))
     except Invalid as error:
         if isinstance(written, str):
             first = error.problems[0]

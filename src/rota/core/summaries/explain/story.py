@@ -10,7 +10,7 @@ from rota.core.plan.slots import pause_detail
 from rota.core.summaries.explain.evidence import Evidence, sentence, span, told
 from rota.core.summaries.explain.rows import about_pause, about_row, ending
 from rota.core.values import Model, Time
-from rota.timing import Interval, format_time
+from rota.timing import Interval, Manual, format_time
 
 
 class Explanation(Model):
@@ -36,6 +36,8 @@ def explain(evidence: Evidence, asked: datetime) -> Explanation:
     if row:
         slot = _slot_in(evidence, row, slot, asked)
         sentences += about_row(evidence, row, slot)
+    elif isinstance(evidence.action.schedule.rule, Manual):
+        sentences += ["The action's schedule is manual, so it runs only when it is triggered."]
     elif slot is None:
         created = format_time(evidence.action.created_at)
         sentences += [f"The action, created at {created}, has no slot up to {format_time(asked)}."]

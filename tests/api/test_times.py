@@ -1,0 +1,74 @@
+"""Times in words, in requests. It is Monday, 4 January 2027, at 09:00 UTC."""
+
+import pytest
+
+from rota.core.entities.caller import Caller
+from rota.storage import keys
+
+
+def format_of(world):
+    key = keys.action(Caller().ref("a"))
+    return world.store.get([key])[key].format
+
+
+@pytest.mark.parametrize(
+    ("schedule", "first"),
+    [
+        ("in 3 days", "01-07T09:00"),
+        ("now", "01-04T09:00"),
+        ({"at": "2h"}, "01-04T11:00"),
+        ({"at": "tomorrow at 9am", "timezone": "Asia/Tokyo"}, "01-05T00:00"),
+        ({"cron": "TZ=Pacific/Honolulu 0 9 * * *", "startAt": "tomorrow"}, "01-04T19:00"),
+        ({"every": "1h", "start_at": "15 Jan 2027", "endAt": "16.01.2027"}, "01-15T00:00"),
+        ("every monday", "01-11T00:00"),
+        ({"every": "Tuesday"}, "01-05T00:00"),
+    ],
+)
+def test_a_schedule_is_fixed_when_it_is_created_and_can_be_sent_again(world, schedule, first):
+    world.clock.sleep(0.5)
+    made = world.create("a", schedule)
+    assert (made["nextRunAt"], format_of(world)) == (f"2027-{first}:00Z", 1)
+    world.advance("2d")
+    assert world.create("a", schedule)["taskConfig"] == made["taskConfig"]
+
+
+def test_what_is_stored_is_spelt_as_the_first_release_reads_it(world):
+    block = {"cron": "every monday", "startAt": "15 Jan 2027 9am", "endAt": "next friday"}
+    assert "never run" in world.refused("POST", "/preview", {"schedule": block})["message"]
+    made = world.create("a", block | {"endAt": "in 30 days"})["taskConfig"]["schedule"]
+    stored = [made[key] for key in block]
+    assert stored == ["every monday at 0:00", "2027-01-15T09:00", "2027-02-03T09:00:00Z"]
+
+
+def test_a_one_off_runs_once_and_an_edit_counts_from_its_own_moment(world):
+    world.create("a", "in 2m")
+    world.run_for("5m")
+    for schedule in ("in 1m", {"at": "in 1m"}):
+        world.call("PATCH", "/actions/a", {"taskConfig": {"schedule": schedule}})
+        world.run_for("3m")
+    assert world.history() == ["09:02 succeeded", "09:06 succeeded", "09:09 succeeded"]
+
+
+@pytest.mark.parametrize(
+    "schedule", ["in 3 days", {"at": "tomorrow"}, {"every": "1h", "end_at": "next monday"}]
+)
+def test_a_file_cannot_count_from_now(world, schedule):
+    document = {"kind": "action", "id": "a", "type": "echo", "schedule": schedule}
+    manifest = {"documents": [{"file": "a.yaml", "document": document}]}
+    assert "counts from now" in world.refused("POST", "/apply", manifest)["message"]
+
+
+def test_controls_take_words_in_the_actions_zone(world):
+    world.create("a", cron="0 * * * *", timezone="Asia/Tokyo")
+    (pause,) = world.call("POST", "/actions/a/pause", {"from": "2h", "until": "tomorrow"})["pauses"]
+    assert (pause["from"], pause["until"]) == ("2027-01-04T11:00:00Z", "2027-01-04T15:00:00Z")
+    asked = {"from": "yesterday", "to": "yesterday", "dryRun": True}
+    slots = world.call("POST", "/actions/a/backfill", asked)["slots"]
+    assert (slots[0], len(slots)) == ("2027-01-02T15:00:00Z", 24)
+
+
+def test_a_cron_with_seconds_runs_on_them_and_is_kept_from_older_workers(world):
+    world.create("a", "*/2 * * * * +30s")
+    world.run_for("3m")
+    assert [run["slot"][11:19] for run in world.runs()] == ["09:00:30", "09:02:30"]
+    assert format_of(world) == 2
