@@ -1,4 +1,5 @@
 import json
+import re
 import tracemalloc
 from functools import partial
 from pathlib import Path
@@ -40,9 +41,11 @@ id: s
         "\n".join(json.dumps(row, indent=2) for row in ROWS).encode(),
         json.dumps({"errors": [], "items": ROWS, "next": None}).encode(),
         YAML.encode(),
+        re.sub("kind: .|id:|cleanup", lambda word: word[0].upper(), YAML).encode(),
+        re.sub(r'"\w+":', lambda key: key[0].upper(), LINES).encode(),
         YAML.encode("utf-16"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_every_form_of_file_gives_the_same_rows(data):
     assert "2 to create" in rota("create", "-f", "-", "--dry-run", stdin=data).out

@@ -27,7 +27,7 @@ def checked(definition: Definition, longest_timeout: timedelta) -> Definition:
         message = f"should be at most {format_duration(longest_timeout)}, as Lambda's time is short"
         problems.append(Problem(("schedule", "timeout"), message))
     try:
-        handler = registry.find(definition.handler)
+        handler = registry.find_in_any_case(definition.handler)
     except Invalid as error:
         raise Invalid(*problems, *(each.under("type") for each in error.problems)) from None
     if handler.needs_agent and definition.agent_id is None:
@@ -36,7 +36,8 @@ def checked(definition: Definition, longest_timeout: timedelta) -> Definition:
         _check_config(definition.config)
         config = handler.check_config(definition.config)
         is_newer = registry.is_newer_built_in(handler.name)
-        definition = definition.model_copy(update={"config": config, "newer_built_in": is_newer})
+        stored = {"handler": handler.name, "config": config, "newer_built_in": is_newer}
+        definition = definition.model_copy(update=stored)
     except Invalid as error:
         problems += [each.under("config") for each in error.problems]
     if problems:

@@ -4,15 +4,16 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from pydantic import BaseModel
 from pydantic.alias_generators import to_snake
 
+from rota.core.edits.spelling import as_declared
 from rota.core.errors import Invalid, Misconfigured, Problem, choices
 from rota.core.payloads import JsonObject
 from rota.core.secrets import HIDDEN, SecretRef, fill_refs, find_refs
-from rota.core.values import Model, check_id, read
+from rota.core.values import check_id, read
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
@@ -52,6 +53,7 @@ class Handler:
 
     def check_config(self, config: JsonObject) -> JsonObject:
         """The config as it is stored, or `Invalid`. What a secret holds is checked at run time."""
+        config = as_declared(config, self.config_model)
         refs = dict(find_refs(config))
         problems = [problem for path, ref in refs.items() for problem in _ref_problems(path, ref)]
         if not problems:
@@ -67,30 +69,8 @@ class Handler:
 
 def stored_spelling(name: str, config: JsonObject) -> JsonObject:
     """A config with the keys that are Rota's own in camelCase. Users' keys stay as they came."""
-    spelt: JsonObject = _in_camel_case(config, find(name).config_model)
+    spelt: JsonObject = as_declared(config, find(name).config_model, camel_case=True)
     return spelt
-
-
-def _in_camel_case(value: Any, annotation: object) -> Any:
-    if isinstance(value, list):
-        return [_in_camel_case(each, annotation) for each in value]
-    fields = {k: each for model in _models(annotation) for k, each in model.model_fields.items()}
-    if not (fields and isinstance(value, dict)):
-        return value
-    spelt = {}
-    for key, each in value.items():
-        field = fields.get(to_snake(key))
-        # A key given in both spellings is kept in both, for validation to refuse.
-        name = field.alias if field and field.alias and field.alias not in value else key
-        spelt[name] = _in_camel_case(each, field.annotation) if field else each
-    return spelt
-
-
-def _models(annotation: object) -> list[type[Model]]:
-    if isinstance(annotation, type) and issubclass(annotation, Model):
-        return [annotation]
-    members = () if get_origin(annotation) is dict else get_args(annotation)
-    return [model for member in members for model in _models(member)]
 
 
 def _respelt(problem: Problem, written: dict[str, str]) -> Problem:
@@ -173,6 +153,12 @@ def find(name: str) -> Handler:
         raise Invalid.at("", f"unknown handler type {name!r}; {known}", "unknown_handler")
     import_module(f"rota.handlers.{BUILT_IN[name]}")
     return _built_in[name]
+
+
+def find_in_any_case(name: str) -> Handler:
+    """The handler of that name, or else the only one whose name differs from it in case alone."""
+    alike = [each for each in {*BUILT_IN, *_users_own} if each.lower() == name.lower()]
+    return find(alike[0] if len(alike) == 1 else name)
 
 
 def is_newer_built_in(name: str) -> bool:

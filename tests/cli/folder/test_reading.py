@@ -10,6 +10,7 @@ from jsonschema import Draft7Validator
 from rota.cli.folder import check, json_schema, load, loading, unknown_agents
 from rota.core.entities.schedule import Schedule
 from rota.core.errors import Problem
+from rota.operations.checks import check_manifest
 
 REPO = Path(__file__).parents[3]
 PAGE = (REPO / "docs/yaml.md").read_text()
@@ -45,11 +46,16 @@ def only(folder):
     ("text", "start", "cause"),
     [
         ("id: a\nschedul: daily", "2: schedul", "'schedule'"),
-        ("id: a\nSchedule: daily", "2: Schedule", "'schedule'"),
+        ("kind: action\nID: b\n" + DAILY, "2: ID", "twice"),
+        (BLOCK + "  Start At: 03/04/2027", "4: schedule.Start At", "4 March 2027 or 3 April 2027"),
+        ("id: a\nschedule: in 3 days", "2: schedule", "counts from now"),
+        ("id: a\nschedule: '*/30 * * * * *'", "2: schedule", "more than once a minute"),
+        ("id: a\nschedule: {cron: '* 0 9 * * *'}", "2: schedule.cron", "more than once a minute"),
+        ("kind: action\nid: a\nschedule: 0 30 9 * * 1-5", "3: schedule", "five"),
         ("id: a\nschedules: [daily]", "2: schedules", "'schedule'"),
         ("id: a\nscheduler: daily", "2: scheduler", "'schedule'"),
         ("knd: action\n" + DAILY, "1: knd", "'kind'"),
-        ("kind: Action\nid: a", "1: kind", "'action'"),
+        ("Kind: Actoin\nid: a", "1: kind", "'action'"),
         ("kind: job\n" + DAILY, "1: kind", "unknown kind"),
         ("kind: action\nid: a\nschedul: daily", "3: schedul", "'schedule'"),
         ("- kind: action", "1", "---"),
@@ -88,6 +94,66 @@ def test_a_mistake_gets_one_message_naming_its_cause(tmp_path, text, start, caus
 def test_encodings_and_crlf(tmp_path, encoding):
     text = (DAILY + "description: caf\xe9\n").replace("\n", "\r\n")
     assert only(read(tmp_path, text.encode(encoding)))["description"] == "caf\xe9"
+
+
+TYPED = """\
+Kind: Agent
+ID: 7
+Sources: [{Search: Tavily, API Key: {Secret: key}}]
+MODEL: {Provider: OpenAI, Name: m}
+---
+KIND: ACTION
+Id: a
+Type: Webhook
+Agent: 7
+Config: {URL: "https://e.example", Headers: {X-Key: {Secret: key}}, Signing-Secret: {SECRET: s}}
+Notify: {Slack: {Secret: url}}
+Schedule: {Every: 1h, Start At: 15 Jan 2027, END_AT: "January 20, 2027", Input: {ID: 1, Secret: A}}
+---
+ID: b
+Kind: Pipeline
+Schedule: {Cron: "0 30 9 * * 1-5"}
+---
+apiVersion: v1
+kind: Action
+"""
+CLEAN = """\
+kind: agent
+id: 7
+sources: [{search: tavily, api_key: {secret: key}}]
+model: {provider: openai, name: m}
+---
+kind: action
+id: a
+type: webhook
+agent: 7
+config: {url: "https://e.example", headers: {X-Key: {secret: key}}, signing_secret: {secret: s}}
+notify: {slack: {secret: url}}
+schedule: {every: 1h, start_at: 2027-01-15, end_at: 2027-01-20, input: {ID: 1, Secret: A}}
+---
+id: b
+schedule: {cron: "30 9 * * 1-5"}
+"""
+
+
+def test_a_folder_as_people_type_it_means_the_same_as_a_clean_one(tmp_path):
+    more = "  Max Attempts: 1\n  Schedule: {Time Zone: UTC}\nQuota: {Max-Actions: 9}"
+    typed = read(
+        tmp_path,
+        TYPED,
+        re.sub("project|defaults|type|url", lambda key: key[0].upper(), SETTINGS) + more,
+    )
+    more = "  max_attempts: 1\n  timezone: UTC\nquota: {max_actions: 9}"
+    clean = read(tmp_path, CLEAN, SETTINGS + more)
+    assert errors(typed) == errors(clean) == []
+    wanted = [check_manifest(each.manifest, timedelta(hours=1)) for each in (typed, clean)]
+    assert wanted[0] == wanted[1]
+    assert wanted[0].actions["a"].definition.schedule.input == {"ID": 1, "Secret": "A"}
+    assert (typed.manifest.project, typed.manifest.quota) == ("p", clean.manifest.quota)
+
+
+def test_a_workflows_second_is_kept(tmp_path):
+    assert only(read(tmp_path, "id: a\nschedule: 15 30 9 * * *"))["schedule"] == "30 9 * * * +15s"
 
 
 def test_text_stays_as_typed(tmp_path):

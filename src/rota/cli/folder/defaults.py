@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic.alias_generators import to_snake
-
 from rota.cli.folder.findings import Keys
+from rota.core.edits.spelling import plain
 from rota.core.entities.schedule import RULE_KEYS, Schedule, block_of
 from rota.core.payloads import JsonObject
 from rota.timing import TimingError, parse_rule
@@ -13,7 +12,7 @@ from rota.timing import TimingError, parse_rule
 DOCUMENT_KEYS = ("type", "agent", "config", "notify")
 SCHEDULE_KEYS = tuple(key for key in Schedule.model_fields if key not in RULE_KEYS)
 
-# From keys in a document, in snake_case, to the keys under `defaults` that gave their value.
+# From keys in a document, as `plain` words, to the keys under `defaults` that gave their value.
 Inherited = dict[Keys, Keys]
 
 
@@ -29,7 +28,10 @@ class Defaults:
         for key, value in self.document.items():
             if key not in action:
                 action[key], inherited[key,] = value, (key,)
-        if "type" in self.document and action["type"] == self.document["type"]:
+        if (
+            "type" in self.document
+            and str(action["type"]).lower() == str(self.document["type"]).lower()
+        ):
             self._fill_config(action, inherited)
         self._fill_schedule(action, inherited)
         return action, inherited
@@ -40,23 +42,23 @@ class Defaults:
         own = action.get("config", {})
         if not isinstance(own, dict):
             return
-        given = set(map(to_snake, own))
-        missing = {key: value for key, value in self.config.items() if to_snake(key) not in given}
-        inherited.update({("config", to_snake(key)): ("config", key) for key in missing})
+        given = set(map(plain, own))
+        missing = {key: value for key, value in self.config.items() if plain(key) not in given}
+        inherited.update({("config", plain(key)): ("config", key) for key in missing})
         action["config"] = _with_id(missing, str(action.get("id"))) | own
 
     def _fill_schedule(self, action: JsonObject, inherited: Inherited) -> None:
         own = _as_block(action["schedule"]) if self.schedule else None
         if own is None:
             return
-        given = {to_snake(key) for key, value in own.items() if value is not None}
+        given = {plain(key) for key, value in own.items() if value is not None}
         if _names_zone(own):
             given.add("timezone")
         for name, (keys, value) in self.schedule.items():
-            if name not in given:
-                own = {key: each for key, each in own.items() if to_snake(key) != name}
+            if (word := plain(name)) not in given:
+                own = {key: each for key, each in own.items() if plain(key) != word}
                 action["schedule"] = own = {**own, name: value}
-                inherited["schedule", name] = keys
+                inherited["schedule", word] = keys
 
 
 def _as_block(schedule: object) -> JsonObject | None:

@@ -3,16 +3,18 @@
 from dataclasses import dataclass, field
 
 from rota.cli.folder.defaults import Defaults, Inherited
-from rota.cli.folder.kinds import Kind
+from rota.cli.folder.kinds import Kind, top_entries
 from rota.cli.folder.nodes import Block, Scalar, follow
 from rota.cli.folder.scalars import expand, typed
 from rota.cli.folder.settings import unknown_keys
 from rota.cli.folder.values import ValueReader, is_not_anchor_holder
-from rota.core.edits.manifest import ActionDocument
+from rota.core.edits.manifest import ActionDocument, AgentDocument
+from rota.core.edits.spelling import as_declared
 from rota.core.entities.agent import AgentDefinition
 from rota.core.entities.schedule import Schedule
 from rota.core.errors import Invalid
 from rota.core.payloads import JsonObject, clip
+from rota.timing import TimingError, from_seconds_first
 
 _DESCRIPTION_BYTES = 10_000
 _OPTIONAL_KEYS = {*AgentDefinition.model_fields, *ActionDocument.model_fields} - {"schedule"}
@@ -33,7 +35,7 @@ def read_document(
 ) -> Placed | None:
     """None if there is nothing to apply. `defaults` is None where rota.yaml is unreadable."""
     report = reader.report
-    document = _workflow(node, reader) if kind == "workflow" else _own(node, reader)
+    document = _workflow(node, reader) if kind == "workflow" else _own(kind, node, reader)
     # The rest is never looked at again, and could fill the memory over a folder of such files.
     node = node.with_only(document)
     if kind == "agent":
@@ -60,23 +62,38 @@ def read_document(
     return Placed(report.file, node, action, inherited)
 
 
-def _own(node: Block, reader: ValueReader) -> JsonObject:
+def _own(kind: Kind, node: Block, reader: ValueReader) -> JsonObject:
     """`config:` with nothing after it is a key not given."""
-    document = reader.document(node, is_not_anchor_holder)
+    model = AgentDocument if kind == "agent" else ActionDocument
+    document = as_declared(reader.document(node, is_not_anchor_holder), model) | {"kind": kind}
     return {k: v for k, v in document.items() if v is not None or k not in _OPTIONAL_KEYS}
 
 
 def _workflow(node: Block, reader: ValueReader) -> JsonObject:
-    entries = node.entries()
+    entries = top_entries(node)
     if "schedule" not in entries:
         return {}
-    action = {"kind": "action", **reader.document(node, lambda key: key in ("id", "schedule"))}
+    read = {entries[name].key.text for name in ("id", "schedule") if name in entries}
+    action: JsonObject = as_declared(reader.document(node, read.__contains__), ActionDocument)
+    action |= {"kind": "action", "schedule": _seconds_first(action["schedule"], node, reader)}
     # The description is the other engine's too, so whatever it holds is no error.
     description = entries["description"].value if "description" in entries else None
     if isinstance(description, Scalar) and typed(description.text) is not None:
         text, _ = expand(description.text, reader.env)
         action["description"] = clip(text, _DESCRIPTION_BYTES)
     return action
+
+
+def _seconds_first(schedule: object, node: Block, reader: ValueReader) -> object:
+    """The engines whose workflows have six cron fields, such as Compozy, start with the second."""
+    try:
+        if isinstance(schedule, dict) and isinstance(schedule.get("cron"), str):
+            return schedule | {"cron": from_seconds_first(schedule["cron"])}
+        return from_seconds_first(schedule) if isinstance(schedule, str) else schedule
+    except TimingError as error:
+        keys = ("schedule", "cron") if isinstance(schedule, dict) else ("schedule",)
+        reader.report.error(*follow(node, keys), str(error), error.code)
+        return schedule
 
 
 def _report_unscheduled(action: JsonObject, node: Block, reader: ValueReader) -> None:

@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_snake
 
 from rota.cli.folder.findings import Report
 from rota.cli.folder.nodes import Block, Entry, Node, listed, text_of
+from rota.core.edits.spelling import plain, with_keys
 from rota.core.entities.schedule import RULE_KEYS
 from rota.sdk.registry import BUILT_IN
 from rota.timing import TimingError, parse_rule
@@ -22,9 +23,18 @@ _LOOKALIKE = re.compile(
 _SCHEDULE_ONLY_KEYS = {"cron", "every", "timezone", "jitter", "overlap_policy", "catch_up"}
 
 
+def top_entries(node: Block) -> dict[str, Entry]:
+    """A document's entries, with the keys that say what it is in Rota's spelling."""
+    entries = with_keys(node.entries(), ("id", "schedule", "description", "type", "goal"))
+    with_kind = with_keys(entries, ["kind"])
+    # `Kind: Pipeline` is another engine's own business.
+    is_own = "kind" in with_kind and _nearest_kind(text_of(with_kind["kind"].value))
+    return with_kind if is_own else entries
+
+
 def kind_of(node: Block, report: Report) -> Kind | None:
     """None for a document that is to be passed over, with the reason in the report."""
-    entries = node.entries()
+    entries = top_entries(node)
     if "kind" in entries:
         return _named_kind(entries, report)
     for name, (key, value) in entries.items():
@@ -40,22 +50,27 @@ def kind_of(node: Block, report: Report) -> Kind | None:
 def check_list(node: Node, report: Report) -> None:
     """A document that is not a block is another engine's, unless it lists Rota's documents."""
     for item in listed(node):
-        entries = item.entries() if isinstance(item, Block) else {}
+        entries = top_entries(item) if isinstance(item, Block) else {}
         message = "is in a list, which is not read; separate documents with a line of ---"
-        if "kind" in entries and text_of(entries["kind"].value) in _OWN_KINDS:
+        if "kind" in entries and _own_kind(entries):
             report.error(item.line, (), message, "invalid_document")
         elif "schedule" in entries:
             report.warn(entries["schedule"].key.line, ("schedule",), message, "not_read")
 
 
+def _own_kind(entries: dict[str, Entry]) -> Kind | None:
+    kind = text_of(entries["kind"].value)
+    # Kubernetes has an `Agent` and an `Action` of its own.
+    word = kind if "apiVersion" in entries else plain(kind)
+    return next((own for own in _OWN_KINDS if own == word), None)
+
+
 def _named_kind(entries: dict[str, Entry], report: Report) -> Kind | None:
+    if own := _own_kind(entries):
+        return own
     key, value = entries["kind"]
     kind = text_of(value)
-    for own in _OWN_KINDS:
-        if kind == own:
-            return own
     unknown = f"unknown kind {kind[:100]!r}"
-    # Kubernetes has an `Agent` and an `Action` of its own.
     if "apiVersion" not in entries and (nearest := _nearest_kind(kind)):
         report.error(key.line, ("kind",), f"{unknown}; did you mean {nearest!r}?", "unknown_kind")
     elif any(_means_schedule(name, entry.value) for name, entry in entries.items()):
@@ -79,7 +94,7 @@ def _warn_of_unread_keys(entries: dict[str, Entry], report: Report) -> None:
     for name, (key, value) in entries.items():
         if to_snake(name[:100]) in _SCHEDULE_ONLY_KEYS:
             message = "is not read here; if it is meant for Rota, indent it under `schedule`"
-        elif name == "goal" or (name == "type" and text_of(value) in BUILT_IN):
+        elif name == "goal" or (name == "type" and text_of(value).lower() in BUILT_IN):
             kind = "agent" if name == "goal" else "action"
             message = f"is not read in another engine's workflow; is `kind: {kind}` missing?"
         else:

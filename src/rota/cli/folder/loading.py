@@ -7,18 +7,17 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from pydantic.alias_generators import to_snake
-
 from rota.cli.folder.defaults import Defaults
 from rota.cli.folder.documents import Placed, read_document
 from rota.cli.folder.files import files_under, is_settings, is_yaml, read_text, settings_above
 from rota.cli.folder.findings import BadFile, Finding, Keys, Report, dotted, in_order
-from rota.cli.folder.kinds import check_list, kind_of
+from rota.cli.folder.kinds import check_list, kind_of, top_entries
 from rota.cli.folder.nodes import Block, Node, Scalar, follow
 from rota.cli.folder.parsing import parse
 from rota.cli.folder.settings import SETTINGS_KEYS, Settings, read_settings
 from rota.cli.folder.values import ValueReader
 from rota.core.edits.manifest import MAX_DOCUMENTS, Filed, Manifest
+from rota.core.edits.spelling import plain, with_keys
 from rota.core.errors import MAX_PROBLEMS, Problem, choices
 from rota.core.payloads import to_json
 from rota.operations.checks import check_manifest
@@ -55,7 +54,7 @@ class Folder:
             case ("documents", n, *keys) if str(n).isdecimal() and int(n) < len(self._placed):
                 placed = self._placed[int(n)]
                 for depth in (2, 1):
-                    head = tuple(to_snake(str(key)) for key in keys[:depth])
+                    head = tuple(map(plain, keys[:depth]))
                     if source := placed.inherited.get(head):
                         return settings.file, settings.node, ("defaults", *source, *keys[depth:])
                 return placed.file, placed.node, tuple(keys)
@@ -161,7 +160,7 @@ class _Loader:
         with self._reading(files[0]) as reader:
             nodes = (node for node in parse(read_text(files[0])) if not _is_blank(node))
             first = next(nodes, None)
-            if isinstance(first, Block) and "kind" not in first.entries():
+            if isinstance(first, Block) and "kind" not in top_entries(first):
                 self._settings, first = read_settings(first, reader), None
             elif first and not isinstance(first, Block):
                 raise BadFile(first.line, "should be a block of keys", "invalid_document")
@@ -238,7 +237,7 @@ def _is_blank(node: Node) -> bool:
 
 
 def _refuse_late_settings(node: Node, report: Report) -> None:
-    entries = node.entries() if isinstance(node, Block) else {}
+    entries = with_keys(top_entries(node), SETTINGS_KEYS) if isinstance(node, Block) else {}
     if entries.keys().isdisjoint(("kind", "id")):
         for name in entries.keys() & SETTINGS_KEYS:
             message = "is read only in the first document of the file"

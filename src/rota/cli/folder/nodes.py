@@ -1,12 +1,11 @@
 """A YAML document as it was typed: text and lines, with nothing converted or expanded yet."""
 
-from collections.abc import Container
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pydantic.alias_generators import to_snake
-
 from rota.cli.folder.findings import Keys
+from rota.core.edits.spelling import plain
 
 
 @dataclass(slots=True, eq=False)
@@ -67,8 +66,9 @@ class Block(Node):
                     entries.setdefault(key.text, Entry(key, value))
         return entries
 
-    def with_only(self, names: Container[str]) -> "Block":
-        kept = (entry for name, entry in self.entries().items() if name in names)
+    def with_only(self, names: Iterable[str]) -> "Block":
+        words = set(map(plain, names))
+        kept = (entry for name, entry in self.entries().items() if plain(name) in words)
         return replace(self, children=[node for entry in kept for node in entry])
 
 
@@ -102,5 +102,5 @@ def follow(node: Node, keys: Keys) -> tuple[int, Keys]:
 
 def _entry(block: Block, name: str) -> Entry | None:
     entries = block.entries()
-    respelt = (entry for key, entry in entries.items() if to_snake(key) == to_snake(name))
+    respelt = (entry for key, entry in entries.items() if plain(key) == plain(name))
     return entries.get(name) or next(respelt, None)

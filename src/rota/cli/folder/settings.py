@@ -10,7 +10,10 @@ from rota.cli.folder.defaults import DOCUMENT_KEYS, SCHEDULE_KEYS, Defaults
 from rota.cli.folder.findings import Keys
 from rota.cli.folder.nodes import Block, follow
 from rota.cli.folder.values import ValueReader, is_not_anchor_holder
+from rota.core.edits.manifest import ActionDocument
+from rota.core.edits.spelling import as_declared, with_keys
 from rota.core.entities.quota import Quota
+from rota.core.entities.schedule import Schedule
 from rota.core.errors import Invalid, Problem, choices
 from rota.core.payloads import JsonObject
 from rota.core.values import check_id
@@ -32,7 +35,7 @@ class Settings:
 
 
 def read_settings(node: Block, reader: ValueReader) -> Settings:
-    document = reader.document(node, is_not_anchor_holder)
+    document = with_keys(reader.document(node, is_not_anchor_holder), SETTINGS_KEYS)
     settings = Settings(reader.report.file, node)
     problems = [
         *unknown_keys(document, SETTINGS_KEYS),
@@ -79,14 +82,14 @@ def _read_quota(document: JsonObject, settings: Settings) -> Iterator[Problem]:
     if given:
         settings.quota_key = given[0]
         try:
-            settings.quota = Quota.read(document[given[0]])
+            settings.quota = Quota.read(as_declared(document[given[0]], Quota))
         except Invalid as error:
             yield from (problem.under(given[0]) for problem in error.problems)
 
 
 def _read_defaults(document: JsonObject, settings: Settings) -> Iterator[Problem]:
     problems: list[Problem] = []
-    given = _block_at(document, ("defaults",), problems)
+    given = as_declared(_block_at(document, ("defaults",), problems), ActionDocument, Schedule)
     nested = _block_at(given, ("defaults", "schedule"), problems)
     config = _block_at(given, ("defaults", "config"), problems)
     yield from problems

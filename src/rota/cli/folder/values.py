@@ -9,6 +9,7 @@ from rota.cli.folder.hints import CURLY_QUOTES, CURLY_QUOTES_ADVICE, ODD_SPACE, 
 from rota.cli.folder.nodes import Block, Node, Scalar, Sequence, is_merge, listed
 from rota.cli.folder.parsing import MAX_NESTING
 from rota.cli.folder.scalars import expand, typed
+from rota.core.edits.spelling import plain
 from rota.core.payloads import JsonObject
 
 MAX_EXPANDED_SIZE = 32 * 1024 * 1024
@@ -103,7 +104,7 @@ class ValueReader:
         self._check_quotes(node, keys)
         if node.plain:
             self._check_comment(node, keys)
-            if _KEY_AND_ODD_SPACE.match(node.text) and keys[-1] not in _TEXT_KEYS:
+            if _KEY_AND_ODD_SPACE.match(node.text) and plain(keys[-1]) not in _TEXT_KEYS:
                 self.report.error(node.line, keys, ODD_SPACE_ADVICE, "invalid_yaml")
         if "${" in node.text:
             text, problems = expand(node.text, self.env)
@@ -112,7 +113,7 @@ class ValueReader:
             return text
         if node.tag in _TYPED_TAGS or (node.plain and node.tag is None):
             value = typed(node.text)
-            if value is None or not (len(keys) == 1 and keys[0] in _TEXT_KEYS):
+            if value is None or not (len(keys) == 1 and plain(keys[0]) in _TEXT_KEYS):
                 return value
         return node.text
 
@@ -124,7 +125,7 @@ class ValueReader:
         if "#" not in node.after:
             return
         message = "YAML reads the # as the start of a comment; if it is part of the value, quote it"
-        if keys[-1] in ("cron", "schedule"):
+        if plain(keys[-1]) in ("cron", "schedule"):
             if _NTH_WEEKDAY.match(node.after):
                 self.report.error(node.line, keys, message, "invalid_yaml")
         elif re.match(r" #\d" if node.text else r" #\w", node.after):

@@ -13,6 +13,10 @@ from rota.cli.show.errors import show_error
 from rota.client.client import Client
 from rota.client.errors import ApiError
 from rota.client.requests import Json
+from rota.core.edits.manifest import ActionDocument, AgentDocument
+from rota.core.edits.spelling import as_declared, plain, with_keys
+from rota.core.edits.submission import Submission
+from rota.core.entities.schedule import Schedule
 from rota.core.errors import Conflict, Invalid, RotaError
 from rota.core.ids import digest
 from rota.core.payloads import canonical_json
@@ -25,6 +29,21 @@ _USER_KEYS = ("userId", "_userId", "user_id")
 # Of an agent as `rota agents list --json` prints it.
 _AGENT_REPLY_KEYS = {"project", "file", "createdAt", "counters"}
 _JSON_NAMES = {"agent": "agentId", "grant": "grantId"}
+
+
+def value_of(row: Row) -> object:
+    """A row's value, with Rota's own keys and its kind spelt as the API takes them."""
+    if not isinstance(value := row.value, dict):
+        return value
+    spelt: Json = as_declared(value, AgentDocument, ActionDocument, Submission)
+    if isinstance(spelt.get("kind"), str):
+        spelt["kind"] = plain(spelt["kind"])
+    for key in ("taskConfig", "task_config"):
+        if isinstance(spelt.get(key), dict):
+            spelt[key] = task = with_keys(spelt[key], ("scheduledType", "schedule"))
+            if "schedule" in task:
+                task["schedule"] = as_declared(task["schedule"], Schedule)
+    return spelt
 
 
 def kind_of(value: object) -> str:
@@ -57,7 +76,7 @@ def create_all(session: Session, file: Path, *, dry_run: bool, paused: bool) -> 
     errors, tally = [], Counter[str]()
     with session.err.progress("Creating") as advance:
         # Agents first, since an action names its agent.
-        for row in sorted(rows, key=lambda row: kind_of(row.value) != "agent"):
+        for row in sorted(rows, key=lambda row: kind_of(value_of(row)) != "agent"):
             try:
                 verb, kind, reply = creator.create(row)
                 if session.as_json or len(made) <= MOST_ROWS_TOLD:
@@ -107,7 +126,7 @@ class _Creator:
     def _read(self, row: Row) -> tuple[str, Json]:
         if row.error is not None:
             raise Invalid.at("", row.error, "invalid_file")
-        if not isinstance(value := row.value, dict):
+        if not isinstance(value := value_of(row), dict):
             raise Invalid.at("", "should be an action or an agent, as a block of keys")
         if kind_of(value) == "agent":
             left_out = _AGENT_REPLY_KEYS if "createdAt" in value else ()

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from rota.core.entities.channel import OneOrMore, UrlOrSecret
 from rota.core.secrets import SecretRef, TextOrSecret
@@ -18,6 +18,11 @@ class Search(Model):
     search: str = Field(pattern=r"^(tavily|https?://\S*\{query\}\S*)$", max_length=2000)
     api_key: TextOrSecret | None = None
     url: UrlOrSecret | None = Field(None, description="Another endpoint for Tavily's protocol.")
+
+    @field_validator("search", mode="before")
+    @classmethod
+    def _name_in_any_case(cls, value: object) -> object:
+        return "tavily" if str(value).lower() == "tavily" else value
 
 
 def _source_kind(value: object) -> type[Model] | None:
