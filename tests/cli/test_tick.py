@@ -21,6 +21,8 @@ def test_the_starter_shows_ranked_drafts_their_digest_and_the_schedule(monkeypat
     scores = [draft["score"] for draft in drafts]
     assert len(drafts) == 4
     assert scores == sorted(scores, reverse=True)
+    assert "Close to the goal in meaning: photovoltaic" in shown
+    assert "Slidewright" not in shown
     (digest,) = items("documents", "list", "--type", "digest")
     markdown = rota("documents", "show", digest["id"]).out
     assert all(draft["url"] in shown and draft["url"] in markdown for draft in drafts)

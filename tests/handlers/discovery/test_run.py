@@ -45,9 +45,15 @@ def test_a_bad_config_names_its_key(config):
     assert raised.value.field.startswith(*config)
 
 
-def test_checking_a_config_does_not_import_feedparser():
-    code = "import sys, rota.handlers.discovery; sys.exit('feedparser' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+def test_checking_a_config_imports_nothing_heavy():
+    code = """if True:
+        import sys
+        from rota.sdk.registry import find
+        find("discovery").check_config({"sources": "feed.xml", "include": "batteries"})
+        heavy = {"dateparser", "feedparser", "numpy", "safetensors", "Stemmer", "tokenizers"}
+        assert not heavy & sys.modules.keys()
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from rota.core.payloads import JsonObject
 from rota.handlers.discovery.candidates import Candidate, best_first
 from rota.handlers.discovery.config import DiscoveryConfig
 from rota.handlers.discovery.identity import Sighting, unseen
-from rota.handlers.discovery.interests import plain_query
 from rota.handlers.discovery.memory import Memory
 from rota.handlers.discovery.questions import MAX_QUERY_CHARACTERS, write_queries
 from rota.handlers.discovery.scoring import Scoring, reviews_digest, score
@@ -68,6 +67,8 @@ def _queries(ctx: Context, config: DiscoveryConfig) -> tuple[list[str], Scoring]
             return write_queries(ctx, config.draft_type), Scoring(used_model=True)
         except NoAnswer as error:
             note = f"searched for the goal's own words: {error}"
+    from rota.handlers.discovery.ranking.interests import plain_query  # slow to import
+
     query = plain_query(ctx.owner.goal)[:MAX_QUERY_CHARACTERS]
     return [query] if query else [], Scoring(note=note)
 

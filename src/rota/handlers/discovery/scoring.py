@@ -1,4 +1,4 @@
-"""Scoring new entries: by words always, and by the model where there is one and it works."""
+"""Scoring new entries: without a model always, and by the model where there is one and it works."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,10 +9,8 @@ from rota.handlers.discovery import questions
 from rota.handlers.discovery.candidates import Candidate, best_first, from_findings, whole
 from rota.handlers.discovery.config import DiscoveryConfig
 from rota.handlers.discovery.identity import Sighting
-from rota.handlers.discovery.interests import Interests
 from rota.handlers.discovery.memory import Memory
 from rota.handlers.discovery.questions import Finding
-from rota.handlers.discovery.ranking import rate
 from rota.sdk.context import Context
 from rota.sdk.model import NoAnswer, has_model
 
@@ -35,14 +33,20 @@ def reviews_digest(ctx: Context) -> str:
 
 
 def score(ctx: Context, config: DiscoveryConfig, fresh: Sequence[Sighting]) -> Scoring:
-    interests = Interests.read(ctx.owner.goal, ctx.owner.instructions)
-    ratings = rate([each.entry for each in fresh], interests, ctx.feedback)
-    by_words = best_first(whole(each, *rating) for each, rating in zip(fresh, ratings, strict=True))
+    ranked = _ranked(ctx, fresh) if fresh else []
     if not has_model(ctx):
-        return Scoring(by_words, note="no model is set")
+        return Scoring(ranked, note="no model is set")
     if not fresh:
         return Scoring(note="there was nothing new to score")
-    return _Judge(ctx, config).score(by_words)
+    return _Judge(ctx, config).score(ranked)
+
+
+def _ranked(ctx: Context, fresh: Sequence[Sighting]) -> list[Candidate]:
+    from rota.handlers.discovery.ranking.rating import rate  # slow to import
+
+    agent = ctx.owner
+    ratings = rate([each.entry for each in fresh], agent.goal, agent.instructions, ctx.feedback)
+    return best_first(whole(each, *rating) for each, rating in zip(fresh, ratings, strict=True))
 
 
 class _Judge:
@@ -58,9 +62,9 @@ class _Judge:
         self._verdicts: JsonObject = dict(self._memory.values)
         self._scoring = Scoring()
 
-    def score(self, by_words: list[Candidate]) -> Scoring:
+    def score(self, ranked: list[Candidate]) -> Scoring:
         scoring, failed = self._scoring, False
-        shortlist = self._shortlist(by_words)
+        shortlist = self._shortlist(ranked)
         try:
             for start in range(0, len(shortlist), ENTRIES_PER_CALL):
                 if self._ctx.cancelled:
@@ -71,12 +75,12 @@ class _Judge:
             scoring.note, failed = f"ranked {part}without the model: {error}", True
         finally:
             # Also on `TryAgain`, so that the next attempt does not pay again.
-            keys = (each.sighting.key for each in by_words)
+            keys = (each.sighting.key for each in ranked)
             current = {key: self._verdicts[key] for key in keys if key in self._verdicts}
             self._memory.save(current | self._verdicts)
         if not shortlist:
             scoring.note = "there was nothing new to score"
-        for each in by_words:
+        for each in ranked:
             if each.sighting.key in self._verdicts:
                 scoring.candidates += self._recall(each)
             else:
@@ -84,9 +88,9 @@ class _Judge:
                 scoring.candidates += [each] if failed else []
         return scoring
 
-    def _shortlist(self, by_words: list[Candidate]) -> list[Candidate]:
+    def _shortlist(self, ranked: list[Candidate]) -> list[Candidate]:
         """What the model has not seen and, if there is any, what it passed before a review."""
-        verdicts = [(each, self._verdicts.get(each.sighting.key)) for each in by_words]
+        verdicts = [(each, self._verdicts.get(each.sighting.key)) for each in ranked]
         unjudged = [each for each, verdict in verdicts if verdict is None]
         stale = [each for each, v in verdicts if v and v["reviews"] != self._reviews]
         size = max(SHORTLIST, 2 * self._config.max_drafts)
@@ -105,13 +109,13 @@ class _Judge:
             verdict = {"reviews": self._reviews, "findings": passing} if passing else {}
             self._verdicts[each.sighting.key] = verdict
 
-    def _passed_over(self, by_words: Candidate) -> Finding:
+    def _passed_over(self, ranked: Candidate) -> Finding:
         draft_type = self._config.draft_type
         if questions.is_extracted(draft_type):
             return Finding(entry=0, score=0, why=f"The model found no {draft_type} in it.")
-        return Finding(entry=0, score=by_words.score, why=f"The model skipped it. {by_words.why}")
+        return Finding(entry=0, score=ranked.score, why=f"The model skipped it. {ranked.why}")
 
-    def _recall(self, by_words: Candidate) -> list[Candidate]:
-        kept = self._verdicts[by_words.sighting.key].get("findings", ())
+    def _recall(self, ranked: Candidate) -> list[Candidate]:
+        kept = self._verdicts[ranked.sighting.key].get("findings", ())
         findings = [Finding.model_validate(each) for each in kept]
-        return from_findings(by_words.sighting, findings, self._config.draft_type)
+        return from_findings(ranked.sighting, findings, self._config.draft_type)

@@ -16,10 +16,10 @@
     <summary>A loaf on the doorstep before seven, by subscription.</summary>
   </entry>
   <entry>
-    <title>Railnook shows a plug-in battery for solar balconies</title>
-    <link href="https://railnook.example.com/plug-in"/>
-    <id>https://startups.example.com/railnook</id>
-    <summary>Made for renters in Europe: it stores the afternoon's sun and needs no electrician.</summary>
+    <title>Duskwell's rechargeable lithium pack powers a house through the night</title>
+    <link href="https://duskwell.example.com/pack"/>
+    <id>https://startups.example.com/duskwell</id>
+    <summary>It charges from rooftop photovoltaic panels, and saves their electricity for later.</summary>
   </entry>
   <entry>
     <title>Ledgerfinch automates invoices for dentists</title>

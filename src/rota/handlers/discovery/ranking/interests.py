@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rota.handlers.discovery.words import terms
-
-INSTRUCTION_WEIGHT = 0.5
+from rota.handlers.discovery.ranking.language import Language
+from rota.handlers.discovery.words import words
 
 _CLAUSE_END = re.compile(
     r"[.!?](?:\s|$)|[;\n()\u3002\uff0c\uff1b]|\b(?:but|unless|aber|mais|pero)\b"
@@ -28,48 +27,52 @@ _DOUBLE_NEGATION = re.compile(
     r"\b(?:do not|don.t|never) (?:miss|forget|skip|ignore|exclude)\b", re.IGNORECASE
 )
 # Words that tell the agent to look, and not what for.
-_ERRAND = terms(
-    """find discover track monitor watch follow look search scout collect keep identify prefer focus
-    favour favor include especially want wanted need needed please interested interesting interest
-    relevant useful latest recent best good news article story post anything everything thing show
-    finde suche bevorzuge bitte trouver trouve chercher encontrar buscar busca 寻找 查找 关注 探"""
-).keys()
+_ERRAND = re.compile(
+    # Only where they are verbs: "search engines" and "computer monitors" are topics.
+    r"(?:(?:^|[,:]|\b(?:and|or|to|then|also|only|please|i|we|you|should|must|keep))\s*"
+    r"(?:\b(?:find|discover|track|monitor|watch|follow|look|search|scout|collect|keep|identify"
+    r"|include|show)(?:ing)?\b\s*)+)"
+    r"|\b(?:prefer(?:red|ably)?|focus(?:ed|ing)?|favou?r|especially|want(?:ed)?|need(?:ed)?|please"
+    r"|looking|including|interest(?:ed|ing)|of interest(?! rate)|relevant|useful|latest|recent"
+    r"|best|good|news|articles?|story|stories|posts?|(?:any|every)?things?"
+    r"|finden?|suchen?|bevorzug\w+|bitte|trouver?|chercher?|encontrar|buscar?)\b"
+    r"|寻找|查找|关注|探す?",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
 class Interests:
-    # Each term with its weight.
-    wanted: dict[str, float]
-    avoided: frozenset[str]
+    """Lists of words, with their stop words, which tell their language."""
+
+    goal: list[str]
+    preferred: list[str]
+    avoided: list[str]
 
     @classmethod
     def read(cls, goal: str, instructions: str) -> "Interests":
-        wanted: dict[str, float] = {}
-        avoided: set[str] = set()
-        for text, weight in ((goal, 1.0), (instructions, INSTRUCTION_WEIGHT)):
-            for liked, disliked in _clauses(text):
-                wanted = dict.fromkeys(_topics(liked), weight) | wanted
-                avoided.update(_topics(disliked))
-        # After "home batteries", "no car batteries" rules out cars and not batteries.
-        return cls(wanted, frozenset(avoided - wanted.keys()))
+        asked, told = list(_clauses(goal)), list(_clauses(instructions))
+        return cls(
+            [word for liked, _ in asked for word in words(liked)],
+            [word for liked, _ in told for word in words(liked)],
+            [word for _, disliked in asked + told for word in words(disliked)],
+        )
 
 
 def plain_query(goal: str) -> str:
     """The goal as a search query, without the errand or what it rules out."""
+    language = Language.of(words(goal))
     liked = " ".join(liked for liked, _ in _clauses(goal))
-    return " ".join(word.strip(",:") for word in liked.split() if _topics(word))
-
-
-def _topics(text: str) -> list[str]:
-    return [term for term in terms(text) if term not in _ERRAND]
+    return " ".join(part.strip(",:") for part in liked.split() if language.topics(words(part)))
 
 
 def _clauses(text: str) -> Iterator[tuple[str, str]]:
     """Each clause as the part that asks for something and the part that rules something out."""
+    any_language = Language(None)
     for clause in _CLAUSE_END.split(_DOUBLE_NEGATION.sub("", text)):
-        before, *rest = _NEGATION.split(clause)
+        before, *rest = (_ERRAND.sub(" ", part) for part in _NEGATION.split(clause))
         after = " ".join(rest)
         # "Consultancies are not relevant" names its subject first.
-        if rest and not _topics(after):
+        if rest and not any_language.topics(words(after)):
             before, _, after = before.rpartition(",")
         yield before, after
