@@ -402,6 +402,15 @@ Resources:
               - Effect: Allow
                 Action: [sqs:SendMessage]
                 Resource: !GetAtt WakeQueue.Arn
+              - Effect: Allow
+                Action: [ssm:DeleteParameters, ssm:GetParametersByPath, ssm:PutParameter]
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/rota/${AWS::StackName}/users/*
+              # Listing needs GetParametersByPath, and the default key lets any caller of that decrypt.
+              - Effect: Deny
+                Action: [kms:Decrypt]
+                Resource: !Sub arn:${AWS::Partition}:kms:${AWS::Region}:${AWS::AccountId}:key/*
+                Condition:
+                  StringLike: {kms:ViaService: ssm.*}
 
   ApiLogs:
     Type: AWS::Logs::LogGroup

@@ -81,8 +81,10 @@ def furnish(tmp_path):
             post("/actions", {"id": name, "agentId": "scout", "taskConfig": config})
             world.tick("1s")
         post("/actions/find/backfill", {"from": "2027-01-04", "to": "2027-01-04T09:00"})
+        world.call("PUT", "/secrets/scout-key", {"value": "sk-1"}, caller=caller)
         return {
             "user": user,
+            "secret": "scout-key",
             "action_id": "find",
             "agent_id": "scout",
             "run_id": first("/actions/find/runs"),

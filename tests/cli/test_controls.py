@@ -128,3 +128,24 @@ def test_setting_one_limit_keeps_the_others():
     limits = rota("users", "limits", "u", "--min-interval", "1h", "--json").json
     assert (limits["maxActions"], limits["minInterval"]) == (3, "1h")
     assert rota("users", "limits", "u", "--reset", "--json").json["maxActions"] is None
+
+
+def test_many_actions_are_updated_at_once_or_previewed():
+    def zones():
+        return [(each["timezone"], each["agentId"]) for each in items("list")]
+
+    rota("agents", "create", "s")
+    create(action("a", project="p"), action("b", project="p"), action("c"))
+    assert "nope" in rota("update", "b", "nope", "c", "--agent", "s", status=1).err
+    rota("update", "--agent", "s", "--timezone", "Asia/Tokyo")
+    assert zones() == [("UTC", None), ("Asia/Tokyo", "s"), ("Asia/Tokyo", "s")]
+    rota("update", "--agent", "s", status=2)
+    rota("update", "--title", "T", status=2)
+
+
+def test_the_list_flags_an_action_that_cannot_run():
+    rota("grants", "revoke", create(action("a"), options=["--json"]).json["grantId"])
+    for shown in (rota("list").out, rota("agenda").out, rota("show", "a").out):
+        assert "cannot run: grant" in shown
+    assert "blocked" in rota("list").out
+    assert items("list", "--stale") == []

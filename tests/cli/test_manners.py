@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from rota.cli.show.terminal import plain
 from tests.support.cli import action, create, items, root_command, rota
 from tests.support.serve import ROTA
+from tests.support.world import World
 
 LONG_ID = "a-very-long-id-" * 8
 
@@ -93,6 +95,25 @@ def test_a_table_fits_80_columns_and_never_cuts_an_id(monkeypatch):
     assert LONG_ID in rota("list").out.split()
 
 
+@pytest.mark.parametrize("length", [12, 25, 46, 78])
+@pytest.mark.parametrize("command", ["list", "runs", "agenda", "stats", "failures"])
+def test_long_ids_and_zones_fit_80_columns_with_no_column_slipping(command, length, monkeypatch):
+    schedule = {"cron": "30 9 * * *", "timezone": "America/Argentina/Buenos_Aires"}
+    ids = ["a" * length, "b"]
+    for name in ids:
+        world = World(database="rota.db")
+        world.clock.time = datetime.now(UTC)
+        world.create(name, schedule, config={"raise": "no"})
+        world.call("POST", f"/actions/{name}/trigger")
+        world.tick()
+    monkeypatch.setenv("COLUMNS", "80")
+    shown = rota(command, "--db", "rota.db").out
+    assert max(map(len, shown.splitlines())) <= 80
+    assert set(ids) <= set(shown.split())
+    for word in ("failed", "scheduled", "0%"):
+        assert len({line.find(word) for line in shown.splitlines()} - {-1}) <= 1
+
+
 def test_an_ascii_locale_and_a_closed_pipe_are_no_error():
     create(action("a", title="Café 電池"), action("b"))
     env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -112,6 +133,13 @@ def test_help_loads_nothing_heavy():
     loaded = {line.split()[-1] for line in ran.stderr.splitlines()}
     assert "typer" in loaded
     assert loaded.isdisjoint({"rich", "pydantic", "yaml", "urllib3", "botocore", "rota.storage"})
+
+
+def test_help_puts_every_command_under_a_job_and_cuts_no_line_short():
+    shown = rota("--help").out
+    assert re.search(r"Control them:\n  pause +Skip", shown)
+    assert set(re.findall(r"(?m)^  ([a-z]+)  +[A-Z]", shown)) == set(root_command().commands)
+    assert not re.search(r"(?m)^  [a-z].*\.\.\.$", shown)
 
 
 def test_the_shell_completes_commands_and_common_options(monkeypatch):

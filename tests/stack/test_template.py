@@ -40,7 +40,8 @@ def statements(function):
 
 
 def actions(function, condition=None):
-    return {a for when, each in statements(function) if when == condition for a in each["Action"]}
+    allowed = ((when, each) for when, each in statements(function) if each["Effect"] == "Allow")
+    return {a for when, each in allowed if when == condition for a in each["Action"]}
 
 
 def test_no_route_is_public():
@@ -107,12 +108,19 @@ def test_each_function_has_only_the_permissions_that_it_uses():
     receive = {"sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"}
     cursor = {"dynamodb:GetItem", "dynamodb:PutItem"}
     assert actions("ExecutorFunction") == LOGS | send | cursor | {"dynamodb:Query"}
-    assert actions("ApiFunction") == LOGS | send | ITEMS
+    secrets = {"ssm:DeleteParameters", "ssm:GetParametersByPath", "ssm:PutParameter"}
+    assert actions("ApiFunction") == LOGS | send | ITEMS | secrets
     assert actions("WorkerFunction") == (
         LOGS | send | receive | ITEMS | {"dynamodb:UpdateItem", "ssm:GetParameter"}
     )
     assert actions("WorkerFunction", "HasBedrock") == {"bedrock:InvokeModel"}
     assert actions("WorkerFunction", "HasMail") == {"ses:SendEmail", "ses:SendRawEmail"}
+
+
+def test_the_api_can_read_no_secret_and_touch_only_users():
+    of = {each["Action"][0][:3]: each for _, each in statements("ApiFunction")}
+    assert of["ssm"]["Resource"]["Fn::Sub"].endswith("/rota/${AWS::StackName}/users/*")
+    assert (of["kms"]["Effect"], of["kms"]["Action"]) == ("Deny", ["kms:Decrypt"])
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)

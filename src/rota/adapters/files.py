@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from rota.adapters.secrets_file import SUFFIX
 from rota.ports.web import WebError
 
 
@@ -28,6 +29,8 @@ def _locate(folder: Path, path: str) -> Path:
     # Asked first, so that no answer tells what exists outside the folder.
     if not file.is_relative_to(folder.resolve()):
         raise _refusal("the file is outside the applied folder")
+    if file.name.endswith((SUFFIX, f"{SUFFIX}-journal")):
+        raise _refusal("a file of secrets is not a source")
     if not file.exists():
         raise _refusal("there is no such file in the applied folder")
     if not file.is_file():

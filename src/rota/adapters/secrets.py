@@ -1,14 +1,18 @@
-"""Where secrets are read from. Each user's names lead only to that user's secrets."""
+"""Where secrets are kept. Each user's names lead only to that user's secrets."""
 
 import os
 import re
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from rota.adapters.secrets_file import SecretsFile
 from rota.core.entities.caller import DEFAULT_USER
+from rota.core.errors import Invalid
 from rota.ports.host import SecretMissing
 
 # Rota's own settings and the machine's AWS keys are no user's secrets.
 _RESERVED = re.compile(r"(ROTA|AWS)_", re.IGNORECASE)
+_DELETED_AT_ONCE = 10
 
 
 class Secrets(Protocol):
@@ -28,11 +32,16 @@ def path_name(user: str) -> str:
     )
 
 
-class EnvironmentSecrets:
-    def __init__(self, model_key: str | None) -> None:
+class LocalSecrets(SecretsFile):
+    """Those that were stored, and then the environment's."""
+
+    def __init__(self, database: str, model_key: str | None) -> None:
+        super().__init__(database)
         self._model_key = model_key
 
     def of_user(self, user: str, name: str) -> str:
+        if stored := self.get(user, name):
+            return stored
         upper = re.sub(r"[.-]", "_", name).upper()
         if user != DEFAULT_USER:
             variables = [f"ROTA_USER_SECRET_{path_name(user)}__{upper}"]
@@ -43,7 +52,7 @@ class EnvironmentSecrets:
         for variable in variables:
             if value := os.environ.get(variable):
                 return value
-        raise SecretMissing(f"secret {name!r} is not set: export {variables[0]}")
+        raise _missing(name, f"export {variables[0]}")
 
     def model_key(self) -> str | None:
         return self._model_key
@@ -55,21 +64,59 @@ class SsmSecrets:
         self._root = root
 
     def of_user(self, user: str, name: str) -> str:
-        path = f"{self._root}/users/{path_name(user)}/{name}"
+        path = f"{self._folder(user)}/{name}"
         value = self._read(path)
         if value is None:
-            raise SecretMissing(f"secret {name!r} is not set: create the SSM parameter {path}")
+            raise _missing(name, f"create the SSM parameter {path}")
         return value
 
     def model_key(self) -> str | None:
         return self._read(f"{self._root}/operator/model-key")
 
-    def _read(self, path: str) -> str | None:
-        from rota.adapters.aws import failures_of
+    def put(self, user: str, name: str, value: str) -> None:
+        if re.search(r"\{\{.*\}\}", value):
+            raise Invalid.at("value", "has {{...}}, which Parameter Store does not take")
+        with _failures():
+            self._client.put_parameter(
+                Name=f"{self._folder(user)}/{name}",
+                Value=value,
+                Type="SecureString",
+                Overwrite=True,
+            )
 
-        with failures_of("SSM"):
+    def names(self, user: str) -> list[str]:
+        # DescribeParameters would need a permission on every parameter of the account.
+        paginator = self._client.get_paginator("get_parameters_by_path")
+        with _failures():
+            pages = paginator.paginate(Path=self._folder(user), WithDecryption=False)
+            return sorted(path.rpartition("/")[2] for path in pages.search("Parameters[].Name"))
+
+    def delete(self, user: str, *names: str) -> int:
+        paths, deleted = [f"{self._folder(user)}/{name}" for name in names], 0
+        for start in range(0, len(paths), _DELETED_AT_ONCE):
+            with _failures():
+                reply = self._client.delete_parameters(Names=paths[start:][:_DELETED_AT_ONCE])
+            deleted += len(reply.get("DeletedParameters", ()))
+        return deleted
+
+    def _folder(self, user: str) -> str:
+        return f"{self._root}/users/{path_name(user)}"
+
+    def _read(self, path: str) -> str | None:
+        with _failures():
             try:
                 reply = self._client.get_parameter(Name=path, WithDecryption=True)
             except self._client.exceptions.ParameterNotFound:
                 return None
         return str(reply["Parameter"]["Value"])
+
+
+def _missing(name: str, other_way: str) -> SecretMissing:
+    return SecretMissing(f"secret {name!r} is not set: `rota secrets put {name}`, or {other_way}")
+
+
+def _failures() -> AbstractContextManager[None]:
+    # On one machine, this module is used without boto3.
+    from rota.adapters.aws import failures_of
+
+    return failures_of("SSM")

@@ -12,9 +12,10 @@ from rota.core.edits.submission import submitted
 from rota.core.entities.action import STATUS_MARKS, Action, Backfill, Counters, Health, State
 from rota.core.entities.agent import Agent, AgentDefinition
 from rota.core.entities.definition import Priority
-from rota.core.entities.grant import Grant
+from rota.core.entities.grant import Grant, Refusal
 from rota.core.entities.run import RunStatus
 from rota.core.payloads import JsonObject
+from rota.core.plan.obstacles import stale_since
 from rota.core.values import Model, Time
 
 _STATUS_OF_MARK = {mark: status for status, mark in STATUS_MARKS.items()}
@@ -87,9 +88,11 @@ class ActionView(Model):
     backfill: BackfillView | None
     counters: CountersView
     recent: list[RunStatus] = Field(description="The statuses of the latest rows, oldest first.")
+    stale_since: Time | None = Field(None, description="If it is overdue, and not running.")
+    obstacle: str | None = Field(None, description="Why it cannot run. Only a GET looks for one.")
 
     @classmethod
-    def of(cls, stored: Action, now: datetime) -> Self:
+    def of(cls, stored: Action, now: datetime, refusal: Refusal | None = None) -> Self:
         action = plans.as_of(stored, now).action
         backfill = action.backfill
         return cls(
@@ -116,6 +119,8 @@ class ActionView(Model):
             else None,
             counters=counters_view(action.counters),
             recent=[_STATUS_OF_MARK[mark] for mark in action.recent],
+            stale_since=stale_since(stored, now),
+            obstacle=refusal.detail if refusal else None,
         )
 
 

@@ -1,8 +1,9 @@
 """The tree of commands, and the options that all of them take."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from rota.cli.commands import (
     actions,
@@ -13,13 +14,51 @@ from rota.cli.commands import (
     folders,
     grants,
     history,
+    mcp,
     operations,
     running,
     runs,
+    secrets,
+    timeline,
     transfer,
 )
 
+# A group with a name is one command with verbs. The commands of any other stand alone.
+JOBS: dict[str, list[typer.Typer | tuple[str, typer.Typer]]] = {
+    "Run Rota": [running.commands, deploy.commands, mcp.commands],
+    "Define actions": [folders.commands, actions.commands],
+    "Control them": [controls.commands, runs.commands],
+    "See what ran, and what will": [timeline.commands, history.commands],
+    "Look after agents": [
+        ("agents", agents.commands),
+        ("drafts", drafts.drafts),
+        ("documents", drafts.documents),
+    ],
+    "Give access": [
+        ("grants", grants.commands),
+        ("secrets", secrets.commands),
+        ("users", operations.users),
+    ],
+    "Operate a stack": [operations.commands, transfer.commands],
+}
+
+
+class _ByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Typer has headings only with Rich, which `--help` starts without."""
+        width = max(map(len, self.commands))
+        for job in JOBS:
+            rows = [
+                (name.ljust(width), command.get_short_help_str(formatter.width - width - 4))
+                for name, command in self.commands.items()
+                if getattr(command, "rich_help_panel", None) == job
+            ]
+            with formatter.section(job):
+                formatter.write_dl(rows)
+
+
 app = typer.Typer(
+    cls=_ByJob,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -64,10 +103,9 @@ def rota(
     """
 
 
-for group in (running, folders, deploy, actions, history, controls, runs, operations, transfer):
-    app.add_typer(group.commands)
-app.add_typer(agents.commands, name="agents")
-app.add_typer(drafts.drafts, name="drafts")
-app.add_typer(drafts.documents, name="documents")
-app.add_typer(grants.commands, name="grants")
-app.add_typer(operations.users, name="users")
+for job, groups in JOBS.items():
+    for entry in groups:
+        name, group = entry if isinstance(entry, tuple) else (None, entry)
+        for command in group.registered_commands:
+            command.rich_help_panel = job
+        app.add_typer(group, name=name, rich_help_panel=job)

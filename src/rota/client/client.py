@@ -19,6 +19,7 @@ from rota.client.resources.actions import Actions, ScheduleGiven
 from rota.client.resources.agents import Agents, Documents, Drafts
 from rota.client.resources.grants import Grants
 from rota.client.resources.runs import Runs
+from rota.client.resources.secrets import Secrets
 from rota.client.resources.users import Users
 from rota.core.errors import Invalid, Misconfigured, Unavailable
 from rota.core.summaries.preview import Preview
@@ -65,6 +66,7 @@ class Client:
         self.drafts = Drafts(api)
         self.documents = Documents(api)
         self.grants = Grants(api)
+        self.secrets = Secrets(api)
         self.users = Users(api)
 
     def as_user(self, user: str) -> Self:

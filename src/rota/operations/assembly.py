@@ -1,5 +1,6 @@
 """The operations that requests are answered with, and how they fit together."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -15,6 +16,9 @@ from rota.operations.exporting import Exporter
 from rota.operations.grants import Grants
 from rota.operations.history import History
 from rota.operations.importing import Importer
+from rota.operations.secrets import Secrets
+from rota.operations.timeline import Timeline
+from rota.ports.secrets import SecretStore
 from rota.storage.actions import ActionReader
 from rota.storage.heartbeat import Heartbeat
 from rota.storage.ledger import Ledger
@@ -29,11 +33,13 @@ class Operations:
     users: Users
     agents: Agents
     grants: Grants
+    secrets: Secrets
     actions: Actions
     controls: Controls
     backfills: Backfills
     chains: Chains
     history: History
+    timeline: Timeline
     applier: Applier
     deletion: Deletion
     exporter: Exporter
@@ -41,11 +47,16 @@ class Operations:
 
 
 def assemble(
-    ledger: Ledger, heartbeat: Heartbeat, stack_quota: Quota, longest_timeout: timedelta
+    ledger: Ledger,
+    heartbeat: Heartbeat,
+    stack_quota: Quota,
+    longest_timeout: timedelta,
+    secret_store: Callable[[], SecretStore],
 ) -> Operations:
     users = Users(ledger.records, stack_quota)
     agents, grants = Agents(ledger.records, users), Grants(ledger.records, users)
     actions, controls = Actions(ledger, users, agents, grants, longest_timeout), Controls(ledger)
+    secrets = Secrets(secret_store, users)
     return Operations(
         ledger=ledger,
         heartbeat=heartbeat,
@@ -53,13 +64,15 @@ def assemble(
         users=users,
         agents=agents,
         grants=grants,
+        secrets=secrets,
         actions=actions,
         controls=controls,
         backfills=Backfills(ledger),
         chains=Chains(ledger, actions, controls, grants),
         history=History(ledger, heartbeat),
+        timeline=Timeline(ledger.records),
         applier=Applier(ledger, users, agents, grants, actions),
-        deletion=Deletion(ledger.records, agents, actions),
+        deletion=Deletion(ledger.records, agents, actions, secrets),
         exporter=Exporter(ledger.records, users),
         importer=Importer(ledger, longest_timeout),
     )

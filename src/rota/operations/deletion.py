@@ -11,6 +11,7 @@ from rota.core.ids import ActionRef
 from rota.core.limits import REQUEST_BUDGET
 from rota.operations.actions import Actions
 from rota.operations.agents import Agents
+from rota.operations.secrets import Secrets
 from rota.ports.store import Delete, Item
 from rota.storage import keys
 from rota.storage.actions import ActionReader, deletion
@@ -26,11 +27,14 @@ _LISTINGS = (keys.ENTRY, keys.AGENT, keys.FORMER_AGENT)
 class Deletion:
     """Each method says whether it finished. If it did not, calling it again goes on."""
 
-    def __init__(self, records: Records, agents: Agents, actions: Actions) -> None:
+    def __init__(
+        self, records: Records, agents: Agents, actions: Actions, secrets: Secrets
+    ) -> None:
         self._records = records
         self._reader = ActionReader(records)
         self._agents = agents
         self._actions = actions
+        self._secrets = secrets
 
     def delete_agent(self, user: str, agent_id: str) -> bool:
         stop_at = self._records.clock.now() + REQUEST_BUDGET
@@ -42,6 +46,9 @@ class Deletion:
         records, user = self._records, caller.user
         stop_at = records.clock.now() + REQUEST_BUDGET
         if not records.store.get([keys.user(user)]):
+            # An operator may have made secrets for them by hand.
+            if self._secrets.delete_all(user):
+                return True
             raise NotFound("user", user)
         if not self._delete_actions(caller, stop_at):
             return False
@@ -55,6 +62,7 @@ class Deletion:
         # What the user has made in the meantime is still listed, for the next step to find.
         if not self._delete(user, rest, stop_at) or any(records.items(own, "")):
             return False
+        self._secrets.delete_all(user)
         records.save(Delete(keys.user(user)))
         return True
 

@@ -4,14 +4,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from heapq import merge
-from itertools import groupby, islice
+from itertools import islice
 
 from rota.core import plan as plans
 from rota.core.entities.action import Action
-from rota.core.entities.agent import Agent
 from rota.core.entities.caller import Caller
 from rota.core.entities.entry import Change, Entry
-from rota.core.entities.grant import Grant, check_grant
 from rota.core.entities.masking import masked
 from rota.core.entities.run import Run
 from rota.core.errors import NotFound
@@ -50,12 +48,12 @@ class History:
         loaded = self._ledger.find(ref)
         if loaded is None and not (even_if_deleted and any(self.changes(ref))):
             raise NotFound("action", ref.id)
-        return self._merged(ref, loaded.action if loaded else None, before or keys.END)
+        return self._reader.runs(ref, loaded.action if loaded else None, before or keys.END)
 
     def run(self, ref: ActionRef, run_id: str) -> Run:
         # In this order, a run that ends between the two reads is still found.
         loaded = self._ledger.find(ref)
-        live = self._unwritten(loaded.action) if loaded else []
+        live = self._reader.unwritten(loaded.action) if loaded else []
         run = next((each for each in live if each.id == run_id), None) or self.row(ref, run_id)
         if run is None:
             raise NotFound("run", run_id) if loaded else NotFound("action", ref.id)
@@ -123,7 +121,7 @@ class History:
         action = plans.as_of(loaded.action, now).action
         latest = action.reached(now)
         asked = read_time(action, "at", at, end_of_day=True) if at else latest
-        earlier, rows = self._merged(ref, loaded.action, slot_prefix(asked) + keys.END), []
+        earlier, rows = self._reader.runs(ref, loaded.action, slot_prefix(asked) + keys.END), []
         for row in islice(earlier, _ROWS_SEARCHED):
             rows.append(row)
             if row.trigger == "schedule":
@@ -133,24 +131,18 @@ class History:
             rows=[*rows, *islice(earlier, _ROWS_BEYOND)],
             changes=changes,
             silences=list(self._heartbeat.silences(rows[-1].slot if rows else action.created_at)),
-            obstacle=self._obstacle(action, now),
+            obstacle=self._obstacle(action),
             last_tick=self._heartbeat.read().ticked_at,
             kept_since=now - self._ledger.history,
             now=now,
         )
         return explain(evidence if caller.is_operator else masked(evidence, ref.user), asked)
 
-    def _obstacle(self, action: Action, now: datetime) -> str | None:
-        handler, agent_id = action.definition.handler, action.definition.agent_id
-        grant = self._records.read(keys.grant(action.user, action.grant_id), Grant)
-        if refusal := check_grant(action.grant_id, grant.value, handler, action.id, now):
-            return f"{refusal.detail}. Move it to a live grant that covers it"
-        if agent_id is None:
-            return None
-        agent = self._records.read(keys.agent(action.user, agent_id), Agent).value
-        if agent is None:
-            return f"agent {agent_id} does not exist"
-        return f"agent {agent_id} is paused" if agent.status == "paused" else None
+    def _obstacle(self, action: Action) -> str | None:
+        (refusal,) = self._reader.refusals([action])
+        if refusal is None or refusal.reason == "agent_inactive":
+            return refusal.detail if refusal else None
+        return f"{refusal.detail}. Move it to a live grant that covers it"
 
     def _rows_since(self, ref: ActionRef, since: datetime, before: str) -> Iterator[Run]:
         """The ended rows with a slot from `since` on, newest first, without their bulk."""
@@ -159,18 +151,3 @@ class History:
                 yield row.model_copy(update={"result": None, "input": None, "log": ""})
             elif row.trigger == "schedule":
                 return
-
-    def _merged(self, ref: ActionRef, action: Action | None, before: str) -> Iterator[Run]:
-        live = [run for run in self._unwritten(action) if run.id < before] if action else []
-        live.sort(key=_id, reverse=True)
-        rows = merge(live, self._reader.rows(ref, high=before), key=_id, reverse=True)
-        # A stretch that has grown since it was written is in both; the live one comes first.
-        return (next(same) for _, same in groupby(rows, _id))
-
-    def _unwritten(self, action: Action) -> list[Run]:
-        plan = plans.as_of(action, self._records.clock.now())
-        return [*plan.rows, *plans.live_rows(plan.action)]
-
-
-def _id(run: Run) -> str:
-    return run.id

@@ -1,19 +1,26 @@
 """Reading a user's actions and their rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import islice
+from functools import cache
+from heapq import merge
+from itertools import groupby, islice
+from typing import Any
 
 from rota.core.copying import replace
 from rota.core.entities.action import Action
+from rota.core.entities.agent import Agent
 from rota.core.entities.entry import Entry
+from rota.core.entities.grant import Grant, Refusal
 from rota.core.entities.run import Run
-from rota.core.errors import Unreadable
+from rota.core.errors import NotFound, Unreadable
 from rota.core.ids import ActionRef
 from rota.core.payloads import to_json
-from rota.ports.store import FORMAT, Delete, Item
+from rota.core.plan import as_of, live_rows
+from rota.core.plan.obstacles import refusal_of
+from rota.ports.store import FORMAT, Delete, Item, Key
 from rota.storage import keys
-from rota.storage.records import Records, decode, encode
+from rota.storage.records import FIRST_PAGE, Records, decode, encode
 from rota.timing import format_time
 
 _BATCH = 100
@@ -62,6 +69,12 @@ class ActionReader:
         items = self._records.items(keys.user_partition(user), keys.ENTRY, low=after or "")
         return (entry for entry in self._records.values(items, Entry) if not entry.deleted)
 
+    def entry(self, ref: ActionRef) -> Entry:
+        entry = self._records.read(keys.of_user(ref.user, keys.ENTRY, ref.id), Entry).value
+        if entry is None or entry.deleted:
+            raise NotFound("action", ref.id)
+        return entry
+
     def actions(self, user: str, entries: Iterable[Entry]) -> Iterator[Action | Unreadable]:
         """The action of each entry, or what is wrong with it, with the id as `field`."""
         entries = iter(entries)
@@ -91,11 +104,61 @@ class ActionReader:
             *(keys.action_partition(ActionRef(user, name)) for name in names(keys.ENTRY)[::-1]),
         ]
 
+    def refusals(self, actions: Sequence[Action]) -> list[Refusal | None]:
+        """For each action, why its grant or its agent would not let it run now."""
+        records = self._records
+        grants = [keys.grant(each.user, each.grant_id) for each in actions]
+        owners = ((each.user, each.definition.agent_id) for each in actions)
+        agents = [keys.agent(user, name) if name else None for user, name in owners]
+        items = records.store.get(sorted({*grants, *filter(None, agents)})) if actions else {}
+
+        @cache
+        def read(key: Key | None, kind: type) -> Any:
+            return next(records.values([items[key]], kind), None) if key and key in items else None
+
+        return [
+            refusal_of(action, read(grant, Grant), read(agent, Agent), records.clock.now())
+            for action, grant, agent in zip(actions, grants, agents, strict=True)
+        ]
+
+    def with_refusals(
+        self, user: str, entries: Iterable[Entry]
+    ) -> Iterator[tuple[Action | Unreadable, Refusal | None]]:
+        actions = self.actions(user, entries)
+        while batch := list(islice(actions, _BATCH)):
+            refusals = iter(self.refusals([each for each in batch if isinstance(each, Action)]))
+            for each in batch:
+                yield each, next(refusals) if isinstance(each, Action) else None
+
     def rows(
-        self, ref: ActionRef, *, low: str = "", high: str = keys.END, backwards: bool = True
+        self,
+        ref: ActionRef,
+        *,
+        low: str = "",
+        high: str = keys.END,
+        backwards: bool = True,
+        first_page: int = FIRST_PAGE,
     ) -> Iterator[Run]:
         """Ended runs and skipped stretches whose ids are between `low` and `high`."""
+        partition = keys.action_partition(ref)
         items = self._records.items(
-            keys.action_partition(ref), keys.RUN, low=low, high=high, backwards=backwards
+            partition, keys.RUN, low=low, high=high, backwards=backwards, first_page=first_page
         )
         return self._records.values(items, Run)
+
+    def runs(
+        self, ref: ActionRef, action: Action | None, before: str, first_page: int = FIRST_PAGE
+    ) -> Iterator[Run]:
+        """Newest slot first: the stored rows, and the runs that live in the action as yet."""
+        live = [run for run in self.unwritten(action) if run.id < before] if action else []
+        stored = self.rows(ref, high=before, first_page=first_page)
+        # A stretch that has grown since it was written is in both; the live one comes first.
+        return (next(same) for _, same in groupby(merge(live, stored, key=_id, reverse=True), _id))
+
+    def unwritten(self, action: Action) -> list[Run]:
+        plan = as_of(action, self._records.clock.now())
+        return sorted([*plan.rows, *live_rows(plan.action)], key=_id, reverse=True)
+
+
+def _id(run: Run) -> str:
+    return run.id

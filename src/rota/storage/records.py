@@ -25,7 +25,7 @@ MAX_RACES = 40
 # The attribute that holds the newer fields of an item that keeps format 1.
 ADDED = "added"
 _BATCH_BYTES = 1024 * 1024
-_FIRST_PAGE = 50
+FIRST_PAGE = 50
 _LARGEST_PAGE = 500
 
 log = logging.getLogger("rota")
@@ -57,10 +57,17 @@ class Records:
         return item.expires_at is None or item.expires_at > self.clock.now()
 
     def items(
-        self, partition: str, kind: str, *, low: str = "", high: str = END, backwards: bool = False
+        self,
+        partition: str,
+        kind: str,
+        *,
+        low: str = "",
+        high: str = END,
+        backwards: bool = False,
+        first_page: int = FIRST_PAGE,
     ) -> Iterator[Item]:
         """Items whose names, after the prefix `kind`, are strictly between `low` and `high`."""
-        bounds, limit = [kind + low, kind + high], _FIRST_PAGE
+        bounds, limit = [kind + low, kind + high], first_page
         while bounds[0] < bounds[1]:
             page = self.store.page(partition, *bounds, limit=limit, backwards=backwards)
             yield from (item for item in page if item.key.sort not in bounds)

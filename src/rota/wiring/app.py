@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from secrets import token_hex
 
-from rota.adapters.secrets import EnvironmentSecrets, Secrets, SsmSecrets
+from rota.adapters.secrets import LocalSecrets, SsmSecrets
 from rota.core.entities.quota import Quota
 from rota.engine.local_queue import LocalQueue
 from rota.operations.assembly import Operations, assemble
@@ -33,12 +33,14 @@ class App(Infrastructure):
             max_tokens_per_day=settings.max_tokens_per_day,
         )
         ledger = Ledger(records, self.queue or self.local_queue, self.metrics, self.history)
-        return assemble(ledger, self.heartbeat, quota, settings.longest_timeout)
+        return assemble(
+            ledger, self.heartbeat, quota, settings.longest_timeout, lambda: self.secrets
+        )
 
     @cached_property
-    def secrets(self) -> Secrets:
+    def secrets(self) -> LocalSecrets | SsmSecrets:
         if not self.settings.deployed:
-            return EnvironmentSecrets(self.settings.model_key)
+            return LocalSecrets(self.settings.database, self.settings.model_key)
         from rota.adapters.aws import client
 
         return SsmSecrets(client("ssm"), self.settings.secrets_path)

@@ -1,6 +1,27 @@
 """Every route. Importing a module here registers its own."""
 
-from rota.api.routes import actions, agents, controls, grants, operations, projects, runs
+from rota.api.routes import (
+    actions,
+    agents,
+    controls,
+    grants,
+    operations,
+    projects,
+    runs,
+    secrets,
+    timeline,
+)
 from rota.api.routing import ROUTES as ALL
 
-__all__ = ["ALL", "actions", "agents", "controls", "grants", "operations", "projects", "runs"]
+__all__ = [
+    "ALL",
+    "actions",
+    "agents",
+    "controls",
+    "grants",
+    "operations",
+    "projects",
+    "runs",
+    "secrets",
+    "timeline",
+]

@@ -33,8 +33,11 @@ class ActionQuery(PageQuery, Selection):
         validation_alias=AliasChoices("status", "lastRunStatus", "last_run_status"),
         description="Of the last run.",
     )
+    stale: bool = Field(False, description="Only those that are overdue, and not running.")
 
     def shows(self, view: ActionView) -> bool:
+        if self.stale and view.stale_since is None:
+            return False
         return self.state in (None, view.state) and self.status in (None, view.last_run_status)
 
 
@@ -62,12 +65,12 @@ def list_actions(call: Call, query: ActionQuery) -> ActionPage:
     entries = filter(query.matches, reader.entries(call.user, place_of(call, query)))
 
     def placed() -> Iterator[tuple[str, ActionView | None]]:
-        for action in reader.actions(call.user, entries):
+        for action, refusal in reader.with_refusals(call.user, entries):
             if isinstance(action, Unreadable):
                 unreadable.append(UnreadableAction(id=action.field or "", message=action.message))
                 yield action.field or "", None
             else:
-                view = ActionView.of(action, now)
+                view = ActionView.of(action, now, refusal)
                 yield action.id, view if query.shows(view) else None
 
     found = page(call, query, placed())
@@ -77,14 +80,16 @@ def list_actions(call: Call, query: ActionQuery) -> ActionPage:
 @route("GET", "/actions/{action_id}")
 def get_action(call: Call, action_id: str) -> ActionView:
     """Get an action."""
-    return ActionView.of(call.operations.ledger.load(call.caller.ref(action_id)).action, call.now())
+    action = call.operations.ledger.load(call.caller.ref(action_id)).action
+    return ActionView.of(action, call.now(), *call.operations.reader.refusals([action]))
 
 
 @route("PATCH", "/actions/{action_id}")
 def patch_action(call: Call, action_id: str, body: JsonObject) -> ActionView:
     """Change an action by a JSON merge patch. `grantId` moves it to another grant."""
     body = without_echoes(body, lambda: get_action(call, action_id).written())
-    return ActionView.of(call.operations.actions.patch(call.caller, action_id, body), call.now())
+    action = call.operations.actions.patch(call.caller, action_id, body)
+    return ActionView.of(action, call.now())
 
 
 @route("DELETE", "/actions/{action_id}")

@@ -18,7 +18,6 @@ from rota.core.errors import Invalid
 commands = group()
 
 Text = Annotated[str | None, typer.Option(metavar="TEXT")]
-Id = Annotated[str | None, typer.Option(metavar="ID")]
 Time = Annotated[str | None, typer.Option(metavar="TIME", help='"" removes it.')]
 Duration = Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 90s or 5m.")]
 Count = Annotated[int | None, typer.Option(metavar="N")]
@@ -57,10 +56,13 @@ def list_actions(
     status: Annotated[
         str | None, typer.Option(metavar="WORD", help="Of the last run, such as failed.")
     ] = None,
+    stale: Annotated[
+        bool, typer.Option("--stale", help="Only those that are overdue, and not running.")
+    ] = False,
     limit: Limit = None,
 ) -> None:
     """List actions, with their last and next runs."""
-    filters = given(agent=agent, project=project, state=state, status=status)
+    filters = given(agent=agent, project=project, state=state, status=status, stale=stale or None)
     listing = session.api.actions.list(**filters, limit=limit)
     session.show_list(listing, show_actions, "No actions match." if filters else "No actions.")
 
@@ -74,7 +76,12 @@ def show(session: Session, action_id: ActionId) -> None:
 @command(commands)
 def update(
     session: Session,
-    action_id: ActionId,
+    ids: Ids = None,
+    project: Project = None,
+    agent: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="This agent's actions; with ids, move them to it."),
+    ] = None,
     schedule: Annotated[
         str | None, typer.Option(metavar="TEXT", help="The zone and policies stay.")
     ] = None,
@@ -102,12 +109,11 @@ def update(
     title: Text = None,
     description: Text = None,
     priority: Text = None,
-    agent: Id = None,
     grant: Annotated[str | None, typer.Option(metavar="ID", help="Move it to this grant.")] = None,
     patch: PatchText = None,
     file: PatchFile = None,
 ) -> None:
-    """Change only what is given; the history stays."""
+    """Change what is given, in one action or many."""
     block = _rule(schedule) | given(
         timezone=timezone,
         enabled=enabled,
@@ -128,13 +134,17 @@ def update(
         title=title,
         description=description,
         priority=priority,
-        agentId=agent,
+        agentId=agent if ids else None,
         grantId=grant,
         taskConfig=task or None,
     )
     body = patch_of(patch, file, flags)
-    action = session.api.actions.patch(action_id, body).written()
-    session.show(action, f"Updated {action_id}: {action['scheduleText']}. {outlook(action)}")
+    for_each(
+        session,
+        select(session, ids, project, None if ids else agent),
+        lambda action_id: session.api.actions.patch(action_id, body),
+        lambda new: session.out.say(f"Updated {new['id']}: {new['scheduleText']}. {outlook(new)}"),
+    )
 
 
 def _rule(schedule: str | None) -> Json:

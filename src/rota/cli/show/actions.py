@@ -16,14 +16,18 @@ def show_actions(out: Terminal, actions: Sequence[Json], now: datetime | None = 
         (
             Styled(action["id"], "bold"),
             action["scheduleText"],
-            status("running" if action["activeRuns"] else action["state"], _state(action)),
+            _state(action),
             _last_run(action, now),
             when(action["nextRunAt"], now) or "-",
             _strip(out, action["recent"][-RECENT_SHOWN:]),
         )
         for action in actions
     ]
-    out.table(("action", "schedule", "state", "last run", "next run", "recent"), rows)
+    out.table(
+        ("action", "schedule", "state", "last run", "next run", "recent"),
+        rows,
+        notes=[_trouble(action, now) for action in actions],
+    )
 
 
 def show_action(out: Terminal, action: Json) -> None:
@@ -39,6 +43,7 @@ def show_action(out: Terminal, action: Json) -> None:
             "Schedule": action["scheduleText"],
             "Policies": _policies(schedule) if isinstance(schedule, dict) else None,
             "State": status(action["state"]),
+            "Trouble": Styled(trouble, "red") if (trouble := _trouble(action, None)) else None,
             "Health": status(action["health"]),
             "Pauses": "; ".join(map(pause_text, action["pauses"])),
             "Next run": when(action["nextRunAt"]) or "none",
@@ -83,9 +88,20 @@ def outlook(action: Json) -> str:
     return f"It is {action['state']}, with no next run."
 
 
-def _state(action: Json) -> str:
-    state: str = action["state"]
-    return "running" if action["activeRuns"] and state == "scheduled" else state
+def _state(action: Json) -> Cell:
+    if action["state"] != "scheduled":
+        return status(action["state"])
+    if action["activeRuns"] and not action["staleSince"]:
+        return status("running")
+    if action["obstacle"] or action["staleSince"]:
+        return Styled("blocked" if action["obstacle"] else "stale", "red")
+    return status("scheduled")
+
+
+def _trouble(action: Json, now: datetime | None) -> str:
+    if action["obstacle"] and action["state"] in ("scheduled", "paused"):
+        return f"cannot run: {action['obstacle']}"
+    return f"overdue since {when(action['staleSince'], now)}" if action["staleSince"] else ""
 
 
 def _last_run(action: Json, now: datetime | None) -> Cell:

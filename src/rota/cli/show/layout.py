@@ -1,9 +1,10 @@
 """Fitting text to a width without ever breaking a word, which may be an id or a URL."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-# A longer word, such as a URL in an error, overflows its own row rather than widen every row.
-_LONGEST_WORD = 40
+# A cell with no longer word always counts toward its column's width.
+_SHORT_WORD = 8
 
 
 def width_of(text: str) -> int:
@@ -34,19 +35,57 @@ def wrap_cell(text: str, width: int) -> list[str]:
     return wrap(text, width)
 
 
+class _Needs(NamedTuple):
+    """The width that text needs: whole, broken at its commas, and broken between its words."""
+
+    whole: int
+    clause: int
+    word: int
+
+    @classmethod
+    def of(cls, text: str) -> "_Needs":
+        clauses = text.replace(", ", ",\n").split("\n")
+        return cls(*(max(map(width_of, each)) for each in ([text], clauses, text.split(" "))))
+
+
 def fit(columns: Sequence[Sequence[str]], room: int | None) -> list[int]:
-    """Each column's width. The widest gives way first: at its commas, and then between words."""
+    """Each column's width. Where words alone are too wide, the longest are left to overflow."""
     widths = [max(map(width_of, column)) for column in columns]
     if room is None or sum(widths) <= room:
         return widths
-    for joint in (", ", " "):
-        least = [min(_longest_piece(column, joint), _LONGEST_WORD) for column in columns]
-        widths = [min(width, max(room, low)) for width, low in zip(widths, least, strict=True)]
+    needs = [set(map(_Needs.of, set(column))) for column in columns]
+    lengths = {max(each.word, _SHORT_WORD) for column in needs for each in column}
+    for longest in sorted(lengths, reverse=True):
+        counted = ([each for each in column if each.word <= longest] for column in needs)
+        most = [_Needs(*map(max, zip(*column, (1, 1, 1), strict=True))) for column in counted]
+        if sum(each.word for each in most) <= room:
+            break
+    return _squeezed(most, room)
+
+
+def _squeezed(needs: Sequence[_Needs], room: int) -> list[int]:
+    """The widest column gives way first: at its commas, and then between words."""
+    widths = [min(each.whole, max(room, each.word)) for each in needs]
+    for least in ([each.clause for each in needs], [each.word for each in needs]):
         while sum(widths) > room and (loose := [n for n, w in enumerate(widths) if w > least[n]]):
             widths[max(loose, key=widths.__getitem__)] -= 1
     return widths
 
 
-def _longest_piece(column: Sequence[str], joint: str) -> int:
-    marked = (text.replace(joint, f"{joint.strip()}\n") for text in set(column))
-    return max(width_of(piece) for text in marked for piece in text.split("\n"))
+def placed(
+    texts: Sequence[str], starts: Sequence[int], gap: int, room: int | None
+) -> Iterator[list[tuple[int, int]]]:
+    """Lines of (spaces before, index of text). What a long word would push aside goes beneath."""
+    line: list[tuple[int, int]] = []
+    used = 0
+    for index, (text, start) in enumerate(zip(texts, starts, strict=True)):
+        if not (size := width_of(text)):
+            continue
+        if room is not None and size <= room:
+            start = min(start, room - size)
+        if line and used + gap > start:
+            yield line
+            line, used = [], 0
+        line.append((start - used, index))
+        used = start + size
+    yield line

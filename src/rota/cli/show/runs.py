@@ -54,6 +54,19 @@ def show_history(out: Terminal, runs: Sequence[Json]) -> None:
     out.table(("run", "slot", "status", "took"), rows, notes=[_note(run) for run in runs])
 
 
+def show_runs(out: Terminal, runs: Sequence[Json]) -> None:
+    rows = [
+        (
+            Styled(run["actionId"], "bold"),
+            local(run["slot"]),
+            status(run["status"]),
+            seconds(run["durationSeconds"]) if run["attempts"] else "",
+        )
+        for run in runs
+    ]
+    out.table(("action", "slot", "status", "took"), rows, notes=[_note(run) for run in runs])
+
+
 def _note(run: Json) -> str:
     is_late = run["trigger"] == "schedule" and (run["delaySeconds"] or 0) > 2
     remarks = (

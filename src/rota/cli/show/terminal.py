@@ -6,10 +6,10 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from typing import NamedTuple, TextIO
 
-from rota.cli.show.layout import fit, width_of, wrap, wrap_cell
+from rota.cli.show.layout import fit, placed, wrap, wrap_cell
 
 _BREAKS = re.compile(r"\r\n|[\t\n\r]")
 # Controls, the marks that reorder or hide text, and halves of surrogate pairs.
@@ -83,10 +83,11 @@ class Terminal:
         kept = [n for n in range(len(body[0])) if any(row[n].text for row in body)]
         head = [[Styled(each.upper(), "dim") for each in headings]] if headings else []
         cells = [[row[n] for n in kept] for row in head + body]
-        room = self.width and self.width - indent - len(_GAP) * (len(kept) - 1)
-        widths = fit([[cell.text for cell in column] for column in zip(*cells, strict=True)], room)
+        room = self.width and self.width - indent
+        columns = [[cell.text for cell in column] for column in zip(*cells, strict=True)]
+        widths = fit(columns, room and room - len(_GAP) * (len(kept) - 1))
         noted = zip_longest(cells, [""] * len(head) + list(notes))
-        lines = (line for row, note in noted for line in self._row(row, widths, note or ""))
+        lines = (line for row, note in noted for line in self._row(row, widths, note or "", room))
         self._write((" " * indent + line).rstrip() for line in lines)
 
     def facts(self, facts: Mapping[str, Cell | None]) -> None:
@@ -107,17 +108,22 @@ class Terminal:
             task = bar.add_task(label, total=None)
             yield lambda done, total: bar.update(task, completed=done, total=total)
 
-    def _row(self, row: Sequence[Styled], widths: Sequence[int], note: str) -> Iterator[str]:
-        wrapped = [wrap_cell(cell.text, width) for cell, width in zip(row, widths, strict=True)]
-        for n in range(max(map(len, wrapped))):
-            texts = (lines[n] if n < len(lines) else "" for lines in wrapped)
-            yield _GAP.join(
-                self._painted(text, cell.style) + " " * (width - width_of(text))
-                for text, cell, width in zip(texts, row, widths, strict=True)
-            ) + (_GAP + plain(note) if self.width is None else "")
-        if note and self.width:
-            for line in wrap(plain(note), self.width - 2 * len(_GAP)):
-                yield _GAP + self._painted(line, "dim")
+    def _row(
+        self, row: Sequence[Styled], widths: Sequence[int], note: str, room: int | None
+    ) -> Iterator[str]:
+        if room is None:
+            row, widths, note = [*row, Styled(plain(note))], [*widths, 0], ""
+        starts = [0, *accumulate(width + len(_GAP) for width in widths[:-1])]
+        wrapped = (
+            wrap_cell(cell.text, width) if room else [cell.text]
+            for cell, width in zip(row, widths, strict=True)
+        )
+        for texts in zip_longest(*wrapped, fillvalue=""):
+            for line in placed(texts, starts, len(_GAP), room):
+                yield "".join(" " * gap + self._painted(texts[n], row[n].style) for gap, n in line)
+        if note and room:
+            for text in wrap(plain(note), room - len(_GAP)):
+                yield _GAP + self._painted(text, "dim")
 
     def _painted(self, text: str, style: str) -> str:
         if not (style and self._has_colour):

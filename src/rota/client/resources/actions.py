@@ -75,10 +75,11 @@ class Actions(Resource):
         project: str | None = None,
         state: str | None = None,
         status: str | None = None,
+        stale: bool = False,
         **paging: Unpack[Paging],
     ) -> Listing[ActionView]:
-        """Actions by id. `status` is that of the last run."""
-        filters = given(agent=agent, project=project, state=state, status=status)
+        """Actions by id. `status` is the last run's; `stale` means overdue, and not running."""
+        filters = given(agent=agent, project=project, state=state, status=status, stale=stale)
         return Listing(self._api, ActionPage, "/actions", **filters, **paging)
 
     def get(self, id: str) -> ActionView:
@@ -98,7 +99,8 @@ class Actions(Resource):
         """Change what is given. A schedule or config is merged in, and None in it removes a key."""
         task = dict(config or {}) | given(schedule=_block(schedule or {}, timezone) or None)
         named = given(taskConfig=task or None, agentId=agent, grantId=grant)
-        return self.patch(id, named | {to_camel(key): value for key, value in more.items()})
+        others = {to_camel(key): value for key, value in more.items()}
+        return self.patch(id, named | others)
 
     def patch(self, id: str, patch: Mapping[str, Any]) -> ActionView:
         """Change an action by a merge patch of the API's JSON."""

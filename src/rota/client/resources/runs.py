@@ -6,14 +6,47 @@ from rota.api.routes.operations import Failure
 from rota.client.connection import Resource
 from rota.client.errors import ApiError
 from rota.client.listing import Listing, Paging
-from rota.client.requests import HowLong, given, path_of
+from rota.client.requests import HowLong, When, given, path_of
 from rota.client.waiting import Waiter
 from rota.core.entities.run import Run
 from rota.core.errors import Conflict
+from rota.core.summaries.agenda import Upcoming
 from rota.core.summaries.stats import Stats
 
 
 class Runs(Resource):
+    def list(
+        self,
+        *,
+        since: When | HowLong | None = None,
+        until: When | HowLong | None = None,
+        timezone: str | None = None,
+        status: str | None = None,
+        trigger: str | None = None,
+        agent: str | None = None,
+        project: str | None = None,
+        action: str | None = None,
+        **paging: Unpack[Paging],
+    ) -> Listing[Run]:
+        """Runs and skipped slots across actions, newest slot first. A duration is how long ago."""
+        filters = given(since=since, until=until, timezone=timezone, status=status, trigger=trigger)
+        filters |= given(agent=agent, project=project, action=action)
+        return Listing(self._api, Page[Run], "/runs", **filters, **paging)
+
+    def agenda(
+        self,
+        *,
+        until: When | HowLong | None = None,
+        timezone: str | None = None,
+        agent: str | None = None,
+        project: str | None = None,
+        action: str | None = None,
+        **paging: Unpack[Paging],
+    ) -> Listing[Upcoming]:
+        """Coming slots across actions, the soonest first; by default, those of the next day."""
+        filters = given(until=until, timezone=timezone, agent=agent, project=project, action=action)
+        return Listing(self._api, Page[Upcoming], "/agenda", **filters, **paging)
+
     def get(self, action_id: str, run_id: str) -> Run:
         return self._api.get(Run, _path(action_id, run_id))
 

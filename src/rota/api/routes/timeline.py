@@ -1,0 +1,87 @@
+"""Runs and coming slots across a user's actions."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from rota.api.paging import Page, PageQuery, foreign_cursor, page, place_of
+from rota.api.routes.actions import Selection
+from rota.api.routing import Call, route
+from rota.core.edits.times import requested_time
+from rota.core.entities.entry import Entry
+from rota.core.entities.run import Run, RunStatus, Trigger
+from rota.core.summaries.agenda import Upcoming
+from rota.core.values import Id, Line
+from rota.timing import TimingError, format_time, parse_time, zone_name
+
+_Bound = Annotated[str, Field(max_length=100, examples=["1d", "yesterday", "2027-01-04T14:00:00Z"])]
+
+
+class TimelineQuery(PageQuery, Selection):
+    action: Id | None = None
+    timezone: Annotated[Line, AfterValidator(zone_name)] = Field(
+        "UTC", description="For a time that names none."
+    )
+
+
+class RunsQuery(TimelineQuery):
+    since: _Bound | None = Field(None, description="The earliest slot, or how long ago.")
+    until: _Bound | None = Field(None, description="The latest slot, or how long ago.")
+    status: RunStatus | None = None
+    trigger: Trigger | None = None
+
+    def shows(self, run: Run) -> bool:
+        return self.status in (None, run.status) and self.trigger in (None, run.trigger)
+
+
+class AgendaQuery(TimelineQuery):
+    until: _Bound = Field("1d", description="The latest slot, or how far ahead.")
+
+
+@route("GET", "/runs")
+def list_all_runs(call: Call, query: RunsQuery) -> Page[Run]:
+    """List the runs and skipped slots of all of the user's actions, newest slot first."""
+    past = partial(requested_time, now=call.now(), timezone=query.timezone, looking_back=True)
+    runs = call.operations.timeline.runs(
+        call.user,
+        _entries(call, query),
+        since=past("since", query.since) if query.since else None,
+        until=past("until", query.until, end_of_day=True) if query.until else None,
+        after=_place(call, query),
+        wanted=query.limit,
+        only_live=query.status in ("pending", "running"),
+    )
+    placed = ((f"{run.id} {run.action_id}", run if query.shows(run) else None) for run in runs)
+    return page(call, query, placed)
+
+
+@route("GET", "/agenda")
+def agenda(call: Call, query: AgendaQuery) -> Page[Upcoming]:
+    """List the coming slots of all of the user's actions, the soonest first."""
+    try:
+        after = (parse_time(place[0]), place[1]) if (place := _place(call, query)) else None
+    except TimingError:
+        raise foreign_cursor() from None
+    until = requested_time("until", query.until, call.now(), query.timezone, end_of_day=True)
+    slots = call.operations.timeline.agenda(
+        call.user, _entries(call, query), until=until, after=after
+    )
+    return page(
+        call, query, ((f"{format_time(each.slot)} {each.action_id}", each) for each in slots)
+    )
+
+
+def _entries(call: Call, query: TimelineQuery) -> Iterator[Entry]:
+    reader = call.operations.reader
+    if query.action is None:
+        return filter(query.matches, reader.entries(call.user))
+    return filter(query.matches, [reader.entry(call.caller.ref(query.action))])
+
+
+def _place(call: Call, query: PageQuery) -> tuple[str, str] | None:
+    if (place := place_of(call, query)) is None:
+        return None
+    within, _, action_id = place.partition(" ")
+    return within, action_id

@@ -1,0 +1,30 @@
+"""The classes of the client's replies, for annotations."""
+
+from rota.api.paging import Page
+from rota.api.views import ActionView, AgentView, BackfillView, GrantView
+from rota.client.listing import Listing
+from rota.core.entities.draft import Document, Draft
+from rota.core.entities.quota import Quota
+from rota.core.entities.run import Run
+from rota.core.summaries.agenda import Upcoming
+from rota.core.summaries.stats import Stats
+
+__all__ = [
+    "Action",
+    "Agent",
+    "Backfill",
+    "Document",
+    "Draft",
+    "Grant",
+    "Listing",
+    "Page",
+    "Quota",
+    "Run",
+    "Stats",
+    "Upcoming",
+]
+
+Action = ActionView
+Agent = AgentView
+Backfill = BackfillView
+Grant = GrantView

@@ -1,0 +1,1 @@
+"""`rota mcp`: an agent's own tasks, as tools of the Model Context Protocol."""
