@@ -72,3 +72,9 @@ def test_a_cron_with_seconds_runs_on_them_and_is_kept_from_older_workers(world):
     world.run_for("3m")
     assert [run["slot"][11:19] for run in world.runs()] == ["09:00:30", "09:02:30"]
     assert format_of(world) == 2
+
+
+def test_why_takes_words(world):
+    world.create()
+    world.run_for("5m")
+    assert world.call("GET", "/actions/a/why", at="3 minutes ago")["slot"] == "2027-01-04T09:02:00Z"

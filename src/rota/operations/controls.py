@@ -15,7 +15,7 @@ from rota.core.plan import Plan
 from rota.sdk import registry
 from rota.storage import keys
 from rota.storage.ledger import Decision, Ledger
-from rota.timing import TimingError, format_time, parse_time
+from rota.timing import format_time
 
 # Long enough for a request to recognise its own commit.
 _KEYLESS_TRIGGER_KEPT = timedelta(hours=1)
@@ -131,11 +131,3 @@ class Controls:
 
     def _recorded(self, caller: Caller, plan: Plan, kind: ChangeKind, detail: str = "") -> Decision:
         return Decision(plan, [self._ledger.change_record(caller, plan.action.id, kind, detail)])
-
-
-def read_time(action: Action, field: str, text: str, *, end_of_day: bool = False) -> datetime:
-    """A time from a request about an action, read in the action's zone if it names none."""
-    try:
-        return parse_time(text, action.schedule.rule.timezone, end_of_day=end_of_day)
-    except TimingError as error:
-        raise Invalid.at(field, str(error), error.code) from None

@@ -7,6 +7,7 @@ from heapq import merge
 from itertools import islice
 
 from rota.core import plan as plans
+from rota.core.edits.times import requested_time
 from rota.core.entities.action import Action
 from rota.core.entities.caller import Caller
 from rota.core.entities.entry import Change, Entry
@@ -17,7 +18,6 @@ from rota.core.ids import ActionRef, slot_prefix
 from rota.core.limits import REQUEST_BUDGET
 from rota.core.summaries.explain import TOLD_CHANGES, Evidence, Explanation, explain
 from rota.core.summaries.stats import Stats, stats_of
-from rota.operations.controls import read_time
 from rota.storage import keys
 from rota.storage.actions import ActionReader
 from rota.storage.heartbeat import Heartbeat
@@ -119,8 +119,8 @@ class History:
             cause = f"{last.by} deleted it at {format_time(last.at)}" if last else ""
             raise NotFound("action", ref.id, cause)
         action = plans.as_of(loaded.action, now).action
-        latest = action.reached(now)
-        asked = read_time(action, "at", at, end_of_day=True) if at else latest
+        latest, zone = action.reached(now), action.schedule.rule.timezone
+        asked = requested_time("at", at, now, zone, end_of_day=True) if at else latest
         earlier, rows = self._reader.runs(ref, loaded.action, slot_prefix(asked) + keys.END), []
         for row in islice(earlier, _ROWS_SEARCHED):
             rows.append(row)

@@ -59,6 +59,7 @@ def only(folder):
         ("kind: job\n" + DAILY, "1: kind", "unknown kind"),
         ("kind: action\nid: a\nschedul: daily", "3: schedul", "'schedule'"),
         ("- kind: action", "1", "---"),
+        (f"```yaml\n{DAILY}```", "1", "Markdown fence"),
         ("id: a\nschedule:\n", "2: schedule", "empty"),
         (BLOCK + "  overlap_polcy: skip", "4: schedule.overlap_polcy", "overlap_policy"),
         (BLOCK + "  max_attempts: 0", "4: schedule.max_attempts", "1"),

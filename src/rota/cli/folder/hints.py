@@ -14,6 +14,7 @@ _KEY = r"(?P<key>[\w-]+): +"
 # The first that matches a line is the cause.
 _CAUSES = {
     r"^(<{7}|={7}|>{7})": "is part of an unresolved merge conflict",
+    r"^```": "is a Markdown fence, pasted along with the YAML; remove it",
     r"^ *(- *)?\t": "is indented with a tab; YAML needs spaces",
     rf"(^ *|:|^ *-){ODD_SPACE.pattern}": ODD_SPACE_ADVICE,
     rf"{_KEY}[{CURLY_QUOTES}]": CURLY_QUOTES_ADVICE,
