@@ -341,6 +341,8 @@ Resources:
                   Resource:
                     - !Sub arn:${AWS::Partition}:bedrock:*::foundation-model/${BedrockModelPrefix}*
                     - !Sub arn:${AWS::Partition}:bedrock:${AWS::Region}:${AWS::AccountId}:inference-profile/*${BedrockModelPrefix}*
+                    # Its id does not name its model, which the first line still has to allow.
+                    - !Sub arn:${AWS::Partition}:bedrock:${AWS::Region}:${AWS::AccountId}:application-inference-profile/*
                     - !Sub arn:${AWS::Partition}:bedrock:*:${AWS::AccountId}:project/default
                 - !Ref AWS::NoValue
               - !If

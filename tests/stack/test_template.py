@@ -123,6 +123,12 @@ def test_the_api_can_read_no_secret_and_touch_only_users():
     assert (of["kms"]["Effect"], of["kms"]["Action"]) == ("Deny", ["kms:Decrypt"])
 
 
+def test_the_worker_may_reach_a_bedrock_model_through_either_kind_of_profile():
+    [allowed] = [each for when, each in statements("WorkerFunction") if when == "HasBedrock"]
+    kinds = {re.search(r":([\w-]+)/", each["Fn::Sub"])[1] for each in allowed["Resource"]}
+    assert kinds >= {"foundation-model", "inference-profile", "application-inference-profile"}
+
+
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_no_permission_covers_every_resource(function):
     assert all(each["Resource"] not in ("*", ["*"]) for _, each in statements(function))

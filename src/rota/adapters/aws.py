@@ -20,6 +20,8 @@ _CONFIG = Config(
     max_pool_connections=50,
     tcp_keepalive=True,
 )
+# Parameter Store allows 40 reads a second, which a burst of runs passes.
+PATIENT = Config(retries={"mode": "standard", "total_max_attempts": 5})
 # Clients may be shared between threads, but making one is not thread-safe.
 _making = threading.Lock()
 

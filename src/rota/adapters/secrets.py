@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -13,6 +14,8 @@ from rota.ports.host import SecretMissing
 # Rota's own settings and the machine's AWS keys are no user's secrets.
 _RESERVED = re.compile(r"(ROTA|AWS)_", re.IGNORECASE)
 _DELETED_AT_ONCE = 10
+# Every run that asks the stack's model needs its key, and Parameter Store's rate is low.
+_MODEL_KEY_KEPT_SECONDS = 60
 
 
 class Secrets(Protocol):
@@ -62,6 +65,8 @@ class SsmSecrets:
     def __init__(self, client: Any, root: str) -> None:
         self._client = client
         self._root = root
+        self._model_key: str | None = None
+        self._model_key_until = 0.0
 
     def of_user(self, user: str, name: str) -> str:
         path = f"{self._folder(user)}/{name}"
@@ -71,7 +76,10 @@ class SsmSecrets:
         return value
 
     def model_key(self) -> str | None:
-        return self._read(f"{self._root}/operator/model-key")
+        if time.monotonic() >= self._model_key_until:
+            self._model_key = self._read(f"{self._root}/operator/model-key")
+            self._model_key_until = time.monotonic() + _MODEL_KEY_KEPT_SECONDS
+        return self._model_key
 
     def put(self, user: str, name: str, value: str) -> None:
         if re.search(r"\{\{.*\}\}", value):

@@ -41,9 +41,9 @@ class App(Infrastructure):
     def secrets(self) -> LocalSecrets | SsmSecrets:
         if not self.settings.deployed:
             return LocalSecrets(self.settings.database, self.settings.model_key)
-        from rota.adapters.aws import client
+        from rota.adapters.aws import PATIENT, client
 
-        return SsmSecrets(client("ssm"), self.settings.secrets_path)
+        return SsmSecrets(client("ssm", PATIENT), self.settings.secrets_path)
 
     def gateways(self, user: str) -> Gateways:
         return UserGateways(self.settings, self.clock, lambda: self.secrets, user)

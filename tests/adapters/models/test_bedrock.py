@@ -117,6 +117,20 @@ def test_errors(stub, code):
     assert [error.transient, error.billed, error.after is not None] == expected
 
 
+@pytest.mark.parametrize(
+    ("code", "said", "advice"),
+    [
+        ("AccessDeniedException", "not authorized for aws-marketplace:Subscribe", "administrator"),
+        ("ResourceNotFoundException", "Model use case details have not been submitted", "form"),
+        ("ValidationException", "with on-demand throughput is not supported", "inference profile"),
+    ],
+)
+def test_a_new_account_is_told_what_to_do(stub, code, said, advice):
+    stub.add_client_error("converse", code, said, ERRORS[code][0])
+    with pytest.raises(ModelError, match=f"{advice}.*{said}"):
+        complete(stub.client)
+
+
 def test_the_request_passes_botocores_checks_and_is_sent_once(server):
     with pytest.raises(ModelError, match="ThrottlingException"):
         complete()

@@ -46,6 +46,12 @@ _STOPS: dict[str, StopReason] = {
 }
 _BUSY = {"ThrottlingException", "ModelNotReadyException", "ServiceUnavailableException"}
 _FAILED_MIDWAY = {"ModelTimeoutException", "ModelErrorException"}
+# By words in Bedrock's message, what a new account has yet to do.
+_ADVICE = {
+    "marketplace": "an administrator must call this model once, which subscribes the account",
+    "use case details": "submit Anthropic's one-time form in the Bedrock console",
+    "on-demand throughput": "name the model by its inference profile, as in us.MODEL_ID",
+}
 
 _seconds: ContextVar[float | None] = ContextVar("seconds", default=None)
 
@@ -178,7 +184,9 @@ def _completion(reply: JsonObject, tools: Sequence[Tool]) -> Completion:
 def _refusal(error: ClientError) -> ModelError:
     detail, metadata = error.response.get("Error", {}), error.response["ResponseMetadata"]
     code, said = detail.get("Code", ""), detail.get("Message", "")
-    message = f"Bedrock: {code}: {clip(said, MAX_MESSAGE_BYTES)}"
+    # First, since a run keeps only the start of a long error.
+    advice = "".join(f"{step}: " for words, step in _ADVICE.items() if words in said.lower())
+    message = f"Bedrock: {advice}{code}: {clip(said, MAX_MESSAGE_BYTES)}"
     if code == "ValidationException":
         return Rejected(message, said)
     status = metadata.get("HTTPStatusCode", 0)
