@@ -18,7 +18,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _PURGE_STEP = 5000
 # "Rota" in ASCII: tells our files from other programs'.
-_APPLICATION_ID = 0x526F7461
+APPLICATION_ID = 0x526F7461
 
 _SCHEMA = (
     """CREATE TABLE items (
@@ -27,7 +27,7 @@ _SCHEMA = (
         body TEXT NOT NULL, PRIMARY KEY (pk, sk))""",
     "CREATE INDEX due ON items (wake_at, pk) WHERE wake_at IS NOT NULL",
     "CREATE INDEX expiry ON items (expires_at) WHERE expires_at IS NOT NULL",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA application_id = {APPLICATION_ID}",
     # The table is still the first format's, so the first release can share the file.
     f"PRAGMA user_version = {FIRST_FORMAT}",
 )
@@ -144,7 +144,7 @@ class SqliteStore:
             """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
             FROM pragma_application_id, pragma_user_version"""
         ).fetchone()
-        if application != _APPLICATION_ID and (application or version or tables):
+        if application != APPLICATION_ID and (application or version or tables):
             raise Unreadable(f"{self._path} is another program's database; set ROTA_DB elsewhere")
         if version > FORMAT:
             raise Unreadable(

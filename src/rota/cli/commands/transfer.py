@@ -1,4 +1,4 @@
-"""Moving everything from one store to another."""
+"""Copying everything out of a store, and into another."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,13 +13,14 @@ from rota.core.errors import Conflict, Misconfigured
 commands = group()
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="JSON Lines.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace any other file.")]
 
 
 @command(commands)
 def export(
     session: Session,
     file: File,
-    force: Annotated[bool, typer.Option("--force", help="Replace any other file.")] = False,
+    force: Force = False,
 ) -> None:
     """Write every user's data to a file."""
     from rota.cli.files import archive
@@ -34,6 +35,32 @@ def export(
         count = archive.write(file, items, lambda done: advance(done, None))
     told = f"Exported {counted(count, 'item')} from {api.target} to {file}."
     session.show({"file": str(file), "items": count}, told)
+
+
+@command(commands)
+def backup(
+    session: Session, file: Annotated[Path, typer.Argument(metavar="FILE")], force: Force = False
+) -> None:
+    """Copy the SQLite store, even while it is in use."""
+    from rota.adapters import sqlite_backup
+    from rota.cli.files.writing import whole_file
+
+    if session.url is not None or session.settings.deployed:
+        raise Misconfigured("backup copies a SQLite file: give --db, or use `rota export`")
+    database, target = Path(session.settings.database).resolve(), file.resolve()
+    if not database.is_file():
+        raise Misconfigured(f"there is no database at {database}; see --db")
+    is_its_own = str(target).removeprefix(str(database)) in ("", "-wal", "-shm")
+    if is_its_own or Path(f"{target}-wal").exists():
+        raise Conflict(f"{file} is a database in use, or part of one; name another file")
+    if target.is_file() and not (force or sqlite_backup.is_backup(target)):
+        raise Conflict(f"{file} is there already, and is not a backup; --force replaces it")
+    with whole_file(target) as partial:
+        sqlite_backup.copy(database, partial)
+    size = target.stat().st_size
+    session.show(
+        {"file": str(file), "bytes": size}, f"Copied {database} to {file} ({size:,} bytes)."
+    )
 
 
 @command(commands, "import")

@@ -1,12 +1,11 @@
 """An export's file: a header, one item a line, and a closing count that shows it is whole."""
 
 import json
-import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
+from rota.cli.files.writing import whole_file
 from rota.client.client import Client
 from rota.client.errors import ApiError
 from rota.client.requests import Json
@@ -29,22 +28,13 @@ def may_replace(file: Path) -> bool:
 
 
 def write(file: Path, items: Iterable[Json], advance: Callable[[int], None]) -> int:
-    """The file appears whole or not at all, and only its owner can read it."""
-    file, written = file.resolve(), 0
-    if not file.parent.is_dir() or (file.exists() and not file.is_file()):
-        raise Invalid.at("", f"{file} should be a plain file, in a folder that exists")
-    descriptor, partial_name = tempfile.mkstemp(".partial", f".{file.name}.", file.parent)
-    try:
-        with os.fdopen(descriptor, "w", encoding="ascii") as stream:
-            print(json.dumps({"rotaExport": VERSION}), file=stream)
-            for written, item in enumerate(items, 1):
-                print(json.dumps(item), file=stream)
-                advance(written)
-            print(json.dumps({"count": written}), file=stream, flush=True)
-            os.fsync(descriptor)
-        Path(partial_name).replace(file)
-    finally:
-        Path(partial_name).unlink(missing_ok=True)
+    written = 0
+    with whole_file(file) as partial, partial.open("w", encoding="ascii") as stream:
+        print(json.dumps({"rotaExport": VERSION}), file=stream)
+        for written, item in enumerate(items, 1):
+            print(json.dumps(item), file=stream)
+            advance(written)
+        print(json.dumps({"count": written}), file=stream)
     return written
 
 
