@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from secrets import token_hex
+from typing import Literal
 
 from rota.core.errors import Unreadable
 from rota.core.limits import SILENT_EXECUTOR
-from rota.ports.store import FORMAT, Due, Expect, Item, Key, Put, Store
+from rota.ports.store import FORMAT, Delete, Due, Expect, Item, Key, Put, Store
 from rota.storage import keys
 
 log = logging.getLogger("rota")
@@ -24,6 +25,14 @@ class Cursor:
     # For each shard of the due index, the entry through which wake-ups have been sent.
     positions: Mapping[int, Due] = field(default_factory=dict)
     expect: str | Expect = Expect.ABSENT
+
+
+@dataclass(frozen=True)
+class Health:
+    status: Literal["ok", "silent", "ahead"]
+    ticked_at: datetime | None
+    # The time that a tick's clock showed, if that is still to come.
+    ahead_until: datetime | None
 
 
 class Heartbeat:
@@ -57,10 +66,11 @@ class Heartbeat:
         body = {"ticked_at": ticked_at, "positions": positions}
         writes = [Put(_item(keys.CURSOR, body), before.expect)]
         start = before.ticked_at
-        if start and ticked_at and ticked_at - start > SILENT_EXECUTOR:
-            key = Key(keys.EXECUTOR, keys.SILENCE + ticked_at.isoformat(timespec="seconds"))
-            silence = _item(key, {"start": start, "end": ticked_at}, ticked_at + self._history)
-            writes.append(Put(silence))
+        if start and ticked_at and abs(ticked_at - start) > SILENT_EXECUTOR:
+            # A clock that goes back leaves a silence of no length, to show how far it had come.
+            end = max(start, ticked_at)
+            key = Key(keys.EXECUTOR, _silence_name(end) + ("#back" if end == start else ""))
+            writes.append(Put(_item(key, {"start": start, "end": end}, end + self._history)))
         self._store.commit(writes)
 
     def beat(self, now: datetime) -> None:
@@ -68,16 +78,43 @@ class Heartbeat:
         cursor = self.read()
         self.write(cursor, now, cursor.positions)
 
+    def health(self, now: datetime) -> Health:
+        ticked_at, soon = self.read().ticked_at, now + SILENT_EXECUTOR
+        latest = max([ticked_at or now, *(end for _, end in self._spans(soon))])
+        if latest > soon:
+            return Health("ahead", ticked_at, latest)
+        is_ticking = ticked_at is not None and now - ticked_at <= SILENT_EXECUTOR
+        return Health("ok" if is_ticking else "silent", ticked_at, None)
+
+    def rewind(self, now: datetime) -> None:
+        """Forget the ticks that are dated after `now`."""
+        cursor = self.read()
+        if cursor.ticked_at and cursor.ticked_at > now:
+            last = max((start for start, _ in self._spans(now) if start <= now), default=None)
+            self._store.commit([Put(_item(keys.CURSOR, {"ticked_at": last, "positions": {}}))])
+        while items := self._silences(now):
+            if not self._store.commit([Delete(item.key) for item in items]):
+                raise Unreadable("the executor's records are from a newer Rota; upgrade Rota")
+
     def silences(self, since: datetime) -> Iterator[tuple[datetime, datetime]]:
         """The first few times in which no executor ran, of those that ended after `since`."""
-        low = keys.SILENCE + since.isoformat(timespec="seconds")
-        items = self._store.page(keys.EXECUTOR, low, keys.SILENCE + keys.END, limit=_SILENCES_READ)
-        for item in items:
+        return ((start, end) for start, end in self._spans(since) if start < end)
+
+    def _spans(self, since: datetime) -> Iterator[tuple[datetime, datetime]]:
+        for item in self._silences(since):
             try:
                 body = json.loads(item.body)
                 yield datetime.fromisoformat(body["start"]), datetime.fromisoformat(body["end"])
             except (ValueError, TypeError, LookupError):
                 log.error("item %s / %s is unreadable", *item.key)
+
+    def _silences(self, since: datetime) -> list[Item]:
+        low, high = _silence_name(since), keys.SILENCE + keys.END
+        return self._store.page(keys.EXECUTOR, low, high, limit=_SILENCES_READ)
+
+
+def _silence_name(end: datetime) -> str:
+    return keys.SILENCE + end.isoformat(timespec="seconds")
 
 
 def _item(key: Key, body: object, expires_at: datetime | None = None) -> Item:

@@ -19,7 +19,6 @@ from rota.api.routing import MAX_BULK_BODY_BYTES, Call, route
 from rota.api.views import Deleted
 from rota.core.entities.quota import Quota
 from rota.core.entities.run import Run
-from rota.core.limits import SILENT_EXECUTOR
 from rota.core.payloads import JsonObject, to_json
 from rota.core.values import Model, Time, UserId
 from rota.operations.exporting import Exported, Place
@@ -30,8 +29,11 @@ _ExportPlace = tuple[UserId | None, _KeyPart, _KeyPart]
 
 
 class HealthReply(Model):
-    status: Literal["ok", "silent"] = Field(description="`silent`: no tick for three minutes.")
+    status: Literal["ok", "silent", "ahead"] = Field(
+        description="`silent`: no tick for three minutes. `ahead`: a tick used up future slots."
+    )
     last_tick_at: Time | None
+    ahead_until: Time | None = Field(None, exclude_if=lambda time: time is None)
     format: int = Field(description="The format of stored data that this Rota writes.")
 
 
@@ -56,10 +58,12 @@ class ImportReply(Model):
 @route("GET", "/health")
 def health(call: Call) -> HealthReply:
     """Say whether the executor is ticking."""
-    ticked_at = call.operations.heartbeat.read().ticked_at
-    is_ticking = ticked_at is not None and call.now() - ticked_at <= SILENT_EXECUTOR
+    found = call.operations.heartbeat.health(call.now())
     return HealthReply(
-        status="ok" if is_ticking else "silent", last_tick_at=ticked_at, format=FORMAT
+        status=found.status,
+        last_tick_at=found.ticked_at,
+        ahead_until=found.ahead_until,
+        format=FORMAT,
     )
 
 

@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.command import Limit, Yes, command, group
+from rota.cli.command import DryRun, Limit, Yes, command, group
 from rota.cli.session import Session
 from rota.cli.show.runs import show_failures
 from rota.cli.show.terminal import Terminal
-from rota.cli.show.words import when
+from rota.cli.show.words import counted, when
 from rota.client.requests import Json, given
+from rota.core.errors import Misconfigured
 
 commands = group()
 users = group("List, limit and delete users.")
@@ -23,9 +24,38 @@ def health(session: Session) -> None:
     """Say whether the executor is ticking; exit 1 if not."""
     reply = session.api.health().written()
     last = f"last ticked {when(reply['lastTickAt'])}" if reply["lastTickAt"] else "has never ticked"
+    if until := reply.get("aheadUntil"):
+        last = (
+            f"has ticked with its clock at {until}, which used up the slots until then. "
+            "Once the clock is right, `rota rewind` gives them back"
+        )
     session.show(reply, f"{reply['status']}: the executor of {session.api.target} {last}.")
     if reply["status"] != "ok":
         raise typer.Exit(1)
+
+
+@command(commands)
+def rewind(session: Session, dry_run: DryRun = False) -> None:
+    """Give back the slots that a wrong clock used up."""
+    from rota.api.views import ActionView
+    from rota.operations.rewinding import rewind_all
+
+    if session.url is not None:
+        raise Misconfigured("rewind works on the store itself: give --db, or set ROTA_TABLE")
+    local = session.open(creates=False)
+    actions = rewind_all(local.app.operations, local.caller.name, dry_run=dry_run)
+    items = [ActionView.of(action, local.app.clock.now()).written() for action in actions]
+
+    def show(out: Terminal, items: list[Json]) -> None:
+        out.say(f"{'Would rewind' if dry_run else 'Rewound'} {counted(len(items), 'action')}.")
+        rows = [
+            (each["userId"], each["id"], when(each["nextRunAt"]) if each["nextRunAt"] else "none")
+            for each in items
+        ]
+        out.table(("user", "action", "next run"), rows)
+
+    session.show({"items": items, "next": None}, lambda out, reply: show(out, reply["items"]))
+    session.note_missing_database()
 
 
 @command(commands)
