@@ -4,10 +4,12 @@ import re
 
 import pytest
 
-from rota.api import app, paging, routing
+from rota.api import app, paging, routing, server
+from rota.cli.show import spool
 from rota.core import limits
 from rota.core.edits import manifest
 from rota.core.entities import agent
+from rota.storage import users
 from tests.support.folders import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -65,6 +67,11 @@ def kb(size):
         ("`lastRunResult`", kb(limits.MAX_LAST_RESULT_BYTES)),
         ("An error;", f"{limits.MAX_ERROR_BYTES} bytes; {kb(limits.MAX_LOG_BYTES)}"),
         ("A body;", f"{kb(routing.MAX_BODY_BYTES)}; {kb(routing.MAX_BULK_BODY_BYTES)}"),
+        ("Agents; grants", f"{users.MAX_OF_A_KIND} of each"),
+        ("Connections to", f"{server.MAX_CONNECTIONS} "),
+        ("An idle connection", f"{server.IDLE_SECONDS} s; {kb(server.MAX_HEADER_BYTES)}"),
+        ("Requests that `rota serve`", f"{server.MAX_REQUESTS_AT_ONCE} "),
+        ("Output of", f"{spool.MAX_WAITING_LINES:,} lines"),
         ("Nesting of a body", f"{app.MAX_BODY_DEPTH} levels"),
         ("A page", f"{paging.MAX_PAGE_ITEMS:,} items, {kb(paging.MAX_PAGE_BYTES)}"),
         ("Documents in an apply", f"{manifest.MAX_DOCUMENTS:,}"),

@@ -54,6 +54,9 @@ def meddle(world, operator):
 def all_that_is_read(world, caller):
     replies = [world.request("GET", path, caller=caller) for path in ("/actions", "/grants")]
     grants = [grant["id"] for grant in replies[1][1]["items"]]
+    for route in routes.ALL:
+        if route.method == "GET" and not ("{" in route.path or route.path == "/openapi.json"):
+            replies.append(world.request("GET", route.path, caller=caller))
     for name in ("a", "born"):
         runs = world.call("GET", f"/actions/{name}/runs", deleted=True, caller=caller)
         replies += [

@@ -21,5 +21,5 @@ class Request:
 @dataclass(frozen=True)
 class Response:
     status: int
-    body: str  # JSON
+    body: str  # JSON, unless the headers say otherwise
     headers: Mapping[str, str] = field(default_factory=dict)

@@ -2,17 +2,19 @@
 
 import hmac
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from ipaddress import ip_address
 from urllib.parse import parse_qsl
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from rota.api.app import respond
-from rota.api.errors import refused
+from rota.api.errors import error_response, refused
 from rota.api.http import Request, Response
 from rota.core.entities.caller import Caller
+from rota.core.errors import RotaError
+from rota.core.payloads import to_json
 from rota.operations.assembly import Operations
 
 
@@ -21,6 +23,8 @@ class Application:
     operations: Operations
     caller: Caller
     token: str | None
+    # By path, what the process itself serves beside the routes.
+    pages: Mapping[str, Callable[[], Response]] = field(default_factory=dict)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
         response = self._answer(environ)
@@ -35,10 +39,19 @@ class Application:
             for name, value in environ.items()
             if name.startswith("HTTP_")
         }
-        if response := refusal(headers, self.token):
-            return response
         # PATH_INFO is decoded, so a slash in an id could not be told from one between segments.
         path, _, query = _utf8(environ["REQUEST_URI"]).partition("?")
+        is_read = environ["REQUEST_METHOD"] in ("GET", "HEAD")
+        is_probe = is_read and path == "/healthz"
+        if response := refusal(headers, self.token, is_public=is_probe):
+            return response
+        if is_probe:
+            return self._probe()
+        if is_read and path in self.pages:
+            try:
+                return self.pages[path]()
+            except RotaError as error:
+                return error_response(error)
         request = Request(
             method=environ["REQUEST_METHOD"],
             path=path,
@@ -49,6 +62,15 @@ class Application:
         )
         return respond(self.operations, request)
 
+    def _probe(self) -> Response:
+        """One word, since anyone may ask."""
+        now = self.operations.ledger.records.clock.now()
+        try:
+            status: str = self.operations.heartbeat.health(now).status
+        except RotaError:
+            status = "unavailable"
+        return Response(200 if status == "ok" else 503, to_json({"status": status}))
+
 
 def on_the_wire(response: Response) -> tuple[str, list[tuple[str, str]], bytes]:
     status = f"{response.status} {HTTPStatus(response.status).phrase}"
@@ -56,7 +78,7 @@ def on_the_wire(response: Response) -> tuple[str, list[tuple[str, str]], bytes]:
     return status, list({**headers, **response.headers}.items()), response.body.encode()
 
 
-def refusal(headers: Mapping[str, str], token: str | None) -> Response | None:
+def refusal(headers: Mapping[str, str], token: str | None, *, is_public: bool) -> Response | None:
     """Turn away what a web page, or anyone without the token, could send."""
     host = headers.get("host", "")
     is_own_origin = headers.get("origin", f"http://{host}") == f"http://{host}"
@@ -64,7 +86,8 @@ def refusal(headers: Mapping[str, str], token: str | None) -> Response | None:
         return refused(403, "cross_site", "requests from web pages on other sites are refused")
     if token:
         scheme, _, given = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(_bytes(given), _bytes(token)):
+        has_token = scheme.lower() == "bearer" and hmac.compare_digest(_bytes(given), _bytes(token))
+        if not (has_token or is_public):
             response = refused(401, "unauthorized", "this server needs its bearer token")
             return replace(response, headers={"WWW-Authenticate": "Bearer"})
     # Without a token, a page could reach this port by pointing its own name at it.

@@ -9,4 +9,4 @@ class Metrics(Protocol):
 
 class NoMetrics:
     def record(self, values: Mapping[str, float]) -> None:
-        """On one machine, `rota stats` takes the place of metrics."""
+        """For a command that ends before anything could collect them."""

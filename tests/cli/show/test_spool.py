@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from rota.adapters.clocks import SystemClock
+from rota.adapters.prometheus import PrometheusMetrics
 from rota.cli.show.spool import MAX_WAITING_LINES, spooled
 from rota.cli.show.terminal import Terminal
 from tests.support.folders import ROOT
@@ -33,11 +34,11 @@ def full_pipe():
 def test_lines_wait_until_they_can_be_written_and_the_rest_are_counted(full_pipe, blocks):
     reader, writer = full_pipe
     os.set_blocking(writer.fileno(), blocks)
-    out = Terminal(writer, {})
-    with spooled(out, Terminal(writer, {}), 0) as dropped:
+    out, metrics = Terminal(writer, {}), PrometheusMetrics()
+    with spooled(out, Terminal(writer, {}), 0, metrics):
         for n in range(MAX_WAITING_LINES + 7):
             out.line(str(n))
-        assert dropped() == 7
+        assert "rota_output_lines_dropped_total 7.0" in metrics.text()
         lines = filter(None, map(str.strip, reader))
         assert all(next(lines) == str(n) for n in range(MAX_WAITING_LINES))
         assert next(lines).startswith("warning: dropped 7 lines")

@@ -10,6 +10,7 @@ from typing import TextIO, cast
 
 from rota.cli.show.terminal import Terminal
 from rota.core.limits import KB
+from rota.ports.metrics import Metrics, NoMetrics
 
 MAX_WAITING_LINES = 1000
 MAX_WAITING_BYTES = 8192 * KB
@@ -19,12 +20,11 @@ _RETRY_SECONDS = 0.25
 class Spool(io.TextIOBase):
     """A stream that a thread of its own writes out. What finds no room to wait is dropped."""
 
-    def __init__(self, stream: TextIO, on_loss: Callable[[int], object]) -> None:
-        self.dropped = 0
-        self._stream, self._on_loss = stream, on_loss
+    def __init__(self, stream: TextIO, on_loss: Callable[[int], object], metrics: Metrics) -> None:
+        self._stream, self._on_loss, self._metrics = stream, on_loss, metrics
         self._changed = threading.Condition()
         self._waiting = bytearray()
-        self._waiting_lines = self._told = 0
+        self._waiting_lines = self._untold = 0
         self._is_failing = False
         threading.Thread(target=self._write_out, name="rota-output", daemon=True).start()
 
@@ -38,14 +38,14 @@ class Spool(io.TextIOBase):
                 self._waiting_lines += text.count("\n")
                 self._changed.notify_all()
             else:
-                self.dropped += text.count("\n")
+                self._drop(text.count("\n"))
         return len(text)
 
     def finish(self, seconds: float | None) -> None:
         """Wait this long for the rest to be written, and count what is left as dropped."""
         with self._changed:
             self._changed.wait_for(lambda: self._is_failing or not self._waiting, seconds)
-            self.dropped += self._waiting_lines
+            self._drop(self._waiting_lines)
             self._tell()
             self._changed.wait_for(lambda: self._is_failing or not self._waiting, seconds and 0.1)
             self.close()
@@ -76,15 +76,21 @@ class Spool(io.TextIOBase):
                 self._tell()
             self._changed.notify_all()
 
+    def _drop(self, lines: int) -> None:
+        self._untold += lines
+        self._metrics.record({"OutputLinesDropped": lines})
+
     def _tell(self) -> None:
-        if untold := self.dropped - self._told:
-            self._told = self.dropped
+        untold, self._untold = self._untold, 0
+        if untold:
             self._on_loss(untold)
 
 
 @contextmanager
-def spooled(out: Terminal, err: Terminal, patience: float | None) -> Iterator[Callable[[], int]]:
-    """Spool all that this process prints, and give a function that counts the dropped lines.
+def spooled(
+    out: Terminal, err: Terminal, patience: float | None, metrics: Metrics | None = None
+) -> Iterator[None]:
+    """Spool all that this process prints.
 
     At the end, a reader has `patience` seconds to take the rest, or with None as long as it needs.
     """
@@ -93,20 +99,20 @@ def spooled(out: Terminal, err: Terminal, patience: float | None) -> Iterator[Ca
         is_one_file = os.path.sameopenfile(out.stream.fileno(), err.stream.fileno())
     except io.UnsupportedOperation:
         # Streams in memory cannot block.
-        yield lambda: 0
+        yield
         return
 
     def warn(lines: int) -> None:
         errors.write(f"warning: dropped {lines:,} lines of output that could not be written\n")
 
-    errors = Spool(err.stream, warn)
+    errors = Spool(err.stream, warn, metrics or NoMetrics())
     # One spool for one file keeps the lines whole and in order.
-    output = errors if is_one_file else Spool(out.stream, warn)
+    output = errors if is_one_file else Spool(out.stream, warn, metrics or NoMetrics())
     spools = dict.fromkeys((output, errors))
     out.stream, err.stream = cast(TextIO, output), cast(TextIO, errors)
     try:
         with redirect_stdout(out.stream), redirect_stderr(err.stream):
-            yield lambda: sum(spool.dropped for spool in spools)
+            yield
     finally:
         for spool in spools:
             spool.finish(patience)

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from rota.adapters.prometheus import PrometheusMetrics
 from rota.api.server import Server
 from rota.api.wsgi import Application
 from rota.cli.session import Session
@@ -12,8 +14,10 @@ from rota.cli.show.runs import gist
 from rota.cli.show.spool import spooled
 from rota.cli.show.terminal import Terminal
 from rota.cli.show.words import seconds
+from rota.cli.tasks.gauges import metrics_page
 from rota.cli.tasks.ticking import apply_first, label, stoppable
 from rota.core.entities.run import Run
+from rota.core.errors import RotaError
 from rota.engine.results import WorkResult, results
 from rota.timing import format_time
 
@@ -22,26 +26,28 @@ _LAST_OUTPUT_SECONDS = 2
 
 
 def serve(session: Session, path: Path | None, host: str, port: int, *, quiet: bool) -> None:
-    with spooled(session.out, session.err, _LAST_OUTPUT_SECONDS):
-        _serve(session, path, host, port, quiet=quiet)
-
-
-def _serve(session: Session, path: Path | None, host: str, port: int, *, quiet: bool) -> None:
-    folder = apply_first(session, path) if path is not None else None
-    local = session.open(creates=True, folder=folder)
-    app, out = local.app, session.out
-    caller = replace(local.caller, user=session.user or local.caller.user)
-    with (
-        Server(Application(app.operations, caller, session.token), host, port) as server,
-        local.serving(),
-        stoppable(app, session.err),
-    ):
-        app.processes.warm(WARM_CHILDREN)
-        if session.as_json:
-            out.line(json.dumps({"url": server.url}))
-        else:
-            out.line(f"Serving {local.target} at {server.url}")
-        app.dispatcher.serve(_reporter(session, quiet=quiet), app.tidy)
+    metrics = PrometheusMetrics()
+    with spooled(session.out, session.err, _LAST_OUTPUT_SECONDS, metrics):
+        folder = apply_first(session, path) if path is not None else None
+        local = session.open(creates=True, folder=folder)
+        app, out = local.app, session.out
+        app.metrics = metrics
+        caller = replace(local.caller, user=session.user or local.caller.user)
+        pages = {"/metrics": metrics_page(app, metrics)}
+        with (
+            Server(Application(app.operations, caller, session.token, pages), host, port) as server,
+            local.serving(),
+            stoppable(app, session.err),
+        ):
+            app.processes.warm(WARM_CHILDREN)
+            # So that a probe which follows the next line finds a tick. The loop reports a failure.
+            with suppress(RotaError):
+                app.heartbeat.beat(app.clock.now())
+            if session.as_json:
+                out.line(json.dumps({"url": server.url}))
+            else:
+                out.line(f"Serving {local.target} at {server.url}")
+            app.dispatcher.serve(_reporter(session, quiet=quiet), app.tidy)
 
 
 def _reporter(session: Session, *, quiet: bool) -> Callable[[WorkResult], None]:
