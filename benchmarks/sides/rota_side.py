@@ -19,8 +19,8 @@ class Rota(Side):
         self.env["ROTA_HANDLERS"] = "benchmarks.sides.rota_handler"
         self.env["ROTA_DB"] = str(self.folder / "rota.db")
         command = [sys.executable, "-m", "rota", "serve", "--quiet", "--json", "--port", "0"]
-        url = json.loads(self.launch(stack, command))["url"]
-        self._http = stack.enter_context(closing(HTTPConnection(urlsplit(url).netloc)))
+        self.url = json.loads(self.launch(stack, command))["url"]
+        self._http = stack.enter_context(closing(HTTPConnection(urlsplit(self.url).netloc)))
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         # The server closes an idle connection, which makes it readable.

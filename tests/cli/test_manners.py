@@ -135,11 +135,13 @@ def test_help_loads_nothing_heavy():
     assert loaded.isdisjoint({"rich", "pydantic", "yaml", "urllib3", "botocore", "rota.storage"})
 
 
-def test_help_puts_every_command_under_a_job_and_cuts_no_line_short():
+def test_help_puts_every_command_under_a_job_and_gives_each_one_line():
     shown = rota("--help").out
     assert re.search(r"Control them:\n  pause +Skip", shown)
     assert set(re.findall(r"(?m)^  ([a-z]+)  +[A-Z]", shown)) == set(root_command().commands)
-    assert not re.search(r"(?m)^  [a-z].*\.\.\.$", shown)
+    assert not re.search(r"(?m)^ {4}", shown.partition("Run Rota:")[2])
+    assert "Did you mean 'agenda'" in rota("agneda", status=2).err
+    assert "Usage: rota secrets put" in rota("secrets", "put", "-h").out
 
 
 def test_the_shell_completes_commands_and_common_options(monkeypatch):

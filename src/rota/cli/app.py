@@ -1,9 +1,8 @@
 """The tree of commands, and the options that all of them take."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperGroup
 
 from rota.cli.commands import (
     actions,
@@ -22,9 +21,9 @@ from rota.cli.commands import (
     timeline,
     transfer,
 )
+from rota.cli.tree import Jobs, root_of
 
-# A group with a name is one command with verbs. The commands of any other stand alone.
-JOBS: dict[str, list[typer.Typer | tuple[str, typer.Typer]]] = {
+JOBS: Jobs = {
     "Run Rota": [running.commands, deploy.commands, mcp.commands],
     "Define actions": [folders.commands, actions.commands],
     "Control them": [controls.commands, runs.commands],
@@ -42,23 +41,8 @@ JOBS: dict[str, list[typer.Typer | tuple[str, typer.Typer]]] = {
     "Operate a stack": [operations.commands, transfer.commands],
 }
 
-
-class _ByJob(TyperGroup):
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        """Typer has headings only with Rich, which `--help` starts without."""
-        width = max(map(len, self.commands))
-        for job in JOBS:
-            rows = [
-                (name.ljust(width), command.get_short_help_str(formatter.width - width - 4))
-                for name, command in self.commands.items()
-                if getattr(command, "rich_help_panel", None) == job
-            ]
-            with formatter.section(job):
-                formatter.write_dl(rows)
-
-
 app = typer.Typer(
-    cls=_ByJob,
+    cls=root_of(JOBS),
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -101,11 +85,3 @@ def rota(
 
     To try it: rota init demo && rota tick demo
     """
-
-
-for job, groups in JOBS.items():
-    for entry in groups:
-        name, group = entry if isinstance(entry, tuple) else (None, entry)
-        for command in group.registered_commands:
-            command.rich_help_panel = job
-        app.add_typer(group, name=name, rich_help_panel=job)
