@@ -1,6 +1,6 @@
 """The real executor and worker in one process, with a list for a queue and a clock set by hand."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -14,7 +14,7 @@ from rota.core.entities.run import Outcome
 from rota.engine.executor import Executor
 from rota.ports.metrics import Metrics
 from rota.ports.queue import WakeUp
-from rota.ports.runner import Stop
+from rota.ports.runner import Supervisor
 from rota.ports.store import Item, Put, Store
 from rota.settings import Settings
 from rota.storage.actions import action_item
@@ -42,7 +42,7 @@ class Stack:
         self.sent += wake_ups
         self._waiting += wake_ups
 
-    def run(self, job: Job, check: Callable[[], Stop | None]) -> Outcome:
+    def run(self, job: Job, supervisor: Supervisor) -> Outcome:
         self.runs += 1
         self.clock.sleep(0.1)
         return Outcome("succeeded", result=self.results.get(job.action_id))

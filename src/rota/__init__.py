@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rota.client.client import Client
     from rota.client.errors import ApiError
+    from rota.core.entities.step import Answer
     from rota.sdk.context import Context
     from rota.sdk.registry import handler
     from rota.sdk.signals import TryAgain
 
-__all__ = ["ApiError", "Client", "Context", "TryAgain", "handler"]
+__all__ = ["Answer", "ApiError", "Client", "Context", "TryAgain", "handler"]
 
 _HOMES = {
+    "Answer": "core.entities.step",
     "ApiError": "client.errors",
     "Client": "client.client",
     "Context": "sdk.context",

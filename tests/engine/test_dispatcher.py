@@ -80,7 +80,13 @@ def test_a_drain_ends_though_each_run_outlasts_the_interval():
     world = World()
     world.create("a", overlapPolicy="buffer_all")
     run = world.runner.run
-    world.runner.run = lambda *job: world.advance("61s") or run(*job)
+
+    def slow(job, supervisor):
+        supervisor.renew(job.deadline)
+        world.advance("61s")
+        return run(job, supervisor)
+
+    world.runner.run = slow
     world.app.dispatcher.drain(lambda _: None)
     assert world.history()[:2] == ["09:00 succeeded", "09:01 succeeded"]
     assert len(world.runner.jobs) == 2

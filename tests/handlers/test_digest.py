@@ -175,12 +175,11 @@ def test_it_waits_for_a_discovery_that_is_due_at_the_same_moment():
     assert listed(desk.content(desk.run("digest"))) == ["Late"]
 
 
-@pytest.mark.parametrize(("timeout", "waited"), [(900, 120), (30, 10)])
-def test_the_wait_is_bounded(timeout, waited):
+def test_the_wait_is_bounded():
     desk = Desk()
     start, desk.space.discovering = desk.clock.now(), lambda: True
-    desk.run("digest", deadline=start + timedelta(seconds=timeout))
-    assert desk.clock.now() - start == timedelta(seconds=waited)
+    desk.run("digest")
+    assert desk.clock.now() - start == timedelta(minutes=5)
 
 
 def test_a_flood_fits_the_document_and_says_what_is_left_out():

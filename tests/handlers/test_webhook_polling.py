@@ -4,9 +4,8 @@ from datetime import timedelta
 import pytest
 
 from rota.handlers.webhook import webhook
-from rota.handlers.webhook.config import WebhookConfig
-from rota.sdk.signals import Fail, Suspend
-from rota.testing import SLOT, StandInHost, context
+from rota.sdk.signals import Fail
+from rota.testing import SLOT, StandInHost, start
 from tests.support.web import loopback
 
 RUNNING, DONE = {"status": "running"}, {"status": "succeeded"}
@@ -25,51 +24,44 @@ def engine(*answers, start=(202, {"Location": "/runs/1"}, "")):
     return loopback(respond)
 
 
-def attempt(server, ctx=None, poll=True, **config):
-    config = WebhookConfig.read({"url": server.url + "/start", "poll": poll, **config})
-    return webhook(ctx or context(), config)
+def run(server, host=None, poll=True, checkpoint=None, **config):
+    config = {"url": server.url + "/start", "poll": poll, **config}
+    return start(webhook, config=config, host=host, checkpoint=checkpoint)
 
 
-def to_the_end(server, host=None, **config):
-    host, checkpoint = host or StandInHost(), None
-    while True:
-        try:
-            return attempt(server, context(host=host, checkpoint=checkpoint), **config)
-        except Suspend as signal:
-            checkpoint = json.loads(json.dumps(signal.checkpoint))
-            host.clock.sleep(signal.after.total_seconds())
+def attempt(server, host=None, **config):
+    ended = run(server, host, **config)
+    if ended.error:
+        raise Fail(ended.error)
+    return ended.result
 
 
 def methods(server):
     return [request.method for request in server.requests]
 
 
-def test_a_quick_workflow_ends_within_its_attempt():
+def test_a_quick_workflow_is_seen_to_end_quickly():
+    host = StandInHost()
     with engine(RUNNING, DONE) as server:
-        assert attempt(server) == {"status": 200, "reply": DONE, "workflowStatus": "succeeded"}
+        result = attempt(server, host)
+    assert result == {"status": 200, "reply": DONE, "workflowStatus": "succeeded"}
+    assert host.clock.now() - SLOT == timedelta(seconds=1)
 
 
-def test_a_long_workflow_lets_go_of_its_worker_and_is_started_once():
-    ctx = context()
-    with engine(RUNNING) as server, pytest.raises(Suspend):
-        attempt(server, ctx)
-    assert ctx.now() - SLOT <= timedelta(seconds=10)
+def test_a_long_workflow_is_started_once_and_is_two_steps():
     with engine(*[RUNNING] * 20, DONE) as server:
-        assert to_the_end(server)["workflowStatus"] == "succeeded"
+        ended = run(server)
+    assert (ended.status, [step.name for step in ended.steps]) == (
+        "succeeded",
+        ["start", "workflow"],
+    )
     assert methods(server) == ["POST"] + ["GET"] * 21
-
-
-def test_a_near_deadline_checks_back_without_waiting():
-    ctx = context(deadline=SLOT + timedelta(seconds=3))
-    with engine(RUNNING) as server, pytest.raises(Suspend):
-        attempt(server, ctx)
-    assert ctx.now() == SLOT
 
 
 def test_an_outage_of_the_status_url_is_waited_out_and_starts_nothing():
     host = StandInHost()
     with engine((429, {"Retry-After": 600}, ""), *[(503, {}, ""), (None, {}, "")] * 4, DONE) as up:
-        to_the_end(up, host)
+        attempt(up, host)
     assert methods(up).count("POST") == 1
     assert host.clock.now() - SLOT == timedelta(seconds=600 + 8 * 30)
 
@@ -77,28 +69,17 @@ def test_an_outage_of_the_status_url_is_waited_out_and_starts_nothing():
 def test_max_wait_ends_the_run_after_one_last_look():
     host = StandInHost()
     with engine(RUNNING) as server, pytest.raises(Fail, match=r"after 2m .*last: running"):
-        to_the_end(server, host, poll={"max_wait": "2m"})
+        attempt(server, host, poll={"max_wait": "2m"})
     assert host.clock.now() - SLOT == timedelta(minutes=2)
 
 
-def test_a_cancelled_run_stops_looking():
-    def respond(request):
-        ctx.host.stopping = request.method == "GET"
-        return 202, {"Location": "/runs/1"}, ""
-
-    ctx = context()
-    with loopback(respond) as server, pytest.raises(Fail, match="may still be running"):
-        attempt(server, ctx)
-    assert methods(server) == ["POST", "GET"]
-
-
-def test_removing_poll_mid_run_starts_nothing():
-    with engine(RUNNING) as server:
-        with pytest.raises(Suspend) as caught:
-            attempt(server)
+def test_a_run_that_the_first_release_left_polling_goes_on_and_starts_nothing():
+    left = {"since": SLOT.isoformat(), "link": "/runs/1", "values": {}, "badAnswers": 1}
+    with engine(RUNNING, DONE) as server:
+        assert attempt(server, checkpoint=left)["workflowStatus"] == "succeeded"
         with pytest.raises(Fail, match="poll was removed"):
-            attempt(server, context(checkpoint=caught.value.checkpoint), poll=False)
-    assert methods(server).count("POST") == 1
+            attempt(server, checkpoint=left, poll=False)
+    assert methods(server) == ["GET", "GET"]
 
 
 @pytest.mark.parametrize(
@@ -132,7 +113,7 @@ def test_a_failed_workflow_fails_the_run(answer, poll, said):
 def test_a_null_status_and_a_few_bad_answers_are_borne():
     bad = [(404, {}, "")] * 3
     with engine(*bad, *[{"status": None}] * 5, *bad, DONE) as server:
-        assert to_the_end(server)["workflowStatus"] == "succeeded"
+        assert attempt(server)["workflowStatus"] == "succeeded"
 
 
 @pytest.mark.parametrize(
@@ -141,7 +122,7 @@ def test_a_null_status_and_a_few_bad_answers_are_borne():
 )
 def test_a_status_that_can_never_be_read_fails_soon(answer, cause):
     with engine(answer) as server, pytest.raises(Fail, match=f"was started.*{cause}"):
-        to_the_end(server)
+        attempt(server)
     assert methods(server).count("GET") == 4
 
 
@@ -193,11 +174,11 @@ def test_headers_go_to_their_own_origin_only():
     assert looks == ["Bearer token", None]
 
 
-def test_the_checkpoint_keeps_nothing_of_a_secret_url():
+def test_the_steps_keep_nothing_of_a_secret_url():
     def respond(request):
         return 202, {"Location": f"{server.url}{request.path}/1"}, ""
 
-    with loopback(respond) as server, pytest.raises(Suspend) as caught:
-        attempt(server, url=server.url + "/hunter2")
-    assert "hunter2" not in json.dumps(caught.value.checkpoint)
+    with loopback(respond) as server:
+        ended = run(server, url=server.url + "/hunter2", poll={"max_wait": "1s"})
+    assert "hunter2" not in str(ended.steps)
     assert server.requests[1].path == "/hunter2/1"

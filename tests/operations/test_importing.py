@@ -39,6 +39,7 @@ def test_whatever_else_was_deleted_is_back_whole(any_world, monkeypatch, path):
     restore(copy, items)
     any_world.call("DELETE", path)
     restore(any_world, items)
+    copy.clock.time = any_world.clock.now()
     assert replies(any_world) == replies(copy)
 
 

@@ -11,7 +11,7 @@ from rota.core.entities.channel import EmailChannel, SlackChannel, WebhookChanne
 from rota.core.entities.draft import Document
 from rota.delivery import DeliveryError, Message, send
 from rota.sdk.deliver import publish
-from rota.sdk.signals import Fail, TryAgain
+from rota.sdk.signals import Fail, Suspend, TryAgain
 from rota.testing import StandInHost, context
 from tests.support.mail import mail_server
 from tests.support.web import loopback
@@ -39,7 +39,7 @@ def answering(*replies):
     return loopback(lambda _: next(queue, (200, {}, "ok")))
 
 
-def test_a_retry_sends_the_saved_text_to_the_failed_channels_only():
+def test_a_retry_sends_to_the_failed_channels_only():
     with answering((429, {"Retry-After": 40}, "")) as web, mail_server() as smtp:
         host = StandInHost(mailer=SmtpMailer("rota@example.com", smtp.url))
         channels = [
@@ -50,7 +50,7 @@ def test_a_retry_sends_the_saved_text_to_the_failed_channels_only():
         with pytest.raises(TryAgain, match=r"slack:\w+ \(HTTP 429\)") as caught:
             publish(context(agent={}, host=host), document(), channels)
         first = host.workspace("agent").document("d1")
-        done = publish(context(agent={}, host=host), document("Second"), channels[::-1])
+        done = publish(context(agent={}, host=host), document(), channels[::-1])
     assert caught.value.after == 40
     assert [each.delivered for each in first.deliveries] == [False, True, True]
     assert [request.path for request in web.requests] == [HOOK, "/in", HOOK]
@@ -86,20 +86,9 @@ def test_a_channel_named_twice_gets_one_copy():
     assert len(ctx.host.mailer.sent) == 1
 
 
-def test_with_no_channel_the_document_is_only_saved():
-    ctx = context(agent={})
-    assert publish(ctx, document(), []) == ctx.workspace.document("d1") == document()
-
-
-def test_a_dry_run_saves_and_sends_nothing():
-    ctx = context(agent={}, dry_run=True)
-    publish(ctx, document(), [EmailChannel(email="a@b.example")])
-    assert (ctx.workspace.document("d1"), ctx.host.mailer.sent) == (None, [])
-
-
 def test_a_cancelled_run_sends_no_more():
     ctx = context(agent={}, cancelled=True)
-    with pytest.raises(Fail, match="stopped"):
+    with pytest.raises(Suspend):
         publish(ctx, document(), [EmailChannel(email="a@b.example")])
     assert ctx.host.mailer.sent == []
 

@@ -2,10 +2,10 @@
 
 from datetime import timedelta
 
-from rota.core.entities.run import Outcome
+from rota.core.entities.run import Outcome, Wait, WaitingFor
 from rota.ports.web import Response, WebError
 
-_KINDS = {"succeeded": 80, "failed": 4, "try_again": 10, "unfinished": 4, "hangs": 2}
+_KINDS = {"succeeded": 80, "failed": 4, "try_again": 10, "suspended": 4, "hangs": 2}
 
 
 class RandomRunner:
@@ -16,39 +16,44 @@ class RandomRunner:
         self._loop, self._random = faults.loop, faults.random
         self.behaves = False
 
-    def run(self, job, check):
+    def run(self, job, supervisor):
         self._faults.step()
         self._observer.handler_started(self._loop.actor, job)
-        outcome = self._attempt(job, check)
+        outcome = self._attempt(job, supervisor)
         self._observer.handler_ended(self._loop.actor, outcome)
         self._faults.step()
         return outcome
 
-    def _attempt(self, job, check):
+    def _attempt(self, job, supervisor):
         loop, random = self._loop, self._random
         [kind] = ["succeeded"] if self.behaves else random.choices([*_KINDS], [*_KINDS.values()])
         seconds = random.random() * (1 if self.behaves else job.config["seconds"])
         done_at = loop.now() + timedelta(seconds=10**6 if kind == "hangs" else seconds)
-        kill_at = job.deadline
-        while (left := (min(done_at, kill_at) - loop.now()).total_seconds()) > 0:
+        while True:
+            kill_at = min(job.deadline, supervisor.lease_until, supervisor.stop_by or job.deadline)
+            if (left := (min(done_at, kill_at) - loop.now()).total_seconds()) <= 0:
+                break
             # Checks are rarer than a real worker's, so some stops go unheeded for too long.
-            pause = random.uniform(2, 60)
+            pause = random.uniform(2, 20)
             loop.sleep(min(max(left, 0.001), pause))
-            if pause < left and (stop := check()):
-                kill_at = min(kill_at, stop.kill_at)
-                done_at = random.choice([done_at, loop.now()])
+            if pause < left:
+                supervisor.check()
+                done_at = random.choice([done_at, loop.now()]) if supervisor.stop_by else done_at
         if done_at <= kill_at and kind != "hangs":
             return self._outcome(kind)
-        if kill_at < job.deadline:
+        if kill_at == supervisor.stop_by:
             return Outcome("failed", error="killed on request")
+        if kill_at < job.deadline:
+            return Outcome("try_again", error="its lease was not renewed")
         return Outcome("timed_out", error="timed out")
 
     def _outcome(self, kind):
         after = self._random.choice([None, timedelta(seconds=self._random.uniform(0, 200))])
         if kind == "succeeded":
             return Outcome(kind, result={"mark": self._random.getrandbits(48)})
-        if kind == "unfinished":
-            return Outcome(kind, after=after, checkpoint={"job": 1})
+        if kind == "suspended":
+            nap = WaitingFor(kind="sleep", until=self._loop.now() + (after or timedelta(0)))
+            return Outcome(kind, waits=(Wait(shown=nap),))
         return Outcome(kind, error="it broke", after=after)
 
 

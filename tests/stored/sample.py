@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rota.adapters.dynamodb import DynamoDbStore
 from rota.core.entities.caller import Caller
-from rota.core.entities.run import Outcome, Usage
+from rota.core.entities.run import Outcome, Usage, Wait, WaitingFor
 from rota.ports.store import FORMAT
 from tests.support.world import FAILED, SUCCEEDED, TRY_AGAIN, World
 
@@ -73,8 +73,8 @@ def _live_runs(world):
     world.advance("1s")
     claims = {claim.committed.plan.action.id: claim for claim in world.claims()}
     world.finish(claims["behind"], SUCCEEDED)
-    checkpoint = Outcome("unfinished", after=timedelta(minutes=9), checkpoint={"url": "u"})
-    world.finish(claims["polling"], checkpoint)
+    nap = WaitingFor(kind="sleep", until=world.clock.now() + timedelta(minutes=9))
+    world.finish(claims["polling"], Outcome("suspended", waits=(Wait(shown=nap),)))
     world.advance("3m")
     world.call("POST", "/actions/busy/trigger", {"idempotencyKey": "k", "input": {"n": 1}})
     world.call(

@@ -1,12 +1,16 @@
 """An agent whose drafts, reviews and runs a test sets, for the handlers that read them."""
 
+from dataclasses import replace
 from datetime import timedelta
 from itertools import count
 
 from rota.core.entities.draft import Draft, Review, draft_id
-from rota.core.entities.run import Run
+from rota.core.entities.run import Outcome, Run
+from rota.core.plan.waits import resumes_at
 from rota.ports.web import Response
 from rota.sdk import registry
+from rota.sdk.context import Context
+from rota.sdk.signals import Suspend
 from rota.storage.workspace import StoredWorkspace
 from rota.testing import StandInHost, context
 
@@ -86,7 +90,17 @@ class Desk(StandInHost):
 
     def run(self, handler, config=None, **job):
         found = registry.find(handler)
-        return found.function(self.context(handler, **job), found.read_config(config or {}))
+        ctx = self.context(handler, **job)
+        while True:
+            try:
+                return found.function(ctx, found.read_config(config or {}))
+            except Suspend:
+                self.clock.time = min(
+                    map(resumes_at, ctx.steps.conclude(Outcome("suspended")).waits)
+                )
+                ctx = Context(
+                    replace(ctx.job, deadline=self.clock.now() + timedelta(minutes=5)), self
+                )
 
     def content(self, result):
         return self.space.document(result["documentId"]).content

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import ExitStack, closing, contextmanager
+from datetime import timedelta
 
 import pytest
 
@@ -60,7 +61,9 @@ class Rig(World):
 
 
 @pytest.fixture
-def make_rig(tmp_path):
+def make_rig(tmp_path, monkeypatch):
+    # The clock jumps, and no worker could renew a lease during a jump.
+    monkeypatch.setattr("rota.core.plan.starts.FIRST_LEASE", timedelta.max)
     with ExitStack() as rigs:
         yield lambda **settings: rigs.enter_context(closing(Rig(tmp_path, **settings)))
 

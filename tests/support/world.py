@@ -9,7 +9,9 @@ from rota.api.app import respond
 from rota.api.http import Request
 from rota.core.entities.caller import Caller
 from rota.core.entities.run import Outcome, Usage
+from rota.core.limits import LEASE_GRACE
 from rota.core.secrets import hide
+from rota.engine.supervisor import AttemptSupervisor
 from rota.ports.queue import WakeUp
 from rota.sdk.invoke import invoke
 from rota.sdk.registry import handler
@@ -30,11 +32,12 @@ def echo(ctx, config):
 
 
 class _Line:
-    def __init__(self, check):
-        self.secrets, self.usage, self._check = set(), Usage(), check
+    def __init__(self, supervisor):
+        self.secrets, self.usage, self._supervisor = set(), Usage(), supervisor
 
     def stop_requested(self):
-        return self._check() is not None
+        self._supervisor.check()
+        return self._supervisor.stop_by is not None
 
     def report_secret(self, secret):
         self.secrets.add(secret)
@@ -49,11 +52,11 @@ class InlineRunner:
     def __init__(self, app):
         self.app, self.jobs, self.script = app, [], []
 
-    def run(self, job, check):
+    def run(self, job, supervisor):
         self.jobs.append(job)
         if self.script:
             return self.script.pop(0)
-        line = _Line(check)
+        line = _Line(supervisor)
         outcome = invoke(job, RunHost(self.app, job, line))
         result, error = (hide(each, line.secrets) for each in (outcome.result, outcome.error))
         return replace(outcome, result=result, error=error, usage=line.usage)
@@ -134,8 +137,18 @@ class World:
         self.clock.time += parse_duration(duration)
 
     def claims(self):
-        """Act on all that is due, and return the runs started, their handlers yet to be run."""
-        return list(self._claims())
+        """Act on all that is due, and return the runs started, their handlers yet to be run.
+
+        Each has the lease that its worker would renew it to, as time passes here with no worker.
+        """
+        claims = []
+        for claim in self._claims():
+            claims.append(claim)
+            if run := claim.committed.plan.start:
+                ledger, loaded = self.app.operations.ledger, claim.committed.loaded
+                supervisor = AttemptSupervisor(ledger, loaded, run, timedelta(0))
+                supervisor.renew(supervisor.deadline + LEASE_GRACE)
+        return claims
 
     def finish(self, claim, outcome=None):
         if outcome is not None:

@@ -17,6 +17,7 @@ from rota.client.listing import Listing, Paging
 from rota.client.requests import Json, When, given
 from rota.client.resources.actions import Actions, ScheduleGiven
 from rota.client.resources.agents import Agents, Documents, Drafts
+from rota.client.resources.approvals import Approvals
 from rota.client.resources.grants import Grants
 from rota.client.resources.runs import Runs
 from rota.client.resources.secrets import Secrets
@@ -62,6 +63,7 @@ class Client:
         self.target = api.transport.target
         self.actions = Actions(api)
         self.runs = Runs(api)
+        self.approvals = Approvals(api)
         self.agents = Agents(api)
         self.drafts = Drafts(api)
         self.documents = Documents(api)

@@ -10,7 +10,6 @@ MAX_INPUT_BYTES = 32 * KB
 MAX_LIVE_INPUT_BYTES = 128 * KB
 MAX_RESULT_BYTES = 256 * KB
 MAX_LAST_RESULT_BYTES = 8 * KB
-MAX_CHECKPOINT_BYTES = 4 * KB
 MAX_ERROR_BYTES = 600
 MAX_LOG_BYTES = 4 * KB
 MAX_JSON_DEPTH = 32
@@ -24,6 +23,19 @@ MAX_BACKLOG_SPANS = 5
 MAX_PAUSES = 5
 MAX_NOTICES = 5
 
+MAX_STEPS = 10_000
+MAX_STEP_BYTES = 2048 * KB
+MAX_BYTES_OF_STEPS = 64 * 1024 * KB
+MAX_STEP_DEPTH = 20
+MAX_STEP_NAME_CHARACTERS = 200
+MAX_OPEN_WAITS = 1000
+MAX_QUESTION_CHARACTERS = 2000
+MAX_APPROVAL_DATA_BYTES = 128 * KB
+MAX_UNREAD_SIGNALS = 100
+# An attempt's stored log holds this much of its start, and then this much of its end.
+MAX_LOG_START_BYTES = 1024 * KB
+MAX_LOG_END_BYTES = 64 * KB
+
 MAX_ATTEMPTS = 10
 MAX_BACKFILL_SLOTS = 10_000
 MAX_CHAIN_DEPTH = 5
@@ -32,9 +44,16 @@ MAX_CHAINED_PER_HOUR = 200
 LONGEST_TIMEOUT = timedelta(hours=24)
 # Lambda stops a worker at 15 minutes; the last one is for starting and for writing back.
 LONGEST_LAMBDA_TIMEOUT = timedelta(minutes=14)
-LONGEST_RUN = timedelta(days=7)
+LONGEST_RUN = timedelta(days=366)
 LONGEST_RETRY_DELAY = timedelta(hours=1)
+# A lease never lasts longer than this past its attempt's timeout.
 LEASE_GRACE = timedelta(seconds=30)
+# With either, a dead worker is noticed within two minutes: the first lease's end is found by the
+# next tick, and a later one's by a wake-up of its own.
+FIRST_LEASE = timedelta(seconds=55)
+LATER_LEASE = timedelta(seconds=100)
+RENEW_AFTER = timedelta(seconds=30)
+KILL_BEFORE_LEASE_ENDS = timedelta(seconds=5)
 KILL_AFTER_STOP = timedelta(seconds=10)
 END_AFTER_STOP = timedelta(seconds=15)
 # Later than this, a slot counts as lost to an outage rather than as slow to start.

@@ -65,11 +65,16 @@ def name_of(value: object, revealed: Mapping[str, str]) -> str | None:
 
 def hide(value: Any, secrets: Collection[str]) -> Any:
     """JSON or text with each secret struck out, also where escaped for a URL, JSON or Markdown."""
+    pattern = pattern_of(secrets)
+    return _struck(value, pattern) if pattern else value
+
+
+def pattern_of(secrets: Collection[str]) -> re.Pattern[str] | None:
     # One that was stored with `echo` ends in a line break, which its handler will strip.
     texts = {text for each in secrets for text in (each, each.strip())}
     longest_first = sorted(texts, key=lambda text: (-len(text), text))
     patterns = [_pattern(text) for text in longest_first if len(text) >= _SHORTEST_HIDDEN]
-    return _struck(value, re.compile("|".join(patterns))) if patterns else value
+    return re.compile("|".join(patterns)) if patterns else None
 
 
 def _struck(value: Any, pattern: re.Pattern[str]) -> Any:

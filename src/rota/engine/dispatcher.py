@@ -35,6 +35,10 @@ _BROKEN_SECONDS = 60
 _UNAVAILABLE_SECONDS = 2
 _REST_SECONDS = 1
 _MINUTE = timedelta(minutes=1)
+# A drain that has nothing else to do sees these handlers' polls through for this long, so that one
+# tick delivers a digest that waited for its discovery, and follows a quick workflow to its end.
+SEEN_THROUGH = ("digest", "report", "webhook")
+_SEEN_THROUGH_FOR = timedelta(seconds=10)
 
 log = logging.getLogger("rota")
 
@@ -51,6 +55,7 @@ class _LoopState:
     # Until when, on the monotonic clock.
     passed_over: dict[ActionRef, float] = field(default_factory=dict)
     store_failure: Unavailable | None = None
+    next_looks: list[datetime] = field(default_factory=list)
 
     def tell(self, report: WorkResult) -> None:
         try:
@@ -94,13 +99,17 @@ class Dispatcher:
         # A run started in the last moments would only use up an attempt.
         start_by = finish_by and began + (finish_by - began) / 2
         with closing(RunThreads(self._concurrency, self._woken.set)) as threads:
-            loop = _LoopState(threads, report, began, start_by, finish_by)
+            loop, idle_at = _LoopState(threads, report, began, start_by, finish_by), None
             while not (self._stopping or loop.store_failure):
                 self._woken.clear()
-                was_busy = bool(threads.actions())
+                was_busy, now = bool(threads.actions()), self._clock.now()
                 if not self._look(loop):
                     if not was_busy:
-                        break
+                        idle_at = idle_at or now
+                        if not any(
+                            now < at <= idle_at + _SEEN_THROUGH_FOR for at in loop.next_looks
+                        ):
+                            break
                     self._woken.wait(_POLL_SECONDS)
         if loop.store_failure:
             raise loop.store_failure
@@ -188,6 +197,9 @@ class Dispatcher:
             report = _fault(ref, "an outcome was not recorded", error)
             if isinstance(error, Unavailable):
                 loop.store_failure = error
+        if loop.last_slot and claim.committed.plan.action.definition.handler in SEEN_THROUGH:
+            waits = filter(None, (run.waiting_for for run in report.runs))
+            loop.next_looks += filter(None, (wait.next_look_at for wait in waits))
         loop.tell(report)
 
     def _seconds_to_next(self, looked_at: datetime) -> float:

@@ -25,13 +25,18 @@ BATCHES_AT_ONCE = 4
 TICK_BUDGET = timedelta(seconds=50)
 
 _MINUTE = timedelta(minutes=1)
+_FIRST_REMINDER = timedelta(seconds=5)
 _FAR_FUTURE = datetime(9999, 1, 1, tzinfo=UTC)
 
 
 def reminders_due(overdue_by: timedelta) -> int:
-    """How many of the ages 1, 2, 4, 8, 10, 20, 30... minutes an overdue action has reached."""
+    """How many of the ages 5 s and 1, 2, 4, 8, 10, 20... minutes an overdue action has reached."""
     minutes = max(0, overdue_by // _MINUTE)
-    return sum(minutes >= age for age in (1, 2, 4, 8)) + minutes // 10
+    return (
+        (overdue_by >= _FIRST_REMINDER)
+        + sum(minutes >= age for age in (1, 2, 4, 8))
+        + minutes // 10
+    )
 
 
 def side_by_side(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -105,8 +110,8 @@ class Executor:
         This sweep is the whole of recovery from lost wake-ups and dead workers.
         """
         sent_through = cursor.positions[shard]
-        for due in self.store.due(shard, None, min(now - _MINUTE, sent_through.wake_at)):
-            progress.overdue += 1
+        for due in self.store.due(shard, None, min(now - _FIRST_REMINDER, sent_through.wake_at)):
+            progress.overdue += now - due.wake_at >= _MINUTE
             before = reminders_due(cursor.ticked_at - due.wake_at) if cursor.ticked_at else 0
             if due <= sent_through and reminders_due(now - due.wake_at) > before:
                 yield due

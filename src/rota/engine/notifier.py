@@ -1,4 +1,4 @@
-"""Telling an action's owner that its health has changed."""
+"""Telling an action's owner that its health has changed, or that a run needs them."""
 
 import logging
 from collections.abc import Callable
@@ -30,12 +30,15 @@ class Notifier:
         from rota.delivery import DeliveryError, Message, markdown, send
 
         name = action.definition.title or action.id
+        text, at = f"Action {action.id} {notice.text}", format_time(notice.at)
         message = Message(
             id=notice.id,
             type="notice",
-            title=f"{name} {_HEADLINES[notice.health]}",
-            markdown=markdown.text(f"Action {action.id} {notice.text} ({format_time(notice.at)})"),
-            data={"actionId": action.id, "health": notice.health, "at": format_time(notice.at)},
+            title=f"{name} {notice.headline or _HEADLINES[notice.health]}",
+            markdown="\n\n".join(map(markdown.text, text.splitlines()))
+            if notice.headline
+            else markdown.text(f"{text} ({at})"),
+            data={"actionId": action.id, "health": notice.health, "at": at, **(notice.data or {})},
         )
         sent, done = list(notice.sent), True
         for channel in action.definition.notify:

@@ -1,33 +1,35 @@
 """Acting on a wake-up: claim an attempt, run its handler, and commit the outcome."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from rota.core import plan as plans
-from rota.core.entities.action import Action, LiveRun
+from rota.core.entities.action import NEVER, Action, LiveRun
 from rota.core.entities.agent import Agent
 from rota.core.entities.grant import Grant
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Run
+from rota.core.entities.step import KeptConfig
 from rota.core.errors import NotFound, OverQuota, Unavailable, Unreadable
-from rota.core.ids import ActionRef, digest
-from rota.core.limits import KILL_AFTER_STOP, LEASE_GRACE, LONGEST_EARLY_WAIT
+from rota.core.ids import digest
+from rota.core.limits import LATER_LEASE, LONGEST_EARLY_WAIT
 from rota.core.plan import Facts, Plan
 from rota.engine.notifier import Notifier
 from rota.engine.results import WorkResult
+from rota.engine.supervisor import AttemptSupervisor
 from rota.ports.queue import Queue, WakeUp
-from rota.ports.runner import Runner, Stop
+from rota.ports.runner import Runner
 from rota.storage import formats, keys
 from rota.storage.backfills import next_backfill_slot
-from rota.storage.ledger import Committed, Decision, Ledger, Loaded, names, ref_of
+from rota.storage.ledger import Committed, Decision, Ledger, Loaded, OlderWorker, names, ref_of
 from rota.storage.quotas import Quotas, consume
+from rota.storage.steps import RunItems
 from rota.storage.users import Users
 
 # An outcome that cannot be written means a second attempt, so it is worth most of the grace.
-_OUTCOME_RETRIES = (0, 1, 2, 4, 8)
-_COUNT_AGAIN_AFTER = timedelta(seconds=5)
+_RETRIES = (0, 1, 2, 4, 8)
+_POSTPONED_BY = timedelta(seconds=5)
 
 log = logging.getLogger("rota")
 
@@ -47,8 +49,15 @@ class Claim:
 
 class Worker:
     def __init__(
-        self, ledger: Ledger, users: Users, runner: Runner, notifier: Notifier, queue: Queue | None
+        self,
+        ledger: Ledger,
+        users: Users,
+        runner: Runner,
+        notifier: Notifier,
+        queue: Queue | None,
+        log_every: timedelta,
     ) -> None:
+        self._log_every = log_every
         self._ledger = ledger
         self._users = users
         self._runner = runner
@@ -86,8 +95,9 @@ class Worker:
         ref, run = ref_of(loaded.action), plan.start
         try:
             if run is not None:
-                outcome = self._attempt(claim, run, finish_by)
-                return WorkResult(ref, self._finish(loaded, run, outcome))
+                supervisor = AttemptSupervisor(self._ledger, loaded, run, self._log_every)
+                outcome = self._attempt(claim, run, supervisor, finish_by)
+                return WorkResult(ref, self._finish(run, outcome, supervisor, finish_by))
             if plan.notice is not None:
                 self._notifier.send(loaded.action, plan.notice)
         except NotFound:
@@ -124,25 +134,31 @@ class Worker:
         )
         return facts, quotas
 
-    def _attempt(self, claim: Claim, run: LiveRun, finish_by: datetime | None) -> Outcome:
+    def _attempt(
+        self, claim: Claim, run: LiveRun, supervisor: AttemptSupervisor, finish_by: datetime | None
+    ) -> Outcome:
         action = claim.committed.loaded.action
-        if not run.errors and run.checkpoint is None:
-            # Only the winner of the claim gets here, so a run is counted once.
-            counters = claim.quotas.run_counters(
-                action.user, action.origin.project, self._clock.now()
+        try:
+            if run.is_new:
+                # Only the winner of the claim gets here, so a run is counted once.
+                project, now = action.origin.project, self._clock.now()
+                consume(self._records, claim.quotas.run_counters(action.user, project, now), 1)
+            may_have_steps = run.rerun_of or not run.is_new
+            kept = (
+                RunItems(self._records, ref_of(action), run.id).kept() if may_have_steps else None
             )
-            try:
-                consume(self._records, counters, 1)
-            except OverQuota as refusal:
-                return Outcome("over_quota", error=refusal.message)
-            except Unavailable as error:
-                # Coming back as the same attempt costs the run none, and still counts it.
-                log.warning("run not counted", extra={**names(action), "error": error.message})
-                return Outcome("unfinished", after=_COUNT_AGAIN_AFTER)
-        job = _job(action, run, claim.agent, finish_by)
+        except OverQuota as refusal:
+            return Outcome("over_quota", error=refusal.message)
+        except Unreadable as error:
+            return Outcome("failed", error=error.message)
+        except Unavailable as error:
+            # Coming back as the same attempt costs the run none, and still counts it.
+            log.warning("run postponed", extra={**names(action), "error": error.message})
+            return Outcome("postponed", after=_POSTPONED_BY)
+        job = _job(action, run, claim.agent, kept, min(supervisor.deadline, finish_by or NEVER))
         fields = {**names(action), "run_id": run.id, "attempt": run.attempts}
         log.info("attempt started", extra=fields)
-        outcome = self._runner.run(job, self._stop_check(ref_of(action), run))
+        outcome = self._runner.run(job, supervisor)
         level = logging.ERROR if outcome.error else logging.INFO
         ending = {
             "outcome": outcome.kind,
@@ -150,52 +166,64 @@ class Worker:
             "log": outcome.error and outcome.log,
         }
         log.log(level, "attempt ended", extra=fields | ending)
-        return outcome
+        logged = supervisor.close_log(outcome)
+        return replace(outcome, input=job.input, ends_by=job.ends_by, logged=logged)
 
-    def _stop_check(self, ref: ActionRef, run: LiveRun) -> Callable[[], Stop | None]:
-        def check() -> Stop | None:
+    def _finish(
+        self,
+        run: LiveRun,
+        outcome: Outcome,
+        supervisor: AttemptSupervisor,
+        finish_by: datetime | None,
+    ) -> tuple[Run, ...]:
+        ref = ref_of(supervisor.loaded.action)
+
+        def decide(action: Action, now: datetime) -> Decision:
+            # A signal or an answer is committed with the action. So one that this read misses
+            # makes the commit fail, and none is lost as the run goes to sleep.
+            waits = outcome.waits
+            is_woken = waits and RunItems(self._records, ref, run.id).any_has_ended(waits)
+            ending = replace(outcome, after=timedelta(0)) if is_woken else outcome
+            return Decision(plans.finish(action, run.token or "", ending, now))
+
+        while True:
             try:
-                loaded = self._ledger.find(ref)
-            except (Unavailable, Unreadable):
-                return None
-            current = loaded and run.token and loaded.action.attempt(run.token)
-            if not isinstance(current, LiveRun):
-                return Stop(kill_at=self._clock.now())
-            requested_at = current.stop_requested_at
-            return None if requested_at is None else Stop(kill_at=requested_at + KILL_AFTER_STOP)
-
-        return check
-
-    def _finish(self, claimed: Loaded, run: LiveRun, outcome: Outcome) -> tuple[Run, ...]:
-        token = run.token or ""
-        plan = self._ledger.change(
-            ref_of(claimed.action),
-            lambda action, now: Decision(plans.finish(action, token, outcome, now)),
-            # Usually nothing has touched the action since the claim, which saves a read.
-            loaded=claimed,
-            retry_after=_OUTCOME_RETRIES,
-        ).plan
+                loaded = supervisor.loaded
+                plan = self._ledger.change(ref, decide, loaded=loaded, retry_after=_RETRIES).plan
+                break
+            except OlderWorker:
+                # That worker's attempt overlaps this one, and ends within its own timeout.
+                if self._clock.now() > (finish_by or NEVER):
+                    raise
+                supervisor.renew(self._clock.now() + LATER_LEASE)
+                self._clock.sleep(_POSTPONED_BY.total_seconds())
+        if not any(row.id == run.id and row.log == outcome.log for row in plan.rows):
+            supervisor.store_log()
         going_on = [each for each in plan.action.active if each.id == run.id and not each.token]
         return (*plan.rows, *(plans.active_row(plan.action, each) for each in going_on))
 
 
-def _job(action: Action, run: LiveRun, agent: Agent | None, finish_by: datetime | None) -> Job:
-    deadline = run.until - LEASE_GRACE
-    job = Job(
+def _job(
+    action: Action, run: LiveRun, agent: Agent | None, kept: KeptConfig | None, deadline: datetime
+) -> Job:
+    started_at = run.started_at or run.slot
+    ends_by = started_at + kept.max_duration if kept else action.ends_by(run)
+    return Job(
         user=action.user,
         action_id=action.id,
         run_id=run.id,
-        handler=action.definition.handler,
-        config=action.definition.config,
-        input=action.schedule.input | (run.input or {}),
+        handler=kept.handler if kept else action.definition.handler,
+        config=kept.config if kept else action.definition.config,
+        input=kept.input if kept else action.input_of(run),
         agent=agent,
         trigger=run.trigger,
         slot=run.slot,
         attempt=run.attempts,
         last_attempt=run.attempts >= action.schedule.max_attempts,
         idempotency_key=digest(action.user, action.id, run.id),
-        started_at=run.started_at or run.slot,
-        deadline=deadline,
+        started_at=started_at,
+        deadline=min(deadline, ends_by),
+        ends_by=ends_by,
         grant_id=action.grant_id,
         project=action.origin.project,
         folder=action.origin.folder,
@@ -203,5 +231,6 @@ def _job(action: Action, run: LiveRun, agent: Agent | None, finish_by: datetime 
         dry_run=run.dry_run,
         checkpoint=run.checkpoint,
         previous_run_id=action.last_success,
+        step_keys=kept.step_keys if kept else None,
+        stopping=run.stop_requested_at is not None,
     )
-    return job if finish_by is None else replace(job, deadline=min(deadline, finish_by))

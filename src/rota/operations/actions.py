@@ -14,6 +14,7 @@ from rota.core.entities.definition import fingerprint
 from rota.core.entities.entry import ChangeKind, Entry
 from rota.core.errors import Conflict, Invalid, NotFound, OverQuota, Unreadable, managed_by
 from rota.core.ids import timed_id
+from rota.core.limits import LONGEST_RUN
 from rota.core.payloads import JsonObject
 from rota.operations.agents import Agents
 from rota.operations.checks import checked, interval_problems, unknown_agent
@@ -23,6 +24,7 @@ from rota.sdk import registry
 from rota.storage import keys
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.records import busy
+from rota.storage.steps import has_durable_runs
 from rota.storage.users import Census, Users
 
 _LONGEST_DETAIL = 500
@@ -165,7 +167,9 @@ class Actions:
 
         def traces() -> list[Write]:
             entry = Entry.of_deleted(action_id)
-            expires_at = self._records.clock.now() + self._ledger.history
+            # The entry is how its steps are found, and they are kept for longer than its rows.
+            longer = LONGEST_RUN * has_durable_runs(self._records, caller.ref(action_id))
+            expires_at = self._records.clock.now() + self._ledger.history + longer
             key = keys.of_user(caller.user, keys.ENTRY, action_id)
             return [
                 self._records.put(key, entry, expires_at=expires_at),

@@ -8,10 +8,12 @@ from rota.core.entities.quota import Quota
 from rota.operations.actions import Actions
 from rota.operations.agents import Agents
 from rota.operations.apply.steps import Applier
+from rota.operations.approvals import Approvals
 from rota.operations.backfills import Backfills
 from rota.operations.chains import Chains
 from rota.operations.controls import Controls
 from rota.operations.deletion import Deletion
+from rota.operations.durable import DurableRuns
 from rota.operations.exporting import Exporter
 from rota.operations.grants import Grants
 from rota.operations.history import History
@@ -39,6 +41,8 @@ class Operations:
     backfills: Backfills
     chains: Chains
     history: History
+    durable: DurableRuns
+    approvals: Approvals
     timeline: Timeline
     applier: Applier
     deletion: Deletion
@@ -57,6 +61,7 @@ def assemble(
     agents, grants = Agents(ledger.records, users), Grants(ledger.records, users)
     actions, controls = Actions(ledger, users, agents, grants, longest_timeout), Controls(ledger)
     secrets = Secrets(secret_store, users)
+    history = History(ledger, heartbeat)
     return Operations(
         ledger=ledger,
         heartbeat=heartbeat,
@@ -69,7 +74,9 @@ def assemble(
         controls=controls,
         backfills=Backfills(ledger),
         chains=Chains(ledger, actions, controls, grants),
-        history=History(ledger, heartbeat),
+        history=history,
+        durable=DurableRuns(ledger, history),
+        approvals=Approvals(ledger),
         timeline=Timeline(ledger.records),
         applier=Applier(ledger, users, agents, grants, actions),
         deletion=Deletion(ledger.records, agents, actions, secrets),

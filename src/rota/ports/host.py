@@ -10,6 +10,7 @@ from rota.core.secrets import SecretRef
 from rota.ports.clock import Clock
 from rota.ports.mail import Mailer
 from rota.ports.model import LanguageModel
+from rota.ports.steps import SavedSteps
 from rota.ports.web import Files, Web
 from rota.ports.workspace import Workspace
 
@@ -58,6 +59,9 @@ class Host(Gateways, Protocol):
 
     @property
     def tokens(self) -> Tokens: ...
+
+    @property
+    def steps(self) -> SavedSteps: ...
 
     def workspace(self, agent_id: str) -> Workspace: ...
 

@@ -1,19 +1,30 @@
-"""Runs one attempt somewhere that it can be killed."""
+"""Runs one stretch of an attempt somewhere that it can be killed."""
 
-from collections.abc import Callable
 from datetime import datetime
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome
 
 
-class Stop(NamedTuple):
-    """An order to ask the handler to stop, and to kill it at `kill_at`."""
+class Supervisor(Protocol):
+    """The worker's side of a stretch. Only `check` waits for the store."""
 
-    kill_at: datetime
+    @property
+    def stop_by(self) -> datetime | None:
+        """If set, the handler is to be asked to stop, and killed at this time."""
+
+    @property
+    def lease_until(self) -> datetime:
+        """The handler is to be killed at this time, as another attempt may start soon after."""
+
+    def check(self) -> None:
+        """Bring both up to date. To be called every few seconds at the most."""
+
+    def printed(self, text: str) -> None:
+        """Take more of the handler's output, with its secrets struck out."""
 
 
 class Runner(Protocol):
-    def run(self, job: Job, check: Callable[[], Stop | None]) -> Outcome:
-        """Run a job to its end or deadline, calling `check` now and then. Never raises."""
+    def run(self, job: Job, supervisor: Supervisor) -> Outcome:
+        """Run a job to its end or deadline. Never raises."""

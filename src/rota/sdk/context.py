@@ -1,19 +1,27 @@
 """What a handler knows and can do. The manual lists which of it is public."""
 
 import logging
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast, overload
 
 from rota.core.entities.agent import Agent
 from rota.core.entities.draft import Feedback
 from rota.core.entities.job import Job
+from rota.core.entities.step import Answer
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, to_json
 from rota.ports.host import Host
 from rota.ports.workspace import Workspace
 from rota.sdk.signals import Fail
+from rota.sdk.steps import Steps
+from rota.sdk.waits import Length, Waits
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 MAX_FEEDBACK = 200
 
@@ -41,6 +49,71 @@ class Context:
         self.deadline: datetime = job.deadline
         self.dry_run: bool = job.dry_run
         self.log = RunLog(logging.getLogger("rota.run"))
+        self.steps = Steps(job, host)
+        self._waits = Waits(self.steps)
+
+    def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a function once in this run; a replay gets its saved result. Await an async one."""
+        body = partial(function, *args, **kwargs)
+        return cast(T, self.steps.run(name, (body.args, body.keywords), body))
+
+    @property
+    def step_key(self) -> str:
+        """Inside a step, an idempotency key that stays the same if the step has to run again."""
+        return self.steps.key
+
+    def sleep(self, length: Length) -> None:
+        """Wait with no worker, for a duration such as "3d", for seconds, or for a timedelta."""
+        self._waits.sleep(length, sys._getframe(1))
+
+    def sleep_until(self, time: datetime | str) -> None:
+        self._waits.sleep_until(time, sys._getframe(1))
+
+    def approval(self, question: str, data: object = None, timeout: Length | None = None) -> Answer:
+        """Wait for a person's answer. It is false if they reject, or the time runs out."""
+        return self._waits.approval(question, data, timeout)
+
+    def wait_for(self, name: str, timeout: Length | None = None) -> Any:
+        """The data of the next signal of that name, or None if the time runs out."""
+        return self._waits.wait_for(name, timeout)
+
+    @overload
+    def poll(
+        self,
+        name: str,
+        look: Callable[[], Awaitable[T | None]],
+        every: Length | Callable[[], Length] = ...,
+        timeout: Length | None = ...,
+        *,
+        on_cancel: Callable[[], object] | None = ...,
+    ) -> Coroutine[Any, Any, T]: ...
+
+    @overload
+    def poll(
+        self,
+        name: str,
+        look: Callable[[], T | None],
+        every: Length | Callable[[], Length] = ...,
+        timeout: Length | None = ...,
+        *,
+        on_cancel: Callable[[], object] | None = ...,
+    ) -> T: ...
+
+    def poll(
+        self,
+        name: str,
+        look: Callable[[], Any],
+        every: Length | Callable[[], Length] = "30s",
+        timeout: Length | None = None,
+        *,
+        on_cancel: Callable[[], object] | None = None,
+    ) -> Any:
+        """Call `look` until it returns something other than None; else raise `TimeoutError`.
+
+        `every` may be a function that gives the next gap. `on_cancel` is called if the run is
+        cancelled meanwhile, to stop the work that it was following.
+        """
+        return self._waits.poll(name, look, every, timeout, on_cancel)
 
     @cached_property
     def feedback(self) -> list[Feedback]:

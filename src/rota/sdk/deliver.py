@@ -1,10 +1,11 @@
-"""Saving a document and delivering it, so that a retry repeats only what failed."""
+"""Delivering a document. Each channel is a step, so a retry repeats only what failed."""
 
 from collections.abc import Mapping, Sequence
 
 from rota.core.entities.channel import Channel, EmailChannel, SlackChannel
 from rota.core.entities.draft import Delivery, Document
 from rota.core.ids import digest
+from rota.core.limits import MAX_STEP_NAME_CHARACTERS
 from rota.delivery.message import DeliveryError, Message
 from rota.delivery.sending import send
 from rota.sdk.context import Context
@@ -12,26 +13,23 @@ from rota.sdk.signals import Fail, TryAgain
 
 
 def publish(ctx: Context, document: Document, channels: Sequence[Channel]) -> Document:
-    """The document as saved, once every channel has it; else `TryAgain` or `Fail`.
-
-    If one with its id is saved already, that one is delivered, so all channels get the same text.
-    """
-    if ctx.dry_run:
-        return document
-    document = ctx.workspace.document(document.id) or ctx.workspace.save_document(document)
-    delivered = {each.channel for each in document.deliveries if each.delivered}
-    owed = {name: each for each in channels if (name := _name(each)) not in delivered}
-    failures: dict[str, DeliveryError] = {}
-    for name, channel in owed.items():
-        if ctx.cancelled:
-            raise Fail(f"stopped before delivering to {name}")
+    """A saved document, once every channel has it; else `TryAgain` or `Fail`."""
+    # Only if the first release made an earlier attempt.
+    had = {each.channel for each in document.deliveries if each.delivered}
+    message, failures = _message(document), dict[str, DeliveryError]()
+    for name, channel in {_name(each): each for each in channels}.items():
+        if name in had:
+            continue
         try:
-            send(_message(document), channel, ctx.host)
+            ctx.step(
+                f"deliver to {name}"[:MAX_STEP_NAME_CHARACTERS],
+                lambda to: send(message, to, ctx.host),
+                channel,
+            )
             delivery = Delivery(channel=name, delivered=True)
         except DeliveryError as error:
             failures[name] = error
             delivery = Delivery(channel=name, delivered=False, error=str(error))
-        # A crash just here sends this one channel a double; the other order could lose it.
         document = ctx.workspace.save_document(_with_delivery(document, delivery))
     if failures:
         raise _signal(failures)
@@ -39,7 +37,6 @@ def publish(ctx: Context, document: Document, channels: Sequence[Channel]) -> Do
 
 
 def _name(channel: Channel) -> str:
-    """Follows the destination, not its place in the list, which an edit may change mid-run."""
     if isinstance(channel, EmailChannel):
         return "email:" + ",".join(sorted({address.lower() for address in channel.email}))
     if isinstance(channel, SlackChannel):

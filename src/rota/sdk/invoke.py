@@ -12,13 +12,13 @@ from pydantic import BaseModel
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome
 from rota.core.errors import Invalid, OverQuota, RotaError, Unavailable
-from rota.core.limits import LONGEST_RETRY_DELAY, MAX_CHECKPOINT_BYTES, MAX_RESULT_BYTES
+from rota.core.limits import LONGEST_RETRY_DELAY, MAX_RESULT_BYTES
 from rota.core.payloads import check_json
 from rota.core.secrets import fill_refs
 from rota.ports.host import Host
 from rota.sdk import registry
 from rota.sdk.context import Context
-from rota.sdk.signals import Fail, Suspend, TryAgain
+from rota.sdk.signals import Fail, TryAgain
 
 # Far more than is stored, so that secrets are struck out before the text is cut to size.
 _LONGEST_ERROR = 20_000
@@ -29,11 +29,15 @@ _OUT_OF_MEMORY = Outcome(
 )
 
 
-def invoke(job: Job, host: Host) -> Outcome:
+def invoke(job: Job, host: Host, handler: registry.Handler | None = None) -> Outcome:
+    ctx = Context(job, host)
+    return ctx.steps.conclude(_outcome(ctx, handler))
+
+
+def _outcome(ctx: Context, handler: registry.Handler | None) -> Outcome:
     try:
-        return Outcome("succeeded", result=_storable(_call(job, host), "result", MAX_RESULT_BYTES))
-    except Suspend as signal:
-        return _check_back(signal)
+        result = _call(ctx, handler or registry.find(ctx.job.handler))
+        return Outcome("succeeded", result=_storable(result))
     except TryAgain as signal:
         return Outcome("try_again", error=_text(signal), after=_wait(signal.after))
     except Unavailable as error:
@@ -45,41 +49,33 @@ def invoke(job: Job, host: Host) -> Outcome:
     except MemoryError:
         return _OUT_OF_MEMORY
     except BaseException as error:
+        if ctx.steps.is_suspending:
+            return Outcome("suspended")
         # `sys.exit()` in a handler is that run's failure too, not the end of the process.
         _print_traceback(error)
         return Outcome("failed", error=f"{type(error).__name__}: {_text(error)}".removesuffix(": "))
 
 
-def _call(job: Job, host: Host) -> Any:
-    handler = registry.find(job.handler)
+def _call(ctx: Context, handler: registry.Handler) -> Any:
     try:
-        config = handler.read_config(fill_refs(job.config, host.reveal))
+        config = handler.read_config(fill_refs(ctx.job.config, ctx.host.reveal))
     except Invalid as error:
         raise Fail(f"the config is not valid: {error}") from None
-    ctx = Context(job, host)
     result = handler.function(ctx, config) if handler.takes_config else handler.function(ctx)
     if inspect.iscoroutine(result):
-        import asyncio
+        from rota.sdk.tasks import run_handler
 
-        result = asyncio.run(result)
+        result = run_handler(ctx.steps, result)
     return result.model_dump(mode="json") if isinstance(result, BaseModel) else result
 
 
-def _storable(value: Any, what: str, max_bytes: int) -> Any:
+def _storable(value: Any) -> Any:
     try:
-        check_json(value, max_bytes)
+        check_json(value, MAX_RESULT_BYTES)
     except (TypeError, ValueError) as error:
         why = "has a key that is not text" if isinstance(error, TypeError) else error
-        raise Fail(f"the handler's {what} cannot be stored: it {why}") from None
+        raise Fail(f"the handler's result cannot be stored: it {why}") from None
     return value
-
-
-def _check_back(signal: Suspend) -> Outcome:
-    try:
-        checkpoint = _storable(signal.checkpoint, "checkpoint", MAX_CHECKPOINT_BYTES)
-    except Fail as error:
-        return Outcome("failed", error=str(error))
-    return Outcome("unfinished", after=_wait(signal.after), checkpoint=checkpoint)
 
 
 def _wait(after: object) -> timedelta | None:

@@ -114,16 +114,20 @@ def handler(
         other = registered.get(name)
         if other and f"{other.function.__module__}.{other.function.__qualname__}" != home:
             raise ValueError(f"{other.function.__module__} already has a handler named {name!r}")
-        parameters = list(inspect.signature(function).parameters)
-        if not parameters:
-            raise TypeError(f"handler {name!r} must take (ctx) or (ctx, config)")
-        model = _config_model(function, parameters[1]) if parameters[1:] else None
-        registered[name] = Handler(
-            name, function, len(parameters) > 1, model, needs_agent, previews
-        )
+        registered[name] = described(function, name, needs_agent=needs_agent, previews=previews)
         return function
 
     return register
+
+
+def described(
+    function: Callable[..., Any], name: str, *, needs_agent: bool = False, previews: bool = False
+) -> Handler:
+    parameters = list(inspect.signature(function).parameters)
+    if not parameters:
+        raise TypeError(f"handler {name!r} must take (ctx) or (ctx, config)")
+    model = _config_model(function, parameters[1]) if parameters[1:] else None
+    return Handler(name, function, len(parameters) > 1, model, needs_agent, previews)
 
 
 def _config_model(function: Callable[..., Any], parameter: str) -> type[BaseModel] | None:

@@ -2,8 +2,6 @@
 
 from datetime import timedelta
 
-from rota.core.payloads import JsonObject
-
 
 class TryAgain(Exception):
     """End this attempt, and have the run tried again if it has attempts left.
@@ -20,13 +18,5 @@ class Fail(Exception):
     """End the run as failed, for a cause that needs no traceback."""
 
 
-class Suspend(Exception):
-    """Let go of the worker while work goes on elsewhere. The run stays active.
-
-    The handler is called again after `after`, with `checkpoint`, at no cost in attempts.
-    """
-
-    def __init__(self, after: timedelta, checkpoint: JsonObject) -> None:
-        super().__init__("still working")
-        self.after = after
-        self.checkpoint = checkpoint
+class Suspend(BaseException):
+    """Unwinds a handler that has to wait. `except Exception` lets it through."""

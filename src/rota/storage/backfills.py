@@ -25,7 +25,12 @@ def slots_to_run(records: Records, action: Action, span: Span, force: bool) -> I
         if force
         else ActionReader(records).rows(ref_of(action), low=low, high=high, backwards=False)
     )
-    succeeded = (row.slot for row in rows if row.status == "succeeded" and row.trigger != "manual")
+    succeeded = (
+        row.slot
+        for row in rows
+        if row.status == "succeeded"
+        and (row.trigger != "manual" or (row.rerun_of and not row.dry_run))
+    )
     done = next(succeeded, None)
     for slot in span.timetable.slots(span.first, span.last):
         while done is not None and done < slot:

@@ -70,6 +70,8 @@ _FORMAT_1: dict[type, str] = {
 # For a class, whether a value of it holds something in a field of format 1 that format 1 cannot.
 _NEW_VALUES: dict[type, Callable[[Any], bool]] = {
     Schedule: lambda schedule: _is_new_rule(schedule.rule),
+    agent.ModelChoice: lambda model: model.provider == "anthropic",
+    entry.Change: lambda change: change.kind in ("answered", "signalled"),
     action.Span: lambda span: _is_new_rule(span.timetable.rule),
 }
 

@@ -25,10 +25,18 @@ FORMER_AGENT = "former#"
 GRANT = "grant#"
 PROJECT = "project#"
 TALLY = "tally#"
+# Each says which step holds an approval. An open one moves to the second when it ends.
+APPROVAL = "approval#"
+ANSWERED = "answered#"
 # In an action's partition.
 RUN = "run#"
 CHANGE = "change#"
 TRIGGER = "trigger#"
+# These go on with a run's id.
+KEPT = "kept#"
+STEP = "step#"
+SIGNAL = "signal#"
+LOG = "log#"
 # In an agent's partition.
 DRAFT = "draft#"
 MARK = "mark#"
@@ -99,3 +107,8 @@ def action(ref: ActionRef) -> Key:
 
 def of_action(ref: ActionRef, kind: str, name: str) -> Key:
     return Key(action_partition(ref), kind + name)
+
+
+def of_run(kind: str, run_id: str) -> str:
+    """What the sort keys of a run's steps, signals or log begin with."""
+    return f"{kind}{run_id}#"

@@ -14,6 +14,7 @@ from rota.core.errors import Conflict, NotFound, Unavailable
 from rota.core.ids import ActionRef, timed_id
 from rota.core.limits import COMMIT_HORIZON
 from rota.core.plan import Plan
+from rota.core.plan.turns import wakes_for_a_lease
 from rota.ports.metrics import Metrics
 from rota.ports.queue import Queue, WakeUp
 from rota.ports.store import FIRST_FORMAT, Delete, Expect, Key, Put, Write
@@ -171,8 +172,11 @@ class Ledger:
     def _announce(self, decision: Decision, before: Loaded | None) -> None:
         """Tell the queue, the log and the metrics of a decision that has been committed."""
         plan = decision.plan
-        if not decision.deletes:
-            self.wake_up(plan.action, before.action.wake_at if before else None)
+        # Nearly every run ends within its first lease, whose end is left to the executor's sweep.
+        if not (decision.deletes or (plan.start and wakes_for_a_lease(plan.action))):
+            old = before.action if before else None
+            is_unsent = old and wakes_for_a_lease(old) and not wakes_for_a_lease(plan.action)
+            self.wake_up(plan.action, old.wake_at if old and not is_unsent else None)
         for reason, count in plan.skipped:
             log.info(
                 "slots skipped", extra={**names(plan.action), "reason": reason, "count": count}
@@ -222,9 +226,7 @@ def names(action: Action) -> dict[str, object]:
 
 
 def _measurements(plan: Plan) -> dict[str, float]:
-    start = (
-        plan.start if plan.start and not plan.start.errors and not plan.start.checkpoint else None
-    )
+    start = plan.start if plan.start and plan.start.is_new else None
     counts = {
         "RunsStarted": start is not None,
         "RunsSucceeded": sum(row.status == "succeeded" for row in plan.rows),

@@ -1,5 +1,6 @@
 """The parts that run actions: handlers' processes, the worker and the dispatcher."""
 
+from datetime import timedelta
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from rota.wiring.host import prepare_handlers
 # How often a long run's worker reads its action for a request to stop. DynamoDB charges for each.
 _CHECK_SECONDS_DEPLOYED = 2.0
 _CHECK_SECONDS_LOCAL = 0.25
+# And for each piece of a log. Locally, a piece is stored at every check.
+_LOG_EVERY_DEPLOYED = timedelta(seconds=5)
 
 
 class Engine(App):
@@ -40,7 +43,8 @@ class Engine(App):
     def worker(self) -> Worker:
         ledger = self.operations.ledger
         notifier = Notifier(ledger, self.gateways)
-        return Worker(ledger, self.operations.users, self.runner, notifier, self.queue)
+        log_every = _LOG_EVERY_DEPLOYED if self.settings.deployed else timedelta(0)
+        return Worker(ledger, self.operations.users, self.runner, notifier, self.queue, log_every)
 
     @cached_property
     def dispatcher(self) -> Dispatcher:

@@ -20,11 +20,13 @@ from rota.core.secrets import hide
 from rota.ports.clock import Clock
 from rota.ports.host import Tokens
 from rota.ports.model import LanguageModel
+from rota.ports.steps import SavedSteps
 from rota.ports.workspace import Workspace
 from rota.sdk import registry
 from rota.sdk.invoke import invoke
 from rota.settings import Settings
 from rota.storage.budgets import TokenBudgets
+from rota.storage.steps import StoredSteps
 from rota.storage.workspace import StoredWorkspace
 from rota.wiring.app import App
 from rota.wiring.gateways import UserGateways
@@ -56,6 +58,11 @@ class RunHost(UserGateways):
         quotas = operations.users.quotas(job.user, job.project)
         return TokenBudgets(operations.ledger.records, job, quotas, self._line.report_usage)
 
+    @cached_property
+    def steps(self) -> SavedSteps:
+        ledger = self._app.operations.ledger
+        return StoredSteps(ledger.records, self._job, ledger.history)
+
     def workspace(self, agent_id: str) -> Workspace:
         records = self._app.operations.ledger.records
         return StoredWorkspace(records, self._job.user, agent_id, self.revealed.values())
@@ -74,7 +81,7 @@ class RunHost(UserGateways):
         return json.loads(action.last_run_result or "null") if is_good else None
 
     def stop_requested(self) -> bool:
-        return self._line.stop_requested()
+        return self._job.stopping or self._line.stop_requested()
 
     def create_action(self, action: JsonObject) -> str:
         action = without_secrets(action, self.revealed)

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from rota import TryAgain, handler
-from rota.core.entities.run import Outcome
+from rota.core.entities.run import Outcome, Wait, WaitingFor
 from tests.support.world import FAILED, START, SUCCEEDED, TIMED_OUT, TRY_AGAIN
 
 
@@ -100,15 +100,18 @@ def test_one_attempt_means_at_most_once(world):
     assert (world.history(), world.runner.jobs) == (["09:00 failed"], [])
 
 
-def test_checking_back_uses_no_attempt_and_its_checkpoint_survives_a_retry(world):
+def test_resuming_uses_no_attempt(world):
     daily(world, max_attempts=2)
-    unfinished = Outcome("unfinished", after=timedelta(minutes=30), checkpoint={"url": "u"})
-    world.runner.script = [unfinished, unfinished, TIMED_OUT, unfinished]
+    until = [world.clock.now() + timedelta(minutes=30 * n) for n in (1, 2, 3)]
+    naps = [
+        Outcome("suspended", waits=(Wait(shown=WaitingFor(kind="sleep", until=at)),))
+        for at in until
+    ]
+    world.runner.script = [naps[0], naps[1], TIMED_OUT, naps[2]]
     world.run_for("10m")
-    assert world.history() == ["09:00 running"]
+    assert world.history() == ["09:00 pending"]
     world.run_for("3h")
     assert [job.attempt for job in world.runner.jobs] == [1, 1, 1, 2, 2]
-    assert [job.checkpoint for job in world.runner.jobs[1:]] == [{"url": "u"}] * 4
     assert world.history() == ["09:00 succeeded"]
 
 

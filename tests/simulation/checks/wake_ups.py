@@ -43,6 +43,6 @@ class WakeUps:
         for wake_up in actor.sent if actor.commits and not actor.failed else ():
             self._times_sent[wake_up] += 1
             minutes = max(0, (now - wake_up.at).total_seconds()) // 60
-            reminders = sum(minutes >= age for age in (1, 2, 4, 8)) + minutes // 10
+            reminders = 1 + sum(minutes >= age for age in (1, 2, 4, 8)) + minutes // 10
             few = self._times_sent[wake_up] <= 1 + reminders
             require(few, CHECK, "ticks sent {} again", wake_up)

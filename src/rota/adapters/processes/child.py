@@ -21,6 +21,7 @@ from rota.adapters.processes.leaks import Allowance, Baseline
 from rota.adapters.processes.tree import adopt_orphans, die_with, lead_group
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage
+from rota.core.values import STORED
 
 
 class ChildDescriptors(NamedTuple):
@@ -78,8 +79,8 @@ def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allow
             kind=outcome.kind,
             result=outcome.result,
             error=outcome.error,
-            after=outcome.after and outcome.after.total_seconds(),
-            checkpoint=outcome.checkpoint,
+            after=None if outcome.after is None else outcome.after.total_seconds(),
+            waits=[wait.model_dump(mode="json", context=STORED) for wait in outcome.waits],
             reusable=outcome.kind != "failed" and baseline.renew(),
         )
 

@@ -5,6 +5,7 @@ import os
 import pickle
 import select
 import socket
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -12,14 +13,15 @@ from typing import Any
 
 from rota.adapters.processes.child import ChildDescriptors
 from rota.adapters.processes.forkserver import ForkServer
+from rota.adapters.processes.output import Output
 from rota.adapters.processes.tree import kill_tree
 from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, Usage
-from rota.core.limits import KB, MAX_LOG_BYTES, MAX_RESULT_BYTES
+from rota.core.entities.run import Outcome, Usage, Wait
+from rota.core.limits import KB, MAX_RESULT_BYTES
 from rota.core.payloads import size_of
 from rota.core.secrets import hide
 
-# What a pipe holds. This much output is kept until the secrets are struck out of it.
+# What a pipe holds.
 _CHUNK = 64 * KB
 # The most that text grows when it is escaped for JSON or a URL.
 _ESCAPED = 6
@@ -33,6 +35,7 @@ class HandlerProcess:
     """Runs one job at a time. What it said during the job outlasts its death."""
 
     _was_asked_to_stop: bool
+    _pass_on: Callable[[str], None]
 
     def __init__(self, server: ForkServer) -> None:
         self._server = server
@@ -55,8 +58,9 @@ class HandlerProcess:
         """An idle process says nothing, unless it has died."""
         return not self._anything.poll(0)
 
-    def begin(self, job: Job) -> None:
+    def begin(self, job: Job, printed: Callable[[str], None]) -> None:
         self._forget_job()
+        self._pass_on = printed
         self._send(job)
 
     def ask_to_stop(self) -> None:
@@ -71,12 +75,15 @@ class HandlerProcess:
     def listen(self, seconds: float) -> None:
         """Wait for a word from the process, and bring `outcome` and `is_lost` up to date."""
         ready = dict(self._anything.poll(max(0, seconds) * 1000))
-        if self._output in ready:
+        if has_printed := self._output in ready:
             self._read_output()
             ready = dict(self._news.poll(_REST_MILLISECONDS))
         if ready:
             self._read_reports()
             self.is_lost |= self._lifeline in ready
+        # After the reports, since a secret is reported before it can be printed.
+        if has_printed:
+            self._pass_on(self._printed.take(self._secrets))
 
     def end(self) -> int | None:
         """Kill the process and all that it started; return its exit code, if that is known."""
@@ -95,12 +102,15 @@ class HandlerProcess:
         if self._secrets and size_of(result) > MAX_RESULT_BYTES:
             error = "the handler's result cannot be stored: it is too large with its secrets hidden"
             outcome, result = Outcome("failed"), None
-        return replace(outcome, result=result, error=error, usage=self._usage, log=self._log())
+        self._pass_on(self._printed.take(self._secrets, is_last=True))
+        log = self._printed.tail
+        return replace(outcome, result=result, error=error, usage=self._usage, log=log)
 
     def _forget_job(self) -> None:
         self.outcome: Outcome | None = None
         self.is_lost = self._offered_more = self._was_asked_to_stop = False
-        self._unread = self._printed = b""
+        self._unread, self._printed = b"", Output()
+        self._pass_on = lambda _: None
         self._usage = Usage()
 
     def _send(self, job: Job | None) -> None:
@@ -133,26 +143,17 @@ class HandlerProcess:
         elif "usage" in report:
             self._usage += Usage(*report["usage"])
         else:
-            after = timedelta(seconds=report["after"]) if report["after"] else None
+            after = None if report["after"] is None else timedelta(seconds=report["after"])
             self._offered_more = report["reusable"]
-            self.outcome = Outcome(
-                report["kind"], report["result"], report["error"], after, report["checkpoint"]
-            )
+            waits = tuple(map(Wait.model_validate, report["waits"]))
+            self.outcome = Outcome(report["kind"], report["result"], report["error"], after, waits)
 
     def _read_output(self) -> None:
         with suppress(BlockingIOError):
             if chunk := os.read(self._output, _CHUNK):
-                self._printed = (self._printed + chunk)[-_CHUNK:]
+                self._printed.add(chunk)
             else:
                 self._anything = self._news
-
-    def _log(self) -> str:
-        log: str = hide(self._printed.decode(errors="replace"), self._secrets)
-        if len(self._printed) == _CHUNK:
-            # The cut may have left the end of a secret, which would not be recognised.
-            longest = max(map(len, map(os.fsencode, self._secrets)), default=0)
-            log = log[_ESCAPED * longest :]
-        return log.encode()[-MAX_LOG_BYTES:].decode(errors="ignore")
 
 
 def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:

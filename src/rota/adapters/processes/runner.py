@@ -5,7 +5,6 @@ import resource
 import signal
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -15,7 +14,7 @@ from rota.adapters.processes.process import HandlerProcess
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome
 from rota.ports.clock import Clock
-from rota.ports.runner import Stop
+from rota.ports.runner import Supervisor
 from rota.timing import format_duration
 
 _MOST_IDLE = 10
@@ -23,6 +22,8 @@ _MOST_IDLE = 10
 _START_ALLOWANCE = timedelta(seconds=10)
 # Three for each of the most runs at once, and to spare. Many systems start a process with 256.
 _OPEN_FILES = 4096
+_CHECKING_SECONDS = 0.02
+_LEASE_LOST = Outcome("try_again", error="killed, as its lease could not be renewed in the store")
 _SHUT_DOWN = Outcome("try_again", error="the worker was shut down")
 
 
@@ -54,7 +55,7 @@ class ProcessRunner:
         for process in idle:
             process.end()
 
-    def run(self, job: Job, check: Callable[[], Stop | None]) -> Outcome:
+    def run(self, job: Job, supervisor: Supervisor) -> Outcome:
         if self._abandoned:
             return _SHUT_DOWN
         asked_at = self._clock.now()
@@ -65,7 +66,7 @@ class ProcessRunner:
         waited = min(self._clock.now() - asked_at, _START_ALLOWANCE)
         allowed, job = job.deadline - asked_at, replace(job, deadline=job.deadline + waited)
         try:
-            verdict = self._watch(process, job, allowed, check)
+            verdict = self._watch(process, job, allowed, supervisor)
         except BaseException:
             process.end()
             raise
@@ -77,28 +78,30 @@ class ProcessRunner:
         return process.completed(process.outcome or verdict or _death(exit_code))
 
     def _watch(
-        self,
-        process: HandlerProcess,
-        job: Job,
-        allowed: timedelta,
-        check: Callable[[], Stop | None],
+        self, process: HandlerProcess, job: Job, allowed: timedelta, supervisor: Supervisor
     ) -> Outcome | None:
         """Wait until the process reports or dies; or say why it is to be killed."""
-        kill_at, check_at = job.deadline, time.monotonic() + self._check_seconds
-        process.begin(job)
+        check_at, checking = time.monotonic() + self._check_seconds, None
+        process.begin(job, supervisor.printed)
         while not (process.outcome or process.is_lost):
-            seconds_left = (kill_at - self._clock.now()).total_seconds()
             if self._abandoned:
                 return _SHUT_DOWN
-            if seconds_left <= 0:
-                is_early = kill_at < job.deadline
-                return Outcome("failed", error="killed on request") if is_early else _late(allowed)
-            if time.monotonic() < check_at:
-                process.listen(min(seconds_left, check_at - time.monotonic()))
-                continue
-            if stop := check():
+            is_checking = checking is not None and checking.is_alive()
+            if stop_by := supervisor.stop_by:
                 process.ask_to_stop()
-                kill_at = min(kill_at, stop.kill_at)
+            kill_at = min(job.deadline, supervisor.lease_until, stop_by or job.deadline)
+            seconds_left = (kill_at - self._clock.now()).total_seconds()
+            if seconds_left <= 0:
+                if kill_at == stop_by:
+                    return Outcome("failed", error="killed on request")
+                return _late(allowed) if kill_at == job.deadline else _LEASE_LOST
+            if is_checking or time.monotonic() < check_at:
+                seconds = _CHECKING_SECONDS if is_checking else check_at - time.monotonic()
+                process.listen(min(seconds_left, seconds))
+                continue
+            # On a thread, so that a store that does not answer holds up no kill.
+            checking = threading.Thread(target=supervisor.check, daemon=True)
+            checking.start()
             check_at = time.monotonic() + self._check_seconds
         return None
 

@@ -37,12 +37,15 @@ def get_grant(call: Call, grant_id: str) -> GrantView:
 
 @route("POST", "/grants/{grant_id}/revoke")
 def revoke_grant(call: Call, grant_id: str) -> GrantView:
-    """Revoke a grant for good. No further attempt starts under it."""
-    return GrantView.of(call.operations.grants.revoke(call.caller, grant_id), call.now())
+    """Revoke a grant for good. No further attempt starts under it, and its waiting runs fail."""
+    grant = call.operations.grants.revoke(call.caller, grant_id)
+    call.operations.durable.refuse_waiting(call.user, grant_id, grant)
+    return GrantView.of(grant, call.now())
 
 
 @route("DELETE", "/grants/{grant_id}")
 def delete_grant(call: Call, grant_id: str) -> Deleted:
     """Delete a grant. Its actions' slots are skipped until they are moved to another."""
     call.operations.grants.delete(call.user, grant_id)
+    call.operations.durable.refuse_waiting(call.user, grant_id, None)
     return Deleted(id=grant_id)

@@ -25,6 +25,7 @@ from rota.core.entities.run import Run
 from rota.core.errors import Invalid, NotFound, Unreadable
 from rota.core.ids import ActionRef
 from rota.core.plan import is_backfilling
+from rota.engine.dispatcher import SEEN_THROUGH
 from rota.engine.results import WorkResult, results
 from rota.storage import keys
 from rota.timing import TimingError, format_time, parse_time
@@ -87,12 +88,20 @@ def _awaited_retries(app: Engine) -> Iterator[datetime]:
             with suppress(NotFound, Unreadable):
                 action = app.operations.ledger.load(keys.action_ref(due.partition)).action
                 if _has_requested_work(action):
-                    yield from (each for each in _retries(action) if each <= horizon)
+                    yield from (
+                        each for each in _retries(action) if each <= horizon and _is_awaited(action)
+                    )
 
 
 def _has_requested_work(action: Action) -> bool:
     has_begun = any(run.trigger != "schedule" for run in action.active)
     return has_begun or bool(action.triggered) or is_backfilling(action)
+
+
+def _is_awaited(action: Action) -> bool:
+    """A wait of the user's own may go on for days, so a tick leaves it pending."""
+    is_waiting = any(run.waiting_for for run in action.active)
+    return not is_waiting or action.definition.handler in SEEN_THROUGH
 
 
 def _retries(action: Action) -> Iterator[datetime]:

@@ -1,7 +1,9 @@
 from datetime import timedelta
+from secrets import token_hex
 from typing import Unpack
 
 from rota.api.paging import Page
+from rota.api.routes.durable import LogPiece, StepView
 from rota.api.routes.operations import Failure
 from rota.client.connection import Resource
 from rota.client.errors import ApiError
@@ -69,6 +71,45 @@ class Runs(Resource):
 
     def cancel(self, action_id: str, run_id: str) -> Run:
         return self._api.send(Run, "POST", _path(action_id, run_id, "cancel"), repeatable=True)
+
+    def steps(self, action_id: str, run_id: str, **paging: Unpack[Paging]) -> Listing[StepView]:
+        """A run's saved steps and its waits, in the order in which they began."""
+        return Listing(self._api, Page[StepView], _path(action_id, run_id, "steps"), **paging)
+
+    def logs(
+        self, action_id: str, run_id: str, *, after: str | None = None, **paging: Unpack[Paging]
+    ) -> Listing[LogPiece]:
+        """What a run's attempts printed; only what is new, if `after` is an earlier piece's id."""
+        path = _path(action_id, run_id, "logs")
+        return Listing(self._api, Page[LogPiece], path, after=after, **paging)
+
+    def signal(
+        self,
+        action_id: str,
+        run_id: str,
+        name: str,
+        data: object = None,
+        *,
+        idempotency_key: str | None = None,
+    ) -> Run:
+        """Send a run a signal. With no data, its handler gets an empty dict."""
+        body = given(data=data, idempotencyKey=idempotency_key or token_hex(16))
+        path = _path(action_id, run_id, "signals", name)
+        return self._api.send(Run, "POST", path, body, repeatable=True)
+
+    def rerun(
+        self,
+        action_id: str,
+        run_id: str,
+        *,
+        from_step: str | None = None,
+        fresh: bool = False,
+        idempotency_key: str | None = None,
+    ) -> Run:
+        """Start a new run with an ended one's slot, input and saved steps."""
+        key = idempotency_key or token_hex(16)
+        body = given(fresh=fresh, idempotencyKey=key, **{"from": from_step})
+        return self._api.send(Run, "POST", _path(action_id, run_id, "rerun"), body, repeatable=True)
 
     def stats(
         self,

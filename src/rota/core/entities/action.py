@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, PlainSerializer
 
 from rota.core.entities.agent import Origin
 from rota.core.entities.definition import Definition
-from rota.core.entities.run import AttemptError, RunStatus, SkipReason, Trigger, Usage
+from rota.core.entities.run import AttemptError, RunStatus, SkipReason, Trigger, Usage, WaitingFor
 from rota.core.entities.schedule import Schedule
 from rota.core.ids import run_id
 from rota.core.payloads import JsonObject
@@ -58,14 +58,33 @@ class LiveRun:
     attempts: int = 0
     started_at: datetime | None = None
     delay_seconds: float | None = None
-    # The current attempt's claim. With a token, `until` ends its lease; without, its back-off.
+    # The current attempt's claim. With a token, `until` ends its lease; without, its wait.
     token: str | None = None
     until: datetime = NEVER
     stop_requested_at: datetime | None = None
     stop_reason: str = ""
     errors: tuple[AttemptError, ...] = ()
+    # Where the first release's webhook handler had got to. Nothing writes one any more.
     checkpoint: JsonObject | None = None
     usage: Usage = field(default_factory=Usage)
+    rerun_of: str | None = None
+    # Fixed at the run's first suspension, since its steps are kept no longer.
+    ends_by: datetime | None = None
+    waiting_for: WaitingFor | None = None
+    cleans_up: bool = False
+    # The order of the last approval that the owner was told of.
+    told: int = 0
+    # Bytes in the log of the attempt's earlier stretches.
+    logged: int = 0
+
+    @property
+    def has_suspended(self) -> bool:
+        return self.ends_by is not None
+
+    @property
+    def is_new(self) -> bool:
+        """Whether no handler has yet been called for it, but for the one that may be running."""
+        return not (self.errors or self.has_suspended or self.checkpoint is not None)
 
     @property
     def on_request(self) -> bool:
@@ -113,7 +132,7 @@ class SkippedRange:
 
 @dataclass(frozen=True, kw_only=True)
 class Notice:
-    """A change of health that the owner has yet to be told of."""
+    """What the owner has yet to be told of: a change of health, unless it has a `headline`."""
 
     id: str
     health: Health
@@ -123,6 +142,8 @@ class Notice:
     tries: int = 0
     # Digests of the channels that have it.
     sent: tuple[str, ...] = ()
+    headline: str = ""
+    data: JsonObject | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,6 +216,13 @@ class Action:
 
     def run_for(self, slot: datetime) -> LiveRun:
         return LiveRun(id=run_id(slot, self.incarnation), slot=slot, depth=self.depth)
+
+    def input_of(self, run: LiveRun) -> JsonObject:
+        return ({} if run.rerun_of else self.schedule.input) | (run.input or {})
+
+    def ends_by(self, run: LiveRun) -> datetime:
+        """When a run that has started reaches its `max_duration`."""
+        return run.ends_by or (run.started_at or run.slot) + self.schedule.max_duration
 
     def span(self, first: datetime, last: datetime) -> Span:
         rule, timezone = self.schedule.rule_text, self.schedule.timezone

@@ -52,6 +52,8 @@ ChangeKind = Literal[
     "backfilled",
     "deleted",
     "chain_stopped",
+    "answered",
+    "signalled",
 ]
 
 

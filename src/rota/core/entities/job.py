@@ -25,6 +25,8 @@ class Job:
     # Of the first attempt, so that ids made from it are the same in a retry.
     started_at: datetime
     deadline: datetime
+    # Of the whole run, by its `max_duration`.
+    ends_by: datetime
     grant_id: str
     project: str | None = None
     # The only folder from which files may be read as sources.
@@ -33,3 +35,7 @@ class Job:
     dry_run: bool = False
     checkpoint: JsonObject | None = None
     previous_run_id: str | None = None
+    # Set if the run may have saved steps. Their idempotency keys are made from it.
+    step_keys: str | None = None
+    # The run was cancelled while it waited, and is resumed only to stop what it had started.
+    stopping: bool = False

@@ -1,7 +1,7 @@
 """A run as its history shows it, and the outcome of one attempt at it."""
 
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal, Self
 
 from pydantic import Field
@@ -45,6 +45,29 @@ class AttemptError(Model):
     error: str
 
 
+class WaitingFor(Model):
+    """What a pending run waits for. It holds no worker meanwhile."""
+
+    kind: Literal["sleep", "approval", "signal", "poll", "pool", "budget"]
+    until: Time | None = Field(None, description="When the wait ends, or times out.")
+    name: str | None = Field(None, description="Of the signal, poll or pool.")
+    approval_id: str | None = None
+    question: str | None = None
+    next_look_at: Time | None = None
+    others: int = Field(0, description="How many more waits it has, in other tasks or threads.")
+
+
+class Wait(Model):
+    """One wait of a handler that has unwound."""
+
+    shown: WaitingFor
+    # The path and order of the step that holds it, if one does.
+    step: str = ""
+    order: int = 0
+    # Whether the handler has something to stop if the run is cancelled.
+    cleans_up: bool = False
+
+
 class Run(Model):
     """One row of history: a run, or a stretch of slots that did not run for one reason."""
 
@@ -63,12 +86,14 @@ class Run(Model):
     delay_seconds: float | None = Field(None, description="Past its slot and jitter.")
     duration_seconds: float | None = None
     retry_at: Time | None = None
+    waiting_for: WaitingFor | None = None
     result: Any = None
     error: str | None = None
     attempt_errors: tuple[AttemptError, ...] = ()
     detail: str | None = Field(None, description="Why it was skipped, or is waiting.")
     blocked_by: str | None = Field(None, description="The run that an overlapping slot met.")
     input: JsonObject | None = None
+    rerun_of: str | None = None
     dry_run: bool = False
     usage: Usage = Usage()
     log: str = ""
@@ -80,7 +105,8 @@ OutcomeKind = Literal[
     "try_again",  # the handler asked, or its process or worker died
     "timed_out",
     "over_quota",
-    "unfinished",  # work goes on elsewhere; come back with the checkpoint
+    "suspended",  # until the first of its waits ends, or not at all if `after` is set
+    "postponed",  # the handler was not called
 ]
 
 
@@ -90,6 +116,10 @@ class Outcome:
     result: Any = None
     error: str | None = None
     after: timedelta | None = None
-    checkpoint: JsonObject | None = None
+    waits: tuple[Wait, ...] = ()
     usage: Usage = field(default_factory=Usage)
     log: str = ""
+    # The worker adds these: what the job was given, and the size of the attempt's stored log.
+    input: JsonObject | None = None
+    ends_by: datetime | None = None
+    logged: int = 0

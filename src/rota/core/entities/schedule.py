@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rota.core.errors import Problem
-from rota.core.limits import LONGEST_RETRY_DELAY, LONGEST_TIMEOUT, MAX_ATTEMPTS
+from rota.core.limits import LONGEST_RETRY_DELAY, LONGEST_RUN, LONGEST_TIMEOUT, MAX_ATTEMPTS
 from rota.core.payloads import JsonObject
 from rota.core.values import AnyCase, Duration, Input, Model, NestedProblems, NoFlag, between
 from rota.timing import (
@@ -61,6 +61,7 @@ class Schedule(Model):
         timedelta(hours=24)
     )
     timeout: Annotated[Duration, between(_SECOND, LONGEST_TIMEOUT)] = timedelta(minutes=5)
+    max_duration: Annotated[Duration, between(_SECOND, LONGEST_RUN)] = timedelta(days=30)
     max_attempts: Annotated[int, Field(ge=1, le=MAX_ATTEMPTS), NoFlag] = 3
     retry_delay: Annotated[Duration, between(_SECOND, LONGEST_RETRY_DELAY)] = timedelta(seconds=5)
     pause_after_failures: Annotated[int, Field(ge=1, le=1000), NoFlag] | None = None

@@ -4,12 +4,14 @@ Each first decides the slots that are already due, under the state that it was g
 `wake` starts a run.
 """
 
-from rota.core.plan.attempts import finish
+from rota.core.plan.attempts import finish, renew
 from rota.core.plan.controls import (
     cancel_backfill,
     cancel_run,
+    end_wait,
     is_backfilling,
     pause,
+    refuse_waiting,
     resume,
     start_backfill,
     trigger,
@@ -19,7 +21,7 @@ from rota.core.plan.notices import notice_sent
 from rota.core.plan.planner import Plan
 from rota.core.plan.rows import active_row, live_rows
 from rota.core.plan.slots import as_of
-from rota.core.plan.starts import Facts, wake
+from rota.core.plan.starts import Facts, claimed_at, wake
 
 __all__ = [
     "Facts",
@@ -28,14 +30,18 @@ __all__ = [
     "as_of",
     "cancel_backfill",
     "cancel_run",
+    "claimed_at",
     "create",
     "delete",
     "edit",
+    "end_wait",
     "finish",
     "is_backfilling",
     "live_rows",
     "notice_sent",
     "pause",
+    "refuse_waiting",
+    "renew",
     "resume",
     "start_backfill",
     "trigger",

@@ -6,12 +6,13 @@ from rota.core.copying import replace
 from rota.core.entities.action import Action, LiveRun, Pause
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import FAILURES, AttemptError, Outcome, RunStatus
-from rota.core.limits import LONGEST_RETRY_DELAY, LONGEST_RUN, MAX_ERROR_BYTES
+from rota.core.limits import LONGEST_RETRY_DELAY, MAX_ERROR_BYTES
 from rota.core.payloads import clip, summary_json
 from rota.core.plan.planner import Plan, Planner
 from rota.core.plan.rows import Slots
 from rota.core.plan.slots import decide_blocked, decide_overdue
 from rota.core.plan.turns import overdue_at
+from rota.core.plan.waits import ready, suspend
 from rota.timing import format_duration
 
 _BACK_OFF_FACTOR = 4
@@ -39,15 +40,28 @@ def finish(action: Action, token: str, outcome: Outcome, now: datetime) -> Plan:
     return planner.plan()
 
 
+def renew(action: Action, token: str, until: datetime, now: datetime) -> Plan:
+    """Lengthen an attempt's lease, unless it has run out."""
+    planner = settle(action, now)
+    if (run := planner.action.attempt(token)) and run.until < until:
+        planner.replace_run(replace(run, until=until))
+    return planner.plan()
+
+
 def request_stop(planner: Planner, run: LiveRun, reason: str) -> None:
-    if run.token is None:
+    if run.token is None and not run.cleans_up:
         end(planner, run, "cancelled", Outcome("failed", error=reason))
     elif run.stop_requested_at is None:
-        planner.replace_run(replace(run, stop_requested_at=planner.now, stop_reason=reason))
+        run = replace(run, stop_requested_at=planner.now, stop_reason=reason)
+        planner.replace_run(run if run.token else ready(run, planner.now))
 
 
 def refuse(planner: Planner, run: LiveRun, refusal: Refusal) -> None:
-    """End a run as skipped."""
+    """End a run as skipped; or as failed, if it was waiting with part of its work done."""
+    if run.has_suspended:
+        status: RunStatus = "cancelled" if run.stop_requested_at else "failed"
+        end(planner, run, status, Outcome("failed", error=run.stop_reason or refusal.detail))
+        return
     if run.trigger == "schedule" and not run.attempts:
         active = tuple(other for other in planner.action.active if other.id != run.id)
         planner.action = replace(planner.action, active=active)
@@ -63,6 +77,8 @@ def end(planner: Planner, run: LiveRun, status: RunStatus, outcome: Outcome) -> 
     row = planner.row(run, status)
     error = None if status == "succeeded" else clip(outcome.error or "", MAX_ERROR_BYTES)
     ending = {"result": outcome.result, "error": error, "log": outcome.log}
+    if outcome.input is not None:
+        ending["input"] = outcome.input or None
     planner.end(run, row.model_copy(update=ending))
     if run.attempts and not run.dry_run:
         _set_last_run(planner, run, status, {"errors": [error]} if error else outcome.result)
@@ -74,26 +90,36 @@ def _reap(planner: Planner) -> None:
     for run in planner.action.active:
         if run.token is not None and overdue_at(run) <= planner.now:
             _conclude(planner, run, _LOST, overdue_at(run))
+    for run in planner.action.active:
+        if run.token is None and planner.action.ends_by(run) <= planner.now:
+            _out_of_time(planner, run, Outcome("timed_out"))
+
+
+def _out_of_time(planner: Planner, run: LiveRun, outcome: Outcome) -> None:
+    allowed = format_duration(planner.action.ends_by(run) - (run.started_at or run.slot))
+    doing = f", waiting for its {run.waiting_for.kind}" if run.waiting_for else ""
+    error = f"still unfinished after its max_duration of {allowed}{doing}"
+    end(planner, run, "timed_out", replace(outcome, error=error))
 
 
 def _conclude(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) -> None:
     run = replace(run, token=None, usage=run.usage + outcome.usage)
-    if run.stop_requested_at is not None:
+    if run.stop_requested_at and not any(wait.cleans_up for wait in outcome.waits):
         end(planner, run, "cancelled", replace(outcome, error=run.stop_reason))
+    elif outcome.kind == "suspended":
+        suspend(planner, run, outcome)
     elif outcome.kind == "succeeded":
         end(planner, run, "succeeded", outcome)
     elif outcome.kind == "over_quota":
-        if not run.errors and not run.usage.model_calls:
+        if not (run.errors or run.has_suspended or run.usage.model_calls):
             run = replace(run, attempts=0, started_at=None, delay_seconds=None)
         refuse(planner, run, Refusal("quota", clip(outcome.error or "", MAX_ERROR_BYTES)))
-    elif outcome.kind != "unfinished":
-        _retry_or_end(planner, run, outcome, at)
-    elif run.started_at is not None and at - run.started_at > LONGEST_RUN:
-        error = f"still unfinished after {format_duration(LONGEST_RUN)}"
-        end(planner, run, "timed_out", replace(outcome, error=error))
+    elif outcome.kind == "postponed":
+        planner.replace_run(replace(run, until=at + (outcome.after or timedelta(0))))
+    elif outcome.kind == "timed_out" and planner.action.ends_by(run) <= at:
+        _out_of_time(planner, run, outcome)
     else:
-        until = at + min(outcome.after or timedelta(0), LONGEST_RETRY_DELAY)
-        planner.replace_run(replace(run, until=until, checkpoint=outcome.checkpoint))
+        _retry_or_end(planner, run, outcome, at)
 
 
 def _retry_or_end(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) -> None:
@@ -106,7 +132,8 @@ def _retry_or_end(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime
         return
     back_off = schedule.retry_delay * _BACK_OFF_FACTOR ** (run.attempts - 1)
     wait = min(max(back_off, outcome.after or back_off), LONGEST_RETRY_DELAY)
-    planner.replace_run(replace(run, until=at + wait))
+    until = min(at + wait, planner.action.ends_by(run))
+    planner.replace_run(replace(run, until=until, logged=0))
     if not run.dry_run:
         _set_last_run(planner, run, status, {"errors": [error]})
 

@@ -4,13 +4,16 @@ from datetime import datetime
 
 from rota.core.copying import replace
 from rota.core.entities.action import Action, Backfill, LiveRun, Pause
+from rota.core.entities.grant import Refusal
+from rota.core.entities.run import WaitingFor
 from rota.core.errors import Conflict, OverQuota
 from rota.core.ids import run_id
 from rota.core.limits import MAX_LIVE_INPUT_BYTES, MAX_PAUSES, MAX_WAITING_TRIGGERS
 from rota.core.payloads import size_of
-from rota.core.plan.attempts import request_stop, settle
+from rota.core.plan.attempts import refuse, request_stop, settle
 from rota.core.plan.planner import Plan
 from rota.core.plan.rows import Slots
+from rota.core.plan.waits import may_await, ready
 
 
 def pause(action: Action, new: Pause, now: datetime) -> Plan:
@@ -69,6 +72,24 @@ def cancel_run(action: Action, wanted: str, by: str, now: datetime) -> Plan:
             backlog = tuple(each for each in current.backlog if each != span)
             planner.action = replace(planner.action, backlog=backlog)
             planner.cancel(Slots.of_span(span), f"cancelled by {by}")
+    return planner.plan()
+
+
+def end_wait(action: Action, wanted: str, event: WaitingFor, now: datetime) -> Plan:
+    """Have a run go on, if it waits for the signal or answer that is committed with this plan."""
+    planner = settle(action, now)
+    for run in planner.action.active:
+        if run.id == wanted and may_await(run, event):
+            planner.replace_run(ready(run, now))
+    return planner.plan()
+
+
+def refuse_waiting(action: Action, refusal: Refusal, now: datetime) -> Plan:
+    """End the runs that would be refused when their waits end."""
+    planner = settle(action, now)
+    for run in planner.action.active:
+        if run.token is None and run.has_suspended:
+            refuse(planner, run, refusal)
     return planner.plan()
 
 

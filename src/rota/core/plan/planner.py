@@ -8,7 +8,8 @@ from rota.core.copying import replace
 from rota.core.entities.action import STATUS_MARKS, Action, Health, LiveRun, Notice, SkippedRange
 from rota.core.entities.run import FAILURES, Run, RunStatus, SkipReason
 from rota.core.ids import run_id, timed_id
-from rota.core.limits import MAX_NOTICES, MAX_ROWS_FOR_WAITING
+from rota.core.limits import MAX_ACTIVE_RUNS, MAX_NOTICES, MAX_ROWS_FOR_WAITING
+from rota.core.payloads import JsonObject
 from rota.core.plan.rows import Slots, live_row, unrun_row
 from rota.core.plan.turns import wake_at
 from rota.timing import Timetable, format_time
@@ -107,12 +108,25 @@ class Planner:
             self.action = replace(self.action, health=health)
             self.notify(text)
 
-    def notify(self, text: str) -> None:
+    def notify(self, text: str, *, headline: str = "", data: JsonObject | None = None) -> None:
         action, now = self.action, self.now
-        if action.definition.notify:
-            name = timed_id(now, f"{action.incarnation}{len(action.notices)}{text}")
-            notice = Notice(id=name, health=action.health, text=text, at=now, due_at=now)
-            self.action = replace(action, notices=(*action.notices, notice)[-MAX_NOTICES:])
+        if not action.definition.notify:
+            return
+        name = timed_id(now, f"{action.incarnation}{len(action.notices)}{text}")
+        notice = Notice(
+            id=name,
+            health=action.health,
+            text=text,
+            at=now,
+            due_at=now,
+            headline=headline,
+            data=data,
+        )
+        # Each sort has its own room, so a flapping health cannot push out a question.
+        alike = [each for each in action.notices if each.headline == headline]
+        dropped = alike[: -(MAX_ACTIVE_RUNS if headline else MAX_NOTICES) + 1]
+        kept = (each for each in action.notices if each not in dropped)
+        self.action = replace(action, notices=(*kept, notice))
 
     def _take_waiting(self) -> list[Slots]:
         waiting, self.action = self.action.waiting, replace(self.action, waiting=())

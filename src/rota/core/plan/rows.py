@@ -44,18 +44,24 @@ def live_row(
         duration_seconds=None if took is None else max(0, took.total_seconds()),
         error=run.errors[-1].error if run.errors and status != "succeeded" else None,
         attempt_errors=run.errors,
-        input=run.input,
+        input=action.input_of(run) or None,
+        rerun_of=run.rerun_of,
         dry_run=run.dry_run,
         usage=run.usage,
     )
 
 
 def active_row(action: Action, run: LiveRun) -> Run:
-    """An active run as the history shows it: running, or pending between two attempts."""
+    """An active run as the history shows it: running, or pending while it has no worker."""
     between_attempts = run.token is None and len(run.errors) == run.attempts
-    row = live_row(action, run, "pending" if between_attempts else "running")
-    retry_at = run.until if between_attempts else None
-    return row.model_copy(update={"retry_at": retry_at, "detail": run.stop_reason or None})
+    is_pending = between_attempts or (run.token is None and run.has_suspended)
+    return live_row(action, run, "pending" if is_pending else "running").model_copy(
+        update={
+            "retry_at": run.until if between_attempts else None,
+            "waiting_for": run.waiting_for,
+            "detail": run.stop_reason or None,
+        }
+    )
 
 
 def live_rows(action: Action) -> list[Run]:

@@ -9,7 +9,7 @@ from rota.core.entities.agent import Agent
 from rota.core.entities.grant import Grant, Refusal, check_grant
 from rota.core.entities.run import Outcome
 from rota.core.ids import run_id
-from rota.core.limits import LEASE_GRACE
+from rota.core.limits import FIRST_LEASE, LEASE_GRACE
 from rota.core.plan.attempts import end, refuse, request_stop, settle
 from rota.core.plan.notices import claim_notice
 from rota.core.plan.planner import Plan, Planner
@@ -19,6 +19,8 @@ from rota.timing import format_duration
 
 # A run's start trails its slot, so two starts can be a little closer than their slots.
 _INTERVAL_SLACK = timedelta(seconds=30)
+# How often a run that is ready to go on looks whether its agent is still paused.
+_PAUSED_AGENT = timedelta(minutes=5)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,10 +67,14 @@ def _take_turn(planner: Planner, turn: NextStart, facts: Facts) -> LiveRun | Non
         run = _leave_queue(planner)
     else:
         run = _backfill_run(planner, facts.backfill_slot)
-    if run and refusal:
+    if run is None or refusal is None:
+        return run
+    if run.has_suspended and refusal.reason == "agent_inactive" and not run.stop_requested_at:
+        until = min(now + _PAUSED_AGENT, action.ends_by(run))
+        planner.replace_run(replace(run, until=until))
+    else:
         refuse(planner, run, refusal)
-        return None
-    return run
+    return None
 
 
 def _refusal(action: Action, facts: Facts, now: datetime) -> Refusal | None:
@@ -146,13 +152,26 @@ def _past(span: Span, slot: datetime) -> Span | None:
     return None if following is None else replace(span, first=following)
 
 
+def claimed_at(action: Action, run: LiveRun) -> datetime:
+    """When a plan's `start` was claimed."""
+    return run.until - _first_lease(action)
+
+
+def _first_lease(action: Action) -> timedelta:
+    return min(FIRST_LEASE, action.schedule.timeout + LEASE_GRACE)
+
+
 def _start(planner: Planner, run: LiveRun, token: str) -> LiveRun:
     action, now = planner.action, planner.now
-    # An attempt that checks back on work elsewhere is still the same attempt.
+    # An attempt that resumes after a wait is still the same attempt.
     attempts = len(run.errors) + 1
-    lease = now + action.schedule.timeout + LEASE_GRACE
+    lease = now + _first_lease(action)
     if run.started_at is not None:
-        run = replace(run, attempts=attempts, token=token, until=lease)
+        run = replace(
+            run, attempts=attempts, token=token, until=lease, waiting_for=None, cleans_up=False
+        )
+        # One that was cancelled as it waited has its time to stop from now.
+        run = replace(run, stop_requested_at=run.stop_requested_at and now)
         planner.replace_run(run)
         return run
     due_at = action.due_at(run.slot) if run.trigger == "schedule" else run.slot

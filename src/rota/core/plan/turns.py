@@ -79,6 +79,7 @@ def wake_at(action: Action, now: datetime) -> datetime | None:
     if next_turn(action, now):
         return now
     times = [overdue_at(run) for run in action.active]
+    times += [action.ends_by(run) for run in action.active if run.token is None]
     times += [notice.due_at for notice in action.notices[:1]]
     # A slot that could only wait or be skipped is decided when the run in its way ends.
     if action.next_slot is not None and (has_room(action) or _displaces(action)):
@@ -86,5 +87,13 @@ def wake_at(action: Action, now: datetime) -> datetime | None:
     earliest = min(times, default=NEVER)
     if earliest == NEVER:
         return None
-    # Stores and wake-ups carry milliseconds, and must agree.
-    return max(earliest + timedelta(microseconds=-earliest.microsecond % 1000), now)
+    return max(_in_milliseconds(earliest), now)
+
+
+def wakes_for_a_lease(action: Action) -> bool:
+    return any(run.token and _in_milliseconds(run.until) == action.wake_at for run in action.active)
+
+
+def _in_milliseconds(time: datetime) -> datetime:
+    """Stores and wake-ups carry milliseconds, and must agree."""
+    return time + timedelta(microseconds=-time.microsecond % 1000)

@@ -8,7 +8,6 @@ from urllib.parse import quote
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, StringConstraints
 
-from rota.core.limits import LONGEST_RUN
 from rota.core.values import Duration, Model, between
 from rota.delivery.exchange import is_web_url
 from rota.delivery.markdown import MAX_URL_CHARACTERS
@@ -18,6 +17,7 @@ MAX_HEADERS = 20
 MAX_HEADER_CHARACTERS = 8000
 MAX_STATUS_WORDS = 30
 SHORTEST_GAP, LONGEST_GAP = timedelta(seconds=1), timedelta(hours=1)
+LONGEST_WAIT = timedelta(days=7)
 
 SUCCESS = ("succeeded", "success", "successful", "completed", "complete", "done", "finished")
 FAILURE = (
@@ -104,7 +104,7 @@ class Poll(Model):
     success: Annotated[_Words, Field(min_length=1)] | None = None
     failure: _Words | None = None
     interval: Annotated[Duration, between(SHORTEST_GAP, LONGEST_GAP)] = timedelta(seconds=30)
-    max_wait: Annotated[Duration, between(SHORTEST_GAP, LONGEST_RUN)] = timedelta(hours=24)
+    max_wait: Annotated[Duration, between(SHORTEST_GAP, LONGEST_WAIT)] = timedelta(hours=24)
 
     def verdict(self, status: str) -> bool | None:
         """Whether the workflow succeeded, or None while it goes on. Own words beat defaults."""

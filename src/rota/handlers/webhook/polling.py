@@ -4,12 +4,14 @@ from datetime import timedelta
 from http import HTTPStatus
 from urllib.parse import urljoin, urlsplit
 
-from rota.core.limits import MAX_CHECKPOINT_BYTES
-from rota.core.payloads import JsonObject, size_of
-from rota.core.values import STORED, Model, Time
+from pydantic import Field
+
+from rota.core.payloads import JsonObject
+from rota.core.values import Model, Time
 from rota.delivery.exchange import excerpt, exchange, is_web_url, retry_after
 from rota.delivery.message import DeliveryError
 from rota.handlers.webhook.config import (
+    LONGEST_GAP,
     PLACEHOLDER,
     SHORTEST_GAP,
     Poll,
@@ -20,13 +22,12 @@ from rota.handlers.webhook.config import (
 from rota.handlers.webhook.reply import at, field, json_of, result_of
 from rota.ports.web import Request, Response
 from rota.sdk.context import Context
-from rota.sdk.signals import Fail, Suspend
+from rota.sdk.signals import Fail
 from rota.timing import format_duration
 
-# How long a workflow may hold its worker. A quick one ends within its first attempt.
-HOLD = timedelta(seconds=10)
 LONGEST_POLL_SECONDS = 20
 SPARE_SECONDS = 2
+MAX_LINK_CHARACTERS = 4000
 # An engine may answer 404 for a moment after it has started a workflow.
 MAX_BAD_ANSWERS = 4
 
@@ -35,39 +36,45 @@ STATUS_FIELDS = (
     *("conclusion", "status", "state", "runtimeStatus"),
     *("state.type", "status.phase", "data.status"),
 )
-# Stands in a checkpoint for the configured URL, which a status URL often begins with.
+# Stands in a saved link for the configured URL, which a status URL often begins with.
 _TARGET = "{url}"
 _STARTED = "the workflow was started, but"
 
 
 class PollState(Model):
-    """The checkpoint. It holds the reply's words and none of the config's, which may be secret."""
+    """Where to look. It holds the reply's words and none of the config's, which may be secret."""
 
     since: Time
     link: str = ""
     values: dict[str, str]
-    bad_answers: int = 0
-
-    def checkpoint(self) -> JsonObject:
-        return self.model_dump(mode="json", context=STORED)
 
 
-def start_following(
-    ctx: Context, config: WebhookConfig, poll: Poll, response: Response
-) -> JsonObject:
-    """As `follow`, from the reply to the POST."""
+class Started(Model):
+    """Where to follow a workflow, or its result if it has ended already."""
+
+    state: PollState | None = None
+    result: JsonObject = Field(default_factory=dict)
+
+
+class _Seen(Model):
+    """A look that ends a poll: with the workflow's result, a bad answer, or a good one again."""
+
+    result: JsonObject | None = None
+    bad_answer: str | None = None
+
+
+def started(ctx: Context, config: WebhookConfig, poll: Poll, response: Response) -> Started:
     reply = json_of(response)
     if poll.url:
         names = [name for name in PLACEHOLDER.findall(poll.url) if name != "id"]
-        watch = PollState(since=ctx.now(), values={name: _value(reply, name) for name in names})
-    elif link := _link(poll, response):
+        values = {name: _value(reply, name) for name in names}
+        return Started(state=PollState(since=ctx.now(), values=values))
+    if link := _link(poll, response):
         link = link.strip().replace(config.target(ctx.action_id), _TARGET)
-        watch = PollState(since=ctx.now(), link=link, values={})
-    else:
-        return _ended_at_once(config, poll, response)
-    if size_of(watch.checkpoint()) > MAX_CHECKPOINT_BYTES:
-        raise Fail(f"{_STARTED} its status URL is too long to keep")
-    return follow(ctx, config, poll, watch)
+        if len(link) > MAX_LINK_CHARACTERS:
+            raise Fail(f"{_STARTED} its status URL is too long to keep")
+        return Started(state=PollState(since=ctx.now(), link=link, values={}))
+    return Started(result=_ended_at_once(config, poll, response))
 
 
 def _link(poll: Poll, response: Response) -> str | None:
@@ -94,13 +101,14 @@ def _value(reply: object, name: str) -> str:
     return value
 
 
-def follow(ctx: Context, config: WebhookConfig, poll: Poll, watch: PollState) -> JsonObject:
-    """The result of a workflow that succeeds; else `Fail`, or `CheckBack` while it goes on."""
-    url = _status_url(ctx, config, poll, watch)
+def follow(ctx: Context, config: WebhookConfig, poll: Poll, state: PollState) -> JsonObject:
+    """The result of a workflow that succeeds; else `Fail`."""
+    url = _status_url(ctx, config, poll, state)
     headers = config.headers if _origin(url) == _origin(config.target(ctx.action_id)) else {}
-    give_up = watch.since + poll.max_wait
-    let_go = min(watch.since + HOLD, ctx.deadline - timedelta(seconds=2 * SPARE_SECONDS))
-    while not ctx.cancelled:
+    news, after, bad_answers = "no answer", None, 0
+
+    def look() -> _Seen | None:
+        nonlocal news, after
         seconds = min(seconds_for_request(ctx), LONGEST_POLL_SECONDS)
         try:
             request = Request(url=url, headers=headers, seconds=seconds)
@@ -108,23 +116,30 @@ def follow(ctx: Context, config: WebhookConfig, poll: Poll, watch: PollState) ->
             status = _status(poll, response)
         except DeliveryError as error:
             news, after = str(error), error.after
-            bad_answers = watch.bad_answers + (not error.transient)
-        else:
-            if (succeeded := poll.verdict(status)) is not None:
-                return _ending(config, response, status, succeeded=succeeded)
-            news, after = excerpt(status, config.secrets), retry_after(response, ctx.now())
-            bad_answers = 0
-        watch, now = watch.model_copy(update={"bad_answers": bad_answers}), ctx.now()
-        if bad_answers >= MAX_BAD_ANSWERS:
-            raise Fail(f"{_STARTED} its status cannot be read: {news}")
-        if now >= give_up:
+            return None if error.transient else _Seen(bad_answer=news)
+        if (succeeded := poll.verdict(status)) is not None:
+            return _Seen(result=_ending(config, response, status, succeeded=succeeded))
+        news, after = excerpt(status, config.secrets), retry_after(response, ctx.now())
+        return _Seen() if bad_answers else None
+
+    def gap() -> timedelta:
+        """Short at first and then longer, so a quick workflow is seen to end quickly."""
+        usual = max(SHORTEST_GAP, min(ctx.now() - state.since, poll.interval))
+        return max(usual, min(timedelta(seconds=after or 0), LONGEST_GAP))
+
+    while True:
+        try:
+            seen = ctx.poll("workflow", look, gap, state.since + poll.max_wait - ctx.now())
+        except TimeoutError:
             waited = format_duration(poll.max_wait)
-            raise Fail(f"the workflow has not ended after {waited} (poll.max_wait); last: {news}")
-        gap = min(_gap(poll, now - watch.since, after), give_up - now)
-        if now + gap > let_go:
-            raise Suspend(gap, watch.checkpoint())
-        ctx.host.clock.sleep(gap.total_seconds())
-    raise Fail("stopped following the workflow, which may still be running")
+            message = f"the workflow has not ended after {waited} (poll.max_wait); last: {news}"
+            raise Fail(message) from None
+        if seen.result is not None:
+            return seen.result
+        bad_answers = bad_answers + 1 if seen.bad_answer else 0
+        if bad_answers >= MAX_BAD_ANSWERS:
+            raise Fail(f"{_STARTED} its status cannot be read: {seen.bad_answer}")
+        ctx.sleep(gap())
 
 
 def seconds_for_request(ctx: Context) -> float:
@@ -133,18 +148,13 @@ def seconds_for_request(ctx: Context) -> float:
     return max(left - SPARE_SECONDS, left / 2, 0.1)
 
 
-def _gap(poll: Poll, elapsed: timedelta, after: float | None) -> timedelta:
-    """Short at first and then longer, so a quick workflow is seen to end quickly."""
-    return max(SHORTEST_GAP, min(elapsed, poll.interval), timedelta(seconds=after or 0))
-
-
-def _status_url(ctx: Context, config: WebhookConfig, poll: Poll, watch: PollState) -> str:
+def _status_url(ctx: Context, config: WebhookConfig, poll: Poll, state: PollState) -> str:
     try:
-        if watch.link:
+        if state.link:
             target = config.target(ctx.action_id)
-            url = urljoin(target, watch.link.replace(_TARGET, target))
+            url = urljoin(target, state.link.replace(_TARGET, target))
         else:
-            url = fill(poll.url or "", {**watch.values, "id": ctx.action_id})
+            url = fill(poll.url or "", {**state.values, "id": ctx.action_id})
     except (KeyError, ValueError):
         url = ""
     if not is_web_url(url):

@@ -1,11 +1,11 @@
-"""One attempt of a webhook: the POST, or the next look at the work that it started."""
+"""A webhook's run: the POST, and then the work that it started."""
 
 from rota.core.payloads import JsonObject, to_json
 from rota.delivery.exchange import exchange
 from rota.delivery.message import DeliveryError
 from rota.delivery.signing import webhook_headers
 from rota.handlers.webhook.config import WebhookConfig
-from rota.handlers.webhook.polling import PollState, follow, seconds_for_request, start_following
+from rota.handlers.webhook.polling import PollState, Started, follow, seconds_for_request, started
 from rota.handlers.webhook.reply import result_of
 from rota.ports.web import Request, Response
 from rota.sdk.context import Context
@@ -16,14 +16,20 @@ from rota.timing import format_time
 
 @handler("webhook")
 def webhook(ctx: Context, config: WebhookConfig) -> JsonObject:
-    if ctx.job.checkpoint is not None:
-        if config.poll is None:
+    poll, checkpoint = config.poll, ctx.job.checkpoint
+    if poll is None:
+        if checkpoint is not None:
             raise Fail("poll was removed while the workflow ran, so its outcome is not known")
-        return follow(ctx, config, config.poll, PollState.read(ctx.job.checkpoint))
-    response = _post(ctx, config)
-    if config.poll is None:
-        return result_of(response, config.secrets)
-    return start_following(ctx, config, config.poll, response)
+        return result_of(_post(ctx, config), config.secrets)
+
+    def start() -> Started:
+        if checkpoint is not None:
+            # The first release sent the POST, and left the run polling.
+            return Started(state=PollState.read({k: checkpoint[k] for k in PollState.model_fields}))
+        return started(ctx, config, poll, _post(ctx, config))
+
+    begun = ctx.step("start", start)
+    return follow(ctx, config, poll, begun.state) if begun.state else begun.result
 
 
 def _post(ctx: Context, config: WebhookConfig) -> Response:

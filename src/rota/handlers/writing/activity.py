@@ -1,7 +1,7 @@
 """What an agent did in some stretch of time, and the numbers and lists made of it."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from fractions import Fraction
 from itertools import chain, takewhile
 
@@ -15,8 +15,8 @@ from rota.handlers.writing.trouble import BrokenSources, FailedRuns
 from rota.ports.workspace import Workspace
 from rota.sdk.context import Context
 
-LONGEST_WAIT_SECONDS = 120
-POLL_SECONDS = 0.5
+LONGEST_WAIT = timedelta(minutes=5)
+SHORTEST_GAP, LONGEST_GAP = timedelta(seconds=0.25), timedelta(seconds=5)
 MAX_TITLE_CHARACTERS = 200
 MAX_LISTED = 1000
 MAX_WORST_REVIEWS = 4
@@ -26,13 +26,16 @@ Event = Draft | Feedback | Run
 
 def wait_for_discovery(ctx: Context) -> None:
     """Give a discovery that is due at the same moment the time to save its drafts."""
-    if ctx.dry_run:
-        return
-    for _ in range(int(min(LONGEST_WAIT_SECONDS, ctx.seconds_left() / 3) / POLL_SECONDS)):
-        if ctx.cancelled or not ctx.workspace.is_discovering():
-            return
-        ctx.host.clock.sleep(POLL_SECONDS)
-    ctx.log("A discovery is still under way; going on without its drafts.")
+    began = ctx.job.started_at
+    try:
+        ctx.poll(
+            "discovery",
+            lambda: None if ctx.workspace.is_discovering() else True,
+            lambda: min(max(SHORTEST_GAP, (ctx.now() - began) / 4), LONGEST_GAP),
+            LONGEST_WAIT,
+        )
+    except TimeoutError:
+        ctx.log("A discovery is still under way; going on without its drafts.")
 
 
 def time_of(event: Event) -> datetime:

@@ -9,7 +9,6 @@ from pydantic import Field
 from rota.core.entities.channel import Channels
 from rota.core.entities.draft import Document
 from rota.core.ids import timed_id
-from rota.core.limits import LONGEST_RUN
 from rota.core.payloads import JsonObject
 from rota.core.values import Line, Model
 from rota.delivery import markdown
@@ -39,25 +38,32 @@ def document_id(ctx: Context) -> str:
     return timed_id(ctx.job.started_at, ctx.idempotency_key)
 
 
+class _Written(Model):
+    document: Document | None
+    result: JsonObject
+
+
 def write_once(ctx: Context, config: DocumentConfig, write: Callable[[], Writing]) -> JsonObject:
-    """Write the run's document unless an earlier attempt did, publish it, and give the result."""
+    """Write the run's document, as a step; then deliver it, and give the run's result."""
     if ctx.dry_run:
         preview = write()
         return {"documentId": None, **preview.result, "markdown": preview.content}
-    note = f"result:{document_id(ctx)}"
-    document = ctx.workspace.document(document_id(ctx))
-    if document is None:
+
+    def save() -> _Written:
+        # This is how an attempt by the first release left its work.
+        result = ctx.workspace.note(f"result:{document_id(ctx)}") if ctx.attempt > 1 else None
+        if result is not None and (document := ctx.workspace.document(document_id(ctx))):
+            return _Written(document=document, result=result)
         writing = write()
-        if not writing.content:
-            return {"documentId": None, **writing.result, "deliveredTo": []}
-        document, result = _document(ctx, writing), writing.result
-        # Saved first, so that an attempt that finds the document also finds its numbers.
-        ctx.workspace.save_note(note, result, until=ctx.now() + LONGEST_RUN)
-    else:
-        result = ctx.workspace.note(note) or {}
-    published = publish(ctx, document, config.deliver)
+        saved = ctx.workspace.save_document(_document(ctx, writing)) if writing.content else None
+        return _Written(document=saved, result=writing.result)
+
+    written = ctx.step("write", save)
+    if written.document is None:
+        return {"documentId": None, **written.result, "deliveredTo": []}
+    published = publish(ctx, written.document, config.deliver)
     delivered = [each.channel for each in published.deliveries if each.delivered]
-    return {"documentId": document.id, **result, "deliveredTo": delivered}
+    return {"documentId": published.id, **written.result, "deliveredTo": delivered}
 
 
 def _document(ctx: Context, writing: Writing) -> Document:

@@ -1,4 +1,4 @@
-"""A ready `Context` for unit tests of your own handlers. Only `context` is public."""
+"""A `Context` with nothing behind it but memory."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -23,15 +23,16 @@ from rota.core.secrets import SecretRef, hide
 from rota.ports.host import SecretMissing
 from rota.ports.mail import Mailer
 from rota.ports.model import LanguageModel
+from rota.ports.steps import SavedSteps
 from rota.ports.web import Files, Web
 from rota.sdk.context import Context
 from rota.storage.budgets import TokenBudgets
 from rota.storage.quotas import Quotas
 from rota.storage.records import Records
+from rota.storage.steps import StoredSteps
 from rota.storage.workspace import StoredWorkspace
 
-__all__ = ["context"]
-
+KEPT = timedelta(days=400)
 SLOT = datetime(2027, 1, 4, 9, tzinfo=UTC)
 
 
@@ -66,6 +67,7 @@ class StandInHost:
 
     def take_up(self, job: Job) -> None:
         self.tokens = TokenBudgets(self.records, job, Quotas(Quota(), Quota()), self._count)
+        self.steps: SavedSteps = StoredSteps(self.records, job, KEPT)
         if job.agent and job.agent.id not in self.agents:
             self.agents.append(job.agent.id)
 
@@ -137,9 +139,11 @@ def context(
         idempotency_key=digest(job_fields.get("action_id"), job_fields.get("run_id"), slot),
         started_at=slot,
         deadline=now + timedelta(minutes=5),
+        ends_by=now + timedelta(days=30),
         grant_id="grant",
     )
     job = replace(job, **job_fields)
+    job = replace(job, step_keys=job.step_keys or job.idempotency_key)
     host.take_up(job)
     ctx = Context(job, host)
     if feedback is not None:

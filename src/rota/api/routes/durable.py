@@ -1,0 +1,163 @@
+import json
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rota.api.paging import Page, PageQuery, page, place_of
+from rota.api.routing import Call, route
+from rota.core.entities.run import Run
+from rota.core.entities.step import Approval, Signal, Step, StepKind, answer_of, parent_of
+from rota.core.errors import Invalid
+from rota.core.limits import MAX_INPUT_BYTES
+from rota.core.payloads import to_json
+from rota.core.values import Id, Line, Model, Time, check_id, storable
+
+_RUN = "/actions/{action_id}/runs/{run_id}"
+_Key = Annotated[Line | None, Field(description="The same key again does nothing more.")]
+
+
+class StepView(Model):
+    id: str
+    parent: str | None = Field(description="The id of the step that it is inside.")
+    name: str
+    kind: StepKind
+    status: Literal["finished", "waiting", "timed_out"]
+    result: Any
+    started_at: Time
+    finished_at: Time | None
+    until: Time | None
+
+    @classmethod
+    def of(cls, path: str, step: Step, now: datetime) -> Self:
+        has_finished = step.has_finished(now)
+        return cls(
+            id=path,
+            parent=parent_of(path) or None,
+            name=step.name,
+            kind=step.kind,
+            status="timed_out" if step.timed_out else "finished" if has_finished else "waiting",
+            result=json.loads(step.result),
+            started_at=step.started_at,
+            finished_at=step.finished_at if has_finished else None,
+            until=step.until,
+        )
+
+
+class LogPiece(Model):
+    id: str = Field(description="Give it as `after` to get only what has been printed since.")
+    attempt: int
+    at: Time
+    text: str
+
+
+class LogQuery(PageQuery):
+    after: str = Field("", pattern=r"^[0-9~]{0,10}$")
+
+
+class SignalRequest(Model):
+    data: Annotated[Any, storable(MAX_INPUT_BYTES)] = Field(default_factory=dict)
+    idempotency_key: _Key = None
+
+
+class RerunRequest(Model):
+    start: Line | None = Field(None, alias="from", description="A step's name.")
+    fresh: bool = False
+    idempotency_key: _Key = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.fresh and self.start is not None:
+            raise ValueError("give `from` or `fresh`, not both")
+        return self
+
+
+class ApprovalQuery(PageQuery):
+    action: Id | None = None
+
+
+class AnswerRequest(Model):
+    note: str = Field("", max_length=2000)
+
+
+class AnsweredApproval(Approval):
+    approved: bool
+    note: str
+    by: str | None
+    answered_at: Time | None
+
+
+@route("GET", f"{_RUN}/steps")
+def list_steps(call: Call, action_id: str, run_id: str, query: PageQuery) -> Page[StepView]:
+    """List a run's saved steps and its waits, in the order in which they began."""
+    after, steps = place_of(call, query) or "", call.operations.durable.steps
+    placed = (
+        (f"{step.order:09}{path}", path, step)
+        for path, step in steps(call.caller.ref(action_id), run_id)
+    )
+    views = (
+        (place, StepView.of(path, step, call.now()))
+        for place, path, step in placed
+        if place > after
+    )
+    return page(call, query, views)
+
+
+@route("GET", f"{_RUN}/logs")
+def list_log(call: Call, action_id: str, run_id: str, query: LogQuery) -> Page[LogPiece]:
+    """List what each of a run's attempts printed, in pieces, oldest first."""
+    after = place_of(call, query) or query.after
+    pieces = call.operations.durable.log(call.caller.ref(action_id), run_id, after)
+    return page(call, query, ((name, LogPiece(id=name, **piece)) for name, piece in pieces))
+
+
+@route("POST", f"{_RUN}/signals/{{name}}")
+def send_signal(call: Call, action_id: str, run_id: str, name: str, body: SignalRequest) -> Run:
+    """Send a run a signal. One that comes before its wait is kept."""
+    try:
+        check_id(name)
+    except ValueError as error:
+        raise Invalid.at("name", str(error)) from None
+    signal = Signal(name=name, data=to_json(body.data), at=call.now())
+    call.operations.durable.signal(call.caller, action_id, run_id, signal, body.idempotency_key)
+    return call.operations.history.run(call.caller.ref(action_id), run_id)
+
+
+@route("POST", f"{_RUN}/rerun", 202)
+def rerun(call: Call, action_id: str, run_id: str, body: RerunRequest) -> Run:
+    """Start a new run with an ended one's slot, input and saved steps, and today's config."""
+    new_id = call.operations.durable.rerun(
+        call.caller, action_id, run_id, start=body.start, fresh=body.fresh, key=body.idempotency_key
+    )
+    return call.operations.history.run(call.caller.ref(action_id), new_id)
+
+
+@route("GET", "/approvals")
+def list_approvals(call: Call, query: ApprovalQuery) -> Page[Approval]:
+    """List the questions that wait for an answer, across actions, oldest first."""
+    approvals = call.operations.approvals.open(call.user, query.action, place_of(call, query))
+    return page(call, query, approvals)
+
+
+@route("POST", "/approvals/{approval_id}/approve")
+def approve(call: Call, approval_id: str, body: AnswerRequest) -> AnsweredApproval:
+    """Answer yes."""
+    return _answer(call, approval_id, True, body.note)
+
+
+@route("POST", "/approvals/{approval_id}/reject")
+def reject(call: Call, approval_id: str, body: AnswerRequest) -> AnsweredApproval:
+    """Answer no."""
+    return _answer(call, approval_id, False, body.note)
+
+
+def _answer(call: Call, approval_id: str, approved: bool, note: str) -> AnsweredApproval:
+    step = call.operations.approvals.answer(call.caller, approval_id, approved=approved, note=note)
+    answer = answer_of(step)
+    return AnsweredApproval(
+        **dict(step.approval or {}),
+        approved=answer.approved,
+        note=answer.note,
+        by=answer.by,
+        answered_at=step.finished_at,
+    )

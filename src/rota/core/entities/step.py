@@ -1,0 +1,98 @@
+"""What a durable run stores beside its action: steps, waits, signals and the config it began with.
+
+A step is named by its path: its own key, after those of the steps that it is inside.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+from rota.core.payloads import JsonObject
+from rota.core.secret_places import Place
+from rota.core.values import Model, Time
+
+StepKind = Literal["step", "sleep", "approval", "signal", "poll"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeptConfig:
+    """What a run was given when it saved its first step. Later edits do not reach it."""
+
+    handler: str
+    config: JsonObject
+    input: JsonObject
+    max_duration: timedelta
+    step_keys: str
+    # A step that raises is not saved, yet a rerun may be asked to start from it.
+    failed_step: str | None = None
+
+
+class Approval(Model):
+    """A question that a run has put to a person."""
+
+    id: str
+    action_id: str
+    run_id: str
+    question: str
+    data: Any = None
+    asked_at: Time
+    until: Time
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What came of an approval. It is true only if a person approved."""
+
+    approved: bool = False
+    timed_out: bool = False
+    note: str = ""
+    by: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.approved
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    name: str
+    kind: StepKind = "step"
+    # Counts from 1, as the run's steps began.
+    order: int
+    started_at: datetime
+    # None while a wait is open. A sleep is saved once, with the time at which it will end.
+    finished_at: datetime | None = None
+    # JSON text, with its secrets struck out.
+    result: str = "null"
+    secrets: tuple[Place, ...] = ()
+    # Its function was not declared `async`, but returned something to await.
+    awaited: bool = False
+    until: datetime | None = None
+    timed_out: bool = False
+    approval: Approval | None = None
+    # Digests of where a sleep was called from, and of its argument.
+    marks: tuple[str, ...] = ()
+
+    def has_finished(self, now: datetime) -> bool:
+        return self.finished_at is not None and (self.kind != "sleep" or self.finished_at <= now)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signal:
+    name: str
+    data: str  # JSON text
+    at: datetime
+
+
+def answer_of(approval: Step) -> Answer:
+    return Answer(**json.loads(approval.result))
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def ancestors_of(path: str) -> Iterator[str]:
+    while path := parent_of(path):
+        yield path

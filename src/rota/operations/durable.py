@@ -1,0 +1,161 @@
+"""What a caller can do with the inside of a run: read its steps and log, signal it, rerun it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+
+from rota.core import plan as plans
+from rota.core.entities.action import Action, LiveRun
+from rota.core.entities.caller import Caller
+from rota.core.entities.grant import Grant, check_grant
+from rota.core.entities.run import WaitingFor
+from rota.core.entities.step import KeptConfig, Signal, Step
+from rota.core.errors import Conflict, NotFound, OverQuota
+from rota.core.ids import ActionRef, digest, run_id, timed_id
+from rota.core.limits import MAX_UNREAD_SIGNALS
+from rota.core.payloads import JsonObject
+from rota.core.plan import Plan
+from rota.core.plan.reruns import steps_to_keep
+from rota.operations.history import History
+from rota.storage import keys
+from rota.storage.actions import ActionReader
+from rota.storage.ledger import Decision, Ledger, ref_of
+from rota.storage.logs import log_pieces
+from rota.storage.steps import RunItems
+
+
+class DurableRuns:
+    def __init__(self, ledger: Ledger, history: History) -> None:
+        self._ledger = ledger
+        self._records = ledger.records
+        self._history = history
+
+    def steps(self, ref: ActionRef, wanted: str) -> list[tuple[str, Step]]:
+        """With their paths, in the order in which they began."""
+        self._history.run(ref, wanted)
+        found = RunItems(self._records, ref, wanted).steps()
+        return sorted(((path, step) for path, step, _ in found), key=lambda each: each[1].order)
+
+    def log(self, ref: ActionRef, wanted: str, after: str) -> Iterator[tuple[str, JsonObject]]:
+        run, is_empty = self._history.run(ref, wanted), True
+        for piece in log_pieces(self._records, ref, wanted, after):
+            is_empty = False
+            yield piece
+        # A short log is only in the run's row, as is all that the first release kept.
+        if is_empty and run.log and not after:
+            yield keys.END, {"attempt": run.attempts, "at": run.finished_at, "text": run.log}
+
+    def signal(
+        self, caller: Caller, action_id: str, wanted: str, signal: Signal, key: str | None
+    ) -> None:
+        """Keep a signal for a run that has not ended. The same key again sends nothing more."""
+        records, ref = self._records, caller.ref(action_id)
+        items, unique = RunItems(records, ref, wanted), records.new_token()
+        mark_key = keys.of_action(ref, keys.TRIGGER, digest(wanted, signal.name, key or unique))
+        self._history.run(ref, wanted)
+
+        def decide(action: Action, now: datetime) -> Decision:
+            mark = records.read(mark_key, dict)
+            if mark.value is not None:
+                return Decision(Plan(action))
+            plan = plans.end_wait(action, wanted, WaitingFor(kind="signal", name=signal.name), now)
+            if all(row.id != wanted for row in plans.live_rows(plan.action)):
+                raise Conflict(f"run {wanted} has ended, and takes no signal", code="run_ended")
+            unread = [item for item, _ in items.signals()]
+            if len(unread) >= MAX_UNREAD_SIGNALS:
+                message = f"run {wanted} has {len(unread)} unread signals, which is the limit"
+                raise OverQuota(message, code="too_many_signals")
+            ends = [run.ends_by for run in action.active if run.ends_by]
+            until = max([now + action.schedule.max_duration, *ends]) + self._ledger.history
+            writes = [
+                items.signal_write(signal, unread, until),
+                records.put(mark_key, {}, mark.expect, expires_at=now + self._ledger.history),
+                self._ledger.change_record(
+                    caller, action_id, "signalled", f"{signal.name} to {wanted}"
+                ),
+            ]
+            return Decision(plan, writes)
+
+        self._ledger.change(ref, decide)
+
+    def rerun(
+        self,
+        caller: Caller,
+        action_id: str,
+        old_id: str,
+        *,
+        start: str | None,
+        fresh: bool,
+        key: str | None,
+    ) -> str:
+        """Queue a run with an ended one's slot, input and saved steps; return its id."""
+        records, ref = self._records, caller.ref(action_id)
+        old, action = self._history.run(ref, old_id), self._ledger.load(ref).action
+        if old.finished_at is None:
+            raise Conflict(f"run {old_id} has not ended; wait, or cancel it", code="run_not_ended")
+        now, unique = records.clock.now(), records.new_token()
+        mark_key = keys.of_action(ref, keys.TRIGGER, digest(old_id, start, fresh, key or unique))
+        if sent := records.read(mark_key, dict).value:
+            return str(sent["run"])
+        source = RunItems(records, ref, old_id)
+        kept = source.kept()
+        run = LiveRun(
+            id=run_id(old.slot, timed_id(now, unique)),
+            slot=old.slot,
+            trigger="manual",
+            input=(kept.input if kept else old.input or action.schedule.input) or None,
+            dry_run=old.dry_run,
+            depth=action.depth,
+            rerun_of=old_id,
+        )
+        # Its refusals come before anything is copied.
+        plans.trigger(action, run, now)
+        saved = {} if fresh else {path: step for path, step, _ in source.steps()}
+        steps = steps_to_keep(saved, start, kept.failed_step if kept else None, old.finished_at)
+        old_keys = kept.step_keys if kept else digest(*ref, old_id)
+        config = KeptConfig(
+            handler=action.definition.handler,
+            config=action.definition.config,
+            input=run.input or {},
+            max_duration=action.schedule.max_duration,
+            step_keys=digest(*ref, run.id) if fresh or start else old_keys,
+        )
+        signals = [] if fresh else [signal for _, signal in source.signals()]
+        until = now + config.max_duration + self._ledger.history
+        RunItems(records, ref, run.id).begin_with(config, steps, signals, until)
+        queued = [run.id]
+
+        def decide(action: Action, now: datetime) -> Decision:
+            mark = records.read(mark_key, dict)
+            if mark.value is not None:
+                queued.append(mark.value["run"])
+                return Decision(Plan(action))
+            writes = [
+                records.put(
+                    mark_key, {"run": run.id}, mark.expect, expires_at=now + self._ledger.history
+                ),
+                self._ledger.change_record(
+                    caller, action_id, "triggered", f"{run.id}, to rerun {old_id}"
+                ),
+            ]
+            return Decision(plans.trigger(action, run, now), writes)
+
+        self._ledger.change(ref, decide)
+        return queued[-1]
+
+    def refuse_waiting(self, user: str, grant_id: str, grant: Grant | None) -> None:
+        """End the runs that wait under a grant that has gone, which might else wait for months."""
+        reader = ActionReader(self._records)
+
+        def decide(action: Action, now: datetime) -> Decision:
+            refusal = check_grant(grant_id, grant, action.definition.handler, action.id, now)
+            if refusal is None or action.grant_id != grant_id:
+                return Decision(Plan(action))
+            return Decision(plans.refuse_waiting(action, refusal, now))
+
+        own = grant_id if grant_id.startswith("g-") else None
+        entries = (each for each in reader.entries(user) if (each.named_grant or own) == grant_id)
+        for action in reader.readable_actions(user, entries):
+            if action.grant_id == grant_id and any(run.has_suspended for run in action.active):
+                with suppress(NotFound):
+                    self._ledger.change(ref_of(action), decide)

@@ -1,0 +1,58 @@
+"""Letting async steps that are under way finish and be saved while their handler unwinds."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
+
+from rota.sdk.scopes import Call, Scope, strand
+from rota.sdk.signals import Suspend
+
+if TYPE_CHECKING:
+    from rota.sdk.steps import Steps
+
+
+class _Body(asyncio.Task[Any]):
+    """A task group, and the end of `asyncio.run`, cancel the tasks beside one that suspends."""
+
+    steps: "Steps"
+
+    def cancel(self, msg: Any = None) -> bool:
+        return not self.steps.is_suspending and super().cancel(msg)
+
+
+async def as_a_body(
+    steps: "Steps", call: Call, start: Callable[[], Coroutine[Any, Any, Any]]
+) -> Any:
+    scope = call.scope
+    try:
+        body = _Body(start())
+        body.steps = steps
+        scope.bodies.add(body)
+        body.add_done_callback(scope.bodies.discard)
+        return await body
+    except Suspend:
+        with steps.lock:
+            scope.unwound.add(strand())
+        # Here, before the handler's `async with` blocks close what the others are using.
+        await _others(scope)
+        raise
+
+
+def run_handler(steps: "Steps", handler: Coroutine[Any, Any, Any]) -> Any:
+    async def run() -> Any:
+        steps.root.owner = strand()
+        try:
+            return await handler
+        except BaseException:
+            # After a failure too, so that the retry does not pay for them again.
+            left = (steps.job.deadline - steps.host.clock.now()).total_seconds()
+            await _others(steps.root, None if steps.is_suspending else left / 2)
+            raise
+
+    return asyncio.run(run())
+
+
+async def _others(scope: Scope, seconds: float | None = None) -> None:
+    loop = asyncio.get_running_loop()
+    if bodies := [each for each in list(scope.bodies) if each.get_loop() is loop]:
+        await asyncio.wait(bodies, timeout=seconds)

@@ -1,0 +1,239 @@
+"""Waits. Each saves what it waits for, as a step, and unwinds the handler until that has come."""
+
+import inspect
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from types import FrameType
+from typing import Any, NoReturn
+
+from rota.core.copying import replace
+from rota.core.entities.run import Wait, WaitingFor
+from rota.core.entities.step import Answer, Approval, Step, answer_of, parent_of
+from rota.core.ids import digest, timed_id
+from rota.core.limits import (
+    LONGEST_RUN,
+    MAX_APPROVAL_DATA_BYTES,
+    MAX_QUESTION_CHARACTERS,
+    MAX_STEP_NAME_CHARACTERS,
+)
+from rota.core.payloads import clip, size_of, to_json
+from rota.core.secrets import hide
+from rota.core.values import check_id
+from rota.sdk.results import UNTYPED, ResultType, is_async
+from rota.sdk.scopes import Call, strand
+from rota.sdk.steps import Steps, ready
+from rota.timing import TimingError, format_duration, format_time, parse_duration, parse_time
+
+Length = str | float | timedelta
+
+_SHORTEST_GAP = timedelta(milliseconds=100)
+# The run's own item shows this much of a question. Every run pays for that item's size.
+_SHOWN_BYTES = 500
+
+log = logging.getLogger("rota.run")
+
+
+class Waits:
+    def __init__(self, steps: Steps) -> None:
+        self._steps = steps
+        self._job = steps.job
+        self._now = steps.host.clock.now
+        self._sleeps: dict[tuple[str, str], list[str]] | None = None
+
+    def sleep(self, length: Length, caller: FrameType) -> None:
+        duration = self._length(length, "sleep")
+        self._sleep(self._now() + duration, duration, caller)
+
+    def sleep_until(self, time: datetime | str, caller: FrameType) -> None:
+        if isinstance(time, datetime) and time.tzinfo is not None:
+            self._sleep(time.astimezone(UTC), time, caller)
+        elif isinstance(time, str):
+            try:
+                self._sleep(parse_time(time), time, caller)
+            except TimingError as error:
+                self._steps.fail(f"sleep_until: {error}")
+        else:
+            self._steps.fail("sleep_until needs a datetime with a zone, or a time as text")
+
+    def approval(self, question: str, data: object, timeout: Length | None) -> Answer:
+        steps, job = self._steps, self._job
+        if not isinstance(question, str) or not 0 < len(question) <= MAX_QUESTION_CHARACTERS:
+            steps.fail(f"a question should be 1 to {MAX_QUESTION_CHARACTERS:,} characters")
+        secrets = list(steps.host.revealed.values())
+        shown = hide(question.encode(errors="replace").decode(), secrets)
+        call = steps.call("approval", shown[:MAX_STEP_NAME_CHARACTERS], (question, data))
+        if (step := steps.saved.get(call.path)) is None:
+            step = self._open(call, timeout)
+            approval = Approval(
+                id=timed_id(step.started_at, job.idempotency_key + call.path),
+                action_id=job.action_id,
+                run_id=job.run_id,
+                question=shown,
+                data=hide(self._approval_data(call, data), secrets),
+                asked_at=step.started_at,
+                until=step.until or job.ends_by,
+            )
+            step = steps.save(call, replace(step, approval=approval))
+        step = self._unless_timed_out(call, step)
+        if step.finished_at is None and step.approval:
+            asked = clip(step.approval.question, _SHOWN_BYTES)
+            self._wait(call, step, approval_id=step.approval.id, question=asked)
+        return answer_of(step)
+
+    def wait_for(self, name: str, timeout: Length | None) -> Any:
+        steps = self._steps
+        try:
+            call = steps.call("signal", check_id(name))
+        except (TypeError, ValueError) as error:
+            steps.fail(f"the signal's name {name!r} {error}")
+        step = steps.saved.get(call.path) or self._open(call, timeout)
+        if step.finished_at is None and not self._job.dry_run:
+            if taken := steps.host.steps.take_signal(call.path, step):
+                step = steps.record(call, taken)
+            elif call.path not in steps.saved:
+                step = steps.save(call, step)
+        step = self._unless_timed_out(call, step)
+        if step.finished_at is None:
+            self._wait(call, step, name=call.name)
+        return steps.result(step, UNTYPED)
+
+    def poll(
+        self,
+        name: str,
+        look: Callable[[], Any],
+        every: Length | Callable[[], Length],
+        timeout: Length | None,
+        on_cancel: Callable[[], object] | None,
+    ) -> Any:
+        steps = self._steps
+        call = steps.call("poll", name)
+        results = steps.results_of(call, look)
+        step = steps.saved.get(call.path) or self._open(call, timeout)
+        if step.finished_at is not None:
+            value = self._polled(step, results)
+            return ready(value) if step.awaited or is_async(look) else value
+        if on_cancel is not None and steps.host.stop_requested():
+            on_cancel()
+            steps.unwind(call.scope)
+
+        def not_yet(step: Step) -> Any:
+            step = self._unless_timed_out(
+                call, steps.saved.get(call.path) or steps.save(call, step)
+            )
+            if step.finished_at is not None:
+                return self._polled(step, results)
+            gap = max(_SHORTEST_GAP, self._length(every() if callable(every) else every, "every"))
+            next_look_at = min(self._now() + gap, step.until or self._job.ends_by)
+            return self._wait(
+                call, step, on_cancel is not None, name=call.name, next_look_at=next_look_at
+            )
+
+        async def later(step: Step, seeing: Awaitable[object]) -> Any:
+            with steps.inside(call, saves=False):
+                if (seen := await seeing) is not None:
+                    return steps.finish(call, step, seen, results)
+            return not_yet(step)
+
+        with steps.inside(call, saves=False):
+            if inspect.isawaitable(seen := look()):
+                return later(replace(step, awaited=not is_async(look)), seen)
+            if seen is not None:
+                return steps.finish(call, step, seen, results)
+        return not_yet(step)
+
+    def _sleep(self, until: datetime, argument: object, caller: FrameType) -> None:
+        steps = self._steps
+        site = digest(caller.f_code.co_qualname, caller.f_lineno, length=8)
+        marks = (site, digest(argument, length=8))
+        if found := self._saved_sleep(marks):
+            call, step = found
+        elif until <= self._now() or self._job.dry_run:
+            return
+        else:
+            call = steps.call("sleep", "sleep", marks)
+            new = replace(steps.begin(call), until=until, finished_at=until, marks=marks)
+            step = steps.save(call, new)
+            if until > self._job.ends_by:
+                log.warning("This sleep outlasts the run's max_duration, so the run will time out.")
+        if not step.has_finished(self._now()):
+            self._wait(call, step)
+
+    def _saved_sleep(self, marks: tuple[str, str]) -> tuple[Call, Step] | None:
+        """A sleep is known by where it is called, since its length may be random or from `now`.
+
+        Failing that, as after a deploy, and in strands whose order may change, by its length.
+        """
+        steps, scope = self._steps, self._steps.scope
+        with steps.lock:
+            if self._sleeps is None:
+                self._sleeps = defaultdict(list)
+                for path, step in sorted(steps.saved.items(), key=lambda each: each[1].order):
+                    for mark in step.marks:
+                        self._sleeps[parent_of(path), mark].append(path)
+            for mark in marks if strand() is scope.owner else marks[1:]:
+                for path in scope.sleeps.setdefault(mark, iter(self._sleeps[scope.path, mark])):
+                    if path not in scope.taken:
+                        return steps.take_saved(path), steps.saved[path]
+        return None
+
+    def _open(self, call: Call, timeout: Length | None) -> Step:
+        step = self._steps.begin(call)
+        until = None if timeout is None else step.started_at + self._length(timeout, "timeout")
+        return replace(step, until=until)
+
+    def _unless_timed_out(self, call: Call, step: Step) -> Step:
+        """An answer and its timeout race for one item, and whichever is saved first stands."""
+        now = self._now()
+        if step.finished_at is None and (self._job.dry_run or (step.until and step.until <= now)):
+            result = to_json(asdict(Answer(timed_out=True)) if step.approval else None)
+            return self._steps.save(
+                call, replace(step, finished_at=now, timed_out=True, result=result)
+            )
+        return step
+
+    def _wait(self, call: Call, step: Step, cleans_up: bool = False, **shown: Any) -> NoReturn:
+        until = step.until or self._job.ends_by
+        waiting_for = WaitingFor.model_validate({"kind": step.kind, "until": until, **shown})
+        wait = Wait(shown=waiting_for, step=call.path, order=step.order, cleans_up=cleans_up)
+        self._steps.wait(wait)
+
+    def _polled(self, step: Step, results: ResultType) -> Any:
+        if step.timed_out:
+            until = step.until or step.started_at
+            waited = format_duration(until - step.started_at)
+            raise TimeoutError(
+                f"poll {step.name!r} saw nothing in {waited}, up to {format_time(until)}"
+            )
+        return self._steps.result(step, results)
+
+    def _approval_data(self, call: Call, data: object) -> object:
+        try:
+            shown = json.loads(_ANY_JSON.written(data))
+            if size_of(shown) > MAX_APPROVAL_DATA_BYTES:
+                raise ValueError(f"is larger than {MAX_APPROVAL_DATA_BYTES:,} bytes as JSON")
+        except ValueError as error:
+            self._steps.fail(f"approval {call.name!r} cannot be asked: its data {error}")
+        return shown
+
+    def _length(self, length: Length, what: str) -> timedelta:
+        """One that is past any run's end is cut to that, and one that is negative to nothing."""
+        try:
+            if isinstance(length, str):
+                length = parse_duration(length)
+            seconds = length.total_seconds() if isinstance(length, timedelta) else length
+            return timedelta(seconds=min(max(seconds, 0), 2 * LONGEST_RUN.total_seconds()))
+        except (TimingError, TypeError, ValueError) as error:
+            why = (
+                error
+                if isinstance(error, TimingError)
+                else "should be text, seconds or a timedelta"
+            )
+            self._steps.fail(f"{what}: {why}")
+
+
+# Takes models, dataclasses and times too, as what is only shown need not come back.
+_ANY_JSON = ResultType(object)

@@ -1,0 +1,238 @@
+"""A run's steps and signals. Saving a step is one conditional put, with no write to the action."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from itertools import groupby
+
+from rota.core.entities.job import Job
+from rota.core.entities.run import Wait
+from rota.core.entities.step import KeptConfig, Signal, Step
+from rota.core.errors import Unavailable
+from rota.core.ids import ActionRef, digest
+from rota.core.limits import KB
+from rota.ports.store import Delete, Expect, Item, Key, Put, Write
+from rota.storage import keys
+from rota.storage.records import Records, Stored, batches, decode
+
+# A body larger than this is stored in parts, as DynamoDB takes 400 KB an item.
+_PART_BYTES = 350 * KB
+_IN_PARTS = "parts:"
+# The work that a step's result cost is worth waiting this long for the store.
+_SAVE_RETRIES = (0, 1, 2, 4)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalPlace:
+    """Where the step that holds an approval is."""
+
+    action: str
+    run: str
+    path: str
+    expires_at: datetime
+
+
+class RunItems:
+    """The keys of what one run stores, and the reading and writing of it."""
+
+    def __init__(self, records: Records, ref: ActionRef, run_id: str) -> None:
+        self._records = records
+        self._ref = ref
+        self._run_id = run_id
+        self._partition = keys.action_partition(ref)
+        self._steps = keys.of_run(keys.STEP, run_id)
+        self._signals = keys.of_run(keys.SIGNAL, run_id)
+        self.kept_key = keys.of_action(ref, keys.KEPT, run_id)
+
+    def kept(self) -> KeptConfig | None:
+        return self._records.read(self.kept_key, KeptConfig).value
+
+    def steps(self) -> Iterator[tuple[str, Step, str]]:
+        """Each step, with its path and revision."""
+        items = self._records.items(self._partition, self._steps)
+        # A step's parts sort just before it: `path#part` before `path$`.
+        for path, own in groupby(items, lambda item: self._path_of(item.key)):
+            *parts, head = own
+            if head.key == self._key(path) and self._records.is_live(head):
+                yield path, self._whole(head, parts), head.revision
+
+    def step(self, path: str) -> Stored[Step]:
+        item = self._records.store.get([key := self._key(path)]).get(key)
+        if item is None or not item.body.startswith(_IN_PARTS):
+            return self._records.stored(item, Step)
+        parts = self._records.items(self._partition, self._parts(item))
+        return Stored(self._whole(item, parts), item.revision)
+
+    def writes(
+        self, path: str, step: Step, expect: str | Expect, expires_at: datetime
+    ) -> tuple[Put, *tuple[Write, ...]]:
+        """What saves a step. A large one's parts are written first, here, and mean nothing yet."""
+        records = self._records
+        put = records.put(self._key(path), step, expect, expires_at=expires_at)
+        if len(body := put.item.body.encode()) > _PART_BYTES:
+            put = Put(replace(put.item, body=_IN_PARTS + records.new_token()), expect)
+            for number, part in enumerate(_pieces(body)):
+                key = Key(self._partition, f"{self._parts(put.item)}{number:03}")
+                records.save(Put(replace(put.item, key=key, body=part)))
+        if step.approval is None:
+            return (put,)
+        place = ApprovalPlace(
+            action=self._ref.id, run=self._run_id, path=path, expires_at=expires_at
+        )
+        listed = keys.of_user(self._ref.user, keys.APPROVAL, step.approval.id)
+        if step.finished_at is None:
+            return put, records.put(listed, place, expires_at=expires_at)
+        answered = keys.of_user(self._ref.user, keys.ANSWERED, step.approval.id)
+        return put, Delete(listed), records.put(answered, place, expires_at=expires_at)
+
+    def begin_with(
+        self,
+        kept: KeptConfig,
+        steps: Mapping[str, Step],
+        signals: Iterable[Signal],
+        until: datetime,
+    ) -> None:
+        """Give a run that has not been queued yet its config, and another's steps and signals."""
+        puts = [self.writes(path, step, Expect.ANYTHING, until)[0] for path, step in steps.items()]
+        unread: list[Item] = []
+        for signal in signals:
+            unread.append(self.signal_write(signal, unread, until).item)
+        config = self._records.put(self.kept_key, kept, expires_at=until)
+        for batch in batches([*(put.item for put in puts), *unread, config.item]):
+            self._records.save(*map(Put, batch))
+
+    def signals(self, name: str | None = None) -> Iterator[tuple[Item, Signal]]:
+        """The unread ones; those of one name come oldest first."""
+        prefix = self._signals + (digest(name, length=16) if name else "")
+        for item in filter(self._records.is_live, self._records.items(self._partition, prefix)):
+            yield item, decode(item, Signal)
+
+    def signal_write(self, signal: Signal, unread: Iterable[Item], expires_at: datetime) -> Put:
+        """Put a signal behind the unread ones. The action's revision orders rival senders."""
+        number = max((int(item.key.sort.rpartition("#")[2]) for item in unread), default=0) + 1
+        key = Key(self._partition, f"{self._signals}{digest(signal.name, length=16)}#{number:09}")
+        return self._records.put(key, signal, expires_at=expires_at)
+
+    def any_has_ended(self, waits: Sequence[Wait]) -> bool:
+        """Whether an answer or a signal has come for one of these since the handler looked."""
+        names = {wait.shown.name for wait in waits if wait.shown.kind == "signal"}
+        asked = [self._key(wait.step) for wait in waits if wait.shown.kind == "approval"]
+        approvals = self._records.store.get(asked).values() if asked else ()
+        return any(step.finished_at for step in self._records.values(approvals, Step)) or any(
+            signal.name in names for _, signal in (self.signals() if names else ())
+        )
+
+    def _key(self, path: str) -> Key:
+        return Key(self._partition, f"{self._steps}{path}$")
+
+    def _path_of(self, key: Key) -> str:
+        return key.sort.removeprefix(self._steps).partition("#")[0].removesuffix("$")
+
+    def _parts(self, head: Item) -> str:
+        """What the sort keys of a step's parts begin with. A rival that lost leaves its own."""
+        return f"{head.key.sort.removesuffix('$')}#{head.body.removeprefix(_IN_PARTS)}#"
+
+    def _whole(self, head: Item, parts: Iterable[Item]) -> Step:
+        if head.body.startswith(_IN_PARTS):
+            own = (each.body for each in parts if each.key.sort.startswith(self._parts(head)))
+            head = replace(head, body="".join(own))
+        return decode(head, Step)
+
+
+def has_durable_runs(records: Records, ref: ActionRef) -> bool:
+    partition = keys.action_partition(ref)
+    return any(
+        records.store.page(partition, kind, kind + keys.END, limit=1)
+        for kind in (keys.KEPT, keys.SIGNAL)
+    )
+
+
+def _pieces(body: bytes) -> Iterator[str]:
+    while body:
+        piece = body[:_PART_BYTES].decode(errors="ignore")
+        yield piece
+        body = body[len(piece.encode()) :]
+
+
+class StoredSteps:
+    """The steps of the run that a job is a stretch of."""
+
+    def __init__(self, records: Records, job: Job, history: timedelta) -> None:
+        self._records = records
+        self._job = job
+        self._items = RunItems(records, ActionRef(job.user, job.action_id), job.run_id)
+        self._expires_at = job.ends_by + history
+        self._has_kept = job.step_keys is not None
+        # An open wait is written again when it ends.
+        self._revisions: dict[str, str] = {}
+
+    def load(self) -> dict[str, Step]:
+        found = list(self._items.steps())
+        self._revisions |= {path: at for path, step, at in found if step.finished_at is None}
+        return {path: step for path, step, _ in found}
+
+    def save(self, path: str, step: Step) -> Step:
+        for seconds in _SAVE_RETRIES:
+            try:
+                return self._save(path, step)
+            except Unavailable:
+                self._records.clock.sleep(seconds)
+        return self._save(path, step)
+
+    def take_signal(self, path: str, wait: Step) -> Step | None:
+        for _ in self._records.races():
+            item, signal = next(self._items.signals(wait.name), (None, None))
+            if not (item and signal) or (wait.until and signal.at > wait.until):
+                return None
+            step = replace(wait, finished_at=self._records.clock.now(), result=signal.data)
+            # In one commit, so that no crash can lose the signal or hand it to two waits.
+            if saved := self._try(path, step, Delete(item.key, item.revision)):
+                return saved
+        raise Unavailable("a signal could not be taken")
+
+    def note_failure(self, name: str) -> None:
+        kept = replace(self._items.kept() or self._kept(), failed_step=name)
+        put = self._records.put(self._items.kept_key, kept, expires_at=self._expires_at)
+        self._records.save(put)
+
+    def _save(self, path: str, step: Step) -> Step:
+        for _ in self._records.races():
+            if saved := self._try(path, step):
+                return saved
+        raise Unavailable(f"step {step.name!r} could not be saved")
+
+    def _try(self, path: str, step: Step, *also: Write) -> Step | None:
+        """The step that stands, ours or a rival's; or None if it is worth another try."""
+        self._keep_config()
+        expect = self._revisions.get(path, Expect.ABSENT)
+        writes = self._items.writes(path, step, expect, self._expires_at)
+        stands: Step | None = step
+        if self._records.store.commit([*writes, *also]):
+            revision: str | Expect = writes[0].item.revision
+        else:
+            stored = self._items.step(path)
+            stands, revision = stored.value, stored.expect
+        if isinstance(revision, str) and not (stands and stands.finished_at):
+            self._revisions[path] = revision
+        return None if stands and step.finished_at and not stands.finished_at else stands
+
+    def _keep_config(self) -> None:
+        """Before the first step, since a later stretch looks for steps only if it finds this."""
+        key = self._items.kept_key
+        for _ in () if self._has_kept else self._records.races():
+            put = self._records.put(key, self._kept(), Expect.ABSENT, expires_at=self._expires_at)
+            if self._records.store.commit([put]) or self._records.store.get([key]):
+                self._has_kept = True
+                return
+        if not self._has_kept:
+            raise Unavailable("the run's config could not be saved")
+
+    def _kept(self) -> KeptConfig:
+        job = self._job
+        return KeptConfig(
+            handler=job.handler,
+            config=job.config,
+            input=job.input,
+            max_duration=job.ends_by - job.started_at,
+            step_keys=job.idempotency_key,
+        )

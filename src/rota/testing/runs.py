@@ -1,0 +1,186 @@
+"""A whole run of a handler, replayed as Rota would replay it, on a clock that costs no time."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime, timedelta
+from typing import Any, Literal, Self
+
+from rota.adapters.clocks import ManualClock
+from rota.core.entities.job import Job
+from rota.core.entities.run import Outcome, Wait, WaitingFor
+from rota.core.entities.step import Answer, Approval, Signal, Step
+from rota.core.ids import ActionRef
+from rota.core.payloads import JsonObject, to_json
+from rota.core.plan.waits import resumes_at, shown
+from rota.sdk import registry
+from rota.sdk.invoke import invoke
+from rota.sdk.signals import Suspend
+from rota.storage.steps import RunItems, StoredSteps
+from rota.testing.host import KEPT, SLOT, StandInHost, context
+from rota.timing import parse_duration
+
+_MAX_ATTEMPTS = 3
+_MOST_STRETCHES = 100_000
+
+
+@dataclass(frozen=True)
+class SavedStep:
+    name: str
+    kind: str
+    result: Any
+
+
+class Run:
+    """Each method lets the run go on as far as it can, and returns it."""
+
+    def __init__(
+        self,
+        handler: registry.Handler,
+        job: Job,
+        host: StandInHost,
+        crash_after: str | bool,
+        skips: bool,
+    ) -> None:
+        self.status: Literal["pending", "succeeded", "failed", "timed_out"] = "pending"
+        self.result: Any = None
+        self.error: str | None = None
+        self.crashes = 0
+        self.host = host
+        self._handler, self._job, self._skips = handler, job, skips
+        self._crash_after = crash_after
+        self._waits: tuple[Wait, ...] = ()
+        self._items = RunItems(host.records, ActionRef(job.user, job.action_id), job.run_id)
+
+    @property
+    def now(self) -> datetime:
+        return self.host.clock.now()
+
+    @property
+    def waiting_for(self) -> WaitingFor | None:
+        return shown(self._waits)
+
+    @property
+    def steps(self) -> list[SavedStep]:
+        saved = sorted((step for _, step, _ in self._items.steps()), key=lambda step: step.order)
+        return [SavedStep(step.name, step.kind, json.loads(step.result)) for step in saved]
+
+    @property
+    def approval(self) -> Approval | None:
+        """The question that `approve` and `reject` would answer."""
+        steps = (self._items.step(wait.step).value for wait in self._waits)
+        return next((step.approval for step in steps if step and step.approval), None)
+
+    def approve(self, note: str = "", *, by: str = "tester") -> Self:
+        return self._answer(Answer(True, note=note, by=by))
+
+    def reject(self, note: str = "", *, by: str = "tester") -> Self:
+        return self._answer(Answer(False, note=note, by=by))
+
+    def signal(self, name: str, data: object = None) -> Self:
+        signal = Signal(name=name, data=to_json({} if data is None else data), at=self.now)
+        unread = (item for item, _ in self._items.signals())
+        self.host.records.save(self._items.signal_write(signal, unread, self.now + KEPT))
+        return self.go_on()
+
+    def skip(self) -> Self:
+        """Move the clock to the end of the run's wait. An approval or a signal then times out."""
+        if not self._waits:
+            raise AssertionError(f"the run waits for nothing: it has {self.status}")
+        self.host.clock.time = min(map(resumes_at, self._waits))
+        return self.go_on()
+
+    def go_on(self) -> Self:
+        for _ in range(_MOST_STRETCHES):
+            if self.status != "pending" or not self._stretch():
+                return self
+        raise AssertionError(f"the run was resumed {_MOST_STRETCHES:,} times, and never ended")
+
+    def _answer(self, answer: Answer) -> Self:
+        wait = next((each for each in self._waits if each.shown.kind == "approval"), None)
+        stored = self._items.step(wait.step) if wait else None
+        if not (wait and stored and stored.value):
+            raise AssertionError(f"the run asks for no approval; it waits for {self.waiting_for}")
+        step = replace(stored.value, finished_at=self.now, result=to_json(asdict(answer)))
+        self.host.records.save(*self._items.writes(wait.step, step, stored.expect, self.now + KEPT))
+        return self.go_on()
+
+    def _stretch(self) -> bool:
+        """Call the handler once, and say whether to call it again."""
+        host, job, crashes = self.host, self._job, self.crashes
+        if self.now >= job.ends_by:
+            self.status, self.error, self._waits = "timed_out", "it reached its max_duration", ()
+            return False
+        job = replace(job, deadline=self.now + timedelta(minutes=5))
+        host.take_up(job)
+        host.steps = _Crashing(self, job)
+        outcome = invoke(job, host, self._handler)
+        self._waits = outcome.waits
+        if self.crashes > crashes or (outcome.kind == "try_again" and not job.last_attempt):
+            attempt = job.attempt + 1
+            is_last = attempt - self.crashes >= _MAX_ATTEMPTS
+            self._job = replace(job, attempt=attempt, last_attempt=is_last)
+            return True
+        return self._take(outcome)
+
+    def _take(self, outcome: Outcome) -> bool:
+        if outcome.kind != "suspended":
+            self.status = "succeeded" if outcome.kind == "succeeded" else "failed"
+            self.result, self.error = json.loads(to_json(outcome.result)), outcome.error
+            return False
+        if outcome.after is not None or not self._waits:
+            return True
+        first = min(self._waits, key=resumes_at)
+        if not self._skips or first.shown.kind in ("approval", "signal"):
+            return False
+        self.host.clock.time = resumes_at(first)
+        return True
+
+    def crashes_after(self, step: Step) -> bool:
+        if step.kind == "step" and self._crash_after in (True, step.name):
+            self.crashes += 1
+            return True
+        return False
+
+
+class _Crashing(StoredSteps):
+    def __init__(self, run: Run, job: Job) -> None:
+        super().__init__(run.host.records, job, KEPT)
+        self._run, self._is_dead = run, False
+
+    def save(self, path: str, step: Step) -> Step:
+        # Nothing that a dead process had under way is saved.
+        if not self._is_dead:
+            step = super().save(path, step)
+            self._is_dead = self._run.crashes_after(step)
+        if self._is_dead:
+            raise Suspend
+        return step
+
+
+def start(
+    handler: str | Callable[..., Any],
+    *,
+    config: JsonObject | None = None,
+    secrets: Mapping[str, str] | None = None,
+    crash_after: str | bool = False,
+    skip_sleeps: bool = True,
+    max_duration: str = "30d",
+    host: StandInHost | None = None,
+    **options: Any,
+) -> Run:
+    """Run a handler, given as its function or its name, until it ends or needs someone.
+
+    Sleeps and the gaps of polls pass at once, unless `skip_sleeps` is false. `crash_after` kills
+    the handler just after each step of that name is saved, or after every step if it is True.
+    Other keywords are those of `context`.
+    """
+    if isinstance(handler, str):
+        found = registry.find(handler)
+    else:
+        found = registry.described(handler, handler.__name__)
+    host = host or StandInHost(clock=ManualClock(options.get("slot") or SLOT))
+    host.secrets |= secrets or {}
+    ends_by = host.clock.now() + parse_duration(max_duration)
+    ctx = context(host=host, handler=found.name, config=config or {}, ends_by=ends_by, **options)
+    return Run(found, ctx.job, host, crash_after, skip_sleeps).go_on()

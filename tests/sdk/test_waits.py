@@ -1,0 +1,354 @@
+"""A waiting run holds no worker, says what it waits for, and misses nothing that comes."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import timedelta
+
+import pytest
+
+from tests.support.durable import Calls, Runs, runs
+from tests.support.stores import any_world
+
+__all__ = ["any_world", "runs"]
+
+
+def test_a_sleep_is_pending_uses_no_attempt_and_wakes_on_time(any_world):
+    runs, paid = Runs(any_world), Calls()
+
+    def handler(ctx):
+        ctx.step("before", paid, 1)
+        ctx.sleep("3d")
+        ctx.sleep_until(ctx.slot + timedelta(days=4))
+        ctx.sleep_until("2020-01-01")
+
+    run = runs.start(handler, max_attempts=1)
+    assert (run["status"], run["waitingFor"]["kind"]) == ("pending", "sleep")
+    assert run["waitingFor"]["until"] == "2027-01-07T09:00:00Z"
+    run = runs.after("5d")
+    assert (run["status"], run["attempts"], run["waitingFor"]) == ("succeeded", 1, None)
+    assert (run["finishedAt"], paid, len(any_world.runner.jobs)) == ("2027-01-08T09:00:00Z", [1], 3)
+
+
+def test_a_sleep_whose_length_changes_at_each_replay_still_ends(runs):
+    def handler(ctx):
+        for _ in range(3):
+            ctx.sleep_until(ctx.now() + timedelta(hours=1))
+
+    runs.start(handler)
+    assert runs.after("1d")["finishedAt"] == "2027-01-04T12:00:00Z"
+
+
+def test_a_deploy_that_moves_a_sleep_does_not_restart_it(runs):
+    runs.start(lambda ctx: ctx.sleep("2h"))
+    runs.after("1h")
+    runs.deploy(lambda ctx: [ctx.step("new", int), ctx.sleep("2h")])
+    assert runs.after("1d")["finishedAt"] == "2027-01-04T11:00:00Z"
+
+
+def test_a_handler_that_swallows_the_suspension_still_suspends_and_does_no_more(runs):
+    sent = Calls()
+
+    def ask(ctx):
+        with suppress(BaseException):
+            return bool(ctx.approval("Send?"))
+        return "swallowed"
+
+    def handler(ctx):
+        answer = None
+        with suppress(BaseException):
+            answer = ctx.step("ask", ask, ctx)
+        with suppress(BaseException):
+            ctx.step("send", sent, answer)
+        return "done"
+
+    assert (runs.start(handler)["status"], sent) == ("pending", [])
+    runs.answer("approve")
+    assert (runs.after("1s")["result"], sent) == ("done", [True])
+
+
+@pytest.mark.parametrize("how", ["gather", "group", "own loop"])
+def test_tasks_under_way_finish_and_are_saved_before_the_run_sleeps(runs, how):
+    paid = Calls()
+
+    async def slow():
+        for _ in range(20):
+            await asyncio.sleep(0)
+        return paid("slow")
+
+    async def both(ctx):
+        async def nap():
+            await asyncio.sleep(0)
+            ctx.sleep("1h")
+
+        if how == "group":
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(each) for each in (ctx.step("slow", slow), nap())]
+            return tasks[0].result()
+        return (await asyncio.gather(ctx.step("slow", slow), nap()))[0]
+
+    runs.start((lambda ctx: asyncio.run(both(ctx))) if how == "own loop" else both)
+    assert [each["name"] for each in runs.steps()] == ["slow", "sleep"]
+    assert (runs.after("1h")["result"], paid) == ("slow", ["slow"])
+
+
+def test_a_thread_under_way_finishes_and_is_saved_before_the_run_sleeps(runs):
+    paid, began, unwound = Calls(), threading.Event(), threading.Event()
+
+    def slow():
+        began.set()
+        unwound.wait()
+        return paid("slow")
+
+    def handler(ctx):
+        future = ThreadPoolExecutor().submit(ctx.step, "slow", slow)
+        began.wait()
+        try:
+            ctx.sleep("1h")
+        finally:
+            unwound.set()
+        return future.result()
+
+    runs.start(handler)
+    assert (runs.after("1h")["result"], paid) == ("slow", ["slow"])
+
+
+def test_an_approval_is_listed_answered_once_and_records_who(any_world):
+    runs, world = Runs(any_world), any_world
+
+    def handler(ctx):
+        first, second = ctx.approval("Send?", data=[1], timeout="2d"), ctx.approval("Sure?")
+        return [first.approved, first.note, first.by, first.timed_out, bool(second)]
+
+    run = runs.start(handler)
+    (approval,) = world.items("/approvals")
+    assert (
+        approval | {"runId": run["id"], "actionId": "a", "question": "Send?", "data": [1]}
+        == approval
+    )
+    assert approval["until"] == run["waitingFor"]["until"] == "2027-01-06T09:00:00Z"
+    path = f"/approvals/{approval['id']}"
+    answered = world.call("POST", f"{path}/approve", {"note": "Go"})
+    assert runs.after("1s")["waitingFor"]["question"] == "Sure?"
+    # A double click approves nothing more.
+    assert world.call("POST", f"{path}/approve") == answered
+    assert "approved by dana" in world.refused("POST", f"{path}/reject")["message"]
+    assert runs.after("1s")["status"] == "pending"
+    runs.answer("reject")
+    assert runs.after("1s")["result"] == [True, "Go", "dana", False, False]
+    assert world.items("/approvals") == []
+
+
+def test_an_approval_times_out_as_no_and_then_takes_no_answer(runs):
+    def handler(ctx):
+        answer = ctx.approval("Send?", timeout="1h")
+        ctx.sleep("1h")
+        return [bool(answer), answer.timed_out]
+
+    path = f"/approvals/{runs.start(handler)['waitingFor']['approvalId']}/approve"
+    runs.world.advance("1h")
+    assert runs.world.items("/approvals") == []
+    assert runs.world.refused("POST", path)["code"] == "approval_closed"
+    runs.world.tick()
+    assert "timed out" in runs.world.refused("POST", path)["message"]
+    assert runs.after("1h")["result"] == [False, True]
+
+
+def test_an_answer_that_beats_its_timeout_to_the_item_stands(runs):
+    def handler(ctx):
+        if len(runs.world.runner.jobs) == 2:
+            # The handler has read its steps. The answer comes from a clock a moment behind.
+            assert ctx.steps.saved
+            runs.world.clock.time -= timedelta(seconds=1)
+            runs.answer("approve")
+            runs.world.advance("1s")
+        return bool(ctx.approval("Send?", timeout="1h"))
+
+    runs.start(handler)
+    assert runs.after("1h")["result"] is True
+
+
+def test_each_approval_is_told_once_with_how_to_answer(runs, monkeypatch):
+    told = []
+    monkeypatch.setattr("rota.delivery.send", lambda message, *_: told.append(message))
+
+    async def handler(ctx):
+        async def ask(question):
+            return bool(ctx.approval(question))
+
+        return await asyncio.gather(*(ctx.step("ask", ask, each) for each in ("*One*?", "Two?")))
+
+    run = runs.start(handler, notify=[{"email": "ops@example.com"}])
+    first, second = sorted(runs.world.items("/approvals"), key=lambda each: each["question"])
+    assert run["waitingFor"]["others"] == 1
+    for approval, verdict in ((second, "reject"), (first, "approve")):
+        runs.world.call("POST", f"/approvals/{approval['id']}/{verdict}")
+        runs.after("1s")
+    (notice,) = told
+    assert (runs.run["result"], notice.title) == ([True, False], "a needs approval")
+    assert r"\*One\*" in notice.markdown
+    assert all(f"rota approve {each['id']}" in notice.markdown for each in (first, second))
+
+
+@pytest.mark.parametrize("event", ["signal", "answer"])
+def test_what_comes_as_the_run_goes_to_sleep_is_not_missed(any_world, event):
+    runs = Runs(any_world)
+
+    def handler(ctx):
+        try:
+            return ctx.wait_for("go") if event == "signal" else bool(ctx.approval("Go?"))
+        except BaseException:
+            runs.signal("go", True) if event == "signal" else runs.answer("approve")
+            raise
+
+    assert runs.start(handler)["result"] is True
+
+
+def test_signals_are_kept_in_order_and_each_goes_to_one_wait(any_world):
+    runs = Runs(any_world)
+
+    def handler(ctx):
+        ctx.sleep("1h")
+        return [ctx.wait_for("reply", timeout="1d") for _ in range(4)]
+
+    runs.start(handler)
+    for name, data, key in [
+        ("reply", 1, "k"),
+        ("reply", 1, "k"),
+        ("other", 0, None),
+        ("reply", 2, None),
+    ]:
+        runs.signal(name, data, idempotencyKey=key)
+    assert len(any_world.runner.jobs) == 1
+    assert (
+        runs.after("2h")["waitingFor"] | {"kind": "signal", "name": "reply"}
+        == runs.run["waitingFor"]
+    )
+    runs.signal("reply", {"n": 3})
+    assert runs.after("2d")["result"] == [1, 2, {"n": 3}, None]
+    assert any_world.refused("POST", runs.path("signals/reply"))["code"] == "run_ended"
+
+
+def test_unread_signals_have_a_limit(runs, monkeypatch):
+    monkeypatch.setattr("rota.operations.durable.MAX_UNREAD_SIGNALS", 1)
+    runs.start(lambda ctx: ctx.sleep("1h"))
+    runs.signal("a", 1)
+    assert runs.world.refused("POST", runs.path("signals/b"))["code"] == "too_many_signals"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_poll_is_one_step_however_many_looks_it_takes(runs, is_async):
+    looks = []
+
+    def look():
+        looks.append(1)
+        return 0 if len(looks) == 50 else None
+
+    async def look_later():
+        return look()
+
+    async def handler(ctx):
+        seen = ctx.poll("export", look_later if is_async else look, every="30s", timeout="1h")
+        seen = await seen if is_async else seen
+        ctx.sleep(1)
+        return seen
+
+    assert runs.start(handler)["waitingFor"]["nextLookAt"] == "2027-01-04T09:00:30Z"
+    assert (runs.after("1h")["result"], len(looks)) == (0, 50)
+    assert [each["name"] for each in runs.steps()] == ["export", "sleep"]
+
+
+def test_a_poll_times_out_the_same_on_replay_and_steps_in_its_look_are_fresh(runs):
+    looks = Calls()
+
+    def handler(ctx):
+        for _ in range(2):
+            with suppress(TimeoutError):
+                ctx.poll("export", lambda: ctx.step("ask", looks), every="40s", timeout="1m")
+        ctx.poll("last", lambda: None, timeout=0)
+
+    runs.start(handler)
+    run = runs.after("1h")
+    assert (run["finishedAt"], len(looks)) == ("2027-01-04T09:02:00Z", 6)
+    assert run["error"].startswith("TimeoutError: poll 'last' saw nothing")
+
+
+def test_max_duration_bounds_the_whole_run_and_an_edit_cannot_lengthen_it(runs):
+    runs.start(lambda ctx: ctx.approval("Send?"), max_duration="2d")
+    runs.world.call("PATCH", "/actions/a", {"taskConfig": {"schedule": {"max_duration": "9d"}}})
+    run = runs.after("9d")
+    assert (run["status"], run["finishedAt"]) == ("timed_out", "2027-01-06T09:00:00Z")
+    assert "max_duration of 2d, waiting for its approval" in run["error"]
+    assert runs.world.items("/approvals") == []
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status"),
+    [
+        ("POST", "/actions/a/runs/{run}/cancel", "cancelled"),
+        ("DELETE", "/actions/a", "cancelled"),
+        ("POST", "/grants/{grant}/revoke", "failed"),
+        ("DELETE", "/grants/{grant}", "failed"),
+    ],
+)
+def test_a_waiting_run_can_be_cancelled_deleted_or_revoked(runs, method, path, status):
+    world, run = runs.world, runs.start(lambda ctx: ctx.approval("Send?"))
+    world.call(method, path.format(run=run["id"], grant=world.action()["grantId"]))
+    assert world.items("/actions/a/runs", deleted=True)[0]["status"] == status
+    assert world.items("/approvals") == []
+    world.refused("POST", f"/approvals/{run['waitingFor']['approvalId']}/approve")
+    world.run_for("40d")
+    assert len(world.runner.jobs) == 1
+
+
+def test_a_grant_is_checked_at_each_resumption(runs):
+    world = runs.world
+    world.call("POST", "/grants", {"id": "g", "scopes": ["run:*"], "expiresAt": "2027-01-05"})
+    runs.start(lambda ctx: ctx.sleep("3d"))
+    world.call("PATCH", "/actions/a", {"grantId": "g"})
+    run = runs.after("3d")
+    assert (run["status"], len(world.runner.jobs)) == ("failed", 1)
+    assert "grant g expired" in run["error"]
+
+
+def test_a_waiting_run_is_active_for_the_overlap_policy_and_counted_once(runs):
+    world = runs.world
+    world.call("PUT", "/users/default/limits", {"maxRunsPerDay": 2})
+    runs.deploy(lambda ctx: [ctx.sleep("50s") for _ in range(3)])
+    world.create(type="durable")
+    world.run_for("5m40s")
+    assert world.history() == [
+        "09:00 succeeded",
+        "09:01 overlap x2",
+        "09:03 succeeded",
+        "09:04 overlap x2",
+    ]
+
+
+def test_a_cancel_lets_a_poll_stop_what_it_follows(runs):
+    stopped, world = Calls(), runs.world
+    runs.start(lambda ctx: ctx.poll("job", lambda: None, "1h", on_cancel=stopped))
+    world.call("POST", runs.path("cancel"))
+    world.tick("5m")
+    assert (runs.run["status"], len(stopped)) == ("cancelled", 1)
+
+
+def test_a_run_in_mid_sleep_survives_export_and_import_and_goes_with_its_user(runs, any_world):
+    paid = Calls()
+
+    def handler(ctx):
+        ctx.step("before", paid, 1)
+        ctx.sleep("1d")
+        return [ctx.wait_for("reply"), bool(ctx.approval("Send?"))]
+
+    runs.start(handler)
+    runs.signal("reply", "hi")
+    moved = Runs(any_world)
+    any_world.call("POST", "/import", {"items": runs.world.items("/export")})
+    moved.after("1d")
+    moved.answer("approve")
+    assert (moved.after("1s")["result"], paid) == (["hi", True], [1])
+    runs.after("1d")
+    runs.world.call("DELETE", "/users/default")
+    assert runs.world.store._execute("SELECT pk FROM items WHERE pk != 'executor'") == []

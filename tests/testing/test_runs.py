@@ -1,0 +1,56 @@
+"""`rota.testing.start` runs a durable handler with no database."""
+
+from datetime import timedelta
+
+import pytest
+
+from rota import TryAgain
+from rota.testing import SLOT, start
+from tests.support.durable import Calls
+
+
+def outreach(paid):
+    def handler(ctx, config):
+        leads = ctx.step("search", paid, [ctx.input["query"], config["key"]])
+        ctx.sleep("3d")
+        answer = ctx.approval("Send these?", data=leads, timeout="2d")
+        if answer:
+            ctx.step("send", paid, answer.note)
+        return [bool(answer), answer.timed_out, ctx.wait_for("reply", timeout="7d")]
+
+    return handler
+
+
+def begin(paid, **options):
+    config, secrets = {"key": {"secret": "key"}}, {"key": "hunter2"}
+    return start(outreach(paid), config=config, secrets=secrets, input={"query": "q"}, **options)
+
+
+@pytest.mark.parametrize(("crash_after", "crashes"), [(False, 0), ("search", 1), (True, 2)])
+def test_sleeps_pass_and_a_crash_repeats_no_step(crash_after, crashes):
+    run = begin(paid := Calls(), crash_after=crash_after)
+    assert (run.waiting_for.kind, run.now - SLOT) == ("approval", timedelta(days=3))
+    assert (run.approval.question, run.approval.data) == ("Send these?", ["q", "[secret]"])
+    run.approve("Go").signal("reply", {"n": 1})
+    assert (run.status, run.result, run.crashes) == ("succeeded", [True, False, {"n": 1}], crashes)
+    assert paid == [["q", "hunter2"], "Go"]
+    assert [step.name for step in run.steps] == ["search", "sleep", "Send these?", "send", "reply"]
+
+
+def test_each_wait_can_be_stepped_through_and_left_to_time_out():
+    run = begin(Calls(), skip_sleeps=False)
+    assert run.waiting_for.kind == "sleep"
+    with pytest.raises(AssertionError, match="asks for no approval"):
+        run.reject()
+    assert run.skip().skip().skip().result == [False, True, None]
+
+
+def test_attempts_and_max_duration_have_their_limits():
+    def busy(ctx):
+        raise TryAgain(f"attempt {ctx.attempt}")
+
+    assert start(busy).error == "attempt 3"
+    assert (
+        start(lambda ctx: ctx.poll("never", lambda: None, "1h"), max_duration="1d").status
+        == "timed_out"
+    )
