@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from secrets import token_hex
 
 from benchmarks.aws.meter import Meter
-from rota.adapters.dynamodb import DynamoDbStore
+from rota.adapters.aws.dynamodb import DynamoDbStore
 from scripts.emulator import moto_server
 from scripts.local_aws import LocalAws
 

@@ -11,8 +11,8 @@ from botocore.compat import HTTPHeaders
 from benchmarks.report import Row, figure, number
 from benchmarks.stack import Stack
 from benchmarks.timing import timed
+from rota.adapters.aws.sqs import SqsQueue
 from rota.adapters.sqlite import SqliteStore
-from rota.adapters.sqs import SqsQueue
 from rota.engine.executor import TICK_BUDGET
 from rota.ports.queue import Queue
 from scripts.emulator import moto_server

@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from botocore.stub import Stubber
 
-from rota.adapters import aws as aws_clients
-from rota.adapters import dynamodb
-from rota.adapters.dynamodb import DynamoDbStore
-from rota.adapters.sqs import SqsQueue
+from rota.adapters.aws import clients as aws_clients
+from rota.adapters.aws import dynamodb
+from rota.adapters.aws.dynamodb import DynamoDbStore
+from rota.adapters.aws.sqs import SqsQueue
 from rota.core.errors import Misconfigured, Unavailable
 from rota.core.ids import ActionRef
 from rota.ports.queue import WakeUp

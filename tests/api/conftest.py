@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from rota.adapters.dynamodb import DynamoDbStore
+from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.api.server import Server
 from rota.api.wsgi import Application
 from rota.core.entities.caller import Caller

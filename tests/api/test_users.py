@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 
 import pytest
 
-from rota.adapters.dynamodb import DynamoDbStore
+from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.api import routes
 from rota.core.entities.caller import Caller
 from rota.core.errors import AccessDenied

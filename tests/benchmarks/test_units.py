@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.aws.meter import Meter, Used
 from benchmarks.aws.units import item_bytes, read_units, write_units
-from rota.adapters.dynamodb import DynamoDbStore
+from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.ports.store import Item, Key, Put
 from rota.timing import parse_time
 

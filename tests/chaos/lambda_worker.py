@@ -12,7 +12,7 @@ from datetime import timedelta
 from aws_lambda_powertools.utilities.batch.exceptions import BatchProcessingError
 from botocore.exceptions import BotoCoreError
 
-from rota.adapters.aws import client
+from rota.adapters.aws.clients import client
 from rota.adapters.clocks import SystemClock
 from rota.functions import executor, invocation, worker
 from rota.ports.queue import BATCH

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rota.adapters.dynamodb import DynamoDbStore
+from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.ports.store import FORMAT
 from tests.stored.sample import fill, replies
 from tests.support.world import World

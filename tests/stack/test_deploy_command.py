@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.adapters import stacks
+from rota.adapters.aws import stacks
 from rota.cli.deploy import artifact, template
 from scripts.invoke import last_runs
 from tests.stack import ministack

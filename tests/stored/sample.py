@@ -10,7 +10,7 @@ from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
-from rota.adapters.dynamodb import DynamoDbStore
+from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.core.entities.caller import Caller
 from rota.core.entities.run import Outcome, Usage, Wait, WaitingFor
 from rota.ports.store import FORMAT

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from rota.adapters.dynamodb import DynamoDbStore
+from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.adapters.sqlite import SqliteStore
 from rota.core.errors import Unreadable
 from rota.core.ids import ActionRef

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rota.adapters.dynamodb import DynamoDbStore
+from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.adapters.sqlite import SqliteStore
 from tests.support.world import World
 

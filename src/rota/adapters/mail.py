@@ -97,7 +97,7 @@ class SesMailer:
 def _ses_client() -> "SESV2Client":
     from botocore.config import Config
 
-    from rota.adapters.aws import client
+    from rota.adapters.aws.clients import client
 
     # SES has no idempotency token, so a retry that nobody sees could mail twice.
     config = Config(

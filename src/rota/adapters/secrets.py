@@ -125,6 +125,6 @@ def _missing(name: str, other_way: str) -> SecretMissing:
 
 def _failures() -> AbstractContextManager[None]:
     # On one machine, this module is used without boto3.
-    from rota.adapters.aws import failures_of
+    from rota.adapters.aws.clients import failures_of
 
     return failures_of("SSM")

@@ -53,7 +53,7 @@ class Remote:
         if token is not None:
             self._headers["Authorization"] = f"Bearer {_checked_token(token)}"
         elif region := region or region_of(host):
-            from rota.adapters.sigv4 import Signer
+            from rota.adapters.aws.sigv4 import Signer
 
             self._sign = Signer(region)
         self._pool = _pool(scheme, host)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from aws_lambda_powertools import Logger
 
-from rota.adapters.cloudwatch import CloudWatchMetrics, structured_logger
+from rota.adapters.aws.cloudwatch import CloudWatchMetrics, structured_logger
 from rota.core.errors import Misconfigured
 from rota.settings import Settings
 from rota.wiring.infrastructure import Infrastructure

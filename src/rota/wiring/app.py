@@ -41,7 +41,7 @@ class App(Infrastructure):
     def secrets(self) -> LocalSecrets | SsmSecrets:
         if not self.settings.deployed:
             return LocalSecrets(self.settings.database, self.settings.model_key)
-        from rota.adapters.aws import PATIENT, client
+        from rota.adapters.aws.clients import PATIENT, client
 
         return SsmSecrets(client("ssm", PATIENT), self.settings.secrets_path)
 

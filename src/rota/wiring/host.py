@@ -105,7 +105,7 @@ def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
             broken.append(error.message)
     if settings.deployed:
         # Lambda compiles afresh at each import, so share the large ones between the children.
-        import_module("rota.adapters.dynamodb")
+        import_module("rota.adapters.aws.dynamodb")
         for name in registry.BUILT_IN:
             registry.find(name)
 

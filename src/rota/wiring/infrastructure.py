@@ -30,8 +30,8 @@ class Infrastructure:
             from rota.adapters.sqlite import SqliteStore
 
             return SqliteStore(self.settings.database)
-        from rota.adapters.aws import client
-        from rota.adapters.dynamodb import DynamoDbStore
+        from rota.adapters.aws.clients import client
+        from rota.adapters.aws.dynamodb import DynamoDbStore
 
         return DynamoDbStore(client("dynamodb"), self.settings.table)
 
@@ -39,8 +39,8 @@ class Infrastructure:
     def queue(self) -> Queue | None:
         if self.settings.queue_url is None or not self.settings.deployed:
             return None
-        from rota.adapters.aws import client
-        from rota.adapters.sqs import SqsQueue
+        from rota.adapters.aws.clients import client
+        from rota.adapters.aws.sqs import SqsQueue
 
         return SqsQueue(client("sqs"), self.settings.queue_url)
 

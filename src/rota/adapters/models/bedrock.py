@@ -10,7 +10,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
 from botocore.exceptions import ConnectionError as NotConnected
 
-from rota.adapters import aws
+from rota.adapters.aws import clients
 from rota.adapters.models.endpoint import MAX_MESSAGE_BYTES, Rejected, wait_asked
 from rota.adapters.models.messages import (
     BLANK,
@@ -70,7 +70,7 @@ class BedrockModel:
 
     @cached_property
     def _client(self) -> Any:
-        client = self._given_client or aws.client("bedrock-runtime", _CONFIG)
+        client = self._given_client or clients.client("bedrock-runtime", _CONFIG)
         client.meta.events.register("before-parameter-build.*.Converse", _limit_wait)
         return client
 

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 import typer
 
-from rota.adapters.api_function import ApiFunction
-from rota.adapters.stacks import Change, Deployed, Stack
+from rota.adapters.aws.api_function import ApiFunction
+from rota.adapters.aws.stacks import Change, Deployed, Stack
 from rota.cli.deploy import parameters
 from rota.cli.deploy.artifact import MB, Artifact, build
 from rota.cli.deploy.contents import ARCHIVE

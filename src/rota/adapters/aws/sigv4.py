@@ -6,7 +6,7 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.session import Session
 
-from rota.adapters.aws import failures_of
+from rota.adapters.aws.clients import failures_of
 from rota.core.errors import Misconfigured
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from rota.adapters.aws import failures_of
+from rota.adapters.aws.clients import failures_of
 from rota.core.errors import Unavailable
 from rota.ports.queue import WakeUp
 

@@ -10,7 +10,7 @@ from zlib import crc32
 
 from botocore.exceptions import ClientError
 
-from rota.adapters.aws import error_code, failures_of
+from rota.adapters.aws.clients import error_code, failures_of
 from rota.core.errors import Unavailable
 from rota.ports.store import FIRST_FORMAT, FORMAT, Add, Delete, Due, Expect, Item, Key, Write
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from rota.adapters.aws import failures_of
+from rota.adapters.aws.clients import failures_of
 from rota.core.errors import Unavailable
 from rota.core.ids import ActionRef
 

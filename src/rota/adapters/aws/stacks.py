@@ -14,7 +14,7 @@ from boto3.exceptions import S3UploadFailedError
 from botocore.config import Config
 from botocore.exceptions import ClientError, NoCredentialsError
 
-from rota.adapters.aws import client, error_code, failures_of
+from rota.adapters.aws.clients import client, error_code, failures_of
 from rota.core.errors import Misconfigured, RotaError, Unavailable
 
 _POLL_SECONDS = 2
