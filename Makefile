@@ -69,11 +69,12 @@ simulate: .venv/.dev ## Simulate a million slots under faults
 chaos: .venv/.dev ## Kill real workers at random, and audit the history
 	$(BIN)/python -m tests.chaos.storm $(ARGS)
 
-bench: .venv/.dev ## Run the benchmarks
+bench: .venv/.peers ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lock: .venv-uv/.ready ## Refresh the lock files; ARGS=--upgrade takes newer versions
 	$(COMPILE) $(ARGS) --python-version 3.11 pyproject.toml --group dev -o requirements.lock
+	$(COMPILE) $(ARGS) --python-version 3.11 --group peers -c requirements.lock -o scripts/locks/peers.lock
 	$(COMPILE) $(ARGS) --python-version 3.11 --group sam -o scripts/locks/sam.lock
 	$(COMPILE) $(ARGS) --python-version 3.13 --group ministack -o scripts/locks/ministack.lock
 	$(COMPILE) $(ARGS) --python-version 3.13 --group lambda -o scripts/locks/lambda.lock
@@ -91,6 +92,10 @@ $(BIN)/pip:
 
 .venv/.dev: .venv/.runtime
 	$(BIN)/python $(INSTALL) --requirement requirements.lock
+	@touch $@
+
+.venv/.peers: scripts/locks/peers.lock .venv/.dev
+	$(BIN)/python $(INSTALL) --requirement $<
 	@touch $@
 
 .venv-sam/.ready: TOOL_PYTHON = $(PYTHON)

@@ -1,4 +1,4 @@
-"""Measure Rota, beside Temporal's dev server where that is installed."""
+"""Measure Rota, beside APScheduler, DBOS and, where it is installed, Temporal's dev server."""
 
 import argparse
 import os
@@ -38,7 +38,7 @@ def machine(peer: bool) -> str:
         platform.system(),
         f"Python {platform.python_version()}",
         f"SQLite {sqlite3.sqlite_version}",
-        *([choice.peer_version()] if peer else []),
+        *(choice.versions() if peer else []),
     ]
     return f"Machine: {', '.join(parts)}. Load average at the start: {os.getloadavg()[0]:.1f}."
 
@@ -46,14 +46,14 @@ def machine(peer: bool) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(MEASURES)}")
-    parser.add_argument("--no-peer", action="store_true", help="leave Temporal out")
+    parser.add_argument("--no-peer", action="store_true", help="leave the peers out")
     parser.add_argument("--write", action="store_true", help=f"put the figures in docs/{PAGE.name}")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in MEASURES]:
         parser.error(f"{unknown[0]!r} is not one of {', '.join(MEASURES)}")
-    peer = not options.no_peer and choice.has_peer()
-    if not (peer or options.no_peer):
-        print(choice.HOW_TO_GET_PEER)
+    peer = not options.no_peer
+    if peer and not choice.has_temporal():
+        print(choice.HOW_TO_GET_TEMPORAL)
 
     def publish(name: str, text: str) -> None:
         print(text, flush=True)

@@ -1,12 +1,12 @@
 """Figures as rows, rows as Markdown, and Markdown into the manual."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 Row = dict[str, str]
 Unit = Callable[[float], str]
 
-_LAST_COLUMNS = ("Temporal", "Ratio", "Target", "Result")
+_LAST_COLUMNS = ("APScheduler", "DBOS", "Temporal", "Ratio", "Target", "Result")
 
 
 def number(value: float) -> str:
@@ -50,17 +50,27 @@ def compared(name: str, value: float, base: float, most: float | None = None) ->
     return row | verdict(f"at most {most} times", value <= most * base) if most else row
 
 
-def beside_peer(name: str, values: Sequence[float], unit: Unit, least: float | None = None) -> Row:
-    """Rota's value, then the peer's if it ran, which should be `least` times as large."""
-    row = figure(name, unit(values[0]))
-    if len(values) == 1:
+def among(
+    name: str, values: Mapping[str, float], unit: Unit, peer: str, least: float | None = None
+) -> Row:
+    """Each side's value. If `peer` ran, its own should be `least` times as large as Rota's."""
+    row = {"Measure": name} | {side: unit(value) for side, value in values.items()}
+    if peer not in values:
         return row
-    ratio = values[1] / values[0]
-    row["Temporal"] = unit(values[1])
+    ratio = values[peer] / values["Rota"]
     row["Ratio"] = (
         f"{number(ratio)} times lower" if ratio >= 1 else f"{number(1 / ratio)} times higher"
     )
-    return row | verdict(f"{least} times lower", ratio >= least) if least else row
+    if len(values) > 2:
+        row["Ratio"] += f" than {peer}"
+    target = "no higher" if least == 1 else f"{least} times lower"
+    return row | verdict(target, ratio >= least) if least else row
+
+
+def beside_peer(name: str, values: Sequence[float], unit: Unit, least: float | None = None) -> Row:
+    """Rota's value, then Temporal's if it ran."""
+    named = dict(zip(("Rota", "Temporal"), values, strict=False))
+    return among(name, named, unit, "Temporal", least)
 
 
 def table(rows: Sequence[Row]) -> str:

@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.report import Row, beside_peer, percentile, seconds
-from benchmarks.sides.choice import sides
+from benchmarks.sides.choice import servers
 from benchmarks.sides.side import Side
 
 RUNS = 15
@@ -22,7 +22,7 @@ def delays(kind: type[Side]) -> list[float]:
 
 
 def measure(peer: bool) -> list[Row]:
-    each = [delays(side) for side in sides(peer)]
+    each = [delays(side) for side in servers(peer)]
     medians = [percentile(values, 50) for values in each]
     return [
         beside_peer("Slot to first line, p50", medians, seconds, least=5),

@@ -6,8 +6,8 @@ from functools import partial
 from statistics import median
 
 from benchmarks.report import Row, beside_peer, seconds
-from benchmarks.sides.choice import sides
-from benchmarks.sides.side import HOUR, Side
+from benchmarks.sides.choice import servers
+from benchmarks.sides.side import HOUR, Server
 from benchmarks.timing import timed
 
 CALLS = 200
@@ -15,7 +15,7 @@ CALLS = 200
 _SETTLE_SECONDS = 2
 
 
-def medians(kind: type[Side]) -> dict[str, float]:
+def medians(kind: type[Server]) -> dict[str, float]:
     names, found = [f"api-{index}" for index in range(CALLS)], {}
     with kind.running() as side:
         calls: dict[str, Callable[[str], None]] = {
@@ -30,7 +30,7 @@ def medians(kind: type[Side]) -> dict[str, float]:
 
 
 def measure(peer: bool) -> list[Row]:
-    each = [medians(side) for side in sides(peer)]
+    each = [medians(side) for side in servers(peer)]
     return [
         beside_peer(f"{verb}, p50", [found[verb] for found in each], seconds, least=3)
         for verb in each[0]

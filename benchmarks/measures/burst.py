@@ -1,6 +1,6 @@
 """A thousand schedules due in one second."""
 
-from benchmarks.report import Row, beside_peer, percentile, seconds, verdict
+from benchmarks.report import Row, among, percentile, seconds, verdict
 from benchmarks.sides.choice import sides
 from benchmarks.sides.trial import BURST, burst
 
@@ -8,12 +8,12 @@ from benchmarks.sides.trial import BURST, burst
 def measure(peer: bool) -> list[Row]:
     starts = {side.name: burst(side, BURST).starts for side in sides(peer)}
 
-    def delay(percent: int) -> list[float]:
-        return [percentile(each.delays, percent) for each in starts.values()]
+    def delay(percent: int) -> dict[str, float]:
+        return {name: percentile(each.delays, percent) for name, each in starts.items()}
 
     faults = {name: f"{each.lost}, {each.doubled}" for name, each in starts.items()}
     return [
-        beside_peer("Slot to first line, p50", delay(50), seconds),
-        beside_peer("Slot to first line, p99", delay(99), seconds, least=25),
+        among("Slot to first line, p50", delay(50), seconds, "APScheduler"),
+        among("Slot to first line, p99", delay(99), seconds, "APScheduler", least=1),
         {"Measure": "Lost, doubled", **faults} | verdict("0, 0", faults["Rota"] == "0, 0"),
     ]

@@ -1,1 +1,1 @@
-"""Rota and its peer as running servers, behind one interface."""
+"""Rota and its peers as running programs, behind one interface."""

@@ -1,32 +1,40 @@
-"""Which sides take part. The peer is optional, so nothing else imports it."""
+"""Which sides take part. Temporal's server is optional, so nothing else imports its side."""
 
 import shutil
 import subprocess
 from importlib.metadata import version
-from importlib.util import find_spec
 
+from benchmarks.sides.embedded_sides import APScheduler, Dbos
 from benchmarks.sides.rota_side import Rota
-from benchmarks.sides.side import Side
+from benchmarks.sides.side import Server, Side
 
-HOW_TO_GET_PEER = (
+HOW_TO_GET_TEMPORAL = (
     "Skipping Temporal. To include it, put `temporal` on PATH (Homebrew's temporal, or "
-    "conda-forge's temporalio-cli) and run `.venv/bin/pip install temporalio`."
+    "conda-forge's temporalio-cli)."
 )
 
 
-def has_peer() -> bool:
-    return bool(shutil.which("temporal") and find_spec("temporalio"))
+def has_temporal() -> bool:
+    return bool(shutil.which("temporal"))
 
 
-def peer_version() -> str:
-    printed = subprocess.check_output(["temporal", "--version"], text=True)
-    server = printed.partition("Server ")[2].partition(",")[0]
-    return f"Temporal server {server} with Python SDK {version('temporalio')}"
+def versions() -> list[str]:
+    found = [f"APScheduler {version('apscheduler')}", f"DBOS {version('dbos')}"]
+    if has_temporal():
+        printed = subprocess.check_output(["temporal", "--version"], text=True)
+        server = printed.partition("Server ")[2].partition(",")[0]
+        found.append(f"Temporal server {server} with Python SDK {version('temporalio')}")
+    return found
 
 
-def sides(peer: bool) -> list[type[Side]]:
-    if not peer:
+def servers(peer: bool) -> list[type[Server]]:
+    if not (peer and has_temporal()):
         return [Rota]
     from benchmarks.sides.temporal_side import Temporal
 
     return [Rota, Temporal]
+
+
+def sides(peer: bool) -> list[type[Side]]:
+    rota, *others = servers(peer)
+    return [rota, APScheduler, Dbos, *others] if peer else [rota]

@@ -9,10 +9,10 @@ from select import select
 from typing import Any
 from urllib.parse import urlsplit
 
-from benchmarks.sides.side import Side
+from benchmarks.sides.side import Server
 
 
-class Rota(Side):
+class Rota(Server):
     name = "Rota"
 
     def start(self, stack: ExitStack) -> None:

@@ -1,4 +1,4 @@
-"""What a benchmark can ask of either scheduler."""
+"""What a benchmark can ask of any scheduler."""
 
 import os
 import time
@@ -33,16 +33,20 @@ def scratch_folder() -> Iterator[Path]:
 
 class Side(ABC):
     name: ClassVar[str]
+    # Seconds from its start until it is at its best.
+    settles_in: ClassVar[int] = 0
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.pids: list[int] = []
+        self.processes: list[Popen[str]] = []
         self._stamps = folder / "stamps"
         self._stamps.touch()
         self.env = {
-            **{name: value for name, value in os.environ.items() if not name.startswith("ROTA_")},
-            stamps.VARIABLE: str(self._stamps),
-        }
+            # These could point a side at a service elsewhere.
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("ROTA_", "DBOS"))
+        } | {stamps.VARIABLE: str(self._stamps)}
 
     @classmethod
     @contextmanager
@@ -66,20 +70,16 @@ class Side(ABC):
     def create(self, schedule: str, slot: int) -> None:
         """Schedule the no-op handler for `slot`, in epoch seconds, and each hour after it."""
 
-    @abstractmethod
-    def get(self, schedule: str) -> None: ...
-
-    @abstractmethod
-    def pause(self, schedule: str) -> None: ...
-
     def launch(self, stack: ExitStack, command: Sequence[str]) -> str:
         """Start a process, and return the first line that it prints, which says it is ready."""
-        log = self.folder / f"{len(self.pids)}.log"
+        log = self.folder / f"{len(self.processes)}.log"
         with log.open("w") as errors:
-            process = Popen(command, cwd=ROOT, env=self.env, stdout=PIPE, stderr=errors, text=True)
+            process = Popen(
+                command, cwd=ROOT, env=self.env, stdin=PIPE, stdout=PIPE, stderr=errors, text=True
+            )
         stack.enter_context(process)
         stack.callback(process.terminate)
-        self.pids.append(process.pid)
+        self.processes.append(process)
         if not (line := process.stdout and process.stdout.readline()):
             raise RuntimeError(f"{' '.join(command)} did not start:\n{log.read_text()}")
         return line
@@ -100,8 +100,18 @@ class Side(ABC):
 
     def memory(self) -> int:
         """The PSS of its processes and all of their descendants; off Linux, their USS."""
-        roots = [psutil.Process(pid) for pid in self.pids]
+        roots = [psutil.Process(each.pid) for each in self.processes]
         family = [each for root in roots for each in (root, *root.children(recursive=True))]
         living = (each for each in family if each.status() != psutil.STATUS_ZOMBIE)
         usages = (each.memory_full_info() for each in living)
         return sum(getattr(usage, "pss", usage.uss) for usage in usages)
+
+
+class Server(Side):
+    """A side with an API."""
+
+    @abstractmethod
+    def get(self, schedule: str) -> None: ...
+
+    @abstractmethod
+    def pause(self, schedule: str) -> None: ...

@@ -14,7 +14,7 @@ from temporalio.client import (
     ScheduleSpec,
 )
 
-from benchmarks.sides.side import HOUR, Side
+from benchmarks.sides.side import HOUR, Server
 from benchmarks.sides.temporal_worker import TASK_QUEUE, Noop
 
 _SETTINGS = (
@@ -26,7 +26,7 @@ _SETTINGS = (
 )
 
 
-class Temporal(Side):
+class Temporal(Server):
     name = "Temporal"
 
     def start(self, stack: ExitStack) -> None:

@@ -29,7 +29,7 @@ def burst(kind: type[Side], count: int) -> Trial:
     for margin in _MARGINS:
         with kind.running() as side:
             lead = _seconds_to_create(side) * count * margin + 2 * _SETTLE_SECONDS
-            slot = math.ceil(time.time() + lead)
+            slot = math.ceil(time.time() + max(lead, kind.settles_in))
             slots = {f"burst-{index}": slot for index in range(count)}
             for schedule in slots:
                 side.create(schedule, slot)
@@ -44,5 +44,5 @@ def burst(kind: type[Side], count: int) -> Trial:
 def _seconds_to_create(side: Side) -> float:
     began = time.time()
     for index in range(_SAMPLE):
-        side.create(f"sample-{index}", int(began) + HOUR)
+        side.create(f"sample-{index}", int(began) + HOUR // 2)
     return (time.time() - began) / _SAMPLE

@@ -61,4 +61,4 @@ def test_a_second_execution_is_a_double_and_a_replay_is_not():
 def test_the_plot_has_a_curve_and_a_label_for_each_side():
     svg = ElementTree.fromstring(plot.burst({"Rota": [0.2, 0.1], "Temporal": [5, 41]}))
     assert len(svg.findall("{*}polyline")) == 2
-    assert {"Rota: 99% within 200 ms", "Temporal: 99% within 41 s", "50"} <= set(svg.itertext())
+    assert {"Rota: 99% within 200 ms", "Temporal: 99% within 41 s", "100"} <= set(svg.itertext())
