@@ -13,7 +13,7 @@ from rota.core.entities.action import STATUS_MARKS, Action, Backfill, Counters, 
 from rota.core.entities.agent import Agent, AgentDefinition
 from rota.core.entities.definition import Priority
 from rota.core.entities.grant import Grant, Refusal
-from rota.core.entities.run import RunStatus
+from rota.core.entities.run import RunStatus, WaitingFor
 from rota.core.payloads import JsonObject
 from rota.core.plan.obstacles import stale_since
 from rota.core.values import Model, Time
@@ -85,6 +85,7 @@ class ActionView(Model):
     pauses: list[PauseView]
     active_runs: list[str]
     waiting_runs: int
+    waiting_for: WaitingFor | None = Field(None, description="Of one run; an approval first.")
     backfill: BackfillView | None
     counters: CountersView
     recent: list[RunStatus] = Field(description="The statuses of the latest rows, oldest first.")
@@ -94,7 +95,8 @@ class ActionView(Model):
     @classmethod
     def of(cls, stored: Action, now: datetime, refusal: Refusal | None = None) -> Self:
         action = plans.as_of(stored, now).action
-        backfill = action.backfill
+        backfill, live = action.backfill, plans.live_rows(action)
+        waits = [row.waiting_for for row in live if row.waiting_for]
         return cls(
             **submitted(action.definition, with_defaults=True),
             id=action.id,
@@ -113,7 +115,8 @@ class ActionView(Model):
             health=action.health,
             pauses=[PauseView(**asdict(pause)) for pause in action.pauses],
             active_runs=[run.id for run in action.active],
-            waiting_runs=sum(row.count for row in plans.live_rows(action)) - len(action.active),
+            waiting_runs=sum(row.count for row in live) - len(action.active),
+            waiting_for=min(waits, key=lambda wait: wait.kind != "approval", default=None),
             backfill=BackfillView.of(backfill, is_running=plans.is_backfilling(action))
             if backfill
             else None,

@@ -10,6 +10,7 @@ from rota.cli.commands import (
     controls,
     deploy,
     drafts,
+    durable,
     folders,
     grants,
     history,
@@ -28,6 +29,7 @@ JOBS: Jobs = {
     "Define actions": [folders.commands, actions.commands],
     "Control them": [controls.commands, runs.commands],
     "See what ran, and what will": [timeline.commands, history.commands],
+    "Look inside a run, and answer it": [durable.commands],
     "Look after agents": [
         ("agents", agents.commands),
         ("drafts", drafts.drafts),

@@ -29,5 +29,6 @@ def results(reports: Iterable[WorkResult]) -> list[JsonObject]:
             success = run.status == "succeeded"
             ending = {"result": run.result} if success else {"error": run.error or run.detail}
             about = {"runId": run.id, "status": run.status, "success": success}
-            found[report.action, run.id] = {**names, **about, **ending}
+            wait = {"waitingFor": run.waiting_for.written()} if run.waiting_for else {}
+            found[report.action, run.id] = {**names, **about, **ending, **wait}
     return list(found.values())

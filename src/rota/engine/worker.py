@@ -15,6 +15,7 @@ from rota.core.errors import NotFound, OverQuota, Unavailable, Unreadable
 from rota.core.ids import digest
 from rota.core.limits import LATER_LEASE, LONGEST_EARLY_WAIT
 from rota.core.plan import Facts, Plan
+from rota.core.plan.waits import new_approvals
 from rota.engine.notifier import Notifier
 from rota.engine.results import WorkResult
 from rota.engine.supervisor import AttemptSupervisor
@@ -30,6 +31,7 @@ from rota.storage.users import Users
 # An outcome that cannot be written means a second attempt, so it is worth most of the grace.
 _RETRIES = (0, 1, 2, 4, 8)
 _POSTPONED_BY = timedelta(seconds=5)
+_UNTOLD = "nobody is told of this run's question, as the action has no `notify`; see rota approvals"
 
 log = logging.getLogger("rota")
 
@@ -166,6 +168,9 @@ class Worker:
             "log": outcome.error and outcome.log,
         }
         log.log(level, "attempt ended", extra=fields | ending)
+        if new_approvals(run, outcome.waits) and not action.definition.notify:
+            log.warning(_UNTOLD, extra=fields)
+            supervisor.printed(f"WARNING {_UNTOLD}\n")
         logged = supervisor.close_log(outcome)
         return replace(outcome, input=job.input, ends_by=job.ends_by, logged=logged)
 

@@ -98,6 +98,7 @@ def update(
     start_at: Time = None,
     end_at: Time = None,
     timeout: Duration = None,
+    max_duration: Duration = None,
     max_attempts: Count = None,
     pause_after_failures: Count = None,
     run_input: Annotated[
@@ -123,6 +124,7 @@ def update(
         startAt=start_at,
         endAt=end_at,
         timeout=timeout,
+        maxDuration=max_duration,
         maxAttempts=max_attempts,
         pauseAfterFailures=pause_after_failures,
         input=None if run_input is None else json_object("--input", run_input),

@@ -24,12 +24,15 @@ class Row:
         return json.loads(self.source)
 
 
-def json_object(option: str, text: str) -> Json:
+def json_value(option: str, text: str) -> object:
     try:
-        value = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise Invalid.at(option, complaint(error), "invalid_json") from None
-    if not isinstance(value, dict):
+
+
+def json_object(option: str, text: str) -> Json:
+    if not isinstance(value := json_value(option, text), dict):
         raise Invalid.at(option, 'should be a JSON object, such as {"topic": "storage"}')
     return value
 

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from rota.cli.show.terminal import Cell, Styled, Terminal
-from rota.cli.show.words import compact, counted, local, relative, short, status, when
+from rota.cli.show.words import compact, counted, local, relative, short, status, waiting, when
 from rota.client.requests import Json
 
 RECENT_SHOWN = 8
@@ -26,7 +26,7 @@ def show_actions(out: Terminal, actions: Sequence[Json], now: datetime | None = 
     out.table(
         ("action", "schedule", "state", "last run", "next run", "recent"),
         rows,
-        notes=[_trouble(action, now) for action in actions],
+        notes=[_trouble(each, now) or waiting(each["waitingFor"], now) for each in actions],
     )
 
 
@@ -50,8 +50,9 @@ def show_action(out: Terminal, action: Json) -> None:
             "Last run": _last_run(action, None),
             "Result": None if result is None else short(compact(result), 400),
             "Recent": _strip(out, action["recent"]),
-            "Running": " ".join(action["activeRuns"]),
-            "Waiting": counted(action["waitingRuns"], "run") if action["waitingRuns"] else None,
+            "Under way": " ".join(action["activeRuns"]),
+            "Waiting": waiting(action["waitingFor"]),
+            "Queued": counted(action["waitingRuns"], "run") if action["waitingRuns"] else None,
             "Backfill": action["backfill"] and backfill_text(action["backfill"]),
             "In all": counters_text(counters),
             "Config": compact(config) if config else None,
@@ -89,6 +90,9 @@ def outlook(action: Json) -> str:
 
 
 def _state(action: Json) -> Cell:
+    # An action whose only slot has begun has ended, though its run goes on.
+    if action["waitingFor"] and action["state"] in ("scheduled", "ended"):
+        return Styled("stale", "red") if action["staleSince"] else status("waiting")
     if action["state"] != "scheduled":
         return status(action["state"])
     if action["activeRuns"] and not action["staleSince"]:

@@ -1,16 +1,20 @@
 import json
 from collections.abc import Sequence
+from datetime import datetime
 
 from rota.cli.show.drafts import show_ranked
 from rota.cli.show.terminal import Styled, Terminal
-from rota.cli.show.words import compact, counted, local, seconds, short, status, when
+from rota.cli.show.words import compact, counted, local, seconds, short, status, waiting, when
 from rota.client.requests import Json
 
 _GIST_CHARACTERS = 120
+_INPUT_CHARACTERS = 60
 
 
-def gist(run: Json) -> str:
-    """What came of a run, in a line."""
+def gist(run: Json, now: datetime | None = None) -> str:
+    """What came of a run, or what it waits for, in a line."""
+    if run["waitingFor"]:
+        return waiting(run["waitingFor"], now)
     if run["status"] == "skipped":
         slots = f"{run['count']:,} slots, " if run["count"] > 1 else ""
         return ": ".join(filter(None, (f"{slots}{run['reason']}", run["detail"])))
@@ -18,7 +22,7 @@ def gist(run: Json) -> str:
         return short(_result_gist(run["result"]), _GIST_CHARACTERS)
     errors = [each["error"] for each in run["attemptErrors"]]
     text = run["error"] or run["detail"] or (errors[-1] if errors else "")
-    retry = f"next attempt {when(run['retryAt'])}" if run["retryAt"] else ""
+    retry = f"next attempt {when(run['retryAt'], now)}" if run["retryAt"] else ""
     return "; ".join(filter(None, (text, retry)))
 
 
@@ -73,6 +77,8 @@ def _note(run: Json) -> str:
         "preview" if run["dryRun"] else run["trigger"] * (run["trigger"] != "schedule"),
         f"{seconds(run['delaySeconds'])} late" * is_late,
         f"{run['attempts']} attempts" * (run["attempts"] > 1),
+        f"rerun of {run['rerunOf']}" * bool(run["rerunOf"]),
+        f"input {short(compact(run['input']), _INPUT_CHARACTERS)}" * bool(run["input"]),
         gist(run),
     )
     return "; ".join(filter(None, remarks))
@@ -93,9 +99,11 @@ def show_run(out: Terminal, run: Json) -> None:
             "Run": Styled(run["id"], "bold"),
             "Action": run["actionId"],
             "Status": status(run["status"]),
+            "Waiting": waiting(run["waitingFor"]),
             "Reason": run["reason"],
             "Detail": run["detail"],
             "Trigger": run["trigger"] + " (preview)" * run["dryRun"],
+            "Rerun of": run["rerunOf"],
             "Slot": local(run["slot"], exact=True),
             "Last slot": local(run["lastSlot"], exact=True),
             "Slots": f"{run['count']:,}" if run["count"] > 1 else None,

@@ -4,14 +4,16 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from rota.cli.show.terminal import Styled
+from rota.client.requests import Json
+from rota.core.summaries.waits import waits_text
 
 _NEAR = timedelta(days=120)
 _UNITS = (("d", 86_400, 2), ("h", 3600, 2), ("m", 60, 1))
 _STYLES = {
-    "green": ("succeeded", "scheduled", "active", "accepted", "ok", "done"),
+    "green": ("succeeded", "scheduled", "active", "accepted", "ok", "done", "finished"),
     "red": ("failed", "timed_out", "revoked", "expired", "failing", "no_grant", "silent"),
     "yellow": ("skipped", "paused", "cancelled", "terminated", "missing_slots"),
-    "cyan": ("running", "pending"),
+    "cyan": ("running", "pending", "waiting"),
 }
 _STYLE_OF = {word: style for style, words in _STYLES.items() for word in words}
 
@@ -62,6 +64,10 @@ def relative(time: str, now: datetime | None = None) -> str:
 
 def when(time: str | None, now: datetime | None = None) -> str:
     return f"{local(time, now)}, {relative(time, now)}" if time else ""
+
+
+def waiting(wait: Json | None, now: datetime | None = None) -> str:
+    return waits_text(wait, lambda time: when(time, now)) if wait else ""
 
 
 def _roughly(amount: float) -> str:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from rota.adapters.prometheus import PrometheusMetrics
@@ -16,6 +17,7 @@ from rota.cli.show.terminal import Terminal
 from rota.cli.show.words import seconds
 from rota.cli.tasks.gauges import metrics_page
 from rota.cli.tasks.ticking import apply_first, label, stoppable
+from rota.cli.tasks.waiting import Waits
 from rota.core.entities.run import Run
 from rota.core.errors import RotaError
 from rota.engine.results import WorkResult, results
@@ -51,28 +53,30 @@ def serve(session: Session, path: Path | None, host: str, port: int, *, quiet: b
 
 
 def _reporter(session: Session, *, quiet: bool) -> Callable[[WorkResult], None]:
+    waits = Waits()
+
+    def is_news(run: Run) -> bool:
+        return waits.is_new(run) or bool(run.finished_at or run.retry_at) or run.status == "skipped"
+
     def report(report: WorkResult) -> None:
         if report.error:
             session.err.line(f"error: {label(report.action)}: {report.error}")
         elif not quiet:
-            (_as_json if session.as_json else _as_text)(session.out, report)
+            news = replace(report, runs=tuple(filter(is_news, report.runs)))
+            (_as_json if session.as_json else _as_text)(session.out, news)
 
     return report
 
 
-def _is_news(run: Run) -> bool:
-    return run.finished_at is not None or run.status == "skipped" or run.retry_at is not None
-
-
 def _as_json(out: Terminal, report: WorkResult) -> None:
-    for result in results([replace(report, runs=tuple(filter(_is_news, report.runs)))]):
+    for result in results([report]):
         out.line(json.dumps(result))
 
 
 def _as_text(out: Terminal, report: WorkResult) -> None:
-    for run in filter(_is_news, report.runs):
+    for run in report.runs:
         words = (
-            format_time(run.finished_at or run.started_at or run.slot),
+            format_time(run.finished_at or datetime.now(UTC)),
             label(report.action),
             run.status,
             seconds(run.duration_seconds),

@@ -1,5 +1,6 @@
 """`rota tick`: run what is due, and show what came of it."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -56,7 +57,7 @@ def tick(session: Session, path: Path | None, now: str | None) -> None:
         return
     if reports:
         rows = _last_rows(reports)
-        _show_outcomes(session.out, reports, rows)
+        _show_outcomes(session.out, reports, rows, app.clock.now())
         _show_products(session.out, app, rows)
     else:
         then = f"The next run is {when(next_run, app.clock.now())}." if next_run else ""
@@ -145,7 +146,7 @@ def _start(session: Session, now: str) -> datetime:
     if start > SystemClock().now():
         session.err.say(
             f"warning: {format_time(start)} is in the future. This uses up the real slots until "
-            "then: they will not run again. To experiment, use another --db.",
+            "then, until `rota rewind` gives them back. To experiment, use another --db.",
             "yellow",
         )
     return start
@@ -176,7 +177,10 @@ def label(action: ActionRef) -> str:
 
 
 def _show_outcomes(
-    out: Terminal, reports: Sequence[WorkResult], rows: Sequence[tuple[ActionRef, Run]]
+    out: Terminal,
+    reports: Sequence[WorkResult],
+    rows: Sequence[tuple[ActionRef, Run]],
+    now: datetime,
 ) -> None:
     """Past `MOST_ROWS`, successes are only counted."""
     shown = [row for n, row in enumerate(rows) if n < MOST_ROWS or row[1].status != "succeeded"]
@@ -185,7 +189,7 @@ def _show_outcomes(
             Styled(label(action), "bold"),
             status(run.status),
             seconds(run.duration_seconds),
-            gist(run.model_dump(mode="json")),
+            gist(run.written(), now),
         )
         for action, run in shown
     ]
@@ -198,6 +202,10 @@ def _show_outcomes(
     out.table((), table, indent=2)
     if hidden := len(rows) - len(shown):
         out.say(f"{hidden:,} more succeeded.", "dim", indent=2)
+    for action, run in shown:
+        if run.waiting_for and (approval := run.waiting_for.approval_id):
+            user = "" if action.user == "default" else f" --user {shlex.quote(action.user)}"
+            out.line(f"  Answer it: rota approve {approval}{user}, or rota reject")
 
 
 def _show_products(out: Terminal, app: Engine, rows: Sequence[tuple[ActionRef, Run]]) -> None:

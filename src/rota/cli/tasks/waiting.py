@@ -1,13 +1,16 @@
 """Waiting for a run or a backfill, until it ends or someone interrupts."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
 from rota.cli.session import Session
+from rota.cli.show.words import waiting
 from rota.cli.tasks.signals import on_signals
+from rota.client.requests import Json
 
 if TYPE_CHECKING:
     from rota.api.views import BackfillView
@@ -16,11 +19,60 @@ if TYPE_CHECKING:
 LIVE = ("pending", "running")
 
 _INTERRUPTED = 130
+_FOLLOW_SECONDS = 0.5
+
+
+class Waits:
+    """Tells a new wait of a run from one that was seen before, such as a poll at its next look."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[str, str], object] = {}
+
+    def is_new(self, run: "Run") -> bool:
+        name, wait = (run.action_id, run.id), run.waiting_for
+        if run.finished_at:
+            self._seen.pop(name, None)
+        if wait is None:
+            return False
+        before, self._seen[name] = self._seen.get(name), (wait.kind, wait.name, wait.until)
+        return before != self._seen[name]
 
 
 def wait_for_run(session: Session, run: "Run") -> "Run":
     with _interruptible(session):
-        return session.api.runs.wait(run)
+        return session.api.runs.wait(run, on_progress=_teller(session))
+
+
+def follow_log(
+    session: Session, action_id: str, run_id: str, write: Callable[[Json], None]
+) -> None:
+    """Until the run ends. It only reads, so something else must do the work."""
+    after, tell, has_noted = None, _teller(session), False
+    with _interruptible(session):
+        while True:
+            # In this order, the last words of a run that has just ended are not missed.
+            run = session.api.runs.get(action_id, run_id)
+            for piece in session.api.runs.logs(action_id, run_id, after=after):
+                write(piece.written())
+                after = piece.id
+            if run.status not in LIVE:
+                return
+            tell(run)
+            if run.status == "pending" and not has_noted:
+                has_noted = True
+                note_if_unserved(session)
+            time.sleep(_FOLLOW_SECONDS)
+
+
+def _teller(session: Session) -> Callable[["Run"], None]:
+    waits = Waits()
+
+    def tell(run: "Run") -> None:
+        if waits.is_new(run):
+            session.err.say(f"Run {run.id} {waiting(run.written()['waitingFor'])}", "cyan")
+            session.err.say("Ctrl-C stops the watching, and leaves the run waiting.", "dim")
+
+    return tell
 
 
 def wait_for_backfill(session: Session, action_id: str) -> "BackfillView":

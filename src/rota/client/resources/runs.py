@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from datetime import timedelta
 from secrets import token_hex
 from typing import Unpack
@@ -52,7 +53,13 @@ class Runs(Resource):
     def get(self, action_id: str, run_id: str) -> Run:
         return self._api.get(Run, _path(action_id, run_id))
 
-    def wait(self, run: Run, timeout: float | timedelta | None = None) -> Run:
+    def wait(
+        self,
+        run: Run,
+        timeout: float | timedelta | None = None,
+        *,
+        on_progress: Callable[[Run], None] = lambda run: None,
+    ) -> Run:
         """The run once it has ended, well or not; or `TimeoutError`, with the run going on.
 
         On a file that no `rota serve` is serving, this does the action's due work itself.
@@ -66,6 +73,7 @@ class Runs(Resource):
                     "will not start it; run `rota tick` first"
                 )
                 raise ApiError.of(Conflict(message, code="run_due"))
+            on_progress(run)
             waiter.step(f"run {run.id} of {run.action_id} is still {run.status}")
         return run
 

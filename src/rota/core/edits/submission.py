@@ -22,7 +22,7 @@ from rota.core.values import AnyCase, Id, Line, Model, Text, Time, UserId, check
 _REPLY_ONLY = frozenset(
     {"nextRunAt", "scheduleText", "timezone", "lastRunStatus", "createdAt", "file", "health"}
     | {"pauses", "activeRuns", "waitingRuns", "backfill", "counters", "recent"}
-    | {"staleSince", "obstacle"}
+    | {"staleSince", "obstacle", "waitingFor"}
 )
 _PATCHABLE = ("agentId", "title", "description", "priority", "taskType", "taskConfig", "notify")
 _NOT_PATCHABLE = f"cannot be changed by PATCH, which takes {', '.join(_PATCHABLE)} and grantId"

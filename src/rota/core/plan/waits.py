@@ -15,7 +15,7 @@ _QUESTIONS_TOLD = 3
 def suspend(planner: Planner, run: LiveRun, outcome: Outcome) -> None:
     """Leave a run pending until the first of its waits ends. It uses no attempt."""
     waits, ends_by = outcome.waits, outcome.ends_by or planner.action.ends_by(run)
-    untold = [wait for wait in waits if wait.shown.kind == "approval" and wait.order > run.told]
+    untold = new_approvals(run, waits)
     run = replace(
         run,
         ends_by=ends_by,
@@ -29,6 +29,10 @@ def suspend(planner: Planner, run: LiveRun, outcome: Outcome) -> None:
     planner.replace_run(ready(run, planner.now) if goes_on else run)
     if untold and not run.stop_requested_at:
         _tell(planner, run, [wait.shown for wait in untold])
+
+
+def new_approvals(run: LiveRun, waits: Sequence[Wait]) -> list[Wait]:
+    return [wait for wait in waits if wait.shown.kind == "approval" and wait.order > run.told]
 
 
 def ready(run: LiveRun, now: datetime) -> LiveRun:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from rota.core.entities.run import Run
 from rota.core.summaries.explain.evidence import Evidence, between, sentence, span, told
 from rota.core.summaries.stats import ON_TIME_SECONDS
+from rota.core.summaries.waits import waits_text
 from rota.timing import format_time
 
 _HANDOVER = timedelta(seconds=5)
@@ -27,6 +28,8 @@ def about_row(evidence: Evidence, row: Run, slot: datetime) -> Iterator[str]:
         yield from _about_run(evidence, row, subject, row.started_at)
     elif row.status != "pending":
         yield sentence(f"{subject} never started: {row.error or row.detail}")
+    elif row.waiting_for:
+        yield sentence(f"{subject} {ending(row)}")
     elif active := evidence.action.active:
         yield f"{subject} is waiting, blocked by run {', '.join(run.id for run in active)}."
     else:
@@ -38,6 +41,8 @@ def about_row(evidence: Evidence, row: Run, slot: datetime) -> Iterator[str]:
 
 
 def ending(run: Run) -> str:
+    if run.waiting_for:
+        return waits_text(run.waiting_for.written())
     return _ENDINGS.get(run.status, run.status)
 
 
@@ -50,9 +55,11 @@ def _about_run(evidence: Evidence, run: Run, subject: str, started_at: datetime)
         outcome = f"{ending(run)} after {span(run.duration_seconds or 0)}{attempt}"
     elif run.retry_at is not None:
         outcome = f"is to be tried again at {format_time(run.retry_at)}"
+    elif run.waiting_for:
+        outcome = ending(run)
     else:
         outcome = f"is still running{attempt}"
-    yield f"{subject} started {lateness}, as run {run.id}, and {outcome}."
+    yield sentence(f"{subject} started {lateness}, as run {run.id}, and {outcome}")
     if due_at - run.slot >= timedelta(seconds=1):
         yield f"Its jitter made it due at {format_time(due_at)}."
     if delay > ON_TIME_SECONDS:

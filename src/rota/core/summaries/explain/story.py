@@ -9,6 +9,7 @@ from rota.core.limits import SILENT_EXECUTOR
 from rota.core.plan.slots import pause_detail
 from rota.core.summaries.explain.evidence import Evidence, sentence, span, told
 from rota.core.summaries.explain.rows import about_pause, about_row, ending
+from rota.core.summaries.waits import waits_text
 from rota.core.values import Model, Time
 from rota.timing import Interval, Manual, format_time
 
@@ -42,6 +43,12 @@ def explain(evidence: Evidence, asked: datetime) -> Explanation:
         created = format_time(evidence.action.created_at)
         sentences += [f"The action, created at {created}, has no slot up to {format_time(asked)}."]
     sentences += _about_other_runs(evidence, slot)
+    told_of = " ".join(sentences)
+    sentences += (
+        sentence(f"Run {run.id} {waits_text(run.waiting_for.written())}")
+        for run in evidence.action.active
+        if run.waiting_for and waits_text(run.waiting_for.written()) not in told_of
+    )
     sentences += _about_now(evidence)
     text = " ".join(dict.fromkeys(sentences))
     return Explanation(action_id=evidence.action.id, slot=slot, text=text, run=row)
@@ -105,7 +112,8 @@ def _about_other_runs(evidence: Evidence, slot: datetime | None) -> Iterator[str
         if run is None or (slot is not None and run.slot < slot):
             continue
         origin = "a backfill of" if trigger == "backfill" else "triggered at"
-        cause = f": {run.error or run.detail}" if run.error or run.detail else ""
+        reason = None if run.waiting_for else run.error or run.detail
+        cause = f": {reason}" if reason else ""
         yield sentence(f"Run {run.id}, {origin} {format_time(run.slot)}, {ending(run)}{cause}")
 
 

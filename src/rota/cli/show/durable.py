@@ -1,0 +1,113 @@
+"""A run's steps, its log, and the questions that it has put."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Self
+
+from rota.cli.show.terminal import Styled, Terminal
+from rota.cli.show.words import compact, local, seconds, short, status, when
+from rota.client.requests import Json
+
+_GIST_CHARACTERS = 150
+
+
+def show_steps(out: Terminal, steps: Sequence[Json]) -> None:
+    names = {step["id"]: step["name"] for step in steps}
+    rows = [
+        (
+            Styled(step["name"], "bold"),
+            step["kind"],
+            status(step["status"]),
+            local(step["startedAt"], exact=True),
+            _took(step),
+        )
+        for step in steps
+    ]
+    notes = [
+        "; ".join(filter(None, (parent and f"inside {parent}", _outcome(step))))
+        for step in steps
+        for parent in [step["parent"] and names.get(step["parent"], "a step that has not ended")]
+    ]
+    out.table(("step", "kind", "status", "started", "took"), rows, notes=notes)
+
+
+def _took(step: Json) -> str:
+    if step["finishedAt"] is None:
+        return ""
+    began, ended = (datetime.fromisoformat(step[key]) for key in ("startedAt", "finishedAt"))
+    return seconds(max(0, (ended - began).total_seconds()))
+
+
+def _outcome(step: Json) -> str:
+    result = step["result"]
+    if step["status"] != "finished":
+        return f"until {when(step['until'])}" if step["until"] else ""
+    if step["kind"] == "approval":
+        verdict = f"{'approved' if result['approved'] else 'rejected'} by {result['by']}"
+        return ": ".join(filter(None, (verdict, result["note"])))
+    return "" if result is None else short(compact(result), _GIST_CHARACTERS)
+
+
+def show_approvals(out: Terminal, approvals: Sequence[Json]) -> None:
+    rows = [
+        (each["id"], Styled(each["actionId"], "bold"), when(each["until"])) for each in approvals
+    ]
+    notes = [
+        each["question"]
+        + ("" if each["data"] is None else f" {short(compact(each['data']), _GIST_CHARACTERS)}")
+        for each in approvals
+    ]
+    out.table(("approval", "action", "answer by"), rows, notes=notes)
+
+
+def show_approval(out: Terminal, approval: Json) -> None:
+    out.facts(
+        {
+            "Approval": Styled(approval["id"], "bold"),
+            "Action": approval["actionId"],
+            "Run": approval["runId"],
+            "Asked": when(approval["askedAt"]),
+            "Answer by": when(approval["until"]),
+            "Question": approval["question"],
+        }
+    )
+    if (data := approval["data"]) is not None:
+        out.heading("Data")
+        text = data if isinstance(data, str) else json.dumps(data, indent=2, ensure_ascii=False)
+        out.text(text, indent=2)
+
+
+class LogWriter:
+    """Writes a log's pieces as whole lines, under a heading for each attempt."""
+
+    def __init__(self, out: Terminal, *, as_json: bool) -> None:
+        self.is_empty = True
+        self._out = out
+        self._as_json = as_json
+        self._attempt: int | None = None
+        self._unfinished = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end_line()
+
+    def write(self, piece: Json) -> None:
+        self.is_empty = False
+        if self._as_json:
+            self._out.line(json.dumps(piece))
+            return
+        if piece["attempt"] != self._attempt:
+            self._end_line()
+            self._attempt = piece["attempt"]
+            self._out.line(Styled(f"--- attempt {self._attempt} ---", "dim"))
+        *lines, self._unfinished = (self._unfinished + piece["text"]).split("\n")
+        for line in lines:
+            self._out.text(line)
+
+    def _end_line(self) -> None:
+        if self._unfinished:
+            self._out.text(self._unfinished)
+        self._unfinished = ""

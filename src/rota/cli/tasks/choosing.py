@@ -1,0 +1,95 @@
+"""Which run, or which approval, a command means when it names only the action."""
+
+from collections.abc import Callable
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from rota.cli.session import Session
+from rota.cli.show.words import short
+from rota.client.errors import ApiError
+from rota.core.errors import Conflict, RotaError
+
+if TYPE_CHECKING:
+    from rota.core.entities.run import Run
+    from rota.core.entities.step import Approval
+
+_ROWS_SEARCHED = 1000
+# History is in the order of slots, and a rerun or a backfill is newer than its slot.
+_RUNS_COMPARED = 20
+
+
+def run_to_read(session: Session, action_id: str, *, live_first: bool = False) -> str:
+    """The one that started last; failing that, one that is yet to start."""
+    live = _live(session, action_id)
+    if live_first and live:
+        return _latest(live).id
+    found = [*live, *_ended(session, action_id, lambda run: run.started_at is not None)]
+    if not found:
+        raise RotaError(f"{action_id} has not run yet", code="run_not_found")
+    return _latest(found).id
+
+
+def run_to_signal(session: Session, action_id: str, name: str) -> str:
+    """One that waits for that signal, before any other that has not ended."""
+    if not (live := _live(session, action_id)):
+        raise RotaError(f"{action_id} has no run under way to signal", code="run_not_found")
+    waiting = [
+        run for run in live if (w := run.waiting_for) and (w.kind, w.name) == ("signal", name)
+    ]
+    return _latest(waiting or live).id
+
+
+def run_to_rerun(session: Session, action_id: str) -> str:
+    found = _ended(session, action_id, lambda run: run.started_at is not None and not run.dry_run)
+    if not found:
+        raise RotaError(f"{action_id} has no ended run to run again", code="run_not_found")
+    return _latest(found).id
+
+
+def approvals_named(session: Session, name: str) -> list["Approval"]:
+    """The open approvals of an action, or the one with that id."""
+    if _is_action(session, name):
+        return list(session.api.approvals.list(action=name))
+    found = next((each for each in session.api.approvals.list() if each.id == name), None)
+    if found is None:
+        raise RotaError(f"{name} is no open approval, and no action", code="approval_not_found")
+    return [found]
+
+
+def approval_to_answer(session: Session, name: str, run: str | None) -> str:
+    if not _is_action(session, name):
+        return name
+    found = [each for each in session.api.approvals.list(action=name) if run in (None, each.run_id)]
+    if not found:
+        owner = name if run is None else f"run {run} of {name}"
+        raise RotaError(f"{owner} has no approval waiting", code="approval_not_found")
+    if len(found) > 1:
+        ids = short(", ".join(each.id for each in found), 200)
+        message = f"{name} has {len(found):,} approvals waiting; name one of them: {ids}"
+        raise Conflict(message, code="several_approvals")
+    return found[0].id
+
+
+def _is_action(session: Session, name: str) -> bool:
+    try:
+        session.api.actions.get(name)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return False
+    return True
+
+
+def _live(session: Session, action_id: str) -> list["Run"]:
+    # In this order, a run that starts between the two reads is still found.
+    history = session.api.actions.history
+    return [run for status in ("pending", "running") for run in history(action_id, status=status)]
+
+
+def _ended(session: Session, action_id: str, fits: Callable[["Run"], bool]) -> list["Run"]:
+    rows = session.api.actions.history(action_id, limit=_ROWS_SEARCHED)
+    return list(islice((run for run in rows if run.finished_at and fits(run)), _RUNS_COMPARED))
+
+
+def _latest(runs: list["Run"]) -> "Run":
+    return max(runs, key=lambda run: (bool(run.started_at), run.started_at or run.slot, run.id))

@@ -1,0 +1,110 @@
+"""The commands that look inside a run, and that answer it."""
+
+import json
+
+import pytest
+
+from tests.support.cli import action, create, items, rota
+
+pytestmark = pytest.mark.usefixtures("handlers")
+
+
+def start(handler, run_input=None, **schedule):
+    create(action("a", {"cron": "0 0 29 2 *", **schedule}, handler))
+    return trigger(run_input)
+
+
+def trigger(run_input=None):
+    rota("trigger", "a", "--input", json.dumps(run_input or {}))
+    return rota("tick")
+
+
+def test_an_approval_is_shown_everywhere_and_answered_by_its_action():
+    ticked = start("cli-asks", {"topic": "storage"})
+    (approval,) = items("approvals")
+    assert (approval["question"], approval["data"]) == ("Send these?", ["storage"])
+    for command in ("list", "show a", "history a", "runs", "why a"):
+        assert f"waits for approval {approval['id']} until " in rota(*command.split()).out
+    assert f"rota approve {approval['id']}" in ticked.out
+    assert '{"topic": "storage"}' in rota("history", "a").out
+    assert '"storage"' in rota("approvals", approval["id"]).out
+    assert rota("approvals", "a").out == rota("approvals", approval["id"]).out
+
+    assert "Approved" in rota("approve", "a", "--note", "fine").out
+    rota("tick")
+    assert items("history", "a")[0]["result"] == [True, "fine"]
+    assert [step["name"] for step in items("steps", "a")] == ["search", "Send these?"]
+    assert ": fine" in rota("steps", "a").out
+    assert "no approval waiting" in rota("approve", "a", status=1).err
+    assert "was approved by" in rota("reject", approval["id"], status=1).err
+
+
+def test_an_approval_that_nobody_is_told_of_is_warned_of_once():
+    assert "no `notify`" in start("cli-asks").err
+    rota("signal", "a", "other")
+    assert rota("tick").err == ""
+    assert rota("logs", "a").out.count("no `notify`") == 1
+
+
+def test_of_two_approvals_one_must_be_named():
+    start("cli-asks", overlapPolicy="allow")
+    rota("trigger", "a")
+    rota("tick")
+    first, second = items("approvals")
+    assert f"{first['id']}, {second['id']}" in rota("approve", "a", status=1).err
+    reply = rota("reject", "a", "--run", first["runId"], "--json").json
+    assert (reply["id"], reply["approved"]) == (first["id"], False)
+
+
+def test_a_signal_carries_any_json():
+    assert "waits for the signal reply" in start("cli-listens").out
+    rota("signal", "a", "reply", "--data", "false")
+    assert items("tick")[0]["result"] is False
+    assert "no run under way" in rota("signal", "a", "reply", status=1).err
+
+
+def test_a_sleep_is_left_by_a_tick_and_says_until_when():
+    create(action("a", "0 0 29 2 *", "cli-sleeps"))
+    rota("trigger", "a", "--input", '{"for": "3d"}')
+    (result,) = items("tick")
+    assert (result["status"], result["waitingFor"]["kind"]) == ("pending", "sleep")
+    assert "waiting" in rota("list").out
+    assert "sleeps until" in rota("why", "a").out
+    assert "in 3d" in rota("steps", "a").out
+
+
+def test_waiting_for_a_run_says_what_the_run_waits_for():
+    create(action("a", "0 0 29 2 *", "cli-sleeps"))
+    ran = rota("trigger", "a", "--input", '{"for": 0.5}', "--wait")
+    assert ran.err.count("sleeps until") == 1
+    assert "succeeded" in ran.out
+
+
+def test_a_rerun_keeps_the_steps_before_the_one_named():
+    start("cli-counts")
+
+    def again(*options):
+        return rota("rerun", "a", *options, "--wait", "--json").json["result"]
+
+    assert again() == [1, 2]
+    assert again("--from", "second") == [1, 3]
+    assert again("--fresh") == [4, 5]
+    assert [step["result"] for step in items("steps", "a")] == [4, 5]
+    assert "first" in rota("rerun", "a", "--from", "third", status=1).err
+    rota("rerun", "a", "--from", "first", "--fresh", status=2)
+
+
+def test_a_log_has_every_attempt_and_stays_text():
+    start("cli-flaky", maxAttempts=2, retryDelay="1s")
+    printed = rota("logs", "a").out
+    assert printed.count("trying \\x1b[2J") == printed.count("--- attempt") == 2
+    assert rota("logs", "a", "-f").out == printed
+    followed = rota("logs", "a", "-f", "--json").out.splitlines()
+    assert list(map(json.loads, followed)) == items("logs", "a")
+
+
+@pytest.mark.parametrize("command", ["steps", "logs", "rerun"])
+def test_an_action_that_has_not_run_says_so(command):
+    create(action("a"))
+    assert rota(command, "a", "--json", status=1).json["error"]["code"] == "run_not_found"
+    assert rota(command, "b", "--json", status=1).json["error"]["code"] == "action_not_found"
