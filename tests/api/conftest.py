@@ -8,6 +8,7 @@ from rota.api.server import Server
 from rota.api.wsgi import Application
 from rota.core.entities.caller import Caller
 from rota.ports.store import Put
+from rota.sdk.registry import handler
 from tests.support.world import World
 
 FEED = """<rss version="2.0"><channel><title>News</title>
@@ -15,6 +16,11 @@ FEED = """<rss version="2.0"><channel><title>News</title>
 <item><title>Grid batteries</title><link>https://example.com/2</link></item>
 <item><title>Gardening</title><link>https://example.com/3</link></item>
 </channel></rss>"""
+
+
+@handler("asking")
+def asking(ctx):
+    ctx.approval("May scout go on?")
 
 
 @pytest.fixture
@@ -75,6 +81,7 @@ def furnish(tmp_path):
         for name, config in {
             "find": {"scheduledType": "discovery", "minScore": 0},
             "sum": {"scheduledType": "digest"},
+            "ask": {"scheduledType": "asking"},
             "fail": {"scheduledType": "echo", "raise": "no"},
         }.items():
             config |= {"schedule": "hourly"}
@@ -85,6 +92,8 @@ def furnish(tmp_path):
         return {
             "user": user,
             "secret": "scout-key",
+            "name": "reply",
+            "approval_id": first("/approvals"),
             "action_id": "find",
             "agent_id": "scout",
             "run_id": first("/actions/find/runs"),

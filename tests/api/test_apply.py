@@ -20,6 +20,7 @@ SCHEDULE_EDITS = {
     "catch_up": "all",
     "catch_up_window": "2h",
     "timeout": "1m",
+    "max_duration": "2d",
     "max_attempts": 1,
     "retry_delay": "1m",
     "pause_after_failures": 2,

@@ -7,7 +7,8 @@ from tests.support.cli import action, create, items, rota
 from tests.support.serve import serve
 
 PAGE = "backend"
-USERS = 5000
+# Enough for several pages and batches.
+USERS = 600
 
 
 def test_a_backend_imports_signs_up_limits_and_deletes_users(how_to, monkeypatch):

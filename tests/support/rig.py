@@ -60,10 +60,14 @@ class Rig(World):
         self.store.close()
 
 
+def lengthen_leases(monkeypatch):
+    """The clock jumps, and no worker could renew a lease during a jump."""
+    monkeypatch.setattr("rota.core.plan.starts.FIRST_LEASE", timedelta.max)
+
+
 @pytest.fixture
 def make_rig(tmp_path, monkeypatch):
-    # The clock jumps, and no worker could renew a lease during a jump.
-    monkeypatch.setattr("rota.core.plan.starts.FIRST_LEASE", timedelta.max)
+    lengthen_leases(monkeypatch)
     with ExitStack() as rigs:
         yield lambda **settings: rigs.enter_context(closing(Rig(tmp_path, **settings)))
 

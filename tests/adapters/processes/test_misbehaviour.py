@@ -10,7 +10,7 @@ import pytest
 
 from rota.core.limits import MAX_LOG_BYTES
 from tests.support.journal import is_alive, wait_for_death
-from tests.support.rig import Rig
+from tests.support.rig import Rig, lengthen_leases
 from tests.support.rogue_handlers import SPOILERS
 
 TOKEN = "hunter2-" + "qz" * 200
@@ -22,6 +22,7 @@ def rig(tmp_path_factory):
     """Shared, so that each case also meets whatever the earlier ones left behind."""
     rig = Rig(tmp_path_factory.mktemp("rig"), handler_memory_mb=512)
     with pytest.MonkeyPatch.context() as patch, closing(rig):
+        lengthen_leases(patch)
         patch.setenv("TOKEN", TOKEN)
         patch.setenv("PIN", "4z7q")
         with rig.serving():
