@@ -149,3 +149,39 @@ def test_the_list_flags_an_action_that_cannot_run():
         assert "cannot run: grant" in shown
     assert "blocked" in rota("list").out
     assert items("list", "--stale") == []
+
+
+@pytest.mark.parametrize(
+    ("command", "told"),
+    [
+        ("update --timeout 1m", 'taskConfig.schedule.timeout: "5m" -> "1m"'),
+        ("update --timeout 5m", "nothing changes"),
+        ("pause --until 2h", "Would pause"),
+        ("resume", "Would resume"),
+        ("delete", "Would delete"),
+    ],
+)
+def test_a_dry_run_of_a_control_changes_nothing(command, told):
+    create(action("a", project="p"), action("b", project="p"), action("c"))
+    if command == "resume":
+        rota("pause", "--project", "p")
+    before = items("list"), items("changes", "a")
+    for chosen in (["a", "b"], ["--project", "p"]):
+        assert rota(*command.split(), *chosen, "--dry-run").out.count(told) == 2
+    assert (items("list"), items("changes", "a")) == before
+
+
+def test_a_dry_run_refuses_what_the_real_one_would():
+    create(action("a"))
+    assert "nobody" in rota("update", "a", "--agent", "nobody", "--dry-run", status=1).err
+
+
+def test_a_manual_action_runs_only_when_it_is_triggered():
+    create(action("a", "Manual"))
+    (shown,) = items("list")
+    assert (shown["state"], shown["nextRunAt"], items("tick")) == ("scheduled", None, [])
+    assert rota("pause", "a", "--json").json["state"] == "paused"
+    assert rota("trigger", "a", "--wait", "--json").json["status"] == "succeeded"
+    rota("resume", "a")
+    assert rota("update", "a", "--schedule", "daily at 9:00", "--json").json["nextRunAt"]
+    assert "when it is triggered" in rota("update", "a", "--schedule", "manual").out

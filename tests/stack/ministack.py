@@ -110,10 +110,10 @@ class Stack:
 
         stack = wait_for("the stack", settled, 120)
         assert stack["StackStatus"] == "CREATE_COMPLETE", stack.get("StackStatusReason")
-        self._add_operator_route()
+        self.add_operator_route()
         return self
 
-    def _add_operator_route(self):
+    def add_operator_route(self):
         """ministack makes no routes from the OpenAPI body that SAM writes."""
         gateway, api = self.aws.client("apigatewayv2"), self.id("OperatorApi")
         function = self.aws.client("lambda").get_function(FunctionName=self.id("ApiFunction"))

@@ -9,6 +9,7 @@ from rota.adapters.aws import stacks
 from rota.cli.deploy import artifact, template
 from scripts.invoke import last_runs
 from tests.stack import ministack
+from tests.support import outreach
 from tests.support.cli import own_folder, rota
 
 __all__ = ["own_folder"]
@@ -98,3 +99,32 @@ def test_a_failed_deploy_gives_its_cause_and_its_remains_can_be_deleted(cloud):
 def parameters(cloud):
     (stack,) = cloud.client("cloudformation").describe_stacks(StackName="mine")["Stacks"]
     return {each["ParameterKey"]: each["ParameterValue"] for each in stack["Parameters"]}
+
+
+def test_the_outreach_example_sleeps_asks_and_sends(cloud, monkeypatch):
+    stack = ministack.Stack(cloud, "outreach")
+    with outreach.services() as served:
+        monkeypatch.setenv("SERVICES_URL", served.url)
+        monkeypatch.setenv("COOL_OFF", "15s")
+        rota("deploy", outreach.EXAMPLE, "--stack", stack.name, "--architecture", HOST)
+        stack.add_operator_route()
+
+        def run_that(has_arrived):
+            def look():
+                runs = stack.request("GET", "/actions/outreach/runs").json()["items"]
+                return next(filter(has_arrived, runs), None)
+
+            return ministack.wait_for("the run", look, 120)
+
+        run_that(lambda run: (run["waitingFor"] or {}).get("kind") == "sleep")
+        asking = run_that(lambda run: (run["waitingFor"] or {}).get("kind") == "approval")
+        assert served.calls("/send") == []
+        approve = f"/approvals/{asking['waitingFor']['approvalId']}/approve"
+        assert stack.request("POST", approve, "{}").status == 200
+        run = run_that(lambda run: run["finishedAt"])
+
+    assert (run["status"], run["result"]["sent"], run["attempts"]) == ("succeeded", 2, 1)
+    paid = [each.path for each in served.requests if each.path != "/notices"]
+    assert paid == ["/search", "/research", "/research", "/send", "/send"]
+    steps = stack.request("GET", f"/actions/outreach/runs/{run['id']}/steps").json()["items"]
+    assert [each["kind"] for each in steps] == [*["step"] * 3, "sleep", "approval", *["step"] * 2]

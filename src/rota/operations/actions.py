@@ -114,7 +114,9 @@ class Actions:
                 return plan.action, True
         raise busy()
 
-    def patch(self, caller: Caller, action_id: str, patch: JsonObject) -> Action:
+    def patch(
+        self, caller: Caller, action_id: str, patch: JsonObject, *, dry_run: bool = False
+    ) -> Action:
         """Apply a JSON merge patch. `grantId` moves the action, even one that has a file."""
         edits, grant_id = split_patch(patch, action_id)
 
@@ -132,7 +134,7 @@ class Actions:
             return replace(spec, named_grant=grant_id) if moves else spec
 
         with json_field_names():
-            return self.edit(caller, action_id, spec_for)
+            return self.edit(caller, action_id, spec_for, dry_run=dry_run)
 
     def edit(
         self,
@@ -140,6 +142,8 @@ class Actions:
         action_id: str,
         spec_for: Callable[[Action], ActionSpec],
         census: Census | None = None,
+        *,
+        dry_run: bool = False,
     ) -> Action:
         def decide(action: Action, now: datetime) -> Decision:
             old, spec = ActionSpec.of(action), spec_for(action)
@@ -159,7 +163,7 @@ class Actions:
             ]
             return Decision(plan, writes)
 
-        return self._ledger.change(caller.ref(action_id), decide).plan.action
+        return self._ledger.change(caller.ref(action_id), decide, dry_run=dry_run).plan.action
 
     def delete(self, caller: Caller, action_id: str) -> None:
         """Delete an action and its own grant. Its history stays until it expires."""

@@ -35,6 +35,7 @@ class Controls:
         start: str | None = None,
         until: str | None = None,
         group: str | None = None,
+        dry_run: bool = False,
     ) -> Action:
         """Pause now or from `start`. Bare times are in the schedule's zone."""
 
@@ -50,10 +51,16 @@ class Controls:
             detail = ": ".join(filter(None, (" ".join(window), reason)))
             return self._recorded(caller, plans.pause(action, pause, now), "paused", detail)
 
-        return self._change(caller, action_id, decide)
+        return self._change(caller, action_id, decide, dry_run)
 
     def resume(
-        self, caller: Caller, action_id: str, group: str | None = None, reason: str = ""
+        self,
+        caller: Caller,
+        action_id: str,
+        group: str | None = None,
+        reason: str = "",
+        *,
+        dry_run: bool = False,
     ) -> Action:
         def decide(action: Action, now: datetime) -> Decision:
             plan = plans.resume(action, group, now)
@@ -61,7 +68,7 @@ class Controls:
                 return Decision(plan)
             return self._recorded(caller, plan, "resumed", reason)
 
-        return self._change(caller, action_id, decide)
+        return self._change(caller, action_id, decide, dry_run)
 
     def trigger(
         self,
@@ -125,9 +132,13 @@ class Controls:
         self._change(caller, action_id, decide)
 
     def _change(
-        self, caller: Caller, action_id: str, decide: Callable[[Action, datetime], Decision]
+        self,
+        caller: Caller,
+        action_id: str,
+        decide: Callable[[Action, datetime], Decision],
+        dry_run: bool = False,
     ) -> Action:
-        return self._ledger.change(caller.ref(action_id), decide).plan.action
+        return self._ledger.change(caller.ref(action_id), decide, dry_run=dry_run).plan.action
 
     def _recorded(self, caller: Caller, plan: Plan, kind: ChangeKind, detail: str = "") -> Decision:
         return Decision(plan, [self._ledger.change_record(caller, plan.action.id, kind, detail)])

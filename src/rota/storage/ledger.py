@@ -104,6 +104,7 @@ class Ledger:
         *,
         loaded: Loaded | None = None,
         retry_after: Sequence[float] = (0,),
+        dry_run: bool = False,
     ) -> Committed:
         """Read, decide and commit, again and again while rivals get there first.
 
@@ -123,6 +124,8 @@ class Ledger:
                     raise NotFound("action", ref.id)
                 decision = decide(loaded.action, self.records.clock.now())
                 plan = decision.plan
+                if dry_run:
+                    return Committed(plan, loaded, changed=False)
                 if plan.action is loaded.action and not (decision.writes or decision.deletes):
                     if plan.start:
                         # An earlier try made this claim, and has not been announced.

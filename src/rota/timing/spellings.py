@@ -11,7 +11,7 @@ from rota.timing.errors import TimingError
 from rota.timing.fields import parse_cron, parse_eventbridge
 from rota.timing.instants import as_iso, ceil_seconds, from_seconds, parse_time
 from rota.timing.pasted import tidy
-from rota.timing.rules import Interval, Once, Rule
+from rota.timing.rules import Interval, Manual, Once, Rule
 from rota.timing.words import parse_words, starts_at_midnight
 from rota.timing.zones import zone_name
 
@@ -90,6 +90,8 @@ def _read(text: str, zone: str) -> Rule:
         readers: dict[str, Callable[[str, str], Rule]]
         readers = {"cron": parse_eventbridge, "rate": _interval, "at": _once}
         return readers[call[1].lower()](call[2], zone)
+    if lower == "manual":
+        return Manual(zone)
     if lower in _INTERVALS:
         return _interval(_INTERVALS[lower], zone)
     if lower in _MACROS:

@@ -85,10 +85,10 @@ def get_action(call: Call, action_id: str) -> ActionView:
 
 
 @route("PATCH", "/actions/{action_id}")
-def patch_action(call: Call, action_id: str, body: JsonObject) -> ActionView:
+def patch_action(call: Call, action_id: str, body: JsonObject, query: DryRun) -> ActionView:
     """Change an action by a JSON merge patch. `grantId` moves it to another grant."""
     body = without_echoes(body, lambda: get_action(call, action_id).written())
-    action = call.operations.actions.patch(call.caller, action_id, body)
+    action = call.operations.actions.patch(call.caller, action_id, body, dry_run=query.dry_run)
     return ActionView.of(action, call.now())
 
 

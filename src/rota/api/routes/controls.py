@@ -2,6 +2,7 @@ from typing import Annotated
 
 from pydantic import AliasChoices, Field
 
+from rota.api.routes.actions import DryRun
 from rota.api.routing import Call, route
 from rota.api.views import ActionView, BackfillView
 from rota.core import plan as plans
@@ -65,7 +66,7 @@ class BackfillReply(BackfillView):
 
 
 @route("POST", "/actions/{action_id}/pause")
-def pause(call: Call, action_id: str, body: PauseRequest) -> ActionView:
+def pause(call: Call, action_id: str, body: PauseRequest, query: DryRun) -> ActionView:
     """Pause an action, now or for a window. Slots in a pause are skipped."""
     action = call.operations.controls.pause(
         call.caller,
@@ -74,14 +75,17 @@ def pause(call: Call, action_id: str, body: PauseRequest) -> ActionView:
         start=body.start,
         until=body.until,
         group=body.group,
+        dry_run=query.dry_run,
     )
     return ActionView.of(action, call.now())
 
 
 @route("POST", "/actions/{action_id}/resume")
-def resume(call: Call, action_id: str, body: ResumeRequest) -> ActionView:
+def resume(call: Call, action_id: str, body: ResumeRequest, query: DryRun) -> ActionView:
     """End the pauses in effect, else those to come. With `group`, only that group's."""
-    action = call.operations.controls.resume(call.caller, action_id, body.group, body.reason)
+    action = call.operations.controls.resume(
+        call.caller, action_id, body.group, body.reason, dry_run=query.dry_run
+    )
     return ActionView.of(action, call.now())
 
 

@@ -1,7 +1,7 @@
 """Creating, reading, changing and deleting actions."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,11 +9,14 @@ from rota.cli.command import ActionId, Agent, DryRun, Limit, Project, Yes, comma
 from rota.cli.files.patches import PatchFile, PatchText, patch_of
 from rota.cli.files.rows import json_object
 from rota.cli.session import Session
-from rota.cli.show.actions import outlook, show_action, show_actions
+from rota.cli.show.actions import outlook, show_action, show_actions, show_edits
 from rota.cli.show.words import counted, short
 from rota.cli.tasks.selection import Ids, for_each, select
 from rota.client.requests import Json, given
 from rota.core.errors import Invalid
+
+if TYPE_CHECKING:
+    from rota.api.views import ActionView
 
 commands = group()
 
@@ -113,6 +116,7 @@ def update(
     grant: Annotated[str | None, typer.Option(metavar="ID", help="Move it to this grant.")] = None,
     patch: PatchText = None,
     file: PatchFile = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Change what is given, in one action or many."""
     block = _rule(schedule) | given(
@@ -141,12 +145,18 @@ def update(
         taskConfig=task or None,
     )
     body = patch_of(patch, file, flags)
-    for_each(
-        session,
-        select(session, ids, project, None if ids else agent),
-        lambda action_id: session.api.actions.patch(action_id, body),
-        lambda new: session.out.say(f"Updated {new['id']}: {new['scheduleText']}. {outlook(new)}"),
-    )
+    selection = select(session, ids, project, None if ids else agent)
+
+    def act(action_id: str) -> "ActionView":
+        return session.api.actions.patch(action_id, body, dry_run=dry_run)
+
+    def tell(new: Json) -> None:
+        verb = "Would update" if dry_run else "Updated"
+        session.out.say(f"{verb} {new['id']}: {new['scheduleText']}. {outlook(new)}")
+        if dry_run:
+            show_edits(session.out, session.api.actions.get(new["id"]).written(), new)
+
+    for_each(session, selection, act, tell)
 
 
 def _rule(schedule: str | None) -> Json:
@@ -168,9 +178,18 @@ def delete(
     project: Project = None,
     agent: Agent = None,
     yes: Yes = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Delete actions, cancelling their runs."""
     selection = select(session, ids, project, agent)
+    if dry_run:
+        for_each(
+            session,
+            selection,
+            lambda action_id: {"id": session.api.actions.get(action_id).id, "deleted": False},
+            lambda reply: session.out.say(f"Would delete {reply['id']}."),
+        )
+        return
     if selection.group:
         named = short(", ".join(selection.ids), 200)
         session.confirm(f"Delete {counted(len(selection.ids), 'action')} ({named})?", yes=yes)

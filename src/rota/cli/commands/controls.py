@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.command import Agent, Project, command, group
+from rota.cli.command import Agent, DryRun, Project, command, group
 from rota.cli.session import Session
 from rota.cli.show.actions import outlook, pause_text
 from rota.cli.tasks.selection import Ids, for_each, select
@@ -25,6 +25,7 @@ def pause(
         str | None, typer.Option("--from", metavar="TIME", help="By default, now.")
     ] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Resume by itself.")] = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Skip slots, from now or for a window.
 
@@ -32,12 +33,18 @@ def pause(
     """
     selection = select(session, ids, project, agent)
     act = partial(
-        session.api.actions.pause, reason=reason, start=start, until=until, group=selection.group
+        session.api.actions.pause,
+        reason=reason,
+        start=start,
+        until=until,
+        group=selection.group,
+        dry_run=dry_run,
     )
 
     def tell(action: Json) -> None:
         own = [each for each in action["pauses"] if each["group"] == selection.group]
-        session.out.say(f"Paused {action['id']} {'; '.join(map(pause_text, own))}".rstrip())
+        verb = "Would pause" if dry_run else "Paused"
+        session.out.say(f"{verb} {action['id']} {'; '.join(map(pause_text, own))}".rstrip())
 
     for_each(session, selection, act, tell)
 
@@ -49,19 +56,21 @@ def resume(
     project: Project = None,
     agent: Agent = None,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Shown by `changes`.")] = "",
+    dry_run: DryRun = False,
 ) -> None:
     """End a pause.
 
     With --project or --agent, only the pauses that were made that way end.
     """
     selection = select(session, ids, project, agent)
-    act = partial(session.api.actions.resume, reason=reason, group=selection.group)
+    act = partial(session.api.actions.resume, reason=reason, group=selection.group, dry_run=dry_run)
 
     def tell(action: Json) -> None:
         if action["state"] == "paused":
             pauses = "; ".join(map(pause_text, action["pauses"]))
             session.out.say(f"{action['id']} stays paused {pauses}", "yellow")
         else:
-            session.out.say(f"Resumed {action['id']}. {outlook(action)}")
+            verb = "Would resume" if dry_run else "Resumed"
+            session.out.say(f"{verb} {action['id']}. {outlook(action)}")
 
     for_each(session, selection, act, tell)

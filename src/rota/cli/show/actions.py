@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from rota.cli.show.terminal import Cell, Styled, Terminal
@@ -9,6 +9,7 @@ RECENT_SHOWN = 8
 # Each status's mark, in Unicode and in ASCII.
 _MARKS = {"succeeded": "✓+", "failed": "✗x", "timed_out": "✗x", "skipped": "·."}
 _STOPPED = "--"
+_EDITABLE = ("title", "description", "priority", "agentId", "grantId", "taskConfig", "notify")
 
 
 def show_actions(out: Terminal, actions: Sequence[Json], now: datetime | None = None) -> None:
@@ -66,6 +67,29 @@ def show_action(out: Terminal, action: Json) -> None:
     )
 
 
+def show_edits(out: Terminal, old: Json, new: Json) -> None:
+    old, new = _with_block(old), _with_block(new)
+    edits = [line for key in _EDITABLE for line in _edits(key, old[key], new[key])]
+    for line in edits or ["nothing changes"]:
+        out.say(line, "dim", indent=2)
+
+
+def _with_block(action: Json) -> Json:
+    """A schedule in one string is spelt out as a block, so that the two forms compare."""
+    from rota.core.entities.schedule import Schedule
+
+    task = action["taskConfig"]
+    return action | {"taskConfig": task | {"schedule": Schedule.read(task["schedule"]).written()}}
+
+
+def _edits(name: str, old: object, new: object) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _edits(f"{name}.{key}", old.get(key), new.get(key))
+    elif old != new:
+        yield f"{name}: {short(compact(old), 100)} -> {short(compact(new), 100)}"
+
+
 def counters_text(counters: Json) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counters.items() if count)
 
@@ -86,6 +110,8 @@ def outlook(action: Json) -> str:
     """What will happen next, in a sentence."""
     if action["nextRunAt"]:
         return f"Next run: {when(action['nextRunAt'])}."
+    if action["state"] == "scheduled" and not action["pauses"]:
+        return "It runs when it is triggered."
     return f"It is {action['state']}, with no next run."
 
 

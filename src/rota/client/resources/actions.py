@@ -94,17 +94,19 @@ class Actions(Resource):
         config: Mapping[str, Any] | None = None,
         agent: str | None = None,
         grant: str | None = None,
+        dry_run: bool = False,
         **more: Any,
     ) -> ActionView:
         """Change what is given. A schedule or config is merged in, and None in it removes a key."""
         task = dict(config or {}) | given(schedule=_block(schedule or {}, timezone) or None)
         named = given(taskConfig=task or None, agentId=agent, grantId=grant)
         others = {to_camel(key): value for key, value in more.items()}
-        return self.patch(id, named | others)
+        return self.patch(id, named | others, dry_run=dry_run)
 
-    def patch(self, id: str, patch: Mapping[str, Any]) -> ActionView:
+    def patch(self, id: str, patch: Mapping[str, Any], *, dry_run: bool = False) -> ActionView:
         """Change an action by a merge patch of the API's JSON."""
-        return self._api.send(ActionView, "PATCH", path_of("actions", id), patch, repeatable=True)
+        path = _tried(path_of("actions", id), dry_run)
+        return self._api.send(ActionView, "PATCH", path, patch, repeatable=True)
 
     def delete(self, id: str) -> Deleted:
         """Delete an action, cancelling its runs."""
@@ -118,14 +120,19 @@ class Actions(Resource):
         start: When | None = None,
         until: When | None = None,
         group: str | None = None,
+        dry_run: bool = False,
     ) -> ActionView:
         """Skip slots, from now or for a window."""
         body = given(reason=reason, until=until, group=group, **{"from": start})
-        return self._api.send(ActionView, "POST", path_of("actions", id, "pause"), body)
+        path = _tried(path_of("actions", id, "pause"), dry_run)
+        return self._api.send(ActionView, "POST", path, body)
 
-    def resume(self, id: str, *, reason: str = "", group: str | None = None) -> ActionView:
+    def resume(
+        self, id: str, *, reason: str = "", group: str | None = None, dry_run: bool = False
+    ) -> ActionView:
         body = given(reason=reason, group=group)
-        return self._api.send(ActionView, "POST", path_of("actions", id, "resume"), body)
+        path = _tried(path_of("actions", id, "resume"), dry_run)
+        return self._api.send(ActionView, "POST", path, body)
 
     def trigger(
         self,
@@ -190,6 +197,10 @@ class Actions(Resource):
     def why(self, id: str, at: When | None = None) -> Explanation:
         """What became of the slot at, or last before, a time; by default, of the latest."""
         return self._api.get(Explanation, path_of("actions", id, "why"), at=at)
+
+
+def _tried(path: str, dry_run: bool) -> str:
+    return f"{path}?dryRun=true" if dry_run else path
 
 
 def _block(schedule: ScheduleGiven, timezone: str | None) -> Json:

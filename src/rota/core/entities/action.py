@@ -15,7 +15,7 @@ from rota.core.entities.run import AttemptError, RunStatus, SkipReason, Trigger,
 from rota.core.entities.schedule import Schedule
 from rota.core.ids import run_id
 from rota.core.payloads import JsonObject
-from rota.timing import Timetable, parse_rule
+from rota.timing import Manual, Timetable, parse_rule
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -250,7 +250,7 @@ class Action:
     def state(self, now: datetime) -> State:
         if not self.schedule.enabled:
             return "disabled"
-        if self.next_slot is None:
+        if self.next_slot is None and not isinstance(self.schedule.rule, Manual):
             return "ended"
         return "paused" if self.pause_at(now) else "scheduled"
 
