@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 from typing import Literal, Protocol
 
@@ -33,7 +33,9 @@ class Response:
     body: bytes
 
 
-def retry_after(headers: Mapping[str, str], now: datetime) -> float | None:
+def retry_after(
+    headers: Mapping[str, str], now: datetime, longest: timedelta = LONGEST_RETRY_DELAY
+) -> float | None:
     """The seconds that a response asks to be left alone, as a number or a date, within reason."""
     milliseconds, value = (headers.get(f"retry-after{unit}", "").strip() for unit in ("-ms", ""))
     if re.fullmatch(_NUMBER, milliseconds):
@@ -46,7 +48,7 @@ def retry_after(headers: Mapping[str, str], now: datetime) -> float | None:
         except (ValueError, OverflowError):
             return None
         seconds = (time.replace(tzinfo=time.tzinfo or UTC) - now).total_seconds()
-    return min(max(seconds, 0), LONGEST_RETRY_DELAY.total_seconds())
+    return min(max(seconds, 0), longest.total_seconds())
 
 
 class WebError(Exception):

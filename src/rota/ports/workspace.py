@@ -13,6 +13,9 @@ class Workspace(Protocol):
     def seen(self, marks: Collection[str]) -> set[str]:
         """Those of these marks that a draft has claimed. Marks outlive their drafts."""
 
+    def claimant(self, mark: str) -> str | None:
+        """The id of the draft that claimed a mark."""
+
     def add_draft(self, draft: Draft, marks: Collection[str]) -> bool:
         """Save a draft and claim up to 20 marks, or do nothing if one of them is taken."""
 

@@ -31,6 +31,9 @@ class StoredWorkspace:
         by_key = {self._mark(mark): mark for mark in marks}
         return {by_key[key] for key in self._records.store.get(list(by_key))}
 
+    def claimant(self, mark: str) -> str | None:
+        return self._records.read(self._mark(mark), str).value
+
     def add_draft(self, draft: Draft, marks: Collection[str]) -> bool:
         records, draft = self._records, self._without_secrets(draft)
         values: dict[Key, object] = {self._mark(mark): draft.id for mark in marks}

@@ -209,3 +209,69 @@ def test_markup_past_the_limit_never_reaches_the_parser(monkeypatch, markup):
 def test_a_flood_of_ampersands_is_refused():
     with pytest.raises(NotAFeed, match="ampersands"):
         read_feed(rss(LINK + "&" * (decoding.MAX_AMPERSANDS + 1)).encode())
+
+
+def labelled(label, title):
+    head = f'<?xml version="1.0" encoding="{label}"?>'.encode()
+    return head + rss(f"<title>#</title>{LINK}").encode().replace(b"#", title)
+
+
+@pytest.mark.parametrize(
+    ("label", "title", "actual"),
+    [
+        ("Shift_JIS", "①蓄電池髙", "cp932"),
+        ("x-sjis", "①蓄電池", "cp932"),
+        ("Windows-31J", "①蓄電池", "cp932"),
+        ("EUC-JP", "①蓄電池", "euc_jis_2004"),
+        ("ISO-2022-JP", "蓄電池", "iso2022_jp"),
+        ("GB2312", "朱镕基€", "gb18030"),
+        ("x-gbk", "朱镕基", "gbk"),
+        ("EUC-KR", "똠방각하", "cp949"),
+        ("ks_c_5601-1987", "똠방각하", "cp949"),
+        ("cp949", "똠방각하", "cp949"),
+        ("Big5", "電池嘅", "big5hkscs"),
+        ("ISO-8859-9", "“İş” €5", "cp1254"),
+        ("TIS-620", "“ข่าว”", "cp874"),
+        ("ISO-8859-8-I", "חדשות", "iso8859_8"),
+        ("us-ascii", "Café “€5”", "cp1252"),
+    ],
+)
+def test_a_label_means_what_it_means_in_a_browser(label, title, actual):
+    assert read_feed(labelled(label, title.encode(actual))).entries[0].title == title
+    unlabelled = rss(f"<title>{title}</title>{LINK}").encode(actual)
+    assert read_feed(unlabelled, BASE, f'text/xml; charset="{label}"').entries[0].title == title
+
+
+@pytest.mark.parametrize(
+    ("label", "bad"),
+    [("shift_jis", b"\x81"), ("euc-jp", b"\xff"), ("gbk", b"\xff"), ("big5", b"\x81")],
+)
+def test_one_bad_byte_spoils_one_character(label, bad):
+    body = labelled(label, "電池".encode(label) + bad + " 日本".encode(label))
+    assert read_feed(body).entries[0].title == "電池\ufffd 日本"
+
+
+def test_of_two_labels_the_one_that_fits_is_believed():
+    body = labelled("EUC-JP", "蓄電池".encode("cp932"))
+    assert read_feed(body, BASE, "text/xml; charset=Shift_JIS").entries[0].title == "蓄電池"
+
+
+@pytest.mark.parametrize(
+    "feed",
+    [
+        atom('<id>https://news.test/1</id><link href=""/>'),
+        atom('<link rel="alternate" href=" "/><id>https://news.test/1</id>'),
+        atom('<link href="#"/><id>https://news.test/1</id>'),
+        atom('<link href=""/><link rel="enclosure" href="/a.mp3"/><id>https://news.test/1</id>'),
+        atom('<title>A</title><link href=""/><id>https://news.test/1</id>').replace(
+            "<feed ", '<feed xml:base="https://news.test/blog/" '
+        ),
+        atom('<title>A</title><link href=""/><id>https://news.test/1</id>').replace(
+            "<entry>", '<entry xml:base="https://other.test/blog/">'
+        ),
+        rss('<link></link><guid isPermaLink="false">https://news.test/1</guid>'),
+        json_feed({"id": "https://news.test/1", "url": ""}),
+    ],
+)
+def test_an_empty_link_yields_to_an_id_that_is_a_url(feed):
+    assert only(feed).url == "https://news.test/1"

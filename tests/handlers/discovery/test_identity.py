@@ -74,3 +74,73 @@ def test_a_deleted_draft_is_not_found_again(scout):
     assert scout.workspace.delete_draft(scout.drafts[0].id)
     scout.publish("A", "B")
     assert scout.run() == ["B"]
+
+
+SESSIONS = [
+    "a;jsessionid={}",
+    "a;JSESSIONID={}.node1?id=7",
+    "a%3Bjsessionid%3D{}",
+    "a?PHPSESSID={}",
+    "a?id=7&jsessionid={}&page=2",
+    "a?CFID={0}&CFTOKEN={0}&id=7",
+    "a?session_id={}",
+    "viewtopic.php?t=7&sid={:0<32}",
+    "(S({}))/a.aspx",
+]
+
+
+@pytest.mark.parametrize("is_guid", [False, True])
+@pytest.mark.parametrize("path", SESSIONS)
+def test_a_link_is_the_same_in_any_session(scout, path, is_guid):
+    for session, new in (("AB12", ["A"]), ("CD34", [])):
+        link = f"https://news.test/{path.format(session)}"
+        scout.publish(item("A", link, link if is_guid else None))
+        assert scout.run() == new
+        # The marks alone must be enough.
+        for draft in scout.drafts:
+            scout.workspace.delete_draft(draft.id)
+
+
+@pytest.mark.parametrize("path", ["a?sid={}", "bills?session={}", "a;v={}", "talk?sessionid={}"])
+def test_an_id_that_is_no_sessions_tells_pages_apart(scout, path):
+    for number in (117, 118):
+        scout.publish(item("A", path.format(number)))
+        assert scout.run() == ["A"]
+
+
+def outage(guid, day, title="Down"):
+    date = f"2027-01-{day:02}T12:00:00Z"
+    return item(title, "status", guid, description="We are looking into it.", pubDate=date)
+
+
+# As above, from 5 January on.
+RECURRENCES = {
+    "in place of the last": [([outage("1", 4)], 1), ([outage("2", 5)], 1), ([outage("2", 5)], 0)],
+    "before the last": [([outage("1", 4)], 1), ([outage("2", 5), outage("1", 4)], 1)],
+    "after the last": [([outage("1", 4)], 1), ([outage("1", 4), outage("2", 5)], 1)],
+    "both at once": [([outage("2", 3), outage("1", 2)], 2), ([outage("2", 3), outage("1", 2)], 0)],
+    "among others": [
+        ([outage("2", 3, "Up"), outage("1", 2)], 2),
+        ([outage("4", 5, "Up"), outage("3", 4), outage("2", 3, "Up"), outage("1", 2)], 2),
+    ],
+    "only a new date": [([outage("1", 4)], 1), ([outage("1", 5)], 0)],
+    "only a new guid": [([outage("1", 4)], 1), ([outage("2", 4)], 0)],
+    "new guids, and the time of the request as every date": [
+        ([outage("1", 4), outage("2", 4, "Up")], 2),
+        ([outage("3", 6), outage("4", 6, "Up")], 0),
+    ],
+}
+
+
+@pytest.mark.parametrize("history", RECURRENCES.values(), ids=RECURRENCES)
+def test_an_entry_recurs_under_a_new_guid_and_a_new_date(scout, history):
+    for items, new in history:
+        scout.publish(*items)
+        assert len(scout.run()) == new
+
+
+def test_another_feeds_copy_with_its_own_guid_and_date_is_no_recurrence(scout):
+    scout.publish(outage("1", 4), at="https://one.test/")
+    scout.publish(outage("9", 6), at="https://two.test/")
+    assert scout.run(sources="https://one.test/") == ["Down"]
+    assert scout.run(sources="https://two.test/") == []

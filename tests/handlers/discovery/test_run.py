@@ -10,7 +10,7 @@ from rota.adapters.web import HttpWeb
 from rota.core.errors import Invalid, Unavailable
 from rota.handlers.discovery import DiscoveryConfig
 from rota.ports.web import WebError
-from rota.sdk.signals import Fail
+from rota.sdk.signals import Fail, TryAgain
 from rota.storage.workspace import StoredWorkspace
 from tests.support.web import loopback
 
@@ -82,7 +82,10 @@ def test_one_failing_source_is_reported_and_all_failing_fails_the_run(scout):
     assert [each["status"] for each in scout.result["sources"]] == ["failed"] * 4 + ["ok"]
     assert scout.result["errors"][:2] == [f"{broken[0]}: timed out", f"{broken[1]}: HTTP 404"]
     scout.agent["sources"] = broken
-    with pytest.raises(Fail, match=r"every source failed.*HTTP 404.*only on SQLite.*not set"):
+    with pytest.raises(TryAgain, match=r"every source failed.*HTTP 404.*only on SQLite.*not set"):
+        scout.run()
+    scout.agent["sources"] = broken[1:]
+    with pytest.raises(Fail, match="every source failed"):
         scout.run()
     scout.agent["sources"] = []
     with pytest.raises(Fail, match="no sources"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from rota.core.ids import digest
 from rota.handlers.discovery.identity import Sighting
-from rota.handlers.discovery.links import domain_of, page_of
+from rota.handlers.discovery.links import domain_of, page_of, without_session
 from rota.handlers.discovery.questions import Finding
 from rota.handlers.discovery.words import fold
 
@@ -66,7 +66,7 @@ def _extracted(sighting: Sighting, finding: Finding, draft_type: str) -> Candida
     url = finding.url or sighting.entry.url
     name = re.sub(r"\W", "", _LEGAL_FORM.sub("", fold(finding.name)))
     # Many jobs have one title, so a job is known only together with its page.
-    marks = {digest(draft_type, name, page_of(url) if draft_type == "job" else "")}
+    marks = {digest(draft_type, name, page_of(without_session(url)) if draft_type == "job" else "")}
     if draft_type == "company" and _is_own_site(finding, sighting):
         marks.add(digest("company domain", domain_of(url)))
     return Candidate(

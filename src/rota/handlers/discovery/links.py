@@ -10,6 +10,14 @@ _TRACKING = re.compile(
     r"|ref|ref_src|referrer|source|src|cmp|cmpid|ncid|ocid|smid|ito|wt[._].*|guccounter",
     re.IGNORECASE,
 )
+# What web frameworks put in a link for a client with no cookies. A short `sid` may be a story's id,
+# and a `session` in digits a parliament's.
+_SESSION = re.compile(
+    r"(?:;|%3B)(?:j?sessionid|phpsessid|sid)(?:=|%3D)[^;/?#&]*|/\((?:[AFS]\(\w+\))+\)(?=/)"
+    r"|(?<=[?&])(?:(?:jsessionid|phpsessid|aspsessionid\w*|cfid|cftoken|oscsid|zenid)=[^&#]*"
+    r"|sess(?:ion)?[_-]?id=(?!\d{0,9}(?:[&#]|$))[^&#]*|(?:s|sid|session)=[\da-f]{32}(?![^&#]))",
+    re.IGNORECASE,
+)
 _CREDENTIAL = re.compile(r"(key|token|secret|auth|pass|password|sig|signature)$", re.IGNORECASE)
 # A password may hold an unescaped slash; a port may not be mistaken for one.
 _LOGIN = re.compile(r"(?<=://)(?:[^/:\[]*:(?!\d+/).*|[^/]*)@")
@@ -48,6 +56,11 @@ def domain_of(url: str) -> str:
     if labels[-1].isdigit():
         return host_of(url)
     return ".".join(labels[-3 if _SHARED_SUFFIX.fullmatch(".".join(labels[-2:])) else -2 :])
+
+
+def without_session(url: str) -> str:
+    """For comparing only: it may leave a `?` or `&` that leads nowhere."""
+    return _SESSION.sub("", url)
 
 
 def page_of(url: str) -> str:

@@ -23,7 +23,9 @@ class Html(HTMLParser):
     def __init__(self, markup: str, limit: int = MAX_FRAGMENT_CHARACTERS) -> None:
         super().__init__()
         self.links: list[str] = []
-        self.feeds: list[str] = []
+        # Those that a page names, each with its title; and those of an OPML list.
+        self.feeds: dict[str, str] = {}
+        self.subscriptions: list[str] = []
         self.base = ""
         self._pieces: list[str] = []
         self._shown = True
@@ -39,6 +41,8 @@ class Html(HTMLParser):
         self.handle_endtag(tag)
         self._shown = tag not in _UNSHOWN
         given = dict(attrs)
+        if tag == "outline" and (url := given.get("xmlurl")):
+            self.subscriptions.append(url.strip())
         if not (href := given.get("href")):
             return
         if tag == "a":
@@ -46,7 +50,7 @@ class Html(HTMLParser):
         elif tag == "base":
             self.base = href
         elif tag == "link" and _names_feed(given.get("type") or "", href):
-            self.feeds.append(href)
+            self.feeds.setdefault(href, given.get("title") or "")
 
     def handle_endtag(self, tag: str) -> None:
         self._shown = True

@@ -1,23 +1,30 @@
 """One run of discovery, from sources to drafts."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from math import ceil
 
 from rota.core.entities.draft import Draft, draft_id
 from rota.core.payloads import JsonObject
+from rota.handlers.discovery.archive import Archives
 from rota.handlers.discovery.candidates import Candidate, best_first
+from rota.handlers.discovery.conditions import Condition
 from rota.handlers.discovery.config import DiscoveryConfig
+from rota.handlers.discovery.fetching import LONGEST_WAIT_SECONDS, Fetcher
 from rota.handlers.discovery.identity import Sighting, unseen
 from rota.handlers.discovery.memory import Memory
 from rota.handlers.discovery.questions import MAX_QUERY_CHARACTERS, write_queries
+from rota.handlers.discovery.reading import Reader, Reading, written
 from rota.handlers.discovery.scoring import Scoring, reviews_digest, score
-from rota.handlers.discovery.sources import Conditions, Reader, Reading, prepare
+from rota.handlers.discovery.sources import Source, prepare
 from rota.sdk.context import Context
 from rota.sdk.model import NoAnswer, has_model
 from rota.sdk.registry import handler
-from rota.sdk.signals import Fail
+from rota.sdk.signals import Fail, TryAgain
 
 _PREVIEWED = {"title", "url", "score", "why"}
+MAX_ERRORS = 100
+# If other sources answered, a host that asks for a longer pause is left to the next run.
+LONGEST_SLEEP_SECONDS = 15 * 60
 
 
 @handler("discovery", needs_agent=True, previews=True)
@@ -28,29 +35,36 @@ def discover(ctx: Context, config: DiscoveryConfig) -> JsonObject:
     searching = any(source.is_search for source in sources)
     queries, asked = _queries(ctx, config) if searching else ([], Scoring())
     conditions = _conditions(ctx, config)
-    readings = Reader(ctx, queries, conditions.values).read_all(sources)
-    errors = [error for reading in readings for error in reading.errors]
+    readings = _read(ctx, sources, queries, conditions.values)
+    errors = [error for reading in readings for error in reading.errors][:MAX_ERRORS]
     drafts = _saved_by_earlier_attempts(ctx)
-    if not drafts and all(reading.status == "failed" for reading in readings):
-        raise Fail(f"every source failed: {'; '.join(errors)}")
+    if not drafts and readings and all(reading.status == "failed" for reading in readings):
+        raise _failure(readings, errors)
 
     now = ctx.now()
     admitted = [s for each in readings for s in each.sightings if config.admits(s.entry, now)]
-    fresh = unseen(admitted, ctx.workspace.seen)
+    archived = _archived(ctx, config)
+    # An action with a `max_age` has said for itself what is too old.
+    archives = Archives(archived.values, [] if config.max_age else readings, now)
+    fresh = unseen(archives.outside(admitted), ctx.workspace)
     scoring = score(ctx, config, fresh)
     passing = [each for each in scoring.candidates if round(each.score, 1) >= config.min_score]
-    waiting = _save(ctx, config, best_first(passing), drafts)
+    unsaved = _save(ctx, config, best_first(passing), drafts)
 
+    archives = archives if ctx.cancelled else archives.after_this_run()
+    waiting = archives.outside(each.sighting for each in unsaved)
+    archived.save(archives.stored)
     # Last of all, and only for sources with nothing waiting: a 304 hides whatever is left.
-    conditions.save(_settled(readings, scoring.undecided + [each.sighting for each in waiting]))
+    conditions.save(_settled(readings, archives.outside(scoring.undecided) + waiting))
+    if len(drafts) < config.max_drafts:
+        _wait_for_paused_hosts(ctx, readings)
 
-    new = Counter(each.source for each in fresh)
     result = {
         "draftIds": [] if ctx.dry_run else [draft.id for draft in drafts],
         "errors": errors,
         "new": len(fresh),
         "waiting": len(waiting),
-        "sources": [each.written(new[each.name]) for each in readings],
+        "sources": [written(source, readings, fresh) for source in sources],
         "model": _model_use(asked, scoring),
     }
     if searching:
@@ -58,6 +72,34 @@ def discover(ctx: Context, config: DiscoveryConfig) -> JsonObject:
     if ctx.dry_run:
         result["wouldSave"] = [draft.model_dump(include=_PREVIEWED) for draft in drafts]
     return result
+
+
+def _read(
+    ctx: Context,
+    sources: Sequence[Source],
+    queries: Sequence[str],
+    conditions: Mapping[str, Condition],
+) -> list[Reading]:
+    pauses = Memory(ctx, "pauses")
+    fetcher = Fetcher(ctx, pauses.values)
+    readings = Reader(ctx, fetcher, queries, conditions).read_all(sources)
+    # At once, since a pause holds whether or not this run succeeds.
+    pauses.save(fetcher.pauses)
+    return readings
+
+
+def _wait_for_paused_hosts(ctx: Context, readings: Sequence[Reading]) -> None:
+    """The run then starts from the top and adds to its drafts. A replay does not sleep again."""
+    waits = [each.retry_after or 0 for each in readings if each.status == "failed"]
+    worth_it = [wait for wait in waits if LONGEST_WAIT_SECONDS < wait <= LONGEST_SLEEP_SECONDS]
+    if worth_it and not (ctx.dry_run or ctx.cancelled):
+        ctx.sleep(ceil(max(worth_it)))
+
+
+def _failure(readings: Sequence[Reading], errors: Sequence[str]) -> Exception:
+    message = f"every source failed: {'; '.join(errors)}"
+    waits = [each.retry_after for each in readings if each.retry_after is not None]
+    return TryAgain(message, after=min(waits) or None) if waits else Fail(message)
 
 
 def _queries(ctx: Context, config: DiscoveryConfig) -> tuple[list[str], Scoring]:
@@ -78,18 +120,24 @@ def _conditions(ctx: Context, config: DiscoveryConfig) -> Memory:
     agent = ctx.owner
     settings = config.model_dump_json(exclude={"sources"})
     basis = (agent.goal, agent.instructions, agent.model, has_model(ctx), reviews_digest(ctx))
-    return Memory(ctx, "conditions", settings, *basis)
+    # Format 1's "conditions" have another shape, and its workers may still be reading them.
+    return Memory(ctx, "trusted conditions", settings, *basis)
 
 
-def _settled(readings: Sequence[Reading], left: Sequence[Sighting]) -> Conditions:
+def _archived(ctx: Context, config: DiscoveryConfig) -> Memory:
+    """An owner who asks for something else gets one more look at the old entries."""
+    asked = config.model_dump_json(exclude={"sources", "max_drafts"})
+    return Memory(ctx, "archives", asked, ctx.owner.goal, ctx.owner.instructions)
+
+
+def _settled(readings: Sequence[Reading], left: Sequence[Sighting]) -> dict[str, Condition]:
     """The conditions of the sources that carry none of the entries left for later."""
     marks = {mark for sighting in left for mark in sighting.marks.values()}
     return {
-        key: headers
+        key: condition
         for reading in readings
         if all(marks.isdisjoint(each.marks.values()) for each in reading.sightings)
-        for key, headers in reading.conditions.items()
-        if headers
+        for key, condition in reading.conditions.items()
     }
 
 
