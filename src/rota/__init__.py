@@ -10,17 +10,29 @@ if TYPE_CHECKING:
     from rota.client.client import Client
     from rota.client.errors import ApiError
     from rota.core.entities.step import Answer
+    from rota.core.errors import OverBudget
     from rota.sdk.context import Context
     from rota.sdk.registry import handler
-    from rota.sdk.signals import TryAgain
+    from rota.sdk.signals import NoAnswer, TryAgain
 
-__all__ = ["Answer", "ApiError", "Client", "Context", "TryAgain", "handler"]
+__all__ = [
+    "Answer",
+    "ApiError",
+    "Client",
+    "Context",
+    "NoAnswer",
+    "OverBudget",
+    "TryAgain",
+    "handler",
+]
 
 _HOMES = {
     "Answer": "core.entities.step",
     "ApiError": "client.errors",
     "Client": "client.client",
     "Context": "sdk.context",
+    "NoAnswer": "sdk.signals",
+    "OverBudget": "core.errors",
     "TryAgain": "sdk.signals",
     "handler": "sdk.registry",
 }

@@ -1,6 +1,7 @@
 """The environment, read once. A plain dataclass: the executor starts without pydantic."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -26,11 +27,14 @@ class Settings:
     max_actions: int | None = None
     max_runs_per_day: int | None = None
     max_tokens_per_day: int | None = None
+    max_usd_per_day: float | None = None
     min_interval: timedelta | None = None
     secrets_path: str = "/rota"
     allow_networks: tuple[IPv4Network | IPv6Network, ...] = ()
     model: str | None = None
     model_url: str | None = None
+    # Dollars a million tokens: input, output and perhaps the cache's reads and writes.
+    model_price: tuple[float, ...] = ()
     model_key: str | None = field(default=None, repr=False)
     mail_from: str | None = None
     mail_allow: tuple[str, ...] = ()
@@ -70,11 +74,13 @@ class Settings:
             max_actions=get("MAX_ACTIONS", _number(0, 10**12)),
             max_runs_per_day=get("MAX_RUNS_PER_DAY", _number(0, 10**12)),
             max_tokens_per_day=get("MAX_TOKENS_PER_DAY", _number(0, 10**12)),
+            max_usd_per_day=get("MAX_USD_PER_DAY", _dollars),
             min_interval=get("MIN_INTERVAL", _duration),
             secrets_path=get("SECRETS_PATH", lambda path: path.rstrip("/")) or cls.secrets_path,
             allow_networks=get("ALLOW_NETWORKS", _networks) or (),
             model=get("MODEL", _model),
             model_url=get("MODEL_URL", str),
+            model_price=get("MODEL_PRICE", _price) or (),
             model_key=get("MODEL_KEY", str),
             mail_from=get("MAIL_FROM", str),
             mail_allow=get("MAIL_ALLOW", _names) or (),
@@ -97,6 +103,18 @@ def _number(least: int, most: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def _dollars(text: str) -> float:
+    if not re.fullmatch(r"\$?(\d{1,9}(\.\d*)?|\.\d+)", text):
+        raise ValueError(f"should be dollars, such as 2.50, not {text!r}")
+    return float(text.removeprefix("$"))
+
+
+def _price(text: str) -> tuple[float, ...]:
+    if not 2 <= len(rates := _names(text)) <= 4:
+        raise ValueError(f"should be dollars a million tokens in and out, as in 3,15, not {text!r}")
+    return tuple(map(_dollars, rates))
 
 
 def _duration(text: str) -> timedelta:

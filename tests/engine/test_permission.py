@@ -127,5 +127,11 @@ def test_patching_a_users_limits_pins_none_of_the_stacks():
     world.call("PUT", path, {"maxRunsPerDay": 1, "maxActions": 9})
     world.call("PATCH", path, {"minInterval": "1h", "maxActions": None})
     same_store = World(world.store, max_actions=7)
-    expected = {"maxActions": 7, "maxRunsPerDay": 1, "minInterval": "1h", "maxTokensPerDay": None}
+    expected = {
+        "maxActions": 7,
+        "maxRunsPerDay": 1,
+        "minInterval": "1h",
+        "maxTokensPerDay": None,
+        "maxUsdPerDay": None,
+    }
     assert same_store.call("GET", path) == expected

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from rota.core.entities.run import Usage
 from rota.ports.model import ChatMessage, ModelError, Tool, ToolResult
 from rota.sdk.conversation import most_input_tokens
-from rota.sdk.model import NoAnswer, ask, converse, has_model
-from rota.sdk.signals import TryAgain
+from rota.sdk.model import NoAnswer, converse, has_model, try_asking
+from rota.sdk.signals import Suspend, TryAgain
 from tests.support.documents import Desk
 from tests.support.model import ScriptedModel, calling, completion, throttled
 
@@ -21,7 +21,9 @@ GOOD = '{"word": "yes"}'
 
 
 def put(desk, data=None, **job):
-    return ask(desk.context(**job), "Pick a word.", data or {"a": 1}, Reply, max_tokens=50).word
+    return try_asking(
+        desk.context(**job), "Pick a word.", data or {"a": 1}, Reply, max_tokens=50
+    ).word
 
 
 @pytest.mark.parametrize(
@@ -96,7 +98,7 @@ def test_the_reservation_covers_a_token_for_every_byte():
 
 def test_a_call_in_flight_holds_its_tokens_against_other_runs():
     def meanwhile(_):
-        with pytest.raises(NoAnswer, match="tokens a day"):
+        with pytest.raises(Suspend):
             put(desk)
         return GOOD
 

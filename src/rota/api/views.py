@@ -11,6 +11,7 @@ from rota.core import plan as plans
 from rota.core.edits.submission import submitted
 from rota.core.entities.action import STATUS_MARKS, Action, Backfill, Counters, Health, State
 from rota.core.entities.agent import Agent, AgentDefinition
+from rota.core.entities.budget import BudgetLeft
 from rota.core.entities.definition import Priority
 from rota.core.entities.grant import Grant, Refusal
 from rota.core.entities.run import RunStatus, WaitingFor
@@ -144,11 +145,15 @@ class AgentView(AgentDefinition):
     file: str | None
     created_at: Time | None
     counters: CountersView | None = Field(description="Of its actions together; null in a list.")
+    budget_left: BudgetLeft | None = Field(None, description="Null in a list.")
 
     @classmethod
-    def of(cls, agent: Agent, counters: Counters | None = None) -> Self:
+    def of(
+        cls, agent: Agent, counters: Counters | None = None, left: BudgetLeft | None = None
+    ) -> Self:
         return cls(
-            **dict(agent.definition),
+            **dict(agent.definition.as_shown()),
+            budget_left=left,
             project=agent.origin.project,
             file=agent.origin.file,
             created_at=agent.created_at,

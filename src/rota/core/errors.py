@@ -73,6 +73,10 @@ class OverQuota(RotaError):
     code = "quota_exceeded"
 
 
+class OverBudget(OverQuota):
+    """A model call does not fit in what is left of a budget, in tokens or in dollars."""
+
+
 class TooLarge(RotaError):
     code = "too_large"
 

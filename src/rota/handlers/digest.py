@@ -31,7 +31,7 @@ from rota.handlers.writing.document import (
     write_once,
 )
 from rota.sdk.context import Context
-from rota.sdk.model import ask
+from rota.sdk.model import try_asking
 from rota.sdk.registry import handler
 
 MAX_THEMES = 5
@@ -125,7 +125,7 @@ def _write(ctx: Context, config: DigestConfig) -> Writing:
 
 
 def _themes(ctx: Context, news: Activity) -> str:
-    reply = ask(ctx, _THEMES, sample(news), Themes, max_tokens=MAX_REPLY_TOKENS)
+    reply = try_asking(ctx, _THEMES, sample(news), Themes, max_tokens=MAX_REPLY_TOKENS)
     themes = list(dict.fromkeys(reply.themes))[:MAX_THEMES]
     return "\n".join(f"- {plain(theme)}" for theme in themes)
 

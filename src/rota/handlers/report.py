@@ -28,7 +28,7 @@ from rota.handlers.writing.document import (
     write_once,
 )
 from rota.sdk.context import Context
-from rota.sdk.model import ask
+from rota.sdk.model import try_asking
 from rota.sdk.registry import handler
 
 MAX_ACCEPTED_LISTED = 10
@@ -122,7 +122,7 @@ def _write(ctx: Context, config: ReportConfig) -> Writing:
 
 
 def _assess(ctx: Context, data: JsonObject) -> str:
-    reply = ask(ctx, _ASSESSMENT, data, Assessment, max_tokens=MAX_REPLY_TOKENS)
+    reply = try_asking(ctx, _ASSESSMENT, data, Assessment, max_tokens=MAX_REPLY_TOKENS)
     return plain(reply.assessment, MAX_PROSE_CHARACTERS)
 
 

@@ -4,14 +4,17 @@ from rota.core.edits.diff import applied_agent
 from rota.core.edits.submission import respelt
 from rota.core.entities.action import Counters
 from rota.core.entities.agent import Agent, AgentDefinition, Origin
+from rota.core.entities.budget import BudgetLeft, agent_limits
 from rota.core.entities.caller import Caller
 from rota.core.entities.definition import fingerprint
 from rota.core.errors import Conflict, Invalid, NotFound, managed_by
 from rota.core.payloads import JsonObject, merge_patch
+from rota.core.plan.budgets import left_of
 from rota.operations.checks import check_size
 from rota.ports.store import Write
 from rota.storage import keys
 from rota.storage.actions import ActionReader, deletion
+from rota.storage.budgets import balances
 from rota.storage.records import Records
 from rota.storage.users import Users
 from rota.storage.workspace import StoredWorkspace
@@ -110,6 +113,10 @@ class Agents:
             skipped=sum(counters.skipped for counters in each),
             tokens=sum(counters.tokens for counters in each),
         )
+
+    def budget_left(self, user: str, agent: Agent) -> BudgetLeft:
+        limits = agent_limits(agent.id, agent.budget, self._records.clock.now().date())
+        return left_of(balances(self._records, user, limits) if limits else ())
 
     def workspace(self, user: str, agent_id: str) -> StoredWorkspace:
         self.get(user, agent_id)

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from rota.core.entities.run import Usage
+from rota.core.entities.price import Pricing
 from rota.core.errors import RotaError
 from rota.core.payloads import JsonObject
 from rota.core.secrets import SecretRef
+from rota.ports.budgets import Budgets
 from rota.ports.clock import Clock
 from rota.ports.mail import Mailer
 from rota.ports.model import LanguageModel
@@ -35,16 +36,6 @@ class Gateways(Protocol):
         """Text as it is, or a secret's value, which is from then on struck out of all output."""
 
 
-class Tokens(Protocol):
-    """The budgets of the run, its agent, its project and its user, as one."""
-
-    def reserve(self, tokens: int) -> None:
-        """Set tokens aside in every budget, or in none and raise `OverQuota`."""
-
-    def settle(self, reserved: int, used: Usage) -> None:
-        """Replace a reservation by what was used, and record that on the run."""
-
-
 class Host(Gateways, Protocol):
     @property
     def revealed(self) -> Mapping[str, str]:
@@ -57,8 +48,11 @@ class Host(Gateways, Protocol):
     def model(self) -> LanguageModel | None:
         """The agent's model, else the stack's. Reading this may raise `ModelError`."""
 
+    def pricing(self, model_name: str | None = None) -> Pricing | None:
+        """The price of a model, by default the agent's; None if it is not known."""
+
     @property
-    def tokens(self) -> Tokens: ...
+    def budgets(self) -> Budgets: ...
 
     @property
     def steps(self) -> SavedSteps: ...

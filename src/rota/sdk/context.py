@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import cached_property, partial
 from itertools import islice
@@ -11,12 +12,15 @@ from typing import Any, ParamSpec, TypeVar, cast, overload
 from rota.core.entities.agent import Agent
 from rota.core.entities.draft import Feedback
 from rota.core.entities.job import Job
+from rota.core.entities.price import Price
 from rota.core.entities.step import Answer
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, to_json
 from rota.ports.host import Host
 from rota.ports.workspace import Workspace
+from rota.sdk.model import ask_for_text, ask_for_value
 from rota.sdk.signals import Fail
+from rota.sdk.spending import Call, Spending
 from rota.sdk.steps import Steps
 from rota.sdk.waits import Length, Waits
 
@@ -41,7 +45,7 @@ class Context:
         self.host = host
         self.action_id: str = job.action_id
         self.run_id: str = job.run_id
-        self.agent: Agent | None = job.agent
+        self.agent: Agent | None = job.agent.as_shown() if job.agent else None
         self.input: JsonObject = job.input
         self.slot: datetime = job.slot
         self.attempt: int = job.attempt
@@ -50,6 +54,7 @@ class Context:
         self.dry_run: bool = job.dry_run
         self.log = RunLog(logging.getLogger("rota.run"))
         self.steps = Steps(job, host)
+        self.spending = Spending(self.steps)
         self._waits = Waits(self.steps)
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -114,6 +119,45 @@ class Context:
         cancelled meanwhile, to stop the work that it was following.
         """
         return self._waits.poll(name, look, every, timeout, on_cancel)
+
+    @overload
+    def ask(
+        self, prompt: str, data: object = None, schema: None = None, *, max_tokens: int = ...
+    ) -> str: ...
+
+    @overload
+    def ask(
+        self, prompt: str, data: object = None, *, schema: type[T], max_tokens: int = ...
+    ) -> T: ...
+
+    @overload
+    def ask(self, prompt: str, data: object, schema: Any, *, max_tokens: int = ...) -> Any: ...
+
+    def ask(
+        self, prompt: str, data: object = None, schema: Any = None, *, max_tokens: int = 2000
+    ) -> Any:
+        """Ask the agent's model, as a step. The answer is text, or a value of the type `schema`.
+
+        Raises `OverBudget`, or `NoAnswer` if the model gives nothing usable.
+        """
+        if schema in (None, str):
+            return ask_for_text(self, prompt, data, max_tokens)
+        return ask_for_value(self, prompt, data, schema, max_tokens)
+
+    def spend(
+        self,
+        *,
+        input_tokens: int,
+        output_tokens: int,
+        model: str | None = None,
+        price: Mapping[str, float] | None = None,
+    ) -> AbstractContextManager[Call]:
+        """Reserve the worst case of a call by your own client, or raise `OverBudget`.
+
+        Tell the `Call` what was used. `model` defaults to the agent's, and `price` to the model's.
+        """
+        pricing = self.host.pricing(model) if price is None else Price.read(price).cost
+        return self.spending.spend(input_tokens, output_tokens, pricing)
 
     @cached_property
     def feedback(self) -> list[Feedback]:

@@ -1,16 +1,20 @@
 """One turn of a conversation with the agent's model, within the run's budgets and its deadline."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from rota.core.entities.agent import REASONING_TOKENS
-from rota.core.entities.run import Usage
 from rota.core.payloads import to_json
 from rota.ports.host import SecretMissing
 from rota.ports.model import Completion, LanguageModel, Message, ModelError, Tool
-from rota.sdk.context import Context
 from rota.sdk.reasoning import without_reasoning
-from rota.sdk.signals import Fail
+from rota.sdk.signals import NoAnswer, TryAgain
+from rota.sdk.spending import Call, worst_case
+
+if TYPE_CHECKING:
+    from rota.sdk.context import Context
 
 # A chat template wraps each turn in markers, and may add a preamble of its own.
 TOKENS_AROUND_TURN = 16
@@ -22,11 +26,7 @@ SHORTEST_CALL_SECONDS = 2
 LEAST_SPARE_SECONDS, MOST_SPARE_SECONDS = 3, 30
 
 
-class NoAnswer(Fail):
-    """The model gave nothing usable. The message says why, in words for the agent's owner."""
-
-
-def has_model(ctx: Context) -> bool:
+def has_model(ctx: "Context") -> bool:
     """Whether a model is set. One that is set wrongly counts, so that asking can say so."""
     try:
         return ctx.host.model is not None
@@ -35,28 +35,56 @@ def has_model(ctx: Context) -> bool:
 
 
 def take_turn(
-    ctx: Context,
+    ctx: "Context",
     system: str,
     messages: Sequence[Message],
-    tools: Sequence[Tool],
+    tools: Sequence[Tool] = (),
     *,
     max_tokens: int,
-    longest: float,
+    longest: float = math.inf,
     more_room: bool = False,
 ) -> Completion:
     """A reply with `max_tokens` for its answer, and as many more as its reasoning proves to need.
 
-    Raises `NoAnswer`, `ModelError` or `OverQuota`.
+    Raises `NoAnswer`, `TryAgain` or `OverBudget`.
     """
-    choice = ctx.agent and ctx.agent.model
-    room = REASONING_TOKENS[choice.reasoning] if choice and choice.reasoning else 0
-    rooms = [each for each in REASONING_TOKENS.values() if each >= room]
-    for room in rooms[more_room and len(rooms) > 1 :]:
-        reply = _call(ctx, system, messages, tools, max_tokens + room, longest)
+    model, taken = _model(ctx), most_input_tokens(system, messages, tools)
+    pricing, choice = ctx.host.pricing(), ctx.agent and ctx.agent.model
+
+    def call(limit: int) -> Completion:
+        seconds = _seconds(ctx, longest)
+        with ctx.spending.spend(taken, limit, pricing) as paid:
+            try:
+                reply = model.complete(
+                    system, messages, max_tokens=limit, seconds=seconds, tools=tools
+                )
+            except ModelError as error:
+                if not error.billed:
+                    paid.unused()
+                if error.transient and not ctx.job.last_attempt:
+                    raise TryAgain(f"the model failed: {error}", error.after) from error
+                raise NoAnswer(f"the model failed: {error}") from error
+            _record(paid, reply, taken, limit)
+        return _cleaned(reply, _prompt_size(system, messages, tools))
+
+    def could_fit(room: int) -> bool:
+        return ctx.host.budgets.could_fit(worst_case(taken, max_tokens + room, pricing))
+
+    asked = REASONING_TOKENS[choice.reasoning] if choice and choice.reasoning else 0
+    least = max(asked, ctx.spending.reasoning_room)
+    rooms = [each for each in REASONING_TOKENS.values() if each >= least]
+    too_little = -1
+    for wanted in rooms[more_room and len(rooms) > 1 :]:
+        # Where the budget has less left than that, the model gets what there is.
+        smaller = (wanted * eighths // 8 for eighths in range(8, -1, -1))
+        room = next((r for r in smaller if r > too_little and (not r or could_fit(r))), wanted)
+        reply = call(max_tokens + room)
         if not _lacked_room(reply, max_tokens):
             break
+        too_little = room
     if reply.stop == "cut_short" and not reply.text:
         raise NoAnswer(f"the model used its {max_tokens + room:,} tokens before it began to answer")
+    ctx.spending.reasoning_room = wanted
     return reply
 
 
@@ -95,10 +123,10 @@ def _bytes(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-def _model(ctx: Context) -> LanguageModel:
+def _model(ctx: "Context") -> LanguageModel:
     try:
         model = ctx.host.model
-    except SecretMissing as error:
+    except (ModelError, SecretMissing) as error:
         raise NoAnswer(f"the model cannot be used: {error}") from error
     if model is None:
         raise NoAnswer(
@@ -108,45 +136,29 @@ def _model(ctx: Context) -> LanguageModel:
     return model
 
 
-def _call(
-    ctx: Context,
-    system: str,
-    messages: Sequence[Message],
-    tools: Sequence[Tool],
-    max_tokens: int,
-    longest: float,
-) -> Completion:
-    model = _model(ctx)
+def _seconds(ctx: "Context", longest: float) -> float:
     left = ctx.seconds_left()
     seconds = min(longest, left - min(max(left / 3, LEAST_SPARE_SECONDS), MOST_SPARE_SECONDS))
     if seconds < SHORTEST_CALL_SECONDS:
         raise NoAnswer("too little of the run's time was left to ask the model")
-    most = Usage(most_input_tokens(system, messages, tools), max_tokens, model_calls=1)
-    ctx.host.tokens.reserve(most.tokens)
-    # Unless we learn better, the call cost all that it could have.
-    used = most
-    try:
-        reply = model.complete(
-            system, messages, max_tokens=max_tokens, seconds=seconds, tools=tools
+    return seconds
+
+
+def _record(call: Call, reply: Completion, most_input: int, most_output: int) -> None:
+    """What the endpoint does not report cost all that it could have."""
+    if reply.input_tokens is not None or reply.output_tokens is not None:
+        call.used(
+            input_tokens=most_input if reply.input_tokens is None else reply.input_tokens,
+            output_tokens=most_output if reply.output_tokens is None else reply.output_tokens,
+            cache_read_tokens=reply.cache_read_tokens,
+            cache_write_tokens=reply.cache_write_tokens,
         )
-        used = _usage(reply, most)
-    except ModelError as error:
-        used = most if error.billed else Usage()
-        raise
-    finally:
-        ctx.host.tokens.settle(most.tokens, used)
+
+
+def _cleaned(reply: Completion, prompt_size: int) -> Completion:
     if reply.stop == "refused":
         raise NoAnswer("the model refused to answer")
     whole = reply.text.encode(errors="replace").decode().strip()
     text = without_reasoning(whole)
-    size = _prompt_size(system, messages, tools)
-    return replace(reply, text=text, reasoned=reply.reasoned or text != whole, prompt_size=size)
-
-
-def _usage(completion: Completion, most: Usage) -> Usage:
-    taken, given = completion.input_tokens, completion.output_tokens
-    return Usage(
-        most.input_tokens if taken is None else taken,
-        most.output_tokens if given is None else given,
-        model_calls=1,
-    )
+    reasoned = reply.reasoned or text != whole
+    return replace(reply, text=text, reasoned=reasoned, prompt_size=prompt_size)

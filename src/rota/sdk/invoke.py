@@ -43,7 +43,7 @@ def _outcome(ctx: Context, handler: registry.Handler | None) -> Outcome:
     except Unavailable as error:
         return Outcome("try_again", error=_text(error))
     except OverQuota as error:
-        return Outcome("over_quota", error=_text(error))
+        return Outcome("failed" if ctx.steps.has_any else "over_quota", error=_text(error))
     except (Fail, RotaError) as error:
         return Outcome("failed", error=_text(error))
     except MemoryError:

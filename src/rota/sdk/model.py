@@ -1,25 +1,43 @@
 """What a handler asks of the agent's model: a question, or a turn of a conversation with tools."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
-from typing import TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
+from pydantic_core import to_jsonable_python
 
-from rota.core.errors import Invalid, OverQuota
+from rota.core.errors import Invalid, OverBudget
+from rota.core.limits import KB
 from rota.core.payloads import JsonObject, clip, to_json
 from rota.core.values import read
-from rota.ports.model import ChatMessage, Completion, Message, ModelError, Tool
-from rota.sdk.context import Context
-from rota.sdk.conversation import NoAnswer, has_model, take_turn
-from rota.sdk.signals import TryAgain
+from rota.ports.model import ChatMessage, Completion, Message, Tool
+from rota.sdk.conversation import has_model, take_turn
+from rota.sdk.results import ResultType
+from rota.sdk.signals import NoAnswer, TryAgain
 
-__all__ = ["NoAnswer", "ask", "compose", "converse", "has_model", "is_silence"]
+if TYPE_CHECKING:
+    from rota.sdk.context import Context
+
+__all__ = [
+    "NoAnswer",
+    "ask_for_text",
+    "ask_for_value",
+    "compose",
+    "converse",
+    "has_model",
+    "is_silence",
+    "try_asking",
+]
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 
-LONGEST_CALL_SECONDS = 120
+MAX_QUESTION_BYTES = 1024 * KB
+MAX_ANSWER_TOKENS = 32_000
+LONGEST_OPTIONAL_CALL_SECONDS = 120
 MAX_PROBLEM_BYTES = 300
 
 _ABOUT_DATA = (
@@ -29,7 +47,7 @@ _ABOUT_DATA = (
 
 
 def converse(
-    ctx: Context,
+    ctx: "Context",
     system: str,
     messages: Sequence[Message],
     tools: Sequence[Tool] = (),
@@ -39,15 +57,10 @@ def converse(
     """The model's next turn, paid for from the run's budgets, with its reasoning left out.
 
     To go on, append the reply to `messages`, then a `ToolResult` for each of its `tool_calls`.
-    This is no step by itself. Raises `OverQuota`; `TryAgain`, for a passing failure while the run
+    This is no step by itself. Raises `OverBudget`; `TryAgain`, for a passing failure while the run
     has attempts left; or `NoAnswer`, which fails the run unless it is caught.
     """
-    try:
-        reply = take_turn(
-            ctx, system, messages, tools, max_tokens=max_tokens, longest=ctx.seconds_left()
-        )
-    except ModelError as error:
-        raise _failure(ctx, error, retry=True) from error
+    reply = take_turn(ctx, system, messages, tools, max_tokens=max_tokens)
     if reply.stop == "malformed":
         raise NoAnswer("the model's reply was malformed")
     return reply
@@ -58,79 +71,120 @@ def is_silence(answer: str) -> bool:
     return not answer or bool(re.fullmatch(r"[\s*_`\"'\[]*NO\\?_REPLY[\s*_`\"'\].!]*", answer))
 
 
-def ask(
-    ctx: Context, instructions: str, data: JsonObject, reply: type[ReplyT], *, max_tokens: int
+def ask_for_text(ctx: "Context", instructions: str, data: object, max_tokens: int) -> str:
+    """A reply in prose, as a step."""
+    data = _checked(instructions, data, max_tokens)
+
+    def body() -> str:
+        reply = converse(ctx, *compose(ctx, instructions, data), max_tokens=max_tokens)
+        if reply.stop == "cut_short":
+            ctx.log.warning("The model's answer was cut short at max_tokens, %d.", max_tokens)
+        return reply.text
+
+    answer: str = ctx.steps.run("ask", (instructions, data, max_tokens), body)
+    return answer
+
+
+def ask_for_value(
+    ctx: "Context",
+    instructions: str,
+    data: object,
+    schema: Any,
+    max_tokens: int,
+    longest: float = math.inf,
+) -> Any:
+    """A reply of the type `schema`, as a step. One that does not fit is sent back once."""
+    data = _checked(instructions, data, max_tokens)
+    is_model = isinstance(schema, type) and issubclass(schema, BaseModel)
+    if isinstance(schema, dict):
+        raise TypeError("schema should be a type, such as a pydantic model or list[str]")
+    form = schema if is_model else RootModel[schema]
+    shape = to_json(form.model_json_schema())
+    wanted = f"Reply with JSON that fits this JSON Schema, and nothing else:\n{shape}"
+    task = f"{instructions}\n\n{wanted}"
+    system, turns = compose(ctx, task, data)
+    turn = partial(take_turn, ctx, system, max_tokens=max_tokens, longest=longest)
+
+    def body() -> BaseModel:
+        first = turn(turns)
+        try:
+            return _parse(first, form)
+        except ValueError as problem:
+            second = turn([*turns, *_repair(first, problem)], more_room=first.stop == "cut_short")
+        try:
+            return _parse(second, form)
+        except ValueError as problem:
+            raise NoAnswer(f"the model's reply was unusable twice: {problem}") from None
+
+    reply = ctx.steps.run("ask", (task, data, max_tokens), body, ResultType(form))
+    return reply if is_model else reply.root
+
+
+def try_asking(
+    ctx: "Context", instructions: str, data: JsonObject, reply: type[ReplyT], *, max_tokens: int
 ) -> ReplyT:
-    """A structured reply, for a handler that can go on without one.
+    """`ctx.ask`, for a handler that can go on without an answer.
 
     Raises `NoAnswer`; or `TryAgain`, if the model is throttled and the run has attempts left.
     """
-    form = "Reply with one JSON object that fits this JSON Schema, and nothing else:\n" + to_json(
-        reply.model_json_schema()
-    )
-    system, turns = compose(ctx, f"{instructions}\n\n{form}", data)
-
-    def turn(*, more_room: bool = False) -> Completion:
-        return take_turn(
-            ctx,
-            system,
-            turns,
-            (),
-            max_tokens=max_tokens,
-            longest=LONGEST_CALL_SECONDS,
-            more_room=more_room,
+    try:
+        answer: ReplyT = ask_for_value(
+            ctx, instructions, data, reply, max_tokens, LONGEST_OPTIONAL_CALL_SECONDS
         )
-
-    try:
-        first = turn()
-        try:
-            return _parse(first, reply)
-        except ValueError as problem:
-            turns += _repair(first, problem)
-        second = turn(more_room=first.stop == "cut_short")
-    except OverQuota as error:
-        raise NoAnswer(f"the token budget does not allow it: {error}") from error
-    except ModelError as error:
+    except OverBudget as error:
+        raise NoAnswer(f"the budget does not allow it: {error}") from error
+    except TryAgain as error:
         # Only throttling names a wait. Any other failure is better met by going on now.
-        raise _failure(ctx, error, retry=error.after is not None) from error
-    try:
-        return _parse(second, reply)
-    except ValueError as problem:
-        raise NoAnswer(f"the model's reply was unusable twice: {problem}") from None
+        if error.after is None:
+            raise NoAnswer(str(error)) from error
+        raise
+    return answer
 
 
-def compose(ctx: Context, instructions: str, data: JsonObject) -> tuple[str, list[ChatMessage]]:
+def compose(ctx: "Context", instructions: str, data: object) -> tuple[str, list[ChatMessage]]:
     """The system text and the opening turn of a question."""
+    has_data = data not in (None, {})
     agent = ctx.agent
     parts = [
         "You do one step of an unattended agent's recurring work.",
         f"The agent's goal: {agent.goal}" if agent and agent.goal else "",
         f"Its owner's instructions: {agent.instructions}" if agent and agent.instructions else "",
-        _ABOUT_DATA if data else "",
+        _ABOUT_DATA if has_data else "",
     ]
-    question = f"{_fenced(data)}\n\n{instructions}" if data else instructions
+    question = f"{_fenced(data)}\n\n{instructions}" if has_data else instructions
     return "\n\n".join(filter(None, parts)), [ChatMessage("user", question)]
 
 
-def _fenced(data: JsonObject) -> str:
+def _checked(instructions: object, data: object, max_tokens: object) -> object:
+    """The data as JSON's own types."""
+    if not isinstance(instructions, str) or not instructions.strip():
+        raise ValueError("the question should be some text")
+    if not isinstance(max_tokens, int) or not 0 < max_tokens <= MAX_ANSWER_TOKENS:
+        raise ValueError(
+            f"max_tokens should be from 1 to {MAX_ANSWER_TOKENS:,}, not {max_tokens!r}"
+        )
+    text = json.dumps(data, default=to_jsonable_python, ensure_ascii=False)
+    if (size := len((instructions + text).encode(errors="replace"))) > MAX_QUESTION_BYTES:
+        limit = f"the limit is {MAX_QUESTION_BYTES:,}"
+        raise ValueError(f"the question and its data are {size:,} bytes; {limit}")
+    return json.loads(text, parse_constant=lambda _: None)
+
+
+def _fenced(data: object) -> str:
     # With every < escaped, the data can spell neither the fence nor a chat template's markers.
     text = to_json(data).replace("<", r"\u003c").encode(errors="replace").decode()
     return f"<data>\n{text}\n</data>"
 
 
-def _failure(ctx: Context, error: ModelError, *, retry: bool) -> Exception:
-    message = f"the model failed: {error}"
-    if retry and error.transient and not ctx.job.last_attempt:
-        return TryAgain(message, error.after)
-    return NoAnswer(message)
-
-
 def _parse(completion: Completion, reply: type[ReplyT]) -> ReplyT:
-    """The reply's JSON object, whatever prose or code fence is around it; or ValueError."""
+    """The reply's JSON, whatever prose or code fence is around it; or ValueError."""
     if completion.stop == "malformed":
         raise ValueError("it was malformed")
     text = completion.text
-    start = max(0, text.find("{", max(0, text.find("```json"))))
+    if fence := re.search(r"(?m)^(?!\{).*?```json\s*", text):
+        text = text[fence.end() :]
+    opening = {"object": "{", "array": "["}.get(reply.model_json_schema().get("type", "object"), "")
+    start = max(0, text.find(opening))
     try:
         value, _ = json.JSONDecoder(strict=False).raw_decode(text, start)
         # An escape such as \ud83d, alone, is valid JSON but cannot be stored.
@@ -147,7 +201,5 @@ def _parse(completion: Completion, reply: type[ReplyT]) -> ReplyT:
 def _repair(failed: Completion, problem: ValueError) -> list[ChatMessage]:
     return [
         ChatMessage("assistant", failed.text or "(nothing)"),
-        ChatMessage(
-            "user", f"That reply cannot be used: {problem}. Send only the JSON object, briefly."
-        ),
+        ChatMessage("user", f"That reply cannot be used: {problem}. Send only the JSON, briefly."),
     ]

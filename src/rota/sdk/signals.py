@@ -18,5 +18,9 @@ class Fail(Exception):
     """End the run as failed, for a cause that needs no traceback."""
 
 
+class NoAnswer(Fail):
+    """The model gave nothing usable. The message says why, in words for the agent's owner."""
+
+
 class Suspend(BaseException):
     """Unwinds a handler that has to wait. `except Exception` lets it through."""

@@ -73,6 +73,11 @@ class Steps:
                 self._bytes = sum(len(step.result.encode()) for step in self._saved.values())
             return self._saved
 
+    @property
+    def has_any(self) -> bool:
+        """Whether the run has saved a step or a wait, as far as this stretch has looked."""
+        return bool(self._saved or (self._saved is None and self.job.step_keys))
+
     def run(
         self,
         name: str,

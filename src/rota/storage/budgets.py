@@ -1,39 +1,212 @@
-"""The token budgets of a run, its agent, its project and its user."""
+"""Reserving and settling. A counter and its list of reservations change in one commit.
 
-from collections.abc import Callable
+The two are separate items because workers of the first release add to the same counters, and
+replace the rest of such an item when they do. What they hold looks spent until they settle it.
+"""
 
-from rota.core.entities.agent import Budget
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import partial
+from typing import TypeVar
+
+from rota.core.entities.budget import Budget, Limit, agent_limits, quota_limits, run_limits
 from rota.core.entities.job import Job
 from rota.core.entities.run import Usage
-from rota.storage.quotas import Quotas, adjust, consume, counters
+from rota.core.errors import Conflict, OverBudget, Unavailable, Unreadable
+from rota.core.ids import ActionRef
+from rota.core.limits import LEASE_GRACE
+from rota.core.plan import budgets as plans
+from rota.core.plan.budgets import Balance, Reservations, Spender
+from rota.ports.budgets import RoomReserved, Settle
+from rota.ports.store import FIRST_FORMAT, Add, Expect, Key, Put, Write
+from rota.storage import keys
+from rota.storage.budget_notices import BudgetNotice
+from rota.storage.ledger import Ledger
+from rota.storage.quotas import KEPT, Quotas
 from rota.storage.records import Records
 
+T = TypeVar("T")
 
-class TokenBudgets:
+_RETRY_AFTER = (0, 1, 2)
+_HOLDERS_LOOKED_UP = 5
+
+log = logging.getLogger("rota")
+
+
+@dataclass(frozen=True, slots=True)
+class _Read:
+    balance: Balance
+    expect: str | Expect
+
+
+def has_lease(ledger: Ledger, user: str, spender: Spender) -> bool:
+    try:
+        loaded = ledger.find(ActionRef(user, spender.action_id))
+    except Unreadable:
+        return True
+    return loaded is not None and spender.has_lease(loaded.action, ledger.records.clock.now())
+
+
+def balances(records: Records, user: str, limits: Sequence[Limit]) -> list[Balance]:
+    now = records.clock.now()
+    return [plans.as_of(each.balance, now) for each in _read(records, user, limits)]
+
+
+def recorded_usage(records: Records, job: Job) -> Usage:
+    """All that a run has used, with the calls of attempts whose worker was lost."""
+    found = _read(records, job.user, _run_limits(job))
+    usages = (each.balance.reservations.usage for each in found)
+    return max(usages, key=lambda usage: usage.model_calls)
+
+
+class RunBudgets:
     def __init__(
-        self, records: Records, job: Job, quotas: Quotas, report: Callable[[Usage], None]
+        self,
+        records: Records,
+        job: Job,
+        quotas: Quotas,
+        history: timedelta,
+        *,
+        report: Callable[[Usage], None],
+        tell: Callable[[BudgetNotice], None],
+        has_lease: Callable[[Spender], bool],
     ) -> None:
         self._records = records
+        self._job = job
+        self._quotas = quotas
         self._report = report
-        # Fixed for the attempt, so that a call across midnight settles where it reserved.
-        day = records.clock.now().date()
-        agent, budget = (job.agent.id, job.agent.budget) if job.agent else ("", Budget())
-        self._counters = counters(
-            job.user,
-            (f"tokens#run#{job.idempotency_key}", budget.per_run, "tokens a run"),
-            (f"tokens#agent#{agent}#{day}", budget.per_day, "tokens a day for the agent"),
-            (f"tokens#agent#{agent}#{day:%Y-%m}", budget.per_month, "tokens a month for the agent"),
-            (f"tokens#user#{day}", quotas.user.max_tokens_per_day, "tokens a day for the user"),
-            (
-                f"tokens#project#{job.project}#{day}",
-                quotas.project.max_tokens_per_day,
-                "tokens a day for the project",
-            ),
+        self._tell = tell
+        self._has_lease = has_lease
+        self._history = history
+        self._spender = Spender(job.action_id, job.run_id, job.attempt, job.deadline + LEASE_GRACE)
+
+    @property
+    def count_dollars(self) -> bool:
+        return any(limit.unit == "usd" for limit in self._limits())
+
+    def could_fit(self, most: Usage) -> bool:
+        read = _read(self._records, self._job.user, self._limits())
+        return all(self._current(each, most).could_fit(most) for each in read)
+
+    def reserve(self, most: Usage) -> Settle:
+        # Fixed for the call, so that one across midnight settles where it reserved.
+        limits, name = self._limits(), self._records.new_token()
+
+        def decide(read: list[_Read]) -> tuple[Balance | None, list[Write]]:
+            if read[0].balance.holds(name):
+                return None, []
+            current = [(each, self._current(each, most)) for each in read]
+            for each, balance in current:
+                if not balance.could_fit(most):
+                    # Writing the list proves that it did not change while the counter was read.
+                    return balance, [*self._writes(each, balance)]
+            for _, balance in current:
+                if not balance.fits(most):
+                    raise RoomReserved(str(balance.limit))
+            after = [(each, plans.reserve(b, name, self._spender, most)) for each, b in current]
+            return None, [write for pair in after for write in self._writes(*pair, is_capped=True)]
+
+        try:
+            spent = self._update(limits, decide)
+        except Conflict:
+            raise RoomReserved("a budget that many runs are using at once") from None
+        if spent:
+            self._tell(BudgetNotice(spent.limit, "spent", plans.refusal(spent, most)))
+            raise OverBudget(plans.refusal(spent, most))
+        # Reported now, so that the run shows a call in which its process was killed.
+        self._report(most)
+        return partial(self._settle, limits, name, most)
+
+    def _settle(self, limits: list[Limit], name: str, most: Usage, used: Usage | None) -> None:
+        def decide(read: list[_Read]) -> tuple[list[Balance], list[Write]]:
+            after = [(each, plans.settle(each.balance, name, most, used)) for each in read]
+            changed = [(each, balance) for each, balance in after if balance is not each.balance]
+            writes = [write for pair in changed for write in self._writes(*pair)]
+            return [plans.as_of(balance, self._records.clock.now()) for _, balance in after], writes
+
+        self._report((used or most) - most)
+        try:
+            settled = self._update(limits, decide)
+        except (Conflict, Unavailable) as error:
+            # The reply has been paid for, and is worth more than the refund.
+            log.warning("a model call's reservation will count as spent: %s", error.message)
+            return
+        for each in settled:
+            if each.is_nearly_spent:
+                text = f"{each.limit.words(each.left)} left of {each.limit}"
+                self._tell(BudgetNotice(each.limit, "nearly spent", text))
+
+    def _limits(self) -> list[Limit]:
+        job, quotas, day = self._job, self._quotas, self._records.clock.now().date()
+        return [
+            *_run_limits(job),
+            *(agent_limits(job.agent.id, job.agent.budget, day) if job.agent else ()),
+            *quota_limits(quotas.user, job.project, quotas.project, day),
+        ]
+
+    def _current(self, read: _Read, most: Usage) -> Balance:
+        now = self._records.clock.now()
+        balance = plans.as_of(read.balance, now, self._spender.has_outlived)
+        if balance.fits(most) or not balance.could_fit(most):
+            return balance
+        # Only a call that would have to wait pays for looking up those who hold its room.
+        oldest = {each.by for each in balance.reservations.open[:_HOLDERS_LOOKED_UP]}
+        ended = {each for each in oldest - {self._spender} if not self._has_lease(each)}
+        return plans.as_of(balance, now, ended.__contains__)
+
+    def _update(
+        self, limits: list[Limit], decide: Callable[[list[_Read]], tuple[T, list[Write]]]
+    ) -> T:
+        """A commit that failed may have landed, so `decide` looks for its own reservation."""
+        records = self._records
+        update = partial(records.update, lambda: decide(_read(records, self._job.user, limits)))
+        for seconds in _RETRY_AFTER:
+            try:
+                return update()
+            except Unavailable:
+                records.clock.sleep(seconds)
+        return update()
+
+    def _writes(self, read: _Read, after: Balance, *, is_capped: bool = False) -> Iterator[Write]:
+        user, limit = self._job.user, after.limit
+        until = self._kept_until(limit)
+        put = self._records.put(_list_key(user, limit), after.reservations, expires_at=until)
+        # No older Rota reads it, but one must be able to export it and delete it with its user.
+        yield Put(replace(put.item, format=FIRST_FORMAT), read.expect)
+        if amount := after.counted - read.balance.counted:
+            # The ceiling stops a race with an older worker, which leaves the list alone.
+            ceiling = limit.ceiling if is_capped and amount > 0 else None
+            yield Add(keys.of_user(user, keys.TALLY, limit.counter), amount, ceiling, until)
+
+    def _kept_until(self, limit: Limit) -> datetime:
+        if limit.period == "run":
+            return self._job.ends_by + self._history
+        return self._records.clock.now() + KEPT
+
+
+def _run_limits(job: Job) -> list[Limit]:
+    return run_limits(job.idempotency_key, job.agent.budget if job.agent else Budget())
+
+
+def _list_key(user: str, limit: Limit) -> Key:
+    return keys.of_user(user, keys.TALLY, f"reserved#{limit.counter}")
+
+
+def _read(records: Records, user: str, limits: Sequence[Limit]) -> list[_Read]:
+    """The lists come first: a counter can then be newer than its list, but never older."""
+    pairs = [
+        (_list_key(user, each), keys.of_user(user, keys.TALLY, each.counter)) for each in limits
+    ]
+    lists = records.store.get([key for key, _ in pairs])
+    counters = records.store.get([key for _, key in pairs])
+    read = []
+    for limit, (list_key, counter_key) in zip(limits, pairs, strict=True):
+        stored, counter = (
+            records.stored(lists.get(list_key), Reservations),
+            counters.get(counter_key),
         )
-
-    def reserve(self, tokens: int) -> None:
-        consume(self._records, self._counters, tokens)
-
-    def settle(self, reserved: int, used: Usage) -> None:
-        self._report(used)
-        adjust(self._records, self._counters, used.tokens - reserved)
+        balance = Balance(limit, counter.tally if counter else 0, stored.value or Reservations())
+        read.append(_Read(balance, stored.expect))
+    return read

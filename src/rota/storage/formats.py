@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from rota.core.entities import action, agent, channel, draft, entry, run
+from rota.core.entities.budget import Budget
 from rota.core.entities.definition import Definition
 from rota.core.entities.grant import Grant
 from rota.core.entities.quota import Quota
@@ -46,7 +47,7 @@ _FORMAT_1: dict[type, str] = {
     run.Usage: "input_tokens output_tokens model_calls",
     agent.Agent: """id name goal instructions status sources model budget created_at applied_status
         origin""",
-    agent.Budget: "per_run per_day per_month",
+    Budget: "per_run per_day per_month",
     agent.ModelChoice: "provider name url api_key",
     agent.Origin: "project file folder",
     agent.Search: "search api_key url",

@@ -1,4 +1,4 @@
-"""Counts that parallel runs share: runs a day, tokens, and handlers' calls on other actions.
+"""Counts that parallel runs share: runs a day, and handlers' calls on other actions.
 
 A counter is added to outside any run's transaction, so runs never conflict over one. A crash or
 a lost reply can leave it too high, which errs on the side of spending less.
@@ -15,7 +15,7 @@ from rota.storage import keys
 from rota.storage.records import Records
 
 # Longer than the longest period, a month.
-_KEPT = timedelta(days=35)
+KEPT = timedelta(days=35)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def counters(user: str, *wanted: tuple[str, int | None, str]) -> list[UsageCount
 
 def consume(records: Records, wanted: Sequence[UsageCounter], amount: int) -> None:
     """Add to all of the counters, or to none and raise `OverQuota`."""
-    expires_at = records.clock.now() + _KEPT
+    expires_at = records.clock.now() + KEPT
     for taken, counter in enumerate(wanted):
         if not records.store.add(
             counter.key, amount, ceiling=counter.ceiling, expires_at=expires_at
@@ -48,7 +48,7 @@ def consume(records: Records, wanted: Sequence[UsageCounter], amount: int) -> No
 
 def adjust(records: Records, wanted: Sequence[UsageCounter], amount: int) -> None:
     for counter in wanted if amount else ():
-        records.store.add(counter.key, amount, ceiling=None, expires_at=records.clock.now() + _KEPT)
+        records.store.add(counter.key, amount, ceiling=None, expires_at=records.clock.now() + KEPT)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,12 +9,14 @@ from typing import Any
 
 from rota.adapters.clocks import ManualClock
 from rota.adapters.files import FolderFiles
+from rota.adapters.models.prices import listed_pricing
 from rota.adapters.sqlite import SqliteStore
 from rota.adapters.web import HttpWeb
 from rota.core.edits.secrets import without_secrets
 from rota.core.entities.agent import Agent
 from rota.core.entities.draft import Feedback
 from rota.core.entities.job import Job
+from rota.core.entities.price import Pricing
 from rota.core.entities.quota import Quota
 from rota.core.entities.run import Usage
 from rota.core.ids import digest, run_id
@@ -26,11 +28,12 @@ from rota.ports.model import LanguageModel
 from rota.ports.steps import SavedSteps
 from rota.ports.web import Files, Web
 from rota.sdk.context import Context
-from rota.storage.budgets import TokenBudgets
+from rota.storage.budgets import RunBudgets
 from rota.storage.quotas import Quotas
 from rota.storage.records import Records
 from rota.storage.steps import StoredSteps
 from rota.storage.workspace import StoredWorkspace
+from rota.testing.model import StandInModel
 
 KEPT = timedelta(days=400)
 SLOT = datetime(2027, 1, 4, 9, tzinfo=UTC)
@@ -66,10 +69,26 @@ class StandInHost:
         self.records = Records(SqliteStore(":memory:"), self.clock, lambda: token_hex(8))
 
     def take_up(self, job: Job) -> None:
-        self.tokens = TokenBudgets(self.records, job, Quotas(Quota(), Quota()), self._count)
+        self._choice = job.agent.model if job.agent else None
+        self.budgets = RunBudgets(
+            self.records,
+            job,
+            Quotas(Quota(), Quota()),
+            KEPT,
+            report=self._count,
+            tell=lambda _: None,
+            has_lease=lambda _: True,
+        )
         self.steps: SavedSteps = StoredSteps(self.records, job, KEPT)
         if job.agent and job.agent.id not in self.agents:
             self.agents.append(job.agent.id)
+
+    def pricing(self, model_name: str | None = None) -> Pricing | None:
+        choice = self._choice
+        if choice and choice.price and model_name in (None, choice.name):
+            return choice.price.cost
+        name = model_name or (choice.name if choice else None)
+        return listed_pricing(name, None, self.clock.now()) if name else None
 
     def reveal(self, value: str | SecretRef) -> str:
         if isinstance(value, str):
@@ -109,6 +128,7 @@ def context(
     input: JsonObject | None = None,
     feedback: Iterable[Mapping[str, Any]] | None = None,
     previous_result: Any = None,
+    replies: Iterable[object] | None = None,
     slot: datetime | None = None,
     attempt: int = 1,
     cancelled: bool = False,
@@ -117,11 +137,14 @@ def context(
 ) -> Context:
     """The context of one attempt, with nothing behind it but memory.
 
-    `agent` has an agent's keys, and each of `feedback` at least a `score`. Other keywords, such
-    as `action_id` and `dry_run`, set the attribute of that name.
+    `agent` has an agent's keys, and each of `feedback` at least a `score`. `replies` are the
+    model's answers, in order. Other keywords, such as `action_id` and `dry_run`, set the
+    attribute of that name.
     """
     host = host or StandInHost(clock=ManualClock(slot or SLOT))
     host.previous, host.stopping = previous_result, cancelled
+    if replies is not None:
+        host.model = StandInModel(replies)
     now = host.clock.now()
     slot = slot or now
     job = Job(

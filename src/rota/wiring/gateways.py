@@ -6,6 +6,7 @@ from functools import cached_property
 from rota.adapters.secrets import Secrets
 from rota.core.entities.agent import ModelChoice
 from rota.core.entities.caller import DEFAULT_USER
+from rota.core.entities.price import Price, Pricing
 from rota.core.secrets import SecretRef
 from rota.ports.clock import Clock
 from rota.ports.mail import Mailer
@@ -71,10 +72,33 @@ class UserGateways:
             )
         return self._operators_model(choice)
 
+    def pricing_for(self, choice: ModelChoice | None, name: str | None = None) -> Pricing | None:
+        """The price of an agent's model or, given another name, of the model that has it."""
+        from rota.adapters.models.prices import listed_pricing
+
+        stacks = self._stacks_choice
+        choice = choice or stacks
+        if name not in (None, choice.name):
+            if name != stacks.name:
+                return listed_pricing(name, None, self.clock.now())
+            choice = stacks
+        is_own = bool(choice.url or choice.api_key)
+        # An end user's own figure must not lift the quota on what the operator pays for.
+        if choice.price and (is_own or self._user == DEFAULT_USER):
+            return choice.price.cost
+        if not is_own and choice.name == stacks.name and stacks.price:
+            return stacks.price.cost
+        if choice.provider == "none":
+            return None
+        operators_url = None if is_own or choice.provider == "bedrock" else self._settings.model_url
+        url = self.reveal(choice.url) if choice.url else operators_url
+        return listed_pricing(choice.name, url, self.clock.now())
+
     @cached_property
     def _stacks_choice(self) -> ModelChoice:
         provider, _, name = (self._settings.model or "none:").partition(":")
-        return ModelChoice.read({"provider": provider, "name": name})
+        price = dict(zip(Price.model_fields, self._settings.model_price, strict=False)) or None
+        return ModelChoice.read({"provider": provider, "name": name, "price": price})
 
     def _operators_model(self, choice: ModelChoice) -> LanguageModel:
         if choice.provider == "bedrock":

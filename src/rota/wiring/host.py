@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,20 +12,22 @@ from rota.adapters.files import FolderFiles
 from rota.adapters.processes.child import Perform
 from rota.core.edits.secrets import without_secrets
 from rota.core.entities.job import Job
+from rota.core.entities.price import Pricing
 from rota.core.entities.run import Outcome, Usage
 from rota.core.errors import Invalid, Misconfigured
 from rota.core.ids import ActionRef
 from rota.core.payloads import JsonObject
 from rota.core.secrets import hide
+from rota.ports.budgets import Budgets
 from rota.ports.clock import Clock
-from rota.ports.host import Tokens
 from rota.ports.model import LanguageModel
 from rota.ports.steps import SavedSteps
 from rota.ports.workspace import Workspace
 from rota.sdk import registry
 from rota.sdk.invoke import invoke
 from rota.settings import Settings
-from rota.storage.budgets import TokenBudgets
+from rota.storage.budget_notices import BudgetNotices
+from rota.storage.budgets import RunBudgets, has_lease
 from rota.storage.steps import StoredSteps
 from rota.storage.workspace import StoredWorkspace
 from rota.wiring.app import App
@@ -47,16 +49,31 @@ class RunHost(UserGateways):
         self._app = app
         self._job = job
         self._line = line
+        self._pricings: dict[str | None, Pricing | None] = {}
 
     @cached_property
     def model(self) -> LanguageModel | None:
         return self.model_for(self._job.agent.model if self._job.agent else None)
 
+    def pricing(self, model_name: str | None = None) -> Pricing | None:
+        if model_name not in self._pricings:
+            choice = self._job.agent.model if self._job.agent else None
+            self._pricings[model_name] = self.pricing_for(choice, model_name)
+        return self._pricings[model_name]
+
     @cached_property
-    def tokens(self) -> Tokens:
+    def budgets(self) -> Budgets:
         operations, job = self._app.operations, self._job
-        quotas = operations.users.quotas(job.user, job.project)
-        return TokenBudgets(operations.ledger.records, job, quotas, self._line.report_usage)
+        ledger = operations.ledger
+        return RunBudgets(
+            ledger.records,
+            job,
+            operations.users.quotas(job.user, job.project),
+            ledger.history,
+            report=self._line.report_usage,
+            tell=BudgetNotices(ledger, job).tell,
+            has_lease=partial(has_lease, ledger, job.user),
+        )
 
     @cached_property
     def steps(self) -> SavedSteps:

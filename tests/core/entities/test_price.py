@@ -1,6 +1,7 @@
 import pytest
 
-from rota.core.entities.price import Price, TokenCounts, cost_of, format_dollars, micro_dollars
+from rota.core.dollars import format_dollars
+from rota.core.entities.price import Price, TokenCounts, cost_of, micro_dollars
 from rota.core.errors import Invalid
 
 

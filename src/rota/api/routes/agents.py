@@ -56,9 +56,10 @@ def list_agents(call: Call, query: AgentQuery) -> Page[AgentView]:
 
 @route("GET", "/agents/{agent_id}")
 def get_agent(call: Call, agent_id: str) -> AgentView:
-    """Get an agent, with the counters of its actions."""
-    agents = call.operations.agents
-    return AgentView.of(agents.get(call.user, agent_id), agents.counters(call.user, agent_id))
+    """Get an agent, with the counters of its actions and what is left of its budget."""
+    agents, user = call.operations.agents, call.user
+    agent = agents.get(user, agent_id)
+    return AgentView.of(agent, agents.counters(user, agent_id), agents.budget_left(user, agent))
 
 
 @route("PATCH", "/agents/{agent_id}")

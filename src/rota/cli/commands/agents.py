@@ -11,6 +11,7 @@ from rota.cli.show.actions import counters_text
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import compact, short, status
 from rota.client.requests import Json, given
+from rota.core.dollars import format_dollars
 
 commands = group("Manage agents.")
 
@@ -116,7 +117,6 @@ def _show_agents(out: Terminal, agents: Sequence[Json]) -> None:
 
 
 def _show_agent(out: Terminal, agent: Json) -> None:
-    budget = ", ".join(f"{key}={n:,}" for key, n in agent["budget"].items() if n is not None)
     out.line(Styled(agent["id"], "bold"), f"  {agent['name']}".rstrip())
     out.facts(
         {
@@ -125,9 +125,20 @@ def _show_agent(out: Terminal, agent: Json) -> None:
             "Instructions": agent["instructions"],
             "Sources": compact(agent["sources"]) if agent["sources"] else None,
             "Model": agent["model"] and f"{agent['model']['provider']} {agent['model']['name']}",
-            "Token budget": budget,
+            "Budget": _budget_text(agent["budget"], "a run", "a day", "a month"),
+            "Left": _budget_text(agent.get("budgetLeft") or {}, "", "today", "this month"),
             "In all": counters_text(agent["counters"]),
             "Project": agent["project"],
             "File": agent["file"],
         }
     )
+
+
+def _budget_text(amounts: Json, run: str, day: str, month: str) -> str:
+    parts = []
+    for period, words in {"Run": run, "Day": day, "Month": month}.items():
+        if (dollars := amounts.get(f"usdPer{period}")) is not None:
+            parts.append(f"{format_dollars(dollars)} {words}")
+        if (tokens := amounts.get(f"per{period}")) is not None:
+            parts.append(f"{tokens:,} tokens {words}")
+    return ", ".join(parts)

@@ -82,6 +82,7 @@ def limits(
     max_actions: Count = None,
     max_runs_per_day: Count = None,
     max_tokens_per_day: Count = None,
+    max_usd_per_day: Annotated[str | None, typer.Option(metavar="DOLLARS")] = None,
     min_interval: Annotated[str | None, typer.Option(metavar="DURATION")] = None,
     reset: Annotated[
         bool, typer.Option("--reset", help="Those not given go back to the stack's.")
@@ -92,6 +93,7 @@ def limits(
         maxActions=max_actions,
         maxRunsPerDay=max_runs_per_day,
         maxTokensPerDay=max_tokens_per_day,
+        maxUsdPerDay=max_usd_per_day,
         minInterval=min_interval,
     )
     if not (wanted or reset):
@@ -114,6 +116,7 @@ def _show_limits(out: Terminal, quota: Json) -> None:
         "maxActions": "Actions",
         "maxRunsPerDay": "Runs a day",
         "maxTokensPerDay": "Tokens a day",
+        "maxUsdPerDay": "Dollars a day",
         "minInterval": "Shortest interval",
     }
     out.facts(

@@ -4,7 +4,17 @@ from datetime import datetime
 
 from rota.cli.show.drafts import show_ranked
 from rota.cli.show.terminal import Styled, Terminal
-from rota.cli.show.words import compact, counted, local, seconds, short, status, waiting, when
+from rota.cli.show.words import (
+    compact,
+    counted,
+    dollars,
+    local,
+    seconds,
+    short,
+    status,
+    waiting,
+    when,
+)
 from rota.client.requests import Json
 
 _GIST_CHARACTERS = 120
@@ -115,6 +125,7 @@ def show_run(out: Terminal, run: Json) -> None:
             "Blocked by": run["blockedBy"],
             "Input": compact(run["input"]) if run["input"] else None,
             "Tokens": f"{tokens:,}" if tokens else None,
+            "Cost": dollars(run["usage"]),
             "Error": None if run["attemptErrors"] else run["error"],
         }
     )
@@ -185,6 +196,9 @@ def _figures(summary: Json) -> list[str]:
 def _remarks(summary: Json) -> str:
     skips = ", ".join(f"{count:,} {reason}" for reason, count in summary["skipped"].items())
     tokens = summary["usage"]["inputTokens"] + summary["usage"]["outputTokens"]
-    return "; ".join(
-        [f"skipped: {skips}"] * bool(skips) + [counted(tokens, "token")] * bool(tokens)
+    remarks = (
+        skips and f"skipped: {skips}",
+        counted(tokens, "token") if tokens else None,
+        dollars(summary["usage"]),
     )
+    return "; ".join(filter(None, remarks))

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from rota.cli.show.terminal import Styled
 from rota.client.requests import Json
+from rota.core.dollars import format_dollars
 from rota.core.summaries.waits import waits_text
 
 _NEAR = timedelta(days=120)
@@ -75,3 +76,7 @@ def _roughly(amount: float) -> str:
         if amount >= size * least:
             return f"{round(amount / size)}{unit}"
     return f"{amount:.0f}s"
+
+
+def dollars(usage: Json) -> str | None:
+    return format_dollars(usage["usd"]) if usage.get("usd") else None

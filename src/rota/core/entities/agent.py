@@ -5,7 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from rota.core.entities.budget import Budget
 from rota.core.entities.channel import OneOrMore, UrlOrSecret
+from rota.core.entities.price import Price
 from rota.core.secrets import SecretRef, TextOrSecret
 from rota.core.values import AnyCase, Id, Line, Model, Text, Time, one_of
 
@@ -48,6 +50,7 @@ class ModelChoice(Model):
     url: UrlOrSecret | None = None
     api_key: SecretRef | None = None
     reasoning: Annotated[Reasoning, AnyCase] | None = None
+    price: Price | None = None
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -59,15 +62,6 @@ class ModelChoice(Model):
 
 
 AgentStatus = Annotated[Literal["active", "paused"], AnyCase]
-Tokens = Annotated[int, Field(ge=0, le=10**12)]
-
-
-class Budget(Model):
-    """Model tokens, in and out together. Days and months are UTC's."""
-
-    per_run: Tokens = 50_000
-    per_day: Tokens | None = None
-    per_month: Tokens | None = None
 
 
 class AgentDefinition(Model):
@@ -85,6 +79,9 @@ class AgentDefinition(Model):
         """This without the fields that a subclass adds."""
         fields = {name: getattr(self, name) for name in AgentDefinition.model_fields}
         return AgentDefinition.model_construct(**fields)
+
+    def as_shown(self) -> Self:
+        return self.model_copy(update={"budget": self.budget.in_force()})
 
 
 class Origin(Model):

@@ -72,12 +72,6 @@ def micro_dollars(dollars: float) -> int:
     return math.floor(_exact(dollars) * MICRO)
 
 
-def format_dollars(dollars: float) -> str:
-    """With cents, and as many more places as the amount has."""
-    whole, _, places = f"{dollars:,.6f}".partition(".")
-    return f"${whole}.{places.rstrip('0'):0<2}"
-
-
 def _exact(dollars: float) -> Decimal:
     """The number as it was written, so that 0.1 is a tenth."""
     return Decimal(repr(dollars))

@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
+from rota.core.entities.price import Dollars
 from rota.core.values import Duration, Model
 
 Count = Annotated[int, Field(ge=0, le=10**12)]
@@ -14,6 +15,7 @@ class Quota(Model):
     max_runs_per_day: Count | None = None
     min_interval: Duration | None = None
     max_tokens_per_day: Count | None = None
+    max_usd_per_day: Dollars | None = None
 
     def over(self, defaults: Self) -> Self:
         return defaults.model_copy(update=self.model_dump(exclude_none=True, by_alias=False))

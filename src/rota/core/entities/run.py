@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -26,12 +26,20 @@ class Usage:
     input_tokens: int = 0
     output_tokens: int = 0
     model_calls: int = 0
+    # In whole micro-dollars. A model with no known price adds nothing.
+    usd: float = 0
 
-    def __add__(self, other: Self) -> "Usage":
+    def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.model_calls + other.model_calls,
+            round(self.usd + other.usd, 6),
+        )
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self + Usage(
+            -other.input_tokens, -other.output_tokens, -other.model_calls, -other.usd
         )
 
     @property
@@ -50,7 +58,7 @@ class WaitingFor(Model):
 
     kind: Literal["sleep", "approval", "signal", "poll", "pool", "budget"]
     until: Time | None = Field(None, description="When the wait ends, or times out.")
-    name: str | None = Field(None, description="Of the signal, poll or pool.")
+    name: str | None = Field(None, description="Of the signal, poll, pool or budget.")
     approval_id: str | None = None
     question: str | None = None
     next_look_at: Time | None = None

@@ -111,15 +111,22 @@ def _conclude(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) ->
     elif outcome.kind == "succeeded":
         end(planner, run, "succeeded", outcome)
     elif outcome.kind == "over_quota":
-        if not (run.errors or run.has_suspended or run.usage.model_calls):
-            run = replace(run, attempts=0, started_at=None, delay_seconds=None)
-        refuse(planner, run, Refusal("quota", clip(outcome.error or "", MAX_ERROR_BYTES)))
+        _turn_away(planner, run, outcome, at)
     elif outcome.kind == "postponed":
         planner.replace_run(replace(run, until=at + (outcome.after or timedelta(0))))
     elif outcome.kind == "timed_out" and planner.action.ends_by(run) <= at:
         _out_of_time(planner, run, outcome)
     else:
         _retry_or_end(planner, run, outcome, at)
+
+
+def _turn_away(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) -> None:
+    """A run with saved steps does not come here, so any wait of its was only for room."""
+    if run.errors or run.usage.model_calls:
+        _retry_or_end(planner, run, replace(outcome, kind="failed"), at)
+        return
+    run = replace(run, attempts=0, started_at=None, delay_seconds=None, ends_by=None)
+    refuse(planner, run, Refusal("quota", clip(outcome.error or "", MAX_ERROR_BYTES)))
 
 
 def _retry_or_end(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) -> None:

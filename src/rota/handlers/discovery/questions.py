@@ -11,7 +11,7 @@ from rota.handlers.discovery.links import absolute, host_of, page_of
 from rota.handlers.discovery.markup import one_line, plain, shorten
 from rota.handlers.discovery.words import phrase_form
 from rota.sdk.context import Context
-from rota.sdk.model import NoAnswer, ask
+from rota.sdk.model import NoAnswer, try_asking
 
 MAX_QUERIES = 3
 MAX_QUERY_CHARACTERS = 200
@@ -60,7 +60,7 @@ def write_queries(ctx: Context, draft_type: str) -> list[str]:
         f"Write up to {MAX_QUERIES} short web search queries that would each find a new "
         f"{draft_type} that serves the goal. Take other angles than `lastQueries` did."
     )
-    reply = ask(ctx, task, data, Queries, max_tokens=200)
+    reply = try_asking(ctx, task, data, Queries, max_tokens=200)
     queries = dict.fromkeys(one_line(query)[:MAX_QUERY_CHARACTERS] for query in reply.queries)
     if usable := list(filter(None, queries))[:MAX_QUERIES]:
         return usable
@@ -84,10 +84,12 @@ def judge(ctx: Context, entries: Sequence[Entry], draft_type: str) -> list[list[
             "`name` as written there, a one-sentence `summary`, and the `url` of its own site or "
             f"page if that is among the entry's links. Score it {scale}"
         )
-        findings = ask(ctx, task, data, Findings, max_tokens=200 + 200 * len(entries)).candidates
+        findings = try_asking(
+            ctx, task, data, Findings, max_tokens=200 + 200 * len(entries)
+        ).candidates
     else:
         task = f"Score every one of the entries, by the number of its `entry`, {scale}"
-        reply = ask(ctx, task, data, Scores, max_tokens=200 + 80 * len(entries))
+        reply = try_asking(ctx, task, data, Scores, max_tokens=200 + 80 * len(entries))
         findings = [Finding(**each.model_dump()) for each in reply.candidates]
     judged: list[list[Finding]] = [[] for _ in entries]
     for finding in sorted(findings, key=lambda finding: -finding.score):

@@ -1,0 +1,157 @@
+"""Whether a model call fits a budget, and what its reservation and its settlement change.
+
+A budget's counter holds what is spent and what is reserved, together. The reservations are listed
+beside it, and the rest of the counter is spent. So one that outlives its lease needs no repair.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from rota.core.entities.action import Action
+from rota.core.entities.budget import BudgetLeft, Limit
+from rota.core.entities.price import MICRO
+from rota.core.entities.run import Usage
+from rota.core.limits import MAX_ATTEMPTS
+
+# Keeps a counter's list well inside one item.
+MAX_RESERVATIONS = 500
+NEARLY_SPENT = 0.8
+_SHORTEST_WAIT, _LONGEST_WAIT = timedelta(seconds=2), timedelta(minutes=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Spender:
+    """One attempt at a run, between two waits."""
+
+    action_id: str
+    run_id: str
+    attempt: int
+    # The latest that its lease can end.
+    until: datetime
+
+    def has_outlived(self, other: "Spender") -> bool:
+        is_same_run = (self.action_id, self.run_id) == (other.action_id, other.run_id)
+        return is_same_run and (self.attempt, self.until) > (other.attempt, other.until)
+
+    def has_lease(self, action: Action, now: datetime) -> bool:
+        return any(
+            (run.id, run.attempts) == (self.run_id, self.attempt) and run.token and run.until > now
+            for run in action.active
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    id: str
+    amount: int
+    by: Spender
+
+
+@dataclass(frozen=True, slots=True)
+class Reservations:
+    """Those of one counter."""
+
+    open: tuple[Reservation, ...] = ()
+    # The rest is kept only for a run's own counter.
+    forgiven: int = 0
+    usage: Usage = field(default_factory=Usage)
+
+
+@dataclass(frozen=True, slots=True)
+class Balance:
+    limit: Limit
+    counted: int
+    reservations: Reservations
+
+    @property
+    def reserved(self) -> int:
+        return sum(each.amount for each in self.reservations.open)
+
+    @property
+    def spent(self) -> int:
+        return self.counted - self.reserved
+
+    @property
+    def left(self) -> int:
+        return max(0, self.limit.ceiling - self.spent)
+
+    @property
+    def is_nearly_spent(self) -> bool:
+        return self.limit.period != "run" and self.spent >= NEARLY_SPENT * self.limit.ceiling > 0
+
+    def holds(self, reservation_id: str) -> bool:
+        return any(each.id == reservation_id for each in self.reservations.open)
+
+    def could_fit(self, most: Usage) -> bool:
+        """Whether the call would fit if no other were under way."""
+        return self.limit.share(most) <= self.left
+
+    def fits(self, most: Usage) -> bool:
+        has_place = len(self.reservations.open) < MAX_RESERVATIONS
+        return has_place and self.limit.share(most) <= max(0, self.left - self.reserved)
+
+
+def as_of(
+    balance: Balance, now: datetime, has_ended: Callable[[Spender], bool] = lambda _: False
+) -> Balance:
+    """The balance once the calls of attempts that have ended are given up as lost."""
+    for each in balance.reservations.open:
+        if each.by.until <= now or has_ended(each.by):
+            balance = _close(balance, each, None)
+    return balance
+
+
+def reserve(balance: Balance, reservation_id: str, by: Spender, most: Usage) -> Balance:
+    amount, held = balance.limit.share(most), balance.reservations
+    held = replace(held, open=(*held.open, Reservation(reservation_id, amount, by)))
+    return _with_usage(Balance(balance.limit, balance.counted + amount, held), most)
+
+
+def settle(balance: Balance, reservation_id: str, most: Usage, used: Usage | None) -> Balance:
+    """Replace a reservation by what was used; None is a call that was lost. Once is enough."""
+    for each in balance.reservations.open:
+        if each.id == reservation_id:
+            return _with_usage(_close(balance, each, used), (used or most) - most)
+    return balance
+
+
+def left_of(balances: Iterable[Balance]) -> BudgetLeft:
+    left: dict[str, float] = {}
+    for each in balances:
+        if each.limit.unit == "usd":
+            left[f"usd_per_{each.limit.period}"] = each.left / MICRO
+        else:
+            left[f"per_{each.limit.period}"] = each.left
+    return BudgetLeft.read(left)
+
+
+def refusal(balance: Balance, most: Usage) -> str:
+    limit = balance.limit
+    cure = " (the default; set the agent's budget.per_run or usd_per_run)" if limit.forgives else ""
+    return (
+        f"over the limit of {limit}{cure}: {limit.words(balance.left)} left, "
+        f"and the next model call could take {limit.words(limit.share(most))}"
+    )
+
+
+def next_look(started_at: datetime, now: datetime) -> datetime:
+    """When a run that found the room reserved looks again: less often as it grows older."""
+    return now + min(max((now - started_at) / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
+
+
+def _close(balance: Balance, reservation: Reservation, used: Usage | None) -> Balance:
+    limit, held = balance.limit, balance.reservations
+    # Enough for every retry, yet a handler that loses calls in a loop is still stopped.
+    is_forgiven = used is None and limit.forgives and held.forgiven < MAX_ATTEMPTS
+    cost = limit.share(used) if used else 0 if is_forgiven else reservation.amount
+    rest = tuple(each for each in held.open if each.id != reservation.id)
+    held = replace(held, open=rest, forgiven=held.forgiven + is_forgiven)
+    return Balance(limit, balance.counted - reservation.amount + cost, held)
+
+
+def _with_usage(balance: Balance, more: Usage) -> Balance:
+    if balance.limit.period != "run":
+        return balance
+    held = balance.reservations
+    return replace(balance, reservations=replace(held, usage=held.usage + more))
