@@ -15,10 +15,11 @@ from heapq import merge
 
 from rota.core.errors import RotaError, Unavailable, Unreadable
 from rota.core.ids import ActionRef
+from rota.engine.attempt import Claim
 from rota.engine.local_queue import LocalQueue
 from rota.engine.results import WorkResult
 from rota.engine.threads import RunThreads
-from rota.engine.worker import Claim, Worker
+from rota.engine.worker import Worker
 from rota.ports.clock import Clock
 from rota.ports.queue import WakeUp
 from rota.ports.store import Due, Store

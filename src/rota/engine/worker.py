@@ -1,52 +1,29 @@
-"""Acting on a wake-up: claim an attempt, run its handler, and commit the outcome."""
+"""Acting on a wake-up: claim what an action has due, and carry that out."""
 
 import logging
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from rota.core import plan as plans
-from rota.core.entities.action import NEVER, Action, LiveRun
+from rota.core.entities.action import Action, LiveRun
 from rota.core.entities.agent import Agent
 from rota.core.entities.grant import Grant
-from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, Run
-from rota.core.entities.step import KeptConfig
-from rota.core.errors import NotFound, OverQuota, Unavailable, Unreadable
-from rota.core.ids import digest
-from rota.core.limits import LATER_LEASE, LONGEST_EARLY_WAIT
+from rota.core.errors import NotFound
+from rota.core.ids import ActionRef
+from rota.core.limits import LONGEST_EARLY_WAIT
 from rota.core.plan import Facts, Plan
-from rota.core.plan.waits import new_approvals
+from rota.engine.attempt import Attempt, Claim
 from rota.engine.notifier import Notifier
 from rota.engine.results import WorkResult
-from rota.engine.supervisor import AttemptSupervisor
 from rota.ports.queue import Queue, WakeUp
 from rota.ports.runner import Runner
 from rota.storage import formats, keys
 from rota.storage.backfills import next_backfill_slot
-from rota.storage.ledger import Committed, Decision, Ledger, Loaded, OlderWorker, names, ref_of
-from rota.storage.quotas import Quotas, consume
-from rota.storage.steps import RunItems
+from rota.storage.ledger import Committed, Decision, Ledger, Loaded, names, ref_of
+from rota.storage.quotas import Quotas
 from rota.storage.users import Users
 
-# An outcome that cannot be written means a second attempt, so it is worth most of the grace.
-_RETRIES = (0, 1, 2, 4, 8)
-_POSTPONED_BY = timedelta(seconds=5)
-_UNTOLD = "nobody is told of this run's question, as the action has no `notify`; see rota approvals"
-
 log = logging.getLogger("rota")
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """A committed plan. If it starts a run or claims a notice, `carry_out` must follow."""
-
-    committed: Committed
-    agent: Agent | None
-    quotas: Quotas
-
-    @property
-    def has_work(self) -> bool:
-        return bool(self.committed.plan.start or self.committed.plan.notice)
 
 
 class Worker:
@@ -65,7 +42,6 @@ class Worker:
         self._runner = runner
         self._notifier = notifier
         self._queue = queue
-        self._records = ledger.records
         self._clock = ledger.records.clock
 
     def wake(self, wake_up: WakeUp, finish_by: datetime | None = None) -> None:
@@ -92,32 +68,56 @@ class Worker:
         except NotFound:
             return None
 
+    def claim_together(self, refs: Sequence[ActionRef]) -> list[Claim]:
+        """Commit several actions' plans as one; or none, and each must be claimed by itself."""
+        found = [self._ledger.load(ref) for ref in refs]
+        claimings = [_Claiming(self._ledger, self._users) for _ in found]
+        committed = self._ledger.change_together(
+            [(loaded, each.decide) for loaded, each in zip(found, claimings, strict=True)]
+        )
+        return list(map(_Claiming.claim, claimings, committed))
+
     def carry_out(self, claim: Claim, finish_by: datetime | None = None) -> WorkResult:
-        loaded, plan = claim.committed.loaded, claim.committed.plan
-        ref, run = ref_of(loaded.action), plan.start
+        action, plan = claim.committed.loaded.action, claim.committed.plan
+        if plan.start is not None:
+            return self.attempt(claim, plan.start, finish_by).finish()
         try:
-            if run is not None:
-                supervisor = AttemptSupervisor(self._ledger, loaded, run, self._log_every)
-                outcome = self._attempt(claim, run, supervisor, finish_by)
-                return WorkResult(ref, self._finish(run, outcome, supervisor, finish_by))
             if plan.notice is not None:
-                self._notifier.send(loaded.action, plan.notice)
+                self._notifier.send(action, plan.notice)
         except NotFound:
-            log.info("the action was deleted meanwhile", extra=names(loaded.action))
-        return WorkResult(ref)
+            log.info("the action was deleted meanwhile", extra=names(action))
+        return WorkResult(ref_of(action))
+
+    def attempt(self, claim: Claim, run: LiveRun, finish_by: datetime | None) -> Attempt:
+        return Attempt(self._ledger, self._runner, claim, run, self._log_every, finish_by)
+
+    def finish_together(self, attempts: list[Attempt]) -> list[WorkResult]:
+        return Attempt.finish_together(self._ledger, attempts)
 
     def _claim(self, loaded: Loaded) -> Claim:
-        token = formats.claim_token(self._records.new_token())
-        read: list[tuple[Facts, Quotas]] = []
+        claiming = _Claiming(self._ledger, self._users)
+        ref = ref_of(loaded.action)
+        return claiming.claim(self._ledger.change(ref, claiming.decide, loaded=loaded))
 
-        def decide(action: Action, now: datetime) -> Decision:
-            if run := action.attempt(token):
-                return Decision(Plan(action, start=run))
-            read.append(self._facts(action))
-            return Decision(plans.wake(action, read[-1][0], self._clock.now(), token))
 
-        committed = self._ledger.change(ref_of(loaded.action), decide, loaded=loaded)
-        facts, quotas = read[-1]
+class _Claiming:
+    """The tries at one claim. They share a token, by which each knows another's work."""
+
+    _read: tuple[Facts, Quotas]
+
+    def __init__(self, ledger: Ledger, users: Users) -> None:
+        self._records = ledger.records
+        self._users = users
+        self._token = formats.claim_token(ledger.records.new_token())
+
+    def decide(self, action: Action, now: datetime) -> Decision:
+        if run := action.attempt(self._token):
+            return Decision(Plan(action, start=run))
+        self._read = self._facts(action)
+        return Decision(plans.wake(action, self._read[0], self._records.clock.now(), self._token))
+
+    def claim(self, committed: Committed) -> Claim:
+        facts, quotas = self._read
         return Claim(committed, facts.agent, quotas)
 
     def _facts(self, action: Action) -> tuple[Facts, Quotas]:
@@ -135,107 +135,3 @@ class Worker:
             backfill_slot=next_backfill_slot(self._records, action),
         )
         return facts, quotas
-
-    def _attempt(
-        self, claim: Claim, run: LiveRun, supervisor: AttemptSupervisor, finish_by: datetime | None
-    ) -> Outcome:
-        action = claim.committed.loaded.action
-        try:
-            if run.is_new:
-                # Only the winner of the claim gets here, so a run is counted once.
-                project, now = action.origin.project, self._clock.now()
-                consume(self._records, claim.quotas.run_counters(action.user, project, now), 1)
-            may_have_steps = run.rerun_of or not run.is_new
-            kept = (
-                RunItems(self._records, ref_of(action), run.id).kept() if may_have_steps else None
-            )
-        except OverQuota as refusal:
-            return Outcome("over_quota", error=refusal.message)
-        except Unreadable as error:
-            return Outcome("failed", error=error.message)
-        except Unavailable as error:
-            # Coming back as the same attempt costs the run none, and still counts it.
-            log.warning("run postponed", extra={**names(action), "error": error.message})
-            return Outcome("postponed", after=_POSTPONED_BY)
-        job = _job(action, run, claim.agent, kept, min(supervisor.deadline, finish_by or NEVER))
-        fields = {**names(action), "run_id": run.id, "attempt": run.attempts}
-        log.info("attempt started", extra=fields)
-        outcome = self._runner.run(job, supervisor)
-        level = logging.ERROR if outcome.error else logging.INFO
-        ending = {
-            "outcome": outcome.kind,
-            "error": outcome.error,
-            "log": outcome.error and outcome.log,
-        }
-        log.log(level, "attempt ended", extra=fields | ending)
-        if new_approvals(run, outcome.waits) and not action.definition.notify:
-            log.warning(_UNTOLD, extra=fields)
-            supervisor.printed(f"WARNING {_UNTOLD}\n")
-        logged = supervisor.close_log(outcome)
-        return replace(outcome, input=job.input, ends_by=job.ends_by, logged=logged)
-
-    def _finish(
-        self,
-        run: LiveRun,
-        outcome: Outcome,
-        supervisor: AttemptSupervisor,
-        finish_by: datetime | None,
-    ) -> tuple[Run, ...]:
-        ref = ref_of(supervisor.loaded.action)
-
-        def decide(action: Action, now: datetime) -> Decision:
-            # A signal or an answer is committed with the action. So one that this read misses
-            # makes the commit fail, and none is lost as the run goes to sleep.
-            waits = outcome.waits
-            is_woken = waits and RunItems(self._records, ref, run.id).any_has_ended(waits)
-            ending = replace(outcome, after=timedelta(0)) if is_woken else outcome
-            return Decision(plans.finish(action, run.token or "", ending, now))
-
-        while True:
-            try:
-                loaded = supervisor.loaded
-                plan = self._ledger.change(ref, decide, loaded=loaded, retry_after=_RETRIES).plan
-                break
-            except OlderWorker:
-                # That worker's attempt overlaps this one, and ends within its own timeout.
-                if self._clock.now() > (finish_by or NEVER):
-                    raise
-                supervisor.renew(self._clock.now() + LATER_LEASE)
-                self._clock.sleep(_POSTPONED_BY.total_seconds())
-        if not any(row.id == run.id and row.log == outcome.log for row in plan.rows):
-            supervisor.store_log()
-        going_on = [each for each in plan.action.active if each.id == run.id and not each.token]
-        return (*plan.rows, *(plans.active_row(plan.action, each) for each in going_on))
-
-
-def _job(
-    action: Action, run: LiveRun, agent: Agent | None, kept: KeptConfig | None, deadline: datetime
-) -> Job:
-    started_at = run.started_at or run.slot
-    ends_by = started_at + kept.max_duration if kept else action.ends_by(run)
-    return Job(
-        user=action.user,
-        action_id=action.id,
-        run_id=run.id,
-        handler=kept.handler if kept else action.definition.handler,
-        config=kept.config if kept else action.definition.config,
-        input=kept.input if kept else action.input_of(run),
-        agent=agent,
-        trigger=run.trigger,
-        slot=run.slot,
-        attempt=run.attempts,
-        last_attempt=run.attempts >= action.schedule.max_attempts,
-        idempotency_key=digest(action.user, action.id, run.id),
-        started_at=started_at,
-        deadline=min(deadline, ends_by),
-        ends_by=ends_by,
-        grant_id=action.grant_id,
-        project=action.origin.project,
-        folder=action.origin.folder,
-        depth=run.depth,
-        dry_run=run.dry_run,
-        checkpoint=run.checkpoint,
-        previous_run_id=action.last_success,
-        step_keys=kept.step_keys if kept else None,
-        stopping=run.stop_requested_at is not None,
-    )

@@ -28,3 +28,22 @@ class Supervisor(Protocol):
 class Runner(Protocol):
     def run(self, job: Job, supervisor: Supervisor) -> Outcome:
         """Run a job to its end or deadline. Never raises."""
+
+
+class Started(Protocol):
+    """A job that a process has. Until `wait` is called, nothing kills it."""
+
+    def listen(self, seconds: float) -> bool:
+        """Wait that long at most for the process to report or die, and say whether it has."""
+
+    @property
+    def has_ended_cleanly(self) -> bool:
+        """If so, `wait` returns at once."""
+
+    def wait(self) -> Outcome:
+        """As `Runner.run`."""
+
+
+class WarmRunner(Protocol):
+    def start(self, job: Job, supervisor: Supervisor) -> Started | None:
+        """Hand a job to an idle process, without waiting. None if there is none."""

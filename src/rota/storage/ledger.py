@@ -17,7 +17,7 @@ from rota.core.plan import Plan
 from rota.core.plan.turns import wakes_for_a_lease
 from rota.ports.metrics import Metrics
 from rota.ports.queue import Queue, WakeUp
-from rota.ports.store import FIRST_FORMAT, Delete, Expect, Key, Put, Write
+from rota.ports.store import FIRST_FORMAT, MAX_WRITES, Delete, Expect, Key, Put, Write
 from rota.storage import formats, keys
 from rota.storage.actions import action_item, action_of
 from rota.storage.records import Records, busy
@@ -46,6 +46,9 @@ class Decision:
     plan: Plan
     writes: Sequence[Write] = ()
     deletes: bool = False
+
+
+Decide = Callable[[Action, datetime], Decision]
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +103,7 @@ class Ledger:
     def change(
         self,
         ref: ActionRef,
-        decide: Callable[[Action, datetime], Decision],
+        decide: Decide,
         *,
         loaded: Loaded | None = None,
         retry_after: Sequence[float] = (0,),
@@ -142,6 +145,34 @@ class Ledger:
         raise busy()
 
     def commit(self, decision: Decision, before: Loaded | None, revision: str) -> bool:
+        if not self.records.store.commit(self._writes(decision, before, revision)):
+            return False
+        self._announce(decision, before)
+        return True
+
+    def change_together(self, changes: Sequence[tuple[Loaded, Decide]]) -> list[Committed]:
+        """Try once to change several actions in one commit, which on SQLite is far cheaper.
+
+        Empty if any has nothing to change, a rival got to one first, or the writes are too many.
+        """
+        clock, new_token = self.records.clock, self.records.new_token
+        tries = [
+            _Try(decide(loaded.action, clock.now()), loaded, new_token())
+            for loaded, decide in changes
+        ]
+        writes = [
+            write
+            for each in tries
+            for write in self._writes(each.decision, each.before, each.revision)
+        ]
+        is_idle = any(each.decision.plan.action is each.before.action for each in tries)
+        if is_idle or len(writes) > MAX_WRITES or not self.records.store.commit(writes):
+            return []
+        for each in tries:
+            self._announce(each.decision, each.before)
+        return [each.committed for each in tries]
+
+    def _writes(self, decision: Decision, before: Loaded | None, revision: str) -> list[Write]:
         plan, expect = decision.plan, before.revision if before else Expect.ABSENT
         item = action_item(plan.action, revision)
         if item.format > FIRST_FORMAT and formats.has_older_worker(plan.action):
@@ -150,10 +181,7 @@ class Ledger:
                 "outcome after this change; try again when that run has ended"
             )
         head = Delete(item.key, expect) if decision.deletes else Put(item, expect)
-        if not self.records.store.commit([head, *self._row_writes(plan), *decision.writes]):
-            return False
-        self._announce(decision, before)
-        return True
+        return [head, *self._row_writes(plan), *decision.writes]
 
     def _landed(self, tries: Sequence[_Try], current: Loaded | None) -> _Try | None:
         """The try that landed though it seemed to fail, going by the revisions that it wrote."""

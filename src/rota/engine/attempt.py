@@ -1,0 +1,193 @@
+"""One stretch of a claimed attempt: make its job, have that run, and commit the outcome."""
+
+import logging
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from rota.core import plan as plans
+from rota.core.entities.action import NEVER, Action, LiveRun
+from rota.core.entities.agent import Agent
+from rota.core.entities.job import Job
+from rota.core.entities.run import Outcome
+from rota.core.entities.step import KeptConfig
+from rota.core.errors import NotFound, OverQuota, Unavailable, Unreadable
+from rota.core.ids import digest
+from rota.core.limits import LATER_LEASE
+from rota.core.plan import Plan
+from rota.core.plan.waits import new_approvals
+from rota.engine.results import WorkResult
+from rota.engine.supervisor import AttemptSupervisor
+from rota.ports.runner import Runner, Started, WarmRunner
+from rota.storage.ledger import Committed, Decision, Ledger, OlderWorker, names, ref_of
+from rota.storage.quotas import Quotas, consume
+from rota.storage.steps import RunItems
+
+# An outcome that cannot be written means a second attempt, so it is worth most of the grace.
+_RETRIES = (0, 1, 2, 4, 8)
+_POSTPONED_BY = timedelta(seconds=5)
+_UNTOLD = "nobody is told of this run's question, as the action has no `notify`; see rota approvals"
+
+log = logging.getLogger("rota")
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """A committed plan. If it starts a run or claims a notice, `carry_out` must follow."""
+
+    committed: Committed
+    agent: Agent | None
+    quotas: Quotas
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.committed.plan.start or self.committed.plan.notice)
+
+
+class Attempt:
+    """`finish` does it all. A dispatcher may call `start` first, and spare a quick run a thread."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        runner: Runner,
+        claim: Claim,
+        run: LiveRun,
+        log_every: timedelta,
+        finish_by: datetime | None,
+    ) -> None:
+        self._ledger = ledger
+        self._clock = ledger.records.clock
+        self._runner = runner
+        self._action = claim.committed.loaded.action
+        self._run = run
+        self._finish_by = finish_by or NEVER
+        self._supervisor = AttemptSupervisor(ledger, claim.committed.loaded, run, log_every)
+        self._log_fields = {**names(self._action), "run_id": run.id, "attempt": run.attempts}
+        self._started: Started | None = None
+        self.ref = ref_of(self._action)
+        # What there is to run; and then how that ended, or why there is nothing.
+        self._state = self._prepare(claim)
+
+    def start(self, runner: WarmRunner) -> Started | None:
+        if isinstance(self._state, Job):
+            self._started = runner.start(self._state, self._supervisor)
+        return self._started
+
+    def finish(self) -> WorkResult:
+        try:
+            return self._result(self._commit())
+        except NotFound:
+            log.info("the action was deleted meanwhile", extra=names(self._action))
+            return WorkResult(self.ref)
+
+    @staticmethod
+    def finish_together(ledger: Ledger, attempts: list["Attempt"]) -> list[WorkResult]:
+        """Commit the outcomes of ended attempts as one; or none, and each must `finish`."""
+        changes = [(each._supervisor.loaded, each._decide) for each in attempts]
+        committed = ledger.change_together(changes)
+        return list(map(Attempt._result, attempts, (each.plan for each in committed)))
+
+    def _prepare(self, claim: Claim) -> Job | Outcome:
+        action, run, records = self._action, self._run, self._ledger.records
+        try:
+            if run.is_new:
+                # Only the winner of the claim gets here, so a run is counted once.
+                project, now = action.origin.project, self._clock.now()
+                consume(records, claim.quotas.run_counters(action.user, project, now), 1)
+            may_have_steps = run.rerun_of or not run.is_new
+            kept = RunItems(records, self.ref, run.id).kept() if may_have_steps else None
+        except OverQuota as refusal:
+            return Outcome("over_quota", error=refusal.message)
+        except Unreadable as error:
+            return Outcome("failed", error=error.message)
+        except Unavailable as error:
+            # Coming back as the same attempt costs the run none, and still counts it.
+            log.warning("run postponed", extra={**names(action), "error": error.message})
+            return Outcome("postponed", after=_POSTPONED_BY)
+        log.info("attempt started", extra=self._log_fields)
+        return _job(action, run, claim.agent, kept, min(self._supervisor.deadline, self._finish_by))
+
+    def _outcome(self) -> Outcome:
+        """Waits for the handler, the first time."""
+        if isinstance(self._state, Outcome):
+            return self._state
+        job, supervisor = self._state, self._supervisor
+        outcome = self._started.wait() if self._started else self._runner.run(job, supervisor)
+        ending = {
+            "outcome": outcome.kind,
+            "error": outcome.error,
+            "log": outcome.error and outcome.log,
+        }
+        level = logging.ERROR if outcome.error else logging.INFO
+        log.log(level, "attempt ended", extra=self._log_fields | ending)
+        if new_approvals(self._run, outcome.waits) and not self._action.definition.notify:
+            log.warning(_UNTOLD, extra=self._log_fields)
+            supervisor.printed(f"WARNING {_UNTOLD}\n")
+        logged = supervisor.close_log(outcome)
+        self._state = replace(outcome, input=job.input, ends_by=job.ends_by, logged=logged)
+        return self._state
+
+    def _decide(self, action: Action, now: datetime) -> Decision:
+        outcome, run = self._outcome(), self._run
+        # A signal or an answer is committed with the action. So one that this read misses makes
+        # the commit fail, and none is lost as the run goes to sleep.
+        waits = outcome.waits
+        if waits and RunItems(self._ledger.records, self.ref, run.id).any_has_ended(waits):
+            outcome = replace(outcome, after=timedelta(0))
+        return Decision(plans.finish(action, run.token or "", outcome, now))
+
+    def _commit(self) -> Plan:
+        self._outcome()
+        while True:
+            try:
+                loaded = self._supervisor.loaded
+                return self._ledger.change(
+                    self.ref, self._decide, loaded=loaded, retry_after=_RETRIES
+                ).plan
+            except OlderWorker:
+                # That worker's attempt overlaps this one, and ends within its own timeout.
+                if self._clock.now() > self._finish_by:
+                    raise
+                self._supervisor.renew(self._clock.now() + LATER_LEASE)
+                self._clock.sleep(_POSTPONED_BY.total_seconds())
+
+    def _result(self, plan: Plan) -> WorkResult:
+        run_id = self._run.id
+        if not any(row.id == run_id and row.log == self._outcome().log for row in plan.rows):
+            self._supervisor.store_log()
+        going_on = [each for each in plan.action.active if each.id == run_id and not each.token]
+        rows = (plans.active_row(plan.action, each) for each in going_on)
+        return WorkResult(self.ref, (*plan.rows, *rows))
+
+
+def _job(
+    action: Action, run: LiveRun, agent: Agent | None, kept: KeptConfig | None, deadline: datetime
+) -> Job:
+    started_at = run.started_at or run.slot
+    ends_by = started_at + kept.max_duration if kept else action.ends_by(run)
+    return Job(
+        user=action.user,
+        action_id=action.id,
+        run_id=run.id,
+        handler=kept.handler if kept else action.definition.handler,
+        config=kept.config if kept else action.definition.config,
+        input=kept.input if kept else action.input_of(run),
+        agent=agent,
+        trigger=run.trigger,
+        slot=run.slot,
+        attempt=run.attempts,
+        last_attempt=run.attempts >= action.schedule.max_attempts,
+        idempotency_key=digest(action.user, action.id, run.id),
+        started_at=started_at,
+        deadline=min(deadline, ends_by),
+        ends_by=ends_by,
+        grant_id=action.grant_id,
+        project=action.origin.project,
+        folder=action.origin.folder,
+        depth=run.depth,
+        dry_run=run.dry_run,
+        checkpoint=run.checkpoint,
+        previous_run_id=action.last_success,
+        step_keys=kept.step_keys if kept else None,
+        stopping=run.stop_requested_at is not None,
+    )
