@@ -1,4 +1,4 @@
-"""Which addresses a deployed stack may connect to."""
+"""Which addresses a guarded request may connect to."""
 
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network

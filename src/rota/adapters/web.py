@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from http.client import HTTPException
 from http.cookiejar import CookieJar
 from ipaddress import ip_address
@@ -40,7 +41,8 @@ class HttpWeb:
 
     def send(self, request: Request) -> Response:
         host = _parse(request.url).host
-        dialer = _Dialer(self._permits, request.seconds)
+        request = replace(request, public_only=request.public_only or self._public_only)
+        dialer = _Dialer(partial(self._permits, request), request.seconds)
         outcome: Future[Response] = Future()
 
         def exchange() -> None:
@@ -57,8 +59,8 @@ class HttpWeb:
             raise _too_slow(host, request)
         return outcome.result()
 
-    def _permits(self, address: Address) -> bool:
-        return not self._public_only or permits(address, self._allow)
+    def _permits(self, request: Request, address: Address) -> bool:
+        return not request.public_only or permits(address, self._allow)
 
     def _follow(self, request: Request, dialer: "_Dialer") -> Response:
         # Some sites set a cookie and redirect until it comes back. It lasts for this exchange.
@@ -77,7 +79,7 @@ class HttpWeb:
         given = {name.title() for name in request.headers}
         headers = {name: value for name, value in headers.items() if name not in given}
         try:
-            with self._manager(url) as manager:
+            with self._manager(request, url) as manager:
                 pool: Any = manager.connection_from_url(request.url)
                 pool.ConnectionCls = _Secure if pool.scheme == "https" else _Plain
                 pool.conn_kw["dialer"] = dialer
@@ -97,9 +99,9 @@ class HttpWeb:
             # The libraries' own messages quote URLs and headers, which may be secrets.
             raise _explain(error, url.host, request) from None
 
-    def _manager(self, url: Url) -> PoolManager:
+    def _manager(self, request: Request, url: Url) -> PoolManager:
         # A proxy would resolve the name itself, out of the guard's sight.
-        proxy = None if self._public_only else _proxy_for(url)
+        proxy = None if request.public_only else _proxy_for(url)
         if proxy is None:
             return PoolManager()
         login = {"Proxy-Authorization": _basic(proxy.auth)} if proxy.auth else {}

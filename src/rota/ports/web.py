@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
-from typing import Literal, Protocol
+from typing import Protocol
 
 from rota.core.limits import LONGEST_RETRY_DELAY
 
@@ -15,7 +15,7 @@ _NUMBER = r"[0-9]+(\.[0-9]*)?|\.[0-9]+"
 @dataclass(frozen=True, kw_only=True)
 class Request:
     url: str
-    method: Literal["GET", "POST"] = "GET"
+    method: str = "GET"
     headers: Mapping[str, str] = field(default_factory=dict)
     body: bytes | None = None
     # For the whole exchange: resolving, redirects and the body's last byte.
@@ -23,6 +23,8 @@ class Request:
     # Of the body once it is decompressed.
     max_bytes: int = 5 * 1024 * 1024
     follow_redirects: bool = False
+    # Guards the address on one machine too, where requests are otherwise its owner's own.
+    public_only: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from rota.core.secrets import SecretRef, TextOrSecret
 from rota.core.values import Model, one_of
@@ -29,6 +29,10 @@ def _listed(value: object) -> object:
 
 
 OneOrMore = BeforeValidator(_listed)
+# In a handler's config, where a secret has been filled in by the time that it is read.
+Url = Annotated[
+    str, StringConstraints(strip_whitespace=True, max_length=2000), AfterValidator(_url)
+]
 UrlOrSecret = Annotated[TextOrSecret, AfterValidator(_url)]
 Address = Annotated[str, AfterValidator(_address)]
 

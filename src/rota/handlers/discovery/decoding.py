@@ -1,14 +1,8 @@
-"""A source's bytes as text, and its XML as a parser can take it in bounded time."""
+"""A source's bytes, and its XML as a parser can take it in bounded time."""
 
-import codecs
-import json
 import re
 import zlib
-from contextlib import suppress
 from html import escape, unescape
-from typing import Any
-
-import webencodings
 
 MAX_SOURCE_BYTES = 10 * 1024 * 1024
 # A parser cannot be interrupted, so it is given no more tags and attributes than take seconds.
@@ -16,8 +10,6 @@ MAX_MARKUP = 150_000
 # Its time grows with the square of these.
 MAX_ATTRIBUTES = 200
 MAX_AMPERSANDS = 1_000_000
-# The document's charset, and its server's.
-MAX_LABELS = 2
 
 _MARKUP = re.compile(
     r"""<!\[CDATA\[.*?(?:\]\]>|\Z)|<!--.*?(?:-->|\Z)|<\?.*?(?:\?>|\Z)"""
@@ -30,13 +22,6 @@ _XML_FAULTS = re.compile(
     re.DOTALL,
 )
 _NOT_XML = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_LABEL = re.compile(r"""(?:<\?xml[^>]*encoding|charset)\s*=\s*["']?\s*([\w:.-]+)""", re.IGNORECASE)
-# Python's codecs of these names lack characters that a browser's have.
-_WIDER = {"gbk": "gb18030", "euc_jp": "euc_jis_2004", "iso2022_jp": "iso2022_jp_ext"}
-# Servers say these whatever they send.
-_DEFAULTS = {"utf-8", "utf-16-le", "utf-16-be", "cp1252", "replacement"}
-_ISO_2022_SHIFT = b"\x1b$"
-_AS_WINDOWS_1252 = "rota.windows-1252"
 
 
 class NotAFeed(Exception):
@@ -54,28 +39,6 @@ def unzipped(body: bytes) -> bytes:
     if len(body) > MAX_SOURCE_BYTES:
         raise NotAFeed(f"it unzips to more than {MAX_SOURCE_BYTES:,} bytes")
     return body
-
-
-def decode(body: bytes, content_type: str) -> str:
-    """Labels are often wrong, and other text is almost never valid UTF-8 by chance."""
-    unicode = json.detect_encoding(body)
-    is_valid = body.decode(errors="ignore").encode() == body and _ISO_2022_SHIFT not in body
-    labels = _LABEL.findall(f"{body[:200].decode('latin-1')} {content_type}")[:MAX_LABELS]
-    texts = []
-    for label in () if is_valid or unicode != "utf-8" else labels:
-        codec = known.codec_info.name if (known := webencodings.lookup(label)) else label
-        with suppress(LookupError, UnicodeError):
-            if codec not in _DEFAULTS:
-                texts.append(body.decode(_WIDER.get(codec, codec), "replace"))
-    best = min(texts, key=lambda text: text.count("\N{REPLACEMENT CHARACTER}"), default=None)
-    return best or body.decode(unicode, _AS_WINDOWS_1252)
-
-
-def _as_windows_1252(error: Any) -> tuple[str, int]:
-    return error.object[error.start : error.end].decode("cp1252", "ignore"), error.end
-
-
-codecs.register_error(_AS_WINDOWS_1252, _as_windows_1252)
 
 
 def mended(xml: str) -> str:

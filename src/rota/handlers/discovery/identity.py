@@ -89,6 +89,11 @@ def _marks(entry: Entry, source_key: str, has_own_text: bool) -> dict[str, str]:
     return {kind: digest(kind, *values) for kind, values in parts.items()}
 
 
+def link_mark(url: str) -> str:
+    """The mark of a page, for a draft that comes from no feed."""
+    return digest("link", page_of(without_session(url)))
+
+
 def unseen(sightings: Sequence[Sighting], workspace: Workspace) -> list[Sighting]:
     """Those that are new, once each, with the marks that their drafts are to claim."""
     # Most of a feed is as it was last time, which one mark each is enough to show.
