@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cli import rota
+from tests.support.cli import action, create, rota
 
 
 def rows(name):
@@ -43,3 +43,15 @@ def test_people_see_the_schedule_in_words_and_its_own_zone():
     shown = rota("next", "0 9 * * 1-5", "--timezone", "Asia/Tokyo", "--after", "2027-01-04").out
     assert shown.startswith("Weekdays at 9:00 AM, Asia/Tokyo\n")
     assert "Mon 04 Jan 2027 09:00 JST  2027-01-04T00:00:00Z" in shown
+
+
+def test_an_actions_slots_leave_out_its_pauses():
+    create(action("a", {"cron": "0 9 1 1 *", "timezone": "Asia/Tokyo"}))
+    rota("pause", "a", "--from", "2101-06-01", "--until", "2102-06-01")
+    assert rota("next", "a", "--after", "2100-01-01T09:00", "-n", 2, "--json").json == {
+        "text": "On the 1st of January at 9:00 AM, Asia/Tokyo",
+        "next": ["2101-01-01T00:00:00Z", "2103-01-01T00:00:00Z"],
+        "timezone": "Asia/Tokyo",
+    }
+    assert rota("next", "a").out.count("09:00 JST") == 5
+    assert rota("next", "b", "--json", status=1).json["error"]["code"] == "invalid_cron"

@@ -18,6 +18,8 @@ from rota.timing import TimingError, format_time, parse_time, zone_name
 
 _Bound = Annotated[str, Field(max_length=100, examples=["1d", "yesterday", "2027-01-04T14:00:00Z"])]
 
+_PAST_EVERY_ID = "~"
+
 
 class TimelineQuery(PageQuery, Selection):
     action: Id | None = None
@@ -37,6 +39,7 @@ class RunsQuery(TimelineQuery):
 
 
 class AgendaQuery(TimelineQuery):
+    after: _Bound | None = Field(None, description="By default, now.")
     until: _Bound = Field("1d", description="The latest slot, or how far ahead.")
 
 
@@ -64,6 +67,8 @@ def agenda(call: Call, query: AgendaQuery) -> Page[Upcoming]:
         after = (parse_time(place[0]), place[1]) if (place := _place(call, query)) else None
     except TimingError:
         raise foreign_cursor() from None
+    if after is None and query.after:
+        after = requested_time("after", query.after, call.now(), query.timezone), _PAST_EVERY_ID
     until = requested_time("until", query.until, call.now(), query.timezone, end_of_day=True)
     slots = call.operations.timeline.agenda(
         call.user, _entries(call, query), until=until, after=after

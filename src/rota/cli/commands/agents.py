@@ -117,7 +117,7 @@ def _show_agents(out: Terminal, agents: Sequence[Json]) -> None:
 
 
 def _show_agent(out: Terminal, agent: Json) -> None:
-    out.line(Styled(agent["id"], "bold"), f"  {agent['name']}".rstrip())
+    out.table((), [(Styled(agent["id"], "bold"), agent["name"])])
     out.facts(
         {
             "Status": status(agent["status"]),

@@ -12,28 +12,49 @@ from rota.cli.session import Session
 from rota.cli.show.applied import show_applied
 from rota.cli.show.terminal import Terminal
 from rota.cli.show.words import counted, relative
+from rota.cli.tasks.choosing import find_action
 from rota.client.requests import Json
+from rota.core.errors import Invalid
 
 commands = group()
 
 YamlPath = Annotated[Path, typer.Argument(metavar="PATH", help="A folder of YAML, or one file.")]
+
+_LAST_DAY = "2999-12-30"
 
 
 @command(commands, "next")
 def next_slots(
     session: Session,
     schedule: Annotated[
-        str, typer.Argument(metavar="SCHEDULE", help='Such as "weekdays at 9:00" or "0 9 * * 1-5".')
+        str,
+        typer.Argument(metavar="SCHEDULE", help='Such as "0 9 * * 1-5", or the id of an action.'),
     ],
     timezone: Annotated[str | None, typer.Option(metavar="ZONE", help="By default, UTC.")] = None,
     after: Annotated[str | None, typer.Option(metavar="TIME", help="By default, now.")] = None,
     count: Annotated[int, typer.Option("--count", "-n", min=1, max=1000, metavar="N")] = 5,
 ) -> None:
-    """Say a schedule in words, with its next times."""
-    from rota.core.summaries.preview import preview
+    """Show the next slots of a schedule, or of an action.
 
-    reply = preview(schedule, timezone, after, count, datetime.now(UTC))
-    session.show(reply.model_dump(mode="json"), _show_slots)
+    A word that is a schedule, such as daily, is read as one.
+    """
+    from rota.core.summaries.preview import preview
+    from rota.timing import zone_name
+
+    try:
+        reply = preview(schedule, timezone, after, count, datetime.now(UTC)).written()
+    except Invalid as refusal:
+        if refusal.field != "schedule" or not (action := find_action(session, schedule)):
+            raise
+        zone = zone_name(timezone or action.timezone)
+        slots = session.api.runs.agenda(
+            action=action.id, after=after, until=_LAST_DAY, timezone=zone, limit=count
+        )
+        times = [each.written()["slot"] for each in slots]
+        reply = {"text": action.schedule_text, "next": times, "timezone": zone}
+        if action.obstacle or action.state != "scheduled":
+            session.err.say(f"Note: {action.obstacle or f'it is {action.state}'}.", "yellow")
+    session.show(reply, _show_slots)
 
 
 def _show_slots(out: Terminal, preview: Json) -> None:

@@ -35,7 +35,7 @@ def show_action(out: Terminal, action: Json) -> None:
     config = dict(action["taskConfig"])
     handler, schedule = config.pop("scheduledType"), config.pop("schedule")
     counters, result = action["counters"], action["lastRunResult"]
-    out.line(Styled(action["id"], "bold"), f"  {action['title']}".rstrip())
+    out.table((), [(Styled(action["id"], "bold"), action["title"])])
     out.facts(
         {
             "About": action["description"],

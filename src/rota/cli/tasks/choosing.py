@@ -10,6 +10,7 @@ from rota.client.errors import ApiError
 from rota.core.errors import Conflict, RotaError
 
 if TYPE_CHECKING:
+    from rota.api.views import ActionView
     from rota.core.entities.run import Run
     from rota.core.entities.step import Approval
 
@@ -48,7 +49,7 @@ def run_to_rerun(session: Session, action_id: str) -> str:
 
 def approvals_named(session: Session, name: str) -> list["Approval"]:
     """The open approvals of an action, or the one with that id."""
-    if _is_action(session, name):
+    if find_action(session, name):
         return list(session.api.approvals.list(action=name))
     found = next((each for each in session.api.approvals.list() if each.id == name), None)
     if found is None:
@@ -57,7 +58,7 @@ def approvals_named(session: Session, name: str) -> list["Approval"]:
 
 
 def approval_to_answer(session: Session, name: str, run: str | None) -> str:
-    if not _is_action(session, name):
+    if not find_action(session, name):
         return name
     found = [each for each in session.api.approvals.list(action=name) if run in (None, each.run_id)]
     if not found:
@@ -70,14 +71,18 @@ def approval_to_answer(session: Session, name: str, run: str | None) -> str:
     return found[0].id
 
 
-def _is_action(session: Session, name: str) -> bool:
+def find_action(session: Session, name: str) -> "ActionView | None":
+    """For an argument that may be an action's id, or something else."""
+    from rota.core.values import check_id
+
     try:
-        session.api.actions.get(name)
+        return session.api.actions.get(check_id(name))
     except ApiError as error:
         if error.status != 404:
             raise
-        return False
-    return True
+        return None
+    except ValueError:
+        return None
 
 
 def _live(session: Session, action_id: str) -> list["Run"]:

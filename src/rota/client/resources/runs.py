@@ -39,6 +39,7 @@ class Runs(Resource):
     def agenda(
         self,
         *,
+        after: When | None = None,
         until: When | HowLong | None = None,
         timezone: str | None = None,
         agent: str | None = None,
@@ -48,7 +49,7 @@ class Runs(Resource):
     ) -> Listing[Upcoming]:
         """Coming slots across actions, the soonest first; by default, those of the next day."""
         filters = given(until=until, timezone=timezone, agent=agent, project=project, action=action)
-        return Listing(self._api, Page[Upcoming], "/agenda", **filters, **paging)
+        return Listing(self._api, Page[Upcoming], "/agenda", after=after, **filters, **paging)
 
     def get(self, action_id: str, run_id: str) -> Run:
         return self._api.get(Run, _path(action_id, run_id))
