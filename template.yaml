@@ -120,6 +120,23 @@ Parameters:
     Default: ""
     AllowedPattern: ^[0-9A-Fa-f.:/, ]*$
     Description: Comma-separated CIDR ranges that handlers may reach besides public addresses.
+  AllowCommands:
+    Type: String
+    Default: "0"
+    AllowedValues: ["0", "1"]
+    Description: 1 lets the command handler run programs in the worker, with the worker's role.
+  AllowTargets:
+    Type: String
+    Default: ""
+    AllowedPattern: ^(arn:[^\s,]+(,arn:[^\s,]+)*)?$
+    ConstraintDescription: should be ARNs, with commas and no spaces between them
+    Description: >-
+      Comma-separated ARNs, with * for any text, of the functions and state machines that actions
+      may start.
+  TrustedUsers:
+    Type: String
+    Default: ""
+    Description: Comma-separated users, besides default, who may use commands and those targets.
 
   HandlerModules:
     Type: String
@@ -152,6 +169,7 @@ Conditions:
     - !And [!Not [!Equals [!Ref Model, ""]], !Equals [!Ref ModelUrl, ""]]
     - !Not [!Equals [!Ref BedrockModelPrefix, ""]]
   HasMail: !Not [!Equals [!Ref MailFrom, ""]]
+  HasTargets: !Not [!Equals [!Ref AllowTargets, ""]]
   HasHandlerLayer: !Not [!Equals [!Ref HandlerLayerArn, ""]]
   HasHandlerPolicy: !Not [!Equals [!Ref HandlerPolicyArn, ""]]
 
@@ -184,6 +202,9 @@ Globals:
         ROTA_MAIL_FROM: !Ref MailFrom
         ROTA_MAIL_ALLOW: !Ref MailAllow
         ROTA_ALLOW_NETWORKS: !Ref AllowNetworks
+        ROTA_ALLOW_COMMANDS: !Ref AllowCommands
+        ROTA_ALLOW_TARGETS: !Ref AllowTargets
+        ROTA_TRUSTED_USERS: !Ref TrustedUsers
 
 Resources:
   ActionsTable:
@@ -355,6 +376,25 @@ Resources:
                     - !Sub arn:${AWS::Partition}:ses:${AWS::Region}:${AWS::AccountId}:configuration-set/*
                   Condition:
                     StringEquals: {ses:FromAddress: !Ref MailFrom}
+                - !Ref AWS::NoValue
+              - !If
+                - HasTargets
+                - Effect: Allow
+                  Action: [lambda:InvokeFunction, states:StartExecution]
+                  Resource: !Split [",", !Ref AllowTargets]
+                - !Ref AWS::NoValue
+              - !If
+                - HasTargets
+                - Effect: Allow
+                  Action: [states:DescribeExecution, states:StopExecution]
+                  # Each ...:stateMachine:NAME, as ...:execution:NAME:*
+                  Resource: !Split
+                    - ","
+                    - !Join
+                      - ":execution:"
+                      - !Split
+                        - ":stateMachine:"
+                        - !Join ["", [!Join [":*,", !Split [",", !Ref AllowTargets]], ":*"]]
                 - !Ref AWS::NoValue
 
   WorkerLogs:

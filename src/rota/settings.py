@@ -31,6 +31,10 @@ class Settings:
     min_interval: timedelta | None = None
     secrets_path: str = "/rota"
     allow_networks: tuple[IPv4Network | IPv6Network, ...] = ()
+    allow_commands: bool = False
+    allow_targets: tuple[str, ...] = ()
+    # Those besides `default` who may use commands and AWS targets.
+    trusted_users: tuple[str, ...] = ()
     model: str | None = None
     model_url: str | None = None
     # Dollars a million tokens: input, output and perhaps the cache's reads and writes.
@@ -78,6 +82,9 @@ class Settings:
             min_interval=get("MIN_INTERVAL", _duration),
             secrets_path=get("SECRETS_PATH", lambda path: path.rstrip("/")) or cls.secrets_path,
             allow_networks=get("ALLOW_NETWORKS", _networks) or (),
+            allow_commands=bool(get("ALLOW_COMMANDS", _flag)),
+            allow_targets=get("ALLOW_TARGETS", _names) or (),
+            trusted_users=get("TRUSTED_USERS", _names) or (),
             model=get("MODEL", _model),
             model_url=get("MODEL_URL", str),
             model_price=get("MODEL_PRICE", _price) or (),
@@ -90,6 +97,12 @@ class Settings:
 
 def _names(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in text.split(",") if name.strip())
+
+
+def _flag(text: str) -> bool:
+    if text.lower() not in ("1", "true", "yes", "0", "false", "no"):
+        raise ValueError(f"should be 1 or 0, not {text!r}")
+    return text.lower() in ("1", "true", "yes")
 
 
 def _networks(text: str) -> tuple[IPv4Network | IPv6Network, ...]:

@@ -13,6 +13,8 @@ TEMPLATE = template.load()
 PARAMETERS = TEMPLATE["Parameters"]
 VARIABLES = TEMPLATE["Globals"]["Function"]["Environment"]["Variables"]
 WAKE_UPS = properties("WorkerFunction")["Events"]["WakeUps"]["Properties"]
+FUNCTION = "arn:aws:lambda:eu-west-1:123456789012:function:report-*"
+MACHINE = "arn:aws:states:eu-west-1:123456789012:stateMachine:etl"
 LOGS = {"logs:CreateLogStream", "logs:PutLogEvents"}
 ITEMS = {
     f"dynamodb:{call}" for call in ("BatchGetItem", "DeleteItem", "GetItem", "PutItem", "Query")
@@ -117,6 +119,39 @@ def test_each_function_has_only_the_permissions_that_it_uses():
     assert actions("WorkerFunction", "HasMail") == {"ses:SendEmail", "ses:SendRawEmail"}
 
 
+def evaluated(value, parameters):
+    match value:
+        case {"Ref": name}:
+            return parameters[name]
+        case {"Fn::Split": [separator, text]}:
+            return evaluated(text, parameters).split(separator)
+        case {"Fn::Join": [separator, parts]}:
+            return separator.join(evaluated(parts, parameters))
+        case list():
+            return [evaluated(each, parameters) for each in value]
+    return value
+
+
+def test_the_worker_may_start_only_the_allowed_targets_and_follow_only_their_executions():
+    allowed = {"AllowTargets": f"{MACHINE},{FUNCTION},{MACHINE}-2"}
+    grants = {
+        action: evaluated(each["Resource"], allowed)
+        for when, each in statements("WorkerFunction")
+        if when == "HasTargets"
+        for action in each["Action"]
+    }
+    targets = [MACHINE, FUNCTION, f"{MACHINE}-2"]
+    execution = "arn:aws:states:eu-west-1:123456789012:execution:etl"
+    # No execution has an ARN of Lambda's, so the second of these grants nothing.
+    executions = [f"{execution}:*", f"{FUNCTION}:*", f"{execution}-2:*"]
+    assert grants == {
+        "lambda:InvokeFunction": targets,
+        "states:StartExecution": targets,
+        "states:DescribeExecution": executions,
+        "states:StopExecution": executions,
+    }
+
+
 def test_the_api_can_read_no_secret_and_touch_only_users():
     of = {each["Action"][0][:3]: each for _, each in statements("ApiFunction")}
     assert of["ssm"]["Resource"]["Fn::Sub"].endswith("/rota/${AWS::StackName}/users/*")
@@ -142,6 +177,9 @@ def test_logs_expire(function):
 
 def test_the_code_reads_every_parameter_that_reaches_it():
     samples = {
+        "AllowCommands": "1",
+        "AllowTargets": f"{FUNCTION},{MACHINE}",
+        "TrustedUsers": "acme, auth0|1",
         "AllowNetworks": "10.0.0.0/8, fd00::/8",
         "HandlerMemoryMb": "256",
         "HandlerModules": "prices, acme.handlers",

@@ -12,6 +12,7 @@ from rota.ports.clock import Clock
 from rota.ports.mail import Mailer
 from rota.ports.model import LanguageModel
 from rota.ports.steps import SavedSteps
+from rota.ports.targets import Targets
 from rota.ports.web import Files, Web
 from rota.ports.workspace import Workspace
 
@@ -43,6 +44,9 @@ class Host(Gateways, Protocol):
 
     @property
     def files(self) -> Files: ...
+
+    @property
+    def targets(self) -> Targets: ...
 
     @property
     def model(self) -> LanguageModel | None:

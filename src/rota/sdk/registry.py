@@ -20,7 +20,11 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 # No user's handler can have one of these names. A built-in that came later yields to a user's own.
 RESERVED = ("cleanup", "digest", "discovery", "prompt", "report", "webhook")
 # Each with its module in `rota.handlers`, which is imported when it is first needed.
-BUILT_IN = {name: name for name in RESERVED}
+BUILT_IN = {name: name for name in RESERVED} | {
+    "command": "command",
+    "lambda": "aws.function",
+    "step-functions": "aws.state_machine",
+}
 
 
 @dataclass(frozen=True)

@@ -26,14 +26,17 @@ from rota.ports.host import SecretMissing
 from rota.ports.mail import Mailer
 from rota.ports.model import LanguageModel
 from rota.ports.steps import SavedSteps
+from rota.ports.targets import Targets
 from rota.ports.web import Files, Web
 from rota.sdk.context import Context
+from rota.settings import Settings
 from rota.storage.budgets import RunBudgets
 from rota.storage.quotas import Quotas
 from rota.storage.records import Records
 from rota.storage.steps import StoredSteps
 from rota.storage.workspace import StoredWorkspace
 from rota.testing.model import StandInModel
+from rota.wiring.targets import UserTargets
 
 KEPT = timedelta(days=400)
 SLOT = datetime(2027, 1, 4, 9, tzinfo=UTC)
@@ -54,6 +57,7 @@ class StandInHost:
     clock: ManualClock = field(default_factory=lambda: ManualClock(SLOT))
     web: Web = field(default_factory=HttpWeb)
     files: Files = field(default_factory=FolderFiles)
+    targets: Targets = field(default_factory=lambda: UserTargets(Settings(), "default"))
     mailer: Mailer = field(default_factory=Outbox)
     model: LanguageModel | None = None
     secrets: dict[str, str] = field(default_factory=dict)

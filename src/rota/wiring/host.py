@@ -32,6 +32,7 @@ from rota.storage.steps import StoredSteps
 from rota.storage.workspace import StoredWorkspace
 from rota.wiring.app import App
 from rota.wiring.gateways import UserGateways
+from rota.wiring.targets import UserTargets
 
 
 class WorkerConnection(Protocol):
@@ -46,6 +47,7 @@ class RunHost(UserGateways):
     def __init__(self, app: App, job: Job, line: WorkerConnection) -> None:
         super().__init__(app.settings, app.clock, lambda: app.secrets, job.user, line.report_secret)
         self.files = FolderFiles()
+        self.targets = UserTargets(app.settings, job.user)
         self._app = app
         self._job = job
         self._line = line

@@ -16,13 +16,24 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 def kill_tree(pid: int) -> None:
     """Kill a process group's leader, its group, and descendants that have left the group."""
-    doomed = [pid]
-    for each in doomed:
-        doomed += children_of(each)
-    for each in doomed:
+    for each in family_of(pid):
         for kill in (os.killpg, os.kill):
             with suppress(OSError):
                 kill(each, signal.SIGKILL)
+
+
+def ask_tree_to_end(pid: int) -> None:
+    for each in family_of(pid):
+        with suppress(OSError):
+            os.kill(each, signal.SIGTERM)
+
+
+def family_of(pid: int) -> list[int]:
+    """A process and its descendants, each before its own."""
+    family = [pid]
+    for each in family:
+        family += children_of(each)
+    return family
 
 
 def children_of(pid: int) -> set[int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from rota.core.arns import is_allowed
 from rota.core.edits.manifest import Manifest
 from rota.core.errors import Invalid
 
@@ -66,7 +67,13 @@ def folder_warnings(manifest: Manifest, values: Mapping[str, str]) -> Iterator[s
     """What applies, but will fail when it runs on this stack."""
     for document in (each.document for each in manifest.documents):
         name, config = f"{document['kind']} {document['id']}", document.get("config") or {}
-        sources = config.get("sources") if document.get("type") == "discovery" else None
+        handler, arn = document.get("type"), config.get("arn")
+        if handler == "command" and values["AllowCommands"] != "1":
+            yield f"{name} runs a command, which needs -p AllowCommands=1."
+        is_target = handler in ("lambda", "step-functions") and isinstance(arn, str)
+        if is_target and not is_allowed(str(arn), _names(values["AllowTargets"])):
+            yield f"{name} starts {arn}, which needs a match in -p AllowTargets=ARN,ARN."
+        sources = config.get("sources") if handler == "discovery" else None
         sources = sources or document.get("sources") or []
         for source in sources if isinstance(sources, list) else [sources]:
             if isinstance(source, str) and "://" not in source:

@@ -1,0 +1,1 @@
+"""The handlers that start work on AWS: `lambda` and `step-functions`."""

@@ -1,0 +1,90 @@
+"""The `step-functions` handler: start an execution with the run's input, and follow it."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from pydantic import field_validator
+
+from rota.core.arns import STATE_MACHINE, is_express
+from rota.core.errors import NotFound, Unavailable
+from rota.core.payloads import JsonObject, to_json
+from rota.core.values import Model
+from rota.handlers.aws.outcome import TargetOutcome, outcome_of
+from rota.ports.targets import StateMachine
+from rota.sdk.context import Context
+from rota.sdk.registry import handler
+from rota.sdk.signals import Fail
+
+_SHORTEST_GAP, _LONGEST_GAP = timedelta(seconds=1), timedelta(minutes=1)
+# Step Functions may not know of an execution for a moment after its start.
+_UNKNOWN_FOR = timedelta(minutes=5)
+# An execution's name has 80 characters, and the run's key takes 33.
+_ACTION_CHARACTERS = 47
+
+
+class StepFunctionsConfig(Model):
+    arn: str
+
+    @field_validator("arn")
+    @classmethod
+    def _is_a_state_machines(cls, arn: str) -> str:
+        if not STATE_MACHINE.fullmatch(arn):
+            raise ValueError("should look like arn:aws:states:REGION:ACCOUNT:stateMachine:NAME")
+        return arn
+
+
+@dataclass(frozen=True)
+class Execution:
+    arn: str
+    run_id: str
+    started_at: datetime
+
+
+@handler("step-functions")
+def run_state_machine(ctx: Context, config: StepFunctionsConfig) -> JsonObject:
+    machine = ctx.host.targets.state_machine(config.arn)
+
+    def start() -> Execution:
+        # Step Functions starts one execution of a name, however often this step has to run.
+        action = re.sub(r"[^A-Za-z0-9_-]", "-", ctx.action_id)[:_ACTION_CHARACTERS]
+        arn = machine.start(f"{action}-{ctx.idempotency_key}", to_json(ctx.input))
+        ctx.log("Started %s", arn)
+        return Execution(arn, ctx.run_id, ctx.now())
+
+    while True:
+        execution = ctx.step("start", start)
+        outcome = _follow(ctx, machine, execution)
+        if outcome.error is None:
+            return outcome.result | {"executionArn": execution.arn}
+        # A rerun goes on past the execution that failed the run before it.
+        if execution.run_id == ctx.run_id:
+            raise Fail(outcome.error)
+
+
+def _follow(ctx: Context, machine: StateMachine, execution: Execution) -> TargetOutcome:
+    if is_express(execution.arn):
+        ctx.log.warning("An Express execution cannot be followed, so its outcome is not known.")
+        return TargetOutcome({"output": None})
+
+    def age() -> timedelta:
+        return ctx.now() - execution.started_at
+
+    def look() -> TargetOutcome | None:
+        try:
+            ending = machine.ending(execution.arn)
+        except NotFound as error:
+            return TargetOutcome(error=error.message) if age() > _UNKNOWN_FOR else None
+        except Unavailable as error:
+            # The execution goes on, so this must not use up the run's attempts.
+            ctx.log.warning("%s", error)
+            return None
+        return outcome_of(ending, ctx.host.revealed.values()) if ending else None
+
+    return ctx.poll(
+        "execution",
+        look,
+        # Short at first, so that a quick execution is soon seen to end.
+        every=lambda: min(max(age() / 2, _SHORTEST_GAP), _LONGEST_GAP),
+        on_cancel=lambda: machine.stop(execution.arn, f"Rota's run {ctx.run_id} was cancelled"),
+    )

@@ -1,0 +1,128 @@
+"""The `command` handler: run a program or a line of shell."""
+
+import codecs
+import os
+import signal
+import sys
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+
+from rota.core.limits import KB
+from rota.core.payloads import JsonObject, to_json
+from rota.core.secrets import hide
+from rota.core.values import Model
+from rota.ports.targets import Command
+from rota.sdk.context import Context
+from rota.sdk.registry import handler
+from rota.sdk.signals import Fail
+from rota.timing import format_time
+
+# Even if JSON has to escape every character, this fits in a result.
+MAX_OUTPUT_CHARACTERS = 32 * KB
+_CHARACTERS_IN_ERROR = 400
+# The most that text grows when it is escaped for JSON or a URL.
+_ESCAPED = 6
+
+
+def _as_typed(value: object) -> object:
+    """YAML reads the programs `true` and `false` as flags."""
+    if isinstance(value, bool | int | float):
+        return str(value).lower()
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("holds a NUL character, which no program can be given")
+    return value
+
+
+def _check_name(name: str) -> str:
+    if not name or "=" in name or "\0" in name:
+        raise ValueError("is not a name that an environment variable can have")
+    return name
+
+
+Word = Annotated[str, BeforeValidator(_as_typed)]
+
+
+class CommandConfig(Model):
+    run: str | list[str]
+    env: dict[Annotated[str, AfterValidator(_check_name)], Word] = Field(default_factory=dict)
+    cwd: Word = "."
+    stdin: str | None = None
+
+    @field_validator("run", mode="before")
+    @classmethod
+    def _line_or_list(cls, run: object) -> object:
+        words = [_as_typed(each) for each in (run if isinstance(run, list) else [run])]
+        if not (words and all(isinstance(each, str) for each in words) and str(words[0]).strip()):
+            raise ValueError("should be a line of shell, or a list of a program and its arguments")
+        return words if isinstance(run, list) else words[0]
+
+    @property
+    def arguments(self) -> list[str]:
+        if isinstance(self.run, list):
+            return self.run
+        return [self.env.get("SHELL") or "/bin/sh", "-c", self.run]
+
+
+@handler("command")
+def command(ctx: Context, config: CommandConfig) -> JsonObject:
+    commands, output = ctx.host.targets.commands(), _Output(ctx.host.revealed.values())
+    try:
+        exit_code = commands.run(_command(ctx, config), output.add, lambda: ctx.cancelled)
+    except OSError as error:
+        name = error.filename or config.arguments[0]
+        raise Fail(f"the command could not be started: {name}: {error.strerror}") from None
+    text = output.text()
+    if exit_code != 0:
+        last_words = text.rstrip()[-_CHARACTERS_IN_ERROR:].rpartition("\n")[2]
+        raise Fail(f"the command {_ending(exit_code)}: {last_words}".removesuffix(": "))
+    return {"exitCode": exit_code, "output": text}
+
+
+def _command(ctx: Context, config: CommandConfig) -> Command:
+    run_input = to_json(ctx.input)
+    of_run = {
+        "ROTA_INPUT": run_input,
+        "ROTA_ACTION_ID": ctx.action_id,
+        "ROTA_RUN_ID": ctx.run_id,
+        "ROTA_SLOT": format_time(ctx.slot),
+        "ROTA_ATTEMPT": str(ctx.attempt),
+        "ROTA_IDEMPOTENCY_KEY": ctx.idempotency_key,
+    }
+    return Command(
+        arguments=config.arguments,
+        env=config.env | of_run,
+        cwd=Path(ctx.job.folder or ".", os.path.expanduser(config.cwd)),  # noqa: PTH111 (never raises)
+        stdin=(run_input if config.stdin is None else config.stdin).encode(),
+    )
+
+
+def _ending(exit_code: int) -> str:
+    if exit_code > 0:
+        return f"exited with code {exit_code}"
+    return f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"
+
+
+class _Output:
+    """Passes a command's output on to the run's log as it comes, and keeps its end."""
+
+    def __init__(self, secrets: Collection[str]) -> None:
+        self._secrets = secrets
+        # A cut may leave the end of a secret, which would not be recognised. This much more is
+        # kept, and dropped once the whole ones are struck out.
+        self._margin = _ESCAPED * max((len(each.encode()) for each in secrets), default=0)
+        self._room = MAX_OUTPUT_CHARACTERS + self._margin
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._kept = ""
+
+    def add(self, chunk: bytes) -> None:
+        text = self._decoder.decode(chunk)
+        print(text, end="", file=sys.stderr, flush=True)
+        self._kept = (self._kept + text)[-self._room :]
+
+    def text(self) -> str:
+        hidden: str = hide(self._kept, self._secrets)
+        is_cut = len(self._kept) == self._room
+        return hidden[self._margin * is_cut :][-MAX_OUTPUT_CHARACTERS:]
