@@ -111,6 +111,25 @@ def apply(session: Session, path: YamlPath, dry_run: DryRun = False) -> None:
 
 
 @command(commands)
+def convert(
+    session: Session,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A crontab or a schedule's JSON; - is stdin.")
+    ],
+    timezone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="That of the crontab's machine.")
+    ] = None,
+    system: Annotated[
+        bool, typer.Option("--system", help="A user's name comes before each command.")
+    ] = False,
+) -> None:
+    """Print YAML for a crontab, or for EventBridge Scheduler's JSON."""
+    from rota.cli.tasks import converting
+
+    converting.convert(session, file, timezone, has_users=system)
+
+
+@command(commands)
 def schema(session: Session) -> None:
     """Print the JSON Schema of the YAML, for editors."""
     from rota.cli.folder import json_schema

@@ -22,6 +22,7 @@ _KNOWN_TAGS = {None, f"{_TAG}map", f"{_TAG}seq", *_TEXT_TAGS, *_TYPED_TAGS}
 _TEXT_KEYS = {"id", "agent", "project", "name", "title", "description", "goal", "instructions"}
 _CURLY_QUOTED = re.compile(f"[{CURLY_QUOTES}][^{CURLY_QUOTES}]*[{CURLY_QUOTES}]")
 _KEY_AND_ODD_SPACE = re.compile(rf"\w+:{ODD_SPACE.pattern}")
+_WITH_EXPONENT = re.compile(r"-?[0-9]+(\.[0-9]+)?e[-+]?[0-9]+")
 _NTH_WEEKDAY = re.compile(r"\s+#[1-5]\s*($|[#,}])")
 
 
@@ -111,6 +112,8 @@ class ValueReader:
             for message in problems:
                 self.report.error(node.line, keys, message, "invalid_variable")
             return text
+        if node.tag == f"{_TAG}float" and _WITH_EXPONENT.fullmatch(node.text):
+            return float(node.text)
         if node.tag in _TYPED_TAGS or (node.plain and node.tag is None):
             value = typed(node.text)
             if value is None or not (len(keys) == 1 and plain(keys[0]) in _TEXT_KEYS):

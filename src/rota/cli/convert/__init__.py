@@ -1,0 +1,1 @@
+"""Other schedulers' definitions, turned into Rota's YAML. Pure."""

@@ -1,0 +1,176 @@
+"""EventBridge Scheduler's schedules, as `aws scheduler get-schedule` prints them."""
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import datetime
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_pascal
+
+from rota.cli.convert.conversion import Conversion
+from rota.cli.folder.findings import BadFile
+from rota.core.arns import FUNCTION, STATE_MACHINE
+from rota.core.errors import Invalid
+from rota.core.limits import LONGEST_LAMBDA_TIMEOUT, MAX_ATTEMPTS
+from rota.core.payloads import JsonObject
+from rota.core.values import read
+from rota.timing import Once, TimingError, format_duration, format_time, parse_rule
+
+# A list of schedules reads the same as several in a row.
+_BETWEEN = re.compile(r"[\s,\[\]]*")
+_YEARS = re.compile(r"(cron\(.*\s)(\d{4})(?:-(\d{4}))?\s*\)")
+# A universal target names an API call, and its input holds that call's ARN and payload.
+_CALLS = {
+    "aws-sdk:lambda:invoke": ("FunctionName", "Payload"),
+    "aws-sdk:sfn:startExecution": ("StateMachineArn", "Input"),
+}
+
+
+class _Shape(BaseModel):
+    model_config = ConfigDict(alias_generator=to_pascal)
+
+
+class _Retries(_Shape):
+    maximum_retry_attempts: int | None = None
+
+
+class _Window(_Shape):
+    mode: str = "OFF"
+    maximum_window_in_minutes: int = 0
+
+
+class _Target(_Shape):
+    arn: str
+    input: str = ""
+    retry_policy: _Retries = Field(default_factory=_Retries)
+    dead_letter_config: JsonObject | None = None
+
+
+class _Schedule(_Shape):
+    name: str
+    group_name: str = "default"
+    description: str | None = None
+    schedule_expression: str
+    schedule_expression_timezone: str | None = None
+    start_date: AwareDatetime | None = None
+    end_date: AwareDatetime | None = None
+    state: str = "ENABLED"
+    flexible_time_window: _Window = Field(default_factory=_Window)
+    action_after_completion: str | None = None
+    kms_key_arn: str | None = None
+    target: _Target
+
+
+def convert_schedules(text: str, now: datetime) -> Conversion:
+    conversion = Conversion()
+    conversion.comment("These run where ROTA_ALLOW_TARGETS, or AllowTargets, matches their ARNs.")
+    for line, value in _values(text):
+        name = value.get("Name") if isinstance(value, dict) else None
+        what = f"the schedule {name}" if name else "a value"
+        try:
+            source = read(_Schedule, value)
+            action, caveats = _action(source, now)
+        except Invalid as error:
+            advice = "; convert the output of `aws scheduler get-schedule`"
+            conversion.leave_out(line, what, f"{error}{advice * bool(error.field)}")
+            continue
+        group = "" if source.group_name == "default" else f"{source.group_name}."
+        if conversion.add(line, what, group + source.name, action):
+            for caveat in caveats:
+                conversion.note(line, f"{source.name}: {caveat}")
+    return conversion
+
+
+def _values(text: str) -> Iterator[tuple[int, object]]:
+    """Each value in the text, with its first line."""
+    decoder, counted, end, line = json.JSONDecoder(), 0, 0, 1
+    while (between := _BETWEEN.match(text, end)) and (start := between.end()) < len(text):
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", "it is nested too deeply, or a number is too long")
+            at = getattr(error, "lineno", line)
+            raise BadFile(at, f"is not JSON: {cause}", "invalid_json") from None
+        listed = value.get("Schedules") if isinstance(value, dict) else None
+        yield from ((line, each) for each in (listed if isinstance(listed, list) else [value]))
+
+
+def _action(source: _Schedule, now: datetime) -> tuple[JsonObject, list[str]]:
+    arn, payload = source.target.arn, _object(source.target.input)
+    if call := _CALLS.get(arn.partition(":::")[2]):
+        arn, payload = str(payload.get(call[0])), _object(payload.get(call[1]))
+    caveats = list(_caveats(source))
+    schedule = _times(source, now, caveats) | _policies(source)
+    if FUNCTION.fullmatch(arn):
+        # Scheduler does not wait for the function. Rota does, to learn its outcome.
+        handler, schedule["timeout"] = "lambda", format_duration(LONGEST_LAMBDA_TIMEOUT)
+    elif STATE_MACHINE.fullmatch(arn):
+        handler = "step-functions"
+    else:
+        raise Invalid.at("", f"its target, {arn}, is not a function's or a state machine's ARN")
+    if payload:
+        schedule["input"] = payload
+    described = {"description": source.description} if source.description else {}
+    return {**described, "type": handler, "config": {"arn": arn}, "schedule": schedule}, caveats
+
+
+def _object(payload: object) -> JsonObject:
+    try:
+        value = json.loads(payload or "{}") if isinstance(payload, str | None) else payload
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise Invalid.at("", "its Input is not a JSON object, as a run's input must be")
+    return value
+
+
+def _times(source: _Schedule, now: datetime, caveats: list[str]) -> JsonObject:
+    expression, zone = source.schedule_expression.strip(), source.schedule_expression_timezone
+    start, end = (each and format_time(each) for each in (source.start_date, source.end_date))
+    if years := _YEARS.fullmatch(expression):
+        expression = f"{years[1]}*)"
+        start = max(filter(None, (start, f"{years[2]}-01-01")))
+        end = min(filter(None, (end, f"{years[3] or years[2]}-12-31")))
+    try:
+        rule = parse_rule(expression, zone)
+    except TimingError as error:
+        raise Invalid.at("", str(error)) from None
+    times: JsonObject
+    if isinstance(rule, Once):
+        # Scheduler ignores the bounds of a one-time schedule.
+        times = {"at": expression.removeprefix("at(").removesuffix(")"), "timezone": zone}
+        if rule.at < now:
+            caveats.append("its time has passed, so it is disabled")
+            times["enabled"] = False
+    else:
+        key = "every" if expression.startswith("rate") else "cron"
+        times = {key: expression, "timezone": zone, "start_at": start, "end_at": end}
+    return {key: value for key, value in times.items() if value is not None}
+
+
+def _policies(source: _Schedule) -> JsonObject:
+    window, retries = source.flexible_time_window, source.target.retry_policy.maximum_retry_attempts
+    policies: JsonObject = {"overlap_policy": "allow"}
+    if source.state != "ENABLED":
+        policies["enabled"] = False
+    if window.mode == "FLEXIBLE":
+        policies["jitter"] = f"{window.maximum_window_in_minutes}m"
+    if retries is not None:
+        policies["max_attempts"] = min(retries + 1, MAX_ATTEMPTS)
+    return policies
+
+
+def _caveats(source: _Schedule) -> Iterator[str]:
+    target = source.target
+    for name in dict.fromkeys(re.findall(r"<aws\.scheduler\.[\w-]+>", target.input)):
+        yield f"{name} in its Input is not filled in, and reaches the target as it stands"
+    if (retries := target.retry_policy.maximum_retry_attempts or 0) >= MAX_ATTEMPTS:
+        yield f"MaximumRetryAttempts is {retries}, and Rota makes at most {MAX_ATTEMPTS} attempts"
+    if target.dead_letter_config:
+        yield "DeadLetterConfig does not carry over; `notify` reports failures"
+    if source.action_after_completion == "DELETE":
+        yield "ActionAfterCompletion does not carry over; the action stays after its last run"
+    if source.kms_key_arn:
+        yield "KmsKeyArn does not carry over; the input is stored like any other"

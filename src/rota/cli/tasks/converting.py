@@ -1,0 +1,49 @@
+"""`rota convert`: print the YAML for another scheduler's file, and say what is not in it."""
+
+import sys
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+import typer
+
+from rota.cli.convert.conversion import Conversion
+from rota.cli.convert.crontab import convert_crontab
+from rota.cli.convert.eventbridge import convert_schedules
+from rota.cli.folder.files import read_stream, read_text
+from rota.cli.folder.findings import BadFile
+from rota.cli.session import Session
+from rota.core.errors import Invalid
+from rota.timing import TimingError, zone_name
+
+
+def convert(session: Session, file: Path, timezone: str | None, *, has_users: bool) -> None:
+    is_piped = str(file) == "-"
+    name = "stdin" if is_piped else str(file)
+    try:
+        text = read_stream(sys.stdin.buffer) if is_piped else read_text(file)
+        conversion = _converted(text, timezone, has_users or _is_systems(file.absolute()))
+    except BadFile as error:
+        raise Invalid.at("", f"{name}:{error.line}: {error.message}", error.code) from None
+    except TimingError as error:
+        raise Invalid.at("--timezone", str(error), error.code) from None
+    if session.as_json:
+        notes = [asdict(each) for each in conversion.notes]
+        session.out.json({"items": conversion.actions, "notes": notes})
+    elif conversion.actions:
+        session.out.text(conversion.yaml())
+    for note in conversion.notes:
+        session.err.line(f"{name}:{note.line}: {note.message}")
+    if not conversion.actions:
+        session.err.say(f"{name} has nothing that can become an action.", "bold red")
+        raise typer.Exit(1)
+
+
+def _converted(text: str, timezone: str | None, has_users: bool) -> Conversion:
+    if text.lstrip().startswith(("{", "[")):
+        return convert_schedules(text, datetime.now(UTC))
+    return convert_crontab(text, timezone and zone_name(timezone), has_users=has_users)
+
+
+def _is_systems(crontab: Path) -> bool:
+    return crontab.parts[-2:] == ("etc", "crontab") or crontab.parent.name == "cron.d"
