@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import pytest
 
+from rota.storage.steps import StoredSteps
 from tests.support.durable import Calls, Runs, runs
 from tests.support.stores import any_world
 
@@ -200,6 +201,34 @@ def test_what_comes_as_the_run_goes_to_sleep_is_not_missed(any_world, event):
             return ctx.wait_for("go") if event == "signal" else bool(ctx.approval("Go?"))
         except BaseException:
             runs.signal("go", True) if event == "signal" else runs.answer("approve")
+            raise
+
+    assert runs.start(handler)["result"] is True
+
+
+def test_a_signal_that_comes_just_before_its_timeout_is_taken(runs, monkeypatch):
+    real = StoredSteps.save
+
+    def slow_save(self, path, step):
+        if step.finished_at is None:
+            runs.signal("go", "in time")
+            runs.world.advance("11s")
+        return real(self, path, step)
+
+    monkeypatch.setattr(StoredSteps, "save", slow_save)
+    assert runs.start(lambda ctx: ctx.wait_for("go", timeout="10s"))["result"] == "in time"
+
+
+def test_a_signal_that_a_stale_attempt_takes_still_ends_the_wait(runs):
+    world = runs.world
+
+    def handler(ctx):
+        try:
+            return ctx.wait_for("go")
+        except BaseException:
+            runs.signal("go", True)
+            stale = StoredSteps(world.app.operations.ledger.records, ctx.job, timedelta(days=1))
+            assert stale.take_signal(*stale.load().popitem())
             raise
 
     assert runs.start(handler)["result"] is True

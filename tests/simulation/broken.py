@@ -4,23 +4,30 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import timedelta
-from itertools import count
+from itertools import count, islice
 from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
 from rota.core import plan as plans
+from rota.core.entities.action import NEVER, Action
+from rota.core.entities.step import Step
 from rota.core.errors import Unavailable
 from rota.core.ids import digest, run_id
-from rota.core.plan import attempts, controls, lifecycle, starts, turns
+from rota.core.plan import attempts, controls, lifecycle, starts, turns, waits
 from rota.core.plan.planner import Planner
 from rota.engine.executor import Executor
+from rota.engine.supervisor import AttemptSupervisor
 from rota.engine.worker import Worker
-from rota.ports.store import Put
+from rota.operations import durable
+from rota.ports.store import Expect, Put
+from rota.sdk.steps import Steps
+from rota.sdk.waits import Waits
 from rota.storage import ledger
 from rota.storage.heartbeat import Heartbeat
 from rota.storage.ledger import Ledger
-from tests.simulation.world import simulate
+from rota.storage.steps import RunItems, StoredSteps
+from tests.simulation.world import is_durable, simulate
 
 _MOST_WORLDS = 100
 
@@ -49,7 +56,8 @@ def catch(name, seed=None, show=None):
     with ExitStack() as stack:
         for each in rule.patches():
             stack.enter_context(each)
-        results = (simulate(seed, show) for seed in range(first, first + _MOST_WORLDS))
+        alike = (seed for seed in count(first) if is_durable(seed) == is_durable(rule.seed))
+        results = (simulate(seed, show) for seed in islice(alike, _MOST_WORLDS))
         failed = (result for result in results if result.violation)
         return next((result for result in failed if result.violation.check == rule.check), None)
 
@@ -277,3 +285,139 @@ def cursor_waits_for_sends():
 @breaks("backfills rerun nothing", seed=5)
 def backfill_reads_history():
     return [patch("rota.storage.actions.ActionReader.rows", lambda *args, **options: iter(()))]
+
+
+@breaks("leases")
+def lease_is_short():
+    return [patch.object(starts, "FIRST_LEASE", timedelta(days=1))]
+
+
+@breaks("leases", seed=1)
+def lease_is_renewed():
+    return [patch.object(AttemptSupervisor, "renew", _nothing)]
+
+
+@breaks("leases")
+def handler_ends_before_its_lease():
+    return [patch.object(AttemptSupervisor, "lease_until", property(lambda self: self.deadline))]
+
+
+@breaks("no saved step runs again", seed=6)
+def steps_are_replayed():
+    return [patch.object(StoredSteps, "load", lambda self: {})]
+
+
+@breaks("no saved step runs again", seed=7)
+def config_is_kept_before_a_step():
+    return [patch.object(StoredSteps, "_keep_config", _nothing)]
+
+
+def _overwriting(applies):
+    def writes(real, self, path, step, expect, expires_at):
+        return real(self, path, step, Expect.ANYTHING if applies(step) else expect, expires_at)
+
+    return [_around(RunItems, "writes", writes)]
+
+
+@breaks("what is saved stands", seed=9)
+def first_write_wins():
+    return _overwriting(lambda step: step.kind == "step")
+
+
+@breaks("what is saved stands", seed=8)
+def answer_and_timeout_share_an_item():
+    return _overwriting(lambda step: step.approval and step.timed_out)
+
+
+@breaks("replays agree", seed=19)
+def loser_takes_the_saved_result():
+    def save(real, self, call, step):
+        stands = real(self, call, step)
+        return step if step.kind == "step" else stands
+
+    return [_around(Steps, "save", save)]
+
+
+@breaks("never early", seed=7)
+def sleep_lasts_its_length():
+    return [patch.object(Step, "has_finished", lambda self, now: bool(self.finished_at))]
+
+
+@breaks("attempts are bounded", seed=6)
+def resuming_uses_no_attempt():
+    def start(real, planner, run, token):
+        started = real(planner, run, token)
+        planner.replace_run(started := replace(started, attempts=run.attempts + 1))
+        return started
+
+    return [_around(starts, "_start", start)]
+
+
+@breaks("no signal or answer is missed", seed=6)
+def signal_or_answer_wakes_its_run():
+    return [patch.object(controls, "may_await", _nothing)]
+
+
+@breaks("no signal or answer is missed", seed=6)
+def suspension_looks_again():
+    return [patch.object(RunItems, "any_has_ended", _nothing)]
+
+
+@breaks("no signal or answer is missed", seed=17)
+def timeout_needs_a_later_look():
+    def time_out(real, self, call, step, now):
+        return real(self, call, step, self._now())
+
+    return [_around(Waits, "_unless_timed_out", time_out)]
+
+
+@breaks("each signal once", seed=6)
+def signal_is_taken_with_its_step():
+    def save(real, self, path, step, *also):
+        if also:
+            self._records.store.commit(also)
+        return real(self, path, step)
+
+    return [_around(StoredSteps, "_try", save)]
+
+
+@breaks("each signal once", seed=6)
+def signals_queue():
+    def write(real, self, signal, unread, expires_at):
+        return real(self, signal, [], expires_at)
+
+    return [_around(RunItems, "signal_write", write)]
+
+
+@breaks("a request acts once", seed=6)
+def signal_key_is_kept():
+    numbers = count()
+    return [patch.object(durable, "digest", lambda *parts: str(next(numbers)))]
+
+
+@breaks("waits end", seed=6)
+def wait_wakes_at_its_end():
+    return [patch.object(waits, "resumes_at", lambda wait: NEVER)]
+
+
+@breaks("waits end", seed=6)
+def max_duration_ends_a_wait():
+    return [patch.object(Action, "ends_by", lambda self, run: run.slot + timedelta(days=30))]
+
+
+@breaks("reruns go on", seed=6)
+def rerun_copies_steps():
+    return [patch.object(durable, "steps_to_keep", lambda *arguments: {})]
+
+
+@breaks("reruns go on", seed=6)
+def rerun_repeats_timed_out_waits():
+    return [patch.object(durable, "steps_to_keep", lambda steps, *arguments: steps)]
+
+
+@breaks("keys are not shared", seed=6)
+def rerun_keeps_step_keys():
+    def begin_with(real, self, kept, *arguments):
+        real(self, replace(kept, step_keys=self._run_id), *arguments)
+
+    return [_around(RunItems, "begin_with", begin_with)]

@@ -30,7 +30,7 @@ class RandomRunner:
         seconds = random.random() * (1 if self.behaves else job.config["seconds"])
         done_at = loop.now() + timedelta(seconds=10**6 if kind == "hangs" else seconds)
         while True:
-            kill_at = min(job.deadline, supervisor.lease_until, supervisor.stop_by or job.deadline)
+            kill_at = self._kill_at(job, supervisor)
             if (left := (min(done_at, kill_at) - loop.now()).total_seconds()) <= 0:
                 break
             # Checks are rarer than a real worker's, so some stops go unheeded for too long.
@@ -41,9 +41,18 @@ class RandomRunner:
                 done_at = random.choice([done_at, loop.now()]) if supervisor.stop_by else done_at
         if done_at <= kill_at and kind != "hangs":
             return self._outcome(kind)
+        return self._killed(job, supervisor, kill_at)
+
+    def _kill_at(self, job, supervisor):
+        kill_at = min(job.deadline, supervisor.lease_until, supervisor.stop_by or job.deadline)
+        self._observer.handler_allowed(self._loop.actor, kill_at)
+        return kill_at
+
+    def _killed(self, job, supervisor, kill_at):
         if kill_at == supervisor.stop_by:
             return Outcome("failed", error="killed on request")
         if kill_at < job.deadline:
+            self._observer.lease_ran_out(job)
             return Outcome("try_again", error="its lease was not renewed")
         return Outcome("timed_out", error="timed out")
 

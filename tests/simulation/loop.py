@@ -20,7 +20,7 @@ class Killed(BaseException):
 
 @dataclass(eq=False)
 class Actor:
-    """One tick, one wake-up or one request, and what it has been seen to do."""
+    """One tick, wake-up, request or handler, and what it has been seen to do."""
 
     role: str
     message: WakeUp | None = None
@@ -29,6 +29,10 @@ class Actor:
     # Whether its message matched the action when it first looked; None until then.
     current: bool | None = None
     commits: int = 0
+    began_at: datetime = START
+    claimed_at: datetime = START
+    # Whether it asks for a rerun that keeps all that it can.
+    reruns_whole: bool = False
     # The action's life and the run, from its claim until its handler starts.
     claim: tuple | None = None
     held: tuple | None = None
@@ -36,6 +40,8 @@ class Actor:
     listed: list = field(default_factory=list)
     sent: list = field(default_factory=list)
     failed: bool = False
+    # Another actor has ended it.
+    is_killed: bool = False
 
 
 class Loop:
@@ -59,6 +65,7 @@ class Loop:
 
     def spawn(self, actor, work, ended=lambda actor: None):
         def live():
+            actor.began_at = self._now
             try:
                 work()
             except (Killed, RotaError):
@@ -71,6 +78,8 @@ class Loop:
         self._asleep[getcurrent()] = None
         self.after(seconds, self._resume, self.actor, getcurrent())
         self._main.switch()
+        if self.actor.is_killed:
+            raise Killed
 
     def run_for(self, seconds):
         end, events = self._milliseconds + round(seconds * 1000), self._events

@@ -72,15 +72,16 @@ class Operators:
     def _request(self, wait, operation, *arguments):
         self._loop.after(wait, self._loop.spawn, Actor("operator"), lambda: operation(*arguments))
 
-    def create(self, action_id):
+    def create(self, action_id, config=None):
         random = self._random
         schedule = {key: value for part in self._parts() for key, value in part.items()}
         seconds = random.choice([1, 1, 10, 10, 100, 400])
+        config = {"seconds": seconds, **(config or {})}
         body = {
             "id": action_id,
             "agentId": random.choice([None, None, _AGENT]),
             "notify": random.choice([[], [], [{"webhook": "https://example.com/notices"}]]),
-            "taskConfig": {"scheduledType": "simulated", "schedule": schedule, "seconds": seconds},
+            "taskConfig": {"scheduledType": "simulated", "schedule": schedule, **config},
         }
         self._services.actions.submit(CALLER, Submission.read(body))
 

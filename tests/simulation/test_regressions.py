@@ -44,6 +44,8 @@ def test_the_loser_of_a_race_sends_no_wake_up(world):
     world.app.queue = SimpleNamespace(send=lambda wake_ups, now: queue.extend(wake_ups))
     world.create(overlap_policy="allow")
     wake_up = queue.pop()
+    # The next slot now comes before the lease's end, which gets no wake-up.
+    world.advance("10s")
     world.store.before = lambda: world.app.worker.claim(wake_up)
 
     assert not world.app.worker.claim(wake_up).has_work

@@ -18,8 +18,15 @@ def test_the_promises_hold(seed):
     assert bool(result.faults["killed"]) != is_calm(seed)
 
 
+def test_the_promises_hold_inside_runs():
+    result = simulate(7)
+
+    assert result.violation is None
+    assert all(result.counts[each] > 5 for each in ("saved steps", "signals", "answers", "reruns"))
+
+
 def test_a_seed_replays_exactly():
-    first, second = (catch("grant-is-checked") for _ in range(2))
+    first, second = (catch("rerun-copies-steps", seed=7) for _ in range(2))
 
     assert (first.trace, first.counts, first.faults) == (second.trace, second.counts, second.faults)
 

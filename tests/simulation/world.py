@@ -11,8 +11,9 @@ from rota.settings import Settings
 from rota.wiring.engine import Engine
 from tests.simulation.checks.observer import Observer
 from tests.simulation.checks.step import Violation, require
+from tests.simulation.durable import HANDLER_FAULTS, DurableOperators, ScriptRunner
 from tests.simulation.faults import HARMFUL, HARMLESS, LONGEST_DELAY, Faults
-from tests.simulation.handlers import RandomRunner, Receiver
+from tests.simulation.handlers import Receiver
 from tests.simulation.loop import Actor, Loop
 from tests.simulation.operators import CALLER, Operators
 from tests.simulation.queue import FaultyQueue
@@ -20,6 +21,7 @@ from tests.simulation.store import FaultyStore
 
 ACTIONS = 8
 _STORM = 3 * 3600
+_DURABLE_STORM = 3600
 _LONGEST_BLACKOUT = 24 * 3600
 # A last stall or late index, then the sweep's longest gap, and two ticks to spare.
 _RECOVERY = LONGEST_DELAY + 600 + 120
@@ -41,6 +43,11 @@ class Result:
 def is_calm(seed):
     """Such a world has only the faults that may not cost time, and is held to punctuality."""
     return seed % 5 == 1
+
+
+def is_durable(seed):
+    """In such a world, most handlers have steps and waits."""
+    return seed % 10 >= 6
 
 
 def assemble(loop, random, store, queue, runner, **settings):
@@ -84,28 +91,32 @@ class _World:
         self.loop, self.random = loop, random = Loop(), Random(seed)
         self.faults = faults = Faults(loop, random, {})
         self.observer = observer = Observer(loop, calm=is_calm(seed), show=show)
-        self.receiver, self.runner = Receiver(faults), RandomRunner(faults, observer)
+        self.receiver, self.runner = Receiver(faults), ScriptRunner(faults, observer)
         self.chances = dict(HARMLESS)
         if not is_calm(seed):
             # Worlds differ in which faults they lack, since one fault can hide another's harm.
             self.chances |= {name: p * random.choice([0, 1, 1, 3]) for name, p in HARMFUL.items()}
+            self.chances |= HANDLER_FAULTS
         store, queue = FaultyStore(faults, observer), FaultyQueue(faults, observer, self._deliver)
         quota = random.choice([None, None, None, 600])
         self.app = assemble(loop, random, store, queue, self.runner, max_runs_per_day=quota)
         self.app.gateways = lambda user: self.receiver
-        self.operators = Operators(self.app.operations, faults, observer, ACTIONS)
+        self.runner.app = self.app
+        operators = DurableOperators if is_durable(seed) else Operators
+        self.operators = operators(self.app.operations, faults, observer, ACTIONS)
 
     def run(self):
+        storm = _DURABLE_STORM if is_durable(self.seed) else _STORM
         self.operators.begin()
         self._minute()
         self.loop.run_for(10)
         self.faults.chances = self.chances
-        self.loop.run_for(_STORM / 2)
+        self.loop.run_for(storm / 2)
         if not is_calm(self.seed) and self.random.random() < 0.5:
             seconds = self.random.uniform(0, _LONGEST_BLACKOUT)
             self.faults.black_out(seconds)
             self.loop.run_for(seconds)
-        self.loop.run_for(_STORM / 2)
+        self.loop.run_for(storm / 2)
         self.faults.cease()
         self.operators.at_work, self.runner.behaves = False, True
         self.loop.run_for(_RECOVERY)

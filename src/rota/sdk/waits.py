@@ -78,7 +78,7 @@ class Waits:
                 until=step.until or job.ends_by,
             )
             step = steps.save(call, replace(step, approval=approval))
-        step = self._unless_timed_out(call, step)
+        step = self._unless_timed_out(call, step, self._now())
         if step.finished_at is None and step.approval:
             asked = clip(step.approval.question, _SHOWN_BYTES)
             self._wait(call, step, approval_id=step.approval.id, question=asked)
@@ -91,12 +91,14 @@ class Waits:
         except (TypeError, ValueError) as error:
             steps.fail(f"the signal's name {name!r} {error}")
         step = steps.saved.get(call.path) or self._open(call, timeout)
+        # Only a look that began after the timeout can tell that no signal came in time.
+        looked_at = self._now()
         if step.finished_at is None and not self._job.dry_run:
             if taken := steps.host.steps.take_signal(call.path, step):
                 step = steps.record(call, taken)
             elif call.path not in steps.saved:
                 step = steps.save(call, step)
-        step = self._unless_timed_out(call, step)
+        step = self._unless_timed_out(call, step, looked_at)
         if step.finished_at is None:
             self._wait(call, step, name=call.name)
         return steps.result(step, UNTYPED)
@@ -121,9 +123,8 @@ class Waits:
             steps.unwind(call.scope)
 
         def not_yet(step: Step) -> Any:
-            step = self._unless_timed_out(
-                call, steps.saved.get(call.path) or steps.save(call, step)
-            )
+            step = steps.saved.get(call.path) or steps.save(call, step)
+            step = self._unless_timed_out(call, step, self._now())
             if step.finished_at is not None:
                 return self._polled(step, results)
             gap = max(_SHORTEST_GAP, self._length(every() if callable(every) else every, "every"))
@@ -185,9 +186,8 @@ class Waits:
         until = None if timeout is None else step.started_at + self._length(timeout, "timeout")
         return replace(step, until=until)
 
-    def _unless_timed_out(self, call: Call, step: Step) -> Step:
+    def _unless_timed_out(self, call: Call, step: Step, now: datetime) -> Step:
         """An answer and its timeout race for one item, and whichever is saved first stands."""
-        now = self._now()
         if step.finished_at is None and (self._job.dry_run or (step.until and step.until <= now)):
             result = to_json(asdict(Answer(timed_out=True)) if step.approval else None)
             return self._steps.save(

@@ -116,11 +116,12 @@ class RunItems:
     def any_has_ended(self, waits: Sequence[Wait]) -> bool:
         """Whether an answer or a signal has come for one of these since the handler looked."""
         names = {wait.shown.name for wait in waits if wait.shown.kind == "signal"}
-        asked = [self._key(wait.step) for wait in waits if wait.shown.kind == "approval"]
-        approvals = self._records.store.get(asked).values() if asked else ()
-        return any(step.finished_at for step in self._records.values(approvals, Step)) or any(
-            signal.name in names for _, signal in (self.signals() if names else ())
-        )
+        if names and any(signal.name in names for _, signal in self.signals()):
+            return True
+        # After the signals, since a stale attempt may be moving one into its wait's step.
+        ends = [self._key(wait.step) for wait in waits if wait.shown.kind in ("approval", "signal")]
+        found = self._records.store.get(ends).values() if ends else ()
+        return any(step.finished_at for step in self._records.values(found, Step))
 
     def _key(self, path: str) -> Key:
         return Key(self._partition, f"{self._steps}{path}$")

@@ -10,6 +10,7 @@ from tests.simulation.checks.slots import Account
 from tests.simulation.checks.step import require
 
 ON_TIME = timedelta(seconds=2)
+_LONGEST_LEASE = timedelta(minutes=2)
 
 
 class Life:
@@ -68,6 +69,9 @@ class Life:
             life, run_id = actor.held
             holds = life is self and self.holders.get(run_id) is actor
             require(holds, check, "an attempt at {} committed after losing its claim", run_id)
+        for run in step.active:
+            is_short = run.token is None or run.until <= step.at + _LONGEST_LEASE
+            require(is_short, "leases", "{} is held until {}", run.id, run.until)
         kept = {(run.id, run.token) for run in step.active}
         rows = {row.id: row for row in step.rows}
         for run in step.before.active:
@@ -104,7 +108,7 @@ class Life:
     def _check_triggers(self, step):
         for run in step.after.triggered:
             if run not in step.before.triggered:
-                request = run.input["request"]
+                request = run.id if run.rerun_of else run.input["request"]
                 require(request not in self._requests, "a request acts once", "{} again", request)
                 self._requests.add(request)
 
@@ -116,7 +120,7 @@ class Life:
         earlier = {run.id: run for run in step.before.active}
         for run in step.started:
             self.holders[run.id] = step.actor
-            step.actor.claim = (self, run)
+            step.actor.claim, step.actor.claimed_at = (self, run), step.at
             within = run.attempts <= self._most_attempts
             require(within, "attempts are bounded", "{} has attempt {}", run.id, run.attempts)
             if last := earlier.get(run.id):
@@ -149,7 +153,9 @@ class Life:
 
     def _check_wake_at(self, step):
         wake_at, owed_at = step.after.wake_at, step.before.wake_at
-        require(not wake_at or wake_at >= step.since, "on time", "wakeAt {} is past", wake_at)
+        # A signal for a run that is not waiting leaves the action as it was.
+        is_fresh = not wake_at or wake_at >= step.since or step.after == step.before
+        require(is_fresh, "on time", "wakeAt {} is past", wake_at)
         if step.actor.role == "worker" and wake_at and wake_at <= step.at and not step.rows:
             moved = replace(step.after, wake_at=owed_at) != step.before
             require(moved, wake_ups.CHECK, "a wake-up did nothing but call for another")

@@ -11,6 +11,7 @@ from rota.storage import keys
 from rota.storage.actions import action_of
 from rota.storage.records import decode
 from tests.simulation.checks import wake_ups
+from tests.simulation.checks.durable import Durable
 from tests.simulation.checks.life import Life
 from tests.simulation.checks.step import Step, Violation, require
 
@@ -24,6 +25,7 @@ class Observer:
         self.lives = {}
         self.all_lives = {}
         self.counts = Counter()
+        self.durable = Durable(loop, self.counts)
         self.most_writes = 0
         self.trace = blake2b(digest_size=8)
         self._wake_ups = wake_ups.WakeUps()
@@ -47,6 +49,7 @@ class Observer:
         fits = len({write.key for write in writes}) == len(writes) <= _MOST_WRITES
         require(fits, "commits fit", "{} writes, which must differ in key", len(writes))
         self.most_writes = max(self.most_writes, len(writes))
+        self.durable.committed(writes)
         for write in writes:
             if write.key.sort.startswith((keys.GRANT, keys.AGENT)):
                 body = None if isinstance(write, Delete) else json.loads(write.item.body)
@@ -77,6 +80,15 @@ class Observer:
         self._own(actor.held, job.idempotency_key)
         self.counts["attempts"] += 1
 
+    def handler_allowed(self, actor, until):
+        life, run_id = actor.held
+        if life.action and life.holders.get(run_id) is actor:
+            [lease] = [run.until for run in life.action.active if run.id == run_id]
+            require(until < lease, "leases", "{} may run on past {}", run_id, lease)
+
+    def lease_ran_out(self, job):
+        require(not self._calm, "leases", "that of {} was not renewed", job.run_id)
+
     def handler_ended(self, actor, outcome):
         actor.outcome, actor.since = outcome, self._loop.now()
 
@@ -101,12 +113,13 @@ class Observer:
         require(actor.current is not False, wake_ups.CHECK, "a stale wake-up was acted on")
         if life is None:
             require(after and actor.role == "operator", "no stale attempt", "it rose from the dead")
-            self.lives[action_id] = life = Life(after, since, now, calm=self._calm)
+            self.lives[action_id] = life = Life(after, actor.began_at, now, calm=self._calm)
             self.all_lives.setdefault(action_id, []).append(life)
             return
         rows = [decode(each.item, Run) for each in writes if each.key.sort.startswith(keys.RUN)]
         step = Step(actor, since, now, life.action, after, rows)
         life.take(step)
+        self.durable.took(step)
         self._check_permits(step)
         self._tally(step, life)
         if after is None:
@@ -117,7 +130,7 @@ class Observer:
             self._own((row.action_id, row.id), life)
             self.counts[f"rows {row.reason or row.status}"] += 1
         for run in step.after.triggered if step.after else ():
-            self._requests[run.id] = run.input["request"]
+            self._requests[run.id] = run.input and run.input["request"]
         for run in step.first_attempts:
             self.counts[f"runs {'catching up' if run.catching_up else run.trigger}"] += 1
 

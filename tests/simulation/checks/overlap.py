@@ -32,7 +32,8 @@ def check(step):
         if run.trigger == "backfill" or run.catching_up:
             require(len(_requested(after)) == 1, CHECK, "{} did not wait its turn", run.id)
         elif run.trigger == "schedule":
-            older = [*after.waiting, *(each.slot for each in after.triggered)]
+            # A rerun's slot is not when it came.
+            older = [*after.waiting, *(each.slot for each in after.triggered if not each.rerun_of)]
             in_order = all(slot >= run.slot for slot in older)
             require(in_order, CHECK, "{} jumped the queue", run.id)
     for row in step.rows:
@@ -51,7 +52,8 @@ def check(step):
 def _check_cancel(step):
     """A wake-up that finds a slot waiting behind a scheduled run asks that run to stop."""
     after = step.after
-    is_wake_up = step.actor.commits == 1
+    # One that spent its turn on another run leaves the action due, for the next.
+    is_wake_up = step.actor.commits == 1 and not (after.wake_at and after.wake_at <= step.at)
     if is_wake_up and after.waiting and not (step.started or step.rows or _requested(after)):
         asked = all(run.stop_requested_at for run in after.active)
         require(asked, CHECK, "a slot waits behind a run that nobody stops")
