@@ -44,7 +44,7 @@ def test_all_that_a_schedule_says_carries_over():
     target = {
         "Arn": MACHINE,
         "Input": json.dumps(payload),
-        "RetryPolicy": {"MaximumRetryAttempts": 2},
+        "RetryPolicy": {"MaximumRetryAttempts": 2, "MaximumEventAgeInSeconds": 3600},
     }
     told, (action,) = converted(
         schedule(
@@ -75,6 +75,7 @@ def test_all_that_a_schedule_says_carries_over():
             "enabled": False,
             "jitter": "15m",
             "max_attempts": 3,
+            "catch_up_window": "1h",
             "input": payload,
         },
     }
@@ -105,6 +106,7 @@ def test_a_universal_target_is_unwrapped():
     ("value", "cause", "kept"),
     [
         (schedule(target={"Arn": "arn:aws:sqs:us-east-1:123456789012:q"}), ":sqs:", False),
+        (schedule(State="enabled "), "State", False),
         (schedule(target={"Input": "[1]"}), "not a JSON object", False),
         (schedule("cron(0 9 1 * ? 2098,2099)"), "year", False),
         ({"Schedules": [{"Name": "n", "Target": {"Arn": FUNCTION}}]}, "get-schedule", False),
@@ -120,6 +122,10 @@ def test_what_does_not_carry_over_is_named_with_its_line(value, cause, kept):
     assert len(actions) == 1 + kept
 
 
-def test_broken_json_is_refused_with_its_line():
-    Path("s.json").write_text('{\n"Name": "a"\n"State"')
-    assert "s.json:3: is not JSON" in rota("convert", "s.json", status=1).err
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [('{\n"Name": "a"\n"State"', 3), (f"```json\n{json.dumps(schedule(), indent=4)}\n```", 1)],
+)
+def test_broken_json_is_refused_with_its_line(text, line):
+    Path("s.json").write_text(text)
+    assert f"s.json:{line}: is not JSON" in rota("convert", "s.json", status=1).err

@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_pascal
@@ -20,6 +21,8 @@ from rota.timing import Once, TimingError, format_duration, format_time, parse_r
 # A list of schedules reads the same as several in a row.
 _BETWEEN = re.compile(r"[\s,\[\]]*")
 _YEARS = re.compile(r"(cron\(.*\s)(\d{4})(?:-(\d{4}))?\s*\)")
+# Scheduler's default, and Rota's for `catch_up_window`.
+_LONGEST_AGE = 24 * 60 * 60
 # A universal target names an API call, and its input holds that call's ARN and payload.
 _CALLS = {
     "aws-sdk:lambda:invoke": ("FunctionName", "Payload"),
@@ -33,10 +36,11 @@ class _Shape(BaseModel):
 
 class _Retries(_Shape):
     maximum_retry_attempts: int | None = None
+    maximum_event_age_in_seconds: int = Field(_LONGEST_AGE, ge=60, le=_LONGEST_AGE)
 
 
 class _Window(_Shape):
-    mode: str = "OFF"
+    mode: Literal["OFF", "FLEXIBLE"] = "OFF"
     maximum_window_in_minutes: int = 0
 
 
@@ -55,7 +59,7 @@ class _Schedule(_Shape):
     schedule_expression_timezone: str | None = None
     start_date: AwareDatetime | None = None
     end_date: AwareDatetime | None = None
-    state: str = "ENABLED"
+    state: Literal["ENABLED", "DISABLED"] = "ENABLED"
     flexible_time_window: _Window = Field(default_factory=_Window)
     action_after_completion: str | None = None
     kms_key_arn: str | None = None
@@ -65,6 +69,7 @@ class _Schedule(_Shape):
 def convert_schedules(text: str, now: datetime) -> Conversion:
     conversion = Conversion()
     conversion.comment("These run where ROTA_ALLOW_TARGETS, or AllowTargets, matches their ARNs.")
+    conversion.comment("The worker's own role takes the place of each RoleArn.")
     for line, value in _values(text):
         name = value.get("Name") if isinstance(value, dict) else None
         what = f"the schedule {name}" if name else "a value"
@@ -159,6 +164,8 @@ def _policies(source: _Schedule) -> JsonObject:
         policies["jitter"] = f"{window.maximum_window_in_minutes}m"
     if retries is not None:
         policies["max_attempts"] = min(retries + 1, MAX_ATTEMPTS)
+    if (age := source.target.retry_policy.maximum_event_age_in_seconds) < _LONGEST_AGE:
+        policies["catch_up_window"] = format_duration(timedelta(seconds=age))
     return policies
 
 

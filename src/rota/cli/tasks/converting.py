@@ -1,5 +1,6 @@
 """`rota convert`: print the YAML for another scheduler's file, and say what is not in it."""
 
+import re
 import sys
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -15,6 +16,9 @@ from rota.cli.folder.findings import BadFile
 from rota.cli.session import Session
 from rota.core.errors import Invalid
 from rota.timing import TimingError, zone_name
+
+# Also with something before it, or as YAML, so that the refusal is about JSON and not about cron.
+_AS_SCHEDULER_WRITES = re.compile(r'\A\s*[{\[]|^[ \t]*"?ScheduleExpression"?:', re.MULTILINE)
 
 
 def convert(session: Session, file: Path, timezone: str | None, *, has_users: bool) -> None:
@@ -40,7 +44,7 @@ def convert(session: Session, file: Path, timezone: str | None, *, has_users: bo
 
 
 def _converted(text: str, timezone: str | None, has_users: bool) -> Conversion:
-    if text.lstrip().startswith(("{", "[")):
+    if _AS_SCHEDULER_WRITES.search(text):
         return convert_schedules(text, datetime.now(UTC))
     return convert_crontab(text, timezone and zone_name(timezone), has_users=has_users)
 
