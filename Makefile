@@ -7,6 +7,9 @@ PYTHON313 ?= PYENV_VERSION=3.13 python3.13
 PORT = 5000
 ENDPOINT = http://127.0.0.1:$(PORT)
 
+# Without bytecode, each of the tests' many processes would compile Rota afresh.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 SAM := SAM_CLI_TELEMETRY=0 PATH="$(CURDIR)/.venv-lambda/bin:$$PATH" .venv-sam/bin/sam

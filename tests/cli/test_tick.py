@@ -141,5 +141,5 @@ def test_a_fault_of_rotas_own_is_not_called_unreadable(monkeypatch):
         raise RuntimeError("the write was lost")
 
     create(action("a", "daily"))
-    monkeypatch.setattr("rota.engine.worker.Worker.carry_out", lose)
+    monkeypatch.setattr("rota.engine.attempt.Attempt.finish", lose)
     assert "a error RuntimeError: the write was lost" in " ".join(rota("tick").out.split())

@@ -72,6 +72,7 @@ def test_serving_outlasts_faults_in_a_claim_a_report_and_a_chore(rig, error, mon
     for name in "ab":
         rig.add(name, "pid")
     break_for_a(rig.app.worker, "claim", error)
+    rig.app.worker.claim_together = fail
     with rig.serving(report=fail, each_minute=fail):
         rig.wait_for("b", "succeeded")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import fcntl
 import logging
 import multiprocessing
 import os
@@ -10,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -253,7 +255,10 @@ SPOILERS = {
     "missing stream": lambda: setattr(sys, "stdout", None),
     "closed descriptor": lambda: os.close(1),
     "logging": logging.disable,
-    "one open file": lambda: os.open(__file__, os.O_RDONLY),
+    "a lock": lambda: fcntl.flock(os.open(__file__, os.O_RDONLY), fcntl.LOCK_SH),
+    "a deleted file": lambda: KEPT.append(tempfile.TemporaryFile()),  # noqa: SIM115
+    "a pipe": os.pipe,
+    "nine open files": lambda: [os.open(__file__, os.O_RDONLY) for _ in range(9)],
     "every open file": lambda: _open_all(),
     "a port": lambda: KEPT.append(socket.create_server(("127.0.0.1", 0))),
     "connections": lambda: KEPT.extend(socket.socketpair() for _ in range(5)),
@@ -268,6 +273,11 @@ def _open_all():
     with suppress(OSError):
         for _ in range(5000):
             os.open(__file__, os.O_RDONLY)
+
+
+def keep_file(ctx):
+    os.open(__file__, os.O_RDONLY)
+    return os.getpid()
 
 
 def keep_memory(ctx):

@@ -1,11 +1,14 @@
-"""Metrics kept in this process, for Prometheus to scrape from `rota serve`."""
+"""Metrics kept in this process, for Prometheus to scrape from `rota serve`.
+
+They are plain numbers until the first scrape, since the library costs a server 3 MB.
+"""
 
 import re
 import threading
-from collections.abc import Callable, Mapping
-
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate
+from typing import Any
 
 # A rule can see a counter's first step only if the counter was there at zero.
 _COUNTERS = {
@@ -16,37 +19,52 @@ _COUNTERS = {
     "SlotsMissed": "Slots skipped because nothing ran them in time.",
     "OutputLinesDropped": "Lines of output that could not be written.",
 }
-_DELAY_BUCKETS = (0.01, 0.1, 0.5, 1, 2, 5, 15, 60, 300, 3600)
+_DELAY_BUCKETS = (0.01, 0.1, 0.5, 1, 2, 5, 15, 60, 300, 3600, float("inf"))
 
 
 class PrometheusMetrics:
-    content_type = CONTENT_TYPE_PLAIN_0_0_4
+    content_type = "text/plain; version=0.0.4; charset=utf-8"
 
     def __init__(self) -> None:
-        self._registry = CollectorRegistry()
-        ProcessCollector(registry=self._registry)
         self._lock = threading.Lock()
-        about = "How late scheduled runs started."
-        delay = Histogram(
-            "rota_run_delay_seconds", about, buckets=_DELAY_BUCKETS, registry=self._registry
-        )
-        self._recorders: dict[str, Callable[[float], None]] = {"RunDelaySeconds": delay.observe}
-        self.record(dict.fromkeys(_COUNTERS, 0))
+        self._counts: dict[str, float] = dict.fromkeys(_COUNTERS, 0)
+        self._delays, self._total_delay = [0] * len(_DELAY_BUCKETS), 0.0
+        self._gauges: list[tuple[str, str, Callable[[], float]]] = []
 
     def record(self, values: Mapping[str, float]) -> None:
         with self._lock:
             for name, value in values.items():
-                if name not in self._recorders:
-                    about = _COUNTERS.get(name, name)
-                    self._recorders[name] = Counter(_own(name), about, registry=self._registry).inc
-                self._recorders[name](value)
+                if name == "RunDelaySeconds":
+                    self._delays[bisect_left(_DELAY_BUCKETS, value)] += 1
+                    self._total_delay += value
+                else:
+                    self._counts[name] = self._counts.get(name, 0) + value
 
     def watch(self, name: str, about: str, read: Callable[[], float]) -> None:
         """Add a gauge that is read at each scrape."""
-        Gauge(_own(name), about, registry=self._registry).set_function(read)
+        self._gauges.append((name, about, read))
 
     def text(self) -> str:
-        return generate_latest(self._registry).decode()
+        from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+
+        registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(self)
+        return generate_latest(registry).decode()
+
+    def collect(self) -> Iterator[Any]:
+        from prometheus_client import core, utils
+
+        with self._lock:
+            counts, delays, total = dict(self._counts), list(self._delays), self._total_delay
+        for name, count in counts.items():
+            yield core.CounterMetricFamily(_own(name), _COUNTERS.get(name, name), count)
+        bounds = map(utils.floatToGoString, _DELAY_BUCKETS)
+        buckets = list(zip(bounds, accumulate(delays), strict=True))
+        about = "How late scheduled runs started."
+        yield core.HistogramMetricFamily("rota_run_delay_seconds", about, buckets, total)
+        for name, about, read in self._gauges:
+            yield core.GaugeMetricFamily(_own(name), about, read())
 
 
 def _own(name: str) -> str:

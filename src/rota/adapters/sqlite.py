@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -66,7 +67,7 @@ class SqliteStore:
             )
         except (OSError, sqlite3.Error) as error:
             raise Unavailable(f"cannot use the database {path}: {error}") from error
-        self._db.text_factory = lambda raw: raw.decode(errors="replace")
+        self._db.text_factory = methodcaller("decode", "utf-8", "replace")
         try:
             self._open()
         except RotaError:

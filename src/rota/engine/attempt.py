@@ -1,10 +1,11 @@
 """One stretch of a claimed attempt: make its job, have that run, and commit the outcome."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rota.core import plan as plans
+from rota.core.copying import replace
 from rota.core.entities.action import NEVER, Action, LiveRun
 from rota.core.entities.agent import Agent
 from rota.core.entities.job import Job
@@ -58,13 +59,13 @@ class Attempt:
         self._ledger = ledger
         self._clock = ledger.records.clock
         self._runner = runner
-        self._action = claim.committed.loaded.action
+        self.action = claim.committed.loaded.action
         self._run = run
         self._finish_by = finish_by or NEVER
         self._supervisor = AttemptSupervisor(ledger, claim.committed.loaded, run, log_every)
-        self._log_fields = {**names(self._action), "run_id": run.id, "attempt": run.attempts}
+        self._log_fields = {**names(self.action), "run_id": run.id, "attempt": run.attempts}
         self._started: Started | None = None
-        self.ref = ref_of(self._action)
+        self.ref = ref_of(self.action)
         # What there is to run; and then how that ended, or why there is nothing.
         self._state = self._prepare(claim)
 
@@ -77,7 +78,7 @@ class Attempt:
         try:
             return self._result(self._commit())
         except NotFound:
-            log.info("the action was deleted meanwhile", extra=names(self._action))
+            log.info("the action was deleted meanwhile", extra=names(self.action))
             return WorkResult(self.ref)
 
     @staticmethod
@@ -88,7 +89,7 @@ class Attempt:
         return list(map(Attempt._result, attempts, (each.plan for each in committed)))
 
     def _prepare(self, claim: Claim) -> Job | Outcome:
-        action, run, records = self._action, self._run, self._ledger.records
+        action, run, records = self.action, self._run, self._ledger.records
         try:
             if run.is_new:
                 # Only the winner of the claim gets here, so a run is counted once.
@@ -120,7 +121,7 @@ class Attempt:
         }
         level = logging.ERROR if outcome.error else logging.INFO
         log.log(level, "attempt ended", extra=self._log_fields | ending)
-        if new_approvals(self._run, outcome.waits) and not self._action.definition.notify:
+        if new_approvals(self._run, outcome.waits) and not self.action.definition.notify:
             log.warning(_UNTOLD, extra=self._log_fields)
             supervisor.printed(f"WARNING {_UNTOLD}\n")
         logged = supervisor.close_log(outcome)

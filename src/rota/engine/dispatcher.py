@@ -1,6 +1,7 @@
 """Running due actions with no queue: `rota tick`, `rota serve` and `sam local invoke`.
 
 The due index stands in for the queue. One thread makes the claims, and others carry them out.
+On SQLite that thread also records quick runs' outcomes, and both go in groups, a commit to each.
 """
 
 import logging
@@ -11,26 +12,34 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
-from heapq import merge
+from typing import TypeVar
 
+from rota.core.entities.action import Action
 from rota.core.errors import RotaError, Unavailable, Unreadable
 from rota.core.ids import ActionRef
 from rota.engine.attempt import Claim
+from rota.engine.line import Line, due_entries
 from rota.engine.local_queue import LocalQueue
 from rota.engine.results import WorkResult
-from rota.engine.threads import RunThreads
+from rota.engine.threads import QUICK_SECONDS, Held, RunThreads
 from rota.engine.worker import Worker
 from rota.ports.clock import Clock
 from rota.ports.queue import WakeUp
-from rota.ports.store import Due, Store
+from rota.ports.runner import WarmRunner
+from rota.ports.store import Store
 from rota.storage import keys
 from rota.storage.actions import action_of
 from rota.storage.heartbeat import Heartbeat
+from rota.storage.ledger import ref_of
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 # How soon another process's commit is seen.
 _POLL_SECONDS = 0.1
-# A backlog is worked through in looks this long, so that it holds up nothing else.
-_LOOK_SECONDS = 0.5
+_LISTEN_SECONDS = 0.004
+# How often a full dispatcher looks for slots that are due to end runs of its own.
+_DISPLACE_SECONDS = 0.5
 # How long an action is passed over after a fault of its own, and after one of the store's.
 _BROKEN_SECONDS = 60
 _UNAVAILABLE_SECONDS = 2
@@ -49,14 +58,25 @@ class _LoopState:
     """The terms and the state of one call of `drain` or `serve`."""
 
     threads: RunThreads
+    line: Line
     report: Callable[[WorkResult], None]
     last_slot: datetime | None = None
     start_by: datetime | None = None
     finish_by: datetime | None = None
     # Until when, on the monotonic clock.
     passed_over: dict[ActionRef, float] = field(default_factory=dict)
+    displace_at: float = 0
     store_failure: Unavailable | None = None
     next_looks: list[datetime] = field(default_factory=list)
+
+    def is_passed_over(self, ref: ActionRef) -> bool:
+        return ref in self.passed_over and self.passed_over[ref] > time.monotonic()
+
+    def ended(self, action: Action, result: WorkResult) -> None:
+        if self.last_slot and action.definition.handler in SEEN_THROUGH:
+            waits = filter(None, (run.waiting_for for run in result.runs))
+            self.next_looks += filter(None, (wait.next_look_at for wait in waits))
+        self.tell(result)
 
     def tell(self, report: WorkResult) -> None:
         try:
@@ -74,7 +94,12 @@ class Dispatcher:
         clock: Clock,
         local_queue: LocalQueue,
         concurrency: int,
+        weight_of: Callable[[str], float],
+        warm: WarmRunner | None,
     ) -> None:
+        """Without `warm`, each run has a thread and commits of its own, as suits a remote store."""
+        self._weight_of = weight_of
+        self._warm = warm
         self._worker = worker
         self._store = store
         self._heartbeat = heartbeat
@@ -100,7 +125,8 @@ class Dispatcher:
         # A run started in the last moments would only use up an attempt.
         start_by = finish_by and began + (finish_by - began) / 2
         with closing(RunThreads(self._concurrency, self._woken.set)) as threads:
-            loop, idle_at = _LoopState(threads, report, began, start_by, finish_by), None
+            line = Line(self._store, self._weight_of)
+            loop, idle_at = _LoopState(threads, line, report, began, start_by, finish_by), None
             while not (self._stopping or loop.store_failure):
                 self._woken.clear()
                 was_busy, now = bool(threads.actions()), self._clock.now()
@@ -111,7 +137,7 @@ class Dispatcher:
                             now < at <= idle_at + _SEEN_THROUGH_FOR for at in loop.next_looks
                         ):
                             break
-                    self._woken.wait(_POLL_SECONDS)
+                    self._rest(loop, now)
         if loop.store_failure:
             raise loop.store_failure
 
@@ -119,7 +145,7 @@ class Dispatcher:
         """Run what falls due until `stop`. Every failure is logged and outlasted."""
         beaten_at = None
         with closing(RunThreads(self._concurrency, self._woken.set)) as threads:
-            loop = _LoopState(threads, report)
+            loop = _LoopState(threads, Line(self._store, self._weight_of), report)
             while not self._stopping:
                 self._woken.clear()
                 now = self._clock.now()
@@ -129,27 +155,43 @@ class Dispatcher:
                         self._heartbeat.beat(now)
                         each_minute()
                     if not self._look(loop):
-                        self._woken.wait(self._seconds_to_next(now))
+                        self._rest(loop, now)
                 except Exception as error:
                     log.error("%s", error, exc_info=not isinstance(error, RotaError))
                     time.sleep(_REST_SECONDS)
 
     def _look(self, loop: _LoopState) -> bool:
-        """Act on what is due, oldest first, and say whether to look again at once."""
-        changed, until = False, None
-        for due in self._due(None, self._clock.now()):
-            ref = keys.action_ref(due.partition)
-            if self._must_not_start(loop):
-                break
-            if loop.passed_over.get(ref, 0) > time.monotonic():
-                continue
-            until = until or time.monotonic() + _LOOK_SECONDS
-            if not loop.threads.wait_for_room(until):
-                for each in self._displacing(loop):
-                    self._wake(loop, each)
-                return True
-            changed |= self._wake(loop, ref)
-        return changed
+        """Start what there is room for, record what has ended, and say whether to look again."""
+        ended = loop.threads.collect()
+        try:
+            # Starts go first, so that handlers work while the outcomes are written.
+            return self._start_next(loop, loop.threads.room(len(ended))) or bool(ended)
+        finally:
+            self._record(loop, ended)
+
+    def _start_next(self, loop: _LoopState, room: int) -> bool:
+        if self._must_not_start(loop):
+            return False
+        if not room:
+            if time.monotonic() >= loop.displace_at:
+                loop.displace_at = time.monotonic() + _DISPLACE_SECONDS
+                for ref in self._displacing(loop):
+                    self._wake(loop, ref)
+            return False
+        loop.line.refresh(self._clock.now(), loop.is_passed_over)
+        refs = loop.line.take(room, loop.threads.users())
+        if claims := self._together(self._worker.claim_together, refs):
+            changes = [self._act_on(loop, claim) for claim in claims]
+        else:
+            changes = [self._wake(loop, ref) for ref in refs]
+        return any(changes) or bool(loop.line)
+
+    def _together(self, commit: Callable[[list[T]], list[R]], group: list[T]) -> list[R]:
+        """Empty if each must go by itself, and then a fault is put down to its own action."""
+        if self._warm and len(group) > 1:
+            with suppress(Exception):
+                return commit(group)
+        return []
 
     def _displacing(self, loop: _LoopState) -> Iterator[ActionRef]:
         """The actions whose next slot is due to end a run of ours. They wait for no room."""
@@ -165,7 +207,7 @@ class Dispatcher:
 
     def _wake(self, loop: _LoopState, ref: ActionRef) -> bool:
         """Claim what an action has due and set it going; say whether that changed anything."""
-        if self._must_not_start(loop) or loop.passed_over.get(ref, 0) > time.monotonic():
+        if self._must_not_start(loop) or loop.is_passed_over(ref):
             return False
         try:
             claim = self._worker.claim(WakeUp(ref))
@@ -178,41 +220,63 @@ class Dispatcher:
             what = "an unreadable item" if isinstance(error, Unreadable) else "an action"
             loop.tell(_fault(ref, f"{what} was passed over", error))
             return False
-        if claim is None or not claim.committed.changed:
+        return claim is not None and self._act_on(loop, claim)
+
+    def _act_on(self, loop: _LoopState, claim: Claim) -> bool:
+        if not claim.committed.changed:
             return False
-        rows, run = claim.committed.plan.rows, claim.committed.plan.start
+        plan = claim.committed.plan
+        ref, run = ref_of(plan.action), plan.start
         # An action whose runs outlast its interval would otherwise never let a drain end.
         if loop.last_slot and run and run.trigger == "schedule" and run.slot > loop.last_slot:
             loop.passed_over[ref] = math.inf
-        if rows:
-            loop.tell(WorkResult(ref, rows))
-        if claim.has_work:
-            loop.threads.start(ref, partial(self._carry_out, loop, ref, claim))
+        if plan.rows:
+            loop.tell(WorkResult(ref, plan.rows))
+        # Any other has items to read first, which is for a thread to do.
+        if self._warm and run and run.is_new and not run.rerun_of:
+            attempt = self._worker.attempt(claim, run, loop.finish_by)
+            work = partial(self._see_through, loop, plan.action, attempt.finish)
+            if started := attempt.start(self._warm):
+                loop.threads.hold(Held(attempt, started, work))
+            else:
+                loop.threads.start(ref, work)
+        elif claim.has_work:
+            carry_out = partial(self._worker.carry_out, claim, loop.finish_by)
+            loop.threads.start(ref, partial(self._see_through, loop, plan.action, carry_out))
         return True
 
-    def _carry_out(self, loop: _LoopState, ref: ActionRef, claim: Claim) -> None:
+    def _record(self, loop: _LoopState, ended: list[Held]) -> None:
+        attempts = [each.attempt for each in ended]
+        if results := self._together(self._worker.finish_together, attempts):
+            for attempt, result in zip(attempts, results, strict=True):
+                loop.ended(attempt.action, result)
+        else:
+            for each in ended:
+                loop.threads.start(each.attempt.ref, each.work)
+
+    def _see_through(
+        self, loop: _LoopState, action: Action, work: Callable[[], WorkResult]
+    ) -> None:
         try:
-            report = self._worker.carry_out(claim, loop.finish_by)
+            result = work()
         except Exception as error:
             # The attempt's lease will run out, and the run will be tried again.
-            report = _fault(ref, "an outcome was not recorded", error)
+            result = _fault(ref_of(action), "an outcome was not recorded", error)
             if isinstance(error, Unavailable):
                 loop.store_failure = error
-        if loop.last_slot and claim.committed.plan.action.definition.handler in SEEN_THROUGH:
-            waits = filter(None, (run.waiting_for for run in report.runs))
-            loop.next_looks += filter(None, (wait.next_look_at for wait in waits))
-        loop.tell(report)
+        loop.ended(action, result)
+
+    def _rest(self, loop: _LoopState, looked_at: datetime) -> None:
+        """Wait until there may be something to do."""
+        if not loop.threads.listen(_LISTEN_SECONDS):
+            self._woken.wait(QUICK_SECONDS / 4 if loop.line else self._seconds_to_next(looked_at))
 
     def _seconds_to_next(self, looked_at: datetime) -> float:
         soon = self._clock.now() + timedelta(seconds=_POLL_SECONDS)
-        due = next(self._due(keys.due_after(looked_at), soon), None)
+        due = next(due_entries(self._store, keys.due_after(looked_at), soon), None)
         seconds = ((due.wake_at if due else soon) - self._clock.now()).total_seconds()
         # The clock may have been set back meanwhile.
         return min(seconds, _POLL_SECONDS)
-
-    def _due(self, after: Due | None, until: datetime) -> Iterator[Due]:
-        shards = range(self._store.shards)
-        return iter(merge(*(self._store.due(shard, after, until) for shard in shards)))
 
 
 def _fault(ref: ActionRef, what: str, error: Exception) -> WorkResult:

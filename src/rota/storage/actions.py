@@ -1,6 +1,7 @@
 """Reading a user's actions and their rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from heapq import merge
@@ -10,6 +11,7 @@ from typing import Any
 from rota.core.copying import replace
 from rota.core.entities.action import Action
 from rota.core.entities.agent import Agent
+from rota.core.entities.definition import Priority
 from rota.core.entities.entry import Entry
 from rota.core.entities.grant import Grant, Refusal
 from rota.core.entities.run import Run
@@ -50,6 +52,13 @@ def action_of(item: Item) -> Action:
         )
     except ValueError as error:
         raise Unreadable(f"action {to_json(action.id)} is unreadable: {error}") from None
+
+
+def priority_of(item: Item) -> Priority | None:
+    """Most actions have none, and are not decoded to find that out."""
+    with suppress(Unreadable):
+        return action_of(item).definition.priority if '"priority"' in item.body else None
+    return None
 
 
 def deletion(item: Item) -> Delete:

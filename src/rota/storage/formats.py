@@ -7,7 +7,7 @@ listed field must be entered in `_NEW_VALUES`; the classes in `_SHARED` can take
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -88,22 +88,24 @@ def is_shared(value: object) -> bool:
     return isinstance(value, _SHARED)
 
 
-def additions(value: object, path: Path = ()) -> Iterator[Path]:
-    """The places in a value that hold what format 1 cannot."""
-    if isinstance(value, tuple | list):
-        for each in value:
-            yield from additions(each, path)
-    elif isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
-        kind: type = type(value)
-        if kind not in _FORMAT_1 or (kind in _NEW_VALUES and _NEW_VALUES[kind](value)):
-            yield path
-            return
-        nested, defaults = _fields(kind)
-        for name in nested:
-            yield from additions(getattr(value, name), (*path, name))
-        for name, default in defaults.items():
-            if getattr(value, name) != default:
-                yield (*path, name)
+def additions(value: object, path: Path = ()) -> list[Path]:
+    """The places in a value that hold what format 1 cannot. Every write asks, so it is lean."""
+    kind: type = type(value)
+    if kind not in _FORMAT_1:
+        if isinstance(value, tuple | list):
+            return [place for each in value for place in additions(each, path)]
+        return [path] if isinstance(value, BaseModel) or dataclasses.is_dataclass(value) else []
+    if kind in _NEW_VALUES and _NEW_VALUES[kind](value):
+        return [path]
+    nested, defaults = _fields(kind)
+    places = []
+    for name in nested:
+        if inner := getattr(value, name):
+            places += additions(inner, (*path, name))
+    for name, default in defaults.items():
+        if getattr(value, name) != default:
+            places.append((*path, name))
+    return places
 
 
 def claim_token(unique: str) -> str:

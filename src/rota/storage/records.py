@@ -148,7 +148,7 @@ def encode(value: object) -> Encoded:
     """Defaults are left out, so changing one is a change of format."""
     adapter = _adapter(type(value))
     body = adapter.dump_json(value, exclude_defaults=True, by_alias=False, context=STORED).decode()
-    paths = list(formats.additions(value))
+    paths = formats.additions(value)
     if not (paths and formats.is_shared(value)):
         return Encoded(body, FORMAT if paths else FIRST_FORMAT, {})
     fields = json.loads(body)

@@ -48,6 +48,7 @@ class Engine(App):
 
     @cached_property
     def dispatcher(self) -> Dispatcher:
+        runner = self.runner
         return Dispatcher(
             self.worker,
             self.store,
@@ -55,6 +56,8 @@ class Engine(App):
             self.clock,
             self.local_queue,
             self.settings.concurrency,
+            lambda user: 1,
+            runner if isinstance(runner, ProcessRunner) and not self.settings.table else None,
         )
 
     def close(self) -> None:

@@ -101,6 +101,11 @@ def test_an_unchanged_process_is_used_again_until_it_dies(rig):
     assert run(rig, "pid", "succeeded")["result"] != first
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_file_that_is_kept_open_as_a_logger_would_is_no_leak(rig):
+    assert is_alive(run(rig, "keep_file", "succeeded")["result"])
+
+
 def test_the_store_s_open_files_are_no_leak(rig):
     assert is_alive(run(rig, "use_store", "succeeded")["result"])
 

@@ -52,7 +52,7 @@ def test_a_timeout_kills_its_own_handler_and_no_other(refusing, calls):
     with rig.serving():
         rig.journal.wait_for(2)
         stuck = rig.journal.first_of("stuck")
-        rig.add("leaky", "spoil", {"what": "one open file"})
+        rig.add("leaky", "spoil", {"what": "a lock"})
         assert not is_alive(rig.wait_for("leaky", "succeeded")["result"])
         try:
             rig.advance("30s")

@@ -17,8 +17,8 @@ from rota.adapters.processes.tree import has_descendants
 
 _MEGABYTE = 1024 * 1024
 _MOST_GROWTH = 300 * _MEGABYTE
-# Clients keep connections for the next run, as Rota's own do for AWS.
-_MOST_CONNECTIONS = 8
+# Clients keep connections for the next run, as Rota's own do for AWS, and loggers keep files.
+_MOST_KEPT_OPEN = 8
 # Where descriptors cannot be listed, these are tried. A new one takes the lowest free number.
 _LOW_DESCRIPTORS = range(256)
 _SIGNALS = (signal.SIGALRM, signal.SIGCHLD, signal.SIGPIPE)
@@ -44,7 +44,6 @@ class Baseline:
         self._memory = _memory()
         self._descriptors = _descriptors().keys()
         self._limit_memory(growth=0)
-        self._surroundings = _surroundings()
 
     def renew(self) -> bool:
         """Make the process ready for another run, or say that it is not fit for one."""
@@ -56,8 +55,8 @@ class Baseline:
             or has_descendants(self._adopts_orphans)
         ):
             return False
-        self._limit_memory(growth)
-        self._surroundings = _surroundings()
+        if growth != self._growth:
+            self._limit_memory(growth)
         return True
 
     def _limit_memory(self, growth: int) -> None:
@@ -66,6 +65,8 @@ class Baseline:
         # Not every system enforces this one.
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_DATA, limits)
+        self._growth = growth
+        self._surroundings = _surroundings()
 
     def _has_leaked_descriptors(self) -> bool:
         # Even one may hold a lock or a port that another action needs.
@@ -74,7 +75,9 @@ class Baseline:
             for number, status in _descriptors().items()
             if number not in self._descriptors and not self._is_store_file(status)
         ]
-        return len(opened) > _MOST_CONNECTIONS or not all(_is_connection(*each) for each in opened)
+        return len(opened) > _MOST_KEPT_OPEN or not all(
+            _is_connection(*each) or _is_unlocked_file(*each) for each in opened
+        )
 
     def _is_store_file(self, status: os.stat_result) -> bool:
         for path in self._store_files:
@@ -120,6 +123,22 @@ def _descriptors() -> dict[int, os.stat_result]:
     return found
 
 
+def _is_unlocked_file(descriptor: int, status: os.stat_result) -> bool:
+    """A deleted one would keep its room on the disk. Only Linux tells of locks."""
+    if stat.S_ISREG(status.st_mode) and status.st_nlink:
+        with suppress(OSError):
+            return b"\nlock:" not in _read(f"/proc/self/fdinfo/{descriptor}")
+    return False
+
+
+def _read(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 4096)
+    finally:
+        os.close(descriptor)
+
+
 def _is_connection(descriptor: int, status: os.stat_result) -> bool:
     if not stat.S_ISSOCK(status.st_mode):
         return False
@@ -136,7 +155,7 @@ def _is_connection(descriptor: int, status: os.stat_result) -> bool:
 def _memory() -> int:
     """What counts against the limit, even if never touched; without /proc, the peak in use."""
     with suppress(OSError):
-        return int(Path("/proc/self/statm").read_bytes().split()[5]) * resource.getpagesize()
+        return int(_read("/proc/self/statm").split()[5]) * resource.getpagesize()
     with suppress(OSError):
         unit = 1 if sys.platform == "darwin" else 1024
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

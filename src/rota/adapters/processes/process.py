@@ -7,7 +7,6 @@ import select
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -15,6 +14,7 @@ from rota.adapters.processes.child import ChildDescriptors
 from rota.adapters.processes.forkserver import ForkServer
 from rota.adapters.processes.output import Output
 from rota.adapters.processes.tree import kill_tree
+from rota.core.copying import replace
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage, Wait
 from rota.core.limits import KB, MAX_RESULT_BYTES

@@ -6,18 +6,18 @@ import signal
 import threading
 import time
 from contextlib import suppress
-from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from rota.adapters.processes.forkserver import ForkServer
+from rota.adapters.processes.idle import IdleProcesses
 from rota.adapters.processes.process import HandlerProcess
+from rota.core.copying import replace
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome
 from rota.ports.clock import Clock
-from rota.ports.runner import Supervisor
+from rota.ports.runner import Started, Supervisor
 from rota.timing import format_duration
 
-_MOST_IDLE = 10
 # A slow start is not the handler's doing. This much of it comes out of the lease's grace.
 _START_ALLOWANCE = timedelta(seconds=10)
 # Three for each of the most runs at once, and to spare. Many systems start a process with 256.
@@ -29,72 +29,101 @@ _SHUT_DOWN = Outcome("try_again", error="the worker was shut down")
 
 class ProcessRunner:
     def __init__(self, server: ForkServer, clock: Clock, check_seconds: float) -> None:
-        self._server = server
-        self._clock = clock
-        self._check_seconds = check_seconds
-        self._idle: list[HandlerProcess] = []
-        self._lock = threading.Lock()
-        self._abandoned = False
+        self.clock = clock
+        self.check_seconds = check_seconds
+        self.idle = IdleProcesses(server)
+        self.is_abandoned = False
         _allow_open_files()
 
     def warm(self, children: int) -> None:
         """Have processes ready, so that the first runs start on time too."""
-        # If none can be started, the runs will say why.
-        with suppress(OSError):
-            for _ in range(min(children, _MOST_IDLE)):
-                self._release(HandlerProcess(self._server))
+        self.idle.keep_warm(children)
 
     def abandon(self) -> None:
         """Kill the attempts under way, and any that follow. Their runs will be tried again."""
-        self._abandoned = True
+        self.is_abandoned = True
 
     def close(self) -> None:
-        with self._lock:
-            idle, self._idle = self._idle, []
-        self._server.close()
-        for process in idle:
-            process.end()
+        self.idle.close()
+
+    def start(self, job: Job, supervisor: Supervisor) -> Started | None:
+        process = None if self.is_abandoned else self.idle.take()
+        return _Stretch(self, process, job, supervisor, self.clock.now()) if process else None
 
     def run(self, job: Job, supervisor: Supervisor) -> Outcome:
-        if self._abandoned:
+        if self.is_abandoned:
             return _SHUT_DOWN
-        asked_at = self._clock.now()
+        asked_at = self.clock.now()
         try:
-            process = self._acquire()
+            process = self.idle.take_or_fork()
         except OSError as error:
             return Outcome("try_again", error=f"no process could be started for the run: {error}")
-        waited = min(self._clock.now() - asked_at, _START_ALLOWANCE)
-        allowed, job = job.deadline - asked_at, replace(job, deadline=job.deadline + waited)
+        return _Stretch(self, process, job, supervisor, asked_at).wait()
+
+
+class _Stretch:
+    """A job, from when a process is given it until that is idle again or dead."""
+
+    def __init__(
+        self,
+        runner: ProcessRunner,
+        process: HandlerProcess,
+        job: Job,
+        supervisor: Supervisor,
+        asked_at: datetime,
+    ) -> None:
+        self._runner = runner
+        self._process = process
+        self._supervisor = supervisor
+        self._allowed = job.deadline - asked_at
+        self._deadline = job.deadline + min(runner.clock.now() - asked_at, _START_ALLOWANCE)
+        self._outcome: Outcome | None = None
+        process.begin(replace(job, deadline=self._deadline), supervisor.printed)
+
+    def listen(self, seconds: float) -> bool:
+        process = self._process
+        if not (process.outcome or process.is_lost):
+            process.listen(seconds)
+        return bool(process.outcome or process.is_lost)
+
+    @property
+    def has_ended_cleanly(self) -> bool:
+        return self._process.is_reusable and not self._runner.idle.is_full
+
+    def wait(self) -> Outcome:
+        self._outcome = self._outcome or self._conclude()
+        return self._outcome
+
+    def _conclude(self) -> Outcome:
+        process = self._process
         try:
-            verdict = self._watch(process, job, allowed, supervisor)
+            verdict = self._watch()
         except BaseException:
             process.end()
             raise
         if process.outcome and process.is_reusable:
             outcome = process.completed(process.outcome)
-            self._release(process)
+            self._runner.idle.put(process)
             return outcome
         exit_code = process.end()
         return process.completed(process.outcome or verdict or _death(exit_code))
 
-    def _watch(
-        self, process: HandlerProcess, job: Job, allowed: timedelta, supervisor: Supervisor
-    ) -> Outcome | None:
+    def _watch(self) -> Outcome | None:
         """Wait until the process reports or dies; or say why it is to be killed."""
-        check_at, checking = time.monotonic() + self._check_seconds, None
-        process.begin(job, supervisor.printed)
+        runner, process, supervisor = self._runner, self._process, self._supervisor
+        check_at, checking = time.monotonic() + runner.check_seconds, None
         while not (process.outcome or process.is_lost):
-            if self._abandoned:
+            if runner.is_abandoned:
                 return _SHUT_DOWN
             is_checking = checking is not None and checking.is_alive()
             if stop_by := supervisor.stop_by:
                 process.ask_to_stop()
-            kill_at = min(job.deadline, supervisor.lease_until, stop_by or job.deadline)
-            seconds_left = (kill_at - self._clock.now()).total_seconds()
+            kill_at = min(self._deadline, supervisor.lease_until, stop_by or self._deadline)
+            seconds_left = (kill_at - runner.clock.now()).total_seconds()
             if seconds_left <= 0:
                 if kill_at == stop_by:
                     return Outcome("failed", error="killed on request")
-                return _late(allowed) if kill_at == job.deadline else _LEASE_LOST
+                return _late(self._allowed) if kill_at == self._deadline else _LEASE_LOST
             if is_checking or time.monotonic() < check_at:
                 seconds = _CHECKING_SECONDS if is_checking else check_at - time.monotonic()
                 process.listen(min(seconds_left, seconds))
@@ -102,25 +131,8 @@ class ProcessRunner:
             # On a thread, so that a store that does not answer holds up no kill.
             checking = threading.Thread(target=supervisor.check, daemon=True)
             checking.start()
-            check_at = time.monotonic() + self._check_seconds
+            check_at = time.monotonic() + runner.check_seconds
         return None
-
-    def _acquire(self) -> HandlerProcess:
-        while True:
-            with self._lock:
-                process = self._idle.pop() if self._idle else None
-            if process is None:
-                return HandlerProcess(self._server)
-            if process.is_quiet():
-                return process
-            process.end()
-
-    def _release(self, process: HandlerProcess) -> None:
-        with self._lock:
-            if len(self._idle) < _MOST_IDLE:
-                self._idle.append(process)
-                return
-        process.end()
 
 
 def _late(allowed: timedelta) -> Outcome:

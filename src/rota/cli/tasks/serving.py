@@ -23,7 +23,7 @@ from rota.core.errors import RotaError
 from rota.engine.results import WorkResult, results
 from rota.timing import format_time
 
-WARM_CHILDREN = 2
+WARM_CHILDREN = 1
 _LAST_OUTPUT_SECONDS = 2
 
 

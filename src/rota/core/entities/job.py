@@ -8,7 +8,7 @@ from rota.core.entities.run import Trigger
 from rota.core.payloads import JsonObject
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
     user: str
     action_id: str
