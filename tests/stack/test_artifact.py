@@ -24,6 +24,10 @@ PYTHON = template.ROOT / ".venv-lambda/bin/python"
 # The mount is private to the command that follows.
 HIDE_SHM = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o ro none /dev/shm && exec "$@"', "sh"]
 ELF_AARCH64 = 183
+NOT_FOR_THIS_ARTIFACT = (
+    *("rota.__main__", "rota.adapters.prometheus", "rota.api.server", "rota.cli."),
+    *("rota.mcp", "rota.pydantic_ai"),
+)
 
 
 @pytest.fixture(scope="module")
@@ -83,14 +87,11 @@ def test_the_three_functions_run_an_action(aws, call):
     assert action["lastRunStatus"] == "succeeded", action["lastRunResult"]
 
 
-def test_every_module_but_the_command_line_imports():
+def test_every_module_imports_but_those_of_the_command_line_and_the_extras():
     root = RUNNABLE / "WorkerFunction"
     paths = [path.relative_to(root).with_suffix("") for path in root.glob("rota/**/*.py")]
-    names = [
-        ".".join(path.parts).removesuffix(".__init__")
-        for path in paths
-        if path.parts[1] not in ("cli", "__main__")
-    ]
+    modules = [".".join(path.parts).removesuffix(".__init__") for path in paths]
+    names = [name for name in modules if not f"{name}.".startswith(NOT_FOR_THIS_ARTIFACT)]
     command = [PYTHON, "-B", "-c", f"import {', '.join(names)}"]
     finished = subprocess.run(command, cwd=root, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr

@@ -11,6 +11,17 @@ from tests.stack.ministack import Stack, wait_for
 
 pytestmark = pytest.mark.built
 
+STATES_MAY_ASSUME = {
+    "Version": "2012-10-17",
+    "Statement": [
+        {
+            "Effect": "Allow",
+            "Action": "sts:AssumeRole",
+            "Principal": {"Service": "states.amazonaws.com"},
+        }
+    ],
+}
+
 
 @pytest.fixture(scope="module")
 def cloud(tmp_path_factory):
@@ -84,3 +95,32 @@ def test_a_missing_permission_would_be_noticed(cloud):
     assert denied.request("GET", "/actions").status == 200
     cloud.client("iam").delete_role_policy(RoleName=denied.id("ApiRole"), PolicyName="api")
     assert denied.request("GET", "/actions").status >= 500
+
+
+def test_commands_and_allowed_targets_run_under_the_workers_role(cloud):
+    machines = cloud.client("stepfunctions")
+    states = {"Rest": {"Type": "Wait", "Seconds": 2, "End": True}}
+    arn = machines.create_state_machine(
+        name="etl",
+        definition=json.dumps({"StartAt": "Rest", "States": states}),
+        roleArn=cloud.client("iam").create_role(
+            RoleName="etl", AssumeRolePolicyDocument=json.dumps(STATES_MAY_ASSUME)
+        )["Role"]["Arn"],
+    )["stateMachineArn"]
+    stack = Stack(cloud, "targets").deploy(AllowCommands="1", AllowTargets=f"{arn},{arn}-2")
+
+    def run_of(handler, **config):
+        task = {"scheduledType": handler, "schedule": {"every": "1d", "input": {"day": 4}}}
+        body = json.dumps({"id": handler, "taskConfig": task | config})
+        assert stack.request("POST", "/actions", body).status == 201
+
+        def ended():
+            runs = stack.request("GET", f"/actions/{handler}/runs").json()["items"]
+            return next((run for run in runs if run["finishedAt"]), None)
+
+        run = wait_for(f"the {handler} run", ended, 200)
+        assert run["status"] == "succeeded", run["error"]
+        return run["result"]["output"]
+
+    assert json.loads(run_of("command", run="cat")) == {"day": 4}
+    assert run_of("step-functions", arn=arn) == {"day": 4}

@@ -9,8 +9,11 @@ import sys
 import pytest
 
 from scripts.template import ROOT
+from tests.support.web import loopback
 
 pytestmark = pytest.mark.built
+
+FUNCTION = "arn:aws:lambda:us-east-1:123456789012:function:echo"
 
 
 def run(*command, cwd):
@@ -22,7 +25,7 @@ def run(*command, cwd):
 def wheel(folder):
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, cwd=folder)
     (built,) = folder.glob("*.whl")
-    return built
+    return built.as_uri()
 
 
 def git_url(_folder):
@@ -32,15 +35,19 @@ def git_url(_folder):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_an_installed_rota_runs_the_starter_folder(source, tmp_path):
+def test_an_installed_rota_works(source, tmp_path, monkeypatch):
     tools = tmp_path / "venv/bin"
     run(sys.executable, "-m", "venv", tools.parent, cwd=tmp_path)
-    run(tools / "pip", "install", "-c", ROOT / "requirements.lock", source(tmp_path), cwd=tmp_path)
+    wanted = f"agent-rota[mcp] @ {source(tmp_path)}"
+    run(tools / "pip", "install", "-c", ROOT / "requirements.lock", wanted, cwd=tmp_path)
     run(tools / "rota", "init", "d", cwd=tmp_path)
     run(tools / "rota", "tick", "d", cwd=tmp_path)
     actions = json.loads(run(tools / "rota", "list", "--json", cwd=tmp_path))["items"]
     statuses = {action.get("lastRunStatus") for action in actions}
     assert statuses - {None} == {"succeeded"}
+    with loopback(lambda request: (200, {}, request.body)) as echo:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", echo.url)
+        run(tools / "python", "-P", ROOT / "tests/stack/tour.py", FUNCTION, cwd=tmp_path)
     # A whole build is in test_deploy_command.py. This one gets as far as the wheel's own pins.
     deploy = [tools / "rota", "deploy", "d", "--build-only", "out"]
     offline = {"PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull}
