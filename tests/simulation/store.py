@@ -48,6 +48,9 @@ class MemoryStore:
     def add(self, key, amount, *, ceiling, expires_at):
         return MemoryStore.commit(self, [Add(key, amount, ceiling, expires_at)])
 
+    def scrub(self):
+        pass
+
     def _item(self, write):
         if not isinstance(write, Add):
             return write.item

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
+_SCRUB_TRIES = 100
 _PURGE_STEP = 5000
 # "Rota" in ASCII: tells our files from other programs'.
 APPLICATION_ID = 0x526F7461
@@ -122,6 +123,14 @@ class SqliteStore:
             (SELECT rowid FROM items WHERE expires_at <= ? AND format <= ? LIMIT ?)"""
         self._execute(statement, _number(now), FORMAT, _PURGE_STEP)
 
+    def scrub(self) -> None:
+        """The write-ahead log keeps old pages until it is emptied, which any reader holds up."""
+        for _ in range(_SCRUB_TRIES):
+            [(is_busy, *_)] = self._execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            if not is_busy:
+                return
+            time.sleep(0.02)
+
     def close(self) -> None:
         with self._lock:
             self._db.close()
@@ -132,6 +141,8 @@ class SqliteStore:
         self._execute("PRAGMA journal_mode = WAL")
         # Survives any crash of a process; a power cut may undo the last commits.
         self._execute("PRAGMA synchronous = NORMAL")
+        # What is deleted is overwritten, not left in a free page.
+        self._execute("PRAGMA secure_delete = ON")
         if is_new:
             self._transact(self._create)
 

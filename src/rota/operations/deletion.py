@@ -64,6 +64,7 @@ class Deletion:
             return False
         self._secrets.delete_all(user)
         records.save(Delete(keys.user(user)))
+        records.store.scrub()
         return True
 
     def _delete_actions(self, caller: Caller, stop_at: datetime) -> bool:

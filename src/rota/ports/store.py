@@ -98,3 +98,6 @@ class Store(Protocol):
 
     def add(self, key: Key, amount: int, *, ceiling: int | None, expires_at: datetime) -> bool:
         """Make one `Add` by itself."""
+
+    def scrub(self) -> None:
+        """Leave no copy of a deleted item in the store's own files, as far as it can."""

@@ -102,6 +102,9 @@ class DynamoDbStore:
     def add(self, key: Key, amount: int, *, ceiling: int | None, expires_at: datetime) -> bool:
         return self.commit([Add(key, amount, ceiling, expires_at)])
 
+    def scrub(self) -> None:
+        """The table's backups keep a deleted item until they expire, and cannot be edited."""
+
     def _batch_get(self, keys: list[Attributes]) -> Iterator[Attributes]:
         for pause in _PAUSES:
             time.sleep(pause)
