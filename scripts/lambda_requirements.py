@@ -9,6 +9,8 @@ ROOT = Path(__file__).parent.parent
 CLI_ONLY = frozenset(
     {"packaging", "pip", "prometheus-client", "pyyaml", "rich", "typer", "waitress"}
 )
+# The lock says that pydantic needs it, but only an extra of pydantic does, which a test asks for.
+TEST_ONLY = frozenset({"email-validator"})
 HEADER = "# Generated from requirements.lock by `make lock`.\n"
 
 
@@ -29,8 +31,8 @@ def read_pins(lock: str) -> list[Pin]:
 
 
 def render(pyproject: str, lock: str) -> str:
-    pins = read_pins(lock)
     dependencies = tomllib.loads(pyproject)["project"]["dependencies"]
+    pins = [pin for pin in read_pins(lock) if package_name(pin.line) not in TEST_ONLY]
     needed = {package_name(dependency) for dependency in dependencies} - CLI_ONLY
     while more := {package_name(pin.line) for pin in pins if pin.needed_by & needed} - needed:
         needed |= more

@@ -1,4 +1,4 @@
-"""The services that `examples/outreach` calls, on a loopback server that can hold up a call."""
+"""The services that an example calls, on a loopback server that can hold up a call."""
 
 import json
 import runpy
@@ -9,11 +9,11 @@ from tests.support.folders import ROOT
 from tests.support.web import loopback
 
 EXAMPLE = ROOT / "examples" / "outreach"
-_reply_to = runpy.run_path(str(EXAMPLE / "stand_in.py"))["reply_to"]
 
 
 class Services:
-    def __init__(self):
+    def __init__(self, example):
+        self._reply_to = runpy.run_path(str(example / "stand_in.py"))["reply_to"]
         self.url, self.requests, self._held = "", [], None
 
     @contextmanager
@@ -34,12 +34,13 @@ class Services:
         if (held := self._held) and held[:2] == (request.path, len(self.calls(request.path))):
             held[2].set()
             held[3].wait()
-        return 200, {}, json.dumps(_reply_to(request.path, request.json()))
+        reply = self._reply_to(request.path, request.json())
+        return 200, {"Content-Type": "application/json"}, json.dumps(reply)
 
 
 @contextmanager
-def services():
-    served = Services()
+def services(example=EXAMPLE):
+    served = Services(example)
     with loopback(served.respond) as server:
         served.url, served.requests = server.url, server.requests
         yield served

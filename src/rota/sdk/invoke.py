@@ -18,6 +18,7 @@ from rota.core.secrets import fill_refs
 from rota.ports.host import Host
 from rota.sdk import registry
 from rota.sdk.context import Context
+from rota.sdk.current import as_current
 from rota.sdk.signals import Fail, TryAgain
 
 # Far more than is stored, so that secrets are struck out before the text is cut to size.
@@ -36,7 +37,8 @@ def invoke(job: Job, host: Host, handler: registry.Handler | None = None) -> Out
 
 def _outcome(ctx: Context, handler: registry.Handler | None) -> Outcome:
     try:
-        result = _call(ctx, handler or registry.find(ctx.job.handler))
+        with as_current(ctx):
+            result = _call(ctx, handler or registry.find(ctx.job.handler))
         return Outcome("succeeded", result=_storable(result))
     except TryAgain as signal:
         return Outcome("try_again", error=_text(signal), after=_wait(signal.after))

@@ -17,6 +17,7 @@ from rota.sdk.steps import Steps
 
 MAX_CALL_TOKENS = 10**9
 _SECONDS_BETWEEN_LOOKS = 1
+_PARTS = 16
 
 log = logging.getLogger("rota.run")
 
@@ -92,6 +93,17 @@ class Spending:
                 call.usage.tokens,
                 most.tokens,
             )
+
+    def affordable(
+        self, input_tokens: int, wanted: int, pricing: Pricing | None, *, more_than: int
+    ) -> int:
+        """A limit for a reply: the one wanted or, where the budget has less left, what there is.
+
+        If nothing above `more_than` fits, it is the one wanted, which `spend` will refuse.
+        """
+        limits = (wanted - (wanted - more_than) * parts // _PARTS for parts in range(_PARTS))
+        fits = self._host.budgets.could_fit
+        return next((n for n in limits if fits(worst_case(input_tokens, n, pricing))), wanted)
 
     def _reserve(self, most: Usage) -> Settle:
         steps, clock = self._steps, self._host.clock

@@ -121,6 +121,7 @@ def test_only_what_could_run_is_packed_and_the_same_each_time(installs):
     [
         ({}, set()),
         ({"prices.py": "def f():\n from rota import pydantic_ai"}, {"agent"}),
+        ({"prices.py": "def f():\n import pydantic_ai.models"}, {"agent"}),
         ({"requirements.txt": "Agent_Rota[mcp]>=0.1"}, {"mcp"}),
     ],
 )

@@ -54,8 +54,7 @@ def own_requirements(root: Path) -> tuple[str, set[str]]:
 def extras_needed(folder: Folder, files: Iterable[Path]) -> set[str]:
     documents = [each.document for each in folder.manifest.documents]
     agents = [each for each in documents if each.get("type") == "agent"]
-    extras = {"agent"} if agents else set()
-    extras |= {"mcp" for each in agents if (each.get("config") or {}).get("mcp")}
+    extras = {"mcp" for each in agents if (each.get("config") or {}).get("mcp")}
     imported = {name for file in files for name in _imports(ast.walk(_parsed(file)))}
     return extras | {_EXTRA_OF_MODULE[name] for name in imported & _EXTRA_OF_MODULE.keys()}
 
