@@ -32,11 +32,18 @@ Parameters:
 
   WorkerConcurrency:
     Type: Number
-    # A new account may have 10 in all, and the executor and the API need their share.
-    Default: 5
+    # Half of what an ordinary account allows. The executor and the API need their share.
+    Default: 500
     MinValue: 2
     MaxValue: 1000
-    Description: Most workers at once. Each runs up to 10 actions side by side.
+    Description: >-
+      Most workers at once. Keep it to half of the account's Lambda concurrency: 5 in a new
+      account that allows 10.
+  WakeEarlySeconds:
+    Type: Number
+    Default: 3
+    AllowedValues: [0, 1, 2, 3, 4]
+    Description: How early a worker is woken, so that a cold start makes no run late.
   WorkerMemoryMb:
     Type: Number
     Default: 1024
@@ -190,6 +197,7 @@ Globals:
         ROTA_TABLE: !Ref ActionsTable
         ROTA_QUEUE_URL: !Ref WakeQueue
         ROTA_SECRETS_PATH: !Sub /rota/${AWS::StackName}
+        ROTA_WAKE_EARLY_SECONDS: !Ref WakeEarlySeconds
         ROTA_HISTORY_DAYS: !Ref HistoryDays
         ROTA_HANDLERS: !Ref HandlerModules
         ROTA_HANDLER_MEMORY_MB: !Ref HandlerMemoryMb

@@ -1,27 +1,37 @@
-"""A simulated day, with workers to spare and with as few as a stack starts with."""
+"""A simulated day: at the template's defaults, without waking early, and in a new account."""
 
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
-from benchmarks.report import Row, seconds, verdict
-from scripts import template
+from benchmarks.aws import prices
+from benchmarks.report import Row, dollars, seconds, verdict
+from rota.cli.deploy.parameters import workers_for
 from tests.simulation import punctuality
 
 
 def measure(peer: bool) -> list[Row]:
-    limits = (punctuality.AMPLE, template.load()["Parameters"]["WorkerConcurrency"]["Default"])
-    # Time is simulated, so the two days do not disturb each other.
-    with ProcessPoolExecutor(len(limits), get_context("spawn")) as pool:
-        days = list(pool.map(punctuality.measure, limits))
-    return [
+    workers, early = punctuality.defaults()
+    stacks = {
+        "The template's defaults": (workers, early),
+        "`WakeEarlySeconds=0`": (workers, 0),
+        "An account that allows 10 invocations": (workers_for(10), early),
+    }
+    # Time is simulated, so the days do not disturb each other.
+    with ProcessPoolExecutor(len(stacks), get_context("spawn")) as pool:
+        days = list(pool.map(punctuality.measure, *zip(*stacks.values(), strict=True)))
+    rows = [
         {
-            "`WorkerConcurrency`": f"{limit:,}",
-            "Most in use": f"{day.most_batches_at_once:,}",
-            "Slots": f"{day.slots:,}",
-            "Not run": f"{day.slots - day.runs:,}",
+            "Stack": name,
+            "Most workers": f"{day.most_workers_at_once:,}",
+            "Cold starts": f"{day.cold_share:.1%}",
+            "Slots not run": f"{day.slots - day.runs:,} of {day.slots:,}",
             "Delay, p99": seconds(day.p99_delay_seconds),
+            "Waiting, for a million runs": dollars(
+                1e6 * day.seconds_waited_per_run * prices.LAMBDA_GB_SECOND
+            ),
             f"Runs started within {punctuality.ON_TIME} s": f"{day.on_time_share:.2%}",
         }
-        | verdict("99.9%", day.on_time_share >= 0.999)
-        for limit, day in zip(limits, days, strict=True)
+        for name, day in zip(stacks, days, strict=True)
     ]
+    rows[0] |= verdict("99.9%", days[0].on_time_share >= 0.999)
+    return rows

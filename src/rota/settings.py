@@ -19,6 +19,7 @@ class Settings:
     # With a table, Rota is deployed: DynamoDB, SSM and SES. Without, it is on one machine.
     table: str | None = None
     queue_url: str | None = None
+    wake_early_seconds: int = 0
     database: str = ".rota/rota.db"
     handlers: tuple[str, ...] = ()
     handler_memory_mb: int = 2048
@@ -69,6 +70,7 @@ class Settings:
             table=get("TABLE", str),
             # `sam local` gives a queue's logical id in place of its URL.
             queue_url=get("QUEUE_URL", lambda url: url if "://" in url else None),
+            wake_early_seconds=get("WAKE_EARLY_SECONDS", _number(0, 4)) or 0,
             database=get("DB", str) or cls.database,
             handlers=get("HANDLERS", _names) or (),
             handler_memory_mb=get("HANDLER_MEMORY_MB", _number(128, 10**6))

@@ -111,7 +111,8 @@ def test_a_failed_entry_in_a_successful_batch_is_sent_again(sqs):
 
     queue, wake_ups = SqsQueue(sqs.client, "url"), [WakeUp(ActionRef("u", name)) for name in "ab"]
     body = json.dumps({"userId": "u", "actionId": "b"})
-    only_b = {"QueueUrl": "url", "Entries": [{"Id": "1", "MessageBody": body, "DelaySeconds": 0}]}
+    entry = {"Id": "1", "MessageBody": body, "DelaySeconds": 0, "MessageGroupId": "u"}
+    only_b = {"QueueUrl": "url", "Entries": [entry]}
     sqs.add_response("send_message_batch", reply("1"))
     sqs.add_response("send_message_batch", reply(), only_b)
     queue.send(wake_ups, NOW)
@@ -122,16 +123,31 @@ def test_a_failed_entry_in_a_successful_batch_is_sent_again(sqs):
         queue.send(wake_ups, NOW)
 
 
-@pytest.mark.parametrize(("ahead", "delay"), [(-5, 0), (0, 0), (0.001, 1), (59.2, 60), (5000, 900)])
-def test_a_delay_is_whole_seconds_rounded_up(sqs, ahead, delay):
+def entry_sent(sqs, wake_up, early=0):
     sent = []
     sqs.client.meta.events.register(
         "provide-client-params", lambda params, **_: sent.append(params)
     )
     sqs.add_response("send_message_batch", {"Successful": [], "Failed": []})
+    SqsQueue(sqs.client, "url", early).send([wake_up], NOW)
+    return sent[0]["Entries"][0]
+
+
+@pytest.mark.parametrize(
+    ("ahead", "early", "delay"),
+    [(-5, 0, 0), (0, 0, 0), (0.001, 0, 1), (59.2, 0, 60), (5000, 0, 900), (59.2, 3, 57), (1, 3, 0)],
+)
+def test_a_delay_is_whole_seconds_rounded_up(sqs, ahead, early, delay):
     wake_up = WakeUp(ActionRef("u", "a"), NOW + timedelta(seconds=ahead))
-    SqsQueue(sqs.client, "url").send([wake_up], NOW)
-    assert sent[0]["Entries"][0]["DelaySeconds"] == delay
+    assert entry_sent(sqs, wake_up, early)["DelaySeconds"] == delay
+
+
+def test_each_user_has_a_message_group_that_sqs_takes(sqs):
+    users = ["acme", "a b", "a  b", "zoë", "x" * 129, "x" * 130]
+    groups = [entry_sent(sqs, WakeUp(ActionRef(user, "a")))["MessageGroupId"] for user in users]
+    assert groups[0] == "acme"
+    assert len(set(groups)) == len(users)
+    assert all(g.isascii() and " " not in g and len(g) <= 128 for g in groups)
 
 
 def test_a_call_gives_up_within_an_api_requests_time(table):

@@ -10,23 +10,24 @@ from random import Random
 
 from rota.core.edits.submission import Submission
 from rota.core.entities.run import Outcome, Run
-from rota.ports.queue import BATCH
+from rota.core.limits import RENEW_AFTER
+from rota.ports.queue import delay_seconds
 from rota.storage import keys
 from rota.storage.records import decode
 from rota.timing import format_time
 from scripts.template import load
 from tests.simulation.loop import START, Actor, Loop
 from tests.simulation.operators import CALLER
-from tests.simulation.queue import delay_of
 from tests.simulation.store import MemoryStore
 from tests.simulation.world import assemble, silence
 
 ON_TIME = 2
-# The most that MaximumConcurrency can be.
-AMPLE = 1000
 _FIRST_BATCHES = 5
 _MORE_BATCHES_A_SECOND = 5
 _CALL_SECONDS = (0.005, 0.025)
+_COLD_START_SECONDS = (1, 3)
+_IDLE_SECONDS = (5 * 60, 7 * 60)
+_LIFE_SECONDS = (2 * 3600, 3 * 3600)
 _HANDLER_SECONDS = (2, 60)
 # Time for the first tick to see the new actions, and for the last runs to start.
 _MARGIN = 600
@@ -52,7 +53,10 @@ class Figures:
     skipped: dict[str, int]
     p99_delay_seconds: float
     messages_per_run: float
-    most_batches_at_once: int
+    most_workers_at_once: int
+    cold_share: float
+    # That a worker is paid for before its run is due.
+    seconds_waited_per_run: float
 
 
 class _SlowStore(MemoryStore):
@@ -74,27 +78,30 @@ class _SlowStore(MemoryStore):
 
 
 class _Lambda:
-    """The queue and its workers. A batch holds its worker until its slowest wake-up is done."""
+    """The queue and its workers. Each wake-up has a worker to itself, which is the worst case."""
 
-    def __init__(self, loop, wait, concurrency):
-        self._loop, self._wait, self._concurrency = loop, wait, concurrency
+    def __init__(self, loop, random, wait, concurrency, early):
+        self._loop, self._random, self._wait = loop, random, wait
+        self._concurrency, self._early = concurrency, early
         self._visible = deque()
         self._busy, self._ramping = 0, False
+        # For each idle worker, the latest used last: when it is reclaimed, and when it retires.
+        self._warm = []
         self.wake = None
-        self.messages = self.most_busy = 0
+        self.messages = self.most_busy = self.cold_starts = self.seconds_waited = 0
 
     def send(self, wake_ups, now):
         self._wait()
         self.messages += len(wake_ups)
         for wake_up in wake_ups:
-            self._loop.after(delay_of(wake_up, now), self._arrive, wake_up)
+            self._loop.after(delay_seconds(wake_up, now, self._early), self._arrive, wake_up)
 
     def _arrive(self, wake_up):
         self._visible.append(wake_up)
         self._loop.after(0, self._poll)
 
     def _poll(self):
-        """Past the first few, a worker that finds nothing is lost, and must be ramped up again."""
+        """Past the first few, a poller that finds nothing is lost, and must be ramped up again."""
         while self._visible and self._busy < min(_FIRST_BATCHES, self._concurrency):
             self._invoke()
         if self._visible and self._busy < self._concurrency and not self._ramping:
@@ -110,18 +117,35 @@ class _Lambda:
     def _invoke(self):
         self._busy += 1
         self.most_busy = max(self.most_busy, self._busy)
-        size = min(BATCH, len(self._visible))
-        batch = {Actor("worker", self._visible.popleft()) for _ in range(size)}
-        for actor in sorted(batch, key=lambda actor: actor.message):
-            self._loop.spawn(actor, partial(self.wake, actor.message), partial(self._ended, batch))
+        actor = Actor("worker", self._visible.popleft())
+        self._loop.spawn(actor, partial(self._work, actor.message), self._ended)
 
-    def _ended(self, batch, actor):
+    def _work(self, wake_up):
+        retires_at = self._warm_worker() or self._cold_start()
+        self.seconds_waited += max(0, (wake_up.at - self._loop.now()).total_seconds())
+        self.wake(wake_up)
+        self._warm.append((min(retires_at, self._within(_IDLE_SECONDS)), retires_at))
+
+    def _warm_worker(self):
+        while self._warm:
+            gone_at, retires_at = self._warm.pop()
+            if gone_at > self._loop.now():
+                return retires_at
+        return None
+
+    def _cold_start(self):
+        self.cold_starts += 1
+        self._loop.sleep(self._random.uniform(*_COLD_START_SECONDS))
+        return self._within(_LIFE_SECONDS)
+
+    def _within(self, seconds):
+        return self._loop.now() + timedelta(seconds=self._random.uniform(*seconds))
+
+    def _ended(self, actor):
         assert not actor.failed
-        batch.remove(actor)
-        if not batch:
-            self._busy -= 1
-            if self._visible:
-                self._invoke()
+        self._busy -= 1
+        if self._visible:
+            self._invoke()
 
 
 class _Runner:
@@ -129,16 +153,21 @@ class _Runner:
         self._loop, self._random = loop, random
         self.starts = []
 
-    def run(self, job, check):
+    def run(self, job, supervisor):
         self.starts.append((job.action_id, job.slot, self._loop.now()))
-        self._loop.sleep(self._random.uniform(*_HANDLER_SECONDS))
+        left = self._random.uniform(*_HANDLER_SECONDS)
+        while left > (renew_after := RENEW_AFTER.total_seconds()):
+            self._loop.sleep(renew_after)
+            supervisor.check()
+            left -= renew_after
+        self._loop.sleep(left)
         return Outcome("succeeded", result={})
 
 
-def measure(concurrency=AMPLE, *, schedules=10_000, hours=24, seed=0):
+def measure(concurrency, early_seconds, *, schedules=10_000, hours=24, seed=0):
     loop, random = Loop(), Random(seed)
     store, runner = _SlowStore(loop, random), _Runner(loop, random)
-    queue = _Lambda(loop, store.wait, concurrency)
+    queue = _Lambda(loop, random, store.wait, concurrency, early_seconds)
     app = assemble(loop, random, store, queue, runner)
     queue.wake = app.worker.wake
     first = START + timedelta(seconds=_MARGIN)
@@ -166,7 +195,9 @@ def measure(concurrency=AMPLE, *, schedules=10_000, hours=24, seed=0):
         skipped=_skipped(store, last),
         p99_delay_seconds=delays[len(delays) * 99 // 100],
         messages_per_run=queue.messages / len(runner.starts),
-        most_batches_at_once=queue.most_busy,
+        most_workers_at_once=queue.most_busy,
+        cold_share=queue.cold_starts / len(runner.starts),
+        seconds_waited_per_run=queue.seconds_waited / len(runner.starts),
     )
 
 
@@ -179,8 +210,10 @@ def _skipped(store, last):
     return dict(reasons)
 
 
-def default_concurrency():
-    return load()["Parameters"]["WorkerConcurrency"]["Default"]
+def defaults():
+    """The template's `WorkerConcurrency` and `WakeEarlySeconds`."""
+    parameters = load()["Parameters"]
+    return tuple(parameters[name]["Default"] for name in ("WorkerConcurrency", "WakeEarlySeconds"))
 
 
 def _submission(action_id, random, first, last):
@@ -200,18 +233,18 @@ def _submission(action_id, random, first, last):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--concurrency", type=int, nargs="+", help="default: ample, and the stack's"
-    )
+    concurrency, early = defaults()
+    parser.add_argument("--concurrency", type=int, nargs="+", default=[concurrency])
+    parser.add_argument("--early", type=int, default=early, help="WakeEarlySeconds")
     parser.add_argument("--schedules", type=int, default=10_000)
     parser.add_argument("--hours", type=int, default=24)
     options = parser.parse_args()
-    for concurrency in options.concurrency or (AMPLE, default_concurrency()):
-        figures = measure(concurrency, schedules=options.schedules, hours=options.hours)
+    for most in options.concurrency:
+        figures = measure(most, options.early, schedules=options.schedules, hours=options.hours)
         print(
-            f"At most {concurrency} workers, {figures.most_batches_at_once} at the peak: "
+            f"At most {most} workers, {figures.most_workers_at_once} at the peak: "
             f"{figures.on_time_share:.3%} of {figures.runs:,} runs started within {ON_TIME} s, "
-            f"p99 {figures.p99_delay_seconds:.2f} s; "
+            f"p99 {figures.p99_delay_seconds:.2f} s; {figures.cold_share:.1%} met a cold start; "
             f"{figures.slots:,} slots, skipped: {figures.skipped or 'none'}; "
             f"{figures.messages_per_run:.2f} messages a run",
             flush=True,

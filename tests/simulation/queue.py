@@ -1,14 +1,7 @@
 """The queue of wake-ups, with SQS's faults and some that it should never have."""
 
-from math import ceil
-
 from rota.core.errors import Unavailable
-from rota.ports.queue import BATCH
-
-
-def delay_of(wake_up, now):
-    """In whole seconds, as SQS takes it."""
-    return max(0, ceil((wake_up.at - now).total_seconds())) if wake_up.at else 0
+from rota.ports.queue import BATCH, delay_seconds
 
 
 class FaultyQueue:
@@ -25,7 +18,7 @@ class FaultyQueue:
         for wake_up in taken:
             self._observer.sent(self._loop.actor, wake_up)
             for _ in range(1 + faults.strikes("message doubled")):
-                self._post(wake_up, delay_of(wake_up, now))
+                self._post(wake_up, delay_seconds(wake_up, now))
         faults.step()
         if len(taken) < len(wake_ups):
             raise Unavailable("the queue refused a wake-up")

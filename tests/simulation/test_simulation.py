@@ -38,9 +38,15 @@ def test_a_broken_rule_is_caught_by_the_check_that_the_manual_names(name):
     assert row.endswith(f"| {RULES[name].check} |")
 
 
-def test_runs_are_punctual_only_with_enough_workers():
-    ample, scarce = (punctuality.measure(most, schedules=500, hours=1) for most in (1000, 2))
+def test_runs_are_punctual_only_with_enough_workers_and_time_for_a_cold_start():
+    workers, early = punctuality.defaults()
+    default, scarce, cold = (
+        punctuality.measure(*stack, schedules=300, hours=1)
+        for stack in ((workers, early), (2, early), (workers, 0))
+    )
 
-    assert ample.on_time_share == 1
-    assert 1 <= ample.messages_per_run < 1.5
+    assert default.on_time_share == 1
+    # The half of the runs that outlast their first lease send a second.
+    assert 1 <= default.messages_per_run < 1.8
     assert scarce.on_time_share < 0.9
+    assert cold.on_time_share < 0.99

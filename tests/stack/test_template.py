@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from rota.cli.deploy.parameters import USUAL_QUOTA, workers_for
 from rota.core.limits import LEASE_GRACE, LONGEST_LAMBDA_TIMEOUT, TICK_HORIZON
 from rota.settings import Settings
 from scripts import template
@@ -88,10 +89,11 @@ def test_wake_ups_are_neither_held_back_nor_dropped():
     assert FUNCTIONS["WorkerFunction"]["RecursiveLoop"] == "Allow"
 
 
-def test_the_defaults_fit_a_new_accounts_concurrency_of_ten():
+def test_the_default_suits_an_ordinary_account_and_a_new_one_is_given_fewer_workers():
     workers = PARAMETERS[WAKE_UPS["ScalingConfig"]["MaximumConcurrency"]["Ref"]]["Default"]
     executors = FUNCTIONS["ExecutorFunction"]["Timeout"] // 60 + 1
-    assert 10 - workers - executors >= 2, "the API needs its share"
+    assert workers == workers_for(USUAL_QUOTA)
+    assert 10 - workers_for(10) - executors >= 2, "the API needs its share"
     assert not any("ReservedConcurrentExecutions" in f for f in FUNCTIONS.values())
 
 
@@ -192,6 +194,7 @@ def test_the_code_reads_every_parameter_that_reaches_it():
         "MinInterval": "15m",
         "Model": "bedrock:us.amazon.nova-lite-v1:0",
         "ModelUrl": "https://example.com/v1",
+        "WakeEarlySeconds": "0",
     }
     passed = {
         value["Ref"]: name

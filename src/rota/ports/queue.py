@@ -1,5 +1,6 @@
 """The queue of wake-ups. A wake-up may be lost, doubled, early or late; that costs only delay."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol
@@ -15,6 +16,11 @@ class WakeUp(NamedTuple):
     at: datetime | None = None
 
 
+def delay_seconds(wake_up: WakeUp, now: datetime, early: int = 0) -> int:
+    """For a queue that takes whole seconds. Its worker waits out what is left of `early`."""
+    return max(0, math.ceil((wake_up.at - now).total_seconds()) - early) if wake_up.at else 0
+
+
 class Queue(Protocol):
     def send(self, wake_ups: Sequence[WakeUp], now: datetime) -> None:
-        """Deliver up to `BATCH`, none before its time; `Unavailable` if any was not taken."""
+        """Deliver up to `BATCH`, each at its time; `Unavailable` if any was not taken."""

@@ -42,7 +42,7 @@ class Infrastructure:
         from rota.adapters.aws.clients import client
         from rota.adapters.aws.sqs import SqsQueue
 
-        return SqsQueue(client("sqs"), self.settings.queue_url)
+        return SqsQueue(client("sqs"), self.settings.queue_url, self.settings.wake_early_seconds)
 
     @cached_property
     def heartbeat(self) -> Heartbeat:

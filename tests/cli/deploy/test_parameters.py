@@ -3,7 +3,7 @@ import pytest
 from rota.cli.deploy.parameters import capacity_warnings, next_values, workers_for
 from rota.cli.deploy.template import Template
 from rota.core.errors import Invalid
-from scripts import template
+from scripts import sam_deploy, template
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,23 @@ def test_only_a_small_account_is_told_what_to_raise():
     (advice,) = capacity_warnings(10, workers_for(10))
     assert "Concurrent executions" in advice
     assert "starve" in next(capacity_warnings(1000, 998))
+
+
+@pytest.mark.parametrize(
+    ("quota", "given", "expected"),
+    [
+        (1000, "", ""),
+        (10, "--guided", "--guided --parameter-overrides WorkerConcurrency=5"),
+        (10, "--parameter-overrides A=b", "--parameter-overrides WorkerConcurrency=5 A=b"),
+        (
+            10,
+            "--parameter-overrides WorkerConcurrency=3",
+            "--parameter-overrides WorkerConcurrency=3",
+        ),
+    ],
+)
+def test_sam_deploy_is_fitted_to_a_small_account(quota, given, expected):
+    assert sam_deploy.fitted(given.split(), quota) == expected.split()
 
 
 def values(workers, modules, **more):

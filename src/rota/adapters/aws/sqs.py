@@ -1,26 +1,32 @@
 """The queue of wake-ups, on SQS."""
 
 import json
-import math
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 from rota.adapters.aws.clients import failures_of
 from rota.core.errors import Unavailable
-from rota.ports.queue import WakeUp
+from rota.core.ids import digest
+from rota.ports.queue import WakeUp, delay_seconds
 
 _LONGEST_DELAY = 900
 _TRIES = 3
+_GROUP_ID = re.compile("[!-~]{1,128}")
 
 
 class SqsQueue:
-    def __init__(self, client: Any, url: str) -> None:
+    def __init__(self, client: Any, url: str, early_seconds: int = 0) -> None:
         self._client = client
         self._url = url
+        self._early_seconds = early_seconds
 
     def send(self, wake_ups: Sequence[WakeUp], now: datetime) -> None:
-        entries = [_entry(index, wake_up, now) for index, wake_up in enumerate(wake_ups)]
+        entries = [
+            _entry(index, wake_up, delay_seconds(wake_up, now, self._early_seconds))
+            for index, wake_up in enumerate(wake_ups)
+        ]
         for _ in range(_TRIES):
             with failures_of("SQS"):
                 reply = self._client.send_message_batch(QueueUrl=self._url, Entries=entries)
@@ -32,10 +38,15 @@ class SqsQueue:
         raise Unavailable(f"SQS refused {len(entries)} wake-ups: {min(failed.values())}")
 
 
-def _entry(index: int, wake_up: WakeUp, now: datetime) -> dict[str, Any]:
-    body = {"userId": wake_up.action.user, "actionId": wake_up.action.id}
-    delay = 0
+def _entry(index: int, wake_up: WakeUp, delay: int) -> dict[str, Any]:
+    user = wake_up.action.user
+    body = {"userId": user, "actionId": wake_up.action.id}
     if wake_up.at is not None:
         body["wakeAt"] = wake_up.at.isoformat(timespec="milliseconds")
-        delay = min(max(math.ceil((wake_up.at - now).total_seconds()), 0), _LONGEST_DELAY)
-    return {"Id": str(index), "MessageBody": json.dumps(body), "DelaySeconds": delay}
+    return {
+        "Id": str(index),
+        "MessageBody": json.dumps(body),
+        "DelaySeconds": min(delay, _LONGEST_DELAY),
+        # SQS then serves other users ahead of one who has a backlog.
+        "MessageGroupId": user if _GROUP_ID.fullmatch(user) else digest(user),
+    }

@@ -63,6 +63,14 @@ def capacity_warnings(quota: int, workers: int) -> Iterator[str]:
         )
 
 
+def unseen_account_warning(workers: int) -> str:
+    """For a template that someone else's tool is to deploy."""
+    return (
+        f"{WORKERS} is {workers}, which needs an account that allows {workers + _KEPT_FREE} Lambda "
+        f"invocations at once. A new one may allow 10: there, build with -p {WORKERS}=5."
+    )
+
+
 def folder_warnings(manifest: Manifest, values: Mapping[str, str]) -> Iterator[str]:
     """What applies, but will fail when it runs on this stack."""
     for document in (each.document for each in manifest.documents):

@@ -59,6 +59,8 @@ def build_only(session: Session, release: Release, out: Path) -> None:
         raise Conflict(f"{file} is there already, and is not from an earlier build")
     values = parameters.next_values(release.given, {}, {}, release.defaults)
     _warn(session, *parameters.folder_warnings(release.folder.manifest, values))
+    if WORKERS not in release.given:
+        _warn(session, parameters.unseen_account_warning(int(values[WORKERS])))
     artifact = _build(session, release, out)
     text = release.template.rendered(ARCHIVE, release.platform.architecture, values)
     file.write_text(text, encoding="utf-8")
