@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rota.client.errors import ApiError
     from rota.core.entities.step import Answer
     from rota.core.errors import OverBudget
+    from rota.ports.web import WebError
     from rota.sdk.context import Context
     from rota.sdk.registry import handler
     from rota.sdk.signals import NoAnswer, TryAgain
@@ -23,6 +24,7 @@ __all__ = [
     "NoAnswer",
     "OverBudget",
     "TryAgain",
+    "WebError",
     "handler",
 ]
 
@@ -34,6 +36,7 @@ _HOMES = {
     "NoAnswer": "sdk.signals",
     "OverBudget": "core.errors",
     "TryAgain": "sdk.signals",
+    "WebError": "ports.web",
     "handler": "sdk.registry",
 }
 

@@ -48,3 +48,8 @@ def counts(ctx):
             return calls.tell()
 
     return [ctx.step("first", count), ctx.step("second", count)]
+
+
+@handler("cli-remembers")
+def remembers(ctx):
+    ctx.memory.update(seen=["é"], n=1)

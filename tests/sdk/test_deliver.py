@@ -12,9 +12,12 @@ from rota.core.entities.draft import Document
 from rota.delivery import DeliveryError, Message, send
 from rota.sdk.deliver import publish
 from rota.sdk.signals import Fail, Suspend, TryAgain
-from rota.testing import StandInHost, context
+from rota.testing import StandInHost, context, start
+from tests.support.durable import runs
 from tests.support.mail import mail_server
 from tests.support.web import loopback
+
+__all__ = ["runs"]
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
 HOOK = "/services/T0/B0/0123456789abcdefghij"
@@ -137,3 +140,24 @@ def test_a_bad_secret_is_a_permanent_error_that_does_not_show_it(secrets, cause)
 def test_checking_a_config_loads_no_renderer():
     code = "import sys, rota.handlers.webhook; print({'markdown_it', 'boto3'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def announce(ctx):
+    ctx.deliver("Price fell", "It is **$3**.")
+    ctx.sleep("1h")
+
+
+def test_a_message_goes_once_to_the_configs_channel_or_else_the_agents():
+    with answering() as web:
+        agent = {"deliver": {"slack": {"secret": "slack"}}}
+        given = {"agent": agent, "secrets": {"slack": web.url + HOOK}, "crash_after": True}
+        start(announce, **given)
+        run = start(announce, config={"deliver": {"webhook": web.url + "/in"}}, **given)
+    assert [request.path for request in web.requests] == [HOOK, "/in"]
+    assert [(each.title, each.content) for each in run.delivered] == [
+        ("Price fell", "It is **$3**.")
+    ]
+
+
+def test_a_message_with_nowhere_to_go_fails_the_run(runs):
+    assert "nowhere to deliver" in runs.start(announce)["error"]

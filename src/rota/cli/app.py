@@ -15,6 +15,7 @@ from rota.cli.commands import (
     grants,
     history,
     mcp,
+    memory,
     operations,
     running,
     runs,
@@ -28,7 +29,7 @@ JOBS: Jobs = {
     "Run Rota": [running.commands, deploy.commands, mcp.commands],
     "Define actions": [folders.commands, actions.commands],
     "Control them": [controls.commands, runs.commands],
-    "See what ran, and what will": [timeline.commands, history.commands],
+    "See what ran, and what will": [timeline.commands, history.commands, memory.commands],
     "Look inside a run, and answer it": [durable.commands],
     "Look after agents": [
         ("agents", agents.commands),

@@ -13,11 +13,15 @@ MAX_LAST_RESULT_BYTES = 8 * KB
 MAX_ERROR_BYTES = 600
 MAX_LOG_BYTES = 4 * KB
 MAX_JSON_DEPTH = 32
+MAX_MEMORY_BYTES = 256 * KB
+MAX_MEMORY_KEY_CHARACTERS = 2000
 
 # Together these keep the largest plan, a delete, inside DynamoDB's 100 items a transaction.
 MAX_ACTIVE_RUNS = 10
 MAX_WAITING_SLOTS = 100
 MAX_WAITING_TRIGGERS = 25
+# Of those, the runs that `run_again` has asked for and whose time is yet to come.
+MAX_LATER_RUNS = 20
 MAX_ROWS_FOR_WAITING = 20
 MAX_BACKLOG_SPANS = 5
 MAX_PAUSES = 5

@@ -20,6 +20,7 @@ from rota.engine.results import WorkResult
 from rota.engine.supervisor import AttemptSupervisor
 from rota.ports.runner import Runner, Started, WarmRunner
 from rota.storage.ledger import Committed, Decision, Ledger, OlderWorker, names, ref_of
+from rota.storage.memory import RunMemory
 from rota.storage.quotas import Quotas, consume
 from rota.storage.steps import RunItems
 
@@ -68,6 +69,7 @@ class Attempt:
         self.ref = ref_of(self.action)
         # What there is to run; and then how that ended, or why there is nothing.
         self._state = self._prepare(claim)
+        self._job = self._state if isinstance(self._state, Job) else None
 
     def start(self, runner: WarmRunner) -> Started | None:
         if isinstance(self._state, Job):
@@ -135,7 +137,17 @@ class Attempt:
         waits = outcome.waits
         if waits and RunItems(self._ledger.records, self.ref, run.id).any_has_ended(waits):
             outcome = replace(outcome, after=timedelta(0))
-        return Decision(plans.finish(action, run.token or "", outcome, now))
+        plan = plans.finish(action, run.token or "", outcome, now)
+        has_succeeded = any(row.id == run.id and row.status == "succeeded" for row in plan.rows)
+        if not (outcome.memory and has_succeeded and self._job):
+            return Decision(plan)
+        memory = RunMemory(self._ledger.records, self._job, self._ledger.history)
+        try:
+            return Decision(plan, memory.writes(outcome.memory))
+        except (ValueError, Unreadable) as error:
+            cause = f"its changes to memory cannot be kept: {error}"
+            outcome = replace(outcome, kind="failed", result=None, error=cause)
+            return Decision(plans.finish(action, run.token or "", outcome, now))
 
     def _commit(self) -> Plan:
         self._outcome()

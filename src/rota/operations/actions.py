@@ -23,6 +23,7 @@ from rota.ports.store import Delete, Write
 from rota.sdk import registry
 from rota.storage import keys
 from rota.storage.ledger import Decision, Ledger
+from rota.storage.memory import memory_key
 from rota.storage.records import busy
 from rota.storage.steps import has_durable_runs
 from rota.storage.users import Census, Users
@@ -176,6 +177,7 @@ class Actions:
             expires_at = self._records.clock.now() + self._ledger.history + longer
             key = keys.of_user(caller.user, keys.ENTRY, action_id)
             return [
+                Delete(memory_key("action", caller.user, action_id)),
                 self._records.put(key, entry, expires_at=expires_at),
                 self._ledger.change_record(caller, action_id, "deleted"),
             ]

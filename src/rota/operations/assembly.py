@@ -18,6 +18,7 @@ from rota.operations.exporting import Exporter
 from rota.operations.grants import Grants
 from rota.operations.history import History
 from rota.operations.importing import Importer
+from rota.operations.memory import Memories
 from rota.operations.secrets import Secrets
 from rota.operations.timeline import Timeline
 from rota.ports.secrets import SecretStore
@@ -40,6 +41,7 @@ class Operations:
     controls: Controls
     backfills: Backfills
     chains: Chains
+    memories: Memories
     history: History
     durable: DurableRuns
     approvals: Approvals
@@ -73,7 +75,8 @@ def assemble(
         actions=actions,
         controls=controls,
         backfills=Backfills(ledger),
-        chains=Chains(ledger, actions, controls, grants),
+        chains=Chains(ledger, actions, controls, grants, users),
+        memories=Memories(ledger.records),
         history=history,
         durable=DurableRuns(ledger, history),
         approvals=Approvals(ledger),

@@ -1,16 +1,23 @@
 """Handlers creating and triggering actions, and the limits that keep that from looping."""
 
+from datetime import datetime
+
+from rota.core import plan as plans
 from rota.core.edits.submission import Submission
+from rota.core.entities.action import Action, LiveRun
 from rota.core.entities.caller import Caller
 from rota.core.entities.job import Job
-from rota.core.errors import Invalid, OverQuota, RotaError
+from rota.core.errors import Conflict, Invalid, OverQuota, RotaError
+from rota.core.ids import digest, run_id
 from rota.core.limits import MAX_CHAIN_DEPTH, MAX_CHAINED_PER_HOUR, MAX_INPUT_BYTES
 from rota.core.payloads import JsonObject, check_json
 from rota.operations.actions import Actions
 from rota.operations.controls import Controls
 from rota.operations.grants import Grants
-from rota.storage.ledger import Ledger
+from rota.storage import keys
+from rota.storage.ledger import Decision, Ledger
 from rota.storage.quotas import consume, counters
+from rota.storage.users import Users
 
 
 class ChainStopped(RotaError):
@@ -19,12 +26,13 @@ class ChainStopped(RotaError):
 
 class Chains:
     def __init__(
-        self, ledger: Ledger, actions: Actions, controls: Controls, grants: Grants
+        self, ledger: Ledger, actions: Actions, controls: Controls, grants: Grants, users: Users
     ) -> None:
         self._ledger = ledger
         self._actions = actions
         self._controls = controls
         self._grants = grants
+        self._users = users
 
     def create_action(self, job: Job, body: JsonObject) -> str:
         """The new action runs under the creator's grant, so revoking that stops them all."""
@@ -70,6 +78,48 @@ class Chains:
             )
         except OverQuota as refusal:
             raise self._stopped(job, refusal) from None
+
+    def run_again(
+        self, job: Job, when: str | datetime, run_input: JsonObject | None, key: str
+    ) -> datetime:
+        """Have the job's action run once more, at the job's own depth; return when."""
+        records, caller = self._ledger.records, _caller(job)
+        ref, least = (
+            caller.ref(job.action_id),
+            self._users.quotas(job.user, job.project).min_interval,
+        )
+        # A rerun that keeps the run's steps is the same run for this.
+        once = digest("again", job.step_keys or job.idempotency_key)
+        mark_key, marks = keys.of_action(ref, keys.TRIGGER, once), list[JsonObject]()
+
+        def decide(action: Action, now: datetime) -> Decision:
+            stored = records.read(mark_key, dict)
+            slot = plans.time_to_run_again(when, action.schedule.rule.timezone, least, now)
+            marks.append(stored.value or {"key": key, "slot": slot.isoformat()})
+            if stored.value or job.dry_run:
+                return Decision(plans.Plan(action))
+            run = LiveRun(
+                id=run_id(slot, once),
+                slot=slot,
+                trigger="manual",
+                input=run_input or None,
+                depth=job.depth,
+                asked_by=job.run_id,
+            )
+            until = job.ends_by + self._ledger.history
+            writes = [
+                records.put(mark_key, marks[-1], stored.expect, expires_at=until),
+                self._ledger.change_record(caller, job.action_id, "triggered", run.id),
+            ]
+            return Decision(plans.run_later(action, run, now), writes)
+
+        try:
+            self._ledger.change(ref, decide)
+        except OverQuota as refusal:
+            raise self._stopped(job, refusal) from None
+        if marks[-1]["key"] != key:
+            raise Conflict("run_again is allowed once in a run", code="already_asked")
+        return datetime.fromisoformat(marks[-1]["slot"])
 
     def _count_link(self, job: Job) -> None:
         if job.depth >= MAX_CHAIN_DEPTH:

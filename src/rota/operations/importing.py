@@ -124,7 +124,8 @@ class Importer:
     def _rows_since(self, action: Action) -> list[Run]:
         """What the store knows of the action's work since its export, as `restore` takes it."""
         ref, records = ref_of(action), self._records
-        live = [keys.of_action(ref, keys.RUN, run.id) for run in action.active + action.triggered]
+        runs = (*action.active, *action.triggered, *action.later)
+        live = [keys.of_action(ref, keys.RUN, run.id) for run in runs]
         latest = islice(self._reader.rows(ref), _ROWS_SEARCHED)
         return [
             *records.values(records.store.get(live).values(), Run),

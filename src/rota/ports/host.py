@@ -1,6 +1,7 @@
 """All that a running handler can reach, already narrowed to its run and its user."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, Protocol
 
 from rota.core.entities.price import Pricing
@@ -10,6 +11,7 @@ from rota.core.secrets import SecretRef
 from rota.ports.budgets import Budgets
 from rota.ports.clock import Clock
 from rota.ports.mail import Mailer
+from rota.ports.memory import Recall
 from rota.ports.model import LanguageModel
 from rota.ports.steps import SavedSteps
 from rota.ports.targets import Targets
@@ -61,6 +63,9 @@ class Host(Gateways, Protocol):
     @property
     def steps(self) -> SavedSteps: ...
 
+    @property
+    def memory(self) -> Recall: ...
+
     def workspace(self, agent_id: str) -> Workspace: ...
 
     def agent_ids(self) -> list[str]: ...
@@ -72,3 +77,6 @@ class Host(Gateways, Protocol):
     def create_action(self, action: JsonObject) -> str: ...
 
     def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str: ...
+
+    def run_again(self, when: str | datetime, run_input: JsonObject | None, key: str) -> datetime:
+        """When the run is to be. The same key again asks for no other; another is refused."""

@@ -2,22 +2,25 @@
 
 import logging
 import sys
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping
 from contextlib import AbstractContextManager
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any, ParamSpec, TypeVar, cast, overload
 
 from rota.core.entities.agent import Agent
-from rota.core.entities.draft import Feedback
+from rota.core.entities.draft import Document, Feedback
 from rota.core.entities.job import Job
 from rota.core.entities.price import Price
 from rota.core.entities.step import Answer
+from rota.core.errors import Invalid
 from rota.core.ids import digest
-from rota.core.payloads import JsonObject, to_json
+from rota.core.limits import MAX_INPUT_BYTES
+from rota.core.payloads import JsonObject, check_json, to_json
 from rota.ports.host import Host
 from rota.ports.workspace import Workspace
+from rota.sdk.fetch import Page, fetch
 from rota.sdk.model import ask_for_text, ask_for_value
 from rota.sdk.signals import Fail
 from rota.sdk.spending import Call, Spending
@@ -158,6 +161,76 @@ class Context:
         """
         pricing = self.host.pricing(model) if price is None else Price.read(price).cost
         return self.spending.spend(input_tokens, output_tokens, pricing)
+
+    def fetch(
+        self,
+        url: str,
+        *,
+        method: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: str | bytes | None = None,
+        json: object = None,
+        timeout: float = 20,
+        public_only: bool = False,
+    ) -> Page:
+        """Make one HTTP request, which is no step. Raises `WebError` if no response comes.
+
+        Give `public_only` for a URL that a model or a stranger chose: private addresses are then
+        refused on one machine too, as they always are in a deployed stack.
+        """
+        return fetch(
+            self.host.web,
+            url,
+            method=method,
+            headers=headers or {},
+            body=body,
+            as_json=json,
+            seconds=timeout,
+            public_only=public_only,
+        )
+
+    @property
+    def memory(self) -> MutableMapping[str, Any]:
+        """The action's JSON values, as this run first read them. Only a success keeps changes."""
+        return self.steps.memories.of("action")
+
+    @property
+    def agent_memory(self) -> MutableMapping[str, Any]:
+        """As `memory`, but shared by all the agent's actions."""
+        if self.agent is None:
+            raise Fail("ctx.agent_memory needs an action that has an agent")
+        return self.steps.memories.of("agent")
+
+    def deliver(self, title: str, markdown: str) -> Document:
+        """Send a message to the config's `deliver`, else the agent's, as a step for each channel.
+
+        An agent keeps it as a document too.
+        """
+        from rota.sdk.deliver import deliver
+
+        return deliver(self, title, markdown)
+
+    def run_again(
+        self, when: str | datetime | timedelta, input: JsonObject | None = None
+    ) -> datetime:
+        """Have this action run one more time, as a step, and return when. Once in a run."""
+        if isinstance(when, datetime) and when.tzinfo is None:
+            raise Invalid.at("when", "needs a time zone")
+        if not isinstance(when, str | datetime | timedelta):
+            raise Invalid.at("when", 'should be a time, such as "in 3 days"')
+        if not isinstance(input, dict | None):
+            raise Invalid.at("input", "should be a JSON object")
+        try:
+            check_json(input, MAX_INPUT_BYTES)
+        except (TypeError, ValueError) as error:
+            raise Invalid.at("input", str(error)) from None
+
+        def ask() -> datetime:
+            time = self.now() + when if isinstance(when, timedelta) else when
+            return self.host.run_again(time, input, self.step_key)
+
+        # The arguments are left out, as a time that is worked out anew differs in a replay.
+        return cast(datetime, self.steps.run("run_again", None, ask))
 
     @cached_property
     def feedback(self) -> list[Feedback]:

@@ -2,18 +2,71 @@
 
 from collections.abc import Mapping, Sequence
 
-from rota.core.entities.channel import Channel, EmailChannel, SlackChannel
-from rota.core.entities.draft import Delivery, Document
-from rota.core.ids import digest
+from rota.core.entities.channel import Channel, Channels, EmailChannel, SlackChannel
+from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS, Delivery, Document
+from rota.core.errors import Invalid
+from rota.core.ids import digest, timed_id
 from rota.core.limits import MAX_STEP_NAME_CHARACTERS
+from rota.core.secrets import fill_refs, hide
+from rota.core.values import Model
+from rota.delivery import markdown
 from rota.delivery.message import DeliveryError, Message
 from rota.delivery.sending import send
 from rota.sdk.context import Context
 from rota.sdk.signals import Fail, TryAgain
 
+MAX_TITLE_CHARACTERS = 250
+
+
+class _Configured(Model):
+    deliver: Channels
+
+
+def deliver(ctx: Context, title: str, content: str) -> Document:
+    """Make a document, which an agent keeps, and publish it. The whole of that is a step."""
+    if not all(isinstance(text, str) and text.strip() for text in (title, content)):
+        raise ValueError("a message's title and its Markdown should each be some text")
+    if len(content) > MAX_DOCUMENT_CHARACTERS:
+        limit = f"the limit is {MAX_DOCUMENT_CHARACTERS:,}"
+        raise ValueError(f"the message is {len(content):,} characters; {limit}")
+    channels = _configured(ctx)
+    if not (channels or ctx.agent):
+        raise Fail("there is nowhere to deliver to: give the action's config a `deliver`")
+
+    def write() -> Document:
+        texts = (text.encode(errors="replace").decode() for text in (title, content))
+        heading, body = hide(list(texts), ctx.host.revealed.values())
+        document = Document(
+            id=timed_id(ctx.job.started_at, ctx.step_key),
+            agent_id=ctx.agent.id if ctx.agent else "",
+            type=ctx.job.handler,
+            title=markdown.shorten(markdown.one_line(heading), MAX_TITLE_CHARACTERS),
+            content=body,
+            action_id=ctx.action_id,
+            run_id=ctx.run_id,
+            created_at=ctx.now(),
+        )
+        return document if ctx.dry_run else publish(ctx, _saved(ctx, document), channels)
+
+    delivered: Document = ctx.steps.run("deliver", (title, content), write)
+    return delivered
+
+
+def _configured(ctx: Context) -> Sequence[Channel]:
+    try:
+        given = fill_refs({"deliver": ctx.job.config.get("deliver") or []}, ctx.host.reveal)
+        return _Configured.read(given).deliver
+    except Invalid as error:
+        raise Fail(f"the config is not valid: {error}") from None
+
+
+def _saved(ctx: Context, document: Document) -> Document:
+    return ctx.workspace.save_document(document) if ctx.agent else document
+
 
 def publish(ctx: Context, document: Document, channels: Sequence[Channel]) -> Document:
-    """A saved document, once every channel has it; else `TryAgain` or `Fail`."""
+    """A document, once every channel has it, by default the agent's; else `TryAgain` or `Fail`."""
+    channels = channels or (ctx.job.agent.deliver if ctx.job.agent else ())
     # Only if the first release made an earlier attempt.
     had = {each.channel for each in document.deliveries if each.delivered}
     message, failures = _message(document), dict[str, DeliveryError]()
@@ -30,7 +83,7 @@ def publish(ctx: Context, document: Document, channels: Sequence[Channel]) -> Do
         except DeliveryError as error:
             failures[name] = error
             delivery = Delivery(channel=name, delivered=False, error=str(error))
-        document = ctx.workspace.save_document(_with_delivery(document, delivery))
+        document = _saved(ctx, _with_delivery(document, delivery))
     if failures:
         raise _signal(failures)
     return document

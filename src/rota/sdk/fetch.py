@@ -8,7 +8,6 @@ from typing import Any
 from rota.core.limits import KB
 from rota.core.payloads import to_json
 from rota.ports.web import Request, Web
-from rota.sdk.charsets import decode
 
 MAX_PAGE_BYTES = 5 * 1024 * KB
 LONGEST_FETCH_SECONDS = 300
@@ -47,6 +46,8 @@ def fetch(
     seconds: float,
     public_only: bool,
 ) -> Page:
+    from rota.sdk.charsets import decode
+
     if not 0 < seconds <= LONGEST_FETCH_SECONDS:
         raise ValueError(f"timeout should be above 0 and at most {LONGEST_FETCH_SECONDS} seconds")
     headers = {name.title(): value for name, value in headers.items()}

@@ -26,6 +26,7 @@ from rota.core.secret_places import restore, strike
 from rota.core.secrets import SecretRef, hide
 from rota.ports.host import Host
 from rota.sdk.arguments import fingerprint
+from rota.sdk.memory import Memories
 from rota.sdk.results import ResultType, is_async, result_type
 from rota.sdk.scopes import Call, Scope, strand
 from rota.sdk.signals import Fail, Suspend
@@ -42,6 +43,7 @@ class Steps:
         self.root = Scope()
         self.lock = threading.Condition()
         self._scope = ContextVar("scope", default=self.root)
+        self.memories = Memories(host, self._scope.get, self.fail)
         self._saved: dict[str, Step] | None = None
         self._used: set[str] = set()
         self._new: set[tuple[str, str]] = set()
@@ -70,7 +72,9 @@ class Steps:
             if self._saved is None:
                 self._saved = self.host.steps.load() if self.job.step_keys else {}
                 self._order = max((step.order for step in self._saved.values()), default=0)
-                self._bytes = sum(len(step.result.encode()) for step in self._saved.values())
+                self._bytes = sum(step.size for step in self._saved.values())
+                changes = (step.memory for step in self._saved.values() if step.memory)
+                self.memories.order = max((each.order for each in changes), default=0)
             return self._saved
 
     @property
@@ -156,7 +160,8 @@ class Steps:
         with self.lock:
             self._under_way += 1
         try:
-            yield
+            with self.memories.lent(call.scope, scope):
+                yield
         except BaseException as error:
             with self.lock:
                 if scope.unwound or isinstance(error, Suspend):
@@ -182,18 +187,22 @@ class Steps:
             value = results.read(self._with_secrets(step))
         except ValueError as error:
             self.fail(f"{call.kind} {call.name!r} cannot be saved: its result {error}")
-        stands = self.save(call, step)
-        return value if stands is step else self.result(stands, results)
+        step = replace(step, memory=self.memories.made_in(self.scope, call.scope))
+        if (stands := self.save(call, step)) is step:
+            return value
+        self.memories.undo(self.scope, call.scope)
+        return self.result(stands, results)
 
     def save(self, call: Call, step: Step) -> Step:
         """The step that stands, which is another attempt's if that saved it first."""
         if self.job.dry_run or not call.scope.saves:
             return step
         with self.lock:
-            self._bytes += len(step.result.encode())
+            self._bytes += step.size
             if self._bytes > MAX_BYTES_OF_STEPS:
                 limit = f"a run's limit of {MAX_BYTES_OF_STEPS:,} bytes of results"
                 self.fail(f"{call.kind} {call.name!r} is past {limit}")
+        self.memories.pin()
         return self.record(call, self.host.steps.save(call.path, step))
 
     def record(self, call: Call, stored: Step) -> Step:
@@ -204,6 +213,9 @@ class Steps:
         return stored
 
     def result(self, step: Step, results: ResultType) -> Any:
+        """What a saved step gave. Its changes to memory are made again."""
+        if step.memory:
+            self.memories.replay(step.memory, self.scope, self._reveal)
         try:
             return results.read(self._with_secrets(step))
         except ValueError as error:
@@ -235,6 +247,10 @@ class Steps:
                 self.lock.wait_for(lambda: not self._under_way)
             self._is_over = True
         self._warn_of_unused()
+        # A change in place that cannot be remembered is fatal, and may be found only now.
+        with suppress(Fail):
+            if outcome.kind == "succeeded" and not (self.is_suspending or self.job.dry_run):
+                outcome = replace(outcome, memory=self.memories.changes())
         if self._fatal:
             outcome = Outcome("failed", error=self._fatal)
         elif self.is_suspending:
@@ -261,10 +277,10 @@ class Steps:
         return await as_a_body(self, call, lambda: run(begun or self.begin(call)))
 
     def _with_secrets(self, step: Step) -> str:
-        def reveal(name: str) -> str:
-            return self.host.revealed.get(name) or self.host.reveal(SecretRef(secret=name))
+        return restore(step.result, step.secrets, self._reveal)
 
-        return restore(step.result, step.secrets, reveal)
+    def _reveal(self, name: str) -> str:
+        return self.host.revealed.get(name) or self.host.reveal(SecretRef(secret=name))
 
     def _warn_of_unused(self) -> None:
         saved = (self._saved or {}).items()

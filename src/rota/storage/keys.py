@@ -37,6 +37,10 @@ KEPT = "kept#"
 STEP = "step#"
 SIGNAL = "signal#"
 LOG = "log#"
+# Memory as a run first read it.
+PINNED = "pinned#"
+# The whole sort key, in an action's partition or an agent's.
+MEMORY = "memory"
 # In an agent's partition.
 DRAFT = "draft#"
 MARK = "mark#"

@@ -153,7 +153,8 @@ class Ledger:
     def change_together(self, changes: Sequence[tuple[Loaded, Decide]]) -> list[Committed]:
         """Try once to change several actions in one commit, which on SQLite is far cheaper.
 
-        Empty if any has nothing to change, a rival got to one first, or the writes are too many.
+        Empty if any has nothing to change, a rival got to one first, or the writes are too many
+        or meet at one item.
         """
         clock, new_token = self.records.clock, self.records.new_token
         tries = [
@@ -166,7 +167,8 @@ class Ledger:
             for write in self._writes(each.decision, each.before, each.revision)
         ]
         is_idle = any(each.decision.plan.action is each.before.action for each in tries)
-        if is_idle or len(writes) > MAX_WRITES or not self.records.store.commit(writes):
+        fit = len({write.key for write in writes}) == len(writes) <= MAX_WRITES
+        if is_idle or not fit or not self.records.store.commit(writes):
             return []
         for each in tries:
             self._announce(each.decision, each.before)

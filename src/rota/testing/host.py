@@ -16,11 +16,14 @@ from rota.core.edits.secrets import without_secrets
 from rota.core.entities.agent import Agent
 from rota.core.entities.draft import Feedback
 from rota.core.entities.job import Job
+from rota.core.entities.memory import Changes, Whose
 from rota.core.entities.price import Pricing
 from rota.core.entities.quota import Quota
 from rota.core.entities.run import Usage
+from rota.core.errors import Conflict
 from rota.core.ids import digest, run_id
-from rota.core.payloads import JsonObject
+from rota.core.payloads import JsonObject, to_json
+from rota.core.plan import time_to_run_again
 from rota.core.secrets import SecretRef, hide
 from rota.ports.host import SecretMissing
 from rota.ports.mail import Mailer
@@ -30,12 +33,15 @@ from rota.ports.targets import Targets
 from rota.ports.web import Files, Web
 from rota.sdk.context import Context
 from rota.settings import Settings
+from rota.storage import keys
 from rota.storage.budgets import RunBudgets
+from rota.storage.memory import RunMemory
 from rota.storage.quotas import Quotas
 from rota.storage.records import Records
 from rota.storage.steps import StoredSteps
 from rota.storage.workspace import StoredWorkspace
 from rota.testing.model import StandInModel
+from rota.testing.web import StandInWeb
 from rota.wiring.targets import UserTargets
 
 KEPT = timedelta(days=400)
@@ -68,11 +74,14 @@ class StandInHost:
     usage: Usage = field(default_factory=Usage)
     created: list[JsonObject] = field(default_factory=list)
     triggered: list[tuple[str, JsonObject | None]] = field(default_factory=list)
+    later: list[tuple[datetime, JsonObject | None]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.records = Records(SqliteStore(":memory:"), self.clock, lambda: token_hex(8))
+        self._asked: dict[str, tuple[str, datetime]] = {}
 
     def take_up(self, job: Job) -> None:
+        self._job = job
         self._choice = job.agent.model if job.agent else None
         self.budgets = RunBudgets(
             self.records,
@@ -84,7 +93,9 @@ class StandInHost:
             has_lease=lambda _: True,
         )
         self.steps: SavedSteps = StoredSteps(self.records, job, KEPT)
+        self.memory = RunMemory(self.records, job, KEPT)
         if job.agent and job.agent.id not in self.agents:
+            self.records.save(self.records.put(keys.agent(job.user, job.agent.id), job.agent))
             self.agents.append(job.agent.id)
 
     def pricing(self, model_name: str | None = None) -> Pricing | None:
@@ -122,6 +133,19 @@ class StandInHost:
         self.triggered.append((action_id, hide(run_input, self.revealed.values())))
         return run_id(self.clock.now(), key[:16])
 
+    def run_again(self, when: str | datetime, run_input: JsonObject | None, key: str) -> datetime:
+        time, run = time_to_run_again(when, "UTC", None, self.clock.now()), self._job.run_id
+        if run not in self._asked:
+            self._asked[run] = key, time
+            self.later.append((time, hide(run_input, self.revealed.values())))
+        if self._asked[run][0] != key:
+            raise Conflict("run_again is allowed once in a run", code="already_asked")
+        return self._asked[run][1]
+
+    def remember(self, changes: Mapping[Whose, Changes]) -> None:
+        made = {whose: each for whose, each in changes.items() if each}
+        self.records.save(*self.memory.writes(made))
+
     def _count(self, usage: Usage) -> None:
         self.usage += usage
 
@@ -133,6 +157,9 @@ def context(
     feedback: Iterable[Mapping[str, Any]] | None = None,
     previous_result: Any = None,
     replies: Iterable[object] | None = None,
+    pages: Mapping[str, object] | None = None,
+    memory: JsonObject | None = None,
+    agent_memory: JsonObject | None = None,
     slot: datetime | None = None,
     attempt: int = 1,
     cancelled: bool = False,
@@ -142,13 +169,15 @@ def context(
     """The context of one attempt, with nothing behind it but memory.
 
     `agent` has an agent's keys, and each of `feedback` at least a `score`. `replies` are the
-    model's answers, in order. Other keywords, such as `action_id` and `dry_run`, set the
-    attribute of that name.
+    model's answers, in order, and `pages` all that the web has, by URL. Other keywords, such as
+    `action_id` and `dry_run`, set the attribute of that name.
     """
     host = host or StandInHost(clock=ManualClock(slot or SLOT))
     host.previous, host.stopping = previous_result, cancelled
     if replies is not None:
         host.model = StandInModel(replies)
+    if pages is not None:
+        host.web = StandInWeb(pages)
     now = host.clock.now()
     slot = slot or now
     job = Job(
@@ -172,8 +201,13 @@ def context(
     job = replace(job, **job_fields)
     job = replace(job, step_keys=job.step_keys or job.idempotency_key)
     host.take_up(job)
+    host.remember({"action": _texts(memory), "agent": _texts(agent_memory)})
     ctx = Context(job, host)
     if feedback is not None:
         blank = {"draft_id": "", "title": "", "url": "", "summary": "", "note": "", "at": now}
         ctx.feedback = [Feedback.read({**blank, **each}) for each in feedback]
     return ctx
+
+
+def _texts(values: JsonObject | None) -> Changes:
+    return {key: to_json(value) for key, value in (values or {}).items()}

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal, Self
 
 from rota.adapters.clocks import ManualClock
+from rota.core.entities.draft import Document
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Wait, WaitingFor
 from rota.core.entities.step import Answer, Approval, Signal, Step
@@ -64,6 +65,20 @@ class Run:
     def steps(self) -> list[SavedStep]:
         saved = sorted((step for _, step, _ in self._items.steps()), key=lambda step: step.order)
         return [SavedStep(step.name, step.kind, json.loads(step.result)) for step in saved]
+
+    @property
+    def memory(self) -> JsonObject:
+        """The action's, with this run's changes if it has succeeded."""
+        return self.host.memory.read("action")
+
+    @property
+    def agent_memory(self) -> JsonObject:
+        return self.host.memory.read("agent")
+
+    @property
+    def delivered(self) -> list[Document]:
+        """What `ctx.deliver` has sent."""
+        return [Document.read(step.result) for step in self.steps if step.name == "deliver"]
 
     @property
     def approval(self) -> Approval | None:
@@ -127,6 +142,7 @@ class Run:
         if outcome.kind != "suspended":
             self.status = "succeeded" if outcome.kind == "succeeded" else "failed"
             self.result, self.error = json.loads(to_json(outcome.result)), outcome.error
+            self.host.remember(outcome.memory)
             return False
         if outcome.after is not None or not self._waits:
             return True

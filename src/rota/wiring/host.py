@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +21,7 @@ from rota.core.payloads import JsonObject
 from rota.core.secrets import hide
 from rota.ports.budgets import Budgets
 from rota.ports.clock import Clock
+from rota.ports.memory import Recall
 from rota.ports.model import LanguageModel
 from rota.ports.steps import SavedSteps
 from rota.ports.workspace import Workspace
@@ -28,6 +30,7 @@ from rota.sdk.invoke import invoke
 from rota.settings import Settings
 from rota.storage.budget_notices import BudgetNotices
 from rota.storage.budgets import RunBudgets, has_lease
+from rota.storage.memory import RunMemory
 from rota.storage.steps import StoredSteps
 from rota.storage.workspace import StoredWorkspace
 from rota.wiring.app import App
@@ -82,6 +85,11 @@ class RunHost(UserGateways):
         ledger = self._app.operations.ledger
         return StoredSteps(ledger.records, self._job, ledger.history)
 
+    @cached_property
+    def memory(self) -> Recall:
+        ledger = self._app.operations.ledger
+        return RunMemory(ledger.records, self._job, ledger.history)
+
     def workspace(self, agent_id: str) -> Workspace:
         records = self._app.operations.ledger.records
         return StoredWorkspace(records, self._job.user, agent_id, self.revealed.values())
@@ -109,6 +117,10 @@ class RunHost(UserGateways):
     def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str:
         run_input = hide(run_input, self.revealed.values())
         return self._app.operations.chains.trigger(self._job, action_id, run_input, key)
+
+    def run_again(self, when: str | datetime, run_input: JsonObject | None, key: str) -> datetime:
+        run_input = hide(run_input, self.revealed.values())
+        return self._app.operations.chains.run_again(self._job, when, run_input, key)
 
 
 def prepare_handlers(settings: Settings, clock: Clock) -> Perform:

@@ -81,6 +81,7 @@ def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allow
             error=outcome.error,
             after=None if outcome.after is None else outcome.after.total_seconds(),
             waits=[wait.model_dump(mode="json", context=STORED) for wait in outcome.waits],
+            memory=outcome.memory,
             reusable=outcome.kind != "failed" and baseline.renew(),
         )
 

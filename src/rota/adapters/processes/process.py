@@ -17,7 +17,7 @@ from rota.adapters.processes.tree import kill_tree
 from rota.core.copying import replace
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage, Wait
-from rota.core.limits import KB, MAX_RESULT_BYTES
+from rota.core.limits import KB, MAX_MEMORY_BYTES, MAX_RESULT_BYTES
 from rota.core.payloads import size_of
 from rota.core.secrets import hide
 
@@ -25,7 +25,7 @@ from rota.core.secrets import hide
 _CHUNK = 64 * KB
 # The most that text grows when it is escaped for JSON or a URL.
 _ESCAPED = 6
-_LONGEST_REPORT = (_ESCAPED + 1) * MAX_RESULT_BYTES
+_LONGEST_REPORT = (_ESCAPED + 1) * (MAX_RESULT_BYTES + 2 * MAX_MEMORY_BYTES)
 # A rest after each read of output, so that a handler that floods it spends its own time only.
 _REST_MILLISECONDS = 2
 _SEND_SECONDS = 10
@@ -146,7 +146,9 @@ class HandlerProcess:
             after = None if report["after"] is None else timedelta(seconds=report["after"])
             self._offered_more = report["reusable"]
             waits = tuple(map(Wait.model_validate, report["waits"]))
-            self.outcome = Outcome(report["kind"], report["result"], report["error"], after, waits)
+            self.outcome = Outcome(
+                report["kind"], report["result"], report["error"], after, waits, report["memory"]
+            )
 
     def _read_output(self) -> None:
         with suppress(BlockingIOError):

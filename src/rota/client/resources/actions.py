@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 from rota.api.paging import Page
 from rota.api.routes.actions import ActionPage
 from rota.api.routes.controls import BackfillReply, Triggered
+from rota.api.routes.memory import MemoryView
 from rota.api.views import ActionView, BackfillView, Deleted
 from rota.client.connection import Resource
 from rota.client.errors import ApiError
@@ -107,6 +108,17 @@ class Actions(Resource):
         """Change an action by a merge patch of the API's JSON."""
         path = _tried(path_of("actions", id), dry_run)
         return self._api.send(ActionView, "PATCH", path, patch, repeatable=True)
+
+    def memory(self, id: str) -> MemoryView:
+        """What the action remembers from run to run."""
+        return self._api.get(MemoryView, path_of("actions", id, "memory"))
+
+    def clear_memory(self, id: str, key: str | None = None) -> MemoryView:
+        """Delete all of it, or one key, and return what is left."""
+        path = path_of("actions", id, "memory")
+        return self._api.exchange(
+            MemoryView, "DELETE", path, None, {"key": key}, repeatable=key is None
+        )[1]
 
     def delete(self, id: str) -> Deleted:
         """Delete an action, cancelling its runs."""

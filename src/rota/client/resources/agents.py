@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from rota.api.paging import Page
+from rota.api.routes.memory import MemoryView
 from rota.api.views import AgentView, Deleted
 from rota.client.connection import Resource
 from rota.client.listing import Listing, Paging
@@ -22,6 +23,7 @@ class Agents(Resource):
         sources: Sequence[str | Mapping[str, Any]] | None = None,
         model: Mapping[str, Any] | None = None,
         budget: Mapping[str, float] | None = None,
+        deliver: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
         dry_run: bool = False,
         **more: Any,
     ) -> AgentView:
@@ -34,6 +36,7 @@ class Agents(Resource):
             sources=sources,
             model=model,
             budget=budget,
+            deliver=deliver,
         )
         return self.submit(body | more, dry_run=dry_run)[0]
 
@@ -53,6 +56,17 @@ class Agents(Resource):
     def update(self, id: str, /, **changes: Any) -> AgentView:
         """Change the keys given, such as `goal` or `status`. None removes one."""
         return self._api.send(AgentView, "PATCH", path_of("agents", id), changes, repeatable=True)
+
+    def memory(self, id: str) -> MemoryView:
+        """The memory that the agent's actions share."""
+        return self._api.get(MemoryView, path_of("agents", id, "memory"))
+
+    def clear_memory(self, id: str, key: str | None = None) -> MemoryView:
+        """Delete all of it, or one key, and return what is left."""
+        path = path_of("agents", id, "memory")
+        return self._api.exchange(
+            MemoryView, "DELETE", path, None, {"key": key}, repeatable=key is None
+        )[1]
 
     def delete(self, id: str) -> Deleted:
         """Delete an agent with its drafts, reviews and documents."""

@@ -68,6 +68,8 @@ class LiveRun:
     checkpoint: JsonObject | None = None
     usage: Usage = field(default_factory=Usage)
     rerun_of: str | None = None
+    # The run whose `run_again` made this one.
+    asked_by: str | None = None
     # Fixed at the run's first suspension, since its steps are kept no longer.
     ends_by: datetime | None = None
     waiting_for: WaitingFor | None = None
@@ -173,6 +175,8 @@ class Action:
     last_slot: Slot | None = None
     active: tuple[LiveRun, ...] = ()
     triggered: tuple[LiveRun, ...] = ()
+    # Soonest first. Each joins `triggered` when its slot comes.
+    later: tuple[LiveRun, ...] = ()
     waiting: tuple[Slot, ...] = ()
     backlog: tuple[Span, ...] = ()
     backfill: Backfill | None = None
@@ -239,13 +243,15 @@ class Action:
         return max(now, self.created_at, self.last_slot or now)
 
     def next_run_at(self, now: datetime) -> datetime | None:
-        """When the schedule's next slot that no pause covers is to start."""
+        """When the next slot, or run that has been asked for, that no pause covers is to start."""
         timetable, slot = self.timetable, self.next_slot
         if self.waiting and timetable.first_from(self.waiting[0]) == self.waiting[0]:
             slot = self.waiting[0]
         while slot is not None and (pause := self.pause_at(slot) or self.pause_at(max(slot, now))):
             slot = timetable.first_from(pause.until) if pause.until else None
-        return None if slot is None else self.due_at(slot)
+        times = [run.slot for run in self.later if self.schedule.enabled]
+        times = [time for time in times if not self.pause_at(max(time, now))]
+        return min([*times, self.due_at(slot)] if slot else times, default=None)
 
     def state(self, now: datetime) -> State:
         if not self.schedule.enabled:

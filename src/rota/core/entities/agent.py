@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from rota.core.entities.budget import Budget
-from rota.core.entities.channel import OneOrMore, UrlOrSecret
+from rota.core.entities.channel import Channels, OneOrMore, UrlOrSecret
 from rota.core.entities.price import Price
 from rota.core.secrets import SecretRef, TextOrSecret
 from rota.core.values import AnyCase, Id, Line, Model, Text, Time, one_of
@@ -73,6 +73,7 @@ class AgentDefinition(Model):
     sources: Sources = Field(default_factory=list)
     model: ModelChoice | None = None
     budget: Budget = Field(default_factory=Budget)
+    deliver: Channels = Field(default_factory=list, description="For its actions that name none.")
 
     @property
     def definition(self) -> "AgentDefinition":

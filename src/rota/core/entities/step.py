@@ -55,6 +55,17 @@ class Answer:
 
 
 @dataclass(frozen=True, kw_only=True)
+class MemoryChanges:
+    """What a step's body did to memory, for a replay to do again."""
+
+    # JSON text, with its secrets struck out.
+    text: str
+    secrets: tuple[Place, ...] = ()
+    # Counts from 1, as the run's steps that changed memory finished.
+    order: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Step:
     name: str
     kind: StepKind = "step"
@@ -73,6 +84,11 @@ class Step:
     approval: Approval | None = None
     # Digests of where a sleep was called from, and of its argument.
     marks: tuple[str, ...] = ()
+    memory: MemoryChanges | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.result.encode()) + (len(self.memory.text.encode()) if self.memory else 0)
 
     def has_finished(self, now: datetime) -> bool:
         return self.finished_at is not None and (self.kind != "sleep" or self.finished_at <= now)

@@ -13,7 +13,9 @@ from rota.core.plan.controls import (
     pause,
     refuse_waiting,
     resume,
+    run_later,
     start_backfill,
+    time_to_run_again,
     trigger,
 )
 from rota.core.plan.lifecycle import create, delete, edit
@@ -43,7 +45,9 @@ __all__ = [
     "refuse_waiting",
     "renew",
     "resume",
+    "run_later",
     "start_backfill",
+    "time_to_run_again",
     "trigger",
     "wake",
 ]

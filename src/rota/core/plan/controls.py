@@ -1,19 +1,27 @@
 """What an operator can do to a running schedule: pause, resume, trigger, cancel, backfill."""
 
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 from rota.core.copying import replace
 from rota.core.entities.action import Action, Backfill, LiveRun, Pause
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import WaitingFor
-from rota.core.errors import Conflict, OverQuota
+from rota.core.errors import Conflict, Invalid, OverQuota
 from rota.core.ids import run_id
-from rota.core.limits import MAX_LIVE_INPUT_BYTES, MAX_PAUSES, MAX_WAITING_TRIGGERS
+from rota.core.limits import (
+    LONGEST_RUN,
+    MAX_LATER_RUNS,
+    MAX_LIVE_INPUT_BYTES,
+    MAX_PAUSES,
+    MAX_WAITING_TRIGGERS,
+)
 from rota.core.payloads import size_of
 from rota.core.plan.attempts import refuse, request_stop, settle
 from rota.core.plan.planner import Plan
 from rota.core.plan.rows import Slots
 from rota.core.plan.waits import may_await, ready
+from rota.timing import TimingError, format_duration, read_time
+from rota.timing.spellings import MIN_INTERVAL
 
 
 def pause(action: Action, new: Pause, now: datetime) -> Plan:
@@ -45,16 +53,45 @@ def resume(action: Action, group: str | None, now: datetime) -> Plan:
 
 def trigger(action: Action, run: LiveRun, now: datetime) -> Plan:
     planner = settle(action, now)
-    triggered = (*planner.action.triggered, run)
-    input_bytes = sum(size_of(each.input) for each in (*planner.action.active, *triggered))
+    _check_room(planner.action, run)
+    planner.action = replace(planner.action, triggered=(*planner.action.triggered, run))
+    return planner.plan()
+
+
+def time_to_run_again(
+    when: str | datetime, zone: str, least: timedelta | None, now: datetime
+) -> datetime:
+    """No sooner than the shortest interval, so that a run cannot spin by asking for itself."""
+    try:
+        wanted = read_time(when, now, zone) if isinstance(when, str) else when.astimezone(UTC)
+    except TimingError as error:
+        raise Invalid.at("when", str(error), error.code) from None
+    if wanted > now + LONGEST_RUN:
+        raise Invalid.at("when", f"should be within {format_duration(LONGEST_RUN)}")
+    time = max(wanted, now + max(least or MIN_INTERVAL, MIN_INTERVAL))
+    return time + timedelta(microseconds=-time.microsecond % 1_000_000)
+
+
+def run_later(action: Action, run: LiveRun, now: datetime) -> Plan:
+    planner = settle(action, now)
+    if len(planner.action.later) >= MAX_LATER_RUNS:
+        message = f"{MAX_LATER_RUNS} later runs have been asked for already, which is the limit"
+        raise OverQuota(message, code="too_many_triggers")
+    _check_room(planner.action, run)
+    later = sorted((*planner.action.later, run), key=lambda each: each.slot)
+    planner.action = replace(planner.action, later=tuple(later))
+    return planner.plan()
+
+
+def _check_room(action: Action, run: LiveRun) -> None:
+    triggered = (*action.triggered, *action.later, run)
+    input_bytes = sum(size_of(each.input) for each in (*action.active, *triggered))
     if len(triggered) > MAX_WAITING_TRIGGERS or input_bytes > MAX_LIVE_INPUT_BYTES:
         raise OverQuota(
             f"{len(triggered) - 1} triggered runs are already waiting; the limit is "
             f"{MAX_WAITING_TRIGGERS}, with {MAX_LIVE_INPUT_BYTES:,} bytes of input in all",
             code="too_many_triggers",
         )
-    planner.action = replace(planner.action, triggered=triggered)
-    return planner.plan()
 
 
 def cancel_run(action: Action, wanted: str, by: str, now: datetime) -> Plan:
@@ -62,7 +99,7 @@ def cancel_run(action: Action, wanted: str, by: str, now: datetime) -> Plan:
     planner = settle(action, now)
     current = planner.action
     waiting = {slot: current.run_for(slot) for slot in current.waiting}
-    for run in (*current.active, *current.triggered, *waiting.values()):
+    for run in (*current.active, *current.triggered, *current.later, *waiting.values()):
         if run.id == wanted:
             others = tuple(slot for slot, each in waiting.items() if each.id != wanted)
             planner.action = replace(planner.action, waiting=others)

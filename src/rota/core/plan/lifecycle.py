@@ -40,7 +40,7 @@ def delete(action: Action, by: str, now: datetime) -> Plan:
     """The last rows of an action. The plan's action is to be deleted rather than written."""
     planner = settle(action, now, within_jitter=True)
     reason = f"the action was deleted by {by}"
-    for run in (*planner.action.active, *planner.action.triggered):
+    for run in (*planner.action.active, *planner.action.triggered, *planner.action.later):
         end(planner, run, "cancelled", Outcome("failed", error=reason))
     planner.cancel_waiting(reason)
     return planner.plan()

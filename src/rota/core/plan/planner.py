@@ -94,6 +94,7 @@ class Planner:
             action,
             active=tuple(other for other in action.active if other.id != run.id),
             triggered=tuple(other for other in action.triggered if other.id != run.id),
+            later=tuple(other for other in action.later if other.id != run.id),
             stretch=None if run.trigger == "schedule" else action.stretch,
         )
         self._record(row)

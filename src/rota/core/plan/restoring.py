@@ -25,6 +25,7 @@ def restore(action: Action, rows: Iterable[Run], now: datetime) -> Plan:
         action,
         active=tuple(run for run in action.active if run.id not in ended),
         triggered=tuple(run for run in action.triggered if run.id not in ended),
+        later=tuple(run for run in action.later if run.id not in ended),
     )
     decided = [row.last_slot or row.slot for row in ended.values() if decides_a_slot(action, row)]
     if decided:

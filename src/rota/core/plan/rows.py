@@ -44,6 +44,7 @@ def live_row(
         duration_seconds=None if took is None else max(0, took.total_seconds()),
         error=run.errors[-1].error if run.errors and status != "succeeded" else None,
         attempt_errors=run.errors,
+        detail=run.asked_by and f"asked for by run {run.asked_by}",
         input=action.input_of(run) or None,
         rerun_of=run.rerun_of,
         dry_run=run.dry_run,
@@ -66,7 +67,7 @@ def active_row(action: Action, run: LiveRun) -> Run:
 
 def live_rows(action: Action) -> list[Run]:
     """The rows of all the runs that have not ended."""
-    waiting = (*action.triggered, *map(action.run_for, action.waiting))
+    waiting = (*action.triggered, *action.later, *map(action.run_for, action.waiting))
     backlog = (unrun_row(action, Slots.of_span(span), "pending") for span in action.backlog)
     return [
         *(active_row(action, run) for run in action.active),

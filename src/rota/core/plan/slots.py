@@ -58,7 +58,17 @@ def decide_overdue(planner: Planner, *, within_jitter: bool = False) -> None:
             _catch_up_all(planner, slots)
         else:
             _catch_up_latest(planner, slots, newest, stalled)
+    _release_later_runs(planner)
     _forget_pauses(planner)
+
+
+def _release_later_runs(planner: Planner) -> None:
+    for run in [each for each in planner.action.later if each.slot <= planner.now]:
+        action = planner.action
+        planner.action = replace(action, later=action.later[1:], triggered=(*action.triggered, run))
+        if not action.schedule.enabled:
+            row = planner.row(run, "cancelled")
+            planner.end(run, row.model_copy(update={"detail": "the action was disabled"}))
 
 
 def _take(planner: Planner, until: datetime, within_jitter: bool = False) -> Slots | None:

@@ -65,6 +65,8 @@ def _take_turn(planner: Planner, turn: NextStart, facts: Facts) -> LiveRun | Non
         run = next(run for run in action.active if is_ready_to_retry(run, now))
     elif turn is NextStart.TRIGGERED:
         run = _leave_queue(planner)
+        if run.asked_by and (pause := action.pause_at(now)):
+            refusal = Refusal("paused", pause_detail(pause))
     else:
         run = _backfill_run(planner, facts.backfill_slot)
     if run is None or refusal is None:

@@ -80,6 +80,7 @@ def wake_at(action: Action, now: datetime) -> datetime | None:
         return now
     times = [overdue_at(run) for run in action.active]
     times += [action.ends_by(run) for run in action.active if run.token is None]
+    times += [run.slot for run in action.later[:1]]
     times += [notice.due_at for notice in action.notices[:1]]
     # A slot that could only wait or be skipped is decided when the run in its way ends.
     if action.next_slot is not None and (has_room(action) or _displaces(action)):

@@ -1,0 +1,42 @@
+import pytest
+
+from rota import WebError
+from rota.sdk.fetch import MAX_PAGE_BYTES
+from rota.testing import context, start
+from tests.support.web import loopback
+
+
+def test_a_page_is_given_whatever_its_status_in_its_own_charset():
+    kind = {"Content-Type": "text/html; charset=iso-8859-1"}
+    with loopback(lambda _: (404, kind, "café".encode("latin-1"))) as web:
+        page = context().fetch(web.url)
+    assert (page.status, page.ok, page.text) == (404, False, "café")
+    with pytest.raises(ValueError, match=r"\(HTTP 404\) is not JSON"):
+        page.json()
+
+
+def test_json_is_posted():
+    with loopback(lambda request: (200, {}, request.body)) as web:
+        assert context().fetch(web.url, json={"a": 1}).json() == {"a": 1}
+    assert [(r.method, r.headers["content-type"]) for r in web.requests] == [
+        ("POST", "application/json")
+    ]
+
+
+def test_a_page_past_the_limit_and_a_private_address_are_refused():
+    with loopback(lambda _: (200, {}, b"x" * (MAX_PAGE_BYTES + 1))) as web:
+        with pytest.raises(WebError, match="public"):
+            context().fetch(web.url, public_only=True)
+        assert web.requests == []
+        with pytest.raises(WebError):
+            context().fetch(web.url)
+
+
+def test_a_test_gives_the_pages_and_a_step_can_return_one():
+    def body(ctx):
+        page = ctx.step("get", ctx.fetch, "https://shop.example/price")
+        return [page.json(), ctx.fetch("https://shop.example/gone").status]
+
+    pages = {"https://shop.example/price": {"usd": 3}, "https://shop.example/gone": 404}
+    assert start(body, pages=pages, crash_after=True).result == [{"usd": 3}, 404]
+    assert "no page for" in start(body, pages={}).error

@@ -1,0 +1,134 @@
+"""What an action and its agent remember."""
+
+import pytest
+
+from rota import TryAgain
+from rota.core.limits import MAX_MEMORY_BYTES
+from rota.testing import StandInHost, start
+from tests.support.durable import runs
+
+__all__ = ["runs"]
+
+
+def remembered(runs, path="/actions/a"):
+    return runs.world.call("GET", f"{path}/memory")["values"]
+
+
+def again(runs, action="a"):
+    runs.world.advance("1s")
+    runs.world.call("POST", f"/actions/{action}/trigger")
+    runs.world.tick()
+    return max(runs.world.runs(action), key=lambda run: run["id"])
+
+
+def count(ctx):
+    ctx.memory["n"] = ctx.memory.get("n", 0) + 1
+    return ctx.memory["n"]
+
+
+def test_a_success_keeps_its_changes_and_a_failure_does_not(runs):
+    assert runs.start(count)["result"] == 1
+    runs.deploy(lambda ctx: count(ctx) / 0)
+    assert again(runs)["status"] == "failed"
+    runs.deploy(count)
+    assert (again(runs)["result"], remembered(runs)) == (2, {"n": 2})
+
+
+def test_a_retry_starts_from_what_the_first_attempt_saw(runs):
+    def body(ctx):
+        count(ctx)
+        if ctx.attempt == 1:
+            raise TryAgain
+
+    runs.start(body)
+    assert (runs.after("10m")["attempts"], remembered(runs)) == (2, {"n": 1})
+
+
+def test_a_run_sees_memory_as_it_first_read_it_across_a_sleep(runs):
+    runs.start(count)
+    runs.deploy(lambda ctx: [dict(ctx.memory), ctx.sleep("1h")][0])
+    again(runs)
+    runs.world.call("DELETE", "/actions/a/memory")
+    assert (runs.after("2h")["result"], remembered(runs)) == ({"n": 1}, {})
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_a_replay_makes_a_steps_changes_once_and_a_failed_step_makes_none(crash):
+    def body(ctx):
+        seen = ctx.memory.setdefault("seen", [])
+        for name in "ab":
+            ctx.step("note", lambda name: seen.append(name), name)
+        with pytest.raises(ZeroDivisionError):
+            ctx.step("bad", lambda: [seen.append("never"), 1 / 0])
+        seen.append("c")
+
+    run = start(body, crash_after=crash)
+    assert (run.status, run.memory) == ("succeeded", {"seen": ["a", "b", "c"]})
+
+
+def test_actions_of_one_agent_share_its_memory_key_by_key(runs):
+    def body(ctx):
+        ctx.agent_memory[ctx.action_id] = True
+        ctx.sleep("1m")
+
+    world = runs.world
+    world.call("POST", "/agents", {"id": "scout", "goal": "Look"})
+    runs.deploy(body)
+    for name in "ab":
+        world.create(name, "daily", type="durable", body={"agentId": "scout"})
+    world.run_for("5m")
+    assert remembered(runs, "/agents/scout") == {"a": True, "b": True}
+    left = world.call("DELETE", "/agents/scout/memory", key="a")
+    assert left["values"] == {"b": True}
+
+
+def test_an_action_with_no_agent_has_no_agent_memory():
+    assert "needs an action that has an agent" in start(lambda ctx: ctx.agent_memory).error
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        (1, 1, "a key of memory should be text"),
+        ("k", {1, 2}, "'k' cannot be remembered"),
+        ("k", float("nan"), "'k' cannot be remembered"),
+        ("k", "x" * MAX_MEMORY_BYTES, f"{MAX_MEMORY_BYTES:,}"),
+    ],
+    ids=["key", "set", "nan", "size"],
+)
+def test_what_cannot_be_remembered_is_refused_where_it_is_set(key, value, message):
+    assert message in start(lambda ctx: ctx.memory.__setitem__(key, value)).error
+
+
+def test_a_list_that_grows_past_the_limit_in_place_fails_the_run():
+    run = start(lambda ctx: ctx.memory.setdefault("k", []).append("x" * MAX_MEMORY_BYTES))
+    assert (run.status, run.memory) == ("failed", {})
+
+
+def test_a_secret_is_not_remembered():
+    def body(ctx, config):
+        ctx.step("keep", lambda: ctx.memory.update(key=config["key"]))
+
+    secrets = {"key": "hunter2-hunter2"}
+    run = start(body, config={"key": {"secret": "key"}}, secrets=secrets, crash_after=True)
+    assert run.status == "succeeded"
+    assert "hunter2" not in run.memory["key"]
+
+
+def test_a_test_gives_memory_and_carries_it_from_run_to_run():
+    host = StandInHost()
+    assert start(count, host=host, memory={"n": 5}).result == 6
+    host.clock.sleep(60)
+    assert start(count, host=host).memory == {"n": 7}
+
+
+def test_memory_goes_into_an_export_and_ends_with_its_action(runs):
+    runs.start(count)
+    world = runs.world
+    records = world.items("/export")
+    world.call("DELETE", "/actions/a")
+    world.create("a", "0 0 1 7 *", type="durable")
+    assert remembered(runs) == {}
+    world.call("DELETE", "/actions/a")
+    world.call("POST", "/import", {"items": records})
+    assert remembered(runs) == {"n": 1}
