@@ -40,3 +40,12 @@ def test_a_test_gives_the_pages_and_a_step_can_return_one():
     pages = {"https://shop.example/price": {"usd": 3}, "https://shop.example/gone": 404}
     assert start(body, pages=pages, crash_after=True).result == [{"usd": 3}, 404]
     assert "no page for" in start(body, pages={}).error
+
+
+def test_a_passing_failure_that_the_handler_does_not_catch_is_tried_again():
+    def body(ctx):
+        return ctx.fetch(f"https://shop.example/{ctx.attempt}").text
+
+    lost = WebError("timed out", transient=True)
+    pages = {"https://shop.example/1": lost, "https://shop.example/2": "Hello"}
+    assert start(body, pages=pages).result == "Hello"

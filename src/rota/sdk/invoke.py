@@ -16,6 +16,7 @@ from rota.core.limits import LONGEST_RETRY_DELAY, MAX_RESULT_BYTES
 from rota.core.payloads import check_json
 from rota.core.secrets import fill_refs
 from rota.ports.host import Host
+from rota.ports.web import WebError
 from rota.sdk import registry
 from rota.sdk.context import Context
 from rota.sdk.current import as_current
@@ -44,6 +45,8 @@ def _outcome(ctx: Context, handler: registry.Handler | None) -> Outcome:
         return Outcome("try_again", error=_text(signal), after=_wait(signal.after))
     except Unavailable as error:
         return Outcome("try_again", error=_text(error))
+    except WebError as error:
+        return Outcome("try_again" if error.transient else "failed", error=_text(error))
     except OverQuota as error:
         return Outcome("failed" if ctx.steps.has_any else "over_quota", error=_text(error))
     except (Fail, RotaError) as error:

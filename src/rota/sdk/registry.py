@@ -21,9 +21,11 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 RESERVED = ("cleanup", "digest", "discovery", "prompt", "report", "webhook")
 # Each with its module in `rota.handlers`, which is imported when it is first needed.
 BUILT_IN = {name: name for name in RESERVED} | {
+    "agent": "agent",
     "command": "command",
     "lambda": "aws.function",
     "step-functions": "aws.state_machine",
+    "watch": "watch",
 }
 
 

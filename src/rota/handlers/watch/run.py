@@ -1,0 +1,106 @@
+"""One look. A run that finds no change saves no step, writes no memory and asks no model."""
+
+from contextlib import suppress
+from dataclasses import asdict
+from http import HTTPStatus
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+
+from rota.core.entities.channel import Url
+from rota.core.errors import Invalid
+from rota.core.ids import digest
+from rota.core.payloads import JsonObject, clip
+from rota.delivery import markdown
+from rota.handlers.watch.changes import MAX_EXCERPT_BYTES, Change, Look, compare, described
+from rota.handlers.writing.answer import Prompt
+from rota.handlers.writing.document import DocumentConfig, counted, joined
+from rota.ports.web import retry_after
+from rota.sdk.context import Context
+from rota.sdk.model import is_silence
+from rota.sdk.registry import handler
+from rota.sdk.signals import Fail, TryAgain
+
+_BASELINE = "baseline"
+_ABOUT_THE_CHANGE = (
+    "The data shows how a page that you watch has changed. Your answer is sent to its owner. If "
+    "by their words below there is nothing to tell them, answer with NO_REPLY alone."
+)
+
+
+class WatchConfig(DocumentConfig):
+    url: Url
+    select: (
+        Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
+        | None
+    ) = Field(None, description="A CSS selector, or a dotted path in JSON.")
+    ask: Prompt | None = Field(None, description="Put to the model, only on a change.")
+    headers: dict[str, str] = Field(default_factory=dict, max_length=20)
+
+
+@handler("watch", previews=True)
+def watch(ctx: Context, config: WatchConfig) -> JsonObject:
+    lines = _read(ctx, config)
+    look = Look.of(digest(config.url, config.select), lines)
+    last = _baseline(ctx, look.subject)
+    if ctx.dry_run:
+        is_changed = last is not None and last.digest != look.digest
+        return {"changed": is_changed, "selected": clip(look.text, MAX_EXCERPT_BYTES)}
+    if last is None:
+        ctx.memory[_BASELINE] = look.written()
+        ctx.log("Kept %s as the baseline.", counted(len(lines), "line"))
+        return {"changed": False, "baseline": True}
+    if last.digest == look.digest:
+        return {"changed": False}
+
+    def note() -> Change:
+        ctx.memory[_BASELINE] = look.written()
+        return compare(last, look)
+
+    # A step, so that a retry tells of the same change even if the page has moved on.
+    change = ctx.step("compare", note)
+    return {"changed": True, "removed": change.removed, "added": change.added} | _tell(
+        ctx, config, change
+    )
+
+
+def _read(ctx: Context, config: WatchConfig) -> list[str]:
+    from rota.handlers.watch.selecting import selected
+
+    page = ctx.fetch(config.url, headers=config.headers)
+    if not page.ok:
+        problem = f"the page answered with HTTP {page.status}"
+        passing = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+        if page.status in passing or page.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            raise TryAgain(problem, retry_after(page.headers, ctx.now()))
+        raise Fail(problem)
+    try:
+        return selected(page, config.select)
+    except RecursionError:
+        raise Fail("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise Fail(str(error)) from None
+
+
+def _baseline(ctx: Context, subject: str) -> Look | None:
+    with suppress(Invalid):
+        if (look := Look.read(ctx.memory.get(_BASELINE))).subject == subject:
+            return look
+    return None
+
+
+def _tell(ctx: Context, config: WatchConfig, change: Change) -> JsonObject:
+    words = described(change)
+    if config.ask:
+        words = ctx.ask(f"{_ABOUT_THE_CHANGE}\n\n{config.ask}", data=asdict(change))
+    if is_silence(words) or not (config.deliver or ctx.agent):
+        return {"documentId": None, "deliveredTo": []}
+    # A URL that is a secret arrives filled in, and only the stored config says so.
+    can_link = ctx.job.config["url"] == config.url and markdown.safe_url(config.url)
+    link = markdown.link("See the page", config.url) if can_link else ""
+    title = config.title or f"{ctx.action_id} has changed"
+    document = ctx.deliver(title, joined(words, link))
+    return {
+        "documentId": document.id if ctx.agent else None,
+        "deliveredTo": [each.channel for each in document.deliveries],
+    }
