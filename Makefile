@@ -10,6 +10,9 @@ ENDPOINT = http://127.0.0.1:$(PORT)
 # Without bytecode, each of the tests' many processes would compile Rota afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
+# The last release, which tests/upgrade runs beside this code.
+RELEASE = dec3006284181bc861648607f6034dc714c749bb
+
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 SAM := SAM_CLI_TELEMETRY=0 PATH="$(CURDIR)/.venv-lambda/bin:$$PATH" .venv-sam/bin/sam
@@ -27,7 +30,7 @@ demo: .venv/.runtime ## Run the starter agent offline, on a fresh SQLite file
 	ROTA_URL= $(BIN)/rota init .rota/demo
 	ROTA_URL= ROTA_DB=.rota/demo.db $(BIN)/rota tick .rota/demo
 
-test: .venv/.dev ## Run the tests
+test: .venv/.dev .venv-released/.ready ## Run the tests
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
 
 lint: .venv/.dev ## Check style, types, layers and the template
@@ -107,6 +110,10 @@ $(BIN)/pip:
 	$(TOOL_PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python $(INSTALL) --requirement $<
 	@touch $@
+
+# It borrows the packages of .venv, so it is made in seconds. Without it, tests/upgrade is skipped.
+.venv-released/.ready: | .venv/.dev
+	-$(BIN)/python -m scripts.install_release $(RELEASE) $(@D) && touch $@
 
 .venv-uv/.ready:
 	$(PYTHON) -m venv $(@D)

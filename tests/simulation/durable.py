@@ -16,7 +16,7 @@ from tests.simulation.operators import CALLER, Operators
 _STALLS = "handler stalled"
 # As one does whose worker is frozen, or whose last request is still on its way.
 _OUTLIVES = "handler outlives its claim"
-HANDLER_FAULTS = {_STALLS: 0.08, _OUTLIVES: 0.5}
+HANDLER_FAULTS = {_STALLS: 0.25, _OUTLIVES: 0.8}
 _MOVES = ["work"] * 4 + ["sleep", "approval", "approval", "tool", "signal", "signal", "poll"]
 _SIGNAL = "go"
 
@@ -46,7 +46,8 @@ class Script:
         def body():
             self._checks.body_began(self._loop.actor, self._ctx.job, name, self._ctx.step_key)
             self._loop.sleep(self._random.uniform(0, (seconds or 200) / 10))
-            _may_stall(self._faults)
+            if self._faults.strikes(_STALLS):
+                self._loop.sleep(self._random.uniform(60, 200))
             if self._random.random() < 0.1:
                 raise self._random.choice([TryAgain, Fail])
             return self._random.getrandbits(48)
@@ -78,15 +79,14 @@ class Script:
         return self._ctx.poll(name, look, every=15, timeout=seconds)
 
 
-def _may_stall(faults):
-    if faults.strikes(_STALLS):
-        faults.loop.sleep(faults.random.uniform(0, 150))
-
-
 def _stalling(save, faults):
+    """Have a handler that has just saved a wait stall until its timeout, now and then."""
+
     def stalling(path, step):
         stands = save(path, step)
-        _may_stall(faults)
+        left = (step.until - faults.loop.now()).total_seconds() if step.until else 0
+        if 0 < left < 50 and faults.strikes(_STALLS):
+            faults.loop.sleep(left)
         return stands
 
     return stalling
