@@ -9,16 +9,18 @@ from rota.core.copying import replace
 from rota.core.entities.action import NEVER, Action, LiveRun
 from rota.core.entities.agent import Agent
 from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome
+from rota.core.entities.run import Outcome, Usage
 from rota.core.entities.step import KeptConfig
 from rota.core.errors import NotFound, OverQuota, Unavailable, Unreadable
 from rota.core.ids import digest
 from rota.core.limits import LATER_LEASE
 from rota.core.plan import Plan
+from rota.core.plan.attempts import has_lost_attempt
 from rota.core.plan.waits import new_approvals
 from rota.engine.results import WorkResult
 from rota.engine.supervisor import AttemptSupervisor
 from rota.ports.runner import Runner, Started, WarmRunner
+from rota.storage.budgets import recorded_usage
 from rota.storage.ledger import Committed, Decision, Ledger, OlderWorker, names, ref_of
 from rota.storage.memory import RunMemory
 from rota.storage.quotas import Quotas, consume
@@ -67,6 +69,8 @@ class Attempt:
         self._log_fields = {**names(self.action), "run_id": run.id, "attempt": run.attempts}
         self._started: Started | None = None
         self.ref = ref_of(self.action)
+        # What attempts whose worker was lost had used. Only the run's budget knows it.
+        self._unreported = Usage()
         # What there is to run; and then how that ended, or why there is nothing.
         self._state = self._prepare(claim)
         self._job = self._state if isinstance(self._state, Job) else None
@@ -99,6 +103,11 @@ class Attempt:
                 consume(records, claim.quotas.run_counters(action.user, project, now), 1)
             may_have_steps = run.rerun_of or not run.is_new
             kept = RunItems(records, self.ref, run.id).kept() if may_have_steps else None
+            job = _job(
+                action, run, claim.agent, kept, min(self._supervisor.deadline, self._finish_by)
+            )
+            if has_lost_attempt(run):
+                self._unreported = recorded_usage(records, job, at_least=run.usage) - run.usage
         except OverQuota as refusal:
             return Outcome("over_quota", error=refusal.message)
         except Unreadable as error:
@@ -108,7 +117,7 @@ class Attempt:
             log.warning("run postponed", extra={**names(action), "error": error.message})
             return Outcome("postponed", after=_POSTPONED_BY)
         log.info("attempt started", extra=self._log_fields)
-        return _job(action, run, claim.agent, kept, min(self._supervisor.deadline, self._finish_by))
+        return job
 
     def _outcome(self) -> Outcome:
         """Waits for the handler, the first time."""
@@ -127,7 +136,10 @@ class Attempt:
             log.warning(_UNTOLD, extra=self._log_fields)
             supervisor.printed(f"WARNING {_UNTOLD}\n")
         logged = supervisor.close_log(outcome)
-        self._state = replace(outcome, input=job.input, ends_by=job.ends_by, logged=logged)
+        usage = outcome.usage + self._unreported
+        self._state = replace(
+            outcome, input=job.input, ends_by=job.ends_by, logged=logged, usage=usage
+        )
         return self._state
 
     def _decide(self, action: Action, now: datetime) -> Decision:

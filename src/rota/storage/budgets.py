@@ -54,11 +54,12 @@ def balances(records: Records, user: str, limits: Sequence[Limit]) -> list[Balan
     return [plans.as_of(each.balance, now) for each in _read(records, user, limits)]
 
 
-def recorded_usage(records: Records, job: Job) -> Usage:
+def recorded_usage(records: Records, job: Job, *, at_least: Usage) -> Usage:
     """All that a run has used, with the calls of attempts whose worker was lost."""
     found = _read(records, job.user, _run_limits(job))
     usages = (each.balance.reservations.usage for each in found)
-    return max(usages, key=lambda usage: usage.model_calls)
+    # A budget that was set in mid-run has not seen every call.
+    return max(*usages, at_least, key=lambda usage: usage.model_calls)
 
 
 class RunBudgets:

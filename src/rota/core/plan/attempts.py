@@ -48,6 +48,10 @@ def renew(action: Action, token: str, until: datetime, now: datetime) -> Plan:
     return planner.plan()
 
 
+def has_lost_attempt(run: LiveRun) -> bool:
+    return any(each.error == _LOST.error for each in run.errors)
+
+
 def request_stop(planner: Planner, run: LiveRun, reason: str) -> None:
     if run.token is None and not run.cleans_up:
         end(planner, run, "cancelled", Outcome("failed", error=reason))
