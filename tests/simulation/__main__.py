@@ -8,13 +8,16 @@ from collections import Counter, deque
 from concurrent.futures import ProcessPoolExecutor
 from itertools import count
 
-from tests.simulation.broken import RULES, catch
+from tests.simulation.rules import all_rules, catch
+from tests.simulation.spending import simulate_spending
 from tests.simulation.world import simulate
+
+RULES = all_rules()
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
-    parser.add_argument("--slots", type=int, default=1, help="default: one world")
+    parser.add_argument("--slots", type=int, default=1, help="default: one seed")
     parser.add_argument("--seed", type=int, help="of the first world; the others count up from it")
     parser.add_argument("--break", dest="rule", choices=[*RULES, "all"], metavar="RULE|all")
     parser.add_argument("--show", metavar="ACTION", help="print each commit to it, such as a0")
@@ -35,8 +38,9 @@ def _worlds(pool, processes, options):
     """In order of seed, so that the totals do not depend on the number of processes."""
     pending = deque()
     for seed in count(options.seed or 0):
-        pending.append(pool.submit(simulate, seed, options.show))
-        if len(pending) >= 2 * processes - 1:
+        for world in (simulate_spending, simulate):
+            pending.append(pool.submit(world, seed, options.show))
+        while len(pending) >= 4 * processes - 3:
             yield pending.popleft().result()
 
 
@@ -50,7 +54,7 @@ def _run(worlds, slots):
             print(f"--seed {result.seed}: {result.violation}", flush=True)
         if counts["worlds"] % 10 == 0:
             print(f"{counts['slots']:,} slots so far", file=sys.stderr)
-        if counts["slots"] >= slots or slots == 1:
+        if counts["slots"] >= slots or (slots == 1 and counts["worlds"] == 2):
             break
     for title, numbers in (("Seen", counts), ("Faults", faults)):
         print(title, *(f"{n:>12,}  {name}" for name, n in sorted(numbers.items())), sep="\n")

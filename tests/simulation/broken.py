@@ -1,12 +1,10 @@
 """The protocol's rules, each with a patch that breaks it. The simulation must catch them all."""
 
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
-from itertools import count, islice
+from itertools import count
 from types import SimpleNamespace
-from typing import NamedTuple
 from unittest.mock import patch
 
 from rota.core import plan as plans
@@ -27,45 +25,7 @@ from rota.storage import ledger
 from rota.storage.heartbeat import Heartbeat
 from rota.storage.ledger import Ledger
 from rota.storage.steps import RunItems, StoredSteps
-from tests.simulation.world import is_durable, simulate
-
-_MOST_WORLDS = 100
-
-
-class Rule(NamedTuple):
-    patches: Callable[[], list]
-    # The check that is meant to catch it, and a world in which it soon does.
-    check: str
-    seed: int
-
-
-RULES = {}
-
-
-def breaks(check, seed=0):
-    def register(patches):
-        RULES[patches.__name__.replace("_", "-")] = Rule(patches, check, seed)
-
-    return register
-
-
-def catch(name, seed=None, show=None):
-    """The first world, from `seed` on, in which the rule's check fails without it; or None."""
-    rule = RULES[name]
-    first = rule.seed if seed is None else seed
-    with ExitStack() as stack:
-        for each in rule.patches():
-            stack.enter_context(each)
-        alike = (seed for seed in count(first) if is_durable(seed) == is_durable(rule.seed))
-        results = (simulate(seed, show) for seed in islice(alike, _MOST_WORLDS))
-        failed = (result for result in results if result.violation)
-        return next((result for result in failed if result.violation.check == rule.check), None)
-
-
-def _around(owner, name, wrapper):
-    """Have `wrapper` take a function's calls, with the function as its first argument."""
-    real = getattr(owner, name)
-    return patch.object(owner, name, lambda *args, **options: wrapper(real, *args, **options))
+from tests.simulation.rules import around, breaks
 
 
 def _nothing(*arguments):
@@ -93,7 +53,7 @@ def outcome_decides_due_slots():
 
 @breaks("each slot once")
 def edit_decides_jittered_slot():
-    return [_around(lifecycle, "settle", lambda real, action, now, **_: real(action, now))]
+    return [around(lifecycle, "settle", lambda real, action, now, **_: real(action, now))]
 
 
 @breaks("each slot once")
@@ -102,7 +62,7 @@ def schedule_starts_at_commit():
         with patch.object(planner, "now", planner.now - timedelta(minutes=1)):
             real(planner, anchor)
 
-    return [_around(lifecycle, "_restart", restart)]
+    return [around(lifecycle, "_restart", restart)]
 
 
 @breaks("one start a plan")
@@ -115,7 +75,7 @@ def only_wake_ups_start():
         starts._start(planner, starts._leave_queue(planner), token[::-1])
         return replace(plan, action=planner.rewoken())
 
-    return [_around(plans, "finish", finish)]
+    return [around(plans, "finish", finish)]
 
 
 @breaks("on time", seed=1)
@@ -131,7 +91,7 @@ def no_change_sends_nothing():
             self.wake_up(committed.plan.action, None)
         return committed
 
-    return [_around(Ledger, "change", change)]
+    return [around(Ledger, "change", change)]
 
 
 @breaks("never early")
@@ -146,7 +106,7 @@ def early_worker_waits():
         at = action.wake_at or now
         return real(action, facts, at if now < at <= now + timedelta(seconds=5) else now, token)
 
-    return [_around(Worker, "claim", claim), _around(plans, "wake", wake)]
+    return [around(Worker, "claim", claim), around(plans, "wake", wake)]
 
 
 @breaks("on time", seed=1)
@@ -155,7 +115,7 @@ def earlier_worker_resends():
         too_early = wake_up.at - self._clock.now() > timedelta(seconds=5)
         return None if too_early else real(self, wake_up)
 
-    return [_around(Worker, "claim", claim)]
+    return [around(Worker, "claim", claim)]
 
 
 @breaks("wake-ups do not multiply")
@@ -164,7 +124,7 @@ def stale_wake_up_is_dropped():
         is_due = wake_up.at <= self._clock.now()
         return real(self, wake_up._replace(at=None) if is_due else wake_up)
 
-    return [_around(Worker, "claim", claim)]
+    return [around(Worker, "claim", claim)]
 
 
 @breaks("claims are carried out")
@@ -173,7 +133,7 @@ def revisions_are_random():
         return real(decision, before, digest(before.revision))
 
     # The false winner would be caught sending a wake-up, before it came to the handler.
-    return [_around(ledger, "_Try", counted), patch.object(Ledger, "wake_up", _nothing)]
+    return [around(ledger, "_Try", counted), patch.object(Ledger, "wake_up", _nothing)]
 
 
 @breaks("claims are carried out")
@@ -182,7 +142,7 @@ def claim_is_looked_for():
         made = real(self, loaded)
         return made if made.committed.changed else None
 
-    return [patch.object(Ledger, "_landed", _nothing), _around(Worker, "_claim", claim)]
+    return [patch.object(Ledger, "_landed", _nothing), around(Worker, "_claim", claim)]
 
 
 @breaks("a request acts once", seed=4)
@@ -202,7 +162,7 @@ def outcome_needs_its_token():
         other = next((run.token for run in action.active if run.token), token)
         return real(action, token if action.attempt(token) else other, outcome, now)
 
-    return [_around(plans, "finish", finish)]
+    return [around(plans, "finish", finish)]
 
 
 @breaks("each slot once")
@@ -227,8 +187,8 @@ def retrying_run_is_active():
         return real(replace(action, active=tuple(run for run in action.active if run.token)))
 
     return [
-        _around(turns, "has_room", has_room),
-        _around(starts, "has_room", has_room),
+        around(turns, "has_room", has_room),
+        around(starts, "has_room", has_room),
         patch("rota.core.plan.slots._room", lambda action: int(not action.waiting)),
     ]
 
@@ -238,7 +198,7 @@ def late_run_overlaps_only_what_it_meets():
     def skip(real, self, slots, reason, detail=""):
         real(self, slots, "overlap" if reason == "missed" else reason, detail)
 
-    return [_around(Planner, "skip", skip)]
+    return [around(Planner, "skip", skip)]
 
 
 @breaks("each run ends once")
@@ -267,7 +227,7 @@ def grant_is_checked():
 
 @breaks("wake-ups do not multiply")
 def cursor_is_read():
-    return [_around(Heartbeat, "read", lambda real, self: replace(real(self), positions={}))]
+    return [around(Heartbeat, "read", lambda real, self: replace(real(self), positions={}))]
 
 
 @breaks("cursor follows sends")
@@ -279,7 +239,7 @@ def cursor_waits_for_sends():
 
         return real(replace(self, queue=SimpleNamespace(send=heedless)), *arguments)
 
-    return [_around(Executor, "_send", send)]
+    return [around(Executor, "_send", send)]
 
 
 @breaks("backfills rerun nothing", seed=5)
@@ -316,7 +276,7 @@ def _overwriting(applies):
     def writes(real, self, path, step, expect, expires_at):
         return real(self, path, step, Expect.ANYTHING if applies(step) else expect, expires_at)
 
-    return [_around(RunItems, "writes", writes)]
+    return [around(RunItems, "writes", writes)]
 
 
 @breaks("what is saved stands", seed=9)
@@ -335,7 +295,7 @@ def loser_takes_the_saved_result():
         stands = real(self, call, step)
         return step if step.kind == "step" else stands
 
-    return [_around(Steps, "save", save)]
+    return [around(Steps, "save", save)]
 
 
 @breaks("never early", seed=7)
@@ -350,7 +310,7 @@ def resuming_uses_no_attempt():
         planner.replace_run(started := replace(started, attempts=run.attempts + 1))
         return started
 
-    return [_around(starts, "_start", start)]
+    return [around(starts, "_start", start)]
 
 
 @breaks("no signal or answer is missed", seed=6)
@@ -368,7 +328,7 @@ def timeout_needs_a_later_look():
     def time_out(real, self, call, step, now):
         return real(self, call, step, self._now())
 
-    return [_around(Waits, "_unless_timed_out", time_out)]
+    return [around(Waits, "_unless_timed_out", time_out)]
 
 
 @breaks("each signal once", seed=6)
@@ -378,7 +338,7 @@ def signal_is_taken_with_its_step():
             self._records.store.commit(also)
         return real(self, path, step)
 
-    return [_around(StoredSteps, "_try", save)]
+    return [around(StoredSteps, "_try", save)]
 
 
 @breaks("each signal once", seed=6)
@@ -386,7 +346,7 @@ def signals_queue():
     def write(real, self, signal, unread, expires_at):
         return real(self, signal, [], expires_at)
 
-    return [_around(RunItems, "signal_write", write)]
+    return [around(RunItems, "signal_write", write)]
 
 
 @breaks("a request acts once", seed=6)
@@ -420,4 +380,4 @@ def rerun_keeps_step_keys():
     def begin_with(real, self, kept, *arguments):
         real(self, replace(kept, step_keys=self._run_id), *arguments)
 
-    return [_around(RunItems, "begin_with", begin_with)]
+    return [around(RunItems, "begin_with", begin_with)]

@@ -3,10 +3,12 @@ from pathlib import Path
 import pytest
 
 from tests.simulation import punctuality
-from tests.simulation.broken import RULES, catch
+from tests.simulation.rules import all_rules, catch
+from tests.simulation.spending import simulate_spending
 from tests.simulation.world import is_calm, simulate
 
 MANUAL = Path(__file__).parents[2] / "docs" / "simulation.md"
+RULES = all_rules()
 
 
 @pytest.mark.parametrize("seed", [1, 2])
@@ -23,6 +25,14 @@ def test_the_promises_hold_inside_runs():
 
     assert result.violation is None
     assert all(result.counts[each] > 5 for each in ("saved steps", "signals", "answers", "reruns"))
+
+
+def test_the_promises_of_budgets_hold():
+    results = [simulate_spending(seed) for seed in range(5)]
+
+    assert [each.violation for each in results] == [None] * 5
+    for seen in ("model calls", "waits for room", "refused calls", "paying runs succeeded"):
+        assert sum(each.counts[seen] for each in results) > 10
 
 
 def test_a_seed_replays_exactly():

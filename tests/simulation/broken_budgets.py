@@ -1,0 +1,90 @@
+"""The rules of budgets, each with a patch that breaks it."""
+
+from dataclasses import replace
+from unittest.mock import patch
+
+from rota.core.entities.run import Usage
+from rota.core.plan import attempts, budgets
+from rota.core.plan.budgets import Balance
+from rota.engine import attempt
+from rota.ports.store import Expect, Put
+from rota.storage.budgets import RunBudgets
+from tests.simulation.rules import around, breaks
+from tests.simulation.spending import simulate_spending
+
+CEILING, FITS = "a budget is a ceiling", "what fits is not turned away"
+
+
+def overspends(check, seed=0):
+    return breaks(check, seed, world=simulate_spending)
+
+
+@overspends(CEILING, seed=1)
+def reserved_room_is_taken():
+    def writes(real, self, *arguments, is_capped=False):
+        return real(self, *arguments)
+
+    return [patch.object(Balance, "fits", Balance.could_fit), around(RunBudgets, "_writes", writes)]
+
+
+@overspends(CEILING, seed=23)
+def reservation_is_conditional():
+    def writes(real, self, *arguments, is_capped=False):
+        for write in real(self, *arguments):
+            yield Put(write.item, Expect.ANYTHING) if isinstance(write, Put) else write
+
+    return [around(RunBudgets, "_writes", writes)]
+
+
+@overspends(CEILING)
+def lost_call_is_charged():
+    def close(real, balance, reservation, used):
+        return real(balance, reservation, used or Usage())
+
+    return [around(budgets, "_close", close)]
+
+
+@overspends(CEILING, seed=4)
+def refund_is_made_once():
+    def settle(real, balance, name, most, used):
+        if balance.holds(name) or not used:
+            return real(balance, name, most, used)
+        return replace(balance, counted=balance.counted - balance.limit.share(most - used))
+
+    return [around(budgets, "settle", settle)]
+
+
+@overspends(FITS, seed=4)
+def reserved_room_is_waited_for():
+    return [patch.object(Balance, "could_fit", Balance.fits)]
+
+
+@overspends(FITS)
+def unused_room_is_given_back():
+    def settle(real, balance, name, most, used):
+        return real(balance, name, most, most)
+
+    return [around(budgets, "settle", settle)]
+
+
+@overspends(FITS, seed=4)
+def reservation_is_looked_for():
+    return [patch.object(Balance, "holds", lambda self, name: False)]
+
+
+@overspends("all drains")
+def reservation_ends_with_its_lease():
+    return [patch.object(budgets, "as_of", lambda balance, *arguments: balance)]
+
+
+@overspends("work is not skipped")
+def run_that_paid_is_not_skipped():
+    def turn_away(real, planner, run, *arguments):
+        return real(planner, replace(run, errors=(), usage=Usage()), *arguments)
+
+    return [around(attempts, "_turn_away", turn_away)]
+
+
+@overspends("usage is not understated", seed=3)
+def lost_attempt_adds_its_usage():
+    return [patch.object(attempt, "has_lost_attempt", lambda run: False)]

@@ -1,0 +1,78 @@
+"""What the provider charges for each model call, kept apart from Rota's own counters."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from tests.simulation.checks.step import require
+
+# Micro-dollars a token, which is dollars a million.
+PRICE = {"input": 3, "output": 15}
+
+
+def cost(unit, tokens):
+    taken, given = tokens
+    return taken + given if unit == "tokens" else taken * PRICE["input"] + given * PRICE["output"]
+
+
+@dataclass(eq=False)
+class Call:
+    """From just before its reservation. Tokens are pairs: in, and out."""
+
+    run: str
+    agent: str
+    most: tuple
+    began: datetime
+    lease_ends: datetime
+    is_released: bool = False
+    billed: tuple = (0, 0)
+    is_lost: bool = False
+    is_unsettled: bool = False
+    # When its handler was last heard of, if that was after a clean end to the call.
+    ended: datetime | None = None
+
+    def at_most_spent(self, asker, now):
+        """The most that Rota may count as spent on this call while it decides on another."""
+        if self.is_released:
+            # An older worker's reservation cannot be told from spending.
+            return self.billed if self.ended and self.ended < asker.began else self.most
+        is_over = self.lease_ends <= now or (
+            self.run == asker.run and self.lease_ends < asker.lease_ends
+        )
+        is_unknown = self.is_lost or self.is_unsettled or (is_over and not self.ended)
+        return self.most if is_unknown else self.billed
+
+
+class Bills:
+    """`ceilings` has one for each unit and scope: a run, an agent or the user."""
+
+    def __init__(self, ceilings):
+        self.ceilings, self.calls = ceilings, []
+
+    def charge(self, call, tokens):
+        call.billed = tokens
+        for (unit, scope), ceiling in self.ceilings.items():
+            total = sum(cost(unit, each.billed) for each in self._sharing(call, unit, scope))
+            require(total <= ceiling, "a budget is a ceiling", "{} of {} {}", total, ceiling, unit)
+
+    def turned_away(self, call, now):
+        def is_short(unit, scope):
+            others = (each for each in self._sharing(call, unit, scope) if each is not call)
+            spent = sum(cost(unit, each.at_most_spent(call, now)) for each in others)
+            return spent + cost(unit, call.most) > self.ceilings[unit, scope]
+
+        has_cause = any(is_short(*budget) for budget in self.ceilings)
+        require(has_cause, "what fits is not turned away", "run {}", call.run)
+
+    def check_usage(self, run_key, usage):
+        billed = sum(cost("usd", each.billed) for each in self.calls if each.run == run_key)
+        shown = round(usage.usd * 10**6)
+        require(shown >= billed, "usage is not understated", "{} of {}", shown, billed)
+
+    def _sharing(self, call, unit, scope):
+        return (
+            each
+            for each in self.calls
+            if scope == "user" or getattr(each, scope) == getattr(call, scope)
+            # An older worker knows nothing of dollars.
+            if unit == "tokens" or not each.is_released
+        )

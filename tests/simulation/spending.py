@@ -1,0 +1,282 @@
+"""A world in which parallel runs spend from shared budgets until these are gone.
+
+The handler is real, with its context, steps and waits; only its process and the provider are not.
+"""
+
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+from hashlib import sha256
+from random import Random
+from unittest.mock import patch
+
+from rota.core.edits.submission import Submission
+from rota.core.entities.agent import AgentDefinition
+from rota.core.entities.run import Outcome, Usage
+from rota.core.errors import OverBudget, OverQuota, Unavailable
+from rota.core.ids import digest
+from rota.core.limits import LEASE_GRACE
+from rota.ports.store import Add
+from rota.sdk.invoke import invoke
+from rota.sdk.registry import handler
+from rota.sdk.signals import Suspend, TryAgain
+from rota.storage.quotas import adjust, consume, counters
+from rota.wiring.host import RunHost
+from tests.simulation.checks.bills import PRICE, Bills, Call
+from tests.simulation.checks.step import Violation, require
+from tests.simulation.faults import HARMFUL, HARMLESS, Faults
+from tests.simulation.handlers import Receiver
+from tests.simulation.loop import Actor, Killed, Loop
+from tests.simulation.operators import CALLER
+from tests.simulation.queue import FaultyQueue
+from tests.simulation.store import FaultyStore
+from tests.simulation.world import Result, assemble, is_calm, silence
+
+ACTIONS = 12
+_AGENTS = ("ann", "bob")
+_STORM, _RECOVERY = 240, 1800
+
+
+@handler("spends")
+def _spends(ctx):
+    world, random = ctx.host.world, Random(ctx.idempotency_key)
+    for number in range(random.randint(1, 3)):
+        most = (random.randint(100, 900), random.randint(100, 1500))
+        ctx.step("call", world.call_model, ctx, number, most)
+
+
+def simulate_spending(seed, show=None):
+    world, violation = _World(seed, show), None
+    with silence(), patch("rota.sdk.invoke._print_traceback"), closing(world.loop):
+        try:
+            world.run()
+        except Violation as found:
+            violation = Violation(found.check, f"{world.loop.now():%H:%M:%S.%f} {found.detail}")
+    trace = world.trace.hexdigest()
+    return Result(seed, world.counts, world.faults.struck, world.most_writes, trace, violation)
+
+
+class _Faults(Faults):
+    """A handler's process does nothing more once it has died, or has met its deadline."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.deadlines, self.dead, self.unsure = {}, set(), set()
+        self.failures = Counter()
+
+    def call(self, port, refusal):
+        try:
+            super().call(port, refusal)
+        except Unavailable:
+            self.failures[self.loop.actor] += 1
+            raise
+
+    def step(self):
+        actor = self.loop.actor
+        try:
+            if actor not in self.dead:
+                super().step()
+        except Killed:
+            self.dead.add(actor)
+        if actor in self.dead or (
+            actor in self.deadlines and self.loop.now() >= self.deadlines[actor]
+        ):
+            raise Killed
+
+    def strikes(self, fault):
+        if (struck := super().strikes(fault)) and fault == "commit raised, landed later":
+            self.unsure.add(self.loop.actor)
+        return struck
+
+
+class _World:
+    """Also the observer of its own store and queue."""
+
+    def __init__(self, seed, show):
+        self.show = show
+        self.loop, self.random = loop, random = Loop(), Random(seed)
+        self.faults = faults = _Faults(loop, random, {})
+        self.chances = dict(HARMLESS)
+        if not is_calm(seed):
+            self.chances |= {name: p * random.choice([0, 1, 1, 3]) for name, p in HARMFUL.items()}
+        self.has_released_workers = random.random() < 0.3
+        self.counts, self.trace, self.most_writes, self.violation = Counter(), sha256(), 0, None
+        ceilings = {
+            ("tokens", "run"): random.randint(3500, 7000),
+            ("usd", "run"): random.randint(35_000, 70_000),
+            ("tokens", "agent"): random.randint(8000, 60_000),
+            ("usd", "agent"): random.randint(80_000, 600_000),
+            ("tokens", "user"): random.randint(15_000, 100_000),
+            ("usd", "user"): random.randint(150_000, 1_000_000),
+        }
+        self.bills = Bills(ceilings)
+        store, queue = FaultyStore(faults, self), FaultyQueue(faults, self, self._deliver)
+        self.app = assemble(
+            *(loop, random, store, queue, _Runner(self)),
+            max_tokens_per_day=ceilings["tokens", "user"],
+            max_usd_per_day=ceilings["usd", "user"] / 10**6,
+        )
+        receiver = Receiver(faults)
+        self.app.gateways = lambda user: receiver
+
+    def run(self):
+        self._as("operator", self._set_up)
+        self.loop.run_for(10)
+        self.faults.chances = self.chances
+        self._minute()
+        self.loop.run_for(_STORM)
+        self.faults.cease()
+        self.loop.run_for(_RECOVERY)
+        self._as("operator", self._check_history)
+        self.loop.run_for(60)
+
+    def call_model(self, ctx, number, most):
+        now, actor = self.loop.now, self.loop.actor
+        call = Call(ctx.idempotency_key, ctx.agent.id, most, now(), ctx.deadline + LEASE_GRACE)
+        self.bills.calls.append(call)
+        try:
+            with ctx.spend(input_tokens=most[0], output_tokens=most[1]) as paid:
+                self._provider(call, paid)
+                failures = self.faults.failures[actor]
+            # A settlement that met a failing store may have been given up.
+            call.is_unsettled = self.faults.failures[actor] > failures + 3
+            call.ended = None if call.is_unsettled or actor in self.faults.unsure else now()
+        except (OverBudget, Suspend) as refusal:
+            call.ended = None if actor in self.faults.unsure else now()
+            self.counts["waits for room" if isinstance(refusal, Suspend) else "refused calls"] += 1
+            if isinstance(refusal, OverBudget):
+                self._judge(self.bills.turned_away, call, now())
+            raise
+
+    def _provider(self, call, paid):
+        random = self.random
+        self.counts["model calls"] += 1
+        if random.random() < 0.05:
+            paid.unused()
+            raise TryAgain("busy")
+        used = random.choice([call.most, tuple(random.randint(1, each) for each in call.most)])
+        self._judge(self.bills.charge, call, used)
+        self.loop.sleep(random.uniform(0, 4))
+        self.faults.step()
+        if random.random() < 0.05:
+            call.is_lost = True
+            raise TryAgain("the reply was lost")
+        paid.used(input_tokens=used[0], output_tokens=used[1])
+
+    def _released_call(self):
+        """As the first release reserves and settles, on the counter that it shares."""
+        records, most, now = self.app.operations.ledger.records, (500, 500), self.loop.now()
+        shared = counters(
+            CALLER.user, (f"tokens#user#{now.date()}", self.bills.ceilings["tokens", "user"], "")
+        )
+        name = records.new_token()
+        self.bills.calls.append(call := Call(name, name, most, now, now, is_released=True))
+        try:
+            consume(records, shared, 1000)
+        except OverQuota:
+            call.ended = self.loop.now()
+            return
+        self.bills.charge(call, (500, 100))
+        self.loop.sleep(self.random.uniform(0, 4))
+        adjust(records, shared, -400)
+        call.ended = self.loop.now()
+
+    def _judge(self, check, *arguments):
+        """A violation raised inside a handler would only fail its run."""
+        try:
+            check(*arguments)
+        except Violation as violation:
+            self.violation = self.violation or violation
+
+    def _set_up(self):
+        operations, ceilings = self.app.operations, self.bills.ceilings
+        period = self.random.choice(["day", "month"])
+        budget = {
+            "per_run": ceilings["tokens", "run"],
+            "usd_per_run": ceilings["usd", "run"] / 10**6,
+            f"per_{period}": ceilings["tokens", "agent"],
+            f"usd_per_{period}": ceilings["usd", "agent"] / 10**6,
+        }
+        model = {"provider": "bedrock", "name": "m", "price": PRICE}
+        for name in _AGENTS:
+            agent = AgentDefinition.read({"id": name, "model": model, "budget": budget})
+            operations.agents.create(CALLER, agent)
+        schedule = {"cron": "1-3 9 * * *", "timeout": "20s", "overlapPolicy": "allow"}
+        for number in range(ACTIONS):
+            action = {
+                "id": f"a{number}",
+                "agentId": _AGENTS[number % 2],
+                "taskConfig": {"scheduledType": "spends", "schedule": schedule},
+                "notify": {"webhook": "https://owner.example/"},
+            }
+            operations.actions.submit(CALLER, Submission.read(action))
+        for _ in range(6 * self.has_released_workers):
+            start = 60 * self.random.randint(1, 3) + self.random.uniform(-1, 5)
+            self.loop.after(start, self._as, "released", self._released_call)
+
+    def _check_history(self):
+        for number in range(ACTIONS):
+            ref = CALLER.ref(f"a{number}")
+            for run in self.app.operations.history.runs(ref):
+                key = digest(ref.user, ref.id, run.id)
+                self.counts[f"paying runs {run.status}"] += run.count
+                require(run.finished_at, "all drains", "{} is {}", ref.id, run.status)
+                has_worked = any(each.run == key and any(each.billed) for each in self.bills.calls)
+                is_hidden = has_worked and run.status == "skipped"
+                require(not is_hidden, "work is not skipped", "{} {}", ref.id, run.id)
+                if run.status == "succeeded":
+                    self.bills.check_usage(key, run.usage)
+
+    def _as(self, role, work):
+        self.loop.spawn(Actor(role), work)
+
+    def _minute(self):
+        self.faults.begin_outages()
+        self.loop.after(self.random.uniform(0, 59), self._as, "tick", self.app.executor.tick)
+        self.loop.after(60, self._minute)
+
+    def _deliver(self, wake_up):
+        self._as("worker", lambda: self.app.worker.wake(wake_up))
+
+    def committed(self, actor, since, writes):
+        self.most_writes = max(self.most_writes, len(writes))
+        line = f"{self.loop.now():%H:%M:%S.%f} {actor.role} {[each.key.sort for each in writes]}"
+        self.trace.update(line.encode())
+        if self.show == "budgets" and any(isinstance(each, Add) for each in writes):
+            print(line, [each.amount for each in writes if isinstance(each, Add)])
+
+    def read(self, *arguments):
+        """Only the protocol's own world checks reads and wake-ups."""
+
+    sent = read
+
+
+class _Runner:
+    def __init__(self, world):
+        self._world = world
+
+    def run(self, job, supervisor):
+        world, line = self._world, _Line()
+        actor, host = world.loop.actor, RunHost(world.app, job, line)
+        host.world, world.faults.deadlines[actor] = world, job.deadline
+        outcome = invoke(job, host)
+        del world.faults.deadlines[actor]
+        if world.violation:
+            raise world.violation
+        if world.loop.now() >= job.deadline:
+            outcome = Outcome("timed_out", error="timed out")
+        world.faults.step()
+        return replace(outcome, usage=line.usage)
+
+
+class _Line:
+    usage = Usage()
+
+    def stop_requested(self):
+        return False
+
+    def report_secret(self, secret):
+        raise AssertionError("these runs have no secrets")
+
+    def report_usage(self, usage):
+        self.usage += usage
