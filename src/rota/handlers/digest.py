@@ -106,7 +106,7 @@ def _write(ctx: Context, config: DigestConfig) -> Writing:
         offer = Offer(
             document_id=document_id(ctx),
             bookmark=moved_on,
-            has_channels=bool(config.deliver),
+            has_channels=bool(config.deliver or ctx.owner.deliver),
         )
         _save(ctx, Progress(bookmark=bookmark, offer=offer))
     title = dated_title(ctx, config, "digest", end)
