@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+from tests.chaos.errand import STEPS
+
 
 def audit(slots, runs, began, ended):
     """Each broken promise, in words. `slots` are (action, time); `runs` are all of the history."""
@@ -32,3 +34,24 @@ def _problem(run, entries, has_finished):
     if len({entry.key for entry in entries}) > 1:
         return "changed its idempotency key"
     return None
+
+
+def audit_errand(told, runs, entries):
+    """What went wrong in an errand's run and rerun, if anything did. `entries` are its steps'."""
+    if waiting := [run for run in runs if not run["finishedAt"]]:
+        return f"never ended, waiting for {waiting[0]['waitingFor']}"
+    ends = sorted((run["status"], run["error"] or "") for run in runs)
+    if ends != [("failed", "rerun me"), ("succeeded", "")]:
+        return f"did not fail once and then succeed, but {ends}"
+    if told not in (results := [run["result"] for run in runs]):
+        return f"lost a signal or an answer, and returned {results}"
+    keys, saved = {}, {}
+    for entry in entries:
+        if entry.event == "step saved":
+            if saved.setdefault(entry.step, entry.value) != entry.value:
+                return f"step {entry.step} was replayed with another result"
+        elif entry.step in saved:
+            return f"step {entry.step} ran again after it was saved"
+        elif keys.setdefault(entry.step, entry.value) != entry.value:
+            return f"step {entry.step} changed its key"
+    return None if len(set(keys.values())) == len(STEPS) else "lacks a step, or shares its key"

@@ -11,6 +11,7 @@ from rota.adapters.clocks import SystemClock
 from rota.core.errors import Unavailable
 from rota.wiring.infrastructure import Infrastructure
 from scripts.local_aws import isolated
+from tests.chaos import errand
 from tests.support.rig import HANDLERS
 from tests.support.serve import ROTA
 from tests.support.world import World
@@ -63,5 +64,8 @@ def lambdas(aws):
 
 def _environment(**variables):
     root = str(Path(__file__).parents[2])
-    ours = {"ROTA_HANDLERS": HANDLERS, "PYTHONPATH": os.pathsep.join([root, f"{root}/src"])}
+    ours = {
+        "ROTA_HANDLERS": f"{HANDLERS},{errand.__name__}",
+        "PYTHONPATH": os.pathsep.join([root, f"{root}/src"]),
+    }
     return patch.dict(os.environ, isolated(os.environ) | ours | variables, clear=True)

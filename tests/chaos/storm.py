@@ -18,7 +18,8 @@ from rota.adapters.clocks import SystemClock
 from rota.adapters.processes.tree import children_of
 from scripts.local_aws import LocalAws
 from tests.chaos import fleets
-from tests.chaos.audit import audit
+from tests.chaos.audit import audit, audit_errand
+from tests.chaos.owner import Owner
 from tests.support.aws import Aws
 from tests.support.journal import Journal, is_alive, until, wait_for_death
 
@@ -26,7 +27,7 @@ WORKERS = 4
 MINUTE = timedelta(minutes=1)
 # Past any lease and back-off, and far enough for the executor's sweep.
 RECOVERY_STEP = timedelta(minutes=10)
-RECOVERY_ROUNDS = 4
+RECOVERY_ROUNDS = 8
 LONG_PATIENCE = 300
 
 
@@ -37,6 +38,8 @@ class Storm:
     # The actions' first slots are spread over this long; each has another every minute.
     spread_seconds: int
     kills: int
+    # More actions, each with one run that has steps and waits.
+    errands: int
     seed: int = 1
 
     @property
@@ -51,6 +54,7 @@ class Chaos:
         self.log = folder / "workers.log"
         self.random = random.Random(storm.seed)
         self.workers, self.bereaved, self.figures = [], set(), Counter()
+        self.owner = Owner(fleet.world, self.random, [f"e{n}" for n in range(storm.errands)])
 
     def run(self):
         """The figures, and each broken promise."""
@@ -62,12 +66,12 @@ class Chaos:
                 worker.terminate()
             for worker in self.workers:
                 worker.wait(LONG_PATIENCE)
-            runs = self._recover(len(slots))
+            runs, errands = self._recover(len(slots))
         finally:
             for worker in self.workers:
                 worker.kill()
                 worker.wait()
-        return self._judge(slots, runs)
+        return self._judge(slots, runs, errands)
 
     def _create_actions(self):
         world, storm, slots = self.fleet.world, self.storm, []
@@ -76,13 +80,18 @@ class Chaos:
             first = began + timedelta(seconds=1 + number * storm.spread_seconds // storm.actions)
             times = [f"{first + n * MINUTE:%FT%TZ}" for n in range(storm.slots_each)]
             schedule = {"every": "1m", "startAt": times[0], "endAt": times[-1]}
-            schedule |= {"overlapPolicy": "allow", "catchUp": "all"}
-            schedule |= {"timeout": "20s", "maxAttempts": 10, "retryDelay": "1s"}
-            config = {"do": "work", "journal": str(self.journal.path)}
-            config["seconds"] = self.random.uniform(0, 0.6)
-            world.create(f"a{number}", schedule, type="act", config=config)
+            self._create(f"a{number}", "act", schedule, do="work")
             slots += [(f"a{number}", each) for each in times]
+        for number, action_id in enumerate(self.owner.told):
+            at = began + timedelta(seconds=1 + number * storm.spread_seconds // storm.errands)
+            self._create(action_id, "errand", {"at": f"{at:%FT%TZ}"})
         return slots
+
+    def _create(self, action_id, handler, schedule, **config):
+        schedule |= {"overlapPolicy": "allow", "catchUp": "all"}
+        schedule |= {"timeout": "20s", "maxAttempts": 10, "retryDelay": "1s"}
+        config |= {"journal": str(self.journal.path), "seconds": self.random.uniform(0, 0.6)}
+        self.fleet.world.create(action_id, schedule, type=handler, config=config)
 
     def _start(self, command):
         with self.log.open("ab") as log:
@@ -97,6 +106,7 @@ class Chaos:
             started = [each for each in self.workers if children_of(each.pid)] or self.workers
             victim = (number % 2 == 0 and self._busy_worker()) or self.random.choice(started)
             self._kill(victim, with_server=self.random.random() < 1 / 3)
+            self.owner.look(SystemClock().now(), eagerness=0.5)
             time.sleep(self.random.uniform(0, 2 * gap))
             if time.monotonic() - ticked_at > 60:
                 ticked_at = time.monotonic()
@@ -105,7 +115,8 @@ class Chaos:
     def _busy_worker(self):
         def find():
             # A handler in mid-run has a child.
-            servers = {each.server for each in self.journal.entries() if is_alive(each.pids[1])}
+            began = self.journal.entries("began", "step began")
+            servers = {each.server for each in began if is_alive(each.pids[1])}
             return next((each for each in self.workers if children_of(each.pid) & servers), None)
 
         with suppress(AssertionError):
@@ -129,22 +140,30 @@ class Chaos:
 
     def _recover(self, slots):
         """Let a survivor, whose clock is past the dead workers' leases, finish what is left."""
-        for step in range(1, RECOVERY_ROUNDS + 1):
-            self.workers.append(self._start(self.fleet.survivor(step * RECOVERY_STEP)))
+        world = self.fleet.world
+        for step in range(RECOVERY_ROUNDS):
+            self.owner.look(SystemClock(step * RECOVERY_STEP).now())
+            self.workers.append(self._start(self.fleet.survivor((step + 1) * RECOVERY_STEP)))
             self.workers[-1].wait(LONG_PATIENCE)
-            runs = [
-                run for n in range(self.storm.actions) for run in self.fleet.world.runs(f"a{n}")
-            ]
-            if sum(run["status"] not in ("pending", "running") for run in runs) >= slots:
+            runs = [run for n in range(self.storm.actions) for run in world.runs(f"a{n}")]
+            errands = {each: world.runs(each) for each in self.owner.told}
+            if _ended(runs) >= slots and all(_ended(each) >= 2 for each in errands.values()):
                 break
-        return runs
+        return runs, errands
 
-    def _judge(self, slots, runs):
+    def _judge(self, slots, runs, errands):
         began, ended = self.journal.entries("began"), self.journal.entries("ended")
-        watched = self.bereaved | {pid for each in began for pid in (each.server, *each.pids)}
+        steps = self.journal.entries("step began", "step saved")
+        bodies = [each for each in steps if each.event == "step began"]
+        watched = {pid for each in began + bodies for pid in (each.server, *each.pids)}
+        watched |= self.bereaved
         with suppress(AssertionError):
             wait_for_death(*watched)
         problems = audit(slots, runs, began, ended)
+        for name, told in self.owner.told.items():
+            own = [each for each in steps if each.action == name]
+            if problem := audit_errand(told, errands[name], own):
+                problems.append(f"{name}: {problem}")
         problems += [f"orphaned: process {pid}" for pid in watched if is_alive(pid)]
         return {
             "slots": len(slots),
@@ -154,9 +173,19 @@ class Chaos:
             "handlers killed in mid-run": len(began) - len(ended),
             "work finished twice, as a recorded retry": len(ended)
             - len({(each.action, each.run) for each in ended}),
+            "errands": len(errands),
+            "their recorded retries": sum(
+                len(run["attemptErrors"]) for each in errands.values() for run in each
+            ),
+            "steps begun again, as they were not saved": len(bodies)
+            - len({(each.action, each.step) for each in bodies}),
             "processes watched": len(watched),
             "broken promises": len(problems),
         }, problems
+
+
+def _ended(runs):
+    return sum(bool(run["finishedAt"]) for run in runs)
 
 
 def _show(title, fleet, storm):
@@ -168,7 +197,7 @@ def _show(title, fleet, storm):
 
 
 def on_sqlite(actions, seed):
-    storm = Storm(actions or 500, slots_each=2, spread_seconds=60, kills=60, seed=seed)
+    storm = Storm(actions or 500, slots_each=2, spread_seconds=60, kills=60, errands=100, seed=seed)
     return _show("Four `rota serve` processes on one SQLite file", fleets.serves, storm)
 
 
@@ -176,7 +205,7 @@ def on_dynamodb(actions, seed):
     from scripts.emulator import moto_server
 
     # moto copies the table for each transaction, so it bears far less than DynamoDB would.
-    storm = Storm(actions or 200, slots_each=1, spread_seconds=90, kills=20, seed=seed)
+    storm = Storm(actions or 200, slots_each=1, spread_seconds=90, kills=20, errands=15, seed=seed)
     with moto_server() as endpoint:
         local = LocalAws(endpoint)
         local.create_table("chaos")

@@ -7,7 +7,8 @@ import pytest
 
 from rota.adapters.clocks import SystemClock
 from tests.chaos import fleets
-from tests.chaos.audit import audit
+from tests.chaos.audit import audit, audit_errand
+from tests.chaos.errand import STEPS
 from tests.chaos.storm import Chaos, Storm
 from tests.support.journal import PATIENCE, Entry, wait_for_death
 from tests.support.rig import HANDLERS
@@ -26,13 +27,13 @@ def weather(fleet, storm, folder):
 @on_linux
 def test_four_serves_on_one_file_survive_being_killed(tmp_path):
     with fleets.serves(tmp_path) as fleet:
-        weather(fleet, Storm(actions=100, slots_each=1, spread_seconds=2, kills=3), tmp_path)
+        weather(fleet, Storm(40, slots_each=1, spread_seconds=2, kills=3, errands=10), tmp_path)
 
 
 @on_linux
 def test_four_workers_on_dynamodb_survive_being_killed(tmp_path, aws):
     with fleets.lambdas(aws) as fleet:
-        weather(fleet, Storm(actions=8, slots_each=1, spread_seconds=1, kills=1), tmp_path)
+        weather(fleet, Storm(4, slots_each=1, spread_seconds=1, kills=1, errands=1), tmp_path)
 
 
 def test_sigterm_lets_active_runs_finish_and_starts_no_more(rig):
@@ -74,3 +75,28 @@ SOUND = {"slots": [("a", "9:00")], "runs": [RUN], "began": [FIRST, SECOND], "end
 def test_the_audit_catches(fault, problem):
     assert audit(**SOUND) == []
     assert problem in audit(**SOUND | fault)[0]
+
+
+BEGAN = [replace(FIRST, event="step began", step=name, value=f"{name} key") for name in STEPS]
+SAVED = [replace(each, event="step saved", value="result") for each in BEGAN]
+FAILED = {"status": "failed", "error": "rerun me", "result": None, "finishedAt": "9:01"}
+RERUN = FAILED | {"status": "succeeded", "error": None, "result": {"signals": [1, 2]}}
+ERRAND = {"told": RERUN["result"], "runs": [FAILED, RERUN], "entries": BEGAN * 2 + SAVED * 2}
+
+
+@pytest.mark.parametrize(
+    ("fault", "problem"),
+    [
+        ({"runs": [{"finishedAt": None, "waitingFor": "a signal"}]}, "never ended"),
+        ({"runs": [FAILED]}, "did not fail once"),
+        ({"runs": [FAILED, RERUN, RERUN]}, "did not fail once"),
+        ({"runs": [FAILED, RERUN | {"result": {"signals": [1, 1]}}]}, "lost a signal"),
+        ({"entries": BEGAN + SAVED + BEGAN}, "ran again"),
+        ({"entries": [*BEGAN, *SAVED, replace(SAVED[0], value="other")]}, "another result"),
+        ({"entries": [*BEGAN, replace(BEGAN[0], value="other")]}, "changed its key"),
+        ({"entries": BEGAN[1:]}, "lacks a step"),
+    ],
+)
+def test_the_audit_of_an_errand_catches(fault, problem):
+    assert audit_errand(**ERRAND) is None
+    assert problem in audit_errand(**ERRAND | fault)

@@ -21,21 +21,26 @@ class Entry:
     server: int
     # The handler's process, then those that it started.
     pids: list[int]
+    # For a step: its name, and its key as it begins or its result once it is saved.
+    step: str | None = None
+    value: str | None = None
 
 
 class Journal:
     def __init__(self, path):
         self.path = Path(path)
 
-    def write(self, ctx, event, others):
+    def write(self, ctx, event, others, *step):
         run = [ctx.action_id, ctx.run_id, ctx.attempt, ctx.idempotency_key]
-        line = json.dumps([event, *run, _SERVER, [os.getpid(), *others]])
+        line = json.dumps([event, *run, _SERVER, [os.getpid(), *others], *step])
         with self.path.open("ab", buffering=0) as file:
             file.write(line.encode() + b"\n")
 
-    def entries(self, event="began"):
+    def entries(self, *events):
+        """Those of these kinds, in the order of their writing. By default, the beginnings."""
         lines = self.path.read_text().split("\n")[:-1] if self.path.exists() else []
-        return [entry for line in lines if (entry := Entry(*json.loads(line))).event == event]
+        entries = (Entry(*json.loads(line)) for line in lines)
+        return [entry for entry in entries if entry.event in (events or ["began"])]
 
     def wait_for(self, count):
         """The first `count` beginnings, once there are that many."""
