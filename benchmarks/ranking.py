@@ -98,18 +98,37 @@ def library():
     return WordLlamaInference(weights.astype(np.float32), wordllama.Config.l2_supercat, tokenizer)
 
 
-def embeddings(goal, items, reviewed):
-    every = [goal, *texts(items), *texts(reviewed)]
+def embed(every):
     # In batches, or each text is padded to the longest of all.
     parts = [library().embed(every[n : n + 64], norm=True) for n in range(0, len(every), 64)]
-    vectors = np.concatenate(parts)
+    return np.concatenate(parts)
+
+
+def embeddings(goal, items, reviewed):
+    vectors = embed([goal, *texts(items), *texts(reviewed)])
     query = vectors[0] + np.array(rocchio(reviewed)) @ vectors[1 + len(items) :]
     return vectors[1 : 1 + len(items)] @ query
+
+
+def z_scores(values):
+    return (values - np.mean(values)) / (np.std(values) or 1)
+
+
+def both(goal, items, reviewed):
+    """Scores that are relative to the batch, and so cannot say that nothing in it is relevant."""
+    vectors = embed([goal, *texts(items), *texts(reviewed)])
+    vectors -= vectors[1 : 1 + len(items)].mean(axis=0)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    [query], batch, examples = np.split(vectors, [1, 1 + len(items)])
+    scores = z_scores(batch @ query) + 0.3 * z_scores(np.array(bm25(goal, items, ())))
+    scores += 0.5 * z_scores(batch @ batch[np.argsort(-scores)[:8]].mean(axis=0))
+    return scores + z_scores(batch @ (np.array(rocchio(reviewed)) @ examples))
 
 
 RANKERS = {
     "BM25 on Snowball stems, with Rocchio feedback": bm25,
     "WordLlama's cosine, with Rocchio feedback": embeddings,
+    "Both, centred on the batch, with its best eight as feedback": both,
     "Rota": rota,
 }
 
