@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from operator import methodcaller
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +19,8 @@ T = TypeVar("T")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _SCRUB_TRIES = 100
+# Older SQLite takes 999 parameters in a statement.
+_KEYS_AT_ONCE = 400
 _PURGE_STEP = 5000
 # "Rota" in ASCII: tells our files from other programs'.
 APPLICATION_ID = 0x526F7461
@@ -76,10 +79,9 @@ class SqliteStore:
             raise
 
     def get(self, keys: Sequence[Key]) -> dict[Key, Item]:
-        rows = self._use(
-            lambda db: [db.execute(f"SELECT * {_AT_KEY}", key).fetchone() for key in keys]
-        )
-        return {key: _item(row) for key, row in zip(keys, rows, strict=True) if row}
+        parts = (keys[at : at + _KEYS_AT_ONCE] for at in range(0, len(keys), _KEYS_AT_ONCE))
+        rows = (row for part in parts for row in self._execute(_get(len(part)), *chain(*part)))
+        return {item.key: item for item in map(_item, rows)}
 
     def page(
         self, partition: str, low: str, high: str, *, limit: int, backwards: bool = False
@@ -195,6 +197,12 @@ class SqliteStore:
                     message = f"cannot use the database {self._path}: {error}"
                     raise Unavailable(message + _ADVICE.get(code, "")) from error
             time.sleep(min(0.001 + waited / 10, 0.05))
+
+
+def _get(count: int) -> str:
+    """One statement takes the file's read lock once. A cross join keeps its tables' order."""
+    wanted = ", ".join(["(?, ?)"] * count)
+    return f"SELECT items.* FROM (VALUES {wanted}) CROSS JOIN items ON pk=column1 AND sk=column2"
 
 
 def _write(db: sqlite3.Connection, write: Write) -> bool:
