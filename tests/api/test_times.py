@@ -78,3 +78,22 @@ def test_why_takes_words(world):
     world.create()
     world.run_for("5m")
     assert world.call("GET", "/actions/a/why", at="3 minutes ago")["slot"] == "2027-01-04T09:02:00Z"
+
+
+def test_a_grants_expiry_in_words_is_fixed_when_it_is_made(world):
+    asked = {"id": "g", "scopes": ["run:*"], "expiresAt": "in 3 days"}
+    for _ in range(2):
+        assert world.call("POST", "/grants", asked)["expiresAt"] == "2027-01-07T09:00:00Z"
+        world.advance("1d")
+
+
+@pytest.mark.parametrize(
+    "since", ["33h", "PT33H", "1d 9h", "33 hours ago", "yesterday", "3 Jan 2027"]
+)
+def test_stats_since_a_time_or_a_duration(world, since):
+    assert world.call("GET", "/stats", since=since)["since"] == "2027-01-03T00:00:00Z"
+
+
+def test_an_imported_last_run_may_be_in_words(world):
+    made = world.create("a", "daily", body={"lastRunAt": "2h ago"})
+    assert made["nextRunAt"] == "2027-01-05T07:00:00Z"

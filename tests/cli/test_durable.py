@@ -60,6 +60,7 @@ def test_a_signal_carries_any_json():
     assert "waits for the signal reply" in start("cli-listens").out
     rota("signal", "a", "reply", "--data", "false")
     assert items("tick")[0]["result"] is False
+    assert "letters" in rota("signal", "a", "no good", "--run", "x", status=1).err
     assert "no run under way" in rota("signal", "a", "reply", status=1).err
 
 
@@ -71,6 +72,8 @@ def test_a_sleep_is_left_by_a_tick_and_says_until_when():
     assert "waiting" in rota("list").out
     assert "sleeps until" in rota("why", "a").out
     assert "in 3d" in rota("steps", "a").out
+    rota("delete", "a")
+    assert "unfinished" in rota("steps", "a").out
 
 
 def test_waiting_for_a_run_says_what_the_run_waits_for():
@@ -97,7 +100,8 @@ def test_a_rerun_keeps_the_steps_before_the_one_named():
 def test_a_log_has_every_attempt_and_stays_text():
     start("cli-flaky", maxAttempts=2, retryDelay="1s")
     printed = rota("logs", "a").out
-    assert printed.count("trying \\x1b[2J") == printed.count("--- attempt") == 2
+    assert printed.count("trying \\x1b[2J") == printed.count(" ---\n") == 2
+    assert "attempt 1 ended: not yet\n--- attempt 2 ---" in printed
     assert rota("logs", "a", "-f").out == printed
     followed = rota("logs", "a", "-f", "--json").out.splitlines()
     assert list(map(json.loads, followed)) == items("logs", "a")

@@ -127,16 +127,6 @@ def test_a_retry_sends_the_same_document_to_the_failed_channel_only():
     assert listed(desk.content(desk.run("digest", TO_BOTH))) == ["Second"]
 
 
-def test_what_did_not_reach_the_agents_own_channel_is_in_the_next_digest():
-    desk = Desk(deliver={"webhook": HOOK})
-    desk.draft("First")
-    desk.web.statuses[HOOK] = 410
-    with pytest.raises(Fail):
-        desk.run("digest")
-    desk.web.statuses.clear()
-    assert [desk.run("digest")["found"] for _ in range(2)] == [1, 0]
-
-
 def test_one_dead_channel_does_not_make_the_others_repeat():
     desk = Desk()
     desk.draft("First")

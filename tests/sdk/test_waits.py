@@ -41,6 +41,33 @@ def test_a_sleep_whose_length_changes_at_each_replay_still_ends(runs):
     assert runs.after("1d")["finishedAt"] == "2027-01-04T12:00:00Z"
 
 
+def test_a_sleep_of_nothing_does_not_take_the_place_of_the_next(runs):
+    def handler(ctx):
+        for hours in range(3):
+            ctx.sleep(hours * 3600)
+
+    runs.start(handler)
+    assert runs.after("1d")["finishedAt"] == "2027-01-04T12:00:00Z"
+
+
+def test_a_sleep_until_a_time_in_words_is_fixed_once_in_the_schedules_zone(runs):
+    def handler(ctx):
+        ctx.sleep_until("today at 8am")
+        ctx.sleep_until("tomorrow at 7am")
+
+    runs.start(handler, timezone="Europe/Berlin")
+    assert runs.after("5d")["finishedAt"] == "2027-01-05T06:00:00Z"
+
+
+def test_the_open_wait_of_an_ended_run_is_unfinished(runs):
+    runs.start(lambda ctx: [ctx.sleep(90.5), ctx.sleep("1h")])
+    runs.after("2m")
+    runs.world.call("POST", runs.path("cancel"))
+    runs.after("2h")
+    shown = [(step["status"], step["durationSeconds"]) for step in runs.steps()]
+    assert shown == [("finished", 90.5), ("unfinished", None)]
+
+
 def test_a_deploy_that_moves_a_sleep_does_not_restart_it(runs):
     runs.start(lambda ctx: ctx.sleep("2h"))
     runs.after("1h")

@@ -152,7 +152,9 @@ class Operators:
         if self._random.random() < 0.3:
             expires_at = self._loop.now() + timedelta(seconds=self._random.uniform(60, 900))
             self._request(self._random.uniform(600, 1200), self.regrant, action_id)
-        grant, _ = self._services.grants.create(CALLER, None, ["run:*"], expires_at, "")
+        grant, _ = self._services.grants.create(
+            CALLER, None, ["run:*"], expires_at and expires_at.isoformat(), ""
+        )
         self._services.actions.patch(CALLER, action_id, {"grantId": grant.id})
 
     def set_agent(self, _):

@@ -80,8 +80,8 @@ def _parameter(name: str, segment: str, query: dict[str, str]) -> str:
     # Gateways rewrite paths, and leave a query alone: `/users/-?id=` can name any user.
     if name == "user" and value == "-":
         value = query.pop("id", value)
-    if name == "secret":
-        # Its routes say what is wrong with a name, since a PUT makes one.
+    if name in ("secret", "name"):
+        # These are made up by the caller, so their routes say what is wrong with one.
         return value
     try:
         return check_user_id(value) if name == "user" else check_id(value)

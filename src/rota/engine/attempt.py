@@ -207,6 +207,7 @@ def _job(
         deadline=min(deadline, ends_by),
         ends_by=ends_by,
         grant_id=action.grant_id,
+        timezone=action.schedule.rule.timezone,
         project=action.origin.project,
         folder=action.origin.folder,
         depth=run.depth,

@@ -55,7 +55,7 @@ class Actions:
         action_id = submission.id or timed_id(now, self._records.new_token())
         initial = InitialState(
             paused_by=caller.name if submission.state == "paused" else None,
-            last_run_at=submission.last_run_at,
+            last_run_at=submission.last_run(now),
             last_run_result=submission.last_run_result,
             depth=depth,
             asked_at=now,

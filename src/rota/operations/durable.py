@@ -32,7 +32,6 @@ class DurableRuns:
 
     def steps(self, ref: ActionRef, wanted: str) -> list[tuple[str, Step]]:
         """With their paths, in the order in which they began."""
-        self._history.run(ref, wanted)
         found = RunItems(self._records, ref, wanted).steps()
         return sorted(((path, step) for path, step, _ in found), key=lambda each: each[1].order)
 

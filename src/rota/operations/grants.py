@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from rota.core.edits.times import requested_time
 from rota.core.entities.action import Action
 from rota.core.entities.caller import Caller
 from rota.core.entities.grant import Grant, check_grant, narrowest_scope
@@ -24,16 +25,20 @@ class Grants:
         caller: Caller,
         grant_id: str | None,
         scopes: list[str],
-        expires_at: datetime | None,
+        expires_at: str | None,
         description: str,
     ) -> tuple[Grant, bool]:
         """The grant, and whether it is new. Asking again returns it, even revoked or expired."""
         records, now = self._records, self._records.clock.now()
+
+        def expiry(asked_at: datetime) -> datetime | None:
+            return None if expires_at is None else requested_time("expiresAt", expires_at, asked_at)
+
         grant = Grant(
             id=grant_id or f"g-{timed_id(now, records.new_token())}",
             scopes=scopes,
             description=description,
-            expires_at=expires_at,
+            expires_at=expiry(now),
             created_at=now,
         )
         key = keys.grant(caller.user, grant.id)
@@ -46,7 +51,8 @@ class Grants:
                 room = self._users.claim_room(caller, keys.GRANT, grant.id)
                 self._users.register(caller.user)
                 return (grant, True), [records.put(key, grant, stored.expect), *room]
-            if (set(old.scopes), old.expires_at) != (set(scopes), expires_at):
+            # When it is sent again, "in 3 days" means what it meant the first time.
+            if (set(old.scopes), old.expires_at) != (set(scopes), expiry(old.created_at)):
                 message = f"grant {grant.id!r} exists, with other terms"
                 raise Conflict(message, field="id", code="grant_exists")
             return (old, False), []

@@ -26,7 +26,7 @@ from rota.core.values import check_id
 from rota.sdk.results import UNTYPED, ResultType, is_async
 from rota.sdk.scopes import Call, strand
 from rota.sdk.steps import Steps, ready
-from rota.timing import TimingError, format_duration, format_time, parse_duration, parse_time
+from rota.timing import TimingError, format_duration, format_time, parse_duration, read_time
 
 Length = str | float | timedelta
 
@@ -53,7 +53,7 @@ class Waits:
             self._sleep(time.astimezone(UTC), time, caller)
         elif isinstance(time, str):
             try:
-                self._sleep(parse_time(time), time, caller)
+                self._sleep(read_time(time, self._now(), self._job.timezone), time, caller)
             except TimingError as error:
                 self._steps.fail(f"sleep_until: {error}")
         else:
@@ -152,12 +152,13 @@ class Waits:
         marks = (site, digest(argument, length=8))
         if found := self._saved_sleep(marks):
             call, step = found
-        elif until <= self._now() or self._job.dry_run:
+        elif self._job.dry_run:
             return
         else:
+            # Even one that is already over is saved, or a replay would give it the next one's.
             call = steps.call("sleep", "sleep", marks)
-            new = replace(steps.begin(call), until=until, finished_at=until, marks=marks)
-            step = steps.save(call, new)
+            new = replace(steps.begin(call), until=until, marks=marks)
+            step = steps.save(call, replace(new, finished_at=max(until, new.started_at)))
             if until > self._job.ends_by:
                 log.warning("This sleep outlasts the run's max_duration, so the run will time out.")
         if not step.has_finished(self._now()):

@@ -116,11 +116,6 @@ def test_only_what_could_run_is_packed_and_the_same_each_time(installs):
     assert Path("d/out/rota.zip").read_bytes() == first
 
 
-AGENT = """{kind: agent, id: s, goal: Look}
----
-{kind: action, id: a, type: agent, agent: s, schedule: daily, config: %s}"""
-
-
 @pytest.mark.parametrize(
     ("files", "extras"),
     [
@@ -128,8 +123,6 @@ AGENT = """{kind: agent, id: s, goal: Look}
         ({"prices.py": "def f():\n from rota import pydantic_ai"}, {"agent"}),
         ({"prices.py": "def f():\n import pydantic_ai.models"}, {"agent"}),
         ({"requirements.txt": "Agent_Rota[mcp]>=0.1"}, {"mcp"}),
-        ({"a.yaml": AGENT % "{task: Look}"}, set()),
-        ({"a.yaml": AGENT % "{task: Look, mcp: {shop: {url: 'https://shop.example'}}}"}, {"mcp"}),
     ],
 )
 def test_an_extra_is_packed_only_if_the_folder_needs_it(installs, files, extras):

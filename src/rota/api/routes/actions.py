@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from typing import Annotated
 
 from pydantic import AliasChoices, Field
 
@@ -11,7 +12,7 @@ from rota.core.entities.entry import Entry
 from rota.core.entities.run import RunStatus
 from rota.core.errors import Unreadable
 from rota.core.payloads import JsonObject
-from rota.core.values import Id, Model
+from rota.core.values import AnyCase, Id, Model
 
 
 class DryRun(Model):
@@ -27,8 +28,8 @@ class Selection(Model):
 
 
 class ActionQuery(PageQuery, Selection):
-    state: State | None = None
-    status: RunStatus | None = Field(
+    state: Annotated[State, AnyCase] | None = None
+    status: Annotated[RunStatus, AnyCase] | None = Field(
         None,
         validation_alias=AliasChoices("status", "lastRunStatus", "last_run_status"),
         description="Of the last run.",

@@ -14,6 +14,7 @@ from rota.core.payloads import to_json
 from rota.core.values import Id, Line, Model, Time, check_id, storable
 
 _RUN = "/actions/{action_id}/runs/{run_id}"
+_StepStatus = Literal["finished", "waiting", "timed_out", "unfinished"]
 _Key = Annotated[Line | None, Field(description="The same key again does nothing more.")]
 
 
@@ -22,24 +23,27 @@ class StepView(Model):
     parent: str | None = Field(description="The id of the step that it is inside.")
     name: str
     kind: StepKind
-    status: Literal["finished", "waiting", "timed_out"]
+    status: _StepStatus = Field(description="A wait is `unfinished` if its run ended first.")
     result: Any
     started_at: Time
     finished_at: Time | None
+    duration_seconds: float | None
     until: Time | None
 
     @classmethod
-    def of(cls, path: str, step: Step, now: datetime) -> Self:
-        has_finished = step.has_finished(now)
+    def of(cls, path: str, step: Step, run: Run, now: datetime) -> Self:
+        ended = step.finished_at if step.has_finished(run.finished_at or now) else None
+        while_open: _StepStatus = "unfinished" if run.finished_at else "waiting"
         return cls(
             id=path,
             parent=parent_of(path) or None,
             name=step.name,
             kind=step.kind,
-            status="timed_out" if step.timed_out else "finished" if has_finished else "waiting",
+            status="timed_out" if step.timed_out else "finished" if ended else while_open,
             result=json.loads(step.result),
             started_at=step.started_at,
-            finished_at=step.finished_at if has_finished else None,
+            finished_at=ended,
+            duration_seconds=max(0, (ended - step.started_at).total_seconds()) if ended else None,
             until=step.until,
         )
 
@@ -90,13 +94,14 @@ class AnsweredApproval(Approval):
 @route("GET", f"{_RUN}/steps")
 def list_steps(call: Call, action_id: str, run_id: str, query: PageQuery) -> Page[StepView]:
     """List a run's saved steps and its waits, in the order in which they began."""
-    after, steps = place_of(call, query) or "", call.operations.durable.steps
+    after, ref = place_of(call, query) or "", call.caller.ref(action_id)
+    run = call.operations.history.run(ref, run_id)
     placed = (
         (f"{step.order:09}{path}", path, step)
-        for path, step in steps(call.caller.ref(action_id), run_id)
+        for path, step in call.operations.durable.steps(ref, run_id)
     )
     views = (
-        (place, StepView.of(path, step, call.now()))
+        (place, StepView.of(path, step, run, call.now()))
         for place, path, step in placed
         if place > after
     )

@@ -1,14 +1,15 @@
 from rota.api.paging import Page, PageQuery, page, place_of
+from rota.api.routes.controls import When
 from rota.api.routing import Call, route
 from rota.api.views import Deleted, GrantView
 from rota.core.entities.grant import Scopes
-from rota.core.values import Id, Line, Model, Time
+from rota.core.values import Id, Line, Model
 
 
 class GrantRequest(Model):
     id: Id | None = None
     scopes: Scopes
-    expires_at: Time | None = None
+    expires_at: When | None = None
     description: Line = ""
 
 

@@ -7,16 +7,20 @@ from rota.api.paging import Page, PageQuery, page, place_of
 from rota.api.routes.actions import Selection
 from rota.api.routes.controls import When
 from rota.api.routing import Call, route
+from rota.core.edits.times import requested_time
 from rota.core.entities.entry import Change
 from rota.core.entities.run import Run, RunStatus, Trigger
+from rota.core.errors import Invalid
 from rota.core.summaries.explain import Explanation
 from rota.core.summaries.stats import Stats
-from rota.core.values import Duration, Id, Model, between
+from rota.core.values import AnyCase, Id, Model
+
+_LONGEST_PERIOD = timedelta(days=3661)
 
 
 class RunQuery(PageQuery):
-    status: RunStatus | None = None
-    trigger: Trigger | None = None
+    status: Annotated[RunStatus, AnyCase] | None = None
+    trigger: Annotated[Trigger, AnyCase] | None = None
     deleted: bool = Field(False, description="Answer even if the action has been deleted.")
 
     def matches(self, run: Run) -> bool:
@@ -29,7 +33,7 @@ class WhyQuery(Model):
 
 class StatsQuery(Selection):
     action: Id | None = None
-    since: Annotated[Duration, between(timedelta(minutes=1), timedelta(days=3660))] = timedelta(30)
+    since: When = Field("30d", description="A time, or how long ago.")
 
 
 @route("GET", "/actions/{action_id}/runs")
@@ -74,7 +78,10 @@ def why(call: Call, action_id: str, query: WhyQuery) -> Explanation:
 @route("GET", "/stats")
 def stats(call: Call, query: StatsQuery) -> Stats:
     """Sum up the runs of a period, for each agent and action."""
-    since, operations = call.now() - query.since, call.operations
+    now, operations = call.now(), call.operations
+    since = requested_time("since", query.since, now, looking_back=True)
+    if not now - _LONGEST_PERIOD <= since < now:
+        raise Invalid.at("since", "should be in the last ten years")
     if query.action:
         operations.ledger.load(call.caller.ref(query.action))
     every = operations.reader.entries(call.user)

@@ -13,7 +13,7 @@ from rota.core.edits.times import requested_time
 from rota.core.entities.entry import Entry
 from rota.core.entities.run import Run, RunStatus, Trigger
 from rota.core.summaries.agenda import Upcoming
-from rota.core.values import Id, Line
+from rota.core.values import AnyCase, Id, Line
 from rota.timing import TimingError, format_time, parse_time, zone_name
 
 _Bound = Annotated[str, Field(max_length=100, examples=["1d", "yesterday", "2027-01-04T14:00:00Z"])]
@@ -31,8 +31,8 @@ class TimelineQuery(PageQuery, Selection):
 class RunsQuery(TimelineQuery):
     since: _Bound | None = Field(None, description="The earliest slot, or how long ago.")
     until: _Bound | None = Field(None, description="The latest slot, or how long ago.")
-    status: RunStatus | None = None
-    trigger: Trigger | None = None
+    status: Annotated[RunStatus, AnyCase] | None = None
+    trigger: Annotated[Trigger, AnyCase] | None = None
 
     def shows(self, run: Run) -> bool:
         return self.status in (None, run.status) and self.trigger in (None, run.trigger)

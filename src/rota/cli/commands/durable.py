@@ -16,7 +16,7 @@ from rota.cli.tasks.choosing import (
     run_to_rerun,
     run_to_signal,
 )
-from rota.cli.tasks.waiting import follow_log, note_if_unserved, wait_for_run
+from rota.cli.tasks.waiting import note_if_unserved, read_log, wait_for_run
 
 commands = group()
 
@@ -55,12 +55,9 @@ def logs(
     if session.as_json and not follow:
         session.out.json(session.api.runs.logs(action_id, run).page().written())
         return
-    with LogWriter(session.out, as_json=session.as_json) as writer:
-        if follow:
-            follow_log(session, action_id, run, writer.write)
-        else:
-            for piece in session.api.runs.logs(action_id, run):
-                writer.write(piece.written())
+    writer = LogWriter(session.out, as_json=session.as_json)
+    read_log(session, action_id, run, writer.write, follow=follow)
+    writer.end_line()
     if writer.is_empty:
         session.err.say(f"Run {run} has logged nothing.", "dim")
 

@@ -64,7 +64,7 @@ def stats(
     agent: Agent = None,
     project: Project = None,
     action: Annotated[str | None, typer.Option(metavar="ID", help="Only this action.")] = None,
-    since: Annotated[str, typer.Option(metavar="DURATION", help="How far back.")] = "30d",
+    since: Annotated[str, typer.Option(metavar="TIME", help="Such as 7d or yesterday.")] = "30d",
 ) -> None:
     """Sum up runs for each agent and action."""
     reply = session.api.runs.stats(agent=agent, project=project, action=action, since=since)

@@ -1,9 +1,7 @@
 """A run's steps, its log, and the questions that it has put."""
 
 import json
-from collections.abc import Sequence
-from datetime import datetime
-from typing import Self
+from collections.abc import Iterable, Sequence
 
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import compact, local, seconds, short, status, when
@@ -20,7 +18,7 @@ def show_steps(out: Terminal, steps: Sequence[Json]) -> None:
             step["kind"],
             status(step["status"]),
             local(step["startedAt"], exact=True),
-            _took(step),
+            seconds(step["durationSeconds"]),
         )
         for step in steps
     ]
@@ -30,13 +28,6 @@ def show_steps(out: Terminal, steps: Sequence[Json]) -> None:
         for parent in [step["parent"] and names.get(step["parent"], "a step that has not ended")]
     ]
     out.table(("step", "kind", "status", "started", "took"), rows, notes=notes)
-
-
-def _took(step: Json) -> str:
-    if step["finishedAt"] is None:
-        return ""
-    began, ended = (datetime.fromisoformat(step[key]) for key in ("startedAt", "finishedAt"))
-    return seconds(max(0, (ended - began).total_seconds()))
 
 
 def _outcome(step: Json) -> str:
@@ -79,35 +70,43 @@ def show_approval(out: Terminal, approval: Json) -> None:
 
 
 class LogWriter:
-    """Writes a log's pieces as whole lines, under a heading for each attempt."""
+    """Writes a log's pieces as whole lines, with where each attempt begins and how it ended."""
 
     def __init__(self, out: Terminal, *, as_json: bool) -> None:
         self.is_empty = True
         self._out = out
         self._as_json = as_json
-        self._attempt: int | None = None
+        self._attempt = self._last_ended = 0
         self._unfinished = ""
 
-    def __enter__(self) -> Self:
-        return self
+    def write(self, run: Json, pieces: Iterable[Json]) -> None:
+        """`run` is as it was before the pieces were read, so an ended attempt has no more."""
+        for piece in pieces:
+            self.is_empty = False
+            if self._as_json:
+                self._out.line(json.dumps(piece))
+                continue
+            if piece["attempt"] != self._attempt:
+                self._end_attempts(run, piece["attempt"] - 1)
+                self.end_line()
+                self._attempt = piece["attempt"]
+                self._out.line(Styled(f"--- attempt {self._attempt} ---", "dim"))
+            *lines, self._unfinished = (self._unfinished + piece["text"]).split("\n")
+            for line in lines:
+                self._out.text(line)
+        if not self._as_json:
+            self._end_attempts(run, run["attempts"])
 
-    def __exit__(self, *_: object) -> None:
-        self._end_line()
-
-    def write(self, piece: Json) -> None:
-        self.is_empty = False
-        if self._as_json:
-            self._out.line(json.dumps(piece))
-            return
-        if piece["attempt"] != self._attempt:
-            self._end_line()
-            self._attempt = piece["attempt"]
-            self._out.line(Styled(f"--- attempt {self._attempt} ---", "dim"))
-        *lines, self._unfinished = (self._unfinished + piece["text"]).split("\n")
-        for line in lines:
-            self._out.text(line)
-
-    def _end_line(self) -> None:
+    def end_line(self) -> None:
         if self._unfinished:
             self._out.text(self._unfinished)
         self._unfinished = ""
+
+    def _end_attempts(self, run: Json, last: int) -> None:
+        for each in run["attemptErrors"]:
+            if self._last_ended < each["attempt"] <= last:
+                self.end_line()
+                self._last_ended = each["attempt"]
+                self._out.line(
+                    Styled(f"--- attempt {each['attempt']} ended: {each['error']}", "red")
+                )

@@ -118,7 +118,7 @@ def show_run(out: Terminal, run: Json) -> None:
             "Last slot": local(run["lastSlot"], exact=True),
             "Slots": f"{run['count']:,}" if run["count"] > 1 else None,
             "Started": local(run["startedAt"], exact=True),
-            "Late by": seconds(run["delaySeconds"]),
+            "Late by": None if run["rerunOf"] else seconds(run["delaySeconds"]),
             "Took": seconds(run["durationSeconds"]),
             "Attempts": str(run["attempts"] or ""),
             "Next attempt": when(run["retryAt"]),

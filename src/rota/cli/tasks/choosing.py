@@ -1,6 +1,7 @@
 """Which run, or which approval, a command means when it names only the action."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -87,12 +88,12 @@ def find_action(session: Session, name: str) -> "ActionView | None":
 
 def _live(session: Session, action_id: str) -> list["Run"]:
     # In this order, a run that starts between the two reads is still found.
-    history = session.api.actions.history
+    history = partial(session.api.actions.history, deleted=True)
     return [run for status in ("pending", "running") for run in history(action_id, status=status)]
 
 
 def _ended(session: Session, action_id: str, fits: Callable[["Run"], bool]) -> list["Run"]:
-    rows = session.api.actions.history(action_id, limit=_ROWS_SEARCHED)
+    rows = session.api.actions.history(action_id, deleted=True, limit=_ROWS_SEARCHED)
     return list(islice((run for run in rows if run.finished_at and fits(run)), _RUNS_COMPARED))
 
 

@@ -29,7 +29,7 @@ from rota.core.plan import is_backfilling
 from rota.engine.dispatcher import SEEN_THROUGH
 from rota.engine.results import WorkResult, results
 from rota.storage import keys
-from rota.timing import TimingError, format_time, parse_time
+from rota.timing import TimingError, format_time, read_time
 from rota.wiring.engine import Engine
 
 MOST_ROWS = 40
@@ -140,7 +140,7 @@ def _start(session: Session, now: str) -> datetime:
     if session.settings.deployed:
         raise Invalid.at("--now", "works only on SQLite; unset ROTA_TABLE")
     try:
-        start = parse_time(now)
+        start = read_time(now, SystemClock().now())
     except TimingError as error:
         raise Invalid.at("--now", str(error), error.code) from None
     if start > SystemClock().now():

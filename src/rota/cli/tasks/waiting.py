@@ -39,23 +39,34 @@ class Waits:
 
 
 def wait_for_run(session: Session, run: "Run") -> "Run":
+    if run.status == "pending":
+        action = session.api.actions.get(run.action_id).written()
+        if action["waitingFor"] and run.id not in action["activeRuns"]:
+            session.err.say(f"An earlier run, which goes first, {waiting(action['waitingFor'])}")
     with _interruptible(session):
         return session.api.runs.wait(run, on_progress=_teller(session))
 
 
-def follow_log(
-    session: Session, action_id: str, run_id: str, write: Callable[[Json], None]
+def read_log(
+    session: Session,
+    action_id: str,
+    run_id: str,
+    write: Callable[[Json, list[Json]], None],
+    *,
+    follow: bool,
 ) -> None:
-    """Until the run ends. It only reads, so something else must do the work."""
+    """With `follow`, until the run ends. It only reads, so something else must do the work."""
     after, tell, has_noted = None, _teller(session), False
     with _interruptible(session):
         while True:
             # In this order, the last words of a run that has just ended are not missed.
             run = session.api.runs.get(action_id, run_id)
-            for piece in session.api.runs.logs(action_id, run_id, after=after):
-                write(piece.written())
-                after = piece.id
-            if run.status not in LIVE:
+            pieces = [
+                each.written() for each in session.api.runs.logs(action_id, run_id, after=after)
+            ]
+            write(run.written(), pieces)
+            after = pieces[-1]["id"] if pieces else after
+            if not follow or run.status not in LIVE:
                 return
             tell(run)
             if run.status == "pending" and not has_noted:

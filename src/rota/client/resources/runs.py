@@ -123,7 +123,7 @@ class Runs(Resource):
     def stats(
         self,
         *,
-        since: HowLong | None = None,
+        since: When | HowLong | None = None,
         agent: str | None = None,
         project: str | None = None,
         action: str | None = None,

@@ -9,14 +9,14 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, Field, model_validator
 from pydantic.alias_generators import to_camel, to_snake
 
-from rota.core.edits.times import fixed_schedule
+from rota.core.edits.times import fixed_schedule, requested_time
 from rota.core.entities.channel import Channels
 from rota.core.entities.definition import Definition, Priority
 from rota.core.entities.schedule import RULE_KEYS, Schedule, block_of
 from rota.core.errors import MAX_PROBLEMS, Invalid, Problem
 from rota.core.limits import MAX_RESULT_BYTES
 from rota.core.payloads import JsonObject, merge_patch
-from rota.core.values import AnyCase, Id, Line, Model, Text, Time, UserId, check_id, storable
+from rota.core.values import AnyCase, Id, Line, Model, Text, UserId, check_id, storable
 
 # Keys that only replies have. They are passed over, so that a reply can be submitted again.
 _REPLY_ONLY = frozenset(
@@ -58,7 +58,7 @@ class Submission(Model):
     notify: Channels = Field(default_factory=list)
     grant_id: Id | None = None
     project: Id | None = None
-    last_run_at: Time | None = None
+    last_run_at: Annotated[str, Field(max_length=100)] | None = None
     last_run_result: Annotated[Any, storable(MAX_RESULT_BYTES)] = None
 
     @model_validator(mode="before")
@@ -70,6 +70,10 @@ class Submission(Model):
         if passed_over and value.get("state") == "ended":
             passed_over |= {"state"}
         return {k: each for k, each in value.items() if each is not None and k not in passed_over}
+
+    def last_run(self, now: datetime) -> datetime | None:
+        text = self.last_run_at
+        return None if text is None else requested_time("lastRunAt", text, now, looking_back=True)
 
     def definition(self, now: datetime) -> Definition:
         """`now` fixes any time that is in words."""

@@ -28,6 +28,8 @@ class Job:
     # Of the whole run, by its `max_duration`.
     ends_by: datetime
     grant_id: str
+    # The schedule's, for a time that names none.
+    timezone: str = "UTC"
     project: str | None = None
     # The only folder from which files may be read as sources.
     folder: str | None = None
