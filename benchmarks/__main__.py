@@ -21,6 +21,7 @@ MEASURES = (
     "memory",
     "growth",
     "run",
+    "agent",
     "cost",
     "cold_start",
     "start_up",

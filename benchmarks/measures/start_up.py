@@ -18,6 +18,17 @@ ROUNDS = 21
 # Two copies of the same code differ by up to this much.
 NOISE = 1.05
 
+# With what its fork server imports before the first handler can start.
+_WORKER = """
+from rota.functions import invocation, worker
+from rota.wiring.host import prepare_handlers
+_, settings = invocation.begin(None)
+app = invocation.engine(settings)
+app.runner = "none, which would start a fork server"
+assert app.worker and prepare_handlers(settings, app.clock)
+"""
+_MOST = {"The worker's cold start": 1.1}
+
 # Today's arguments to Python, and the release's.
 _PROGRAMS = {
     "`import rota`": [("-c", "import rota")] * 2,
@@ -25,6 +36,10 @@ _PROGRAMS = {
     "The executor's cold start": [
         ("-c", EXECUTOR),
         ("-c", EXECUTOR.replace("invocation.infrastructure", "invocation.edges")),
+    ],
+    "The worker's cold start": [
+        ("-c", _WORKER),
+        ("-c", _WORKER.replace("invocation.engine", "invocation.app")),
     ],
 }
 
@@ -52,5 +67,6 @@ def measure(peer: bool) -> list[Row]:
             rounds = [tuple(map(_cpu_seconds, sources, programs)) for _ in range(ROUNDS)]
             # Other work on the machine only ever adds to a time.
             today, then = map(min, zip(*rounds, strict=True))
-            rows.append(compared(f"{name}, against the first release", today, then, NOISE))
+            most = _MOST.get(name, NOISE)
+            rows.append(compared(f"{name}, against the first release", today, then, most))
     return rows

@@ -1,4 +1,4 @@
-"""Stands in for the model and the supplier that the example calls, and prints each call."""
+"""Stands in for the model and the supplier that both buyers call, and prints each call."""
 
 import json
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -9,6 +9,7 @@ TOOL_CALLS = [
     ("quote", {"part": "hinge"}),
     ("order", {"part": "hinge", "quantity": 40}),
 ]
+PATHS = {"low_stock": "/stock", "quote": "/quote", "order": "/order"}
 
 
 def completion(messages: list[Any]) -> object:
@@ -31,9 +32,28 @@ def completion(messages: list[Any]) -> object:
     }
 
 
+def mcp(request: Any) -> object:
+    """The supplier as the least of MCP servers."""
+    result: object
+    match request:
+        case {"method": "initialize", "params": {"protocolVersion": version}}:
+            about = {"name": "supplier", "version": "1"}
+            result = {"protocolVersion": version, "capabilities": {}, "serverInfo": about}
+        case {"method": "tools/list"}:
+            result = {"tools": [{"name": n, "inputSchema": {"type": "object"}} for n in PATHS]}
+        case {"method": "tools/call", "params": {"name": name}}:
+            result = {"content": [{"type": "text", "text": str(reply_to(PATHS[name], {}))}]}
+        case _:
+            error = {"code": -32601, "message": "no such method"}
+            return {"jsonrpc": "2.0", "id": request.get("id"), "error": error}
+    return {"jsonrpc": "2.0", "id": request["id"], "result": result}
+
+
 def reply_to(path: str, body: Any) -> object:
     if path == "/v1/chat/completions":
         return completion(body["messages"])
+    if path == "/mcp":
+        return mcp(body)
     return {"/stock": ["hinge"], "/quote": 1.25, "/order": "placed"}.get(path, {})
 
 

@@ -137,7 +137,8 @@ def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
     if settings.deployed:
         # Lambda compiles afresh at each import, so share the large ones between the children.
         import_module("rota.adapters.aws.dynamodb")
-        for name in registry.BUILT_IN:
+        # The newer built-ins are left to the runs that use them, so that no other pays for them.
+        for name in registry.RESERVED:
             registry.find(name)
 
     def perform(job: Job, line: WorkerConnection) -> Outcome:
