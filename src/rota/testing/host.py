@@ -134,7 +134,8 @@ class StandInHost:
         return run_id(self.clock.now(), key[:16])
 
     def run_again(self, when: str | datetime, run_input: JsonObject | None, key: str) -> datetime:
-        time, run = time_to_run_again(when, "UTC", None, self.clock.now()), self._job.run_id
+        run = self._job.run_id
+        time = time_to_run_again(when, self._job.timezone, None, self.clock.now())
         if run not in self._asked:
             self._asked[run] = key, time
             self.later.append((time, hide(run_input, self.revealed.values())))

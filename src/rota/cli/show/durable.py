@@ -8,6 +8,7 @@ from rota.cli.show.words import compact, local, seconds, short, status, when
 from rota.client.requests import Json
 
 _GIST_CHARACTERS = 150
+_TURN_CHARACTERS = 1000
 
 
 def show_steps(out: Terminal, steps: Sequence[Json]) -> None:
@@ -37,7 +38,21 @@ def _outcome(step: Json) -> str:
     if step["kind"] == "approval":
         verdict = f"{'approved' if result['approved'] else 'rejected'} by {result['by']}"
         return ": ".join(filter(None, (verdict, result["note"])))
+    if said := _said(step["name"], result):
+        return short(" ".join(said.split()), _TURN_CHARACTERS)
     return "" if result is None else short(compact(result), _GIST_CHARACTERS)
+
+
+def _said(name: str, result: object) -> str:
+    """The `agent` handler's own steps, as the lines of a conversation."""
+    match name, result:
+        case "task", {"task": str(task), "system": _}:
+            return task.rpartition("</data>")[2]
+        case "model", {"text": str(text), "tool_calls": list(calls), "prompt_size": _}:
+            return " ".join([text, *(f"{c['name']}({compact(c['arguments'])})" for c in calls)])
+        case "deliver", {"title": str(title), "deliveries": _}:
+            return title
+    return ""
 
 
 def show_approvals(out: Terminal, approvals: Sequence[Json]) -> None:
