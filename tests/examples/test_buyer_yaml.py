@@ -47,8 +47,8 @@ def test_the_agent_survives_a_sigkill_waits_for_approval_and_stops_at_its_cap(mo
         "The order: placed\n"
     ]
     stopped, done = sorted(items("history", "restock"), key=lambda run: run["status"])
-    assert done["status"] == "succeeded"
-    assert "$0.03 a day" in stopped["error"]
-    assert done["usage"]["usd"] + stopped["usage"]["usd"] <= 0.03
+    assert (done["status"], stopped["status"]) == ("succeeded", "skipped")
+    assert "$0.03 a day" in str(stopped)
+    assert len(served.calls(MODEL)) == 5
     told = [each.json()["title"] for each in served.calls("/notices")]
     assert {"restock needs approval", "restock has spent its budget"} <= set(told)

@@ -111,3 +111,8 @@ def test_a_change_at_the_end_of_a_large_page_is_noticed_by_an_action_with_no_age
         world.tick("1m")
     assert [run["result"]["changed"] for run in world.runs()] == [False, True]
     assert "past its first" in web.requests[-1].json()["markdown"]
+
+
+def test_a_question_with_no_model_fails_at_the_first_look():
+    run = start("watch", config={"url": URL, "ask": "Is it cheap?"}, pages={URL: "a"})
+    assert "`ask` needs a model" in run.error

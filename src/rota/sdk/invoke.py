@@ -20,7 +20,7 @@ from rota.ports.web import WebError
 from rota.sdk import registry
 from rota.sdk.context import Context
 from rota.sdk.current import as_current
-from rota.sdk.signals import Fail, TryAgain
+from rota.sdk.signals import Fail, TryAgain, TurnedAway
 
 # Far more than is stored, so that secrets are struck out before the text is cut to size.
 _LONGEST_ERROR = 20_000
@@ -48,7 +48,8 @@ def _outcome(ctx: Context, handler: registry.Handler | None) -> Outcome:
     except WebError as error:
         return Outcome("try_again" if error.transient else "failed", error=_text(error))
     except OverQuota as error:
-        return Outcome("failed" if ctx.steps.has_any else "over_quota", error=_text(error))
+        has_worked = ctx.steps.has_any and not isinstance(error, TurnedAway)
+        return Outcome("failed" if has_worked else "over_quota", error=_text(error))
     except (Fail, RotaError) as error:
         return Outcome("failed", error=_text(error))
     except MemoryError:

@@ -66,8 +66,8 @@ class Handler:
             try:
                 self.read_config(fill_refs(config, lambda _: HIDDEN))
             except Invalid as error:
-                at_refs = {_snake(path) for path in refs}
-                problems = [each for each in error.problems if _snake(each.path) not in at_refs]
+                at_refs = {_place(path) for path in refs}
+                problems = [each for each in error.problems if _place(each.path) not in at_refs]
         if problems:
             raise Invalid(*problems)
         return stored_spelling(self.name, config)
@@ -84,8 +84,9 @@ def _respelt(problem: Problem, written: dict[str, str]) -> Problem:
     return replace(problem, path=head + problem.path[1:])
 
 
-def _snake(path: tuple[str | int, ...]) -> tuple[str, ...]:
-    return tuple(to_snake(str(key)) for key in path)
+def _place(path: tuple[str | int, ...]) -> tuple[str, ...]:
+    """The same however keys are spelt, and whether or not a lone value is written as a list."""
+    return tuple(to_snake(str(key)) for key in path if key != 0)
 
 
 def _ref_problems(path: tuple[str | int, ...], ref: JsonObject) -> list[Problem]:

@@ -1,6 +1,10 @@
 """What a handler raises to end an attempt in a particular way."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
+
+from rota.core.errors import OverBudget
 
 
 class TryAgain(Exception):
@@ -20,6 +24,19 @@ class Fail(Exception):
 
 class NoAnswer(Fail):
     """The model gave nothing usable. The message says why, in words for the agent's owner."""
+
+
+class TurnedAway(OverBudget):
+    """The budget refused a run whose steps so far only prepared, so it has done no work."""
+
+
+@contextmanager
+def first_work() -> Iterator[None]:
+    """Around a model call before which the run has done nothing that anyone would miss."""
+    try:
+        yield
+    except OverBudget as error:
+        raise TurnedAway(error.message, code=error.code) from None
 
 
 class Suspend(BaseException):

@@ -180,3 +180,21 @@ def test_it_stops_at_its_budget_as_a_failure():
 def test_a_bad_config_is_refused_when_it_is_written(config, field):
     with pytest.raises(Invalid, match=field):
         registry.find("agent").check_config(config)
+
+
+@pytest.mark.parametrize("deliver", [{"slack": {"secret": "s"}}, [{"slack": {"secret": "s"}}]])
+def test_a_channel_may_be_a_secret_alone_or_in_a_list(deliver):
+    config = {"task": "Look.", "deliver": deliver}
+    assert registry.find("agent").check_config(config) == config
+
+
+@pytest.mark.parametrize("kind", ["agent", "watch"])
+def test_a_run_whose_first_call_does_not_fit_the_days_budget_is_skipped(kind):
+    world, model = World(), {"provider": "openai", "name": "m"}
+    with loopback(lambda _: (200, {}, str(world.clock.now()))) as web:
+        agent = {"id": "s", "goal": "Look", "budget": {"perDay": 100}}
+        world.call("POST", "/agents", agent | {"model": model | {"url": web.url}})
+        config = {"task": "Look."} if kind == "agent" else {"url": web.url, "ask": "So?"}
+        world.create(type=kind, config=config, body={"agentId": "s"})
+        world.run_for("1m")
+    assert world.runs()[-1]["status"] == "skipped"

@@ -1,5 +1,6 @@
 """The conversation. Each turn and each tool call is a step that stores only what it adds."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from rota.core.limits import KB
@@ -12,7 +13,7 @@ from rota.ports.model import ChatMessage, Completion, Message, ToolCall, ToolRes
 from rota.sdk.context import Context
 from rota.sdk.model import compose, converse
 from rota.sdk.registry import handler
-from rota.sdk.signals import Fail
+from rota.sdk.signals import Fail, first_work
 
 MAX_CALLS_A_TURN = 20
 MAX_MEMORY_SHOWN_BYTES = 8 * KB
@@ -73,7 +74,8 @@ def _converse(ctx: Context, config: AgentConfig, opening: Opening) -> Completion
         return toolbox.use(call)
 
     for turn in range(1, config.max_turns + 1):
-        reply = ctx.step("model", ask, turn, results)
+        with first_work() if turn == 1 else nullcontext():
+            reply = ctx.step("model", ask, turn, results)
         if not reply.tool_calls:
             return reply
         if turn == config.max_turns:

@@ -17,9 +17,9 @@ from rota.handlers.writing.answer import Prompt
 from rota.handlers.writing.document import DocumentConfig, counted, joined
 from rota.ports.web import retry_after
 from rota.sdk.context import Context
-from rota.sdk.model import is_silence
+from rota.sdk.model import has_model, is_silence
 from rota.sdk.registry import handler
-from rota.sdk.signals import Fail, TryAgain
+from rota.sdk.signals import Fail, TryAgain, first_work
 
 _BASELINE = "baseline"
 _ABOUT_THE_CHANGE = (
@@ -47,6 +47,9 @@ def watch(ctx: Context, config: WatchConfig) -> JsonObject:
         is_changed = last is not None and last.digest != look.digest
         return {"changed": is_changed, "selected": clip(look.text, MAX_EXCERPT_BYTES)}
     if last is None:
+        # Now, and not at the first change, which may be months away.
+        if config.ask and not has_model(ctx):
+            raise Fail("`ask` needs a model: name an agent that has one, or set ROTA_MODEL")
         ctx.memory[_BASELINE] = look.written()
         ctx.log("Kept %s as the baseline.", counted(len(lines), "line"))
         return {"changed": False, "baseline": True}
@@ -92,7 +95,8 @@ def _baseline(ctx: Context, subject: str) -> Look | None:
 def _tell(ctx: Context, config: WatchConfig, change: Change) -> JsonObject:
     words = described(change)
     if config.ask:
-        words = ctx.ask(f"{_ABOUT_THE_CHANGE}\n\n{config.ask}", data=asdict(change))
+        with first_work():
+            words = ctx.ask(f"{_ABOUT_THE_CHANGE}\n\n{config.ask}", data=asdict(change))
     if is_silence(words) or not (config.deliver or ctx.agent):
         return {"documentId": None, "deliveredTo": []}
     # A URL that is a secret arrives filled in, and only the stored config says so.
