@@ -19,7 +19,7 @@ def two_weeks(desk):
     desk.review(desk.draft("Good"), 9.5, "Yes")
     desk.review(desk.draft("Poor"), 1)
     desk.draft("Unread")
-    desk.ran(usage=Usage(1000, 200, 1))
+    desk.ran(usage=Usage(1000, 200, 1, 0.0125))
 
 
 def test_it_sets_the_period_beside_the_previous_one():
@@ -43,6 +43,7 @@ def test_it_sets_the_period_beside_the_previous_one():
         "| Runs | 1 | 1 | 0 |",
         "| Failed runs | 0 | 1 | -1 |",
         "| Model tokens | 1,200 | 0 | +1,200 |",
+        "| Model cost | $0.0125 | $0.00 | +$0.0125 |",
         "",
         "## Best accepted",
         "",
@@ -118,3 +119,14 @@ def test_a_review_made_on_a_clock_that_is_behind_counts_in_the_next_report():
     desk.clock.time += timedelta(days=67)
     result = desk.run("report")
     assert (result["reviewed"], result["previous"]["reviewed"]) == (1, 0)
+
+
+@pytest.mark.parametrize("kind", ["report", "digest"])
+def test_a_document_has_its_schedules_own_times_and_shows_dollars(kind):
+    desk = Desk()
+    desk.ran(status="failed", usage=Usage(1000, 200, 1, 1.5))
+    result = desk.run(kind, timezone="Pacific/Honolulu")
+    content = desk.content(result)
+    assert content.startswith(f"# scout: {kind}, 3 Jan 2027")
+    assert content.count("3 Jan 2027 23:00 HST") == 2
+    assert ("$1.50" in content, result["usd"]) == (True, 1.5)

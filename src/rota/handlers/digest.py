@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from pydantic import BaseModel, Field
 
+from rota.core.dollars import format_dollars
 from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS, Draft
 from rota.core.payloads import JsonObject
 from rota.core.values import STORED, Model
@@ -110,10 +111,10 @@ def _write(ctx: Context, config: DigestConfig) -> Writing:
         )
         _save(ctx, Progress(bookmark=bookmark, offer=offer))
     title = dated_title(ctx, config, "digest", end)
-    opening = joined(f"# {markdown.text(title)}", _summary(news, start, end), themes.block)
+    opening = joined(f"# {markdown.text(title)}", _summary(ctx, news, start, end), themes.block)
     return Writing(
         title=title,
-        content=_with_lists(opening.rstrip(), news, config.max_drafts, ctx.owner.id),
+        content=_with_lists(ctx, opening.rstrip(), news, config.max_drafts),
         result={
             **news.numbers(),
             "brokenSources": len(news.broken_sources.lines()),
@@ -130,23 +131,24 @@ def _themes(ctx: Context, news: Activity) -> str:
     return "\n".join(f"- {plain(theme)}" for theme in themes)
 
 
-def _summary(news: Activity, start: datetime | None, end: datetime) -> str:
+def _summary(ctx: Context, news: Activity, start: datetime | None, end: datetime) -> str:
     numbers = news.numbers()
-    period = f"From {moment(start)} to {moment(end)}" if start else f"Up to {moment(end)}"
+    opening = f"From {moment(ctx, start)}" if start else "Up"
     facts = [counted(numbers["found"], "new draft") if news.found else "no new drafts"]
     if news.reviewed:
         facts.append(f"{counted(numbers['reviewed'], 'review')} ({numbers['accepted']:,} accepted)")
     failed = f" ({numbers['failedRuns']:,} failed)" if numbers["failedRuns"] else ""
     facts.append(counted(numbers["runs"], "run") + failed)
     if numbers["tokens"]:
-        facts.append(counted(numbers["tokens"], "model token"))
-    return f"{period}: {', '.join(facts)}."
+        cost = f" ({format_dollars(numbers['usd'])})" if numbers["usd"] else ""
+        facts.append(counted(numbers["tokens"], "model token") + cost)
+    return f"{opening} to {moment(ctx, end)}: {', '.join(facts)}."
 
 
-def _with_lists(opening: str, news: Activity, max_drafts: int, agent_id: str) -> str:
+def _with_lists(ctx: Context, opening: str, news: Activity, max_drafts: int) -> str:
     # Trouble comes first, since a channel may show only the start of a long document.
     broken = section("Broken sources", news.broken_sources.lines(), MAX_SECTION_CHARACTERS)
-    failed = section("Failed runs", news.failed_runs.lines(), MAX_SECTION_CHARACTERS)
+    failed = section("Failed runs", news.failed_runs.lines(ctx), MAX_SECTION_CHARACTERS)
     best = [review_line(review) for review in news.best_reviews.in_order()]
     reviews = section("Reviews", best, MAX_SECTION_CHARACTERS, total=news.reviewed)
     drafts = section(
@@ -154,7 +156,7 @@ def _with_lists(opening: str, news: Activity, max_drafts: int, agent_id: str) ->
         [_draft_line(draft) for draft in news.best_drafts.in_order()[:max_drafts]],
         MAX_DOCUMENT_CHARACTERS - len(joined(opening, broken, failed, reviews)) - len("\n\n"),
         total=news.found,
-        rest=f": see `rota drafts list --agent {agent_id}`",
+        rest=f": see `rota drafts list --agent {ctx.owner.id}`",
     )
     return joined(opening, broken, failed, drafts, reviews)
 

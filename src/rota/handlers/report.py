@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
+from rota.core.dollars import format_dollars
 from rota.core.entities.draft import ACCEPTING_SCORE
 from rota.core.payloads import JsonObject
 from rota.core.values import STORED, Duration, Model, Time, between
@@ -110,10 +111,10 @@ def _write(ctx: Context, config: ReportConfig) -> Writing:
         content=joined(
             f"# {markdown.text(title)}",
             f"**Goal:** {plain(goal, MAX_PROSE_CHARACTERS)}" if goal else "",
-            f"From {moment(period.start)} to {moment(period.end)}.",
+            f"From {moment(ctx, period.start)} to {moment(ctx, period.end)}.",
             _table(numbers, previous),
             assessment.block,
-            *_lists(activity),
+            *_lists(ctx, activity),
         ),
         result={**numbers, "previous": previous, **assessment.result},
         period_start=period.start,
@@ -132,7 +133,16 @@ def _table(numbers: JsonObject, previous: JsonObject) -> str:
         f"| {_change(numbers[key], previous[key])} |"
         for key, label in _ROWS.items()
     ]
+    # A model with no known price costs an unknown amount, which $0.00 would misstate.
+    if numbers["usd"] or previous["usd"]:
+        rows.append(_cost_row(numbers["usd"], previous["usd"]))
     return "\n".join(["| Measure | This period | Previous | Change |", "|---|---|---|---|", *rows])
+
+
+def _cost_row(now: float, before: float) -> str:
+    sign = "+" if now > before else "-" if now < before else ""
+    change = sign + format_dollars(abs(now - before))
+    return f"| Model cost | {format_dollars(now)} | {format_dollars(before)} | {change} |"
 
 
 def _cell(number: float | None) -> str:
@@ -145,11 +155,11 @@ def _change(now: float | None, before: float | None) -> str:
     return "0" if now == before else f"{round(now - before, 1):+,}"
 
 
-def _lists(activity: Activity) -> list[str]:
+def _lists(ctx: Context, activity: Activity) -> list[str]:
     reviews = activity.best_reviews.in_order()[:MAX_ACCEPTED_LISTED]
     best = [review_line(review) for review in reviews if review.score >= ACCEPTING_SCORE]
     return [
         section("Best accepted", best, MAX_SECTION_CHARACTERS, total=activity.accepted),
         section("Broken sources", activity.broken_sources.lines(), MAX_SECTION_CHARACTERS),
-        section("Failed runs", activity.failed_runs.lines(), MAX_SECTION_CHARACTERS),
+        section("Failed runs", activity.failed_runs.lines(ctx), MAX_SECTION_CHARACTERS),
     ]

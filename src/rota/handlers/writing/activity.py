@@ -6,7 +6,7 @@ from fractions import Fraction
 from itertools import chain, takewhile
 
 from rota.core.entities.draft import ACCEPTING_SCORE, Draft, Feedback
-from rota.core.entities.run import FAILURES, Run
+from rota.core.entities.run import FAILURES, Run, Usage
 from rota.core.payloads import JsonObject
 from rota.delivery import markdown
 from rota.handlers.writing.document import plain, shorten
@@ -60,7 +60,8 @@ class Activity:
     """Totals of any number of events, and only as many of them as a document can list."""
 
     def __init__(self) -> None:
-        self.found = self.reviewed = self.accepted = self.runs = self.tokens = 0
+        self.found = self.reviewed = self.accepted = self.runs = 0
+        self.usage = Usage()
         self.best_drafts = Highest[Draft](MAX_LISTED, lambda draft: (draft.score, draft.id))
         self.best_reviews = Highest[Feedback](MAX_LISTED, lambda review: (review.score, review.at))
         self.worst_reviews = Highest[Feedback](
@@ -82,7 +83,7 @@ class Activity:
             self.worst_reviews.add(event)
         else:
             self.runs += 1
-            self.tokens += event.usage.tokens
+            self.usage += event.usage
             self.broken_sources.add(event, time_of(event))
             if event.status in FAILURES:
                 self.failed_runs.add(event, time_of(event))
@@ -97,7 +98,8 @@ class Activity:
             "meanScore": mean,
             "runs": self.runs,
             "failedRuns": self.failed_runs.count,
-            "tokens": self.tokens,
+            "tokens": self.usage.tokens,
+            "usd": self.usage.usd,
         }
 
 

@@ -6,7 +6,7 @@ from pydantic import Field, StringConstraints
 
 from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
 from rota.core.payloads import JsonObject, clip, to_json
-from rota.handlers.writing.document import DocumentConfig, joined
+from rota.handlers.writing.document import DocumentConfig, joined, local
 from rota.ports.model import Completion
 from rota.sdk.context import Context
 from rota.sdk.model import MAX_ANSWER_TOKENS, is_silence
@@ -26,6 +26,9 @@ class AnswerConfig(DocumentConfig):
 
 def briefing(ctx: Context) -> JsonObject:
     data: JsonObject = {"scheduledFor": format_time(ctx.slot)}
+    if ctx.job.timezone != "UTC":
+        slot = local(ctx, ctx.slot).isoformat(timespec="seconds")
+        data = {"scheduledFor": slot, "timezone": ctx.job.timezone}
     if ctx.input:
         data["input"] = ctx.input
     if said := _last_said(ctx):

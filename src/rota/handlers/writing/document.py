@@ -14,6 +14,7 @@ from rota.core.values import Line, Model
 from rota.delivery import markdown
 from rota.sdk.context import Context
 from rota.sdk.deliver import publish
+from rota.timing import load_zone
 
 MAX_TEXT_CHARACTERS = 240
 MAX_ERROR_CHARACTERS = 600
@@ -81,7 +82,13 @@ def _document(ctx: Context, writing: Writing) -> Document:
     )
 
 
-def dated_title(ctx: Context, config: DocumentConfig, kind: str, day: datetime) -> str:
+def local(ctx: Context, time: datetime) -> datetime:
+    """In the schedule's own zone, which is its reader's."""
+    return time.astimezone(load_zone(ctx.job.timezone))
+
+
+def dated_title(ctx: Context, config: DocumentConfig, kind: str, time: datetime) -> str:
+    day = local(ctx, time)
     name = config.title or f"{ctx.owner.name or ctx.owner.id}: {kind}"
     return f"{shorten(name, 200)}, {day.day} {day:%b %Y}"
 
@@ -95,8 +102,9 @@ def plain(text: str, characters: int = MAX_TEXT_CHARACTERS) -> str:
     return markdown.text(shorten(text, characters))
 
 
-def moment(time: datetime) -> str:
-    return f"{time.day} {time:%b %Y %H:%M} UTC"
+def moment(ctx: Context, time: datetime) -> str:
+    time = local(ctx, time)
+    return f"{time.day} {time:%b %Y %H:%M %Z}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -10,6 +10,7 @@ from datetime import datetime
 from rota.core.entities.run import Run
 from rota.delivery import markdown
 from rota.handlers.writing.document import MAX_ERROR_CHARACTERS, counted, moment, plain
+from rota.sdk.context import Context
 
 MAX_CAUSES = 20
 MAX_SOURCE_ERRORS = 200
@@ -32,7 +33,7 @@ class FailedRuns:
         times, last = causes.get(cause, (0, ended_at))
         causes[cause] = (times + 1, max(last, ended_at))
 
-    def lines(self) -> list[str]:
+    def lines(self, ctx: Context) -> list[str]:
         """One for each action and cause, the latest first."""
         rows = [
             (last, action, times, cause)
@@ -41,7 +42,7 @@ class FailedRuns:
         ]
         return [
             f"**{markdown.text(action)}** failed {counted(times, 'time')}, last on "
-            f"{moment(last)}: {plain(cause, MAX_ERROR_CHARACTERS)}"
+            f"{moment(ctx, last)}: {plain(cause, MAX_ERROR_CHARACTERS)}"
             for last, action, times, cause in sorted(rows, key=lambda row: row[0], reverse=True)
         ]
 
