@@ -1,6 +1,7 @@
 """Agents inside handlers, on a model that calls tools as it is told."""
 
 import asyncio
+import json
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from types import SimpleNamespace
@@ -12,10 +13,13 @@ from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.usage import RequestUsage
 
 from rota.pydantic_ai import RotaDurability
 from rota.testing import start
+from tests.support.web import loopback
 
 PRICE = {"input": 1, "output": 10}
 USAGE = RequestUsage(input_tokens=1000, output_tokens=100)
@@ -211,6 +215,16 @@ def test_a_passing_failure_is_tried_again_and_paid_for_if_the_model_may_have_wor
     done = run(script.agent())
     assert (done.status, done.host.usage.model_calls) == (ending, paid)
     assert script.model.client.max_retries == 0
+
+
+@pytest.mark.parametrize(("code", "calls"), [(429, 3), ("invalid_api_key", 1)])
+def test_an_error_under_http_200_is_the_error_that_it_is(code, calls):
+    body = json.dumps({"error": {"code": code, "message": "Not now"}})
+    with loopback(lambda _: (200, {"Content-Type": "application/json"}, body)) as server:
+        model = OpenAIChatModel("mine", provider=OpenAIProvider(base_url=server.url, api_key="k"))
+        done = run(Script().agent(model=model))
+    assert (len(server.requests), done.host.usage.tokens) == (calls, 0)
+    assert "Not now" in done.error
 
 
 def test_a_result_that_is_not_json_fails_the_run():

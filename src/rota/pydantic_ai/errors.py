@@ -1,10 +1,14 @@
 """What the failure of a pydantic-ai model request means for the run and for its budget."""
 
+import json
+from contextlib import suppress
+
 from pydantic_ai.exceptions import (
     FallbackExceptionGroup,
     ModelAPIError,
     ModelConnectionError,
     ModelHTTPError,
+    ModelInvalidResponseError,
     ModelQuotaExceededError,
     ModelRateLimitError,
     ModelRequestTimeout,
@@ -13,16 +17,27 @@ from pydantic_ai.exceptions import (
     UserError,
 )
 
-_TIMED_OUT = (408, 504, 524)
+from rota.core.model_failures import TIMED_OUT, error_in, has_output, is_passing, status_of
+
 _TURNED_AWAY = (ModelRateLimitError, ModelUnavailableError)
 _PASSING = (*_TURNED_AWAY, ModelServerError, ModelConnectionError, ModelRequestTimeout)
+
+
+def unmasked(error: Exception) -> Exception:
+    """A gateway's error under HTTP 200, which pydantic-ai takes for a bad reply, as what it is."""
+    if isinstance(error, ModelInvalidResponseError):
+        with suppress(ValueError):
+            content = json.loads(error.body) if isinstance(error.body, str) else error.body
+            if (said := error_in(content)) and not has_output(content):
+                return ModelHTTPError(status_of(said), error.model_name, said)
+    return error
 
 
 def is_transient(error: BaseException) -> bool:
     if isinstance(error, FallbackExceptionGroup):
         return any(map(is_transient, error.exceptions))
     if isinstance(error, ModelHTTPError) and not isinstance(error, ModelQuotaExceededError):
-        return error.status_code in (408, 429) or error.status_code >= 500
+        return is_passing(error.status_code)
     return isinstance(error, _PASSING)
 
 
@@ -35,5 +50,5 @@ def may_be_billed(error: BaseException) -> bool:
     if isinstance(error, ModelConnectionError):
         return error.phase not in ("pool", "connect")
     if isinstance(error, ModelHTTPError):
-        return error.status_code in _TIMED_OUT
+        return error.status_code in TIMED_OUT
     return not isinstance(error, (*_TURNED_AWAY, UserError))

@@ -12,7 +12,7 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from rota.core.entities.price import Pricing
-from rota.pydantic_ai.errors import may_be_billed
+from rota.pydantic_ai.errors import may_be_billed, unmasked
 from rota.pydantic_ai.prompt_size import Prompt
 from rota.sdk.context import Context
 from rota.sdk.spending import Call
@@ -77,10 +77,10 @@ class Payer:
         with self._rota.spending.spend(taken, limit, self._pricing(models)) as call:
             try:
                 result = await send()
-            except Exception as error:
-                if not may_be_billed(error):
+            except Exception as raised:
+                if not may_be_billed(error := unmasked(raised)):
                     call.unused()
-                raise
+                raise error from error.__cause__
             _record(call, _response(result))
         return result
 

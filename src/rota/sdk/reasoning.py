@@ -4,12 +4,15 @@ import re
 
 _NAME = r"(?:\w{1,20}:)?(?:think|thinking|thoughts?|reasoning|scratchpad)"
 _OPENING = (
-    rf"<{_NAME}>|\[THINK\]|◁think▷|<\|(?:begin_of_thought|START_THINKING)\|>"
+    rf"<{_NAME}(?: [^<>\n]{{0,80}})?>|\[THINK\]|◁think▷"
+    rf"|<\|(?:{_NAME}|begin_of_thought|START_THINKING)\|>"
     r"|<\|channel\|?>(?:analysis|thought)"
 )
 _CLOSING = re.compile(
-    rf"</{_NAME}>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>"
-    r"|<channel\|>|<\|channel\|>final.{0,40}?<\|message\|>",
+    rf"</{_NAME} ?>|\[/THINK\]|◁/think▷|<\|(?:/{_NAME}|end_of_thought|END_THINKING)\|>"
+    r"|\n\.\.\.done thinking\.\n|\[BEGIN FINAL RESPONSE\]"
+    # The last is what is left of the mark before it, once a server has dropped special tokens.
+    r"|<channel\|>|<\|channel\|>final.{0,40}?<\|message\|>|assistantfinal",
     re.IGNORECASE,
 )
 _MARK = re.compile(
@@ -17,8 +20,8 @@ _MARK = re.compile(
     re.DOTALL | re.MULTILINE | re.IGNORECASE,
 )
 _WRAPPED = re.compile(
-    r"(?:<answer>|<\|begin_of_solution\|>|<\|START_RESPONSE\|>)(.*?)"
-    r"(?:</answer>|<\|end_of_solution\|>|<\|END_RESPONSE\|>)?",
+    r"(?:<answer>|<output>|<\|begin_of_solution\|>|<\|START_RESPONSE\|>)(.*?)"
+    r"(?:</answer>|</output>|<\|end_of_solution\|>|<\|END_RESPONSE\|>)?",
     re.DOTALL,
 )
 
@@ -40,11 +43,12 @@ def without_reasoning(reply: str) -> str:
         start = position
     answer = ("".join(kept) + reply[start:]).strip()
     wrapped = _WRAPPED.fullmatch(answer) if start else None
-    return (wrapped[1] if wrapped else answer).removesuffix("<|return|>").strip()
+    answer = wrapped[1] if wrapped else answer
+    return answer.removesuffix("<|return|>").removesuffix("[END FINAL RESPONSE]").strip()
 
 
 def _is_mentioned(mark: re.Match[str]) -> bool:
     """Whether the mark stands in quotes or in mid-sentence, as in an answer about such marks."""
     text, (start, end) = mark.string, mark.span()
-    before, after = text[max(0, start - 2) : start], text[end : end + 1]
-    return bool(re.fullmatch(r"""(?s).?["'(]["')]|[\w,] [ ,.;:"]""", before + after))
+    around = f"{text[max(0, start - 2) : start]}\0{text[end : end + 2]}"
+    return bool(re.match(r"""(?s).?["'(]\0["')]|[\w,] \0(?:[,.;:"]| (?![A-Z]))""", around))

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from rota.core.model_failures import BUSY, TIMED_OUT, error_in, has_output, is_passing, status_of
 from rota.core.payloads import JsonObject, clip
 from rota.core.secrets import hide
 from rota.ports.model import ModelError
@@ -20,24 +21,6 @@ MAX_MESSAGE_BYTES = 300
 THROTTLED_WAIT_SECONDS = 10
 # An exchange that breaks sooner, as when nothing listens, never set the model to work.
 UNBILLED_SECONDS = 1
-
-_BUSY = {429, 503, 529}
-_TIMED_OUT = {408, 504, 524}
-# For an error that comes under HTTP 200 with no number: the status that a word in its code means.
-_STATUS_BY_WORD = {
-    "quota": 402,
-    "billing": 402,
-    "rate_limit": 429,
-    "exhausted": 429,
-    "overloaded": 529,
-    "unavailable": 503,
-    "timeout": 504,
-    "auth": 401,
-    "permission": 403,
-    "not_found": 404,
-    "invalid": 400,
-    "context_length": 400,
-}
 
 
 class Rejected(ModelError):
@@ -62,7 +45,7 @@ class Endpoint:
         """The reply; or `ModelError`. The deadline is by `time.monotonic`."""
         response = self._send(url, body, deadline)
         content = _decoded(response.body)
-        error = _error_in(content)
+        error = error_in(content)
         if response.status != 200 or error:
             raise self._failure(response, content, error)
         try:
@@ -89,7 +72,7 @@ class Endpoint:
 
     def _failure(self, response: Response, content: Any, error: JsonObject) -> ModelError:
         # A gateway sends its headers before the model answers, so its errors come under 200.
-        status = _status_of(error) if response.status == 200 else response.status
+        status = status_of(error) if response.status == 200 else response.status
         message = f"HTTP {status}: {self._reason(response, error.get('message'))}"
         said = response.body.decode(errors="replace")
         # An account with no credit is a 429 too, but waiting will not cure it.
@@ -97,12 +80,11 @@ class Endpoint:
             return ModelError(message, transient=False)
         if status in (400, 404, 422):
             return Rejected(message, said, status)
-        midway = isinstance(content, dict) and any(map(content.get, ("choices", "output")))
         return ModelError(
             message,
-            transient=status in _BUSY | _TIMED_OUT or status >= 500,
-            billed=midway or status in _TIMED_OUT,
-            after=wait_asked(response.headers, throttled=status in _BUSY),
+            transient=is_passing(status),
+            billed=has_output(content) or status in TIMED_OUT,
+            after=wait_asked(response.headers, throttled=status in BUSY),
         )
 
     def _reason(self, response: Response, message: object = None) -> str:
@@ -124,21 +106,3 @@ def _decoded(body: bytes) -> Any:
         return json.loads(text.encode(errors="replace"))
     except (ValueError, RecursionError):
         return None
-
-
-def _error_in(content: Any) -> JsonObject:
-    match content:
-        case [{"error": error}] | {"error": error} if error:
-            return error if isinstance(error, dict) else {"message": error}
-        case {"choices": [{"error": dict(error)}, *_]}:
-            return error
-        case {"object": "error"}:
-            return dict(content)
-    return {}
-
-
-def _status_of(error: JsonObject) -> int:
-    codes = [str(error.get(key)).lower() for key in ("code", "status", "type")]
-    numbers = (int(code) for code in codes if len(code) == 3 and code.isdecimal() and code >= "4")
-    named = (status for code in codes for word, status in _STATUS_BY_WORD.items() if word in code)
-    return next(numbers, None) or next(named, 500)
