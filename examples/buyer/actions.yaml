@@ -1,7 +1,7 @@
 kind: agent
 id: buyer
 goal: Keep the workshop in stock
-budget: {usd_per_day: 0.03}
+budget: {usd_per_day: 0.025}
 ---
 kind: action
 id: restock
