@@ -56,12 +56,11 @@ def sent(server, path):
     return [each.json() for each in server.requests if each.path == path]
 
 
-def test_ten_prompts_at_once_all_run_under_a_budget_that_could_not_reserve_for_all():
-    replies = {f"p{number}": [answer("Buy two.")] for number in range(10)}
-    with prompts(replies, budget={"per_day": 20_000}):
+def test_one_tick_runs_all_prompts_though_their_budget_can_reserve_for_only_one():
+    replies = {f"p{number}": [answer("Buy two.")] for number in range(3)}
+    with prompts(replies, budget={"per_day": 20_000}, max_tokens=15_000):
         tick(0)
-        tick(120)
-    assert [latest(each)["status"] for each in replies] == ["succeeded"] * 10
+    assert [latest(each)["status"] for each in replies] == ["succeeded"] * 3
 
 
 def test_only_the_answer_is_posted_under_the_schedules_own_date():

@@ -47,6 +47,7 @@ _REST_SECONDS = 1
 _MINUTE = timedelta(minutes=1)
 # A drain that has nothing else to do sees these handlers' polls through for this long, so that one
 # tick delivers a digest that waited for its discovery, and follows a quick workflow to its end.
+# It does the same for any run that waits for room in a budget.
 SEEN_THROUGH = ("digest", "report", "webhook")
 _SEEN_THROUGH_FOR = timedelta(seconds=10)
 
@@ -68,14 +69,24 @@ class _LoopState:
     displace_at: float = 0
     store_failure: Unavailable | None = None
     next_looks: list[datetime] = field(default_factory=list)
+    # Since when there has been nothing to do but look again.
+    idle_at: datetime | None = None
+
+    def will_look_again(self, now: datetime) -> bool:
+        self.idle_at = self.idle_at or now
+        return any(now < at <= self.idle_at + _SEEN_THROUGH_FOR for at in self.next_looks)
 
     def is_passed_over(self, ref: ActionRef) -> bool:
         return ref in self.passed_over and self.passed_over[ref] > time.monotonic()
 
     def ended(self, action: Action, result: WorkResult) -> None:
-        if self.last_slot and action.definition.handler in SEEN_THROUGH:
-            waits = filter(None, (run.waiting_for for run in result.runs))
-            self.next_looks += filter(None, (wait.next_look_at for wait in waits))
+        for run in result.runs if self.last_slot else ():
+            if (wait := run.waiting_for) is None:
+                self.idle_at = None
+            elif wait.kind == "budget" and wait.until:
+                self.next_looks.append(wait.until)
+            elif wait.next_look_at and action.definition.handler in SEEN_THROUGH:
+                self.next_looks.append(wait.next_look_at)
         self.tell(result)
 
     def tell(self, report: WorkResult) -> None:
@@ -126,17 +137,13 @@ class Dispatcher:
         start_by = finish_by and began + (finish_by - began) / 2
         with closing(RunThreads(self._concurrency, self._woken.set)) as threads:
             line = Line(self._store, self._weight_of)
-            loop, idle_at = _LoopState(threads, line, report, began, start_by, finish_by), None
+            loop = _LoopState(threads, line, report, began, start_by, finish_by)
             while not (self._stopping or loop.store_failure):
                 self._woken.clear()
                 was_busy, now = bool(threads.actions()), self._clock.now()
                 if not self._look(loop):
-                    if not was_busy:
-                        idle_at = idle_at or now
-                        if not any(
-                            now < at <= idle_at + _SEEN_THROUGH_FOR for at in loop.next_looks
-                        ):
-                            break
+                    if not (was_busy or loop.will_look_again(now)):
+                        break
                     self._rest(loop, now)
         if loop.store_failure:
             raise loop.store_failure
