@@ -76,8 +76,11 @@ def test_what_counts_as_a_change(select, old, new, added):
         (".price", "<p>Are you a robot?", "nothing on the page matches '.price'"),
         (".price", {"cost": 3}, "the JSON has nothing at 'price'"),
         (".price", "[" * 100_000, "nested too deeply"),
+        (".price", "<div><br>" * 2001, "more than 2,000 tags deep"),
+        (".price", f"<p {'a=1 ' * 2001}>", "more than 2,000 attributes"),
+        (".price", {"price": [0] * 200_001}, "more than 200,000 items"),
     ],
-    ids=["gone", "down", "no element", "no key", "deep"],
+    ids=["gone", "down", "no element", "no key", "deep", "deep tags", "attributes", "items"],
 )
 def test_a_page_that_cannot_be_read_is_a_failure_and_no_change(select, page, words):
     watcher = Watcher(select=select)
@@ -116,3 +119,9 @@ def test_a_change_at_the_end_of_a_large_page_is_noticed_by_an_action_with_no_age
 def test_a_question_with_no_model_fails_at_the_first_look():
     run = start("watch", config={"url": URL, "ask": "Is it cheap?"}, pages={URL: "a"})
     assert "`ask` needs a model" in run.error
+
+
+def test_tags_that_are_left_open_and_scripts_are_not_taken_for_depth():
+    rows = "<tr><td><font>a<br><td><a href=x>b" * 3000
+    page = f"<script>{'a<b>c;' * 3000}</script><table>{rows}</table><h1>Hi</h1>"
+    assert Watcher(select="h1").look(page, dry_run=True).result["selected"] == "Hi"

@@ -4,10 +4,12 @@ import pytest
 
 from rota import TryAgain
 from rota.core.limits import MAX_MEMORY_BYTES
+from rota.storage.memory import memory_key
 from rota.testing import StandInHost, start
-from tests.support.durable import runs
+from tests.support.durable import Runs, runs
+from tests.support.stores import any_world
 
-__all__ = ["runs"]
+__all__ = ["any_world", "runs"]
 
 
 def remembered(runs, path="/actions/a"):
@@ -132,3 +134,22 @@ def test_memory_goes_into_an_export_and_ends_with_its_action(runs):
     world.call("DELETE", "/actions/a")
     world.call("POST", "/import", {"items": records})
     assert remembered(runs) == {"n": 1}
+
+
+def test_both_memories_can_be_full_in_either_store_and_go_with_their_user(any_world):
+    value, runs = '"é' * (MAX_MEMORY_BYTES // 4 - 10), Runs(any_world)
+
+    def body(ctx):
+        ctx.step("fill", lambda: [m.update(k=value) for m in (ctx.memory, ctx.agent_memory)])
+        ctx.run_again("2d")
+        ctx.sleep("1m")
+
+    runs.deploy(body)
+    any_world.call("POST", "/agents", {"id": "scout", "goal": "Look"})
+    any_world.create("a", "daily", type="durable", body={"agentId": "scout"})
+    any_world.run_for("2m")
+    assert remembered(runs) == remembered(runs, "/agents/scout") == {"k": value}
+    while not any_world.call("DELETE", "/users/default")["deleted"]:
+        pass
+    keys = [memory_key("action", "default", "a"), memory_key("agent", "default", "scout")]
+    assert any_world.store.get(keys) == {}

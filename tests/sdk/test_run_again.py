@@ -4,7 +4,8 @@ import pytest
 
 from rota import TryAgain
 from rota.testing import SLOT, start
-from tests.support.durable import runs
+from tests.support.durable import Runs, runs
+from tests.support.world import World
 
 __all__ = ["runs"]
 
@@ -33,7 +34,7 @@ def test_a_run_that_always_asks_is_no_chain_and_cannot_spin(runs):
     slots = sorted(datetime.fromisoformat(run["slot"]) for run in runs.world.runs())
     assert set(statuses(runs)[:-1]) == {"succeeded"}
     assert len(slots) > 7
-    assert slots[1] - slots[0] >= timedelta(seconds=10)
+    assert slots[1] - slots[0] >= timedelta(minutes=1)
 
 
 def test_a_retry_asks_for_no_second_run_and_a_second_call_is_refused(runs):
@@ -78,3 +79,18 @@ def test_a_bad_argument_is_named(when, given, field):
 def test_the_stand_in_notes_the_run():
     run = start(follow_up, crash_after=True)
     assert run.host.later == [(SLOT + timedelta(days=3), {"ticket": 7})]
+
+
+def test_the_later_run_survives_an_export(runs):
+    runs.start(follow_up)
+    items = runs.world.items("/export")
+    runs.world = World()
+    runs.world.call("POST", "/import", {"items": items})
+    assert runs.after("4d")["result"] == {"ticket": 7}
+
+
+def test_the_later_run_counts_against_the_days_quota():
+    runs = Runs(World(max_runs_per_day=2))
+    runs.start(lambda ctx: ctx.run_again("1m") and None)
+    runs.after("10m")
+    assert statuses(runs) == ["succeeded", "succeeded", "skipped"]

@@ -1,6 +1,7 @@
 """An HTML page as the lines of text that its reader sees."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from html import escape
@@ -12,6 +13,8 @@ from rota.delivery.markdown import one_line
 from rota.sdk.fetch import Page
 
 MAX_TAGS = 200_000
+MAX_DEPTH = 2000
+MAX_ATTRIBUTES = 2000
 
 _UNSEEN = {"script", "style", "noscript", "template", "svg", "iframe"}
 _INLINE = {
@@ -19,6 +22,13 @@ _INLINE = {
     *("kbd", "label", "mark", "q", "s", "small", "span", "strong", "sub", "sup", "time", "u"),
     *("td", "th", "wbr"),
 }
+# These have no end tag, or need none.
+_NEVER_NESTED = {
+    *("area", "base", "br", "col", "dd", "dt", "embed", "hr", "img", "input", "li", "link", "meta"),
+    *("a", "option", "p", "param", "source", "track", "wbr"),
+}
+_TAG = re.compile(r"(?is)<script\b.*?(?:</script|\Z)|<(/?)([a-z][^\s/<>]*+)([^<>]*+)>")
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*["]""")
 _CDATA = re.compile(r"<!\[CDATA\[(.*?)(?:\]\]>|\Z)", re.DOTALL)
 
 
@@ -28,13 +38,33 @@ def is_markup(page: Page) -> bool:
 
 
 def parse(markup: str) -> LexborHTMLParser:
-    """Raises ValueError for a page that is too large."""
+    """Raises ValueError for a page that is past a limit."""
     if markup.count("<") > MAX_TAGS:
         raise ValueError(f"the page has more than {MAX_TAGS:,} tags")
     if markup.lstrip().startswith(("<?xml", "<rss", "<feed")):
         # To HTML, a CDATA section is a comment.
         markup = _CDATA.sub(lambda found: escape(found[1]), markup)
+    _check_shape(markup)
     return LexborHTMLParser(markup)
+
+
+def _check_shape(markup: str) -> None:
+    """The parser's time grows with the square of the depth, and of one tag's attributes."""
+    stack, counts = list[str](), Counter[str]()
+    for is_end, written, rest in _TAG.findall(markup):
+        name = written.lower()
+        if len(rest) > MAX_ATTRIBUTES and len(_QUOTED.sub(" ", rest).split()) > MAX_ATTRIBUTES:
+            raise ValueError(f"a tag of the page has more than {MAX_ATTRIBUTES:,} attributes")
+        # A cell ends whatever the one before it has left open.
+        if counts[name] and (is_end or name in ("td", "th", "tr")):
+            while (last := stack.pop()) != name:
+                counts[last] -= 1
+            counts[name] -= 1
+        if name and not (is_end or name in _NEVER_NESTED or rest.endswith("/")):
+            stack.append(name)
+            counts[name] += 1
+        if len(stack) > MAX_DEPTH:
+            raise ValueError(f"the page is nested more than {MAX_DEPTH:,} tags deep")
 
 
 def lines_of(node: LexborNode | None, links_from: str | None = None) -> list[str]:

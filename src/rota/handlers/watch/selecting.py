@@ -11,7 +11,9 @@ from rota.handlers.pages import is_markup, lines_of, parse, tidied
 from rota.sdk.fetch import Page
 
 MAX_LINE_CHARACTERS = 400
+MAX_ITEMS = 200_000
 
+_as_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
 _SENTENCE = re.compile(
     rf"\S.{{0,{MAX_LINE_CHARACTERS - 2}}}?[.!?](?= )|\S.{{0,{MAX_LINE_CHARACTERS - 1}}}"
 )
@@ -63,7 +65,9 @@ def _leaves(value: Any, path: str) -> list[str]:
     if isinstance(value, dict) and value:
         return [line for key in sorted(value) for line in _leaves(value[key], f"{path}.{key}")]
     items = value if isinstance(value, list) and value else [value]
-    texts = (json.dumps(each, ensure_ascii=False, sort_keys=True) for each in items)
+    if len(items) > MAX_ITEMS:
+        raise ValueError(f"a list in the JSON has more than {MAX_ITEMS:,} items")
+    texts = map(_as_json, items)
     return tidied(f"{path.lstrip('.')}: {text}".removeprefix(": ") for text in texts)
 
 
