@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Collection
-from datetime import datetime
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
 from rota.core.secrets import hide
 from rota.delivery.markdown import one_line, shorten
 from rota.delivery.message import DeliveryError
-from rota.ports import web
 from rota.ports.host import Gateways
-from rota.ports.web import Request, Response, WebError
+from rota.ports.web import Request, Response, WebError, retry_after
 
 MAX_EXCERPT_CHARACTERS = 200
 # A part of a URL as long as this may be a token.
@@ -36,7 +34,7 @@ def exchange(request: Request, gateways: Gateways, secrets: Collection[str] = ()
         f"HTTP {status}: {said}" if said else f"HTTP {status}",
         transient=status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
         or status >= 500,
-        after=retry_after(response, gateways.clock.now()),
+        after=retry_after(response.headers, gateways.clock.now()),
     )
 
 
@@ -45,10 +43,6 @@ def excerpt(text: str, secrets: Collection[str]) -> str:
     # Secrets go before the cut, which could leave half of one.
     line = re.sub(r"(?i)https?:\\?/\\?/[^\s\"'<>]+", "[URL]", one_line(hide(text, secrets)))
     return shorten(line, MAX_EXCERPT_CHARACTERS)
-
-
-def retry_after(response: Response, now: datetime) -> float | None:
-    return web.retry_after(response.headers, now)
 
 
 def is_web_url(url: str) -> bool:

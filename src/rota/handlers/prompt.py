@@ -6,15 +6,10 @@ from rota.delivery import markdown
 from rota.handlers.writing.answer import AnswerConfig, Prompt, briefing, written_up
 from rota.handlers.writing.document import Writing, dated_title, joined, write_once
 from rota.sdk.context import Context
-from rota.sdk.conversation import most_input_tokens
+from rota.sdk.conversation import NO_MODEL, most_input_tokens
 from rota.sdk.model import compose, converse, has_model
 from rota.sdk.registry import handler
 from rota.sdk.signals import Fail
-
-_NO_MODEL = (
-    "the prompt handler needs a language model: set ROTA_MODEL to bedrock:ID, or to openai:NAME "
-    "with ROTA_MODEL_URL; or give the agent a `model`"
-)
 
 
 class PromptConfig(AnswerConfig):
@@ -28,7 +23,7 @@ def prompt(ctx: Context, config: PromptConfig) -> JsonObject:
 
 def _write(ctx: Context, config: PromptConfig) -> Writing:
     if not has_model(ctx):
-        raise Fail(_NO_MODEL)
+        raise Fail(NO_MODEL)
     title, data = dated_title(ctx, config, ctx.action_id, ctx.slot), briefing(ctx)
     if ctx.dry_run:
         return _preview(ctx, config, title, data)

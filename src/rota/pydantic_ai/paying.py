@@ -19,6 +19,7 @@ from rota.sdk.spending import Call
 
 # A reply needs a limit to have a worst case. Without the user's, each of these is tried in turn.
 REPLY_TOKENS = (4096, 16_384)
+LEAST_REPLY_TOKENS = 256
 
 
 class Payer:
@@ -50,7 +51,9 @@ class Payer:
             return await within(limit)
         spending, pricing = self._rota.spending, self._pricing(models)
         for wanted in REPLY_TOKENS:
-            limit = spending.affordable(taken, wanted, pricing, more_than=limit)
+            limit = spending.affordable(
+                taken, wanted, pricing, least=LEAST_REPLY_TOKENS, tried=limit
+            )
             result = await within(limit)
             if _response(result).finish_reason != "length":
                 break

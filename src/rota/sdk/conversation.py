@@ -11,7 +11,7 @@ from rota.ports.host import SecretMissing
 from rota.ports.model import Completion, LanguageModel, Message, ModelError, Tool
 from rota.sdk.reasoning import without_reasoning
 from rota.sdk.signals import NoAnswer, TryAgain
-from rota.sdk.spending import Call, worst_case
+from rota.sdk.spending import Call
 
 if TYPE_CHECKING:
     from rota.sdk.context import Context
@@ -24,6 +24,11 @@ TOKENS_OF_TOOL_PREAMBLE = 800
 SHORTEST_CALL_SECONDS = 2
 # A third of the time left, within these bounds, is kept for finishing without the model.
 LEAST_SPARE_SECONDS, MOST_SPARE_SECONDS = 3, 30
+
+NO_MODEL = (
+    "no model is set: give the agent a `model`, or set ROTA_MODEL to bedrock:ID, anthropic:NAME, "
+    "or openai:NAME with ROTA_MODEL_URL"
+)
 
 
 def has_model(ctx: "Context") -> bool:
@@ -67,24 +72,21 @@ def take_turn(
             _record(paid, reply, taken, limit)
         return _cleaned(reply, _prompt_size(system, messages, tools))
 
-    def could_fit(room: int) -> bool:
-        return ctx.host.budgets.could_fit(worst_case(taken, max_tokens + room, pricing))
-
     asked = REASONING_TOKENS[choice.reasoning] if choice and choice.reasoning else 0
     least = max(asked, ctx.spending.reasoning_room)
     rooms = [each for each in REASONING_TOKENS.values() if each >= least]
-    too_little = -1
-    for wanted in rooms[more_room and len(rooms) > 1 :]:
+    limit = 0
+    for room in rooms[more_room and len(rooms) > 1 :]:
         # Where the budget has less left than that, the model gets what there is.
-        smaller = (wanted * eighths // 8 for eighths in range(8, -1, -1))
-        room = next((r for r in smaller if r > too_little and (not r or could_fit(r))), wanted)
-        reply = call(max_tokens + room)
+        limit = ctx.spending.affordable(
+            taken, max_tokens + room, pricing, least=max_tokens, tried=limit
+        )
+        reply = call(limit)
         if not _lacked_room(reply, max_tokens):
             break
-        too_little = room
     if reply.stop == "cut_short" and not reply.text:
-        raise NoAnswer(f"the model used its {max_tokens + room:,} tokens before it began to answer")
-    ctx.spending.reasoning_room = wanted
+        raise NoAnswer(f"the model used its {limit:,} tokens before it began to answer")
+    ctx.spending.reasoning_room = room
     return reply
 
 
@@ -129,10 +131,7 @@ def _model(ctx: "Context") -> LanguageModel:
     except (ModelError, SecretMissing) as error:
         raise NoAnswer(f"the model cannot be used: {error}") from error
     if model is None:
-        raise NoAnswer(
-            "no model is set: give the agent a `model`, or set ROTA_MODEL to bedrock:ID, "
-            "anthropic:NAME or openai:NAME"
-        )
+        raise NoAnswer(NO_MODEL)
     return model
 
 

@@ -53,7 +53,7 @@ class Call:
         self.usage = self.usage or Usage()
 
 
-def worst_case(input_tokens: int, output_tokens: int, pricing: Pricing | None) -> Usage:
+def _worst_case(input_tokens: int, output_tokens: int, pricing: Pricing | None) -> Usage:
     usd = most_cost(input_tokens, output_tokens, pricing) if pricing else 0
     return Usage(input_tokens, output_tokens, 1, usd)
 
@@ -79,7 +79,7 @@ class Spending:
                 "the model has no known price, so a budget in dollars cannot allow it: give it a "
                 "`price`, or for the stack's model set ROTA_MODEL_PRICE"
             )
-        most, call = worst_case(input_tokens, output_tokens, pricing), Call(pricing)
+        most, call = _worst_case(input_tokens, output_tokens, pricing), Call(pricing)
         settle = self._reserve(most)
         self._scopes_paid_in.add(self._steps.scope.path)
         try:
@@ -95,15 +95,21 @@ class Spending:
             )
 
     def affordable(
-        self, input_tokens: int, wanted: int, pricing: Pricing | None, *, more_than: int
+        self, input_tokens: int, wanted: int, pricing: Pricing | None, *, least: int, tried: int
     ) -> int:
         """A limit for a reply: the one wanted or, where the budget has less left, what there is.
 
-        If nothing above `more_than` fits, it is the one wanted, which `spend` will refuse.
+        If nothing from `least` and above `tried` fits, it is the one wanted, which `spend` refuses.
         """
-        limits = (wanted - (wanted - more_than) * parts // _PARTS for parts in range(_PARTS))
-        fits = self._host.budgets.could_fit
-        return next((n for n in limits if fits(worst_case(input_tokens, n, pricing))), wanted)
+        if wanted <= least:
+            return wanted
+        limits = (wanted - (wanted - least) * parts // _PARTS for parts in range(_PARTS + 1))
+        for limit in limits:
+            if limit > tried and self._host.budgets.could_fit(
+                _worst_case(input_tokens, limit, pricing)
+            ):
+                return limit
+        return wanted
 
     def _reserve(self, most: Usage) -> Settle:
         steps, clock = self._steps, self._host.clock

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from rota.core.payloads import JsonObject
 from rota.core.values import Model, Time
-from rota.delivery.exchange import excerpt, exchange, is_web_url, retry_after
+from rota.delivery.exchange import excerpt, exchange, is_web_url
 from rota.delivery.message import DeliveryError
 from rota.handlers.webhook.config import (
     LONGEST_GAP,
@@ -20,7 +20,7 @@ from rota.handlers.webhook.config import (
     status_word,
 )
 from rota.handlers.webhook.reply import at, field, json_of, result_of
-from rota.ports.web import Request, Response
+from rota.ports.web import Request, Response, retry_after
 from rota.sdk.context import Context
 from rota.sdk.signals import Fail
 from rota.timing import format_duration
@@ -119,7 +119,7 @@ def follow(ctx: Context, config: WebhookConfig, poll: Poll, state: PollState) ->
             return None if error.transient else _Seen(bad_answer=news)
         if (succeeded := poll.verdict(status)) is not None:
             return _Seen(result=_ending(config, response, status, succeeded=succeeded))
-        news, after = excerpt(status, config.secrets), retry_after(response, ctx.now())
+        news, after = excerpt(status, config.secrets), retry_after(response.headers, ctx.now())
         return _Seen() if bad_answers else None
 
     def gap() -> timedelta:
