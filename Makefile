@@ -75,7 +75,7 @@ simulate: .venv/.dev ## Simulate a million slots under faults
 chaos: .venv/.dev ## Kill real workers at random, and audit the history
 	$(BIN)/python -m tests.chaos.storm $(ARGS)
 
-bench: .venv/.peers ## Run the benchmarks
+bench: .venv/.peers .venv-released/.ready ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lock: .venv-uv/.ready ## Refresh the lock files; ARGS=--upgrade takes newer versions

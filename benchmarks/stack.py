@@ -3,26 +3,47 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Self
 
 import benchmarks.sides.rota_handler  # noqa: F401  Actions may name only a known handler.
 from rota.adapters.clocks import ManualClock
 from rota.core.edits.submission import Submission
 from rota.core.entities.caller import Caller
 from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome
+from rota.core.entities.run import Outcome, Usage
 from rota.engine.executor import Executor
 from rota.ports.metrics import Metrics
 from rota.ports.queue import WakeUp
 from rota.ports.runner import Supervisor
 from rota.ports.store import Item, Put, Store
+from rota.sdk.invoke import invoke
 from rota.settings import Settings
 from rota.storage.actions import action_item
 from rota.wiring.engine import Engine
+from rota.wiring.host import RunHost
 
 START = datetime(2027, 1, 4, 9, 0, 30, tzinfo=UTC)
 MINUTE = timedelta(minutes=1)
 CALLER = Caller(name="bench")
+
+
+class _InPlace:
+    """A runner, and a handler's line to it. As on a real line, asking for a stop is no request."""
+
+    def __init__(self, app: Engine) -> None:
+        self._app = app
+
+    def run(self, job: Job, supervisor: Supervisor) -> Outcome:
+        return invoke(job, RunHost(self._app, job, self))
+
+    def stop_requested(self) -> bool:
+        return False
+
+    def report_secret(self, secret: str) -> None:
+        pass
+
+    def report_usage(self, usage: Usage) -> None:
+        pass
 
 
 class Stack:
@@ -37,6 +58,11 @@ class Stack:
         self.app = app = Engine(Settings(), self.clock, metrics)
         app.store, app.queue, app.runner = store, self, self
         self.executor = Executor(store, self, app.heartbeat, self.clock, app.metrics)
+
+    def with_handlers(self) -> Self:
+        """Run the real handlers, in this process."""
+        self.app.runner = _InPlace(self.app)
+        return self
 
     def send(self, wake_ups: Sequence[WakeUp], now: datetime) -> None:
         self.sent += wake_ups
@@ -57,9 +83,17 @@ class Stack:
         self.clock.time = max(self.clock.time, wake_up.at or self.clock.time)
         self.app.worker.wake(wake_up)
 
-    def create(self, action_id: str, schedule: str) -> None:
-        body = {"id": action_id, "taskConfig": {"scheduledType": "noop", "schedule": schedule}}
+    def create(self, action_id: str, schedule: object, handler: str = "noop") -> None:
+        body = {"id": action_id, "taskConfig": {"scheduledType": handler, "schedule": schedule}}
         self.app.operations.actions.submit(CALLER, Submission.model_validate(body))
+
+    def create_now(self, action_id: str, handler: str, given: dict[str, Any]) -> None:
+        self.create(action_id, {"at": self.clock.time.isoformat(), "input": given}, handler)
+
+    def expect(self, action_id: str, status: str) -> None:
+        (run,) = self.app.operations.history.runs(CALLER.ref(action_id))
+        if run.status != status:
+            raise RuntimeError(f"the run of {action_id} is {run.status}, not {status}: {run.error}")
 
     def multiply(self, action_id: str, copies: int) -> None:
         """Add copies of an action's item: far quicker than creating each, but with no grants."""

@@ -83,7 +83,7 @@ def _with_history(cron: str, runs: int) -> Stack:
     stack = Stack(SqliteStore(":memory:"))
     stack.results = _RESULTS
     stack.create("bare", cron)
-    stack.app.operations.sync.apply(CALLER, _manifest(cron))
+    stack.app.operations.applier.apply(CALLER, _manifest(cron))
     for _ in range(runs):
         slot = _next_slot(stack)
         for name in ACTIONS:
@@ -112,7 +112,7 @@ def _manifest(cron: str) -> Manifest:
 
 def _take_over(stack: Stack, past: Stack) -> None:
     stack.clock.time, stack.results = past.clock.time, past.results
-    for partition in past.app.operations.directory.partitions(CALLER.user):
+    for partition in past.app.operations.reader.partitions(CALLER.user):
         stack.insert(past.app.store.page(partition, "", keys.END, limit=2 * max(HISTORIES)))
 
 

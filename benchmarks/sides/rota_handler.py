@@ -1,4 +1,4 @@
-"""The no-op handler, which `rota serve` loads into its child processes."""
+"""The handlers that `rota serve` loads into its child processes."""
 
 import time
 
@@ -9,3 +9,19 @@ from rota import Context, handler
 @handler("noop")
 def noop(ctx: Context) -> None:
     record(time.time(), ctx.action_id, f"{ctx.run_id}/{ctx.attempt}")
+
+
+def _echo(number: int) -> int:
+    return number
+
+
+@handler("steps")
+def steps(ctx: Context) -> float:
+    """Take as many steps as the input says, perhaps sleep, and return the steps' seconds."""
+    began = time.perf_counter()
+    for number in range(ctx.input["steps"]):
+        ctx.step("echo", _echo, number)
+    took = time.perf_counter() - began
+    if "sleep" in ctx.input:
+        ctx.sleep(ctx.input["sleep"])
+    return took

@@ -5,8 +5,11 @@ import pytest
 
 from benchmarks import plot
 from benchmarks.__main__ import MEASURES, PAGE
+from benchmarks.aws import runs
 from benchmarks.report import beside_peer, compared, percentile, seconds, table, with_block
 from benchmarks.sides.stamps import Starts, starts
+from benchmarks.stack import Stack
+from rota.adapters.sqlite import SqliteStore
 
 
 @pytest.mark.parametrize(("percent", "value"), [(0, 1), (50, 500), (99, 990), (100, 1000)])
@@ -62,3 +65,11 @@ def test_the_plot_has_a_curve_and_a_label_for_each_side():
     svg = ElementTree.fromstring(plot.burst({"Rota": [0.2, 0.1], "Temporal": [5, 41]}))
     assert len(svg.findall("{*}polyline")) == 2
     assert {"Rota: 99% within 200 ms", "Temporal: 99% within 41 s", "100"} <= set(svg.itertext())
+
+
+def test_the_counted_runs_can_be_set_up_on_todays_code():
+    past, stack = runs._with_history("hourly", 1), Stack(SqliteStore(":memory:"))
+    runs._take_over(stack, past)
+
+    for action_id in runs.ACTIONS:
+        stack.expect(action_id, "succeeded")
