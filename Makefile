@@ -59,8 +59,8 @@ validate: .venv-sam/.ready ## Run `sam validate --lint`
 build: .venv-sam/.ready .venv-lambda/.ready ## Run `sam build`
 	$(SAM) build
 
-deploy: build ## Build, then run `sam deploy` with your AWS credentials
-	$(SAM) deploy $(ARGS)
+deploy: build .venv/.runtime ## Build, then run `sam deploy` with your AWS credentials
+	SAM_CLI_TELEMETRY=0 $(BIN)/python -m scripts.sam_deploy .venv-sam/bin/sam $(ARGS)
 
 # arm64 code runs only on arm64, so the tests get a second build, for this machine's processor.
 test-stack: build .venv/.dev .venv-ministack/.ready ## Deploy to ministack and run the artifact

@@ -72,6 +72,11 @@ Parameters:
     Default: ""
     AllowedPattern: ^\d{0,12}$
     Description: Most runs a day for one user. Empty for no limit.
+  MaxConcurrentRuns:
+    Type: String
+    Default: ""
+    AllowedPattern: ^([1-9]\d{0,2}|1000)?$
+    Description: Most runs at once for one user, up to 1,000. Empty for no limit.
   MaxTokensPerDay:
     Type: String
     Default: ""
@@ -203,6 +208,7 @@ Globals:
         ROTA_HANDLER_MEMORY_MB: !Ref HandlerMemoryMb
         ROTA_MAX_ACTIONS: !Ref MaxActions
         ROTA_MAX_RUNS_PER_DAY: !Ref MaxRunsPerDay
+        ROTA_MAX_CONCURRENT_RUNS: !Ref MaxConcurrentRuns
         ROTA_MAX_TOKENS_PER_DAY: !Ref MaxTokensPerDay
         ROTA_MIN_INTERVAL: !Ref MinInterval
         ROTA_MODEL: !Ref Model

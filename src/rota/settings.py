@@ -9,7 +9,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Self, TypeVar
 
 from rota.core.errors import Misconfigured
-from rota.core.limits import LONGEST_LAMBDA_TIMEOUT, LONGEST_TIMEOUT
+from rota.core.limits import LONGEST_LAMBDA_TIMEOUT, LONGEST_TIMEOUT, MAX_POOL_SIZE
 
 T = TypeVar("T")
 
@@ -29,6 +29,7 @@ class Settings:
     max_runs_per_day: int | None = None
     max_tokens_per_day: int | None = None
     max_usd_per_day: float | None = None
+    max_concurrent_runs: int | None = None
     min_interval: timedelta | None = None
     secrets_path: str = "/rota"
     allow_networks: tuple[IPv4Network | IPv6Network, ...] = ()
@@ -80,6 +81,7 @@ class Settings:
             max_actions=get("MAX_ACTIONS", _number(0, 10**12)),
             max_runs_per_day=get("MAX_RUNS_PER_DAY", _number(0, 10**12)),
             max_tokens_per_day=get("MAX_TOKENS_PER_DAY", _number(0, 10**12)),
+            max_concurrent_runs=get("MAX_CONCURRENT_RUNS", _number(1, MAX_POOL_SIZE)),
             max_usd_per_day=get("MAX_USD_PER_DAY", _dollars),
             min_interval=get("MIN_INTERVAL", _duration),
             secrets_path=get("SECRETS_PATH", lambda path: path.rstrip("/")) or cls.secrets_path,

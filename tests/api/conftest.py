@@ -77,6 +77,7 @@ def furnish(tmp_path):
         def first(path):
             return world.items(path, caller=caller)[0]["id"]
 
+        world.call("PUT", "/pools/llm", {"concurrency": 1, "users": [user]})
         post("/agents", {"id": "scout", "goal": "batteries", "sources": ["feed.xml"]})
         for name, config in {
             "find": {"scheduledType": "discovery", "minScore": 0},
@@ -98,6 +99,7 @@ def furnish(tmp_path):
             "agent_id": "scout",
             "run_id": first("/actions/find/runs"),
             "grant_id": first("/grants"),
+            "pool_id": "llm",
             "draft_id": first("/agents/scout/drafts"),
             "document_id": first("/agents/scout/documents"),
         }

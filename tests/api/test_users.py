@@ -31,7 +31,7 @@ def check_isolation(send, ids):
     for route in (each for each in routes.ALL if each.function.__name__ != "put_secret"):
         path = route.path.format(**{name: quote(each, safe="") for name, each in ids.items()})
         status, reply = send(route.method, path, BODIES.get(route.function.__name__))
-        if route.pattern.groupindex:
+        if route.pattern.groupindex and not (route.for_operators and "pool" in route.path):
             assert status == 404, (route.path, reply)
         elif route.for_operators:
             assert status == 403, route.path
@@ -136,7 +136,7 @@ def test_deleting_a_user_leaves_nothing_and_touches_no_one_else(any_world, furni
     after = any_world.dump()
     for items in (before, after):
         del items["executor", "cursor"]
-    assert after == before
+    assert {key: item for key, item in after.items() if key[0] != "pools"} == before
 
 
 def test_a_long_deletion_goes_on_in_steps(world, furnish, monkeypatch):
@@ -146,7 +146,7 @@ def test_a_long_deletion_goes_on_in_steps(world, furnish, monkeypatch):
     monkeypatch.setattr(world.store, "commit", lambda writes: world.advance("1s") or commit(writes))
     statuses = [world.request("DELETE", "/users/ann")[0] for _ in range(20)]
     assert list(dict.fromkeys(statuses)) == [202, 200, 404]
-    assert world.items("/export") == []
+    assert [each["partition"] for each in world.items("/export")] == ["pools"]
 
 
 @pytest.mark.parametrize("nth", [1, 2, 3, 4])

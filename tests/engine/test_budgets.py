@@ -8,12 +8,11 @@ import pytest
 import rota
 from rota.core.entities.caller import Caller
 from rota.core.entities.run import Usage
-from rota.core.errors import OverQuota
 from rota.core.ids import ActionRef
 from rota.ports.model import ModelError
 from rota.ports.queue import WakeUp
 from rota.storage import keys
-from rota.storage.quotas import adjust, consume, counters
+from rota.storage.quotas import KEPT, counters
 from rota.testing import context
 from rota.wiring.gateways import UserGateways
 from rota.wiring.host import RunHost
@@ -199,18 +198,19 @@ def test_cached_tokens_cost_their_own_rate(monkeypatch):
 
 
 def test_token_counters_are_shared_with_the_first_release():
-    """`consume` and `adjust` are how it reserved and settled."""
+    """It reserved and settled by plain additions."""
     world = set_up({"per_day": 5000})
     records = world.app.operations.ledger.records
     shared = counters("default", ("tokens#agent#scout#2027-01-04", 5000, "tokens"))
-    consume(records, shared, 2000)
+
+    def add(amount, ceiling=5000):
+        expires_at = world.clock.now() + KEPT
+        return world.store.add(shared[0].key, amount, ceiling=ceiling, expires_at=expires_at)
 
     def older_worker():
-        with pytest.raises(OverQuota):
-            consume(records, shared, 1501)
-        consume(records, shared, 1500)
-        adjust(records, shared, -1000)
+        assert [add(1501), add(1500), add(-1000, None)] == [False, True, True]
 
+    add(2000)
     meanwhile.append(older_worker)
     assert run(world)["status"] == "succeeded"
     assert world.store.get([shared[0].key])[shared[0].key].tally == 3600

@@ -9,10 +9,12 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import count
 
 from tests.simulation.rules import all_rules, catch
+from tests.simulation.sharing import simulate_sharing
 from tests.simulation.spending import simulate_spending
 from tests.simulation.world import simulate
 
 RULES = all_rules()
+WORLDS = (simulate_spending, simulate_sharing, simulate)
 
 
 def main():
@@ -38,7 +40,7 @@ def _worlds(pool, processes, options):
     """In order of seed, so that the totals do not depend on the number of processes."""
     pending = deque()
     for seed in count(options.seed or 0):
-        for world in (simulate_spending, simulate):
+        for world in WORLDS:
             pending.append(pool.submit(world, seed, options.show))
         while len(pending) >= 4 * processes - 3:
             yield pending.popleft().result()
@@ -54,7 +56,7 @@ def _run(worlds, slots):
             print(f"--seed {result.seed}: {result.violation}", flush=True)
         if counts["worlds"] % 10 == 0:
             print(f"{counts['slots']:,} slots so far", file=sys.stderr)
-        if counts["slots"] >= slots or (slots == 1 and counts["worlds"] == 2):
+        if counts["slots"] >= slots or (slots == 1 and counts["worlds"] == len(WORLDS)):
             break
     for title, numbers in (("Seen", counts), ("Faults", faults)):
         print(title, *(f"{n:>12,}  {name}" for name, n in sorted(numbers.items())), sep="\n")

@@ -12,7 +12,7 @@ from rota.core.entities.action import NEVER, Action
 from rota.core.entities.step import Step
 from rota.core.errors import Unavailable
 from rota.core.ids import digest, run_id
-from rota.core.plan import attempts, controls, lifecycle, starts, turns, waits
+from rota.core.plan import attempts, controls, lifecycle, obstacles, starts, turns, waits
 from rota.core.plan.planner import Planner
 from rota.engine.executor import Executor
 from rota.engine.supervisor import AttemptSupervisor
@@ -222,7 +222,7 @@ def executor_sweeps():
 
 @breaks("live grant")
 def grant_is_checked():
-    return [patch.object(starts, "check_grant", _nothing)]
+    return [patch.object(obstacles, "check_grant", _nothing)]
 
 
 @breaks("wake-ups do not multiply")

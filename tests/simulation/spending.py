@@ -13,14 +13,14 @@ from unittest.mock import patch
 from rota.core.edits.submission import Submission
 from rota.core.entities.agent import AgentDefinition
 from rota.core.entities.run import Outcome, Usage
-from rota.core.errors import OverBudget, OverQuota, Unavailable
+from rota.core.errors import OverBudget, Unavailable
 from rota.core.ids import digest
 from rota.core.limits import LEASE_GRACE
 from rota.ports.store import Add
 from rota.sdk.invoke import invoke
 from rota.sdk.registry import handler
 from rota.sdk.signals import Suspend, TryAgain
-from rota.storage.quotas import adjust, consume, counters
+from rota.storage.quotas import KEPT, counters
 from rota.wiring.host import RunHost
 from tests.simulation.checks.bills import PRICE, Bills, Call
 from tests.simulation.checks.step import Violation, require
@@ -166,19 +166,17 @@ class _World:
     def _released_call(self):
         """As the first release reserves and settles, on the counter that it shares."""
         records, most, now = self.app.operations.ledger.records, (500, 500), self.loop.now()
-        shared = counters(
+        [shared] = counters(
             CALLER.user, (f"tokens#user#{now.date()}", self.bills.ceilings["tokens", "user"], "")
         )
         name = records.new_token()
         self.bills.calls.append(call := Call(name, name, most, now, now, is_released=True))
-        try:
-            consume(records, shared, 1000)
-        except OverQuota:
+        if not records.store.add(shared.key, 1000, ceiling=shared.ceiling, expires_at=now + KEPT):
             call.ended = self.loop.now()
             return
         self.bills.charge(call, (500, 100))
         self.loop.sleep(self.random.uniform(0, 4))
-        adjust(records, shared, -400)
+        records.store.add(shared.key, -400, ceiling=None, expires_at=now + KEPT)
         call.ended = self.loop.now()
 
     def _judge(self, check, *arguments):

@@ -2,12 +2,10 @@
 
 from datetime import timedelta
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import pytest
 
 from rota.core.entities.caller import Caller
-from rota.core.errors import Unavailable
 from rota.ports.queue import WakeUp
 from tests.simulation.store import MemoryStore
 from tests.support.world import World
@@ -123,16 +121,6 @@ def test_dropping_a_start_ends_the_wait_for_it_but_moves_no_grid(world, start_at
     edit(world, start_at=None)
 
     assert world.action()["nextRunAt"] == first_run
-
-
-def test_a_run_that_cannot_be_counted_loses_no_attempt_and_is_counted_later():
-    world = World(MemoryStore(), max_runs_per_day=1)
-    world.create(max_attempts=1)
-    with patch.object(world.store, "add", side_effect=Unavailable("throttled")):
-        world.tick()
-    world.run_for("70s")
-
-    assert world.history() == ["09:00 succeeded", "09:01 quota"]
 
 
 def test_a_silence_is_recorded_though_the_reply_is_lost(world):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.simulation import punctuality
 from tests.simulation.rules import all_rules, catch
+from tests.simulation.sharing import simulate_sharing
 from tests.simulation.spending import simulate_spending
 from tests.simulation.world import is_calm, simulate
 
@@ -33,6 +34,14 @@ def test_the_promises_of_budgets_hold():
     assert [each.violation for each in results] == [None] * 5
     for seen in ("model calls", "waits for room", "refused calls", "paying runs succeeded"):
         assert sum(each.counts[seen] for each in results) > 10
+
+
+def test_the_promises_of_pools_and_quotas_hold():
+    results = [simulate_sharing(seed) for seed in range(3)]
+
+    assert [each.violation for each in results] == [None] * 3
+    for seen in ("places given", "waits in line", "runs over quota"):
+        assert sum(each.counts[seen] for each in results) > 5
 
 
 def test_a_seed_replays_exactly():

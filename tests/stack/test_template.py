@@ -189,6 +189,7 @@ def test_the_code_reads_every_parameter_that_reaches_it():
         "MailAllow": "@example.com",
         "MailFrom": "rota@example.com",
         "MaxActions": "0",
+        "MaxConcurrentRuns": "1000",
         "MaxRunsPerDay": "100",
         "MaxTokensPerDay": "100000",
         "MinInterval": "15m",

@@ -68,6 +68,7 @@ class ActionView(Model):
     title: str
     description: str
     priority: Priority | None
+    pool: str | None = None
     task_type: Literal["scheduled"]
     state: State
     task_config: JsonObject

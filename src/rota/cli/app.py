@@ -17,6 +17,7 @@ from rota.cli.commands import (
     mcp,
     memory,
     operations,
+    pools,
     running,
     runs,
     secrets,
@@ -41,7 +42,7 @@ JOBS: Jobs = {
         ("secrets", secrets.commands),
         ("users", operations.users),
     ],
-    "Operate a stack": [operations.commands, transfer.commands],
+    "Operate a stack": [operations.commands, ("pools", pools.commands), transfer.commands],
 }
 
 app = typer.Typer(

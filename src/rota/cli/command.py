@@ -9,7 +9,7 @@ from functools import wraps
 from typing import Annotated, Any, TypeVar
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from rota.cli.session import Options, Session
 from rota.cli.show.errors import show_error
@@ -37,8 +37,15 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 _COMMON = tuple(field.name for field in fields(Options))
 
 
-def group(about: str | None = None) -> typer.Typer:
-    return typer.Typer(help=about, no_args_is_help=True, rich_markup_mode=None)
+class _Listing(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        has_no_verb = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
+        return super().parse_args(ctx, ["list", *args] if has_no_verb else args)
+
+
+def group(about: str | None = None, *, lists_by_default: bool = False) -> typer.Typer:
+    kind = _Listing if lists_by_default else None
+    return typer.Typer(cls=kind, help=about, no_args_is_help=True, rich_markup_mode=None)
 
 
 def command(parent: typer.Typer, name: str | None = None) -> Callable[[FunctionT], FunctionT]:

@@ -19,6 +19,7 @@ from rota.client.resources.actions import Actions, ScheduleGiven
 from rota.client.resources.agents import Agents, Documents, Drafts
 from rota.client.resources.approvals import Approvals
 from rota.client.resources.grants import Grants
+from rota.client.resources.pools import Pools
 from rota.client.resources.runs import Runs
 from rota.client.resources.secrets import Secrets
 from rota.client.resources.users import Users
@@ -69,6 +70,7 @@ class Client:
         self.documents = Documents(api)
         self.grants = Grants(api)
         self.secrets = Secrets(api)
+        self.pools = Pools(api)
         self.users = Users(api)
 
     def as_user(self, user: str) -> Self:

@@ -124,7 +124,7 @@ class Local:
                 # Asked at each step, since a server may start or die meanwhile.
                 if self.is_served():
                     return False
-                work = self._threads.submit(_do_what_is_due, self.app.worker, action)
+                work = self._threads.submit(_make_way, self.app, action)
                 self._under_way[action] = work
         if not wait([work], seconds).done:
             return False
@@ -141,6 +141,15 @@ class Local:
         self.app.close()
         if isinstance(store := vars(self.app).get("store"), SqliteStore):
             store.close()
+
+
+def _make_way(app: Engine, action: ActionRef) -> bool:
+    """With no server, nothing else would run those that an action waits for in a pool."""
+    if _do_what_is_due(app.worker, action):
+        return True
+    loaded = app.operations.ledger.find(action)
+    ahead = app.operations.admission.ahead_of(loaded.action) if loaded else ()
+    return any(_do_what_is_due(app.worker, each) for each in ahead)
 
 
 def _do_what_is_due(worker: Worker, action: ActionRef) -> bool:

@@ -11,7 +11,7 @@ from rota.core.entities.agent import Agent
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage
 from rota.core.entities.step import KeptConfig
-from rota.core.errors import NotFound, OverQuota, Unavailable, Unreadable
+from rota.core.errors import NotFound, Unavailable, Unreadable
 from rota.core.ids import digest
 from rota.core.limits import LATER_LEASE
 from rota.core.plan import Plan
@@ -20,10 +20,10 @@ from rota.core.plan.waits import new_approvals
 from rota.engine.results import WorkResult
 from rota.engine.supervisor import AttemptSupervisor
 from rota.ports.runner import Runner, Started, WarmRunner
+from rota.storage.admission import Admission
 from rota.storage.budgets import recorded_usage
 from rota.storage.ledger import Committed, Decision, Ledger, OlderWorker, names, ref_of
 from rota.storage.memory import RunMemory
-from rota.storage.quotas import Quotas, consume
 from rota.storage.steps import RunItems
 
 # An outcome that cannot be written means a second attempt, so it is worth most of the grace.
@@ -40,7 +40,6 @@ class Claim:
 
     committed: Committed
     agent: Agent | None
-    quotas: Quotas
 
     @property
     def has_work(self) -> bool:
@@ -53,6 +52,7 @@ class Attempt:
     def __init__(
         self,
         ledger: Ledger,
+        admission: Admission,
         runner: Runner,
         claim: Claim,
         run: LiveRun,
@@ -60,6 +60,7 @@ class Attempt:
         finish_by: datetime | None,
     ) -> None:
         self._ledger = ledger
+        self._admission = admission
         self._clock = ledger.records.clock
         self._runner = runner
         self.action = claim.committed.loaded.action
@@ -85,6 +86,7 @@ class Attempt:
             return self._result(self._commit())
         except NotFound:
             log.info("the action was deleted meanwhile", extra=names(self.action))
+            self._admission.release(self.action.user, self._run)
             return WorkResult(self.ref)
 
     @staticmethod
@@ -97,10 +99,6 @@ class Attempt:
     def _prepare(self, claim: Claim) -> Job | Outcome:
         action, run, records = self.action, self._run, self._ledger.records
         try:
-            if run.is_new:
-                # Only the winner of the claim gets here, so a run is counted once.
-                project, now = action.origin.project, self._clock.now()
-                consume(records, claim.quotas.run_counters(action.user, project, now), 1)
             may_have_steps = run.rerun_of or not run.is_new
             kept = RunItems(records, self.ref, run.id).kept() if may_have_steps else None
             job = _job(
@@ -108,12 +106,10 @@ class Attempt:
             )
             if has_lost_attempt(run):
                 self._unreported = recorded_usage(records, job, at_least=run.usage) - run.usage
-        except OverQuota as refusal:
-            return Outcome("over_quota", error=refusal.message)
         except Unreadable as error:
             return Outcome("failed", error=error.message)
         except Unavailable as error:
-            # Coming back as the same attempt costs the run none, and still counts it.
+            # Coming back as the same attempt costs the run none.
             log.warning("run postponed", extra={**names(action), "error": error.message})
             return Outcome("postponed", after=_POSTPONED_BY)
         log.info("attempt started", extra=self._log_fields)
@@ -180,6 +176,8 @@ class Attempt:
         run_id = self._run.id
         if not any(row.id == run_id and row.log == self._outcome().log for row in plan.rows):
             self._supervisor.store_log()
+        if run_id not in {row.id for row in plan.rows} | {run.id for run in plan.action.active}:
+            self._admission.release(self.action.user, self._run)
         going_on = [each for each in plan.action.active if each.id == run_id and not each.token]
         rows = (plans.active_row(plan.action, each) for each in going_on)
         return WorkResult(self.ref, (*plan.rows, *rows))

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from rota.core import plan as plans
 from rota.core.entities.action import Action, LiveRun
 from rota.core.entities.agent import Agent
-from rota.core.entities.grant import Grant
+from rota.core.entities.grant import Grant, Refusal
 from rota.core.errors import NotFound
 from rota.core.ids import ActionRef
 from rota.core.limits import LONGEST_EARLY_WAIT
@@ -18,9 +18,10 @@ from rota.engine.results import WorkResult
 from rota.ports.queue import Queue, WakeUp
 from rota.ports.runner import Runner
 from rota.storage import formats, keys
+from rota.storage.admission import Admission
 from rota.storage.backfills import next_backfill_slot
 from rota.storage.ledger import Committed, Decision, Ledger, Loaded, names, ref_of
-from rota.storage.quotas import Quotas
+from rota.storage.quotas import UsageCounter, first_full
 from rota.storage.users import Users
 
 log = logging.getLogger("rota")
@@ -31,6 +32,7 @@ class Worker:
         self,
         ledger: Ledger,
         users: Users,
+        admission: Admission,
         runner: Runner,
         notifier: Notifier,
         queue: Queue | None,
@@ -39,6 +41,7 @@ class Worker:
         self._log_every = log_every
         self._ledger = ledger
         self._users = users
+        self._admission = admission
         self._runner = runner
         self._notifier = notifier
         self._queue = queue
@@ -71,7 +74,7 @@ class Worker:
     def claim_together(self, refs: Sequence[ActionRef]) -> list[Claim]:
         """Commit several actions' plans as one; or none, and each must be claimed by itself."""
         found = [self._ledger.load(ref) for ref in refs]
-        claimings = [_Claiming(self._ledger, self._users) for _ in found]
+        claimings = [_Claiming(self._ledger, self._users, self._admission) for _ in found]
         committed = self._ledger.change_together(
             [(loaded, each.decide) for loaded, each in zip(found, claimings, strict=True)]
         )
@@ -89,13 +92,15 @@ class Worker:
         return WorkResult(ref_of(action))
 
     def attempt(self, claim: Claim, run: LiveRun, finish_by: datetime | None) -> Attempt:
-        return Attempt(self._ledger, self._runner, claim, run, self._log_every, finish_by)
+        return Attempt(
+            self._ledger, self._admission, self._runner, claim, run, self._log_every, finish_by
+        )
 
     def finish_together(self, attempts: list[Attempt]) -> list[WorkResult]:
         return Attempt.finish_together(self._ledger, attempts)
 
     def _claim(self, loaded: Loaded) -> Claim:
-        claiming = _Claiming(self._ledger, self._users)
+        claiming = _Claiming(self._ledger, self._users, self._admission)
         ref = ref_of(loaded.action)
         return claiming.claim(self._ledger.change(ref, claiming.decide, loaded=loaded))
 
@@ -103,9 +108,9 @@ class Worker:
 class _Claiming:
     """The tries at one claim. They share a token, by which each knows another's work."""
 
-    _read: tuple[Facts, Quotas]
-
-    def __init__(self, ledger: Ledger, users: Users) -> None:
+    def __init__(self, ledger: Ledger, users: Users, admission: Admission) -> None:
+        self._admission = admission
+        self._agent: Agent | None = None
         self._records = ledger.records
         self._users = users
         self._token = formats.claim_token(ledger.records.new_token())
@@ -113,14 +118,18 @@ class _Claiming:
     def decide(self, action: Action, now: datetime) -> Decision:
         if run := action.attempt(self._token):
             return Decision(Plan(action, start=run))
-        self._read = self._facts(action)
-        return Decision(plans.wake(action, self._read[0], self._records.clock.now(), self._token))
+        facts, counters = self._read(action, now)
+        self._agent, now = facts.agent, self._records.clock.now()
+        plan = plans.wake(action, facts, now, self._token)
+        begun = {run.id for run in action.active if run.started_at}
+        is_first = plan.start and plan.start.id not in begun
+        # A run is counted in its first claim's own commit, so no crash can come between the two.
+        return Decision(plan, [each.one_more(now) for each in counters if is_first])
 
     def claim(self, committed: Committed) -> Claim:
-        facts, quotas = self._read
-        return Claim(committed, facts.agent, quotas)
+        return Claim(committed, self._agent)
 
-    def _facts(self, action: Action) -> tuple[Facts, Quotas]:
+    def _read(self, action: Action, now: datetime) -> tuple[Facts, list[UsageCounter]]:
         user, project, agent_id = action.user, action.origin.project, action.definition.agent_id
         grant_key = keys.grant(user, action.grant_id)
         agent_keys = [keys.agent(user, agent_id)] if agent_id else []
@@ -128,10 +137,14 @@ class _Claiming:
         items = self._records.store.get([grant_key, *agent_keys, *quota_keys])
         quotas = self._users.quotas_in(items, user, project)
         agent_item = items.get(agent_keys[0]) if agent_keys else None
+        counters = quotas.run_counters(user, project, now)
+        full = first_full(self._records, counters)
         facts = Facts(
             grant=self._records.stored(items.get(grant_key), Grant).value,
             agent=self._records.stored(agent_item, Agent).value,
             min_interval=quotas.min_interval,
             backfill_slot=next_backfill_slot(self._records, action),
+            room=self._admission.room_for(action, quotas),
+            used_up=Refusal("quota", full.refusal) if full else None,
         )
-        return facts, quotas
+        return facts, counters

@@ -19,6 +19,7 @@ from rota.core.payloads import JsonObject
 from rota.operations.agents import Agents
 from rota.operations.checks import checked, interval_problems, unknown_agent
 from rota.operations.grants import Grants
+from rota.operations.pools import Pools
 from rota.ports.store import Delete, Write
 from rota.sdk import registry
 from rota.storage import keys
@@ -38,6 +39,7 @@ class Actions:
         users: Users,
         agents: Agents,
         grants: Grants,
+        pools: Pools,
         longest_timeout: timedelta,
     ) -> None:
         self.longest_timeout = longest_timeout
@@ -46,6 +48,7 @@ class Actions:
         self._users = users
         self._agents = agents
         self._grants = grants
+        self._pools = pools
 
     def submit(
         self, caller: Caller, submission: Submission, *, dry_run: bool = False, depth: int = 0
@@ -212,6 +215,8 @@ class Actions:
         if agent_id and is_new_agent and not self._agents.find(caller.user, agent_id):
             known = (agent.id for agent in self._agents.all(caller.user))
             raise Invalid(unknown_agent(agent_id, known))
+        if definition.pool and definition.pool != (old and old.definition.pool):
+            self._pools.require(caller, definition.pool)
         if new.named_grant and new.named_grant != (old and old.named_grant):
             self._grants.require(caller.user, new.named_grant, definition.handler, action_id)
         quotas = self._users.quotas(caller.user, new.origin.project)

@@ -19,10 +19,12 @@ from rota.operations.grants import Grants
 from rota.operations.history import History
 from rota.operations.importing import Importer
 from rota.operations.memory import Memories
+from rota.operations.pools import Pools
 from rota.operations.secrets import Secrets
 from rota.operations.timeline import Timeline
 from rota.ports.secrets import SecretStore
 from rota.storage.actions import ActionReader
+from rota.storage.admission import Admission
 from rota.storage.heartbeat import Heartbeat
 from rota.storage.ledger import Ledger
 from rota.storage.users import Users
@@ -34,6 +36,8 @@ class Operations:
     heartbeat: Heartbeat
     reader: ActionReader
     users: Users
+    admission: Admission
+    pools: Pools
     agents: Agents
     grants: Grants
     secrets: Secrets
@@ -60,8 +64,14 @@ def assemble(
     secret_store: Callable[[], SecretStore],
 ) -> Operations:
     users = Users(ledger.records, stack_quota)
+    admission = Admission(ledger, users)
+    ledger.followers.append(admission.follow)
+    pools = Pools(ledger.records, users, admission)
     agents, grants = Agents(ledger.records, users), Grants(ledger.records, users)
-    actions, controls = Actions(ledger, users, agents, grants, longest_timeout), Controls(ledger)
+    actions, controls = (
+        Actions(ledger, users, agents, grants, pools, longest_timeout),
+        Controls(ledger),
+    )
     secrets = Secrets(secret_store, users)
     history = History(ledger, heartbeat)
     return Operations(
@@ -69,6 +79,8 @@ def assemble(
         heartbeat=heartbeat,
         reader=ActionReader(ledger.records),
         users=users,
+        admission=admission,
+        pools=pools,
         agents=agents,
         grants=grants,
         secrets=secrets,
@@ -81,8 +93,8 @@ def assemble(
         durable=DurableRuns(ledger, history),
         approvals=Approvals(ledger),
         timeline=Timeline(ledger.records),
-        applier=Applier(ledger, users, agents, grants, actions),
-        deletion=Deletion(ledger.records, agents, actions, secrets),
+        applier=Applier(ledger, users, agents, grants, pools, actions),
+        deletion=Deletion(ledger.records, agents, actions, secrets, pools),
         exporter=Exporter(ledger.records, users),
         importer=Importer(ledger, longest_timeout),
     )

@@ -126,7 +126,7 @@ class Chains:
             raise OverQuota(f"it has reached the depth limit of {MAX_CHAIN_DEPTH} runs")
         records = self._ledger.records
         name, what = f"chained#{records.clock.now():%Y-%m-%dT%H}", "creates and triggers an hour"
-        consume(records, counters(job.user, (name, MAX_CHAINED_PER_HOUR, what)), 1)
+        consume(records, counters(job.user, (name, MAX_CHAINED_PER_HOUR, what)))
 
     def _stopped(self, job: Job, refusal: OverQuota) -> ChainStopped:
         """Recorded here too, since the handler may catch the error and say nothing."""

@@ -6,8 +6,8 @@ Problems name fields as YAML does.
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
-from rota.core.edits.diff import Wanted, WantedAction, WantedAgent
-from rota.core.edits.manifest import ActionDocument, AgentDocument, Manifest
+from rota.core.edits.diff import Wanted, WantedAction, WantedAgent, WantedPool
+from rota.core.edits.manifest import ActionDocument, AgentDocument, Manifest, PoolDocument
 from rota.core.entities.agent import AgentDefinition
 from rota.core.entities.definition import Definition
 from rota.core.entities.quota import Quota
@@ -97,6 +97,9 @@ def check_manifest(manifest: Manifest, longest_timeout: timedelta) -> Wanted:
             if document.get("kind") == "agent":
                 agent = _agent(document)
                 wanted.agents[agent.id] = WantedAgent(index, filed.file, agent)
+            elif document.get("kind") == "pool":
+                pool = PoolDocument.read(document).pool
+                wanted.pools[pool.id] = WantedPool(filed.file, pool)
             else:
                 action = _action(index, filed.file, document, longest_timeout)
                 wanted.actions[action.id] = action
@@ -138,6 +141,9 @@ def _handler_problems(document: JsonObject, longest: timedelta) -> tuple[Problem
 
 
 def _check_quota(wanted: Wanted, quota: Quota) -> None:
+    if quota.weight is not None:
+        message = "is a user's, not a project's; set it with `rota users limits`"
+        wanted.problems.append(Problem(("quota", "weight"), message))
     for action in wanted.actions.values():
         wanted.refuse(action.index, interval_problems(action.definition, quota.min_interval))
     enabled = sum(action.definition.schedule.enabled for action in wanted.actions.values())

@@ -11,6 +11,7 @@ from rota.core.ids import ActionRef
 from rota.core.limits import REQUEST_BUDGET
 from rota.operations.actions import Actions
 from rota.operations.agents import Agents
+from rota.operations.pools import Pools
 from rota.operations.secrets import Secrets
 from rota.ports.store import Delete, Item
 from rota.storage import keys
@@ -28,13 +29,14 @@ class Deletion:
     """Each method says whether it finished. If it did not, calling it again goes on."""
 
     def __init__(
-        self, records: Records, agents: Agents, actions: Actions, secrets: Secrets
+        self, records: Records, agents: Agents, actions: Actions, secrets: Secrets, pools: Pools
     ) -> None:
         self._records = records
         self._reader = ActionReader(records)
         self._agents = agents
         self._actions = actions
         self._secrets = secrets
+        self._pools = pools
 
     def delete_agent(self, user: str, agent_id: str) -> bool:
         stop_at = self._records.clock.now() + REQUEST_BUDGET
@@ -63,6 +65,7 @@ class Deletion:
         if not self._delete(user, rest, stop_at) or any(records.items(own, "")):
             return False
         self._secrets.delete_all(user)
+        self._pools.forget(user)
         records.save(Delete(keys.user(user)))
         records.store.scrub()
         return True

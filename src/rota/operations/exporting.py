@@ -86,6 +86,7 @@ class Exporter:
         if after is None or after.user is None:
             shared = [
                 keys.USERS,
+                keys.POOLS,
                 keys.EXECUTOR,
                 *map(keys.failure_partition, range(keys.FAILURE_SHARDS)),
             ]

@@ -13,6 +13,7 @@ from rota.core.entities.entry import Entry
 from rota.core.entities.run import Run
 from rota.core.errors import Invalid, Problem, Unreadable
 from rota.core.limits import KB
+from rota.core.plan.pools import unplaced
 from rota.core.plan.restoring import decides_a_slot, restore
 from rota.operations.exporting import Exported
 from rota.ports.store import FORMAT, Expect, Item, Key, Put, Write
@@ -112,13 +113,14 @@ class Importer:
             if self._listed(stored.get(entry_key)):
                 return None, []
             return None, [entry_of(each) for each in records.values([stored[item.key]], Action)]
-        writes = [entry_of(action)]
+        writes, exported = [entry_of(action)], action
         if any(records.items(item.key.partition, keys.CHANGE)):
             owner = replace(caller, user=action.user)
             writes.append(self._ledger.change_record(owner, action.id, "created", "by an import"))
-            restored = restore(action, self._rows_since(action), records.clock.now()).action
-            if restored is not action:
-                action, item = restored, action_item(restored, item.revision)
+            action = restore(action, self._rows_since(action), records.clock.now()).action
+        action = unplaced(action, records.clock.now())
+        if action is not exported:
+            item = action_item(action, item.revision)
         return action, [Put(item, Expect.ABSENT), *writes]
 
     def _rows_since(self, action: Action) -> list[Run]:

@@ -44,4 +44,4 @@ class AgentActivity:
 
 def _is_working(action: Action, now: datetime) -> bool:
     due = action.wake_at is not None and action.wake_at <= now
-    return due or any(run.token and run.until > now for run in action.active)
+    return due or any((run.token or run.in_line_since) and run.until > now for run in action.active)

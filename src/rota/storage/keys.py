@@ -11,6 +11,7 @@ from rota.ports.store import Due, Key
 END = "~"
 
 USERS = "users"
+POOLS = "pools"
 EXECUTOR = "executor"
 CURSOR = Key(EXECUTOR, "cursor")
 FAILURE_SHARDS = 4
@@ -70,6 +71,11 @@ def failure_partition(shard: int) -> str:
     return f"failures#{shard}"
 
 
+def pool_partition(name: str) -> str:
+    """Of a pool's places and its line."""
+    return f"pool#{name}"
+
+
 def action_ref(partition: str) -> ActionRef:
     _, _, rest = partition.partition("#")
     user, _, action_id = rest.partition("#")
@@ -83,6 +89,10 @@ def due_after(time: datetime) -> Due:
 
 def user(user: str) -> Key:
     return Key(USERS, _escaped(user).replace(END, "%7E"))
+
+
+def pool(pool_id: str) -> Key:
+    return Key(POOLS, pool_id)
 
 
 def user_quota(user: str) -> Key:

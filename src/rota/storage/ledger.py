@@ -20,6 +20,7 @@ from rota.ports.queue import Queue, WakeUp
 from rota.ports.store import FIRST_FORMAT, MAX_WRITES, Delete, Expect, Key, Put, Write
 from rota.storage import formats, keys
 from rota.storage.actions import action_item, action_of
+from rota.storage.pools import mirror
 from rota.storage.records import Records, busy
 
 FAILURES_KEPT = timedelta(days=14)
@@ -88,6 +89,8 @@ class Ledger:
         self.history = history
         self._queue = queue
         self._metrics = metrics
+        # Each is told of every commit, with the action as it was and as it is.
+        self.followers: list[Callable[[Action | None, Action], None]] = []
 
     def find(self, ref: ActionRef) -> Loaded | None:
         key = keys.action(ref)
@@ -183,7 +186,10 @@ class Ledger:
                 "outcome after this change; try again when that run has ended"
             )
         head = Delete(item.key, expect) if decision.deletes else Put(item, expect)
-        return [head, *self._row_writes(plan), *decision.writes]
+        writes = [head, *self._row_writes(plan), *decision.writes]
+        writes += mirror(self.records, before.action if before else None, plan, decision.deletes)
+        # What the very largest delete leaves in a pool is cleared away by that pool's waiters.
+        return writes[:MAX_WRITES] if decision.deletes else writes
 
     def _landed(self, tries: Sequence[_Try], current: Loaded | None) -> _Try | None:
         """The try that landed though it seemed to fail, going by the revisions that it wrote."""
@@ -204,10 +210,9 @@ class Ledger:
 
     def _announce(self, decision: Decision, before: Loaded | None) -> None:
         """Tell the queue, the log and the metrics of a decision that has been committed."""
-        plan = decision.plan
+        plan, old = decision.plan, before.action if before else None
         # Nearly every run ends within its first lease, whose end is left to the executor's sweep.
         if not (decision.deletes or (plan.start and wakes_for_a_lease(plan.action))):
-            old = before.action if before else None
             is_unsent = old and wakes_for_a_lease(old) and not wakes_for_a_lease(plan.action)
             self.wake_up(plan.action, old.wake_at if old and not is_unsent else None)
         for reason, count in plan.skipped:
@@ -216,6 +221,8 @@ class Ledger:
             )
         if measured := _measurements(plan):
             self._metrics.record(measured)
+        for follow in self.followers:
+            follow(old, plan.action)
 
     def wake_up(self, action: Action, earlier_wake_at: datetime | None) -> None:
         """Send a wake-up that is too near for the executor to be counted on to see it in time."""
@@ -269,5 +276,6 @@ def _measurements(plan: Plan) -> dict[str, float]:
     }
     measured = {name: float(count) for name, count in counts.items() if count}
     if start and start.trigger == "schedule" and start.delay_seconds is not None:
-        measured["RunDelaySeconds"] = start.delay_seconds
+        # A wait for a pool is as its operator meant it, and should raise no alarm.
+        measured["RunDelaySeconds"] = max(0, start.delay_seconds - start.seconds_in_line)
     return measured

@@ -1,8 +1,4 @@
-"""Counts that parallel runs share: runs a day, and handlers' calls on other actions.
-
-A counter is added to outside any run's transaction, so runs never conflict over one. A crash or
-a lost reply can leave it too high, which errs on the side of spending less.
-"""
+"""Counts that parallel runs share: runs a day, and handlers' calls on other actions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +6,7 @@ from datetime import datetime, timedelta
 
 from rota.core.entities.quota import Quota
 from rota.core.errors import OverQuota
-from rota.ports.store import Key
+from rota.ports.store import Add, Key
 from rota.storage import keys
 from rota.storage.records import Records
 
@@ -25,6 +21,13 @@ class UsageCounter:
     # As in "over {ceiling} {what}".
     what: str
 
+    @property
+    def refusal(self) -> str:
+        return f"over the limit of {self.ceiling:,} {self.what}"
+
+    def one_more(self, now: datetime) -> Add:
+        return Add(self.key, 1, self.ceiling, now + KEPT)
+
 
 def counters(user: str, *wanted: tuple[str, int | None, str]) -> list[UsageCounter]:
     """The counters, of those given as (name, ceiling, what), that have a ceiling."""
@@ -35,20 +38,21 @@ def counters(user: str, *wanted: tuple[str, int | None, str]) -> list[UsageCount
     ]
 
 
-def consume(records: Records, wanted: Sequence[UsageCounter], amount: int) -> None:
-    """Add to all of the counters, or to none and raise `OverQuota`."""
-    expires_at = records.clock.now() + KEPT
-    for taken, counter in enumerate(wanted):
-        if not records.store.add(
-            counter.key, amount, ceiling=counter.ceiling, expires_at=expires_at
-        ):
-            adjust(records, wanted[:taken], -amount)
-            raise OverQuota(f"over the limit of {counter.ceiling:,} {counter.what}")
+def first_full(records: Records, wanted: Sequence[UsageCounter]) -> UsageCounter | None:
+    items = records.store.get([each.key for each in wanted]) if wanted else {}
+    tallies = {key: item.tally for key, item in items.items()}
+    return next((each for each in wanted if tallies.get(each.key, 0) >= each.ceiling), None)
 
 
-def adjust(records: Records, wanted: Sequence[UsageCounter], amount: int) -> None:
-    for counter in wanted if amount else ():
-        records.store.add(counter.key, amount, ceiling=None, expires_at=records.clock.now() + KEPT)
+def consume(records: Records, wanted: Sequence[UsageCounter]) -> None:
+    """Add one to all of the counters, or to none and raise `OverQuota`."""
+
+    def decide() -> tuple[None, list[Add]]:
+        if full := first_full(records, wanted):
+            raise OverQuota(full.refusal)
+        return None, [each.one_more(records.clock.now()) for each in wanted]
+
+    records.update(decide)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +65,10 @@ class Quotas:
     @property
     def min_interval(self) -> timedelta | None:
         return max(filter(None, (self.user.min_interval, self.project.min_interval)), default=None)
+
+    @property
+    def weight(self) -> float:
+        return self.user.weight or 1
 
     def run_counters(self, user: str, project: str | None, now: datetime) -> list[UsageCounter]:
         day = now.date()

@@ -45,7 +45,7 @@ class Census:
 class Users:
     def __init__(self, records: Records, stack_quota: Quota) -> None:
         self._records = records
-        self._stack_quota = stack_quota
+        self._stack_quota = stack_quota.over(Quota(weight=1))
 
     def register(self, user: str) -> None:
         """List a user before anything of theirs is written, so that export needs no Scan."""

@@ -31,6 +31,7 @@ class App(Infrastructure):
             max_runs_per_day=settings.max_runs_per_day,
             min_interval=settings.min_interval,
             max_tokens_per_day=settings.max_tokens_per_day,
+            max_concurrent_runs=settings.max_concurrent_runs,
             max_usd_per_day=settings.max_usd_per_day,
         )
         ledger = Ledger(records, self.queue or self.local_queue, self.metrics, self.history)

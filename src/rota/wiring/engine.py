@@ -41,10 +41,11 @@ class Engine(App):
 
     @cached_property
     def worker(self) -> Worker:
-        ledger = self.operations.ledger
+        operations = self.operations
+        ledger, users, admission = operations.ledger, operations.users, operations.admission
         notifier = Notifier(ledger, self.gateways)
         log_every = _LOG_EVERY_DEPLOYED if self.settings.deployed else timedelta(0)
-        return Worker(ledger, self.operations.users, self.runner, notifier, self.queue, log_every)
+        return Worker(ledger, users, admission, self.runner, notifier, self.queue, log_every)
 
     @cached_property
     def dispatcher(self) -> Dispatcher:
@@ -56,7 +57,7 @@ class Engine(App):
             self.clock,
             self.local_queue,
             self.settings.concurrency,
-            lambda user: 1,
+            lambda user: self.operations.users.quotas(user).weight,
             runner if isinstance(runner, ProcessRunner) and not self.settings.table else None,
         )
 

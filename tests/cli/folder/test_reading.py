@@ -7,7 +7,7 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from rota.cli.folder import check, json_schema, load, loading, unknown_agents
+from rota.cli.folder import check, json_schema, load, loading, unknown_names
 from rota.core.entities.schedule import Schedule
 from rota.core.errors import Problem
 from rota.operations.checks import check_manifest
@@ -237,7 +237,7 @@ def test_a_folder_with_nothing_to_check_says_why(tmp_path, files, cause):
 def test_an_agent_that_no_file_defines_is_named_once_with_its_near_miss(tmp_path):
     action = "---\nkind: action\nid: {}\nagent: {}\nschedule: daily\n".format
     text = "kind: agent\nid: scout\n" + action("a", "scout") + action("b", "scuot")
-    (found,) = map(str, unknown_agents(read(tmp_path, text + action("c", "scuot"))))
+    (found,) = map(str, unknown_names(read(tmp_path, text + action("c", "scuot"))))
     assert found.startswith("a.yaml:11: agent: these files define no agent 'scuot'")
     assert "did you mean 'scout'?" in found
 

@@ -103,13 +103,13 @@ def get_limits(call: Call, user: str) -> Quota:
 @route("PUT", "/users/{user}/limits", for_operators=True)
 def set_limits(call: Call, user: str, body: Quota) -> Quota:
     """Replace a user's limits. Those left out are the stack's."""
-    return call.operations.users.set_quota(user, body)
+    return call.operations.pools.set_limits(user, body)
 
 
 @route("PATCH", "/users/{user}/limits", for_operators=True)
 def patch_limits(call: Call, user: str, body: Quota) -> Quota:
     """Change the limits given. One that is null goes back to the stack's."""
-    return call.operations.users.set_quota(user, body, keep_others=True)
+    return call.operations.pools.set_limits(user, body, keep_others=True)
 
 
 @route("DELETE", "/users/{user}", 200, 202, for_operators=True)

@@ -21,7 +21,7 @@ class FieldChange(Model):
 
 
 class AppliedChange(Model):
-    kind: Literal["agent", "action", "quota"]
+    kind: Literal["agent", "action", "quota", "pool"]
     id: str
     change: Verb
     file: str | None

@@ -113,6 +113,7 @@ def update(
     title: Text = None,
     description: Text = None,
     priority: Text = None,
+    pool: Annotated[str | None, typer.Option(metavar="ID", help='A pool, or "" for none.')] = None,
     grant: Annotated[str | None, typer.Option(metavar="ID", help="Move it to this grant.")] = None,
     patch: PatchText = None,
     file: PatchFile = None,
@@ -144,6 +145,8 @@ def update(
         grantId=grant,
         taskConfig=task or None,
     )
+    if pool is not None:
+        flags["pool"] = pool or None
     body = patch_of(patch, file, flags)
     selection = select(session, ids, project, None if ids else agent)
 

@@ -75,12 +75,12 @@ def validate(session: Session, path: YamlPath) -> None:
     """Check YAML files, with no database."""
     from dataclasses import asdict
 
-    from rota.cli.folder import unknown_agents
+    from rota.cli.folder import unknown_names
     from rota.cli.tasks.applying import checked_folder
 
     folder = checked_folder(session, path)
     # `apply` has no need of these, since it looks in the store.
-    warnings = [*folder.warnings, *(unknown := unknown_agents(folder))]
+    warnings = [*folder.warnings, *(unknown := unknown_names(folder))]
     for each in unknown:
         session.err.line(f"warning: {each}")
     kinds = Counter(each.document["kind"] for each in folder.manifest.documents)
@@ -91,7 +91,8 @@ def validate(session: Session, path: YamlPath) -> None:
         "actions": kinds["action"],
         "warnings": [asdict(each) for each in warnings],
     }
-    found = f"{counted(kinds['agent'], 'agent')} and {counted(kinds['action'], 'action')}"
+    found = f"{counted(kinds['pool'], 'pool')}, " * bool(kinds["pool"])
+    found += f"{counted(kinds['agent'], 'agent')} and {counted(kinds['action'], 'action')}"
     found += f", with {counted(len(warnings), 'warning')}" * bool(warnings)
     session.show(reply, f"{path} is valid: {found}." if kinds else f"{path} has {found}.")
 

@@ -84,6 +84,10 @@ def limits(
     max_tokens_per_day: Count = None,
     max_usd_per_day: Annotated[str | None, typer.Option(metavar="DOLLARS")] = None,
     min_interval: Annotated[str | None, typer.Option(metavar="DURATION")] = None,
+    max_concurrent_runs: Count = None,
+    weight: Annotated[
+        float | None, typer.Option(metavar="N", help="Their share of a full pool; by default 1.")
+    ] = None,
     reset: Annotated[
         bool, typer.Option("--reset", help="Those not given go back to the stack's.")
     ] = False,
@@ -95,6 +99,8 @@ def limits(
         maxTokensPerDay=max_tokens_per_day,
         maxUsdPerDay=max_usd_per_day,
         minInterval=min_interval,
+        maxConcurrentRuns=max_concurrent_runs,
+        weight=weight,
     )
     if not (wanted or reset):
         session.show(session.api.users.limits(user_id), _show_limits)
@@ -118,10 +124,12 @@ def _show_limits(out: Terminal, quota: Json) -> None:
         "maxTokensPerDay": "Tokens a day",
         "maxUsdPerDay": "Dollars a day",
         "minInterval": "Shortest interval",
+        "maxConcurrentRuns": "Runs at once",
     }
     out.facts(
         {
             name: "no limit" if quota[key] is None else str(quota[key])
             for key, name in labels.items()
         }
+        | {"Weight": f"{quota['weight'] or 1:g}"}
     )

@@ -9,7 +9,7 @@ from rota.core.entities.schedule import RULE_KEYS, Schedule, block_of
 from rota.core.payloads import JsonObject
 from rota.timing import TimingError, parse_rule
 
-DOCUMENT_KEYS = ("type", "agent", "config", "notify")
+DOCUMENT_KEYS = ("type", "agent", "config", "notify", "pool", "priority")
 SCHEDULE_KEYS = tuple(key for key in Schedule.model_fields if key not in RULE_KEYS)
 
 # From keys in a document, as `plain` words, to the keys under `defaults` that gave their value.

@@ -8,7 +8,7 @@ from rota.cli.folder.nodes import Block, Scalar, follow
 from rota.cli.folder.scalars import expand, typed
 from rota.cli.folder.settings import unknown_keys
 from rota.cli.folder.values import ValueReader, is_not_anchor_holder
-from rota.core.edits.manifest import ActionDocument, AgentDocument
+from rota.core.edits.manifest import DOCUMENTS, ActionDocument
 from rota.core.edits.spelling import as_declared
 from rota.core.entities.agent import AgentDefinition
 from rota.core.entities.schedule import Schedule
@@ -38,7 +38,7 @@ def read_document(
     document = _workflow(node, reader) if kind == "workflow" else _own(kind, node, reader)
     # The rest is never looked at again, and could fill the memory over a folder of such files.
     node = node.with_only(document)
-    if kind == "agent":
+    if kind in ("agent", "pool"):
         return Placed(report.file, node, document)
     if "schedule" not in document:
         if kind == "action":
@@ -64,7 +64,7 @@ def read_document(
 
 def _own(kind: Kind, node: Block, reader: ValueReader) -> JsonObject:
     """`config:` with nothing after it is a key not given."""
-    model = AgentDocument if kind == "agent" else ActionDocument
+    model = DOCUMENTS[kind]
     document = as_declared(reader.document(node, is_not_anchor_holder), model) | {"kind": kind}
     return {k: v for k, v in document.items() if v is not None or k not in _OPTIONAL_KEYS}
 

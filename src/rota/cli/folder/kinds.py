@@ -13,9 +13,9 @@ from rota.core.entities.schedule import RULE_KEYS
 from rota.sdk.registry import BUILT_IN
 from rota.timing import TimingError, parse_rule
 
-Kind = Literal["agent", "action", "workflow"]
+Kind = Literal["agent", "action", "pool", "workflow"]
 
-_OWN_KINDS: tuple[Kind, ...] = ("agent", "action")
+_OWN_KINDS: tuple[Kind, ...] = ("agent", "action", "pool")
 # Words in their own right, which are slips only where they hold a schedule.
 _LOOKALIKE = re.compile(
     r"(re|un)schedul.*|schedul(ers?|ed|ing)|schedul(e|er|ed)[_-].*|.+[_-]sched.*"

@@ -84,24 +84,25 @@ def check(
     return in_order([*folder.findings, *fresh])
 
 
-def unknown_agents(folder: Folder) -> list[Finding]:
-    """Where an action names an agent that the files do not define, though a store might hold it."""
+def unknown_names(folder: Folder) -> list[Finding]:
+    """Where an action names what the files do not define, though a store might hold it."""
+    return in_order([*_undefined(folder, "agent"), *_undefined(folder, "pool")])
+
+
+def _undefined(folder: Folder, kind: str) -> Iterator[Finding]:
     documents = [filed.document for filed in folder.manifest.documents]
-    defined = {str(each.get("id")) for each in documents if each["kind"] == "agent"}
+    defined = {str(each.get("id")) for each in documents if each["kind"] == kind}
     missing = [
-        (index, str(each["agent"]))
+        (index, str(each[kind]))
         for index, each in enumerate(documents)
-        if "agent" in each and str(each["agent"]) not in defined
+        if kind in each and str(each[kind]) not in defined
     ]
     # Once for each name, which a whole folder may share.
     first = {name: index for index, name in reversed(missing[:MAX_PROBLEMS])}
-    findings = []
     for name, index in first.items():
-        message = f"these files define no agent {name!r}, so apply needs it to be in the store"
+        message = f"these files define no {kind} {name!r}, so apply needs it to be in the store"
         message += f"; {choices(name, defined)}" * bool(defined)
-        problem = Problem(("documents", index, "agent"), message, "unknown_agent")
-        findings.append(folder.locate(problem))
-    return in_order(findings)
+        yield folder.locate(Problem(("documents", index, kind), message, f"unknown_{kind}"))
 
 
 def _load_folder(root: Path, env: Mapping[str, str]) -> Folder:

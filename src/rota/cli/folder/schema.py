@@ -7,10 +7,11 @@ from pydantic.json_schema import models_json_schema
 
 from rota.cli.folder.defaults import DOCUMENT_KEYS, SCHEDULE_KEYS
 from rota.cli.folder.settings import MODULE, QUOTA_KEYS, SETTINGS_KEYS
-from rota.core.edits.manifest import ActionDocument, AgentDocument
+from rota.core.edits.manifest import DOCUMENTS
 from rota.core.entities.quota import Quota
 from rota.core.entities.schedule import RULE_KEYS
 from rota.core.payloads import JsonObject
+from rota.core.values import Model
 
 _ANCHOR_HOLDERS: JsonObject = {"patternProperties": {"^x-": {}}}
 _YES_OR_NO = ("yes", "no", "on", "off", "true", "false", "y", "n")
@@ -19,8 +20,8 @@ _SLIPS = r"^(S(chedule|CHEDULE)s?|schedules|sc?h?edul|s[ch]edule|shcedule|sched(
 
 
 def json_schema() -> dict[str, Any]:
-    """One schema for every document: an agent, an action, a workflow or rota.yaml's own."""
-    models = (AgentDocument, ActionDocument, Quota)
+    """One schema for every document: one with a kind, a workflow or rota.yaml's own."""
+    models: list[type[Model]] = [*DOCUMENTS.values(), Quota]
     _, generated = models_json_schema(
         [(model, "validation") for model in models], by_alias=False, ref_template=_REF
     )
@@ -34,8 +35,9 @@ def json_schema() -> dict[str, Any]:
     action["properties"]["schedule"] = {"anyOf": [{"type": "string"}, _ref("Schedule")]}
     # The type may come from the defaults, and an action with no schedule is a disabled one.
     action["required"] = ["kind", "id"]
-    action |= _ANCHOR_HOLDERS
-    shapes["AgentDocument"] |= _ANCHOR_HOLDERS
+    for model in DOCUMENTS.values():
+        shapes[model.__name__] |= _ANCHOR_HOLDERS
+    del shapes["Quota"]["properties"]["weight"]
     shapes["Workflow"] = _workflow(action["properties"])
     shapes["Settings"] = _settings(action["properties"], shapes["Schedule"]["properties"])
     shapes["Variable"] = {"type": "string", "pattern": r"\$\{[A-Za-z_]"}
@@ -55,7 +57,7 @@ def _ref(name: str) -> JsonObject:
 
 
 def _by_kind() -> JsonObject:
-    kinds = {"agent": "AgentDocument", "action": "ActionDocument"}
+    kinds = {kind: model.__name__ for kind, model in DOCUMENTS.items()}
     is_settings = {
         "type": "object",
         "anyOf": [{"required": [key]} for key in SETTINGS_KEYS],

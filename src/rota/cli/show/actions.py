@@ -9,7 +9,16 @@ RECENT_SHOWN = 8
 # Each status's mark, in Unicode and in ASCII.
 _MARKS = {"succeeded": "✓+", "failed": "✗x", "timed_out": "✗x", "skipped": "·."}
 _STOPPED = "--"
-_EDITABLE = ("title", "description", "priority", "agentId", "grantId", "taskConfig", "notify")
+_EDITABLE = (
+    "title",
+    "description",
+    "priority",
+    "pool",
+    "agentId",
+    "grantId",
+    "taskConfig",
+    "notify",
+)
 
 
 def show_actions(out: Terminal, actions: Sequence[Json], now: datetime | None = None) -> None:
@@ -59,6 +68,7 @@ def show_action(out: Terminal, action: Json) -> None:
             "Config": compact(config) if config else None,
             "Notify": compact(action["notify"]) if action["notify"] else None,
             "Priority": action["priority"],
+            "Pool": action["pool"],
             "Grant": action["grantId"],
             "Project": action["project"],
             "File": action["file"],

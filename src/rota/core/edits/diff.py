@@ -10,6 +10,7 @@ from rota.core.edits.spec import ActionSpec
 from rota.core.entities.agent import Agent, AgentDefinition, Origin
 from rota.core.entities.definition import Definition, Differences, differences, fingerprint
 from rota.core.entities.entry import Entry
+from rota.core.entities.pool import Pool
 from rota.core.entities.quota import Quota
 from rota.core.errors import Problem
 from rota.timing import Manual
@@ -22,6 +23,12 @@ class WantedAgent:
     index: int
     file: str
     definition: AgentDefinition
+
+
+@dataclass(frozen=True)
+class WantedPool:
+    file: str
+    pool: Pool
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,7 @@ class Wanted:
 
     agents: dict[str, WantedAgent] = field(default_factory=dict)
     actions: dict[str, WantedAction] = field(default_factory=dict)
+    pools: dict[str, WantedPool] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
 
     def refuse(self, index: int, problems: Iterable[Problem]) -> None:
@@ -57,27 +65,29 @@ class Current:
     entries: Mapping[str, Entry]
     agents: Mapping[str, Agent]
     project_quota: Quota
+    pools: Mapping[str, Pool]
 
 
 @dataclass(frozen=True)
 class Step:
-    kind: Literal["agent", "action", "quota"]
+    kind: Literal["agent", "action", "quota", "pool"]
     id: str
     verb: Verb
     origin: Origin
     # None for an action whose document is gone.
-    wanted: WantedAction | WantedAgent | Quota | None
+    wanted: WantedAction | WantedAgent | WantedPool | Quota | None
     fields: Differences = field(default_factory=dict)
 
 
 def steps(manifest: Manifest, wanted: Wanted, current: Current, folder: str | None) -> list[Step]:
-    """In an order that never takes a project past its quota, nor an action ahead of its agent."""
+    """In an order that never takes a project past its quota, nor an action ahead of its needs."""
     actions = [
         *_removals(manifest, wanted, current),
         *_action_steps(manifest, wanted, current, folder),
     ]
     return [
         *_quota_step(manifest, current),
+        *_pool_steps(wanted, current),
         *_agent_steps(manifest, wanted, current, folder),
         *sorted(actions, key=lambda step: step.verb != "disable"),
     ]
@@ -135,6 +145,16 @@ def _quota_step(manifest: Manifest, current: Current) -> Iterator[Step]:
     if manifest.project and speaks and fields:
         origin = Origin(project=manifest.project, file="rota.yaml")
         yield Step("quota", manifest.project, "update", origin, manifest.quota, fields)
+
+
+def _pool_steps(wanted: Wanted, current: Current) -> Iterator[Step]:
+    """A pool is the stack's, so it stays when its document is gone."""
+    for name, new in wanted.pools.items():
+        old, origin = current.pools.get(name), Origin(file=new.file)
+        if old is None:
+            yield Step("pool", name, "create", origin, new)
+        elif fields := differences(old, new.pool):
+            yield Step("pool", name, "update", origin, new, fields)
 
 
 def _removals(manifest: Manifest, wanted: Wanted, current: Current) -> Iterator[Step]:

@@ -7,6 +7,7 @@ from pydantic import Field
 from rota.core.entities.agent import AgentDefinition
 from rota.core.entities.channel import Channels
 from rota.core.entities.definition import Definition, Priority
+from rota.core.entities.pool import Pool
 from rota.core.entities.quota import Quota
 from rota.core.entities.schedule import Schedule
 from rota.core.payloads import JsonObject
@@ -19,6 +20,14 @@ class AgentDocument(AgentDefinition):
     kind: Literal["agent"]
 
 
+class PoolDocument(Pool):
+    kind: Literal["pool"]
+
+    @property
+    def pool(self) -> Pool:
+        return Pool(**{name: getattr(self, name) for name in Pool.model_fields})
+
+
 class ActionDocument(Model):
     kind: Literal["action"]
     id: Id
@@ -29,6 +38,7 @@ class ActionDocument(Model):
     title: Line = ""
     description: Text = ""
     priority: Priority | None = None
+    pool: Id | None = Field(None, description="Each of its runs needs a place in this pool.")
     notify: Channels = Field(default_factory=list)
     grant: Id | None = Field(None, description="A grant to run under, in place of its own.")
 
@@ -42,13 +52,21 @@ class ActionDocument(Model):
             title=self.title,
             description=self.description,
             priority=self.priority,
+            pool=self.pool,
             notify=self.notify,
         )
 
 
+DOCUMENTS: dict[str, type[Model]] = {
+    "agent": AgentDocument,
+    "action": ActionDocument,
+    "pool": PoolDocument,
+}
+
+
 class Filed(Model):
     file: Line = Field(min_length=1, description="Relative to the folder.")
-    document: dict[str, Any] = Field(description="`kind: agent` or `kind: action`, as in YAML.")
+    document: dict[str, Any] = Field(description="An agent, an action or a pool, as in YAML.")
 
 
 class Manifest(Model):

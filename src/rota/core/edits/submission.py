@@ -24,7 +24,16 @@ _REPLY_ONLY = frozenset(
     | {"pauses", "activeRuns", "waitingRuns", "backfill", "counters", "recent"}
     | {"staleSince", "obstacle", "waitingFor"}
 )
-_PATCHABLE = ("agentId", "title", "description", "priority", "taskType", "taskConfig", "notify")
+_PATCHABLE = (
+    "agentId",
+    "title",
+    "description",
+    "priority",
+    "pool",
+    "taskType",
+    "taskConfig",
+    "notify",
+)
 _NOT_PATCHABLE = f"cannot be changed by PATCH, which takes {', '.join(_PATCHABLE)} and grantId"
 _PATCH_HINTS = {
     "state": "is changed by /pause and /resume, or by taskConfig.schedule.enabled",
@@ -49,6 +58,7 @@ class Submission(Model):
     title: Line = ""
     description: Text = ""
     priority: Priority | None = None
+    pool: Id | None = Field(None, description="Each of its runs needs a place in this pool.")
     task_type: Id = Field("scheduled", description="The handler, if `scheduledType` is not given.")
     state: Annotated[Literal["scheduled", "open", "paused", "disabled"], AnyCase] = "scheduled"
     task_config: JsonObject = Field(
@@ -99,6 +109,7 @@ class Submission(Model):
             title=self.title,
             description=self.description,
             priority=self.priority,
+            pool=self.pool,
             notify=self.notify,
         )
         return definition.disabled() if self.state == "disabled" else definition
@@ -132,6 +143,7 @@ def submitted(definition: Definition, *, with_defaults: bool = False) -> JsonObj
         "title": definition.title,
         "description": definition.description,
         "priority": definition.priority,
+        "pool": definition.pool,
         "taskType": "scheduled",
         "taskConfig": {
             "scheduledType": definition.handler,

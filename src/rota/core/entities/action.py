@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, PlainSerializer
 
 from rota.core.entities.agent import Origin
 from rota.core.entities.definition import Definition
+from rota.core.entities.pool import Place
 from rota.core.entities.run import AttemptError, RunStatus, SkipReason, Trigger, Usage, WaitingFor
 from rota.core.entities.schedule import Schedule
 from rota.core.ids import run_id
@@ -78,6 +79,10 @@ class LiveRun:
     told: int = 0
     # Bytes in the log of the attempt's earlier stretches.
     logged: int = 0
+    # Held from just before a stretch until its end. A run in line holds none.
+    places: tuple[Place, ...] = ()
+    in_line_since: datetime | None = None
+    seconds_in_line: float = 0
 
     @property
     def has_suspended(self) -> bool:
@@ -87,6 +92,11 @@ class LiveRun:
     def is_new(self) -> bool:
         """Whether no handler has yet been called for it, but for the one that may be running."""
         return not (self.errors or self.has_suspended or self.checkpoint is not None)
+
+    @property
+    def is_unbidden(self) -> bool:
+        """Whether no person asked for it, so that a pause keeps it from starting."""
+        return self.trigger == "schedule" or self.asked_by is not None
 
     @property
     def on_request(self) -> bool:

@@ -28,6 +28,7 @@ class Definition(Model):
     title: str = ""
     description: str = ""
     priority: Priority | None = None
+    pool: str | None = None
     notify: Channels = Field(default_factory=list)
     # Makes the action's format 2, so that a worker that lacks the handler leaves it alone.
     newer_built_in: bool = False

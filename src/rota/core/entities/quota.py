@@ -4,10 +4,12 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
+from rota.core.entities.pool import PoolSize
 from rota.core.entities.price import Dollars
-from rota.core.values import Duration, Model
+from rota.core.values import Duration, Model, NoFlag
 
 Count = Annotated[int, Field(ge=0, le=10**12)]
+Weight = Annotated[float, Field(ge=0.001, le=1000), NoFlag]
 
 
 class Quota(Model):
@@ -16,6 +18,8 @@ class Quota(Model):
     min_interval: Duration | None = None
     max_tokens_per_day: Count | None = None
     max_usd_per_day: Dollars | None = None
+    max_concurrent_runs: PoolSize | None = None
+    weight: Weight | None = Field(None, description="A user's share of a full pool. By default 1.")
 
     def over(self, defaults: Self) -> Self:
         return defaults.model_copy(update=self.model_dump(exclude_none=True, by_alias=False))

@@ -11,7 +11,7 @@ from rota.core.payloads import clip, summary_json
 from rota.core.plan.planner import Plan, Planner
 from rota.core.plan.rows import Slots
 from rota.core.plan.slots import decide_blocked, decide_overdue
-from rota.core.plan.turns import overdue_at
+from rota.core.plan.turns import is_idle, overdue_at
 from rota.core.plan.waits import ready, suspend
 from rota.timing import format_duration
 
@@ -95,7 +95,7 @@ def _reap(planner: Planner) -> None:
         if run.token is not None and overdue_at(run) <= planner.now:
             _conclude(planner, run, _LOST, overdue_at(run))
     for run in planner.action.active:
-        if run.token is None and planner.action.ends_by(run) <= planner.now:
+        if is_idle(run) and planner.action.ends_by(run) <= planner.now:
             _out_of_time(planner, run, Outcome("timed_out"))
 
 
@@ -107,7 +107,7 @@ def _out_of_time(planner: Planner, run: LiveRun, outcome: Outcome) -> None:
 
 
 def _conclude(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) -> None:
-    run = replace(run, token=None, usage=run.usage + outcome.usage)
+    run = replace(run, token=None, places=(), usage=run.usage + outcome.usage)
     if run.stop_requested_at and not any(wait.cleans_up for wait in outcome.waits):
         end(planner, run, "cancelled", replace(outcome, error=run.stop_reason))
     elif outcome.kind == "suspended":

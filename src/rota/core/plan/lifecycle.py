@@ -24,7 +24,11 @@ def edit(
     planner = settle(action, now, within_jitter=True)
     old, new = action.schedule, definition.schedule
     if old.enabled and not new.enabled:
-        planner.cancel_waiting("the action was disabled")
+        reason = "the action was disabled"
+        for run in planner.action.active:
+            if run.started_at is None and run.is_unbidden:
+                end(planner, run, "cancelled", Outcome("failed", error=reason))
+        planner.cancel_waiting(reason)
     planner.action = replace(
         planner.action, definition=definition, origin=origin, named_grant=named_grant
     )

@@ -51,6 +51,13 @@ class Planner:
         active = tuple(run if other.id == run.id else other for other in self.action.active)
         self.action = replace(self.action, active=active)
 
+    def activate(self, run: LiveRun) -> None:
+        """Add a run to the active ones, or replace it there."""
+        if any(other.id == run.id for other in self.action.active):
+            self.replace_run(run)
+        else:
+            self.action = replace(self.action, active=(*self.action.active, run))
+
     def skip(self, slots: Slots, reason: SkipReason, detail: str = "") -> None:
         """Record scheduled slots as skipped, in the same row as those just before if it fits."""
         action, earlier = self.action, self.action.stretch

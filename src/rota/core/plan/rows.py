@@ -42,6 +42,7 @@ def live_row(
         finished_at=finished_at,
         delay_seconds=run.delay_seconds,
         duration_seconds=None if took is None else max(0, took.total_seconds()),
+        seconds_in_line=run.seconds_in_line or None,
         error=run.errors[-1].error if run.errors and status != "succeeded" else None,
         attempt_errors=run.errors,
         detail=run.asked_by and f"asked for by run {run.asked_by}",
@@ -55,10 +56,11 @@ def live_row(
 def active_row(action: Action, run: LiveRun) -> Run:
     """An active run as the history shows it: running, or pending while it has no worker."""
     between_attempts = run.token is None and len(run.errors) == run.attempts
-    is_pending = between_attempts or (run.token is None and run.has_suspended)
+    is_pending = between_attempts or (run.token is None and (run.has_suspended or run.waiting_for))
+    is_to_retry = between_attempts and run.errors and not run.in_line_since
     return live_row(action, run, "pending" if is_pending else "running").model_copy(
         update={
-            "retry_at": run.until if between_attempts else None,
+            "retry_at": run.until if is_to_retry else None,
             "waiting_for": run.waiting_for,
             "detail": run.stop_reason or None,
         }

@@ -6,13 +6,15 @@ from datetime import datetime, timedelta
 from rota.core.copying import replace
 from rota.core.entities.action import Action, LiveRun, Span
 from rota.core.entities.agent import Agent
-from rota.core.entities.grant import Grant, Refusal, check_grant
+from rota.core.entities.grant import Grant, Refusal
 from rota.core.entities.run import Outcome
 from rota.core.ids import run_id
 from rota.core.limits import FIRST_LEASE, LEASE_GRACE
 from rota.core.plan.attempts import end, refuse, request_stop, settle
 from rota.core.plan.notices import claim_notice
+from rota.core.plan.obstacles import refusal_of
 from rota.core.plan.planner import Plan, Planner
+from rota.core.plan.pools import NO_POOL, Room, enter, out_of_line
 from rota.core.plan.slots import pause_detail
 from rota.core.plan.turns import NextStart, has_room, is_ready_to_retry, next_turn, trigger_is_first
 from rota.timing import format_duration
@@ -32,6 +34,9 @@ class Facts:
     min_interval: timedelta | None = None
     # The first slot that the action's backfill still has to run, if there is one.
     backfill_slot: datetime | None = None
+    room: Room = NO_POOL
+    # Set while the day's quota allows no more runs to begin.
+    used_up: Refusal | None = None
 
 
 def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
@@ -45,7 +50,9 @@ def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
         if turn and (settled or turn != NextStart.BACKFILL)
         else None
     )
-    if run is not None:
+    if run is not None and run.started_at is None and facts.used_up:
+        refuse(planner, run, facts.used_up)
+    elif run is not None and (run := enter(planner, run, facts.room)):
         return planner.plan(start=_start(planner, run, token))
     notice = claim_notice(planner)
     if action.wake_at is not None and action.wake_at <= now:
@@ -55,37 +62,28 @@ def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
 
 def _take_turn(planner: Planner, turn: NextStart, facts: Facts) -> LiveRun | None:
     action, now = planner.action, planner.now
-    refusal = _refusal(action, facts, now)
+    refusal = refusal_of(action, facts.grant, facts.agent, now) or facts.room.refusal
     if turn in (NextStart.WAITING, NextStart.BACKLOG):
         pause = action.pause_at(now)
         refusal = Refusal("paused", pause_detail(pause)) if pause else refusal
         return _scheduled_run(planner, turn, refusal or _too_soon(action, facts, now))
     run: LiveRun | None
     if turn is NextStart.RETRY:
-        run = next(run for run in action.active if is_ready_to_retry(run, now))
+        ready = (run for run in action.active if is_ready_to_retry(run, now))
+        run = min(ready, key=lambda run: not run.places)
     elif turn is NextStart.TRIGGERED:
         run = _leave_queue(planner)
-        if run.asked_by and (pause := action.pause_at(now)):
-            refusal = Refusal("paused", pause_detail(pause))
     else:
         run = _backfill_run(planner, facts.backfill_slot)
+    if run and run.started_at is None and run.is_unbidden and (pause := action.pause_at(now)):
+        refusal = Refusal("paused", pause_detail(pause))
     if run is None or refusal is None:
         return run
     if run.has_suspended and refusal.reason == "agent_inactive" and not run.stop_requested_at:
         until = min(now + _PAUSED_AGENT, action.ends_by(run))
-        planner.replace_run(replace(run, until=until))
+        planner.replace_run(replace(out_of_line(run, (), now), until=until))
     else:
         refuse(planner, run, refusal)
-    return None
-
-
-def _refusal(action: Action, facts: Facts, now: datetime) -> Refusal | None:
-    definition = action.definition
-    if refusal := check_grant(action.grant_id, facts.grant, definition.handler, action.id, now):
-        return refusal
-    if definition.agent_id is not None and not (facts.agent and facts.agent.status == "active"):
-        cause = "is paused" if facts.agent else "does not exist"
-        return Refusal("agent_inactive", f"agent {definition.agent_id} {cause}")
     return None
 
 
@@ -181,5 +179,5 @@ def _start(planner: Planner, run: LiveRun, token: str) -> LiveRun:
     run = replace(
         run, attempts=attempts, token=token, until=lease, started_at=now, delay_seconds=delay
     )
-    planner.action = replace(action, active=(*action.active, run))
+    planner.activate(run)
     return run

@@ -49,6 +49,11 @@ def is_ready_to_retry(run: LiveRun, now: datetime) -> bool:
     return run.token is None and run.until <= now
 
 
+def is_idle(run: LiveRun) -> bool:
+    """Whether it has begun, so that its `max_duration` counts, but has no worker."""
+    return run.token is None and run.started_at is not None
+
+
 def has_room(action: Action) -> bool:
     most = MAX_ACTIVE_RUNS if action.schedule.overlap_policy == "allow" else 1
     return len(action.active) < most
@@ -69,7 +74,7 @@ def _can_displace(action: Action) -> bool:
 
 def overdue_at(run: LiveRun) -> datetime:
     """When a plan must next act on an active run, if no outcome comes first."""
-    if run.stop_requested_at is None:
+    if run.stop_requested_at is None or run.in_line_since:
         return run.until
     return min(run.until, run.stop_requested_at + END_AFTER_STOP)
 
@@ -79,7 +84,7 @@ def wake_at(action: Action, now: datetime) -> datetime | None:
     if next_turn(action, now):
         return now
     times = [overdue_at(run) for run in action.active]
-    times += [action.ends_by(run) for run in action.active if run.token is None]
+    times += [action.ends_by(run) for run in action.active if is_idle(run)]
     times += [run.slot for run in action.later[:1]]
     times += [notice.due_at for notice in action.notices[:1]]
     # A slot that could only wait or be skipped is decided when the run in its way ends.

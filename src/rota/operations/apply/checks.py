@@ -1,16 +1,18 @@
 """All that any step of an apply would be refused for, found before the first is made."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
-from rota.core.edits.diff import Current, Step, WantedAction, ownership_problem
+from rota.core.edits.diff import Current, Step, WantedAction, WantedPool, ownership_problem
 from rota.core.edits.manifest import Manifest
 from rota.core.entities.action import Action
+from rota.core.entities.pool import Pool
 from rota.core.entities.quota import Quota
 from rota.core.errors import MAX_PROBLEMS, GrantRefused, Problem, Unreadable
 from rota.operations.checks import interval_problems, unknown_agent
 from rota.operations.grants import Grants
+from rota.operations.pools import unusable_pool
 from rota.storage.quotas import Quotas
 from rota.storage.users import Users
 
@@ -23,6 +25,10 @@ class ApplyChecks:
         self._user = user
         self._manifest = manifest
         self._current = current
+        # From the documents as they came, so that one fault in a file hides no other.
+        self._defined = defaultdict[str, set[str]](set)
+        for filed in manifest.documents:
+            self._defined[str(filed.document.get("kind"))].add(str(filed.document.get("id")))
         self._stored_quotas = cache(lambda project: users.quotas(user, project))
 
     def problems(
@@ -31,20 +37,21 @@ class ApplyChecks:
         """`stored` holds the actions that the steps would edit."""
         yield from self._unknown_agents()
         new_quotas = {step.id: step.wanted for step in steps if isinstance(step.wanted, Quota)}
+        pools = dict(self._current.pools)
         for step in steps:
-            if isinstance(step.wanted, WantedAction):
+            if isinstance(step.wanted, WantedPool):
+                pools[step.id] = step.wanted.pool
+            elif isinstance(step.wanted, WantedAction):
                 quotas = self._stored_quotas(step.origin.project)
                 # A manifest has been checked against the quota that it brings.
                 quotas = Quotas(quotas.user, Quota()) if new_quotas else quotas
-                for problem in self._of_action(step.wanted, stored.get(step.id), quotas):
+                for problem in self._of_action(step.wanted, stored.get(step.id), quotas, pools):
                     yield problem.under("documents", step.wanted.index)
         yield from self._overcrowding([step for step in steps if step.kind == "action"], new_quotas)
 
     def _unknown_agents(self) -> Iterator[Problem]:
-        """From the documents as they came, so that one fault in a file hides no other."""
         documents = [filed.document for filed in self._manifest.documents]
-        defined = (str(each.get("id")) for each in documents if each.get("kind") == "agent")
-        known = {*self._current.agents, *defined}
+        known = {*self._current.agents, *self._defined["agent"]}
         unknown = [
             (index, str(agent))
             for index, each in enumerate(documents)
@@ -54,7 +61,11 @@ class ApplyChecks:
             yield unknown_agent(name, known).under("documents", index)
 
     def _of_action(
-        self, wanted: WantedAction, old: Action | Unreadable | None, quotas: Quotas
+        self,
+        wanted: WantedAction,
+        old: Action | Unreadable | None,
+        quotas: Quotas,
+        pools: Mapping[str, Pool],
     ) -> Iterator[Problem]:
         if isinstance(old, Unreadable):
             yield Problem(("id",), old.message, old.code)
@@ -64,6 +75,12 @@ class ApplyChecks:
             yield problem
         if old is None or old.schedule.rule != definition.schedule.rule:
             yield from interval_problems(definition, quotas.min_interval)
+        if (name := definition.pool) and name != (old and old.definition.pool):
+            is_usable = (
+                pools[name].serves(self._user) if name in pools else name in self._defined["pool"]
+            )
+            if not is_usable:
+                yield unusable_pool(self._user, name, pools.values())
         if wanted.grant and wanted.grant != (old and old.named_grant):
             try:
                 self._grants.require(self._user, wanted.grant, definition.handler, wanted.id)

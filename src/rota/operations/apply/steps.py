@@ -10,19 +10,20 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from rota.core.edits import diff
-from rota.core.edits.diff import Current, Step, WantedAction, WantedAgent
+from rota.core.edits.diff import Current, Step, WantedAction, WantedAgent, WantedPool
 from rota.core.edits.manifest import Manifest
 from rota.core.edits.spec import ActionSpec, InitialState
 from rota.core.entities.action import Action
 from rota.core.entities.caller import Caller
 from rota.core.entities.quota import Quota
-from rota.core.errors import Invalid, NotFound, Problem, Unreadable
+from rota.core.errors import AccessDenied, Invalid, NotFound, Problem, Unreadable
 from rota.core.limits import REQUEST_BUDGET
 from rota.operations.actions import Actions
 from rota.operations.agents import Agents
 from rota.operations.apply.checks import ApplyChecks
 from rota.operations.checks import check_manifest
 from rota.operations.grants import Grants
+from rota.operations.pools import Pools
 from rota.storage import keys
 from rota.storage.actions import ActionReader
 from rota.storage.ledger import Ledger
@@ -44,22 +45,34 @@ class Applied:
 
 class Applier:
     def __init__(
-        self, ledger: Ledger, users: Users, agents: Agents, grants: Grants, actions: Actions
+        self,
+        ledger: Ledger,
+        users: Users,
+        agents: Agents,
+        grants: Grants,
+        pools: Pools,
+        actions: Actions,
     ) -> None:
         self._clock = ledger.records.clock
         self._reader = ActionReader(ledger.records)
         self._users = users
         self._agents = agents
         self._grants = grants
+        self._pools = pools
         self._actions = actions
 
     def apply(self, caller: Caller, manifest: Manifest, *, dry_run: bool = False) -> Applied:
         began, user = self._clock.now(), caller.user
         wanted = check_manifest(manifest, self._actions.longest_timeout)
+        if wanted.pools and not caller.is_operator:
+            name, each = next(iter(wanted.pools.items()))
+            raise AccessDenied(f"{each.file}: only an operator of the stack may define pool {name}")
+        uses_pools = wanted.pools or any(each.definition.pool for each in wanted.actions.values())
         current = Current(
             entries={entry.id: entry for entry in self._reader.entries(user)},
             agents={agent.id: agent for agent in self._agents.all(user)},
             project_quota=self._users.quotas(user, manifest.project).project,
+            pools={pool.id: pool for pool in self._pools.all(caller)} if uses_pools else {},
         )
         planned = diff.steps(manifest, wanted, current, caller.folder)
         stored = self._edited_by(planned, user, current)
@@ -78,8 +91,10 @@ class Applier:
                 steps.append(_described(step, old) if old else step)
         batch = steps[:MAX_STEPS] if len(manifest.documents) <= SMALL_MANIFEST else steps
         made = steps if dry_run else self._make_some(caller, batch, began + REQUEST_BUDGET)
-        changed = sum(isinstance(step.wanted, WantedAction | WantedAgent) for step in steps)
-        unchanged = len(wanted.agents) + len(wanted.actions) - changed
+        changed = sum(
+            isinstance(step.wanted, WantedAction | WantedAgent | WantedPool) for step in steps
+        )
+        unchanged = len(wanted.agents) + len(wanted.actions) + len(wanted.pools) - changed
         return Applied(made, len(steps) - len(made), unchanged, warnings)
 
     def _edited_by(
@@ -100,7 +115,9 @@ class Applier:
     def _make(self, caller: Caller, step: Step, census: Census) -> None:
         match step.wanted:
             case Quota() as quota:
-                self._users.set_project_quota(caller, step.id, quota)
+                self._pools.set_project_quota(caller, step.id, quota)
+            case WantedPool(pool=pool):
+                self._pools.put(pool)
             case WantedAgent(definition=definition):
                 self._agents.apply(caller, definition, step.origin)
             case WantedAction() as wanted:

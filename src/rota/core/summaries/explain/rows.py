@@ -30,7 +30,7 @@ def about_row(evidence: Evidence, row: Run, slot: datetime) -> Iterator[str]:
         yield sentence(f"{subject} never started: {row.error or row.detail}")
     elif row.waiting_for:
         yield sentence(f"{subject} {ending(row)}")
-    elif active := evidence.action.active:
+    elif active := [run for run in evidence.action.active if run.id != row.id]:
         yield f"{subject} is waiting, blocked by run {', '.join(run.id for run in active)}."
     else:
         yield f"{subject} is waiting for a worker to start it."
@@ -62,6 +62,8 @@ def _about_run(evidence: Evidence, run: Run, subject: str, started_at: datetime)
     yield sentence(f"{subject} started {lateness}, as run {run.id}, and {outcome}")
     if due_at - run.slot >= timedelta(seconds=1):
         yield f"Its jitter made it due at {format_time(due_at)}."
+    if run.seconds_in_line:
+        yield f"It waited {span(run.seconds_in_line)} for a place in its pool or under its quota."
     if delay > ON_TIME_SECONDS:
         yield from _about_lateness(evidence, due_at, started_at)
     if run.finished_at is None and run.detail:

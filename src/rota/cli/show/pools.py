@@ -1,0 +1,41 @@
+from rota.cli.show.terminal import Cell, Styled, Terminal
+from rota.cli.show.words import counted, relative, status
+from rota.client.requests import Json
+
+_SHOWN_IN_A_LIST = 10
+
+
+def pool_text(pool: Json) -> str:
+    parts = [f"{pool['running']:,} of {counted(pool['concurrency'], 'place')} taken"]
+    parts.append(f"{pool['waiting']:,} waiting")
+    text = ", ".join(parts)
+    return (
+        text if pool["users"] is None else f"{text}; serves {', '.join(pool['users']) or 'nobody'}"
+    )
+
+
+def show_pools(out: Terminal, pools: list[Json]) -> None:
+    for number, pool in enumerate(pools):
+        if number:
+            out.line()
+        show_pool(out, pool, _SHOWN_IN_A_LIST)
+
+
+def show_pool(out: Terminal, pool: Json, most: int | None = None) -> None:
+    out.line(Styled(pool["id"], "bold"), f"  {pool_text(pool)}")
+    if pool["description"]:
+        out.say(pool["description"], "dim", indent=2)
+    holders, waiters = pool["holders"][:most], pool["waiters"][:most]
+    rows = [*(_row("running", run) for run in holders), *(_row("waiting", run) for run in waiters)]
+    out.table(("State", "User", "Action", "Run", "Priority", "Since"), rows, indent=2)
+    left_out = {
+        "running": pool["running"] - len(holders),
+        "waiting": pool["waiting"] - len(waiters),
+    }
+    if more := [f"{count:,} more {state}" for state, count in left_out.items() if count]:
+        out.say(f"and {' and '.join(more)}", "dim", indent=2)
+
+
+def _row(state: str, run: Json) -> tuple[Cell, ...]:
+    names = (run["userId"], run["actionId"], run["runId"])
+    return status(state), *names, run.get("priority") or "", relative(run["since"])

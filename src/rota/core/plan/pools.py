@@ -1,0 +1,108 @@
+"""A run's way through its pools: it takes a place in each, or waits in line and holds none."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import count, islice
+
+from rota.core.copying import replace
+from rota.core.entities.action import Action, LiveRun
+from rota.core.entities.grant import Refusal
+from rota.core.entities.pool import Place, is_own
+from rota.core.entities.run import WaitingFor
+from rota.core.plan.attempts import settle
+from rota.core.plan.planner import Plan, Planner
+
+# A waiter is woken by whoever frees its place. In case they die first, it also looks for itself,
+# after 1, 4 and 16 minutes, and then every quarter of an hour.
+FIRST_LOOK = timedelta(minutes=1)
+LONGEST_BETWEEN_LOOKS = timedelta(minutes=15)
+_BACK_OFF_FACTOR = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """What an action's pools have to offer its next start."""
+
+    pools: tuple[str, ...] = ()
+    # A place in each of them, or none at all.
+    free: tuple[Place, ...] = ()
+    # The first that is full, or has a line.
+    in_the_way: str | None = None
+    refusal: Refusal | None = None
+
+    def held_by(self, run: LiveRun) -> tuple[Place, ...] | None:
+        """The places that a run was handed, unless a limit has been added since."""
+        held = tuple(place for place in run.places if place.pool in self.pools)
+        return held if len(held) == len(self.pools) else None
+
+
+NO_POOL = Room()
+
+
+def free_place(pool: str, size: int, taken: Collection[int], draw: int) -> Place | None:
+    """One of the places left, by a random `draw`, so that rivals seldom want the same one.
+
+    A pool that has shrunk has holders past its last number, and as many fewer to give.
+    """
+    left = size - len(taken)
+    if left <= 0:
+        return None
+    numbers = (number for number in count() if number not in taken)
+    return Place(pool, next(islice(numbers, draw % left, None)))
+
+
+def enter(planner: Planner, run: LiveRun, room: Room) -> LiveRun | None:
+    """The run with its places, ready to start; or None, and it is left in line."""
+    if not (room.pools or run.places or run.in_line_since):
+        return run
+    held = room.held_by(run)
+    if held is not None or room.free:
+        return out_of_line(run, room.free if held is None else held, planner.now)
+    _wait_in_line(planner, run, room.in_the_way or room.pools[0])
+    return None
+
+
+def admit(action: Action, wanted: str, places: tuple[Place, ...], now: datetime) -> Plan:
+    """Hand places to a run that is in line. Its own wake-up starts it."""
+    # A rival has given one to another of its runs, which the commit's own guard would not notice.
+    if any(place in places for run in action.active for place in run.places):
+        return Plan(action)
+    planner = settle(action, now)
+    for run in planner.action.active:
+        if run.id == wanted and run.in_line_since:
+            planner.replace_run(replace(out_of_line(run, places, now), until=now))
+    return planner.plan()
+
+
+def unplaced(action: Action, now: datetime) -> Action:
+    """For an import, which brings no pool's places or line: its runs ask for theirs again."""
+    planner = Planner(action, now)
+    for run in action.active:
+        if run.places or run.in_line_since:
+            until = run.until if run.token else now
+            planner.replace_run(replace(out_of_line(run, (), now), until=until))
+    return planner.plan().action
+
+
+def out_of_line(run: LiveRun, places: tuple[Place, ...], now: datetime) -> LiveRun:
+    if run.in_line_since is None:
+        return replace(run, places=places)
+    waited = max(0, (now - run.in_line_since).total_seconds())
+    return replace(
+        run,
+        places=places,
+        in_line_since=None,
+        waiting_for=None,
+        seconds_in_line=round(run.seconds_in_line + waited, 3),
+    )
+
+
+def _wait_in_line(planner: Planner, run: LiveRun, pool: str) -> None:
+    now = planner.now
+    since = run.in_line_since or now
+    look_in = min(max(FIRST_LOOK, _BACK_OFF_FACTOR * (now - since)), LONGEST_BETWEEN_LOOKS)
+    wait = WaitingFor(kind="pool", name=None if is_own(pool) else pool)
+    planner.activate(
+        replace(run, places=(), in_line_since=since, waiting_for=wait, until=now + look_in)
+    )

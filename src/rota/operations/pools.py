@@ -1,0 +1,192 @@
+"""Defining pools, and showing who holds their places and who waits."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice, zip_longest
+from typing import Any, TypeVar
+
+from pydantic import Field
+
+from rota.core.entities.caller import Caller
+from rota.core.entities.definition import Priority
+from rota.core.entities.pool import USERS_OWN, Pool
+from rota.core.entities.quota import Quota
+from rota.core.errors import Conflict, Invalid, NotFound, Problem, choices
+from rota.core.payloads import JsonObject
+from rota.core.values import Model, Time
+from rota.ports.store import Delete, Write
+from rota.storage import keys
+from rota.storage.admission import Admission
+from rota.storage.pools import Holder, PoolItems, Waiter, partition_of
+from rota.storage.records import Records
+from rota.storage.users import Users
+
+RunT = TypeVar("RunT", Holder, Waiter)
+
+MAX_WAITERS_COUNTED = 10_000
+MAX_WAITERS_SHOWN = 100
+
+
+class PoolRun(Model):
+    user_id: str
+    action_id: str
+    run_id: str
+    since: Time
+
+
+class WaitingRun(PoolRun):
+    priority: Priority | None
+
+
+class PoolStatus(Pool):
+    """An end user is shown the counts of all, and only their own runs."""
+
+    running: int
+    waiting: int = Field(description=f"Counted up to {MAX_WAITERS_COUNTED:,}.")
+    holders: list[PoolRun]
+    waiters: list[WaitingRun] = Field(
+        description=f"At most {MAX_WAITERS_SHOWN}: each user's next, then each user's second..."
+    )
+
+
+class Pools:
+    def __init__(self, records: Records, users: Users, admission: Admission) -> None:
+        self._users = users
+        self._records = records
+        self._admission = admission
+        self._items = PoolItems(records)
+
+    def all(self, caller: Caller, after: str | None = None) -> Iterator[Pool]:
+        """To an end user, a pool that does not serve them does not exist."""
+        pools = self._items.all(after)
+        return (pool for pool in pools if caller.is_operator or pool.serves(caller.user))
+
+    def get(self, caller: Caller, pool_id: str) -> Pool:
+        pool = self._items.find(pool_id)
+        if pool is None or not (caller.is_operator or pool.serves(caller.user)):
+            raise NotFound("pool", pool_id, choices(pool_id, (p.id for p in self.all(caller))))
+        return pool
+
+    def require(self, caller: Caller, pool_id: str) -> None:
+        """Refuse an action that names a pool which it cannot use."""
+        pool = self._items.find(pool_id)
+        if not (pool and pool.serves(caller.user)):
+            raise Invalid(unusable_pool(caller.user, pool_id, list(self.all(caller))))
+
+    def create(self, pool: Pool) -> bool:
+        """Say whether it is new. The same again changes nothing."""
+
+        def new(old: Pool | None) -> Pool:
+            if old not in (None, pool):
+                message = f"pool {pool.id!r} exists, with another definition; PUT replaces it"
+                raise Conflict(message, field="id", code="pool_exists")
+            return pool
+
+        return self._change(pool.id, new) is None
+
+    def put(self, pool: Pool) -> None:
+        self._change(pool.id, lambda _: pool)
+
+    def patch(self, pool_id: str, patch: JsonObject) -> None:
+        def patched(old: Pool | None) -> Pool:
+            if old is None:
+                raise NotFound("pool", pool_id)
+            if patch.get("id", pool_id) != pool_id:
+                raise Invalid.at("id", "cannot be changed")
+            return Pool.read({k: v for k, v in (old.written() | patch).items() if v is not None})
+
+        self._change(pool_id, patched)
+
+    def delete(self, caller: Caller, pool_id: str) -> bool:
+        """Its waiters start, and actions that still name it run without a limit.
+
+        If there was not time to start them all, this says so, and calling it again goes on.
+        """
+        has_line = self._items.has_line(keys.pool_partition(pool_id))
+        if not (has_line or self._records.store.get([keys.pool(pool_id)])):
+            self.get(caller, pool_id)
+        self._records.save(Delete(keys.pool(pool_id)))
+        return self._admission.admit(pool=pool_id)
+
+    def set_limits(self, user: str, quota: Quota, *, keep_others: bool = False) -> Quota:
+        """Set a user's limits, and start the runs that they make room for."""
+        in_force = self._users.set_quota(user, quota, keep_others=keep_others)
+        self._admission.admit(user=user)
+        return in_force
+
+    def set_project_quota(self, caller: Caller, project: str, quota: Quota) -> None:
+        self._users.set_project_quota(caller, project, quota)
+        self._admission.admit(user=caller.user)
+
+    def forget(self, user: str) -> None:
+        """Take a user whose actions are gone out of every pool, and off its list."""
+
+        def without(old: Pool | None) -> Pool | None:
+            users = old and old.users and [each for each in old.users if each != user]
+            return old and old.model_copy(update={"users": users})
+
+        self._items.forget(partition_of(USERS_OWN, user), user)
+        for pool in self._items.all():
+            self._items.forget(keys.pool_partition(pool.id), user)
+            self._change(pool.id, without)
+
+    def status(self, caller: Caller, pool: Pool) -> PoolStatus:
+        partition = keys.pool_partition(pool.id)
+        holders = sorted(
+            (h for h, _ in self._items.occupancy(partition).held), key=lambda h: h.since
+        )
+        line = list(islice(self._items.line(partition), MAX_WAITERS_COUNTED))
+        return PoolStatus(
+            **dict(pool) | ({} if caller.is_operator else {"users": None}),
+            running=len(holders),
+            waiting=len(line),
+            holders=[PoolRun(**_about(each)) for each in _seen_by(caller, holders)],
+            waiters=[
+                WaitingRun(**_about(each), priority=each.priority)
+                for each in islice(_by_turns(_seen_by(caller, line)), MAX_WAITERS_SHOWN)
+            ],
+        )
+
+    def _change(self, pool_id: str, change: Callable[[Pool | None], Pool | None]) -> Pool | None:
+        """Store what `change` makes of a pool, fill any new room, and give the pool as it was."""
+        records, key = self._records, keys.pool(pool_id)
+
+        def decide() -> tuple[Pool | None, list[Write]]:
+            stored = records.read(key, Pool)
+            new = change(stored.value)
+            writes: list[Write] = [records.put(key, new, stored.expect)]
+            return stored.value, [] if new == stored.value else writes
+
+        old = records.update(decide)
+        self._admission.admit(pool=pool_id)
+        return old
+
+
+def unusable_pool(user: str, pool_id: str, known: Iterable[Pool]) -> Problem:
+    """`known` are the pools that the caller may hear of."""
+    names = [pool.id for pool in known]
+    if pool_id in names:
+        message = f"pool {pool_id!r} does not serve user {user!r}; add them to its `users`"
+        return Problem(("pool",), message, "pool_not_allowed")
+    return Problem(
+        ("pool",), f"unknown pool {pool_id!r}; {choices(pool_id, names)}", "unknown_pool"
+    )
+
+
+def _seen_by(caller: Caller, runs: Iterable[RunT]) -> list[RunT]:
+    return [each for each in runs if caller.is_operator or each.user == caller.user]
+
+
+def _about(run: Holder | Waiter) -> dict[str, Any]:
+    return {
+        "user_id": run.user,
+        "action_id": run.action_id,
+        "run_id": run.run_id,
+        "since": run.since,
+    }
+
+
+def _by_turns(line: Iterable[Waiter]) -> Iterator[Waiter]:
+    by_user: dict[str, list[Waiter]] = {}
+    for waiter in sorted(line, key=lambda waiter: waiter.order):
+        by_user.setdefault(waiter.user, []).append(waiter)
+    return filter(None, chain.from_iterable(zip_longest(*by_user.values())))

@@ -1,0 +1,159 @@
+"""Letting runs into pools: an arrival if nobody is in line, and the next in line as places free.
+
+Whoever frees a place looks at the line after their commit, and whoever joins the line looks at
+the places after theirs. Of two that race, at least one sees the other, so no place is left idle.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from rota.core.entities.action import Action, LiveRun
+from rota.core.entities.grant import Refusal
+from rota.core.entities.pool import USERS_OWN, Place, is_own
+from rota.core.errors import NotFound, RotaError, Unreadable
+from rota.core.ids import ActionRef
+from rota.core.limits import REQUEST_BUDGET
+from rota.core.plan import Plan
+from rota.core.plan import pools as plans
+from rota.core.plan.pools import NO_POOL, Room
+from rota.storage.ledger import Decision, Ledger
+from rota.storage.pools import Holder, InLine, PoolItems, holdings, partition_of, waiters
+from rota.storage.quotas import Quotas
+from rota.storage.users import Users
+from rota.storage.vacancies import Vacancies
+
+# How many of a pool's holders a waiter checks at each of its looks.
+_AUDITED = 3
+
+log = logging.getLogger("rota")
+
+
+class Admission:
+    def __init__(self, ledger: Ledger, users: Users) -> None:
+        self._ledger = ledger
+        self._records = ledger.records
+        self._users = users
+        self._items = PoolItems(ledger.records)
+
+    def room_for(self, action: Action, quotas: Quotas) -> Room:
+        """For an action in no pool, this reads nothing."""
+        user, named = action.user, action.definition.pool
+        if not (named or quotas.user.max_concurrent_runs or quotas.project.max_concurrent_runs):
+            return NO_POOL
+        vacancies = Vacancies(self._records, self._users)
+        if named and (pool := vacancies.pool(named)) and not pool.serves(user):
+            return Room(refusal=Refusal("quota", f"pool {named} does not serve this user"))
+        sizes = vacancies.sizes(user, action.origin.project, named, quotas)
+        room = Room(tuple(sizes))
+        if any(run.token is None and room.held_by(run) for run in action.active):
+            return room
+        offer = vacancies.room(user, sizes)
+        for place in offer.free:
+            if self._items.has_line(partition_of(place.pool, user)):
+                return Room(room.pools, in_the_way=place.pool)
+        return offer
+
+    def follow(self, before: Action | None, after: Action) -> None:
+        """Do what a commit to an action calls for."""
+        held, holds = holdings(before), holdings(after)
+        was, now_is = waiters(before), waiters(after)
+        if not (held or holds or now_is):
+            return
+        joined = {key: each for key, each in now_is.items() if was.get(key) != each}
+        stirred = {place.pool for place in held if place not in holds}
+        stirred |= {each.pool or USERS_OWN for each in joined.values()}
+        with _outlasting_failure():
+            for place in holds.keys() - held.keys():
+                if not is_own(place.pool):
+                    self._items.note_turn(place.pool, after.user)
+            # One that was in line already has woken by itself, so something may be amiss.
+            for partition in sorted({key.partition for key in joined if key in was}):
+                self._audit(partition)
+        self._admit_to(stirred, after.user)
+
+    def release(self, user: str, run: LiveRun) -> None:
+        """Free the places of an attempt that was ended by force, now that its handler has."""
+        with _outlasting_failure():
+            for partition in sorted({partition_of(place.pool, user) for place in run.places}):
+                held = self._items.occupancy(partition).held
+                self._items.clear([item for holder, item in held if holder.stopping == run.token])
+        self._admit_to({place.pool for place in run.places}, user)
+
+    def admit(self, *, pool: str | None = None, user: str | None = None) -> bool:
+        """Hand out the places that waiters in a pool's line, or a user's, can have.
+
+        False if there was not time for all of them.
+        """
+        clock = self._records.clock
+        stop_at = clock.now() + REQUEST_BUDGET
+        with _outlasting_failure():
+            while self._admit_next(pool, user):
+                if clock.now() > stop_at:
+                    return False
+        return True
+
+    def ahead_of(self, action: Action) -> list[ActionRef]:
+        """The actions that hold the places for which this one's runs wait."""
+        partitions = sorted({key.partition for key in waiters(action)})
+        held = (each for name in partitions for each, _ in self._items.occupancy(name).held)
+        return [ActionRef(holder.user, holder.action_id) for holder in held]
+
+    def _admit_to(self, pools: set[str], user: str) -> None:
+        named = sorted(pool for pool in pools if not is_own(pool))
+        owner = user if any(map(is_own, pools)) else None
+        for pool in named:
+            self.admit(pool=pool, user=owner)
+        if owner and not named:
+            self.admit(user=owner)
+
+    def _admit_next(self, pool: str | None, user: str | None) -> bool:
+        for _ in self._records.races():
+            found = Vacancies(self._records, self._users).next_in_line(pool, user)
+            if found is None or self._hand_over(*found):
+                return found is not None
+        return False
+
+    def _hand_over(self, head: InLine, places: tuple[Place, ...]) -> bool:
+        """Say whether the waiter has left the line, or a rival got in the way."""
+        waiter, tried = head.waiter, False
+
+        def decide(action: Action, now: datetime) -> Decision:
+            nonlocal tried
+            if head.item.key not in waiters(action):
+                raise NotFound("run", waiter.run_id)
+            # After a lost race the places may be gone, so the choice is made afresh.
+            plan = Plan(action) if tried else plans.admit(action, waiter.run_id, places, now)
+            tried = True
+            return Decision(plan)
+
+        try:
+            return self._ledger.change(ActionRef(waiter.user, waiter.action_id), decide).changed
+        except (NotFound, Unreadable):
+            # As a rule a rival has admitted it. If not, this must not hold up those behind it.
+            self._items.clear([head.item])
+            return True
+
+    def _audit(self, partition: str) -> None:
+        """Free the places whose actions were damaged, or deleted behind Rota's back."""
+        held = [each for each in self._items.occupancy(partition).held if not each.holder.stopping]
+        first = int(self._records.new_token(), 16) % (len(held) or 1)
+        sample = (held[first:] + held[:first])[:_AUDITED]
+        self._items.clear([item for holder, item in sample if not self._holds(holder)])
+
+    def _holds(self, holder: Holder) -> bool:
+        try:
+            loaded = self._ledger.find(ActionRef(holder.user, holder.action_id))
+        except Unreadable as error:
+            return error.code == "newer_format"
+        return loaded is not None and holder.place in holdings(loaded.action)
+
+
+@contextmanager
+def _outlasting_failure() -> Iterator[None]:
+    """The commit that called for this stands, and a waiter's next look does what is left."""
+    try:
+        yield
+    except RotaError as error:
+        log.warning("a pool's line was not served", extra={"error": error.message})

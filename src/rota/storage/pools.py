@@ -1,0 +1,233 @@
+"""Pools, with an item for each place that is held and each run that is in line.
+
+A run's action says what the run holds and waits for. These items mirror that, and are written in
+the action's own commit. So a place lasts exactly as long as its attempt's lease, with no renewal
+of its own, and the plan that ends a lost attempt frees it.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import groupby, islice
+from typing import NamedTuple
+
+from rota.core.copying import replace
+from rota.core.entities.action import Action, LiveRun
+from rota.core.entities.definition import Priority
+from rota.core.entities.pool import USERS_OWN, Place, Pool, is_own
+from rota.core.ids import digest, slot_prefix, time_prefix
+from rota.core.limits import END_AFTER_STOP
+from rota.core.plan import Plan
+from rota.core.plan.fairness import rank
+from rota.core.plan.turns import overdue_at
+from rota.ports.store import Delete, Expect, Item, Key, Write
+from rota.storage import keys
+from rota.storage.records import Records
+
+# In a pool's partition. One query reads the last two.
+_LINE = "line#"
+_PLACE = "place#"
+_TURNS = "turns"
+_TURNS_REMEMBERED = 20
+_TURNS_KEPT = timedelta(days=1)
+_LINE_PAGE = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holder:
+    user: str
+    action_id: str
+    run_id: str
+    place: Place
+    since: datetime
+    # Set once the attempt with this token has been ended by force, until its handler has stopped.
+    stopping: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiter:
+    user: str
+    action_id: str
+    run_id: str
+    project: str | None
+    pool: str | None
+    priority: Priority | None
+    slot: datetime
+    since: datetime
+    looks_at: datetime
+
+    @property
+    def order(self) -> str:
+        """Among one user's waiters, the lowest goes first."""
+        first = rank(self.priority) - rank("critical")
+        return f"{first}{slot_prefix(self.slot)}{time_prefix(self.since)}"
+
+
+class Held(NamedTuple):
+    holder: Holder
+    item: Item
+
+
+class InLine(NamedTuple):
+    waiter: Waiter
+    item: Item
+
+
+class Occupancy(NamedTuple):
+    held: list[Held]
+    # The last users to be given a place, the latest last, each as `mark_of` gives them.
+    turns: list[str]
+
+
+def mark_of(user: str) -> str:
+    """Stands for a user where their id would outlive them."""
+    return digest(user, length=20)
+
+
+def partition_of(pool: str, user: str) -> str:
+    """A user's own pools share one, and one line."""
+    return keys.pool_partition(USERS_OWN + mark_of(user) if is_own(pool) else pool)
+
+
+def holdings(action: Action | None) -> dict[Place, LiveRun]:
+    return {place: run for run in action.active for place in run.places} if action else {}
+
+
+def waiters(action: Action | None) -> dict[Key, Waiter]:
+    """A run is in its user's line as well as its pool's, since either may make room for it."""
+    if action is None:
+        return {}
+    in_line = (
+        _waiter(action, run, run.in_line_since) for run in action.active if run.in_line_since
+    )
+    return {
+        _line_key(waiter, pool): waiter
+        for waiter in in_line
+        for pool in filter(None, (waiter.pool, USERS_OWN))
+    }
+
+
+def mirror(records: Records, before: Action | None, plan: Plan, deletes: bool) -> list[Write]:
+    """The writes that keep places and lines in step with a plan."""
+    was, now_is = waiters(before), waiters(plan.action)
+    held, holds = holdings(before), holdings(plan.action)
+    if not (was or now_is or held or holds):
+        return []
+    action, now, writes = plan.action, records.clock.now(), list[Write]()
+    forced = {row.id for row in plan.rows if deletes or row.status == "terminated"}
+    for place, run in (held | holds).items():
+        key = Key(partition_of(place.pool, action.user), f"{_PLACE}{place.pool}#{place.number}")
+        holder = Holder(
+            user=action.user, action_id=action.id, run_id=run.id, place=place, since=now
+        )
+        if place not in held:
+            writes.append(records.put(key, holder, Expect.ABSENT))
+        elif place in holds:
+            continue
+        elif run.token and run.id in forced and overdue_at(run) > now:
+            # Its handler goes on until its worker notices, and then that frees the place.
+            stopping = replace(holder, stopping=run.token)
+            writes.append(records.put(key, stopping, expires_at=now + END_AFTER_STOP))
+        else:
+            writes.append(Delete(key))
+    writes += [Delete(key) for key in was if key not in now_is]
+    writes += [records.put(key, each) for key, each in now_is.items() if was.get(key) != each]
+    return writes
+
+
+class PoolItems:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+
+    def find(self, pool: str) -> Pool | None:
+        return self._records.read(keys.pool(pool), Pool).value
+
+    def all(self, after: str | None = None) -> Iterator[Pool]:
+        return self._records.values(self._records.items(keys.POOLS, "", low=after or ""), Pool)
+
+    def occupancy(self, partition: str) -> Occupancy:
+        """A place that has expired or is damaged is cleared away, so that it can be taken."""
+        records, found = self._records, Occupancy([], [])
+        for item in records.items(partition, "", low=_PLACE):
+            if item.key.sort == _TURNS:
+                found.turns.extend(next(records.values([item], list), ()))
+            elif holder := next(records.values([item], Holder), None):
+                found.held.append(Held(holder, item))
+            else:
+                self.clear([item])
+        return found
+
+    def clear(self, items: Sequence[Item]) -> None:
+        """Delete each of these, unless it has been written again since it was read."""
+        for item in items:
+            self._records.store.commit([Delete(item.key, item.revision or Expect.ANYTHING)])
+
+    def note_turn(self, pool: str, user: str) -> None:
+        """Outside any run's commit, where rivals would conflict: it only settles ties."""
+        records, key, mark = self._records, Key(keys.pool_partition(pool), _TURNS), mark_of(user)
+        turns: list[str] = next(records.values(records.store.get([key]).values(), list), [])
+        if turns[-1:] != [mark]:
+            turns = [*(each for each in turns if each != mark), mark][-_TURNS_REMEMBERED:]
+            expires_at = records.clock.now() + _TURNS_KEPT
+            records.store.commit([records.put(key, turns, expires_at=expires_at)])
+
+    def forget(self, partition: str, user: str) -> None:
+        self.clear([item for holder, item in self.occupancy(partition).held if holder.user == user])
+        self.clear(list(self._records.items(partition, f"{_LINE}{mark_of(user)}#")))
+
+    def has_line(self, partition: str) -> bool:
+        return bool(self._records.store.page(partition, _LINE, _LINE + keys.END, limit=1))
+
+    def line(self, partition: str) -> Iterator[Waiter]:
+        return self._records.values(self._records.items(partition, _LINE), Waiter)
+
+    def heads(self, partition: str, after: str | None = None) -> Iterator[InLine]:
+        """The first of each group of waiters that need the same pools, user by user.
+
+        It goes once round the users, from past the one whose mark is `after`, and reads at most
+        a page of any group: the cost does not grow with the length of the line.
+        """
+        turn = f"{_LINE}{after}{keys.END}" if after else _LINE
+        yield from self._heads(partition, turn, _LINE + keys.END)
+        if after:
+            yield from self._heads(partition, _LINE, turn)
+
+    def _heads(self, partition: str, low: str, high: str) -> Iterator[InLine]:
+        records = self._records
+        while True:
+            page = records.store.page(partition, low, high, limit=_LINE_PAGE)
+            for _, group in groupby(page, _group_of):
+                readable = (
+                    InLine(waiter, item)
+                    for item in group
+                    for waiter in records.values([item], Waiter)
+                )
+                yield from islice(readable, 1)
+            if len(page) < _LINE_PAGE:
+                return
+            low = _group_of(page[-1]) + keys.END
+
+
+def _waiter(action: Action, run: LiveRun, since: datetime) -> Waiter:
+    return Waiter(
+        user=action.user,
+        action_id=action.id,
+        run_id=run.id,
+        project=action.origin.project,
+        pool=action.definition.pool,
+        # A cancelled run goes on only to stop what it had started elsewhere.
+        priority="critical" if run.stop_requested_at else action.definition.priority,
+        slot=run.slot,
+        since=since,
+        looks_at=run.until,
+    )
+
+
+def _line_key(waiter: Waiter, pool: str) -> Key:
+    group = digest(waiter.project or "", waiter.pool or "", length=12)
+    name = waiter.order + digest(waiter.action_id, waiter.run_id, length=16)
+    return Key(partition_of(pool, waiter.user), f"{_LINE}{mark_of(waiter.user)}#{group}#{name}")
+
+
+def _group_of(item: Item) -> str:
+    return item.key.sort.rpartition("#")[0]

@@ -1,0 +1,313 @@
+"""Pools and `max_concurrent_runs`, as runs meet them."""
+
+from collections import Counter
+from datetime import timedelta
+from unittest.mock import patch
+
+import pytest
+
+from rota.core.entities.caller import Caller
+from rota.core.entities.run import Outcome, Wait, WaitingFor
+from rota.core.errors import Unavailable
+from rota.ports.queue import WakeUp
+from rota.storage import admission, keys
+from tests.simulation.store import MemoryStore
+from tests.support.world import START, SUCCEEDED, TRY_AGAIN, World
+
+
+def pool(world, size, **terms):
+    return world.call("PUT", "/pools/llm", {"concurrency": size, **terms})
+
+
+def add(world, *names, user="default", schedule=None, **body):
+    """Actions in the pool that are due now, once."""
+    task = {"scheduledType": "echo", "schedule": schedule or {"cron": "0 9 * * *"}}
+    for name in names:
+        action = {"id": name, "pool": "llm", "taskConfig": task, **body}
+        world.call("POST", "/actions", action, caller=Caller(user))
+
+
+def ids(claims):
+    return sorted(claim.committed.plan.action.id for claim in claims)
+
+
+def one_by_one(world, running):
+    """End the oldest run, again and again; give the actions in the order of their starts."""
+    order, running = [], list(running)
+    while running:
+        world.finish(running.pop(0))
+        running += (started := world.claims())
+        order += ids(started)
+    return order
+
+
+def counts(world):
+    status = world.call("GET", "/pools/llm")
+    return status["running"], status["waiting"]
+
+
+def test_a_full_pool_makes_a_slot_wait_and_says_so(any_world):
+    world = any_world
+    pool(world, 1)
+    add(world, "a")
+    [first] = world.claims()
+    add(world, "b", schedule={"cron": "0 9 * * *", "catchUp": "none", "maxDuration": "1m"})
+    assert world.claims() == []
+
+    [run] = world.runs("b")
+    assert (run["status"], run["attempts"], run["retryAt"]) == ("pending", 0, None)
+    assert (run["waitingFor"]["kind"], run["waitingFor"]["name"]) == ("pool", "llm")
+    assert "waits for a place in the pool llm" in world.call("GET", "/actions/b/why")["text"]
+    [status] = world.items("/pools")
+    assert [each["actionId"] for each in (*status["holders"], *status["waiters"])] == ["a", "b"]
+
+    world.advance("320s")
+    world.finish(first)
+    world.tick()
+    [run] = world.runs("b")
+    assert (run["status"], run["attempts"], run["secondsInLine"]) == ("succeeded", 1, 320)
+    assert "for a place in its pool" in world.call("GET", "/actions/b/why")["text"]
+    assert counts(world) == (0, 0)
+
+
+def test_one_users_runs_go_by_priority_and_then_by_slot(world):
+    pool(world, 1)
+    add(world, "holder")
+    running = world.claims()
+    add(world, "low", priority="low")
+    add(world, "older")
+    add(world, "newer", schedule={"cron": "1 9 * * *"})
+    add(world, "high", schedule={"cron": "1 9 * * *"}, priority="high")
+    world.run_for("1m")
+    assert one_by_one(world, running) == ["high", "older", "newer", "low"]
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_light_user_takes_the_next_place_whatever_anothers_priority(world, size):
+    pool(world, size)
+    add(world, *(f"h{n}" for n in range(30)), user="heavy", priority="critical")
+    running = world.claims()
+    add(world, "mine", user="light", priority="low")
+    assert world.claims() == []
+    assert one_by_one(world, running)[0] == "mine"
+
+
+def test_users_share_a_pool_by_their_weights(world):
+    pool(world, 4)
+    world.call("PATCH", "/users/big/limits", {"weight": 3})
+    for user in ("big", "small"):
+        add(world, *(f"{user}{n}" for n in range(20)), user=user)
+    running = world.claims()
+    for _ in range(10):
+        world.finish(running.pop(0))
+        running += world.claims()
+    assert Counter(each.committed.plan.action.user for each in running) == {"big": 3, "small": 1}
+
+
+def test_a_dead_workers_place_is_freed_with_its_lease(world):
+    pool(world, 1)
+    add(world, "a", schedule={"cron": "0 9 * * *", "maxAttempts": 1})
+    world.claims()
+    add(world, "b")
+    world.run_for("329s")
+    assert world.history("b") == ["09:00 pending"]
+    world.run_for("2s")
+    assert world.history("a") + world.history("b") == ["09:00 failed", "09:00 succeeded"]
+
+
+def test_a_waiter_that_nobody_wakes_looks_for_itself(world):
+    pool(world, 1)
+    add(world, "a", "b")
+    [first] = world.claims()
+    with patch.object(world.store, "page", side_effect=Unavailable("throttled")):
+        world.finish(first)
+    assert counts(world) == (0, 1)
+    world.run_for("1m")
+    assert counts(world) == (0, 0)
+
+
+@pytest.mark.parametrize("outcome", [TRY_AGAIN, "sleep"])
+def test_a_run_that_waits_holds_no_place_and_needs_one_to_go_on(world, outcome):
+    nap = Wait(shown=WaitingFor(kind="sleep", until=world.clock.now() + timedelta(seconds=20)))
+    pool(world, 1)
+    add(world, "a")
+    [first] = world.claims()
+    add(world, "b")
+    world.finish(first, Outcome("suspended", waits=(nap,)) if outcome == "sleep" else outcome)
+    [second] = world.claims()
+    world.run_for("2m")
+    assert world.runs("a")[0]["waitingFor"]["kind"] == "pool"
+    assert one_by_one(world, [second]) == ["a"]
+    assert world.runs("a")[0]["attempts"] == (1 if outcome == "sleep" else 2)
+
+
+def test_resizing_and_deleting_strand_no_run(world):
+    pool(world, 3)
+    add(world, *"abcdefgh")
+    running = world.claims()
+    pool(world, 1)
+    for _ in range(2):
+        world.finish(running.pop())
+        assert world.claims() == []
+    pool(world, 3)
+    assert len(world.claims()) == 2
+    # With no time to spare, each request starts one.
+    with patch.object(admission, "REQUEST_BUDGET", timedelta(seconds=-1)):
+        assert [world.request("DELETE", "/pools/llm")[0] for _ in range(4)] == [202, 202, 202, 404]
+    assert len(world.claims()) == 3
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "ending"),
+    [
+        ("POST", "/pause", {}, "paused"),
+        ("PATCH", "", {"taskConfig": {"schedule": {"enabled": False}}}, "cancelled"),
+        ("POST", "/runs/{run}/cancel", {}, "cancelled"),
+        ("PATCH", "", {"pool": None}, "succeeded"),
+    ],
+)
+def test_a_slot_in_line_obeys_its_owner(world, method, path, body, ending):
+    pool(world, 1)
+    add(world, "a")
+    running = world.claims()
+    add(world, "b")
+    add(world, "c", priority="low")
+    world.claims()
+    world.call(method, "/actions/b" + path.format(run=world.runs("b")[0]["id"]), body)
+    world.tick()
+    assert one_by_one(world, running) == ["c"]
+    assert world.history("b") == [f"09:00 {ending}"]
+
+
+def test_a_deleted_actions_place_is_free_once_its_handler_has_stopped(world):
+    pool(world, 1)
+    add(world, "a")
+    [first] = world.claims()
+    add(world, "b")
+    world.call("DELETE", "/actions/a")
+    assert world.claims() == []
+    assert one_by_one(world, [first]) == ["b"]
+
+
+def test_a_place_held_by_a_damaged_action_is_taken_back(world):
+    pool(world, 1)
+    add(world, "a")
+    world.claims()
+    add(world, "b")
+    action = keys.action(Caller().ref("a"))
+    world.store.commit([world.app.operations.ledger.records.put(action, "nonsense")])
+    world.run_for("1m")
+    assert world.history("b") == ["09:00 succeeded"]
+
+
+def test_a_backfill_of_old_slots_waits_its_turn(world):
+    pool(world, 1)
+    add(world, "a")
+    running = world.claims()
+    add(world, "b", schedule={"cron": "0 0 1 * *"})
+    world.call("POST", "/actions/b/backfill", {"from": "2026-10-30", "to": "2026-12-02"})
+    world.run_for("2m")
+    assert one_by_one(world, running) == ["b", "b"]
+
+
+def test_a_user_at_their_own_limit_keeps_no_other_from_the_pool():
+    world = World(max_concurrent_runs=1)
+    pool(world, 3)
+    add(world, "a", "b", "c")
+    running = world.claims()
+    add(world, "loose", pool=None)
+    add(world, "theirs", user="other")
+    assert ids(world.claims()) == ["theirs"]
+    assert world.runs("loose")[0]["waitingFor"]["kind"] == "pool"
+    world.call("PATCH", "/users/default/limits", {"maxConcurrentRuns": 2})
+    running += world.claims()
+    assert len(running) == 2
+    assert len(one_by_one(world, running)) == 2
+
+
+def test_a_projects_limit_binds_only_that_project(world):
+    def apply(most):
+        quota = {"maxConcurrentRuns": most}
+        world.call("POST", "/apply", {"project": "p", "quota": quota, "documents": []})
+
+    apply(1)
+    add(world, "a", "b", pool=None, project="p")
+    add(world, "c", "d", pool=None)
+    assert len(world.claims()) == 3
+    apply(2)
+    assert len(world.claims()) == 1
+
+
+def test_a_user_who_is_taken_off_a_pools_list_is_refused(world):
+    pool(world, 1, users=["default"])
+    add(world, "a", "b")
+    running = world.claims()
+    pool(world, 1, users=["other"])
+    one_by_one(world, running)
+    assert sorted(world.history("a") + world.history("b")) == ["09:00 quota", "09:00 succeeded"]
+
+
+def test_an_import_brings_the_pool_and_its_waiters(world):
+    pool(world, 1)
+    add(world, "a", "b", "c")
+    # One has ended, one has been handed the place, and one is in line.
+    world.finish(*world.claims())
+    other = World()
+    other.call("POST", "/import", {"items": world.items("/export")})
+    running = other.claims()
+    assert counts(other) == (1, 1)
+    one_by_one(other, running)
+    assert [other.history(name) for name in "abc"] == [["09:00 succeeded"]] * 3
+
+
+def test_a_deleted_user_leaves_nothing_in_a_pool():
+    world = World(MemoryStore(), max_concurrent_runs=2)
+    pool(world, 1, users=["leaver", "default"])
+    add(world, "a", "b", user="leaver")
+    world.claims()
+    add(world, "mine")
+    world.call("DELETE", "/users/leaver")
+    assert "leaver" not in repr(world.store.items)
+    assert ids(world.claims()) == ["mine"]
+
+
+def test_the_requests_for_a_run_do_not_grow_with_the_line():
+    def requests(waiting):
+        world, calls = World(MemoryStore()), Counter()
+        pool(world, 2)
+        add(world, *(f"a{n}" for n in range(waiting)))
+        running = world.claims()
+        for name in ("get", "page", "commit"):
+            real = getattr(world.store, name)
+            setattr(world.store, name, lambda *a, r=real, **k: calls.update([r]) or r(*a, **k))
+        world.finish(running[0], SUCCEEDED)
+        world.claims()
+        return calls.total()
+
+    assert requests(200) == requests(30) > 0
+
+
+def test_a_crash_after_the_claim_lets_no_run_past_the_days_quota(any_world):
+    world = any_world
+    world.call("PUT", "/users/default/limits", {"maxRunsPerDay": 1})
+    world.create("a", {"at": START})
+    world.claims()
+    world.create("b", {"at": START})
+    world.run_for("10m")
+    assert world.history("a") + world.history("b") == ["09:00 succeeded", "09:00 quota"]
+    assert world.runs("a")[0]["attempts"] == 2
+
+
+def test_of_two_rivals_for_the_days_last_run_one_is_refused():
+    world = World(max_runs_per_day=1)
+    add(world, "a", "b", pool=None)
+    commit = world.store.commit
+
+    def rival_first(writes):
+        world.store.commit = commit
+        world.app.worker.wake(WakeUp(Caller().ref("b")))
+        return commit(writes)
+
+    world.store.commit = rival_first
+    world.app.worker.wake(WakeUp(Caller().ref("a")))
+    assert world.history("a") + world.history("b") == ["09:00 quota", "09:00 succeeded"]
