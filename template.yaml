@@ -82,6 +82,11 @@ Parameters:
     Default: ""
     AllowedPattern: ^\d{0,12}$
     Description: Most model tokens a day for one user. Empty for no limit.
+  MaxUsdPerDay:
+    Type: String
+    Default: ""
+    AllowedPattern: ^(\d{1,9}(\.\d+)?)?$
+    Description: Most dollars of model calls a day for one user. Empty for no limit.
   MinInterval:
     Type: String
     Default: ""
@@ -110,6 +115,12 @@ Parameters:
     Default: ""
     AllowedPattern: ^(https?://\S+)?$
     Description: Base URL of the model's endpoint. Set it for an openai or anthropic model only.
+  ModelPrice:
+    Type: String
+    Default: ""
+    AllowedPattern: ^(\d{1,9}(\.\d+)?(,\d{1,9}(\.\d+)?){1,3})?$
+    ConstraintDescription: should be dollars a million tokens in and out, such as 3,15
+    Description: The model's dollars a million tokens in and out, as 3,15. Empty for its list price.
   BedrockModelPrefix:
     Type: String
     Default: ""
@@ -117,6 +128,13 @@ Parameters:
     Description: >-
       Lets the worker call only the Bedrock models whose ids start like this, such as
       amazon.nova. Empty for all of them if Model names Bedrock, and otherwise for none.
+  Search:
+    Type: String
+    Default: ""
+    NoEcho: true
+    AllowedPattern: ^(tavily|https?://\S*\{query\}\S*)?$
+    ConstraintDescription: should be tavily, or a URL with {query} in it
+    Description: What an agent with no sources searches, as tavily or a feed's URL with {query}.
   MailFrom:
     Type: String
     Default: ""
@@ -210,9 +228,12 @@ Globals:
         ROTA_MAX_RUNS_PER_DAY: !Ref MaxRunsPerDay
         ROTA_MAX_CONCURRENT_RUNS: !Ref MaxConcurrentRuns
         ROTA_MAX_TOKENS_PER_DAY: !Ref MaxTokensPerDay
+        ROTA_MAX_USD_PER_DAY: !Ref MaxUsdPerDay
         ROTA_MIN_INTERVAL: !Ref MinInterval
         ROTA_MODEL: !Ref Model
         ROTA_MODEL_URL: !Ref ModelUrl
+        ROTA_MODEL_PRICE: !Ref ModelPrice
+        ROTA_SEARCH: !Ref Search
         ROTA_MAIL_FROM: !Ref MailFrom
         ROTA_MAIL_ALLOW: !Ref MailAllow
         ROTA_ALLOW_NETWORKS: !Ref AllowNetworks

@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and its limits and settings are the code's."""
 
 import re
+from dataclasses import fields
 
 import pytest
 
@@ -9,6 +10,7 @@ from rota.cli.show import spool
 from rota.core import limits
 from rota.core.edits import manifest
 from rota.core.entities import agent
+from rota.settings import Settings, variable_name
 from rota.storage import users
 from tests.support.folders import ROOT
 
@@ -38,10 +40,10 @@ def test_the_readme_lists_every_page():
 
 
 def test_every_setting_is_described():
-    names = re.findall(r'get\("(\w+)"', (ROOT / "src/rota/settings.py").read_text())
+    names = [variable_name(each.name) for each in fields(Settings)]
     page = (ROOT / "docs/configuration.md").read_text()
     assert len(names) > 10
-    assert [name for name in names if f"`ROTA_{name}`" not in page] == []
+    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def kb(size):

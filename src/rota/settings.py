@@ -3,103 +3,19 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from ipaddress import IPv4Network, IPv6Network, ip_network
-from typing import Self, TypeVar
+from typing import Any, Self
 
 from rota.core.errors import Misconfigured
 from rota.core.limits import LONGEST_LAMBDA_TIMEOUT, LONGEST_TIMEOUT, MAX_POOL_SIZE
 
-T = TypeVar("T")
+_Names = tuple[str, ...]
+_Networks = tuple[IPv4Network | IPv6Network, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    # With a table, Rota is deployed: DynamoDB, SSM and SES. Without, it is on one machine.
-    table: str | None = None
-    queue_url: str | None = None
-    wake_early_seconds: int = 0
-    database: str = ".rota/rota.db"
-    handlers: tuple[str, ...] = ()
-    handler_memory_mb: int = 2048
-    concurrency: int = 100
-    history_days: int = 90
-    max_actions: int | None = None
-    max_runs_per_day: int | None = None
-    max_tokens_per_day: int | None = None
-    max_usd_per_day: float | None = None
-    max_concurrent_runs: int | None = None
-    min_interval: timedelta | None = None
-    secrets_path: str = "/rota"
-    allow_networks: tuple[IPv4Network | IPv6Network, ...] = ()
-    allow_commands: bool = False
-    allow_targets: tuple[str, ...] = ()
-    # Those besides `default` who may use commands and AWS targets.
-    trusted_users: tuple[str, ...] = ()
-    model: str | None = None
-    model_url: str | None = None
-    # Dollars a million tokens: input, output and perhaps the cache's reads and writes.
-    model_price: tuple[float, ...] = ()
-    model_key: str | None = field(default=None, repr=False)
-    mail_from: str | None = None
-    mail_allow: tuple[str, ...] = ()
-    smtp_url: str | None = field(default=None, repr=False)
-
-    def __post_init__(self) -> None:
-        if (self.model or "").startswith("openai:") and not self.model_url:
-            raise Misconfigured("ROTA_MODEL_URL: is needed with an openai: model")
-
-    @property
-    def deployed(self) -> bool:
-        return self.table is not None
-
-    @property
-    def longest_timeout(self) -> timedelta:
-        return LONGEST_LAMBDA_TIMEOUT if self.deployed else LONGEST_TIMEOUT
-
-    @classmethod
-    def from_env(cls, env: Mapping[str, str] = os.environ) -> Self:
-        def get(name: str, parse: Callable[[str], T]) -> T | None:
-            text = env.get(f"ROTA_{name}", "").strip()
-            try:
-                return parse(text) if text else None
-            except ValueError as error:
-                raise Misconfigured(f"ROTA_{name}: {error}") from None
-
-        return cls(
-            table=get("TABLE", str),
-            # `sam local` gives a queue's logical id in place of its URL.
-            queue_url=get("QUEUE_URL", lambda url: url if "://" in url else None),
-            wake_early_seconds=get("WAKE_EARLY_SECONDS", _number(0, 4)) or 0,
-            database=get("DB", str) or cls.database,
-            handlers=get("HANDLERS", _names) or (),
-            handler_memory_mb=get("HANDLER_MEMORY_MB", _number(128, 10**6))
-            or cls.handler_memory_mb,
-            concurrency=get("CONCURRENCY", _number(1, 1000)) or cls.concurrency,
-            history_days=get("HISTORY_DAYS", _number(1, 36_500)) or cls.history_days,
-            max_actions=get("MAX_ACTIONS", _number(0, 10**12)),
-            max_runs_per_day=get("MAX_RUNS_PER_DAY", _number(0, 10**12)),
-            max_tokens_per_day=get("MAX_TOKENS_PER_DAY", _number(0, 10**12)),
-            max_concurrent_runs=get("MAX_CONCURRENT_RUNS", _number(1, MAX_POOL_SIZE)),
-            max_usd_per_day=get("MAX_USD_PER_DAY", _dollars),
-            min_interval=get("MIN_INTERVAL", _duration),
-            secrets_path=get("SECRETS_PATH", lambda path: path.rstrip("/")) or cls.secrets_path,
-            allow_networks=get("ALLOW_NETWORKS", _networks) or (),
-            allow_commands=bool(get("ALLOW_COMMANDS", _flag)),
-            allow_targets=get("ALLOW_TARGETS", _names) or (),
-            trusted_users=get("TRUSTED_USERS", _names) or (),
-            model=get("MODEL", _model),
-            model_url=get("MODEL_URL", str),
-            model_price=get("MODEL_PRICE", _price) or (),
-            model_key=get("MODEL_KEY", str),
-            mail_from=get("MAIL_FROM", str),
-            mail_allow=get("MAIL_ALLOW", _names) or (),
-            smtp_url=get("SMTP_URL", str),
-        )
-
-
-def _names(text: str) -> tuple[str, ...]:
+def _names(text: str) -> _Names:
     return tuple(name.strip() for name in text.split(",") if name.strip())
 
 
@@ -109,7 +25,7 @@ def _flag(text: str) -> bool:
     return text.lower() in ("1", "true", "yes")
 
 
-def _networks(text: str) -> tuple[IPv4Network | IPv6Network, ...]:
+def _networks(text: str) -> _Networks:
     return tuple(ip_network(name, strict=False) for name in _names(text))
 
 
@@ -145,3 +61,134 @@ def _model(text: str) -> str:
     if provider not in ("anthropic", "bedrock", "openai") or not name:
         raise ValueError(f"should be bedrock:MODEL_ID, anthropic:NAME or openai:NAME, not {text!r}")
     return text
+
+
+def _search(text: str) -> str:
+    if text.lower() == "tavily":
+        return "tavily"
+    if len(text) > 2000 or not re.fullmatch(r"https?://\S*\{query\}\S*", text):
+        # It may hold a key, so it is not repeated.
+        raise ValueError("should be tavily, or a URL with {query} in it")
+    return text
+
+
+def _url(text: str) -> str | None:
+    # `sam local` gives a queue's logical id in place of its URL.
+    return text if "://" in text else None
+
+
+def _path(text: str) -> str:
+    return text.rstrip("/") or "/rota"
+
+
+_count = _number(0, 10**12)
+
+
+def _variable(
+    default: object, parse: Callable[[str], object], about: str, *, is_secret: bool = False
+) -> Any:
+    return field(default=default, repr=not is_secret, metadata={"parse": parse, "about": about})
+
+
+def variable_name(setting: str) -> str:
+    return "ROTA_DB" if setting == "database" else f"ROTA_{setting.upper()}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    table: str | None = _variable(
+        None, str, "A DynamoDB table in place of SQLite, which means deployed."
+    )
+    queue_url: str | None = _variable(
+        None, _url, "The queue of wake-ups. With none, the executor runs actions."
+    )
+    wake_early_seconds: int = _variable(
+        0, _number(0, 4), "How early the queue delivers a wake-up, up to 4."
+    )
+    database: str = _variable(".rota/rota.db", str, "The SQLite file, which processes may share.")
+    handlers: _Names = _variable((), _names, "Modules with your own handlers.")
+    handler_memory_mb: int = _variable(
+        2048, _number(128, 10**6), "The memory limit of a handler's process."
+    )
+    concurrency: int = _variable(100, _number(1, 1000), "Most runs at once on one machine.")
+    history_days: int = _variable(90, _number(1, 36_500), "How long new rows of history are kept.")
+    max_actions: int | None = _variable(None, _count, "Each user's quota of actions.")
+    max_runs_per_day: int | None = _variable(
+        None, _count, "Each user's quota of runs in a UTC day."
+    )
+    max_tokens_per_day: int | None = _variable(
+        None, _count, "Each user's quota of tokens in a UTC day."
+    )
+    max_usd_per_day: float | None = _variable(
+        None, _dollars, "Each user's quota of dollars in a UTC day."
+    )
+    max_concurrent_runs: int | None = _variable(
+        None, _number(1, MAX_POOL_SIZE), "Each user's most runs at once."
+    )
+    min_interval: timedelta | None = _variable(
+        None, _duration, "Each user's shortest interval, such as `15m`."
+    )
+    secrets_path: str = _variable("/rota", _path, "Where secrets are in Parameter Store.")
+    allow_networks: _Networks = _variable(
+        (), _networks, "Private CIDR ranges that requests may reach."
+    )
+    allow_commands: bool = _variable(False, _flag, "1 allows the `command` handler.")
+    allow_targets: _Names = _variable(
+        (), _names, "ARNs that may be started, with `*` for any text."
+    )
+    trusted_users: _Names = _variable(
+        (), _names, "Who besides `default` may use commands and targets."
+    )
+    model: str | None = _variable(
+        None, _model, "The stack's model: `openai:`, `anthropic:` or `bedrock:` NAME."
+    )
+    model_url: str | None = _variable(None, str, "The base URL of its endpoint.")
+    model_price: tuple[float, ...] = _variable(
+        (), _price, "Dollars a million tokens: in, out, and perhaps cache reads, writes."
+    )
+    model_key: str | None = _variable(None, str, "The key for that endpoint.", is_secret=True)
+    search: str | None = _variable(
+        None,
+        _search,
+        "The stack's search: `tavily`, or a feed's URL with `{query}`.",
+        is_secret=True,
+    )
+    search_key: str | None = _variable(
+        None, str, "Its key, which is sent as a bearer token.", is_secret=True
+    )
+    mail_from: str | None = _variable(None, str, "The sender of mail.")
+    mail_allow: _Names = _variable((), _names, "Addresses and `@domains` that may be mailed.")
+    smtp_url: str | None = _variable(None, str, "The mail server, on one machine.", is_secret=True)
+
+    def __post_init__(self) -> None:
+        if (self.model or "").startswith("openai:") and not self.model_url:
+            raise Misconfigured("ROTA_MODEL_URL: is needed with an openai: model")
+
+    @property
+    def deployed(self) -> bool:
+        return self.table is not None
+
+    @property
+    def longest_timeout(self) -> timedelta:
+        return LONGEST_LAMBDA_TIMEOUT if self.deployed else LONGEST_TIMEOUT
+
+    @property
+    def search_lacks(self) -> str | None:
+        """What is still to be set for the stack's search. On AWS only a worker can see its key."""
+        if self.search is None:
+            name = "ROTA_SEARCH (the parameter Search)" if self.deployed else "ROTA_SEARCH"
+            return f"{name} to tavily or to a URL with {{query}}"
+        needs_key = self.search == "tavily" and not (self.search_key or self.deployed)
+        return "ROTA_SEARCH_KEY to the key for Tavily" if needs_key else None
+
+    @classmethod
+    def from_env(cls, env: Mapping[str, str] = os.environ) -> Self:
+        given = {}
+        for setting in fields(cls):
+            name = variable_name(setting.name)
+            try:
+                if text := env.get(name, "").strip():
+                    given[setting.name] = setting.metadata["parse"](text)
+            except ValueError as error:
+                raise Misconfigured(f"{name}: {error}") from None
+        return cls(**given)

@@ -35,5 +35,5 @@ def test_a_throttled_read_is_tried_five_times(answered):
 
 def test_the_model_key_is_kept_and_a_users_secret_is_read_afresh(answered):
     secrets = answered(value("key"), value("old"), value("new"))
-    assert [secrets.model_key() for _ in range(3)] == ["key"] * 3
+    assert [secrets.of_operator("model") for _ in range(3)] == ["key"] * 3
     assert [secrets.of_user("ann", "key") for _ in range(2)] == ["old", "new"]

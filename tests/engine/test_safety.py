@@ -69,7 +69,10 @@ def test_ssm_gives_each_user_only_their_own(aws):
     secrets = SsmSecrets(ssm, f"/rota/{aws.table}")
     for path, value in [("users/auth0_7c1/key", "theirs"), ("operator/model-key", "operator's")]:
         ssm.put_parameter(Name=f"/rota/{aws.table}/{path}", Value=value, Type="SecureString")
-    assert (secrets.of_user("auth0|1", "key"), secrets.model_key()) == ("theirs", "operator's")
+    assert (secrets.of_user("auth0|1", "key"), secrets.of_operator("model")) == (
+        "theirs",
+        "operator's",
+    )
     for user, name in [("auth0_7c1", "key"), ("../operator", "model-key")]:
         with pytest.raises(SecretMissing, match="create the SSM parameter"):
             secrets.of_user(user, name)

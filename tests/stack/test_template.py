@@ -1,12 +1,13 @@
 import json
 import re
+from dataclasses import fields
 from datetime import timedelta
 
 import pytest
 
 from rota.cli.deploy.parameters import USUAL_QUOTA, workers_for
 from rota.core.limits import LEASE_GRACE, LONGEST_LAMBDA_TIMEOUT, TICK_HORIZON
-from rota.settings import Settings
+from rota.settings import Settings, variable_name
 from scripts import template
 from scripts.template import ROOT, properties
 
@@ -195,6 +196,9 @@ def test_the_code_reads_every_parameter_that_reaches_it():
         "MinInterval": "15m",
         "Model": "bedrock:us.amazon.nova-lite-v1:0",
         "ModelUrl": "https://example.com/v1",
+        "ModelPrice": "3,15,0.3",
+        "MaxUsdPerDay": "2.50",
+        "Search": "https://example.com/rss?q={query}",
         "WakeEarlySeconds": "0",
     }
     passed = {
@@ -208,6 +212,12 @@ def test_the_code_reads_every_parameter_that_reaches_it():
         assert re.fullmatch(PARAMETERS[name].get("AllowedPattern", ".*"), sample), name
         changed = Settings.from_env(defaults | {passed[name]: sample})
         assert changed != Settings.from_env(defaults), name
+
+
+def test_a_stack_can_set_all_but_its_keys_and_what_is_for_one_machine():
+    names = {variable_name(each.name) for each in fields(Settings)}
+    unset = {"DB", "CONCURRENCY", "SMTP_URL", "MODEL_KEY", "SEARCH_KEY"}
+    assert names - VARIABLES.keys() == {f"ROTA_{name}" for name in unset}
 
 
 def test_sam_local_can_override_all_that_the_env_file_sets():

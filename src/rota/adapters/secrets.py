@@ -3,8 +3,9 @@
 import os
 import re
 import time
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from rota.adapters.secrets_file import SecretsFile
 from rota.core.entities.caller import DEFAULT_USER
@@ -15,15 +16,17 @@ from rota.ports.host import SecretMissing
 _RESERVED = re.compile(r"(ROTA|AWS)_", re.IGNORECASE)
 _DELETED_AT_ONCE = 10
 # Every run that asks the stack's model needs its key, and Parameter Store's rate is low.
-_MODEL_KEY_KEPT_SECONDS = 60
+_OPERATORS_KEY_KEPT_SECONDS = 60
+
+Service = Literal["model", "search"]
 
 
 class Secrets(Protocol):
     def of_user(self, user: str, name: str) -> str:
         """A user's secret, or `SecretMissing` saying where to put it."""
 
-    def model_key(self) -> str | None:
-        """The operator's key for the stack's model."""
+    def of_operator(self, service: Service) -> str | None:
+        """The key for the stack's model, or for its search."""
 
 
 def path_name(user: str) -> str:
@@ -38,9 +41,9 @@ def path_name(user: str) -> str:
 class LocalSecrets(SecretsFile):
     """Those that were stored, and then the environment's."""
 
-    def __init__(self, database: str, model_key: str | None) -> None:
+    def __init__(self, database: str, operators_keys: Mapping[Service, str | None]) -> None:
         super().__init__(database)
-        self._model_key = model_key
+        self._operators_keys = operators_keys
 
     def of_user(self, user: str, name: str) -> str:
         if stored := self.get(user, name):
@@ -57,16 +60,15 @@ class LocalSecrets(SecretsFile):
                 return value
         raise _missing(name, f"export {variables[0]}")
 
-    def model_key(self) -> str | None:
-        return self._model_key
+    def of_operator(self, service: Service) -> str | None:
+        return self._operators_keys[service]
 
 
 class SsmSecrets:
     def __init__(self, client: Any, root: str) -> None:
         self._client = client
         self._root = root
-        self._model_key: str | None = None
-        self._model_key_until = 0.0
+        self._operators_keys: dict[Service, tuple[str | None, float]] = {}
 
     def of_user(self, user: str, name: str) -> str:
         path = f"{self._folder(user)}/{name}"
@@ -75,11 +77,12 @@ class SsmSecrets:
             raise _missing(name, f"create the SSM parameter {path}")
         return value
 
-    def model_key(self) -> str | None:
-        if time.monotonic() >= self._model_key_until:
-            self._model_key = self._read(f"{self._root}/operator/model-key")
-            self._model_key_until = time.monotonic() + _MODEL_KEY_KEPT_SECONDS
-        return self._model_key
+    def of_operator(self, service: Service) -> str | None:
+        key, kept_until = self._operators_keys.get(service, (None, 0.0))
+        if time.monotonic() >= kept_until:
+            key = self._read(f"{self._root}/operator/{service}-key")
+            self._operators_keys[service] = key, time.monotonic() + _OPERATORS_KEY_KEPT_SECONDS
+        return key
 
     def put(self, user: str, name: str, value: str) -> None:
         if re.search(r"\{\{.*\}\}", value):

@@ -93,6 +93,7 @@ class ActionView(Model):
     recent: list[RunStatus] = Field(description="The statuses of the latest rows, oldest first.")
     stale_since: Time | None = Field(None, description="If it is overdue, and not running.")
     obstacle: str | None = Field(None, description="Why it cannot run. Only a GET looks for one.")
+    warnings: list[str] = Field([], description="What it still needs, in the reply to a change.")
 
     @classmethod
     def of(cls, stored: Action, now: datetime, refusal: Refusal | None = None) -> Self:

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from rota.core import plan as plans
+from rota.core.edits.searching import search_warnings
 from rota.core.edits.spec import ActionSpec, InitialState, new_action, require_a_future
 from rota.core.edits.submission import Submission, json_field_names, patched, split_patch
 from rota.core.entities.action import Action
@@ -41,7 +43,9 @@ class Actions:
         grants: Grants,
         pools: Pools,
         longest_timeout: timedelta,
+        search_lacks: str | None,
     ) -> None:
+        self.search_lacks = search_lacks
         self.longest_timeout = longest_timeout
         self._ledger = ledger
         self._records = ledger.records
@@ -79,6 +83,10 @@ class Actions:
             message = f"action {action.id!r} exists, with another definition; PATCH changes it"
             raise Conflict(message, field="id", code="action_exists")
         return action, is_new
+
+    def warnings(self, action: Action) -> list[str]:
+        find_agent = partial(self._agents.find, action.user)
+        return search_warnings(action.definition, find_agent, self.search_lacks)
 
     def create(
         self,

@@ -61,6 +61,7 @@ def assemble(
     heartbeat: Heartbeat,
     stack_quota: Quota,
     longest_timeout: timedelta,
+    search_lacks: str | None,
     secret_store: Callable[[], SecretStore],
 ) -> Operations:
     users = Users(ledger.records, stack_quota)
@@ -68,10 +69,8 @@ def assemble(
     ledger.followers.append(admission.follow)
     pools = Pools(ledger.records, users, admission)
     agents, grants = Agents(ledger.records, users), Grants(ledger.records, users)
-    actions, controls = (
-        Actions(ledger, users, agents, grants, pools, longest_timeout),
-        Controls(ledger),
-    )
+    actions = Actions(ledger, users, agents, grants, pools, longest_timeout, search_lacks)
+    controls = Controls(ledger)
     secrets = Secrets(secret_store, users)
     history = History(ledger, heartbeat)
     return Operations(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Protocol
 
+from rota.core.entities.agent import Search
 from rota.core.entities.price import Pricing
 from rota.core.errors import RotaError
 from rota.core.payloads import JsonObject
@@ -53,6 +54,10 @@ class Host(Gateways, Protocol):
     @property
     def model(self) -> LanguageModel | None:
         """The agent's model, else the stack's. Reading this may raise `ModelError`."""
+
+    @property
+    def search(self) -> Search | None:
+        """The stack's search, with its key."""
 
     def pricing(self, model_name: str | None = None) -> Pricing | None:
         """The price of a model, by default the agent's; None if it is not known."""

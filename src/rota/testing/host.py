@@ -13,7 +13,7 @@ from rota.adapters.models.prices import listed_pricing
 from rota.adapters.sqlite import SqliteStore
 from rota.adapters.web import HttpWeb
 from rota.core.edits.secrets import without_secrets
-from rota.core.entities.agent import Agent
+from rota.core.entities.agent import Agent, Search
 from rota.core.entities.draft import Feedback
 from rota.core.entities.job import Job
 from rota.core.entities.memory import Changes, Whose
@@ -66,6 +66,7 @@ class StandInHost:
     targets: Targets = field(default_factory=lambda: UserTargets(Settings(), "default"))
     mailer: Mailer = field(default_factory=Outbox)
     model: LanguageModel | None = None
+    search: Search | None = None
     secrets: dict[str, str] = field(default_factory=dict)
     revealed: dict[str, str] = field(default_factory=dict)
     agents: list[str] = field(default_factory=list)

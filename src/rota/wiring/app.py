@@ -36,16 +36,24 @@ class App(Infrastructure):
         )
         ledger = Ledger(records, self.queue or self.local_queue, self.metrics, self.history)
         return assemble(
-            ledger, self.heartbeat, quota, settings.longest_timeout, lambda: self.secrets
+            ledger,
+            self.heartbeat,
+            quota,
+            settings.longest_timeout,
+            settings.search_lacks,
+            lambda: self.secrets,
         )
 
     @cached_property
     def secrets(self) -> LocalSecrets | SsmSecrets:
-        if not self.settings.deployed:
-            return LocalSecrets(self.settings.database, self.settings.model_key)
+        settings = self.settings
+        if not settings.deployed:
+            return LocalSecrets(
+                settings.database, {"model": settings.model_key, "search": settings.search_key}
+            )
         from rota.adapters.aws.clients import PATIENT, client
 
-        return SsmSecrets(client("ssm", PATIENT), self.settings.secrets_path)
+        return SsmSecrets(client("ssm", PATIENT), settings.secrets_path)
 
     def gateways(self, user: str) -> Gateways:
         return UserGateways(self.settings, self.clock, lambda: self.secrets, user)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import cached_property
 
-from rota.adapters.secrets import Secrets
-from rota.core.entities.agent import ModelChoice
+from rota.adapters.secrets import Secrets, Service
+from rota.core.entities.agent import ModelChoice, Search
 from rota.core.entities.caller import DEFAULT_USER
 from rota.core.entities.price import Price, Pricing
 from rota.core.secrets import SecretRef
@@ -44,6 +44,11 @@ class UserGateways:
         from rota.adapters.mail import build_mailer
 
         return build_mailer(self._settings, trusted=self._user == DEFAULT_USER)
+
+    @cached_property
+    def search(self) -> Search | None:
+        place = self._settings.search
+        return Search(search=place, api_key=self._operators_key("search")) if place else None
 
     def reveal(self, value: str | SecretRef) -> str:
         if isinstance(value, str):
@@ -113,10 +118,13 @@ class UserGateways:
         if url is None or choice.provider != speaks:
             message = f"the stack has no {choice.provider} endpoint, so the model needs a `url` or"
             raise ModelError(f"{message} an `api_key`", transient=False)
-        if key := self._secrets().model_key():
-            self._on_secret(key)
         # The operator chose this address, so it may be a private one.
-        return _over_http(choice, HttpWeb(), url, key)
+        return _over_http(choice, HttpWeb(), url, self._operators_key("model"))
+
+    def _operators_key(self, service: Service) -> str | None:
+        if key := self._secrets().of_operator(service):
+            self._on_secret(key)
+        return key
 
 
 def _over_http(choice: ModelChoice, web: Web, url: str, key: str | None) -> LanguageModel:

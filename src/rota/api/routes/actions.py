@@ -7,7 +7,7 @@ from rota.api.paging import Page, PageQuery, page, place_of
 from rota.api.routing import Call, route
 from rota.api.views import ActionView, Deleted
 from rota.core.edits.submission import Submission, without_echoes
-from rota.core.entities.action import State
+from rota.core.entities.action import Action, State
 from rota.core.entities.entry import Entry
 from rota.core.entities.run import RunStatus
 from rota.core.errors import Unreadable
@@ -56,7 +56,7 @@ def create_action(call: Call, body: Submission, query: DryRun) -> ActionView:
     """Create an action. The same body again changes nothing, and gives 200."""
     action, is_new = call.operations.actions.submit(call.caller, body, dry_run=query.dry_run)
     call.status = 201 if is_new else 200
-    return ActionView.of(action, call.now())
+    return _with_warnings(call, action)
 
 
 @route("GET", "/actions")
@@ -90,7 +90,7 @@ def patch_action(call: Call, action_id: str, body: JsonObject, query: DryRun) ->
     """Change an action by a JSON merge patch. `grantId` moves it to another grant."""
     body = without_echoes(body, lambda: get_action(call, action_id).written())
     action = call.operations.actions.patch(call.caller, action_id, body, dry_run=query.dry_run)
-    return ActionView.of(action, call.now())
+    return _with_warnings(call, action)
 
 
 @route("DELETE", "/actions/{action_id}")
@@ -98,3 +98,8 @@ def delete_action(call: Call, action_id: str) -> Deleted:
     """Delete an action, cancelling its runs. Its history stays until it expires."""
     call.operations.actions.delete(call.caller, action_id)
     return Deleted(id=action_id)
+
+
+def _with_warnings(call: Call, action: Action) -> ActionView:
+    warnings = call.operations.actions.warnings(action)
+    return ActionView.of(action, call.now()).model_copy(update={"warnings": warnings})

@@ -9,7 +9,7 @@ from rota.cli.command import ActionId, Agent, DryRun, Limit, Project, Yes, comma
 from rota.cli.files.patches import PatchFile, PatchText, patch_of
 from rota.cli.files.rows import json_object
 from rota.cli.session import Session
-from rota.cli.show.actions import outlook, show_action, show_actions, show_edits
+from rota.cli.show.actions import outlook, show_action, show_actions, show_edits, show_warnings
 from rota.cli.show.words import counted, short
 from rota.cli.tasks.selection import Ids, for_each, select
 from rota.client.requests import Json, given
@@ -156,6 +156,7 @@ def update(
     def tell(new: Json) -> None:
         verb = "Would update" if dry_run else "Updated"
         session.out.say(f"{verb} {new['id']}: {new['scheduleText']}. {outlook(new)}")
+        show_warnings(session.err, new)
         if dry_run:
             show_edits(session.out, session.api.actions.get(new["id"]).written(), new)
 

@@ -75,13 +75,17 @@ def validate(session: Session, path: YamlPath) -> None:
     """Check YAML files, with no database."""
     from dataclasses import asdict
 
-    from rota.cli.folder import unknown_names
+    from rota.cli.folder import nowhere_to_search, unknown_names
     from rota.cli.tasks.applying import checked_folder
 
     folder = checked_folder(session, path)
     # `apply` has no need of these, since it looks in the store.
-    warnings = [*folder.warnings, *(unknown := unknown_names(folder))]
-    for each in unknown:
+    doubts, settings = unknown_names(folder), session.settings
+    # A server's own settings are not known here.
+    to_set = None if session.url else settings.search_lacks
+    doubts += nowhere_to_search(folder, settings.longest_timeout, to_set)
+    warnings = [*folder.warnings, *doubts]
+    for each in doubts:
         session.err.line(f"warning: {each}")
     kinds = Counter(each.document["kind"] for each in folder.manifest.documents)
     reply = {

@@ -17,6 +17,7 @@ from rota.cli.folder.parsing import parse
 from rota.cli.folder.settings import SETTINGS_KEYS, Settings, read_settings
 from rota.cli.folder.values import ValueReader
 from rota.core.edits.manifest import MAX_DOCUMENTS, Filed, Manifest
+from rota.core.edits.searching import manifest_warnings
 from rota.core.edits.spelling import plain, with_keys
 from rota.core.errors import MAX_PROBLEMS, Problem, choices
 from rota.core.payloads import to_json
@@ -103,6 +104,16 @@ def _undefined(folder: Folder, kind: str) -> Iterator[Finding]:
         message = f"these files define no {kind} {name!r}, so apply needs it to be in the store"
         message += f"; {choices(name, defined)}" * bool(defined)
         yield folder.locate(Problem(("documents", index, kind), message, f"unknown_{kind}"))
+
+
+def nowhere_to_search(
+    folder: Folder, longest_timeout: timedelta, to_set: str | None
+) -> list[Finding]:
+    wanted = check_manifest(folder.manifest, longest_timeout)
+    return [
+        folder.locate(Problem(("documents", action.index), warning, "no_search"))
+        for action, warning in manifest_warnings(wanted, {}, to_set)
+    ]
 
 
 def _load_folder(root: Path, env: Mapping[str, str]) -> Folder:

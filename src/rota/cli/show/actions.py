@@ -125,6 +125,11 @@ def outlook(action: Json) -> str:
     return f"It is {action['state']}, with no next run."
 
 
+def show_warnings(err: Terminal, action: Json) -> None:
+    for warning in action["warnings"]:
+        err.say(f"warning: action {action['id']} {warning}.", "yellow")
+
+
 def _state(action: Json) -> Cell:
     # An action whose only slot has begun has ended, though its run goes on.
     if action["waitingFor"] and action["state"] in ("scheduled", "ended"):

@@ -8,7 +8,7 @@ import typer
 from rota.cli.files.reading import read_rows
 from rota.cli.files.rows import Row
 from rota.cli.session import Session
-from rota.cli.show.actions import outlook
+from rota.cli.show.actions import outlook, show_warnings
 from rota.cli.show.errors import show_error
 from rota.client.client import Client
 from rota.client.errors import ApiError
@@ -73,12 +73,15 @@ def create_all(session: Session, file: Path, *, dry_run: bool, paused: bool) -> 
     api = session.connect(creates=not dry_run, folder=file.absolute().parent.resolve())
     creator = _Creator(api, session.user, dry_run=dry_run, paused=paused)
     made: list[tuple[str, str, Json]] = []
+    warned: list[Json] = []
     errors, tally = [], Counter[str]()
     with session.err.progress("Creating") as advance:
         # Agents first, since an action names its agent.
         for row in sorted(rows, key=lambda row: kind_of(value_of(row)) != "agent"):
             try:
                 verb, kind, reply = creator.create(row)
+                if reply.get("warnings") and len(warned) < MOST_ROWS_TOLD:
+                    warned.append(reply)
                 if session.as_json or len(made) <= MOST_ROWS_TOLD:
                     made.append((verb, kind, reply))
             except RotaError as error:
@@ -92,6 +95,8 @@ def create_all(session: Session, file: Path, *, dry_run: bool, paused: bool) -> 
     errors.sort(key=lambda error: error["line"])
     for each in errors:
         show_error(session.err, each, f"{read.name}:{each['line']}")
+    for each in warned:
+        show_warnings(session.err, each)
     if session.as_json:
         session.out.json(_reply([reply for _, _, reply in made], errors, is_one=read.is_single))
     else:

@@ -22,7 +22,7 @@ from rota.core.values import AnyCase, Id, Line, Model, Text, UserId, check_id, s
 _REPLY_ONLY = frozenset(
     {"nextRunAt", "scheduleText", "timezone", "lastRunStatus", "createdAt", "file", "health"}
     | {"pauses", "activeRuns", "waitingRuns", "backfill", "counters", "recent"}
-    | {"staleSince", "obstacle", "waitingFor"}
+    | {"staleSince", "obstacle", "waitingFor", "warnings"}
 )
 _PATCHABLE = (
     "agentId",

@@ -7,9 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from rota.core.entities.agent import Search as SearchSource
 from rota.core.entities.draft import Draft, draft_id
 from rota.core.payloads import to_json
+from rota.core.secrets import hide
 from rota.delivery.exchange import is_web_url
 from rota.delivery.markdown import one_line, shorten
 from rota.ports.model import Tool
+from rota.ports.web import WebError
 from rota.sdk.context import Context
 from rota.timing import format_time
 
@@ -74,19 +76,20 @@ class Search(BuiltInTool):
         from rota.handlers.discovery.decoding import NotAFeed
         from rota.handlers.discovery.fetching import Fetcher
         from rota.handlers.discovery.search import RESULTS_PER_QUERY, results
-        from rota.handlers.discovery.sources import prepare
+        from rota.handlers.discovery.sources import prepare, stacks_search
 
         own = [each for each in ctx.owner.sources if isinstance(each, SearchSource)]
-        if not (sources := prepare(ctx, own[:1])):
+        source = prepare(ctx, own[:1])[0] if own else stacks_search(ctx)
+        if source is None:
             raise ToolFailed(
                 "no search is set up: add one to the agent's sources, or set ROTA_SEARCH"
             )
-        if (source := sources[0]).problem:
+        if source.problem:
             raise ToolFailed(f"the search source {source.problem}")
         try:
             entries = source.scrubbed(results(Fetcher(ctx), source, self.query)).entries
-        except NotAFeed as error:
-            raise ToolFailed(str(error)) from None
+        except (NotAFeed, WebError) as error:
+            raise ToolFailed(hide(str(error), source.credentials)) from None
         found = (
             f"{each.title}\n{each.url}\n{shorten(each.summary, MAX_SUMMARY_CHARACTERS)}".rstrip()
             for each in entries[:RESULTS_PER_QUERY]

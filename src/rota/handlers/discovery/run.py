@@ -15,7 +15,7 @@ from rota.handlers.discovery.memory import Memory
 from rota.handlers.discovery.questions import MAX_QUERY_CHARACTERS, write_queries
 from rota.handlers.discovery.reading import Reader, Reading, written
 from rota.handlers.discovery.scoring import Scoring, reviews_digest, score
-from rota.handlers.discovery.sources import Source, prepare
+from rota.handlers.discovery.sources import Source, prepare, stacks_search
 from rota.sdk.context import Context
 from rota.sdk.model import NoAnswer, has_model
 from rota.sdk.registry import handler
@@ -29,9 +29,7 @@ LONGEST_SLEEP_SECONDS = 15 * 60
 
 @handler("discovery", needs_agent=True, previews=True)
 def discover(ctx: Context, config: DiscoveryConfig) -> JsonObject:
-    sources = prepare(ctx, config.sources or ctx.owner.sources)
-    if not sources:
-        raise Fail("there are no sources: give the action or its agent `sources`")
+    sources = _sources(ctx, config)
     searching = any(source.is_search for source in sources)
     queries, asked = _queries(ctx, config) if searching else ([], Scoring())
     conditions = _conditions(ctx, config)
@@ -72,6 +70,14 @@ def discover(ctx: Context, config: DiscoveryConfig) -> JsonObject:
     if ctx.dry_run:
         result["wouldSave"] = [draft.model_dump(include=_PREVIEWED) for draft in drafts]
     return result
+
+
+def _sources(ctx: Context, config: DiscoveryConfig) -> list[Source]:
+    if sources := prepare(ctx, config.sources or ctx.owner.sources):
+        return sources
+    if search := stacks_search(ctx):
+        return [search]
+    raise Fail("there are no sources: give the action or its agent `sources`, or set ROTA_SEARCH")
 
 
 def _read(

@@ -72,6 +72,14 @@ def prepare(ctx: Context, given: Sequence[str | SecretRef | Search]) -> list[Sou
     return list(dict.fromkeys(_prepare(ctx, each, secrets) for each in known))
 
 
+def stacks_search(ctx: Context) -> Source | None:
+    """The operator's search, whose address and key are no user's to see."""
+    if (search := ctx.host.search) is None:
+        return None
+    source = replace(_prepare(ctx, search, {}), name="ROTA_SEARCH", is_secret=True)
+    return replace(source, problem="needs ROTA_SEARCH_KEY") if source.problem else source
+
+
 def _prepare(
     ctx: Context, given: str | SecretRef | Search, secrets: Mapping[str, SecretRef]
 ) -> Source:

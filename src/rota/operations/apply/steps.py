@@ -12,6 +12,7 @@ from datetime import datetime
 from rota.core.edits import diff
 from rota.core.edits.diff import Current, Step, WantedAction, WantedAgent, WantedPool
 from rota.core.edits.manifest import Manifest
+from rota.core.edits.searching import manifest_warnings
 from rota.core.edits.spec import ActionSpec, InitialState
 from rota.core.entities.action import Action
 from rota.core.entities.caller import Caller
@@ -82,6 +83,8 @@ class Applier:
         for kind, prefix in (("agent", keys.AGENT), ("quota", keys.PROJECT)):
             self._users.claim_room(caller, prefix, *(s.id for s in planned if s.kind == kind))
         warnings = [each for s in planned for each in diff.warnings(manifest, s, current, began)]
+        unmet = manifest_warnings(wanted, current.agents, self._actions.search_lacks)
+        warnings += (f"{action.file}: {warning}" for action, warning in unmet)
         steps = []
         for step in planned:
             old = stored.get(step.id) if step.kind == "action" else None
