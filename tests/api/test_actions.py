@@ -61,7 +61,7 @@ def test_the_documented_action_is_taken_as_written_and_keeps_its_rhythm(any_worl
     assert action.items() >= SCOUT.items()
     assert action["nextRunAt"] == "2027-01-05T07:00:00Z"
     assert action["scheduleText"]
-    assert any_world.call("GET", "/actions/company-scout", **U1) == action
+    assert any_world.call("GET", "/actions/company-scout", **U1) == action | {"warnings": []}
     grant = any_world.call("GET", f"/grants/{action['grantId']}", userId="u-1")
     assert grant["scopes"] == ["run:discovery:company-scout"]
     assert any_world.items("/actions") == []
