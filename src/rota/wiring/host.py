@@ -137,8 +137,8 @@ def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
     if settings.deployed:
         # Lambda compiles afresh at each import, so share the large ones between the children.
         import_module("rota.adapters.aws.dynamodb")
-        # The newer built-ins are left to the runs that use them, so that no other pays for them.
-        for name in registry.RESERVED:
+        # The others are large, and are left to their own runs, which last far longer than that.
+        for name in ("cleanup", "digest", "prompt", "report", "webhook"):
             registry.find(name)
 
     def perform(job: Job, line: WorkerConnection) -> Outcome:
