@@ -25,6 +25,7 @@ MEASURES = (
     "released",
     "steps",
     "sleeping",
+    "sharing",
     "cost",
     "cold_start",
     "start_up",

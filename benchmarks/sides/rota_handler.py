@@ -11,6 +11,12 @@ def noop(ctx: Context) -> None:
     record(time.time(), ctx.action_id, f"{ctx.run_id}/{ctx.attempt}")
 
 
+@handler("nap")
+def nap(ctx: Context) -> None:
+    noop(ctx)
+    time.sleep(ctx.input["seconds"])
+
+
 def _echo(number: int) -> int:
     return number
 

@@ -11,7 +11,7 @@ from rota.adapters.clocks import SystemClock
 from rota.core.errors import Unavailable
 from rota.wiring.infrastructure import Infrastructure
 from scripts.local_aws import isolated
-from tests.chaos import errand
+from tests.chaos import crowd, errand
 from tests.support.rig import HANDLERS
 from tests.support.serve import ROTA
 from tests.support.world import World
@@ -65,7 +65,7 @@ def lambdas(aws):
 def _environment(**variables):
     root = str(Path(__file__).parents[2])
     ours = {
-        "ROTA_HANDLERS": f"{HANDLERS},{errand.__name__}",
+        "ROTA_HANDLERS": f"{HANDLERS},{errand.__name__},{crowd.__name__}",
         "PYTHONPATH": os.pathsep.join([root, f"{root}/src"]),
     }
     return patch.dict(os.environ, isolated(os.environ) | ours | variables, clear=True)

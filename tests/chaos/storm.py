@@ -19,6 +19,7 @@ from rota.adapters.processes.tree import children_of
 from scripts.local_aws import LocalAws
 from tests.chaos import fleets
 from tests.chaos.audit import audit, audit_errand
+from tests.chaos.crowd import Crowd
 from tests.chaos.owner import Owner
 from tests.support.aws import Aws
 from tests.support.journal import Journal, is_alive, until, wait_for_death
@@ -40,6 +41,8 @@ class Storm:
     kills: int
     # More actions, each with one run that has steps and waits.
     errands: int
+    # And more, whose runs fall due in waves and need a place in one pool.
+    crowd: int
     seed: int = 1
 
     @property
@@ -54,6 +57,7 @@ class Chaos:
         self.log = folder / "workers.log"
         self.random = random.Random(storm.seed)
         self.workers, self.bereaved, self.figures = [], set(), Counter()
+        self.crowd = Crowd(fleet.world, folder, storm.crowd)
         self.owner = Owner(fleet.world, self.random, [f"e{n}" for n in range(storm.errands)])
 
     def run(self):
@@ -85,6 +89,8 @@ class Chaos:
         for number, action_id in enumerate(self.owner.told):
             at = began + timedelta(seconds=1 + number * storm.spread_seconds // storm.errands)
             self._create(action_id, "errand", {"at": f"{at:%FT%TZ}"})
+        waves = [began + timedelta(seconds=2 + at) for at in range(0, storm.seconds, 20)]
+        self.crowd.gather(waves, self.random)
         return slots
 
     def _create(self, action_id, handler, schedule, **config):
@@ -147,7 +153,8 @@ class Chaos:
             self.workers[-1].wait(LONG_PATIENCE)
             runs = [run for n in range(self.storm.actions) for run in world.runs(f"a{n}")]
             errands = {each: world.runs(each) for each in self.owner.told}
-            if _ended(runs) >= slots and all(_ended(each) >= 2 for each in errands.values()):
+            is_over = _ended(runs) >= slots and _ended(self.crowd.runs()) >= self.storm.crowd
+            if is_over and all(_ended(each) >= 2 for each in errands.values()):
                 break
         return runs, errands
 
@@ -159,7 +166,8 @@ class Chaos:
         watched |= self.bereaved
         with suppress(AssertionError):
             wait_for_death(*watched)
-        problems = audit(slots, runs, began, ended)
+        pooled = self.crowd.runs()
+        problems = audit(slots, runs, began, ended) + self.crowd.problems(pooled)
         for name, told in self.owner.told.items():
             own = [each for each in steps if each.action == name]
             if problem := audit_errand(told, errands[name], own):
@@ -179,6 +187,9 @@ class Chaos:
             ),
             "steps begun again, as they were not saved": len(bodies)
             - len({(each.action, each.step) for each in bodies}),
+            "runs in the pool": len(pooled),
+            "that waited in line": sum(bool(run["secondsInLine"]) for run in pooled),
+            "that were tried again": sum(run["attempts"] > 1 for run in pooled),
             "processes watched": len(watched),
             "broken promises": len(problems),
         }, problems
@@ -197,7 +208,9 @@ def _show(title, fleet, storm):
 
 
 def on_sqlite(actions, seed):
-    storm = Storm(actions or 500, slots_each=2, spread_seconds=60, kills=60, errands=100, seed=seed)
+    storm = Storm(
+        actions or 500, slots_each=2, spread_seconds=60, kills=60, errands=100, crowd=200, seed=seed
+    )
     return _show("Four `rota serve` processes on one SQLite file", fleets.serves, storm)
 
 
@@ -205,7 +218,9 @@ def on_dynamodb(actions, seed):
     from scripts.emulator import moto_server
 
     # moto copies the table for each transaction, so it bears far less than DynamoDB would.
-    storm = Storm(actions or 200, slots_each=1, spread_seconds=90, kills=20, errands=15, seed=seed)
+    storm = Storm(
+        actions or 200, slots_each=1, spread_seconds=90, kills=20, errands=15, crowd=20, seed=seed
+    )
     with moto_server() as endpoint:
         local = LocalAws(endpoint)
         local.create_table("chaos")

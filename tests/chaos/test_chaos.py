@@ -2,11 +2,12 @@
 
 import sys
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
 from rota.adapters.clocks import SystemClock
-from tests.chaos import fleets
+from tests.chaos import crowd, fleets
 from tests.chaos.audit import audit, audit_errand
 from tests.chaos.errand import STEPS
 from tests.chaos.storm import Chaos, Storm
@@ -27,13 +28,28 @@ def weather(fleet, storm, folder):
 @on_linux
 def test_four_serves_on_one_file_survive_being_killed(tmp_path):
     with fleets.serves(tmp_path) as fleet:
-        weather(fleet, Storm(40, slots_each=1, spread_seconds=2, kills=3, errands=10), tmp_path)
+        weather(
+            fleet, Storm(40, slots_each=1, spread_seconds=2, kills=3, errands=10, crowd=8), tmp_path
+        )
 
 
 @on_linux
 def test_four_workers_on_dynamodb_survive_being_killed(tmp_path, aws):
     with fleets.lambdas(aws) as fleet:
-        weather(fleet, Storm(4, slots_each=1, spread_seconds=1, kills=1, errands=1), tmp_path)
+        weather(
+            fleet, Storm(4, slots_each=1, spread_seconds=1, kills=1, errands=1, crowd=1), tmp_path
+        )
+
+
+def test_the_crowds_handler_notices_a_pool_that_is_over_its_size(tmp_path):
+    def enter(depth):
+        with patch.object(crowd.time, "sleep", lambda _: depth > 1 and enter(depth - 1)):
+            crowd.crowd(None, {"folder": tmp_path, "seconds": 0})
+
+    enter(crowd.SIZE)
+    assert not (tmp_path / "overfull").exists()
+    enter(crowd.SIZE + 1)
+    assert (tmp_path / "overfull").exists()
 
 
 def test_sigterm_lets_active_runs_finish_and_starts_no_more(rig):

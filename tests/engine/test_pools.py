@@ -9,6 +9,7 @@ import pytest
 from rota.core.entities.caller import Caller
 from rota.core.entities.run import Outcome, Wait, WaitingFor
 from rota.core.errors import Unavailable
+from rota.engine.line import Line
 from rota.ports.queue import WakeUp
 from rota.storage import admission, keys
 from tests.simulation.store import MemoryStore
@@ -102,6 +103,20 @@ def test_users_share_a_pool_by_their_weights(world):
         world.finish(running.pop(0))
         running += world.claims()
     assert Counter(each.committed.plan.action.user for each in running) == {"big": 3, "small": 1}
+
+
+def test_a_dispatcher_starts_a_run_that_has_its_place_before_those_yet_to_ask(world):
+    pool(world, 1)
+    add(world, "a")
+    [first] = world.claims()
+    add(world, "b")
+    world.claims()
+    add(world, "c", priority="critical")
+    world.advance("1s")
+    world.finish(first)
+    line = Line(world.store, lambda user: 1)
+    line.refresh(world.clock.now(), lambda ref: False)
+    assert [ref.id for ref in line.take(2, Counter())] == ["b", "c"]
 
 
 def test_a_dead_workers_place_is_freed_with_its_lease(world):

@@ -10,10 +10,10 @@ from itertools import islice
 
 from rota.core.errors import Unreadable
 from rota.core.ids import ActionRef
-from rota.core.plan.fairness import next_user, rank
+from rota.core.plan.fairness import next_user
 from rota.ports.store import Due, Store
 from rota.storage import keys
-from rota.storage.actions import priority_of
+from rota.storage.actions import rank_of
 
 # New entries come at the index's end, but for one whose commit was slow. To find those, all of it
 # is read again after this long for each that waits, which is about a hundred times the reading.
@@ -79,8 +79,7 @@ class Line:
         has_rivals = len(self) + len(batch) > 1
         items = self._store.get([keys.action(ref) for _, ref in batch]) if has_rivals else {}
         for due, ref in batch:
-            item = items.get(keys.action(ref))
-            place = rank(priority_of(item) if item else None), due
+            place = rank_of(items.get(keys.action(ref))), due
             heappush(self._waiting.setdefault(ref.user, []), place)
             self._partitions.add(due.partition)
 

@@ -11,7 +11,6 @@ from typing import Any
 from rota.core.copying import replace
 from rota.core.entities.action import Action
 from rota.core.entities.agent import Agent
-from rota.core.entities.definition import Priority
 from rota.core.entities.entry import Entry
 from rota.core.entities.grant import Grant, Refusal
 from rota.core.entities.run import Run
@@ -19,6 +18,7 @@ from rota.core.errors import NotFound, Unreadable
 from rota.core.ids import ActionRef
 from rota.core.payloads import to_json
 from rota.core.plan import as_of, live_rows
+from rota.core.plan.fairness import rank, rank_in_dispatcher
 from rota.core.plan.obstacles import refusal_of
 from rota.ports.store import FORMAT, Delete, Item, Key
 from rota.storage import keys
@@ -54,11 +54,12 @@ def action_of(item: Item) -> Action:
         raise Unreadable(f"action {to_json(action.id)} is unreadable: {error}") from None
 
 
-def priority_of(item: Item) -> Priority | None:
-    """Most actions have none, and are not decoded to find that out."""
+def rank_of(item: Item | None) -> int:
+    """Most actions have neither a priority nor a place, and are not decoded to find that out."""
     with suppress(Unreadable):
-        return action_of(item).definition.priority if '"priority"' in item.body else None
-    return None
+        if item and ('"priority"' in item.body or '"places"' in item.body):
+            return rank_in_dispatcher(action_of(item))
+    return rank(None)
 
 
 def deletion(item: Item) -> Delete:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from rota.core.entities.action import Action
 from rota.core.entities.definition import Priority
 
 _RANKS: dict[Priority | None, int] = {"critical": -3, "urgent": -2, "high": -1, "low": 1}
@@ -10,6 +11,12 @@ _RANKS: dict[Priority | None, int] = {"critical": -3, "urgent": -2, "high": -1, 
 def rank(priority: Priority | None) -> int:
     """Among one user's runs the lowest rank goes first, and within a rank the earliest slot."""
     return _RANKS.get(priority, 0)
+
+
+def rank_in_dispatcher(action: Action) -> int:
+    """A run that has been handed a place goes first, since that place is idle until it starts."""
+    has_place = any(run.places and not run.token for run in action.active)
+    return rank("critical") - 1 if has_place else rank(action.definition.priority)
 
 
 def next_user(
