@@ -6,6 +6,7 @@ from ipaddress import ip_network
 
 import pytest
 
+from rota.core.entities.agent import Search
 from rota.core.errors import Invalid
 from rota.handlers.agent.run import MAX_CALLS_A_TURN
 from rota.ports.model import ToolCall, ToolResult
@@ -134,6 +135,14 @@ def test_search_drafts_and_a_later_run():
     assert [each.score for each in run.host.workspace("agent").drafts()] == [8]
     assert run.host.later == [(SLOT + timedelta(days=3), {"note": "Look again"})]
     assert "once in a run" in twice
+
+
+def test_an_agent_with_no_search_of_its_own_uses_the_stacks_and_never_sees_its_key():
+    host = StandInHost(search=Search(search="https://find.example/?q={query}", api_key="hunter2"))
+    item = f"<item><title>Kettle hunter2</title><link>{URL}</link></item>"
+    pages = {"https://find.example/?q=kettle": f"<rss><channel>{item}</channel></rss>"}
+    run = converse(calling("search", query="kettle"), "Found.", host=host, pages=pages)
+    assert told(run) == [f"Kettle [secret]\n{URL}"]
 
 
 def test_the_model_is_shown_its_notes_and_only_the_tools_that_are_named():
