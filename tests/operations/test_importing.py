@@ -30,17 +30,17 @@ def test_a_deleted_action_is_back_whole(any_world):
     assert [each["id"] for each in world.items("/actions")] == ["x"]
 
 
-@pytest.mark.parametrize("path", ["/agents/scout", "/grants/wide", "/users/default"])
-def test_whatever_else_was_deleted_is_back_whole(any_world, monkeypatch, path):
+def test_whatever_else_was_deleted_is_back_whole(any_world, monkeypatch):
     fill(any_world, monkeypatch)
     items = any_world.items("/export")
     copy = World()
     copy.clock.time = any_world.clock.now()
     restore(copy, items)
-    any_world.call("DELETE", path)
-    restore(any_world, items)
-    copy.clock.time = any_world.clock.now()
-    assert replies(any_world) == replies(copy)
+    for path in ("/users/default", "/agents/scout", "/grants/wide"):
+        any_world.call("DELETE", path)
+        assert restore(any_world, items)["added"], path
+        copy.clock.time = any_world.clock.now()
+        assert replies(any_world) == replies(copy), path
 
 
 @pytest.mark.parametrize("exported_while", ["idle", "running", "behind"])

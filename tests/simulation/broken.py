@@ -41,12 +41,12 @@ def edit_decides_due_slots():
     return [patch.object(lifecycle, "settle", _unsettled)]
 
 
-@breaks("pauses hold")
+@breaks("pauses hold", seed=2)
 def resume_decides_due_slots():
     return [patch.object(controls, "settle", _unsettled)]
 
 
-@breaks("overlap policy", seed=2)
+@breaks("overlap policy")
 def outcome_decides_due_slots():
     return [patch.object(attempts, "decide_blocked", _nothing)]
 
@@ -127,7 +127,7 @@ def stale_wake_up_is_dropped():
     return [around(Worker, "claim", claim)]
 
 
-@breaks("claims are carried out")
+@breaks("claims are carried out", seed=3)
 def revisions_are_random():
     def counted(real, decision, before, revision):
         return real(decision, before, digest(before.revision))
@@ -145,7 +145,7 @@ def claim_is_looked_for():
     return [patch.object(Ledger, "_landed", _nothing), around(Worker, "_claim", claim)]
 
 
-@breaks("a request acts once", seed=4)
+@breaks("a request acts once", seed=12)
 def request_is_looked_for():
     return [patch.object(Ledger, "_landed", _nothing)]
 
@@ -176,7 +176,7 @@ def recreated_action_has_new_ids():
     return [patch(f"{name}.run_id", lambda slot, _: run_id(slot, "same")) for name in modules]
 
 
-@breaks("stops end runs")
+@breaks("stops end runs", seed=11)
 def stop_has_a_deadline():
     return [patch.object(turns, "END_AFTER_STOP", timedelta(days=1))]
 
@@ -193,7 +193,7 @@ def retrying_run_is_active():
     ]
 
 
-@breaks("overlap policy")
+@breaks("overlap policy", seed=3)
 def late_run_overlaps_only_what_it_meets():
     def skip(real, self, slots, reason, detail=""):
         real(self, slots, "overlap" if reason == "missed" else reason, detail)
@@ -201,7 +201,7 @@ def late_run_overlaps_only_what_it_meets():
     return [around(Planner, "skip", skip)]
 
 
-@breaks("each run ends once")
+@breaks("each run ends once", seed=4)
 def revision_guards_commit():
     class Unguarded(Put):
         def __init__(self, item, expect):
@@ -220,12 +220,12 @@ def executor_sweeps():
     return [patch.object(Executor, "_forgotten", lambda *arguments: iter(()))]
 
 
-@breaks("live grant")
+@breaks("live grant", seed=4)
 def grant_is_checked():
     return [patch.object(obstacles, "check_grant", _nothing)]
 
 
-@breaks("wake-ups do not multiply")
+@breaks("wake-ups do not multiply", seed=1)
 def cursor_is_read():
     return [around(Heartbeat, "read", lambda real, self: replace(real(self), positions={}))]
 
@@ -279,7 +279,7 @@ def _overwriting(applies):
     return [around(RunItems, "writes", writes)]
 
 
-@breaks("what is saved stands", seed=9)
+@breaks("what is saved stands", seed=17)
 def first_write_wins():
     return _overwriting(lambda step: step.kind == "step")
 
@@ -323,7 +323,7 @@ def suspension_looks_again():
     return [patch.object(RunItems, "any_has_ended", _nothing)]
 
 
-@breaks("no signal or answer is missed", seed=17)
+@breaks("no signal or answer is missed", seed=8)
 def timeout_needs_a_later_look():
     def time_out(real, self, call, step, now):
         return real(self, call, step, self._now())
@@ -341,7 +341,7 @@ def signal_is_taken_with_its_step():
     return [around(StoredSteps, "_try", save)]
 
 
-@breaks("each signal once", seed=6)
+@breaks("each signal once", seed=7)
 def signals_queue():
     def write(real, self, signal, unread, expires_at):
         return real(self, signal, [], expires_at)
@@ -360,12 +360,12 @@ def wait_wakes_at_its_end():
     return [patch.object(waits, "resumes_at", lambda wait: NEVER)]
 
 
-@breaks("waits end", seed=6)
+@breaks("waits end", seed=7)
 def max_duration_ends_a_wait():
     return [patch.object(Action, "ends_by", lambda self, run: run.slot + timedelta(days=30))]
 
 
-@breaks("reruns go on", seed=6)
+@breaks("reruns go on", seed=8)
 def rerun_copies_steps():
     return [patch.object(durable, "steps_to_keep", lambda *arguments: {})]
 
@@ -375,7 +375,7 @@ def rerun_repeats_timed_out_waits():
     return [patch.object(durable, "steps_to_keep", lambda steps, *arguments: steps)]
 
 
-@breaks("keys are not shared", seed=6)
+@breaks("keys are not shared", seed=8)
 def rerun_keeps_step_keys():
     def begin_with(real, self, kept, *arguments):
         real(self, replace(kept, step_keys=self._run_id), *arguments)

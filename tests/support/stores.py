@@ -16,7 +16,10 @@ def open_store(kind, request):
 
 @pytest.fixture(params=["sqlite", "dynamodb"])
 def any_world(request):
-    return World(open_store(request.param, request))
+    store = open_store(request.param, request)
+    # A world asks every shard what is due before each claim, and moto is slow to answer.
+    store.shards = min(store.shards, 2)
+    return World(store)
 
 
 @pytest.fixture

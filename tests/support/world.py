@@ -166,18 +166,24 @@ class World:
     def run_for(self, duration):
         """Let time pass, waking each action exactly when it asks."""
         end = self.clock.now() + parse_duration(duration)
-        self.tick()
-        while due := self._first_due(end):
-            self.clock.time = max(due.wake_at, self.clock.now() + timedelta(milliseconds=1))
-            self.tick()
+        self.app.heartbeat.beat(self.clock.now())
+        while due := self._first_due(max(end, self.clock.now())):
+            if due.wake_at > self.clock.now():
+                self.clock.time = max(due.wake_at, self.clock.now() + timedelta(milliseconds=1))
+                self.app.heartbeat.beat(self.clock.now())
+            if (claim := self._claim(due)).has_work:
+                self.finish(claim)
         self.clock.time = max(end, self.clock.now())
 
     def _claims(self):
         while due := self._first_due(self.clock.now()):
-            claim = self.app.worker.claim(WakeUp(keys.action_ref(due.partition)))
-            assert claim.committed.changed, "an action that is due had nothing to do"
-            if claim.has_work:
+            if (claim := self._claim(due)).has_work:
                 yield claim
+
+    def _claim(self, due):
+        claim = self.app.worker.claim(WakeUp(keys.action_ref(due.partition)))
+        assert claim.committed.changed, "an action that is due had nothing to do"
+        return claim
 
     def _first_due(self, until):
         shards = (self.store.due(shard, None, until) for shard in range(self.store.shards))
