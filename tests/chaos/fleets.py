@@ -3,7 +3,7 @@
 import os
 import sys
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -41,9 +41,12 @@ class Lambdas:
     command = LAMBDA_WORKER
 
     def tick(self):
-        # A busy moto times out. As on AWS, the next tick makes up for this one.
+        # moto answers one request at a time, so shards asked together would time out in its line.
+        executor = Infrastructure(self.world.app.settings).executor
+        executor = replace(executor, each=lambda function, shards: [*map(function, shards)])
+        # A busy moto times out anyway. As on AWS, the next tick makes up for this one.
         with suppress(Unavailable):
-            Infrastructure(self.world.app.settings).executor.tick()
+            executor.tick()
 
     def survivor(self, shift):
         return [*LAMBDA_WORKER, "--shift", str(shift.total_seconds())]

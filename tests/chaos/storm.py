@@ -57,6 +57,7 @@ class Chaos:
         self.log = folder / "workers.log"
         self.random = random.Random(storm.seed)
         self.workers, self.bereaved, self.figures = [], set(), Counter()
+        self.tick_at = time.monotonic()
         self.crowd = Crowd(fleet.world, folder, storm.crowd)
         self.owner = Owner(fleet.world, self.random, [f"e{n}" for n in range(storm.errands)])
 
@@ -104,9 +105,8 @@ class Chaos:
             return subprocess.Popen(command, stdout=log, stderr=log, stdin=subprocess.DEVNULL)
 
     def _kill_at_random(self):
-        gap, ticked_at = self.storm.seconds / self.storm.kills, time.monotonic()
-        self.fleet.tick()
-        until(self.journal.entries, "the first run", LONG_PATIENCE)
+        gap = self.storm.seconds / self.storm.kills
+        until(lambda: self._tick() or self.journal.entries(), "the first run", LONG_PATIENCE)
         for number in range(self.storm.kills):
             # Every other kill is aimed at a worker in mid-run. The rest may land anywhere.
             started = [each for each in self.workers if children_of(each.pid)] or self.workers
@@ -114,9 +114,13 @@ class Chaos:
             self._kill(victim, with_server=self.random.random() < 1 / 3)
             self.owner.look(SystemClock().now(), eagerness=0.5)
             time.sleep(self.random.uniform(0, 2 * gap))
-            if time.monotonic() - ticked_at > 60:
-                ticked_at = time.monotonic()
-                self.fleet.tick()
+            self._tick()
+
+    def _tick(self):
+        """At most once a minute."""
+        if time.monotonic() >= self.tick_at:
+            self.tick_at = time.monotonic() + 60
+            self.fleet.tick()
 
     def _busy_worker(self):
         def find():
