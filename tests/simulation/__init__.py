@@ -1,1 +1,1 @@
-"""Rota's real services on a virtual clock, under faults. docs/simulation.md has the method."""
+"""Rota's real services on a virtual clock, under faults. See docs/explanation/promises.md."""

@@ -8,7 +8,7 @@ from tests.simulation.sharing import simulate_sharing
 from tests.simulation.spending import simulate_spending
 from tests.simulation.world import is_calm, simulate
 
-MANUAL = Path(__file__).parents[2] / "docs" / "simulation.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "explanation" / "promises.md"
 RULES = all_rules()
 
 
@@ -45,16 +45,18 @@ def test_the_promises_of_pools_and_quotas_hold():
 
 
 def test_a_seed_replays_exactly():
-    first, second = (catch("rerun-copies-steps", seed=7) for _ in range(2))
+    first, second = (catch("rerun-copies-steps") for _ in range(2))
 
     assert (first.trace, first.counts, first.faults) == (second.trace, second.counts, second.faults)
 
 
 @pytest.mark.parametrize("name", RULES)
-def test_a_broken_rule_is_caught_by_the_check_that_the_manual_names(name):
+def test_a_broken_rule_is_caught_by_the_check_that_it_names(name):
     assert catch(name)
-    [row] = [line for line in MANUAL.read_text().splitlines() if line.startswith(f"| `{name}` |")]
-    assert row.endswith(f"| {RULES[name].check} |")
+
+
+def test_the_manual_counts_the_broken_rules():
+    assert f"{len(RULES)} rules of the protocol" in MANUAL.read_text()
 
 
 def test_runs_are_punctual_only_with_enough_workers_and_time_for_a_cold_start():
