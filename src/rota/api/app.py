@@ -15,7 +15,15 @@ from rota.api.http import Request, Response
 from rota.api.routing import Call, Route
 from rota.core.entities.caller import Caller
 from rota.core.entities.masking import masked
-from rota.core.errors import AccessDenied, Invalid, NotFound, RotaError, TooLarge, Unavailable
+from rota.core.errors import (
+    AccessDenied,
+    Invalid,
+    NotFound,
+    RotaError,
+    TooLarge,
+    Unavailable,
+    refused_at,
+)
 from rota.core.limits import MAX_JSON_DEPTH
 from rota.core.payloads import JsonObject, check_json, to_json
 from rota.core.values import Model, check_id, check_user_id, read
@@ -129,9 +137,7 @@ def _acting_for(request: Request, *parts: JsonObject) -> Caller:
 
 
 def _user(named: object) -> str:
-    try:
+    with refused_at("userId"):
         if isinstance(named, bool) or not isinstance(named, str | int):
             raise ValueError("should be text")
         return check_user_id(str(named))
-    except ValueError as error:
-        raise Invalid.at("userId", str(error)) from None

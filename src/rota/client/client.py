@@ -23,7 +23,7 @@ from rota.client.resources.pools import Pools
 from rota.client.resources.runs import Runs
 from rota.client.resources.secrets import Secrets
 from rota.client.resources.users import Users
-from rota.core.errors import Invalid, Misconfigured, Unavailable
+from rota.core.errors import Misconfigured, Unavailable, refused_at
 from rota.core.summaries.preview import Preview
 from rota.core.values import check_user_id
 from rota.operations.exporting import Exported
@@ -178,7 +178,5 @@ def _variable(name: str) -> str | None:
 
 
 def checked_user(user: str | None) -> str | None:
-    try:
+    with as_api_errors(), refused_at("userId"):
         return None if user is None else check_user_id(str(user))
-    except ValueError as error:
-        raise ApiError.of(Invalid.at("userId", str(error))) from None

@@ -1,6 +1,7 @@
 """Every refusal that Rota gives. `rota.api.errors` maps them to HTTP statuses."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -49,6 +50,15 @@ class Invalid(RotaError):
     @classmethod
     def at(cls, field: str, message: str, code: str = "invalid_request") -> "Invalid":
         return cls(Problem(tuple(field.split(".")) if field else (), message, code))
+
+
+@contextmanager
+def refused_at(field: str) -> Iterator[None]:
+    """Have a parser's or a check's `ValueError` refuse a field, with its code if it has one."""
+    try:
+        yield
+    except ValueError as error:
+        raise Invalid.at(field, str(error), getattr(error, "code", Problem.code)) from None
 
 
 class NotFound(RotaError):

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from rota.core.limits import MAX_JSON_DEPTH, MAX_LAST_RESULT_BYTES
+from rota.core.text import well_formed
 
 JsonObject = dict[str, Any]
 
@@ -32,6 +33,8 @@ def check_json(value: object, max_bytes: int, max_depth: int = MAX_JSON_DEPTH) -
         size = size_of(value)
     except UnicodeEncodeError:
         raise ValueError("holds half of a surrogate pair, which is not text") from None
+    except TypeError:
+        raise ValueError("has a key that is not text") from None
     if size > max_bytes:
         raise ValueError(f"is {size:,} bytes as JSON; the limit is {max_bytes:,}")
 
@@ -54,7 +57,7 @@ def _check_shape(value: object, depth_left: int, max_depth: int) -> None:
 
 def clip(text: str, max_bytes: int) -> str:
     """The start of a text, no larger than `max_bytes` once it is written as JSON."""
-    kept = text[:max_bytes].encode(errors="replace").decode()
+    kept = well_formed(text[:max_bytes])
     while (excess := size_of(kept) - max_bytes) > 0:
         kept = kept[: -max(1, excess // 6)]
     return kept if len(kept) == len(text) else kept[:-3] + "…"

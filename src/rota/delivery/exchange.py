@@ -6,7 +6,8 @@ from http import HTTPStatus
 from urllib.parse import urlsplit
 
 from rota.core.secrets import hide
-from rota.delivery.markdown import one_line, shorten
+from rota.core.text import shorten
+from rota.delivery.markdown import one_line
 from rota.delivery.message import DeliveryError
 from rota.ports.host import Gateways
 from rota.ports.web import Request, Response, WebError, retry_after

@@ -6,7 +6,7 @@ from typing import Literal
 
 from markdown_it.token import Token
 
-from rota.delivery.markdown import shorten
+from rota.core.text import shorten
 
 MAX_COLUMN_LABEL = 40
 MAX_INDENT_LEVELS = 6

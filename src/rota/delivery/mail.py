@@ -11,8 +11,9 @@ from textwrap import indent
 from markdown_it.token import Token
 
 from rota.core.ids import digest
+from rota.core.text import shorten
 from rota.delivery.lines import Line, lines
-from rota.delivery.markdown import one_line, safe_url, shorten
+from rota.delivery.markdown import one_line, safe_url
 from rota.delivery.message import Message
 from rota.delivery.parsing import PARSER, parse
 

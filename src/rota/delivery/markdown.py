@@ -3,6 +3,8 @@
 import re
 from urllib.parse import quote, urlsplit
 
+from rota.core.text import shorten
+
 MAX_URL_CHARACTERS = 2000
 
 # Controls that are not white space, halves of surrogate pairs, and overrides of text direction.
@@ -55,5 +57,5 @@ def one_line(value: str) -> str:
     return " ".join(visible(value).split())
 
 
-def shorten(value: str, most: int) -> str:
-    return value if len(value) <= most else value[: most - 1] + "…"
+def short_line(value: str, characters: int) -> str:
+    return shorten(one_line(value), characters)

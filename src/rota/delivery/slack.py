@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from html import escape
 
 from rota.core.payloads import JsonObject
+from rota.core.text import shorten
 from rota.delivery.lines import Line, Span, lines
-from rota.delivery.markdown import one_line, safe_url, shorten
+from rota.delivery.markdown import one_line, safe_url
 from rota.delivery.message import Message
 from rota.delivery.parsing import parse
 

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 from pydantic import BaseModel, Field
 
-from rota.core.dollars import format_dollars
 from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS, Draft
 from rota.core.payloads import JsonObject
+from rota.core.text import counted, format_dollars
 from rota.core.values import STORED, Model
 from rota.delivery import markdown
 from rota.handlers.writing.activity import (
@@ -22,7 +22,6 @@ from rota.handlers.writing.commentary import MAX_REPLY_TOKENS, Commentary, Prose
 from rota.handlers.writing.document import (
     DocumentConfig,
     Writing,
-    counted,
     dated_title,
     document_id,
     joined,

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from rota.core.dollars import format_dollars
 from rota.core.entities.draft import ACCEPTING_SCORE
 from rota.core.payloads import JsonObject
+from rota.core.text import format_dollars
 from rota.core.values import STORED, Duration, Model, Time, between
 from rota.delivery import markdown
 from rota.handlers.writing.activity import (

@@ -7,7 +7,7 @@ from rota.core.edits.submission import Submission
 from rota.core.entities.action import Action, LiveRun
 from rota.core.entities.caller import Caller
 from rota.core.entities.job import Job
-from rota.core.errors import Conflict, Invalid, OverQuota, RotaError
+from rota.core.errors import Conflict, Invalid, OverQuota, RotaError, refused_at
 from rota.core.ids import digest, run_id
 from rota.core.limits import MAX_CHAIN_DEPTH, MAX_CHAINED_PER_HOUR, MAX_INPUT_BYTES
 from rota.core.payloads import JsonObject, check_json
@@ -58,10 +58,8 @@ class Chains:
 
     def trigger(self, job: Job, action_id: str, run_input: JsonObject | None, key: str) -> str:
         caller = _caller(job)
-        try:
+        with refused_at("input"):
             check_json(run_input, MAX_INPUT_BYTES)
-        except ValueError as error:
-            raise Invalid.at("input", str(error)) from None
         if not isinstance(run_input, dict | None):
             raise Invalid.at("input", "should be a dict")
         target = self._ledger.load(caller.ref(action_id)).action

@@ -11,7 +11,7 @@ from rota.core.edits.manifest import ActionDocument, AgentDocument, Manifest, Po
 from rota.core.entities.agent import AgentDefinition
 from rota.core.entities.definition import Definition
 from rota.core.entities.quota import Quota
-from rota.core.errors import MAX_PROBLEMS, Invalid, Problem, choices
+from rota.core.errors import MAX_PROBLEMS, Invalid, Problem, choices, refused_at
 from rota.core.limits import MAX_DEFINITION_BYTES
 from rota.core.payloads import JsonObject, check_json
 from rota.sdk import registry
@@ -49,10 +49,8 @@ def checked(definition: Definition, longest_timeout: timedelta) -> Definition:
 def _check_config(config: JsonObject) -> None:
     if taken := config.keys() & {"schedule", "scheduledType", "scheduled_type"}:
         raise Invalid.at(min(taken), "is not a key that a handler's config can have")
-    try:
+    with refused_at(""):
         check_json(config, MAX_DEFINITION_BYTES)
-    except ValueError as error:
-        raise Invalid.at("", str(error)) from None
 
 
 def check_size(definition: Definition | AgentDefinition) -> None:

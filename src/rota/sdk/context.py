@@ -14,7 +14,7 @@ from rota.core.entities.draft import Document, Feedback
 from rota.core.entities.job import Job
 from rota.core.entities.price import Price
 from rota.core.entities.step import Answer
-from rota.core.errors import Invalid
+from rota.core.errors import Invalid, refused_at
 from rota.core.ids import digest
 from rota.core.limits import MAX_INPUT_BYTES
 from rota.core.payloads import JsonObject, check_json, to_json
@@ -220,10 +220,8 @@ class Context:
             raise Invalid.at("when", 'should be a time, such as "in 3 days"')
         if not isinstance(input, dict | None):
             raise Invalid.at("input", "should be a JSON object")
-        try:
+        with refused_at("input"):
             check_json(input, MAX_INPUT_BYTES)
-        except (TypeError, ValueError) as error:
-            raise Invalid.at("input", str(error)) from None
 
         def ask() -> datetime:
             time = self.now() + when if isinstance(when, timedelta) else when

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rota.core.entities.agent import REASONING_TOKENS
 from rota.core.payloads import to_json
+from rota.core.text import well_formed
 from rota.ports.host import SecretMissing
 from rota.ports.model import Completion, LanguageModel, Message, ModelError, Tool
 from rota.sdk.reasoning import without_reasoning
@@ -157,7 +158,7 @@ def _record(call: Call, reply: Completion, most_input: int, most_output: int) ->
 def _cleaned(reply: Completion, prompt_size: int) -> Completion:
     if reply.stop == "refused":
         raise NoAnswer("the model refused to answer")
-    whole = reply.text.encode(errors="replace").decode().strip()
+    whole = well_formed(reply.text).strip()
     text = without_reasoning(whole)
     reasoned = reply.reasoned or text != whole
     return replace(reply, text=text, reasoned=reasoned, prompt_size=prompt_size)

@@ -8,6 +8,7 @@ from rota.core.errors import Invalid
 from rota.core.ids import digest, timed_id
 from rota.core.limits import MAX_STEP_NAME_CHARACTERS
 from rota.core.secrets import fill_refs, hide
+from rota.core.text import well_formed
 from rota.core.values import Model
 from rota.delivery import markdown
 from rota.delivery.message import DeliveryError, Message
@@ -34,13 +35,13 @@ def deliver(ctx: Context, title: str, content: str) -> Document:
         raise Fail("there is nowhere to deliver to: give the action's config a `deliver`")
 
     def write() -> Document:
-        texts = (text.encode(errors="replace").decode() for text in (title, content))
-        heading, body = hide(list(texts), ctx.host.revealed.values())
+        texts = [well_formed(title), well_formed(content)]
+        heading, body = hide(texts, ctx.host.revealed.values())
         document = Document(
             id=timed_id(ctx.job.started_at, ctx.step_key),
             agent_id=ctx.agent.id if ctx.agent else "",
             type=ctx.job.handler,
-            title=markdown.shorten(markdown.one_line(heading), MAX_TITLE_CHARACTERS),
+            title=markdown.short_line(heading, MAX_TITLE_CHARACTERS),
             content=body,
             action_id=ctx.action_id,
             run_id=ctx.run_id,

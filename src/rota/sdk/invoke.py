@@ -15,6 +15,7 @@ from rota.core.errors import Invalid, OverQuota, RotaError, Unavailable
 from rota.core.limits import LONGEST_RETRY_DELAY, MAX_RESULT_BYTES
 from rota.core.payloads import check_json
 from rota.core.secrets import fill_refs
+from rota.core.text import well_formed
 from rota.ports.host import Host
 from rota.ports.web import WebError
 from rota.sdk import registry
@@ -78,9 +79,8 @@ def _call(ctx: Context, handler: registry.Handler) -> Any:
 def _storable(value: Any) -> Any:
     try:
         check_json(value, MAX_RESULT_BYTES)
-    except (TypeError, ValueError) as error:
-        why = "has a key that is not text" if isinstance(error, TypeError) else error
-        raise Fail(f"the handler's result cannot be stored: it {why}") from None
+    except ValueError as error:
+        raise Fail(f"the handler's result cannot be stored: it {error}") from None
     return value
 
 
@@ -93,7 +93,7 @@ def _wait(after: object) -> timedelta | None:
 
 def _text(error: BaseException) -> str:
     try:
-        return str(error)[:_LONGEST_ERROR].encode(errors="replace").decode()
+        return well_formed(str(error)[:_LONGEST_ERROR])
     except BaseException:
         return "(its message could not be read)"
 

@@ -124,9 +124,8 @@ class Memory(MutableMapping[str, Any]):
     def _checked(self, key: str, value: object) -> str:
         try:
             check_json({key: value}, MAX_MEMORY_BYTES)
-        except (TypeError, ValueError) as error:
-            why = "has a key that is not text" if isinstance(error, TypeError) else error
-            raise ValueError(f"{key!r} cannot be remembered: it {why}") from None
+        except ValueError as error:
+            raise ValueError(f"{key!r} cannot be remembered: it {error}") from None
         text = to_json(value)
         check_size(self._whose, self._size - _size(key, self._texts.get(key)) + _size(key, text))
         return text

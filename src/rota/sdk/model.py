@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from rota.core.errors import Invalid, OverBudget
 from rota.core.limits import KB
 from rota.core.payloads import JsonObject, clip, to_json
+from rota.core.text import well_formed
 from rota.core.values import read
 from rota.ports.model import ChatMessage, Completion, Message, Tool
 from rota.sdk.conversation import has_model, take_turn
@@ -172,7 +173,7 @@ def _checked(instructions: object, data: object, max_tokens: object) -> object:
 
 def _fenced(data: object) -> str:
     # With every < escaped, the data can spell neither the fence nor a chat template's markers.
-    text = to_json(data).replace("<", r"\u003c").encode(errors="replace").decode()
+    text = well_formed(to_json(data).replace("<", r"\u003c"))
     return f"<data>\n{text}\n</data>"
 
 

@@ -37,10 +37,7 @@ class ResultType:
                 value = value.model_dump(mode="json")
         except (TypeError, ValueError) as error:
             raise ValueError(f"is not JSON: {error}") from None
-        try:
-            check_json(value, MAX_STEP_BYTES, _DEEPEST)
-        except TypeError:
-            raise ValueError("has a key that is not text") from None
+        check_json(value, MAX_STEP_BYTES, _DEEPEST)
         return to_json(value)
 
     def read(self, text: str) -> Any:

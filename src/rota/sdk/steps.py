@@ -24,6 +24,7 @@ from rota.core.limits import (
 )
 from rota.core.secret_places import restore, strike
 from rota.core.secrets import SecretRef, hide
+from rota.core.text import well_formed
 from rota.ports.host import Host
 from rota.sdk.arguments import fingerprint
 from rota.sdk.memory import Memories
@@ -108,7 +109,7 @@ class Steps:
         if not isinstance(name, str) or not 0 < len(name) <= MAX_STEP_NAME_CHARACTERS:
             self.fail(f"a {kind}'s name should be 1 to {MAX_STEP_NAME_CHARACTERS} characters")
         revealed, scope = dict(self.host.revealed), self.scope
-        name = hide(name.encode(errors="replace").decode(), revealed.values())
+        name = hide(well_formed(name), revealed.values())
         if scope.path.count("/") + 1 >= MAX_STEP_DEPTH:
             self.fail(f"{kind} {name!r} is inside too many steps; the limit is {MAX_STEP_DEPTH}")
         if kind != "step" and not scope.saves:

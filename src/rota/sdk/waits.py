@@ -22,6 +22,7 @@ from rota.core.limits import (
 )
 from rota.core.payloads import clip, size_of, to_json
 from rota.core.secrets import hide
+from rota.core.text import well_formed
 from rota.core.values import check_id
 from rota.sdk.results import UNTYPED, ResultType, is_async
 from rota.sdk.scopes import Call, strand
@@ -64,7 +65,7 @@ class Waits:
         if not isinstance(question, str) or not 0 < len(question) <= MAX_QUESTION_CHARACTERS:
             steps.fail(f"a question should be 1 to {MAX_QUESTION_CHARACTERS:,} characters")
         secrets = list(steps.host.revealed.values())
-        shown = hide(question.encode(errors="replace").decode(), secrets)
+        shown = hide(well_formed(question), secrets)
         call = steps.call("approval", shown[:MAX_STEP_NAME_CHARACTERS], (question, data))
         if (step := steps.saved.get(call.path)) is None:
             step = self._open(call, timeout)

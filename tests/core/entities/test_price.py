@@ -1,8 +1,8 @@
 import pytest
 
-from rota.core.dollars import format_dollars
 from rota.core.entities.price import Price, TokenCounts, cost_of, micro_dollars
 from rota.core.errors import Invalid
+from rota.core.text import format_dollars
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from rota.api.paging import Page, PageQuery, page, place_of
 from rota.api.routing import Call, route
 from rota.core.entities.run import Run
 from rota.core.entities.step import Approval, Signal, Step, StepKind, answer_of, parent_of
-from rota.core.errors import Invalid
+from rota.core.errors import refused_at
 from rota.core.limits import MAX_INPUT_BYTES
 from rota.core.payloads import to_json
 from rota.core.values import Id, Line, Model, Time, check_id, storable
@@ -119,10 +119,8 @@ def list_log(call: Call, action_id: str, run_id: str, query: LogQuery) -> Page[L
 @route("POST", f"{_RUN}/signals/{{name}}")
 def send_signal(call: Call, action_id: str, run_id: str, name: str, body: SignalRequest) -> Run:
     """Send a run a signal. One that comes before its wait is kept."""
-    try:
+    with refused_at("name"):
         check_id(name)
-    except ValueError as error:
-        raise Invalid.at("name", str(error)) from None
     signal = Signal(name=name, data=to_json(body.data), at=call.now())
     call.operations.durable.signal(call.caller, action_id, run_id, signal, body.idempotency_key)
     return call.operations.history.run(call.caller.ref(action_id), run_id)

@@ -10,10 +10,11 @@ from rota.cli.files.patches import PatchFile, PatchText, patch_of
 from rota.cli.files.rows import json_object
 from rota.cli.session import Session
 from rota.cli.show.actions import outlook, show_action, show_actions, show_edits, show_warnings
-from rota.cli.show.words import counted, short
+from rota.cli.show.words import short
 from rota.cli.tasks.selection import Ids, for_each, select
 from rota.client.requests import Json, given
-from rota.core.errors import Invalid
+from rota.core.errors import refused_at
+from rota.core.text import counted
 
 if TYPE_CHECKING:
     from rota.api.views import ActionView
@@ -167,12 +168,9 @@ def _rule(schedule: str | None) -> Json:
     if schedule is None:
         return {}
     from rota.core.entities.schedule import block_of
-    from rota.timing import TimingError
 
-    try:
+    with refused_at("--schedule"):
         return block_of(schedule)
-    except TimingError as error:
-        raise Invalid.at("--schedule", str(error), error.code) from None
 
 
 @command(commands)

@@ -11,7 +11,7 @@ from rota.cli.show.actions import counters_text
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import compact, short, status
 from rota.client.requests import Json, given
-from rota.core.dollars import format_dollars
+from rota.core.text import format_dollars
 
 commands = group("Manage agents.")
 

@@ -11,10 +11,11 @@ from rota.cli.command import DryRun, command, group
 from rota.cli.session import Session
 from rota.cli.show.applied import show_applied
 from rota.cli.show.terminal import Terminal
-from rota.cli.show.words import counted, relative
+from rota.cli.show.words import relative
 from rota.cli.tasks.choosing import find_action
 from rota.client.requests import Json
 from rota.core.errors import Invalid
+from rota.core.text import counted
 
 commands = group()
 

@@ -8,9 +8,10 @@ from rota.cli.command import DryRun, Limit, Yes, command, group
 from rota.cli.session import Session
 from rota.cli.show.runs import show_failures
 from rota.cli.show.terminal import Terminal
-from rota.cli.show.words import counted, when
+from rota.cli.show.words import when
 from rota.client.requests import Json, given
 from rota.core.errors import Misconfigured
+from rota.core.text import counted
 
 commands = group()
 users = group("List, limit and delete users.")

@@ -10,10 +10,10 @@ from rota.cli.session import Session
 from rota.cli.show.actions import backfill_text
 from rota.cli.show.runs import gist, show_run
 from rota.cli.show.terminal import Terminal
-from rota.cli.show.words import counted
 from rota.cli.tasks.selection import Ids, for_each, select
 from rota.cli.tasks.waiting import LIVE, note_if_unserved, wait_for_backfill, wait_for_run
 from rota.client.requests import Json
+from rota.core.text import counted
 
 commands = group()
 

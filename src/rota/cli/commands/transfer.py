@@ -7,8 +7,8 @@ import typer
 
 from rota.cli.command import DryRun, command, group
 from rota.cli.session import Session
-from rota.cli.show.words import counted
 from rota.core.errors import Conflict, Misconfigured
+from rota.core.text import counted
 
 commands = group()
 

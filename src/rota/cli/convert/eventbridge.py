@@ -12,11 +12,11 @@ from pydantic.alias_generators import to_pascal
 from rota.cli.convert.conversion import Conversion
 from rota.cli.folder.findings import BadFile
 from rota.core.arns import FUNCTION, STATE_MACHINE
-from rota.core.errors import Invalid
+from rota.core.errors import Invalid, refused_at
 from rota.core.limits import LONGEST_LAMBDA_TIMEOUT, MAX_ATTEMPTS
 from rota.core.payloads import JsonObject
 from rota.core.values import read
-from rota.timing import Once, TimingError, format_duration, format_time, parse_rule
+from rota.timing import Once, format_duration, format_time, parse_rule
 
 # A list of schedules reads the same as several in a row.
 _BETWEEN = re.compile(r"[\s,\[\]]*")
@@ -138,10 +138,8 @@ def _times(source: _Schedule, now: datetime, caveats: list[str]) -> JsonObject:
         expression = f"{years[1]}*)"
         start = max(filter(None, (start, f"{years[2]}-01-01")))
         end = min(filter(None, (end, f"{years[3] or years[2]}-12-31")))
-    try:
+    with refused_at(""):
         rule = parse_rule(expression, zone)
-    except TimingError as error:
-        raise Invalid.at("", str(error)) from None
     times: JsonObject
     if isinstance(rule, Once):
         # Scheduler ignores the bounds of a one-time schedule.

@@ -2,8 +2,9 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from rota.cli.show.terminal import Cell, Styled, Terminal
-from rota.cli.show.words import compact, counted, local, relative, short, status, waiting, when
+from rota.cli.show.words import compact, local, relative, short, status, waiting, when
 from rota.client.requests import Json
+from rota.core.text import counted
 
 RECENT_SHOWN = 8
 # Each status's mark, in Unicode and in ASCII.

@@ -2,8 +2,9 @@ import re
 from collections.abc import Sequence
 
 from rota.cli.show.terminal import Styled, Terminal
-from rota.cli.show.words import counted, local, short, status
+from rota.cli.show.words import local, short, status
 from rota.client.requests import Json
+from rota.core.text import counted
 
 _ITEM_CHARACTERS = 200
 _LINK = re.compile(r"(?<!\\)\[((?:\\.|[^\\\[\]])*)\]\([^()\s]*\)")

@@ -1,6 +1,7 @@
 from rota.cli.show.terminal import Cell, Styled, Terminal
-from rota.cli.show.words import counted, relative, status
+from rota.cli.show.words import relative, status
 from rota.client.requests import Json
+from rota.core.text import counted
 
 _SHOWN_IN_A_LIST = 10
 

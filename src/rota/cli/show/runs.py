@@ -4,18 +4,9 @@ from datetime import datetime
 
 from rota.cli.show.drafts import show_ranked
 from rota.cli.show.terminal import Styled, Terminal
-from rota.cli.show.words import (
-    compact,
-    counted,
-    dollars,
-    local,
-    seconds,
-    short,
-    status,
-    waiting,
-    when,
-)
+from rota.cli.show.words import compact, dollars, local, seconds, short, status, waiting, when
 from rota.client.requests import Json
+from rota.core.text import counted
 
 _GIST_CHARACTERS = 120
 _INPUT_CHARACTERS = 60

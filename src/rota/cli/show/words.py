@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from rota.cli.show.terminal import Styled
 from rota.client.requests import Json
-from rota.core.dollars import format_dollars
 from rota.core.summaries.waits import waits_text
+from rota.core.text import format_dollars, shorten
 
 _NEAR = timedelta(days=120)
 _UNITS = (("d", 86_400, 2), ("h", 3600, 2), ("m", 60, 1))
@@ -23,12 +23,9 @@ def status(word: str, text: str | None = None) -> Styled:
     return Styled(text or word, _STYLE_OF.get(word, "dim"))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def short(text: str, characters: int) -> str:
-    return text if len(text) <= characters else text[: characters - 3].rstrip() + "..."
+    """In ASCII, which any terminal can show."""
+    return shorten(text, characters, "...")
 
 
 def compact(value: object) -> str:

@@ -12,13 +12,13 @@ import typer
 
 from rota.cli.folder import Finding, Folder, check, load
 from rota.cli.session import Session
-from rota.cli.show.words import counted
 from rota.client.client import Client
 from rota.client.errors import ApiError
 from rota.client.folder_handlers import make_importable
 from rota.client.requests import Json
 from rota.core.errors import Problem
 from rota.core.limits import LONGEST_LAMBDA_TIMEOUT
+from rota.core.text import counted
 
 
 def checked_folder(session: Session, path: Path, *, for_lambda: bool = False) -> Folder:

@@ -20,10 +20,10 @@ from rota.cli.folder import Folder
 from rota.cli.session import Session
 from rota.cli.show.applied import show_applied
 from rota.cli.show.terminal import Styled
-from rota.cli.show.words import counted
 from rota.cli.tasks.applying import apply_folder, checked_folder
 from rota.client.client import Client, checked_user
 from rota.core.errors import Conflict, Invalid
+from rota.core.text import counted
 
 _STACK_NAME = r"[A-Za-z][A-Za-z0-9-]{0,127}"
 _SIGNS = {"add": Styled("+", "green"), "remove": Styled("-", "red")}

@@ -15,21 +15,23 @@ from rota.cli.show.drafts import show_excerpt, show_ranked
 from rota.cli.show.runs import gist
 from rota.cli.show.spool import spooled
 from rota.cli.show.terminal import Styled, Terminal
-from rota.cli.show.words import counted, seconds, status, when
+from rota.cli.show.words import seconds, status, when
 from rota.cli.tasks.applying import apply_folder, checked_folder
 from rota.cli.tasks.signals import on_signals
 from rota.client.client import Client
 from rota.client.local import Local
 from rota.client.requests import Json
+from rota.core.edits.times import requested_time
 from rota.core.entities.action import Action
 from rota.core.entities.run import Run
 from rota.core.errors import Invalid, NotFound, Unreadable
 from rota.core.ids import ActionRef
 from rota.core.plan import is_backfilling
+from rota.core.text import counted
 from rota.engine.dispatcher import SEEN_THROUGH
 from rota.engine.results import WorkResult, results
 from rota.storage import keys
-from rota.timing import TimingError, format_time, read_time
+from rota.timing import format_time
 from rota.wiring.engine import Engine
 
 MOST_ROWS = 40
@@ -139,10 +141,7 @@ def stoppable(app: Engine, err: Terminal) -> Iterator[Event]:
 def _start(session: Session, now: str) -> datetime:
     if session.settings.deployed:
         raise Invalid.at("--now", "works only on SQLite; unset ROTA_TABLE")
-    try:
-        start = read_time(now, SystemClock().now())
-    except TimingError as error:
-        raise Invalid.at("--now", str(error), error.code) from None
+    start = requested_time("--now", now, SystemClock().now())
     if start > SystemClock().now():
         session.err.say(
             f"warning: {format_time(start)} is in the future. This uses up the real slots until "

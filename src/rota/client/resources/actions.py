@@ -11,16 +11,15 @@ from rota.api.routes.controls import BackfillReply, Triggered
 from rota.api.routes.memory import MemoryView
 from rota.api.views import ActionView, BackfillView, Deleted
 from rota.client.connection import Resource
-from rota.client.errors import ApiError
+from rota.client.errors import as_api_errors
 from rota.client.listing import Listing, Paging
 from rota.client.requests import Json, When, given, path_of
 from rota.client.waiting import Waiter
 from rota.core.entities.entry import Change
 from rota.core.entities.run import Run
 from rota.core.entities.schedule import block_of
-from rota.core.errors import Invalid
+from rota.core.errors import refused_at
 from rota.core.summaries.explain import Explanation
-from rota.timing import TimingError
 
 # Text such as "weekdays at 9:00", or a block of keys as in YAML.
 ScheduleGiven = str | Mapping[str, Any]
@@ -216,8 +215,6 @@ def _tried(path: str, dry_run: bool) -> str:
 
 
 def _block(schedule: ScheduleGiven, timezone: str | None) -> Json:
-    try:
+    with as_api_errors(), refused_at("taskConfig.schedule"):
         block = block_of(schedule) if isinstance(schedule, str) else dict(schedule)
-    except TimingError as error:
-        raise ApiError.of(Invalid.at("taskConfig.schedule", str(error), error.code)) from None
     return block | given(timezone=timezone)

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from rota.core.entities.schedule import Schedule
-from rota.core.errors import Invalid
+from rota.core.errors import Invalid, refused_at
 from rota.core.payloads import JsonObject
 from rota.timing import TimingError, fix_time, is_relative, read_time
 
@@ -20,10 +20,8 @@ def requested_time(
     looking_back: bool = False,
 ) -> datetime:
     """As `read_time`, with a refusal that names the field."""
-    try:
+    with refused_at(field):
         return read_time(text, now, timezone, end_of_day=end_of_day, looking_back=looking_back)
-    except TimingError as error:
-        raise Invalid.at(field, str(error), error.code) from None
 
 
 def fixed_schedule(written: object, now: datetime) -> object:

@@ -6,10 +6,10 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from rota.core.dollars import format_dollars
 from rota.core.entities.price import MICRO, Dollars, micro_dollars
 from rota.core.entities.quota import Count, Quota
 from rota.core.entities.run import Usage
+from rota.core.text import format_dollars
 from rota.core.values import Model
 
 Unit = Literal["tokens", "usd"]

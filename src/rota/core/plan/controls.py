@@ -6,7 +6,7 @@ from rota.core.copying import replace
 from rota.core.entities.action import Action, Backfill, LiveRun, Pause
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import WaitingFor
-from rota.core.errors import Conflict, Invalid, OverQuota
+from rota.core.errors import Conflict, Invalid, OverQuota, refused_at
 from rota.core.ids import run_id
 from rota.core.limits import (
     LONGEST_RUN,
@@ -20,7 +20,7 @@ from rota.core.plan.attempts import refuse, request_stop, settle
 from rota.core.plan.planner import Plan
 from rota.core.plan.rows import Slots
 from rota.core.plan.waits import may_await, ready
-from rota.timing import TimingError, format_duration, read_time
+from rota.timing import format_duration, read_time
 from rota.timing.spellings import MIN_INTERVAL
 
 
@@ -62,10 +62,8 @@ def time_to_run_again(
     when: str | datetime, zone: str, least: timedelta | None, now: datetime
 ) -> datetime:
     """No sooner than the shortest interval, so that a run cannot spin by asking for itself."""
-    try:
+    with refused_at("when"):
         wanted = read_time(when, now, zone) if isinstance(when, str) else when.astimezone(UTC)
-    except TimingError as error:
-        raise Invalid.at("when", str(error), error.code) from None
     if wanted > now + LONGEST_RUN:
         raise Invalid.at("when", f"should be within {format_duration(LONGEST_RUN)}")
     time = max(wanted, now + max(least or MIN_INTERVAL, MIN_INTERVAL))

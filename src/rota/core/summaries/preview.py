@@ -2,12 +2,12 @@
 
 from datetime import datetime
 
-from rota.core.edits.times import fixed_schedule
+from rota.core.edits.times import fixed_schedule, requested_time
 from rota.core.entities.schedule import Schedule, block_of
-from rota.core.errors import Invalid
+from rota.core.errors import Invalid, refused_at
 from rota.core.payloads import JsonObject
 from rota.core.values import Model, Time
-from rota.timing import TimingError, read_time, zone_name
+from rota.timing import zone_name
 
 MAX_PREVIEWED = 1000
 
@@ -22,15 +22,11 @@ def preview(
     written: str | JsonObject, timezone: str | None, after: str | None, count: int, now: datetime
 ) -> Preview:
     """The slots strictly after `after`, which is also where an interval starts its grid."""
-    field = "timezone"
-    try:
+    with refused_at("timezone"):
         zone = {"timezone": zone_name(timezone)} if timezone is not None else {}
-        field = "schedule"
+    with refused_at("schedule"):
         schedule = _read(written, zone, now)
-        field = "after"
-        start = read_time(after, now, schedule.rule.timezone) if after else now
-    except TimingError as error:
-        raise Invalid.at(field, str(error), error.code) from None
+    start = requested_time("after", after, now, schedule.rule.timezone) if after else now
     timetable, slots = schedule.timetable(schedule.anchor_for(start, None)), [start]
     while len(slots) <= count and (slot := timetable.next_after(slots[-1])):
         slots.append(slot)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rota.core.text import counted
+
 
 def waits_text(wait: Mapping[str, Any], time_text: Callable[[str], str] = str) -> str:
     """A `waitingFor`, as the API writes it, in words that can follow "The run"."""
@@ -19,7 +21,7 @@ def waits_text(wait: Mapping[str, Any], time_text: Callable[[str], str] = str) -
     if wait["nextLookAt"]:
         clauses.append(f"looks again at {time_text(wait['nextLookAt'])}")
     if others := wait["others"]:
-        clauses.append(f"has {others:,} more wait{'s' * (others != 1)}")
+        clauses.append(f"has {counted(others, 'more wait')}")
     if wait["question"]:
         clauses.append(f"asks: {wait['question']}")
     return "; it ".join(clauses)

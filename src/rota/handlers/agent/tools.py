@@ -8,8 +8,9 @@ from rota.core.entities.agent import Search as SearchSource
 from rota.core.entities.draft import Draft, draft_id
 from rota.core.payloads import to_json
 from rota.core.secrets import hide
+from rota.core.text import shorten
 from rota.delivery.exchange import is_web_url
-from rota.delivery.markdown import one_line, shorten
+from rota.delivery.markdown import short_line
 from rota.ports.model import Tool
 from rota.ports.web import WebError
 from rota.sdk.context import Context
@@ -61,7 +62,7 @@ class Fetch(BuiltInTool):
         if "html" in kind or text.lstrip()[:14].lower().startswith(("<!doctype html", "<html")):
             text = "\n".join(lines_of(parse(text).root, page.url))
         if not page.ok:
-            raise ToolFailed(f"HTTP {page.status} {shorten(one_line(text), 300)}".rstrip())
+            raise ToolFailed(f"HTTP {page.status} {short_line(text, 300)}".rstrip())
         end = self.start + PAGE_PART_CHARACTERS
         more = f"\n[This is part of {len(text)} characters. For more, use start={end}.]"
         return (text[self.start : end] or "[No text.]") + (more if len(text) > end else "")
@@ -135,11 +136,11 @@ class SaveDraft(BuiltInTool):
             id=draft_id(now, 0, mark),
             agent_id=ctx.owner.id,
             type="article",
-            title=shorten(one_line(self.title), 300),
+            title=short_line(self.title, 300),
             url=self.url,
-            summary=shorten(one_line(self.summary), MAX_SUMMARY_CHARACTERS),
+            summary=short_line(self.summary, MAX_SUMMARY_CHARACTERS),
             score=round(self.score, 1),
-            why=shorten(one_line(self.why), MAX_SUMMARY_CHARACTERS),
+            why=short_line(self.why, MAX_SUMMARY_CHARACTERS),
             action_id=ctx.action_id,
             run_id=ctx.run_id,
             created_at=now,

@@ -9,11 +9,12 @@ from html import escape
 from io import BytesIO
 from typing import Any
 
+from rota.core.text import shorten
 from rota.handlers.discovery.dates import Dates
 from rota.handlers.discovery.decoding import NotAFeed, bounded, mended, unzipped
 from rota.handlers.discovery.entry import MAX_TEXT_CHARACTERS, MAX_TITLE_CHARACTERS, Entry
 from rota.handlers.discovery.links import absolute
-from rota.handlers.discovery.markup import MAX_PAGE_CHARACTERS, Html, plain, shorten
+from rota.handlers.discovery.markup import MAX_PAGE_CHARACTERS, Html, plain
 from rota.sdk.charsets import decode
 
 MAX_ENTRIES = 2000

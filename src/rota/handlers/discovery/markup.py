@@ -79,7 +79,3 @@ def plain(text: str) -> str:
     if _SURELY_HTML.search(text):
         return Html(text).text
     return one_line(re.sub(r"&#?\w{1,32};", lambda found: unescape(found[0]), text))
-
-
-def shorten(text: str, characters: int) -> str:
-    return text if len(text) <= characters else text[: characters - 1].rstrip() + "…"

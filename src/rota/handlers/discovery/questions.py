@@ -6,9 +6,10 @@ from pydantic import BaseModel, Field
 
 from rota.core.entities.draft import ACCEPTING_SCORE
 from rota.core.payloads import JsonObject
+from rota.core.text import shorten
 from rota.handlers.discovery.entry import MAX_SUMMARY_CHARACTERS, MAX_TITLE_CHARACTERS, Entry
 from rota.handlers.discovery.links import absolute, host_of, page_of
-from rota.handlers.discovery.markup import one_line, plain, shorten
+from rota.handlers.discovery.markup import one_line, plain
 from rota.handlers.discovery.words import phrase_form
 from rota.sdk.context import Context
 from rota.sdk.model import NoAnswer, try_asking

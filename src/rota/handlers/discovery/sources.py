@@ -7,11 +7,12 @@ from urllib.parse import urljoin
 
 from rota.core.entities.agent import Search
 from rota.core.secrets import SecretRef, find_refs, hide
+from rota.core.text import shorten
 from rota.handlers.discovery import links
 from rota.handlers.discovery.decoding import NotAFeed
 from rota.handlers.discovery.entry import Entry
 from rota.handlers.discovery.feeds import Feed, read_feed, read_search_results
-from rota.handlers.discovery.markup import one_line, shorten
+from rota.handlers.discovery.markup import one_line
 from rota.ports.host import SecretMissing
 from rota.ports.web import Response
 from rota.sdk.context import Context

@@ -11,10 +11,11 @@ from rota.core.entities.channel import Url
 from rota.core.errors import Invalid
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, clip
+from rota.core.text import counted
 from rota.delivery import markdown
 from rota.handlers.watch.changes import MAX_EXCERPT_BYTES, Change, Look, compare, described
 from rota.handlers.writing.answer import Prompt
-from rota.handlers.writing.document import DocumentConfig, counted, joined
+from rota.handlers.writing.document import DocumentConfig, joined
 from rota.ports.web import retry_after
 from rota.sdk.context import Context
 from rota.sdk.model import has_model, is_silence

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from rota.core.limits import KB, MAX_JSON_DEPTH
 from rota.core.payloads import JsonObject, check_json, clip
 from rota.core.secrets import hide
+from rota.core.text import well_formed
 from rota.ports.web import Response
 
 MAX_REPLY_BYTES = 4 * KB
@@ -40,7 +41,7 @@ def field(reply: object, *paths: str) -> str | None:
     for path in paths:
         value = at(reply, path)
         if isinstance(value, str | int | float) and value != "":
-            return str(value).encode(errors="replace").decode()
+            return well_formed(str(value))
     return None
 
 

@@ -9,7 +9,7 @@ from rota.core.entities.draft import ACCEPTING_SCORE, Draft, Feedback
 from rota.core.entities.run import FAILURES, Run, Usage
 from rota.core.payloads import JsonObject
 from rota.delivery import markdown
-from rota.handlers.writing.document import plain, shorten
+from rota.handlers.writing.document import plain
 from rota.handlers.writing.highest import Highest
 from rota.handlers.writing.trouble import BrokenSources, FailedRuns
 from rota.ports.workspace import Workspace
@@ -104,7 +104,9 @@ class Activity:
 
 
 def linked(item: Draft | Feedback) -> str:
-    return markdown.link(shorten(item.title or item.url, MAX_TITLE_CHARACTERS), item.url)
+    return markdown.link(
+        markdown.short_line(item.title or item.url, MAX_TITLE_CHARACTERS), item.url
+    )
 
 
 def review_line(review: Feedback) -> str:

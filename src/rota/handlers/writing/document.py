@@ -90,25 +90,16 @@ def local(ctx: Context, time: datetime) -> datetime:
 def dated_title(ctx: Context, config: DocumentConfig, kind: str, time: datetime) -> str:
     day = local(ctx, time)
     name = config.title or f"{ctx.owner.name or ctx.owner.id}: {kind}"
-    return f"{shorten(name, 200)}, {day.day} {day:%b %Y}"
-
-
-def shorten(text: str, characters: int) -> str:
-    """One line of at most so many characters."""
-    return markdown.shorten(markdown.one_line(text), characters)
+    return f"{markdown.short_line(name, 200)}, {day.day} {day:%b %Y}"
 
 
 def plain(text: str, characters: int = MAX_TEXT_CHARACTERS) -> str:
-    return markdown.text(shorten(text, characters))
+    return markdown.text(markdown.short_line(text, characters))
 
 
 def moment(ctx: Context, time: datetime) -> str:
     time = local(ctx, time)
     return f"{time.day} {time:%b %Y %H:%M %Z}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def section(

@@ -8,8 +8,9 @@ from collections import Counter, defaultdict
 from datetime import datetime
 
 from rota.core.entities.run import Run
+from rota.core.text import counted
 from rota.delivery import markdown
-from rota.handlers.writing.document import MAX_ERROR_CHARACTERS, counted, moment, plain
+from rota.handlers.writing.document import MAX_ERROR_CHARACTERS, moment, plain
 from rota.sdk.context import Context
 
 MAX_CAUSES = 20
