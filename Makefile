@@ -19,7 +19,7 @@ SAM := SAM_CLI_TELEMETRY=0 PATH="$(CURDIR)/.venv-lambda/bin:$$PATH" .venv-sam/bi
 COMPILE := .venv-uv/bin/uv pip compile --quiet --universal --custom-compile-command "make lock"
 HOST_ARCHITECTURE := $(if $(filter arm64 aarch64,$(shell uname -m)),arm64,x86_64)
 
-.PHONY: help demo test lint format invoke emulator table validate build deploy test-stack \
+.PHONY: help demo test lint format docs invoke emulator table validate build deploy test-stack \
 	simulate chaos bench lock
 
 help: ## List these targets
@@ -43,6 +43,9 @@ lint: .venv/.dev ## Check style, types, layers and the template
 format: .venv/.dev ## Format the code
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+
+docs: .venv/.dev ## Write the generated reference, and the YAML's schema
+	$(BIN)/python -m scripts.reference
 
 invoke: .venv/.dev ## Run the three functions on events/, against a moto server
 	$(BIN)/python -m scripts.invoke

@@ -589,7 +589,7 @@ Resources:
   ExecutorSilentAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: No tick has finished for five minutes. See ExecutorSilent in docs/runbook.md.
+      AlarmDescription: No tick has finished for five minutes. See ExecutorSilent in docs/how-to/runbook.md.
       Namespace: Rota
       MetricName: Ticks
       Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
@@ -605,7 +605,7 @@ Resources:
   ActionsOverdueAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Actions have been waiting for a worker for five minutes. See ActionsOverdue in docs/runbook.md.
+      AlarmDescription: Actions have been waiting for a worker for five minutes. See ActionsOverdue in docs/how-to/runbook.md.
       Namespace: Rota
       MetricName: OverdueActions
       Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
@@ -621,7 +621,7 @@ Resources:
   RunsLateAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: One run in ten is starting late. See RunsLate in docs/runbook.md.
+      AlarmDescription: One run in ten is starting late. See RunsLate in docs/how-to/runbook.md.
       Namespace: Rota
       MetricName: RunDelaySeconds
       Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
@@ -637,7 +637,7 @@ Resources:
   RunsFailingAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Runs are failing. See RunsFailing in docs/runbook.md.
+      AlarmDescription: Runs are failing. See RunsFailing in docs/how-to/runbook.md.
       Namespace: Rota
       MetricName: RunsFailed
       Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
@@ -653,7 +653,7 @@ Resources:
   SlotsMissedAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Slots were skipped because nothing ran them in time. See SlotsMissed in docs/runbook.md.
+      AlarmDescription: Slots were skipped because nothing ran them in time. See SlotsMissed in docs/how-to/runbook.md.
       Namespace: Rota
       MetricName: SlotsMissed
       Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
@@ -669,7 +669,7 @@ Resources:
   UnreadableItemsAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: The table holds an item that this release cannot read. See UnreadableItems in docs/runbook.md.
+      AlarmDescription: The table holds an item that this release cannot read. See UnreadableItems in docs/how-to/runbook.md.
       Namespace: Rota
       MetricName: UnreadableItems
       Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
@@ -685,7 +685,7 @@ Resources:
   DeadLettersAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Wake-ups are in the dead-letter queue. See DeadLetters in docs/runbook.md.
+      AlarmDescription: Wake-ups are in the dead-letter queue. See DeadLetters in docs/how-to/runbook.md.
       Namespace: AWS/SQS
       MetricName: ApproximateNumberOfMessagesVisible
       Dimensions: [{Name: QueueName, Value: !GetAtt DeadLetterQueue.QueueName}]
@@ -701,7 +701,7 @@ Resources:
   WorkerCrashingAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: A worker crashed, timed out or ran out of memory. See WorkerCrashing in docs/runbook.md.
+      AlarmDescription: A worker crashed, timed out or ran out of memory. See WorkerCrashing in docs/how-to/runbook.md.
       Namespace: AWS/Lambda
       MetricName: Errors
       Dimensions: [{Name: FunctionName, Value: !Ref WorkerFunction}]
@@ -717,7 +717,7 @@ Resources:
   WakeUpsDroppedAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Lambda's loop detection is dropping wake-ups. See WakeUpsDropped in docs/runbook.md.
+      AlarmDescription: Lambda's loop detection is dropping wake-ups. See WakeUpsDropped in docs/how-to/runbook.md.
       Namespace: AWS/Lambda
       MetricName: RecursiveInvocationsDropped
       Dimensions: [{Name: FunctionName, Value: !Ref WorkerFunction}]
@@ -733,7 +733,7 @@ Resources:
   ApiFailingAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: The API is answering with server errors. See ApiFailing in docs/runbook.md.
+      AlarmDescription: The API is answering with server errors. See ApiFailing in docs/how-to/runbook.md.
       Namespace: AWS/ApiGateway
       MetricName: 5xx
       Dimensions: [{Name: ApiId, Value: !Ref OperatorApi}]

@@ -1,1 +1,1 @@
-"""Rota's benchmarks. docs/performance.md gives the method and the figures."""
+"""Rota's benchmarks. Each measure's docstring is its method in docs/reference/figures.md."""

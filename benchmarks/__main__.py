@@ -33,7 +33,7 @@ MEASURES = (
     "tools",
     "send_rate",
 )
-PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/figures.md"
 
 
 def machine(peer: bool) -> str:
@@ -52,7 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(MEASURES)}")
     parser.add_argument("--no-peer", action="store_true", help="leave the peers out")
-    parser.add_argument("--write", action="store_true", help=f"put the figures in docs/{PAGE.name}")
+    parser.add_argument("--write", action="store_true", help=f"put the figures in {PAGE.name}")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in MEASURES]:
         parser.error(f"{unknown[0]!r} is not one of {', '.join(MEASURES)}")
@@ -61,15 +61,16 @@ def main() -> None:
         print(choice.HOW_TO_GET_TEMPORAL)
 
     def publish(name: str, text: str) -> None:
-        print(text, flush=True)
+        print(text, end="\n\n", flush=True)
         if options.write:
             page = with_block(PAGE.read_text(encoding="utf-8"), name, text)
             PAGE.write_text(page, encoding="utf-8")
 
     publish("machine", machine(peer))
     for name in options.names or MEASURES:
-        print(f"\n## {name}\n", flush=True)
-        publish(name, table(import_module(f"benchmarks.measures.{name}").measure(peer)))
+        module = import_module(f"benchmarks.measures.{name}")
+        title, _, method = str(module.__doc__).strip().partition(".\n\n")
+        publish(name, f"## {title}: `{name}`\n\n{method}\n\n{table(module.measure(peer))}")
         if name == "burst" and options.write:
             trials = {side.name: trial.burst(side, trial.BURST) for side in choice.sides(peer)}
             delays = {side: each.starts.delays for side, each in trials.items()}

@@ -1,20 +1,39 @@
-"""The manual's links lead somewhere, and its limits and settings are the code's."""
+"""The manual's links lead somewhere, its snippets are good, and its reference is the code's."""
 
 import re
-from dataclasses import fields
+import shlex
 
 import pytest
+import yaml
 
-from rota.api import app, paging, routing, server
-from rota.cli.show import spool
-from rota.core import limits
-from rota.core.edits import manifest
-from rota.core.entities import agent
-from rota.settings import Settings, variable_name
-from rota.storage import users
+from rota.core.entities.agent import AgentDefinition
+from scripts.reference import NOTICE, pages
+from tests.examples.test_how_to import RUN_PAGES
+from tests.support.cli import own_folder, root_command, rota
 from tests.support.folders import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+__all__ = ["own_folder"]
+
+DOCS = ROOT / "docs"
+PAGES = [*ROOT.glob("*.md"), *sorted(DOCS.rglob("*.md"))]
+WRITTEN = [page for page in PAGES if not page.read_text().startswith("<!-- Generated")]
+EXAMPLES = [file.read_text() for file in (ROOT / "examples").rglob("*.py")]
+
+
+def each(cases):
+    assert cases
+    return pytest.mark.parametrize(
+        ("page", "text"), cases, ids=[str(page.relative_to(ROOT)) for page, _ in cases]
+    )
+
+
+def blocks(language):
+    pattern = rf"(?ms)^( *)```{language}\n(.*?)^ *```"
+    return [
+        (page, re.sub(rf"(?m)^{indent}", "", text))
+        for page in WRITTEN
+        for indent, text in re.findall(pattern, page.read_text())
+    ]
 
 
 def prose(page):
@@ -26,59 +45,80 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+@each([(page, prose(page)) for page in PAGES])
+def test_links(page, text):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+def test_the_index_lists_every_page():
+    listed = {DOCS / path for path in re.findall(r"\]\((.*?)\)", prose(DOCS / "README.md"))}
+    assert listed == set(DOCS.rglob("*.md")) - {DOCS / "README.md"}
 
 
-def test_every_setting_is_described():
-    names = [variable_name(each.name) for each in fields(Settings)]
-    page = (ROOT / "docs/configuration.md").read_text()
-    assert len(names) > 10
-    assert [name for name in names if f"`{name}`" not in page] == []
+def test_every_file_that_the_design_and_the_guide_name_exists():
+    text = prose(DOCS / "design.md") + prose(ROOT / "CONTRIBUTING.md")
+    paths = re.findall(r"`(\w+/[\w/.]+)`", text)
+    assert len(paths) > 20
+    assert [p for p in paths if not ((ROOT / p).exists() or (ROOT / "src/rota" / p).exists())] == []
 
 
-def kb(size):
-    return f"{size // 1024:,} KB"
+def test_the_generated_reference_is_up_to_date():
+    made = pages()
+    assert all(text.startswith(NOTICE) for text in made.values())
+    assert [page.name for page, text in made.items() if page.read_text() != text] == [], "make docs"
 
 
-@pytest.mark.parametrize(
-    ("what", "limit"),
-    [
-        ("An action or an agent", kb(limits.MAX_DEFINITION_BYTES)),
-        ("An `input`", kb(limits.MAX_INPUT_BYTES)),
-        ("Nesting of a config", f"{limits.MAX_JSON_DEPTH} levels"),
-        ("Sources;", f"{agent.MAX_SOURCES};"),
-        ("`timeout`", f"{limits.LONGEST_LAMBDA_TIMEOUT.seconds // 60} minutes"),
-        ("`max_attempts`", f"{limits.MAX_ATTEMPTS};"),
-        ("Active runs", f"{limits.MAX_ACTIVE_RUNS} "),
-        ("Waiting slots", f"{limits.MAX_WAITING_SLOTS} "),
-        ("Waiting triggers", f"{limits.MAX_WAITING_TRIGGERS}; {kb(limits.MAX_LIVE_INPUT_BYTES)}"),
-        ("Slots in a backfill", f"{limits.MAX_BACKFILL_SLOTS:,}"),
-        ("Depth of a chain", f"{limits.MAX_CHAIN_DEPTH} "),
-        ("Creates and triggers", f"{limits.MAX_CHAINED_PER_HOUR} an hour"),
-        ("A result", kb(limits.MAX_RESULT_BYTES)),
-        ("`lastRunResult`", kb(limits.MAX_LAST_RESULT_BYTES)),
-        ("An error;", f"{limits.MAX_ERROR_BYTES} bytes; {kb(limits.MAX_LOG_BYTES)}"),
-        ("A body;", f"{kb(routing.MAX_BODY_BYTES)}; {kb(routing.MAX_BULK_BODY_BYTES)}"),
-        ("Agents; grants", f"{users.MAX_OF_A_KIND} of each"),
-        ("Connections to", f"{server.MAX_CONNECTIONS} "),
-        ("An idle connection", f"{server.IDLE_SECONDS} s; {kb(server.MAX_HEADER_BYTES)}"),
-        ("Requests that `rota serve`", f"{server.MAX_REQUESTS_AT_ONCE} "),
-        ("Output of", f"{spool.MAX_WAITING_LINES:,} lines"),
-        ("Nesting of a body", f"{app.MAX_BODY_DEPTH} levels"),
-        ("A page", f"{paging.MAX_PAGE_ITEMS:,} items, {kb(paging.MAX_PAGE_BYTES)}"),
-        ("Documents in an apply", f"{manifest.MAX_DOCUMENTS:,}"),
-    ],
-)
-def test_limits(what, limit):
-    row = rf"\| {re.escape(what)}[^|]*\| {re.escape(limit)}"
-    assert re.search(row, (ROOT / "docs/limits.md").read_text())
+def test_the_manual_stays_short():
+    def words(pages):
+        return sum(len(page.read_text().split()) for page in pages)
+
+    assert (
+        words([ROOT / "README.md", DOCS / "tutorial.md", DOCS / "explanation/concepts.md"]) < 2500
+    )
+    assert words(WRITTEN) < 22_000
+
+
+def test_the_readmes_example_is_the_tutorials():
+    shown = [
+        text for kind in ("python", "text") for page, text in blocks(kind) if page.parent == ROOT
+    ]
+    assert len(shown) == 2
+    assert all(text in (DOCS / "tutorial.md").read_text() for text in shown)
+
+
+@each([(page, page.read_text()) for page in WRITTEN if re.search(r"\brota \w", page.read_text())])
+def test_commands_and_their_options_exist(page, text):
+    inline = re.findall(r"`rota ([a-z][^`]*)`", text)
+    shell = "".join(block for at, block in blocks("sh") if at == page)
+    for line in [*inline, *re.findall(r"(?m)(?<![\w./-])rota ([a-z][^|#>\n]*)", shell)]:
+        command, words = root_command(), shlex.split(line)
+        known = {option for each in command.params for option in each.opts}
+        while words and hasattr(command, "commands") and not words[0].startswith("-"):
+            command = command.commands[words.pop(0)]
+        known |= {option for each in command.params for option in each.opts}
+        assert {word for word in words if re.match(r"--?[a-z]", word)} <= known, line
+
+
+@each([(page, text) for page, text in blocks("yaml") if re.search(r"(?m)^kind:", text)])
+def test_documents_are_valid(page, text, tmp_path, monkeypatch):
+    if page.name == "tutorial.md":
+        # Its own handler; tests/stack runs the tutorial whole.
+        text = text.replace("type: briefing", "type: digest")
+    (tmp_path / "a.yaml").write_text(text)
+    assert "is valid" in rota("validate", "a.yaml").out
+
+
+@each([(page, text) for page, text in blocks("yaml") if text.startswith(("model:", "price:"))])
+def test_parts_of_an_agent_are_valid(page, text):
+    part = yaml.safe_load(text)
+    model = {"provider": "openai", "name": "m"} | part.get("model", part)
+    assert AgentDefinition.read({"id": "a", "model": model}).model
+
+
+@each(blocks("python"))
+def test_python_is_run_or_is_a_part_of_an_example_that_is(page, text):
+    is_run = page.name in (*RUN_PAGES, "tutorial.md", "README.md")
+    assert is_run or any(text in example for example in EXAMPLES)

@@ -1,4 +1,9 @@
-"""The `agent` handler on a SQLite file, under budgets in dollars, with an instant model."""
+"""An agent's turn.
+
+The `agent` handler runs on a SQLite file under two budgets in dollars, and pydantic-ai with no
+storage at all. Each has an instant model and one tool that returns 2 KB. A turn is the difference
+between conversations of 50 and 5 turns, divided by 45: medians of 15, taken in turns.
+"""
 
 import sqlite3
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""A schedule with its second to itself."""
+"""One schedule at a time.
+
+Fifteen schedules are due a second apart.
+"""
 
 import time
 

@@ -1,4 +1,7 @@
-"""Create, get and pause, one call at a time."""
+"""Calls to the API.
+
+Two hundred of each are made one after another on one connection, and timed at the client.
+"""
 
 import time
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""A thousand schedules due in one second."""
+"""A thousand schedules due in one second.
+
+Each side has a new database and ten warm-up runs. Its handler appends the time to a file at its
+first line, and the delays and the counts of lost and doubled runs come from that file.
+"""
 
 from benchmarks.report import Row, among, percentile, seconds, verdict
 from benchmarks.sides.choice import sides

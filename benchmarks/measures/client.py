@@ -1,4 +1,8 @@
-"""What a backend pays: the client's share of a call, and a page of runs as history grows."""
+"""A backend's calls.
+
+These are medians, taken in turns. Bare HTTP is `http.client` and `json`, against the same `rota
+serve`. The page is 100 runs of 20 actions, on SQLite.
+"""
 
 from collections.abc import Callable
 from functools import partial

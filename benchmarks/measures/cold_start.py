@@ -1,4 +1,7 @@
-"""The executor's imports and clients, against the least that any executor would need."""
+"""The executor's cold start.
+
+Imports and clients are timed in a new process, with bytecode cached: medians of 15, taken in turns.
+"""
 
 import os
 import subprocess

@@ -1,4 +1,10 @@
-"""Dollars, from the counts of `run` and the resources of template.yaml."""
+"""Dollars.
+
+These are the counts of `run` at list prices in us-east-1, before free tiers, from
+`benchmarks/aws/prices.py`. Each run or tick is taken as one invocation of 100 ms at 1 GB, and each
+message as sent, received and deleted alone. Temporal's figure is its Cloud's list price for a
+scheduled start. Neither includes stored history or the handler's own time, which soon dominates.
+"""
 
 from collections import Counter
 

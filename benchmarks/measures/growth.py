@@ -1,4 +1,9 @@
-"""Whether time follows the work that is due, and not the size of the table."""
+"""As the table grows.
+
+The ticks are the real executor's on SQLite, with a list for a queue: medians of 31, taken in turns.
+moto cannot hold 100,000 items at a usable speed, so requests are counted at smaller sizes. The
+bursts run on `rota serve`.
+"""
 
 from functools import partial
 from pathlib import Path

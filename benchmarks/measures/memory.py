@@ -1,4 +1,8 @@
-"""Memory of all of a side's processes, around its burst."""
+"""Memory.
+
+This is the proportional set size of all of a side's processes, which splits a shared page between
+them. An idle schedule lives on disk alone, so the last figure is noise around zero.
+"""
 
 from benchmarks.report import Row, among, at_most, size
 from benchmarks.sides.choice import sides

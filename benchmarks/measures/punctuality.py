@@ -1,4 +1,9 @@
-"""A simulated day: at the template's defaults, without waking early, and in a new account."""
+"""A simulated day.
+
+Ten thousand mixed, jittered schedules run on the simulation's model of AWS, with cold starts and
+batches of one. With ample workers, the slots that are not run are overlaps, since wide jitter can
+start a slot just after the one before it.
+"""
 
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context

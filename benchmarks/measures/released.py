@@ -1,4 +1,8 @@
-"""A short run that has no steps, counted here and by the last release's own benchmark."""
+"""A short run, against the last release.
+
+The release is installed from its commit, and counts its own runs. Each figure is the largest of
+that action's cases in `run`, and requests are DynamoDB's and SQS's together.
+"""
 
 import json
 import os

@@ -1,4 +1,10 @@
-"""One scheduled run on DynamoDB."""
+"""One scheduled run on DynamoDB.
+
+The real executor and worker run against moto. Units follow from each item's size by AWS's rules, so
+each further KB of action adds three write units. Each message counts as one request. Lambda's own
+receive and delete are left out, as are the tick's queries, which a minute's runs share. The target
+is for requests, write units and messages. A handler that lasts over 2 s adds a read every 2 s.
+"""
 
 from benchmarks.aws.runs import RunUse, scheduled_runs
 from benchmarks.report import Row, number, verdict

@@ -1,4 +1,8 @@
-"""How fast the executor can send, when the queue takes no time to answer."""
+"""The executor's top speed.
+
+One tick has 10,000 due on SQLite. boto3 builds and signs each batch, and a stub answers at once, so
+this is the limit that the processor sets. A Lambda function of 1 GB has a little over half a core.
+"""
 
 import json
 from dataclasses import replace

@@ -1,4 +1,9 @@
-"""What runs cost while they sleep, against a store with nothing in it."""
+"""Sleeping runs.
+
+Each run has saved a step and gone to sleep, on SQLite. The requests are those of the executor's
+ticks, which look for due work whether or not there is any. At the end, the benchmark checks that
+every run is woken.
+"""
 
 import time
 from contextlib import ExitStack, closing

@@ -1,4 +1,8 @@
-"""Starting up, against the first release. Both are compiled first, as an installed package is."""
+"""Starting up, against the first release.
+
+This is the CPU time of a new process, with both compiled first: the least of 21, taken in turns.
+Where the target is to be no slower, 5% is allowed for noise.
+"""
 
 import compileall
 import os

@@ -1,4 +1,10 @@
-"""What a step costs to save, and to replay."""
+"""Steps.
+
+A handler under `rota serve` and a DBOS workflow take turns to time 1,000 steps that return a
+number, both with Rota's settings for SQLite. The DynamoDB figures compare a run of 101 steps with a
+run of one. Resuming is timed on SQLite, from the wake-up to the recorded outcome. Each time is a
+median of nine.
+"""
 
 import sys
 import time

@@ -1,4 +1,8 @@
-"""What someone at a terminal waits for: validating, applying, and `rota --help`."""
+"""At the terminal.
+
+Validating and applying are requests to `rota serve`, timed at the client, so they leave out reading
+YAML. Applying and `--help` are medians of 11.
+"""
 
 import subprocess
 import sys

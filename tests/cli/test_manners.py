@@ -150,13 +150,3 @@ def test_the_shell_completes_commands_and_common_options(monkeypatch):
         monkeypatch.setenv("COMP_WORDS", words)
         monkeypatch.setenv("COMP_CWORD", str(words.count(" ")))
         assert rota().out.split() == [offered]
-
-
-def test_the_manual_has_every_command_and_only_real_options():
-    page = (Path(__file__).parents[2] / "docs/cli.md").read_text()
-    rows = re.findall(r"^\| `rota (\w+)(.*?)`", page, re.MULTILINE)
-    assert {name for name, _ in rows} == set(root_command().commands)
-    for name, rest in rows:
-        assert set(re.findall(r"--[\w-]+", rest)) <= set(
-            re.findall(r"--[\w-]+", rota(name, "-h").out)
-        )

@@ -10,7 +10,7 @@ from tests.support.cli import action, create, rota
 from tests.support.folders import ROOT
 from tests.support.serve import serve
 
-RUNBOOK = (ROOT / "docs/runbook.md").read_text()
+RUNBOOK = (ROOT / "docs/how-to/runbook.md").read_text()
 
 
 def test_healthz_is_open_and_metrics_are_behind_the_token():

@@ -2,13 +2,19 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
+from pydantic import create_model
 
+from rota.testing import context, start
 from tests.support.cli import own_folder, rota
 from tests.support.folders import ROOT
 
 __all__ = ["own_folder"]
+
+RUN_PAGES = ("budgets.md", "handlers.md", "models.md", "pydantic-ai.md")
 
 
 def blocks(page, language):
@@ -16,10 +22,38 @@ def blocks(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", text)
 
 
+def run(page, /, **names):
+    assert page in RUN_PAGES
+    code = "\n".join(blocks(page, "python")).replace('"openai:gpt-4o"', '"test"')
+    exec(code, names := {"__name__": "page", **names})
+    return names
+
+
 def test_the_handler_passes_its_test():
-    names = {"__name__": "prices"}
-    exec("\n".join(blocks("handlers.md", "python")), names)
-    assert names["run"].result == 3
+    assert run("handlers.md")["run"].result == 3
+
+
+def test_asking_gives_the_schemas_type():
+    ctx = context(agent={}, replies=['{"gist": "Short"}'])
+    kind, page = create_model("Summary", gist=str), SimpleNamespace(text="Long")
+    assert run("models.md", ctx=ctx, page=page, Summary=kind)["summary"] == kind(gist="Short")
+
+
+def test_a_call_by_ones_own_client_is_paid_for():
+    ctx, client = context(agent={"budget": {"usd_per_run": 1}}), Mock()
+    used = SimpleNamespace(prompt_tokens=900, completion_tokens=100)
+    client.chat.completions.create.return_value.usage = used
+    run("budgets.md", ctx=ctx, client=client)
+    assert (ctx.host.usage.input_tokens, ctx.host.usage.usd > 0) == (900, True)
+
+
+def test_the_pydantic_ai_agent_waits_for_approval(monkeypatch):
+    # Another test's example has a handler of this name.
+    monkeypatch.setattr("rota.handler", lambda _name: lambda function: function)
+    names = run("pydantic-ai.md")
+    restock = start(names["restock"], agent={})
+    assert "order" in restock.approval.question
+    assert restock.approve().status == "succeeded"
 
 
 @pytest.mark.parametrize(("page", "action"), [("agent.md", "news"), ("watch.md", "kettle")])

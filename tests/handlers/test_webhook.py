@@ -1,10 +1,7 @@
 import json
-import re
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
-import yaml
 from standardwebhooks import Webhook
 
 from rota.core.errors import Invalid
@@ -140,11 +137,3 @@ def test_secrets_may_stand_for_urls_headers_and_the_key(key):
     ref = {"secret": "name"}
     config = {"url": ref, key: ref, "headers": {"Authorization": ref}, "poll": {"url": ref}}
     assert WEBHOOK.check_config(config) == config
-
-
-def test_the_manuals_examples_are_valid():
-    page = (Path(__file__).parents[2] / "docs/webhook.md").read_text()
-    configs = [yaml.safe_load(text)["config"] for text in re.findall("```yaml(.*?)```", page, re.S)]
-    assert [WEBHOOK.check_config(config)["url"] for config in configs] == [
-        "https://engine.example.com/workflows/{id}/run"
-    ] * 2

@@ -1,6 +1,5 @@
 """A backend keeps actions for its end users."""
 
-import runpy
 from pathlib import Path
 
 from tests.support.cli import action, create, items, rota
@@ -11,7 +10,7 @@ PAGE = "backend"
 USERS = 600
 
 
-def test_a_backend_imports_signs_up_limits_and_deletes_users(how_to, monkeypatch):
+def test_a_backend_imports_limits_and_deletes_users(how_to, monkeypatch):
     file = Path("users.jsonl")
     first = "".join(file.read_text().splitlines(keepends=True)[:2])
     with file.open("a") as more:
@@ -28,20 +27,16 @@ def test_a_backend_imports_signs_up_limits_and_deletes_users(how_to, monkeypatch
         assert [each["state"] for each in items("list", "--user", "u-1")] == ["scheduled"]
         assert [each["state"] for each in items("list", "--user", "u-2")] == ["paused"]
 
-        sign_up = runpy.run_path("signup.py")["sign_up"]
-        once, again = (sign_up("new", "Find tide tables", "Europe/Oslo") for _ in range(2))
-        assert (once["userId"], once["grantId"]) == ("new", again["grantId"])
-
         assert "8:00 AM, America/Chicago" in how_to.run("update").out
         assert "Asia/Tokyo" in rota("list", "--user", "u-2").out
         assert "succeeded" in how_to.run("trigger").out
-        assert "digest" in how_to.run("documents list").out
+        assert "digest" in rota("documents", "list", "--user", "u-1").out
         assert items("documents", "list", "--user", "u-2") == []
         how_to.run("users limits")
         refused = create(action("extra", userId="u-1"), options=["--json"], status=1)
         assert refused.json["error"]["code"] == "quota_exceeded"
 
         how_to.run("users delete")
-        users = how_to.run("users list").out.split()
-        assert set(users) == {"new", *(f"u-{n}" for n in range(1, USERS + 1))} - {"u-2"}
+        users = rota("users", "list").out.split()
+        assert set(users) == {f"u-{n}" for n in range(1, USERS + 1)} - {"u-2"}
         assert items("list", "--user", "u-2") == []

@@ -233,8 +233,8 @@ def test_silence_raises_the_executors_alarm():
 def test_each_alarm_notifies_and_has_a_runbook_entry(name):
     entry = name.removesuffix("Alarm")
     assert ALARMS[name]["AlarmActions"] == [{"Ref": "AlarmTopic"}]
-    assert f"See {entry} in docs/runbook.md" in ALARMS[name]["AlarmDescription"]
-    assert f"\n## {entry}\n" in (ROOT / "docs/runbook.md").read_text(encoding="utf-8")
+    assert f"See {entry} in docs/how-to/runbook.md" in ALARMS[name]["AlarmDescription"]
+    assert f"\n## {entry}\n" in (ROOT / "docs/how-to/runbook.md").read_text(encoding="utf-8")
 
 
 def test_alarms_and_dashboard_watch_metrics_that_the_code_names():
@@ -245,8 +245,3 @@ def test_alarms_and_dashboard_watch_metrics_that_the_code_names():
     watched = {line[1] for line in lines if line[0] == "Rota"}
     assert watched
     assert {name for name in watched if f'"{name}"' not in source} == set()
-
-
-def test_the_deploy_guide_names_every_parameter():
-    guide = (ROOT / "docs/deploy.md").read_text(encoding="utf-8")
-    assert [name for name in PARAMETERS if f"`{name}`" not in guide] == []

@@ -6,7 +6,7 @@ import pytest
 
 from rota.timing import Timetable, TimingError, parse_rule
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "schedules.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/schedules.md").read_text()
 ACCEPTED, REFUSED = (
     re.findall(r"^\| `(.+?)` \| (.+?) \|", part, re.MULTILINE)
     for part in MANUAL.split("## What is refused")

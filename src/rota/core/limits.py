@@ -1,4 +1,4 @@
-"""The protocol's fixed sizes and times. docs/limits.md states them for users."""
+"""The protocol's fixed sizes and times. docs/reference/limits.md states them for users."""
 
 from datetime import timedelta
 

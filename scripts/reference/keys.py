@@ -1,0 +1,78 @@
+"""Every key of the YAML, from the models that check it."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from rota.core.edits.manifest import ActionDocument, AgentDocument, PoolDocument
+from rota.core.entities.agent import ModelChoice
+from rota.core.entities.budget import Budget
+from rota.core.entities.price import Price
+from rota.core.entities.quota import Quota
+from rota.core.entities.schedule import Schedule
+from rota.handlers.agent.config import McpServer
+from rota.handlers.webhook.config import Poll
+from rota.sdk import registry
+from scripts.reference.markdown import code, codes, table
+from scripts.reference.meanings import meaning
+
+_BLOCKS: dict[str, type[BaseModel]] = {
+    "An agent": AgentDocument,
+    "An agent's model": ModelChoice,
+    "A model's price": Price,
+    "An agent's budget": Budget,
+    "An action": ActionDocument,
+    "An action's schedule": Schedule,
+    "A pool": PoolDocument,
+    "A quota": Quota,
+}
+_NO_REAL_LIMIT = 10**9
+_INNER_BLOCKS: dict[str, type[BaseModel]] = {
+    "An agent handler's MCP server": McpServer,
+    "A webhook's poll": Poll,
+}
+
+
+def blocks() -> Iterator[str]:
+    yield "# Keys"
+    yield (
+        "These are the keys of Rota's [YAML files](yaml.md), and of each built-in handler's "
+        "`config`. JSON has the same keys in camelCase."
+    )
+    configs = {
+        f"The {name} handler": registry.find(name).config_model for name in registry.BUILT_IN
+    }
+    for heading, model in (_BLOCKS | configs | _INNER_BLOCKS).items():
+        assert model is not None
+        yield f"## {heading}"
+        yield table(("Key", "Default", "Meaning"), _rows(model))
+
+
+def _rows(model: type[BaseModel]) -> Iterator[tuple[str, str, str]]:
+    shapes = model.model_json_schema(by_alias=False)["properties"]
+    defaults = model.model_construct().model_dump(mode="json", by_alias=False)
+    for name, field in sorted(
+        model.model_fields.items(), key=lambda each: not each[1].is_required()
+    ):
+        default = "required" if field.is_required() else _written(defaults.get(name))
+        about = "" if name == "kind" else field.description or meaning(model, name)
+        yield code(name), default, f"{about} {_choices(shapes[name])}"
+
+
+def _written(value: object) -> str:
+    if isinstance(value, list):
+        return codes(value)
+    if isinstance(value, dict):
+        return ""
+    return code(json.dumps(value) if isinstance(value, bool) else value)
+
+
+def _choices(shape: dict[str, Any]) -> str:
+    first = shape.get("anyOf", [shape])[0]
+    if words := first.get("enum") or first.get("items", {}).get("enum"):
+        return f"{'Any' if 'items' in first else 'One'} of {codes(words)}."
+    if "minimum" in first and first.get("maximum", _NO_REAL_LIMIT) < _NO_REAL_LIMIT:
+        return f"From {first['minimum']:,} to {first['maximum']:,}."
+    return f"Always {code(first['const'])}." if "const" in first else ""
