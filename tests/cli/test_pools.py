@@ -43,6 +43,10 @@ def test_an_unknown_pool_is_shown_at_its_line():
     assert "pools.yaml:9" in rota("apply", "pools.yaml", status=1).err
 
 
+def test_create_says_how_a_pool_is_made():
+    assert "rota pools set" in create({"kind": "pool", "id": "llm"}, status=1).err
+
+
 def test_with_no_server_a_wait_runs_those_ahead_of_it():
     with Client(db="rota.db") as client:
         client.pools.create("llm", 1)

@@ -133,6 +133,8 @@ class _Creator:
             raise Invalid.at("", row.error, "invalid_file")
         if not isinstance(value := value_of(row), dict):
             raise Invalid.at("", "should be an action or an agent, as a block of keys")
+        if value.get("kind") == "pool":
+            raise Invalid.at("kind", "a pool is made by `rota apply` or `rota pools set`")
         if kind_of(value) == "agent":
             left_out = _AGENT_REPLY_KEYS if "createdAt" in value else ()
             return "agent", {key: each for key, each in value.items() if key not in left_out}
