@@ -11,7 +11,7 @@ import pytest
 import trustme
 from botocore.stub import Stubber
 
-from rota.adapters.mail import SesMailer, SmtpMailer, build_mailer
+from rota.adapters.mail import OperatorsMailer, SesMailer, SmtpMailer
 from rota.adapters.mail_smtp import Server
 from rota.delivery import Message
 from rota.delivery.mail import compose_mail
@@ -172,7 +172,7 @@ def test_a_malformed_sender_is_named(sender):
     ],
 )
 def test_a_missing_setting_is_named_on_sending(settings, unset):
-    error = refusal(build_mailer(settings, trusted=True))
+    error = refusal(OperatorsMailer(settings, trusted=True))
     assert (str(error), error.transient) == (f"mail is not set up: set {unset}", False)
 
 
@@ -194,7 +194,7 @@ def test_a_missing_setting_is_named_on_sending(settings, unset):
 def test_only_allowed_addresses_get_mail(allow, trusted, to, sent):
     with mail_server() as server:
         settings = Settings(mail_from=SENDER, smtp_url=server.url, mail_allow=allow)
-        mailer = build_mailer(settings, trusted=trusted)
+        mailer = OperatorsMailer(settings, trusted=trusted)
         if sent:
             mailer.send(mail(to))
         else:
@@ -215,7 +215,7 @@ def test_deployed_mail_goes_through_ses_once_the_sender_is_verified(aws, monkeyp
     for name, value in aws.env.items():
         monkeypatch.setenv(name, value)
     settings = Settings(table=aws.table, mail_from=f"rota@{aws.table}.example")
-    mailer, ses = build_mailer(settings, trusted=True), aws.client("ses")
+    mailer, ses = OperatorsMailer(settings, trusted=True), aws.client("ses")
     error = refusal(mailer)
     assert "SES refused" in str(error)
     assert not error.transient

@@ -40,10 +40,10 @@ OPEN_TOGETHER = """
 import sys
 from datetime import UTC, datetime
 from rota.adapters.sqlite import SqliteStore
-from rota.ports.store import Key
+from rota.ports.store import Add, Key
 while path := sys.stdin.readline().strip():
     store = SqliteStore(path)
-    store.add(Key("p", "s"), 1, ceiling=None, expires_at=datetime.now(UTC))
+    store.commit([Add(Key("p", "s"), 1, None, datetime.now(UTC))])
     store.close()
     print("done", flush=True)
 """

@@ -78,7 +78,7 @@ def test_an_item_of_a_newer_format_is_never_rewritten(store):
     store.commit([Put(newer)])
     for write in (Put(item(revision="r2")), Put(item(revision="r2"), "r1"), Delete(KEY)):
         assert not store.commit([write])
-    assert not store.add(KEY, 1, ceiling=None, expires_at=NOW)
+    assert not store.commit([Add(KEY, 1, None, NOW)])
     assert store.get([KEY]) == {KEY: newer}
 
 
@@ -116,7 +116,7 @@ def test_an_item_leaves_the_due_index_with_its_wake_time(store):
 
 def test_a_tally_stops_at_its_ceiling(store):
     def add(amount, ceiling=10):
-        return store.add(KEY, amount, ceiling=ceiling, expires_at=NOW)
+        return store.commit([Add(KEY, amount, ceiling, NOW)])
 
     assert [add(11), add(6), add(5), add(4), add(1)] == [False, True, False, True, False]
     assert [add(-3, None), add(3), add(5, None)] == [True, True, True]

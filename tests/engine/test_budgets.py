@@ -11,6 +11,7 @@ from rota.core.entities.run import Usage
 from rota.core.ids import ActionRef
 from rota.ports.model import ModelError
 from rota.ports.queue import WakeUp
+from rota.ports.store import Add
 from rota.storage import keys
 from rota.storage.quotas import KEPT, counters
 from rota.testing import context
@@ -205,7 +206,7 @@ def test_token_counters_are_shared_with_the_first_release():
 
     def add(amount, ceiling=5000):
         expires_at = world.clock.now() + KEPT
-        return world.store.add(shared[0].key, amount, ceiling=ceiling, expires_at=expires_at)
+        return world.store.commit([Add(shared[0].key, amount, ceiling, expires_at)])
 
     def older_worker():
         assert [add(1501), add(1500), add(-1000, None)] == [False, True, True]

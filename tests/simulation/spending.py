@@ -171,12 +171,12 @@ class _World:
         )
         name = records.new_token()
         self.bills.calls.append(call := Call(name, name, most, now, now, is_released=True))
-        if not records.store.add(shared.key, 1000, ceiling=shared.ceiling, expires_at=now + KEPT):
+        if not records.store.commit([Add(shared.key, 1000, shared.ceiling, now + KEPT)]):
             call.ended = self.loop.now()
             return
         self.bills.charge(call, (500, 100))
         self.loop.sleep(self.random.uniform(0, 4))
-        records.store.add(shared.key, -400, ceiling=None, expires_at=now + KEPT)
+        records.store.commit([Add(shared.key, -400, None, now + KEPT)])
         call.ended = self.loop.now()
 
     def _judge(self, check, *arguments):

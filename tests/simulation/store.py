@@ -45,9 +45,6 @@ class MemoryStore:
                 self._set(write.key, None if isinstance(write, Delete) else self._item(write))
             return True
 
-    def add(self, key, amount, *, ceiling, expires_at):
-        return MemoryStore.commit(self, [Add(key, amount, ceiling, expires_at)])
-
     def scrub(self):
         pass
 

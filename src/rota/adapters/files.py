@@ -9,18 +9,18 @@ from rota.ports.web import WebError
 class FolderFiles:
     def read(self, folder: str | None, path: str, max_bytes: int) -> bytes:
         if folder is None:
-            raise _refusal(
+            raise WebError(
                 "not an http(s) URL; file sources work only on SQLite, from an applied folder"
             )
         try:
             with _locate(Path(folder), path).open("rb") as file:
                 body = file.read(max_bytes + 1)
         except OSError as error:
-            raise _refusal(f"the file cannot be read: {error.strerror}") from None
+            raise WebError(f"the file cannot be read: {error.strerror}") from None
         except (ValueError, RuntimeError):  # a NUL in the name, or a loop of links
-            raise _refusal("the path does not lead to a file") from None
+            raise WebError("the path does not lead to a file") from None
         if len(body) > max_bytes:
-            raise _refusal(f"the file is larger than {max_bytes:,} bytes")
+            raise WebError(f"the file is larger than {max_bytes:,} bytes")
         return body
 
 
@@ -28,15 +28,11 @@ def _locate(folder: Path, path: str) -> Path:
     file = (folder / path).resolve()
     # Asked first, so that no answer tells what exists outside the folder.
     if not file.is_relative_to(folder.resolve()):
-        raise _refusal("the file is outside the applied folder")
+        raise WebError("the file is outside the applied folder")
     if file.name.endswith((SUFFIX, f"{SUFFIX}-journal")):
-        raise _refusal("a file of secrets is not a source")
+        raise WebError("a file of secrets is not a source")
     if not file.exists():
-        raise _refusal("there is no such file in the applied folder")
+        raise WebError("there is no such file in the applied folder")
     if not file.is_file():
-        raise _refusal("not a regular file")
+        raise WebError("not a regular file")
     return file
-
-
-def _refusal(message: str) -> WebError:
-    return WebError(message, transient=False)

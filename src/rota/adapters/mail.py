@@ -23,26 +23,19 @@ SEND_SECONDS = 240
 _SES_BUSY = ("TooManyRequestsException", "LimitExceededException", "ThrottlingException")
 
 
-def build_mailer(settings: Settings, *, trusted: bool) -> Mailer:
-    """Never raises: a setting that is missing matters only to a run that sends mail.
-
-    `trusted` is for the operator's own user, who needs no list of allowed addresses.
-    """
-    return _OperatorsMailer(settings, trusted)
-
-
 @dataclass(frozen=True)
-class _OperatorsMailer:
+class OperatorsMailer:
+    """A setting that is missing matters only to a run that sends mail."""
+
     settings: Settings
+    # For the operator's own user, who needs no list of allowed addresses.
     trusted: bool
 
     def send(self, message: EmailMessage) -> None:
         allowed = self.settings.mail_allow
         for address in _recipients(message):
             if not (_is_listed(address, allowed) if allowed else self.trusted):
-                raise _permanent(
-                    f"the operator has not allowed mail to {address} (ROTA_MAIL_ALLOW)"
-                )
+                raise MailError(f"the operator has not allowed mail to {address} (ROTA_MAIL_ALLOW)")
         self._transport().send(message)
 
     def _transport(self) -> Mailer:
@@ -53,7 +46,7 @@ class _OperatorsMailer:
             return SmtpMailer(sender, url)
         is_set = {"ROTA_MAIL_FROM": sender, "ROTA_SMTP_URL": url or self.settings.deployed}
         unset = " and ".join(name for name, value in is_set.items() if not value)
-        raise _permanent(f"mail is not set up: set {unset}")
+        raise MailError(f"mail is not set up: set {unset}")
 
 
 def _is_listed(address: str, allowed: Sequence[str]) -> bool:
@@ -79,7 +72,7 @@ class SesMailer:
                 Content={"Raw": {"Data": raw}},
             )
         except (Misconfigured, Unavailable) as error:
-            raise MailError(error.message, transient=False) from None
+            raise MailError(error.message) from None
         except aws.ClientError as error:
             code, reason = (error.response["Error"].get(key, "") for key in ("Code", "Message"))
             status = error.response["ResponseMetadata"]["HTTPStatusCode"]
@@ -123,14 +116,14 @@ class SmtpMailer:
 def _recipients(message: EmailMessage) -> list[str]:
     addresses = [address for _, address in getaddresses(message.get_all("To", []))]
     if not addresses or not all(map(_is_address, addresses)):
-        raise _permanent("a mail needs plain addresses in its To header")
+        raise MailError("a mail needs plain addresses in its To header")
     return addresses
 
 
 def _address_of(sender: str) -> str:
     address = parseaddr(sender)[1]
     if not (_is_address(address) and sender.isprintable()):
-        raise _permanent("ROTA_MAIL_FROM should be an address, such as Rota <rota@example.com>")
+        raise MailError("ROTA_MAIL_FROM should be an address, such as Rota <rota@example.com>")
     return address
 
 
@@ -148,7 +141,3 @@ def _as_sent(message: EmailMessage, sender: str) -> bytes:
     mail["From"] = sender
     mail["Message-ID"] = f"{identity}@{domain}>"
     return mail.as_bytes(policy=SMTP.clone(cte_type="7bit"))
-
-
-def _permanent(message: str) -> MailError:
-    return MailError(message, transient=False)

@@ -43,8 +43,7 @@ class Server:
                 return cls(parts.scheme, parts.hostname, port, user, password)
         raise MailError(
             "ROTA_SMTP_URL should be SCHEME://USER:PASSWORD@HOST:PORT, with the scheme smtp, "
-            "smtp+starttls or smtps, and any / ? # or @ in the password percent-encoded",
-            transient=False,
+            "smtp+starttls or smtps, and any / ? # or @ in the password percent-encoded"
         )
 
     @property

@@ -116,9 +116,6 @@ class SqliteStore:
         is_one_statement = len(writes) == 1 and isinstance(writes[0], Put)
         return self._use(write_all) if is_one_statement else self._transact(write_all)
 
-    def add(self, key: Key, amount: int, *, ceiling: int | None, expires_at: datetime) -> bool:
-        return self.commit([Add(key, amount, ceiling, expires_at)])
-
     def purge(self, now: datetime) -> None:
         """Delete some expired items, as DynamoDB's time to live does by itself."""
         statement = """DELETE FROM items WHERE rowid IN

@@ -71,7 +71,7 @@ class HttpWeb:
             if not _is_followed(request, response.status, "location" in response.headers):
                 return response
             request = _redirected(request, response)
-        raise WebError(f"more than {MAX_REDIRECTS} redirects", transient=False)
+        raise WebError(f"more than {MAX_REDIRECTS} redirects")
 
     def _ask(self, request: Request, dialer: "_Dialer", cookies: CookieJar) -> Response:
         url = _parse(request.url)
@@ -127,7 +127,7 @@ class _Dialer:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         checked = [each for each in found if self._permitted(ip_address(each[4][0]))]
         if not checked:
-            raise WebError(f"{host} is not a public address, nor an allowed one", transient=False)
+            raise WebError(f"{host} is not a public address, nor an allowed one")
         for tried, (family, *_, address) in enumerate(checked[:-1]):
             # Each address gets a share of the time, so a silent one does not use it all.
             with suppress(OSError):
@@ -174,9 +174,9 @@ def _parse(text: str) -> Url:
     try:
         url = parse_url(text)
     except exceptions.LocationParseError:
-        raise WebError("the URL is malformed", transient=False) from None
+        raise WebError("the URL is malformed") from None
     if url.scheme not in {"http", "https"} or not url.host:
-        raise WebError("only http and https URLs can be reached", transient=False)
+        raise WebError("only http and https URLs can be reached")
     return url
 
 
@@ -228,7 +228,7 @@ def _read(request: Request, reply: BaseHTTPResponse) -> Response:
             body += chunk
             if len(body) > request.max_bytes:
                 limit = f"{request.max_bytes:,} bytes"
-                raise WebError(f"the response is larger than {limit}", transient=False)
+                raise WebError(f"the response is larger than {limit}")
     return Response(status=reply.status, url=request.url, headers=headers, body=bytes(body))
 
 
@@ -240,7 +240,7 @@ def _redirected(request: Request, response: Response) -> Request:
     try:
         target = urljoin(request.url, location.strip())
     except ValueError:
-        raise WebError("the redirect's URL is malformed", transient=False) from None
+        raise WebError("the redirect's URL is malformed") from None
     headers = dict(request.headers)
     if not _same_origin(_parse(request.url), _parse(target)):
         headers = {name: headers[name] for name in headers if name.lower() in _HARMLESS_HEADERS}
@@ -265,12 +265,12 @@ def _explain(error: Exception, host: str | None, request: Request) -> WebError:
         return _too_slow(host, request)
     if isinstance(cause, ssl.SSLCertVerificationError):
         message = f"the certificate of {host} is not trusted: {cause.verify_message}"
-        return WebError(message, transient=False)
+        return WebError(message)
     if isinstance(error, exceptions.DecodeError):
-        return WebError(f"{host} sent a body that cannot be decompressed", transient=False)
+        return WebError(f"{host} sent a body that cannot be decompressed")
     if isinstance(cause, socket.gaierror):
         return WebError(f"the name {host} does not resolve", transient=True)
     if isinstance(error, ValueError):
-        return WebError("the URL, a header or the proxy setting is malformed", transient=False)
+        return WebError("the URL, a header or the proxy setting is malformed")
     detail = getattr(cause, "strerror", None) or type(cause).__name__
     return WebError(f"the connection to {host} failed: {detail}", transient=True)

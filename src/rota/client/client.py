@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from types import TracebackType
 from typing import Any, Self, Unpack
 
 from pydantic import RootModel
@@ -11,7 +10,7 @@ from pydantic import RootModel
 from rota.api.paging import Page
 from rota.api.routes.operations import HealthReply, ImportReply
 from rota.api.routes.projects import ApplyReply
-from rota.client.connection import Connection, Transport
+from rota.client.connection import Connection
 from rota.client.errors import ApiError, as_api_errors
 from rota.client.listing import Listing, Paging
 from rota.client.requests import Json, When, given
@@ -23,6 +22,7 @@ from rota.client.resources.pools import Pools
 from rota.client.resources.runs import Runs
 from rota.client.resources.secrets import Secrets
 from rota.client.resources.users import Users
+from rota.client.transport import Transport
 from rota.core.errors import Misconfigured, Unavailable, refused_at
 from rota.core.summaries.preview import Preview
 from rota.core.values import check_user_id
@@ -88,12 +88,7 @@ class Client:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def health(self) -> HealthReply:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import TypeVar
 from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, ValidationError
@@ -11,35 +11,9 @@ from pydantic import BaseModel, ValidationError
 from rota.api.views import Deleted
 from rota.client.errors import ApiError, as_api_errors
 from rota.client.requests import encoded, query_of
-from rota.core.ids import ActionRef
+from rota.client.transport import Outgoing, Transport
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
-
-
-class Transport(Protocol):
-    @property
-    def target(self) -> str:
-        """The file or stack at the other end."""
-
-    def send(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str],
-        body: bytes,
-        *,
-        user: str | None,
-        repeatable: bool,
-    ) -> tuple[int, str]:
-        """The reply's status and body. `repeatable`: sending this twice does no harm."""
-
-    def advance(self, action: ActionRef, seconds: float) -> bool:
-        """Do an action's due work if no server will; say within `seconds` whether any is done."""
-
-    def would_run_for_real(self, action: ActionRef) -> bool:
-        """Whether `advance` would start something other than a preview."""
-
-    def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -59,8 +33,9 @@ class Connection:
         body: Mapping[str, object] | None = None,
         *,
         repeatable: bool = False,
+        **query: object,
     ) -> ReplyT:
-        return self.exchange(kind, method, path, body, {}, repeatable=repeatable)[1]
+        return self.exchange(kind, method, path, body, query, repeatable=repeatable)[1]
 
     def erase(self, path: str) -> Deleted:
         """Delete something that may take several requests."""
@@ -80,11 +55,11 @@ class Connection:
     ) -> tuple[int, ReplyT]:
         path, _, of_path = path.partition("?")
         query = {**dict(parse_qsl(of_path, keep_blank_values=True)), **query}
+        headers = {} if self.user is None else {"x-rota-user": self.user}
         with as_api_errors():
             content = b"" if body is None else encoded(body)
-            status, text = self.transport.send(
-                method, path, query_of(query), content, user=self.user, repeatable=repeatable
-            )
+            request = Outgoing(method, path, query_of(query), headers, content, repeatable)
+            status, text = self.transport.send(request)
         if status >= 300:
             raise self._refusal(status, text)
         try:

@@ -4,7 +4,7 @@ import fcntl
 import getpass
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +15,7 @@ from rota.adapters.sqlite import SqliteStore
 from rota.api.app import respond
 from rota.api.http import Request
 from rota.client.folder_handlers import FolderHandlers, make_importable
+from rota.client.transport import Outgoing, Transport
 from rota.core.entities.caller import Caller
 from rota.core.ids import ActionRef
 from rota.core.plan import as_of
@@ -33,7 +34,7 @@ def load_handlers(settings: Settings) -> None:
     registry.load(settings.handlers)
 
 
-class Local:
+class Local(Transport):
     """Unless it `creates`, a database that is not there stays so, and reads as an empty one."""
 
     def __init__(
@@ -65,25 +66,16 @@ class Local:
         self._under_way: dict[ActionRef, Future[bool]] = {}
         self._lock = threading.Lock()
 
-    def send(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str],
-        body: bytes,
-        *,
-        user: str | None,
-        repeatable: bool,
-    ) -> tuple[int, str]:
-        request = Request(
-            method=method,
-            path=path,
-            query=query,
-            headers={} if user is None else {"x-rota-user": user},
-            body=body,
+    def send(self, request: Outgoing) -> tuple[int, str]:
+        received = Request(
+            method=request.method,
+            path=request.path,
+            query=request.query,
+            headers=request.headers,
+            body=request.body,
             caller=self.caller,
         )
-        response = respond(self.app.operations, request)
+        response = respond(self.app.operations, received)
         return response.status, response.body
 
     @contextmanager

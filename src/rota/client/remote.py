@@ -9,8 +9,8 @@ from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 
+from rota.client.transport import Outgoing, Transport
 from rota.core.errors import Misconfigured, Unavailable
-from rota.core.ids import ActionRef
 
 Sign = Callable[[str, str, Mapping[str, str], bytes], Mapping[str, str]]
 
@@ -36,7 +36,7 @@ def should_retry(status: int, body: str, *, repeatable: bool) -> bool:
     return repeatable and status in (502, 503, 504)
 
 
-class Remote:
+class Remote(Transport):
     def __init__(
         self,
         url: str,
@@ -58,43 +58,26 @@ class Remote:
             self._sign = Signer(region)
         self._pool = _pool(scheme, host)
 
-    def send(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str],
-        body: bytes,
-        *,
-        user: str | None,
-        repeatable: bool,
-    ) -> tuple[int, str]:
-        headers = self._headers if user is None else {**self._headers, "X-Rota-User": user}
-        url = self.target + path
-        if query:
-            url += "?" + urlencode(query, quote_via=quote, errors="backslashreplace")
+    def send(self, request: Outgoing) -> tuple[int, str]:
         for tried in range(MAX_TRIES - 1):
             try:
-                status, text = self._once(method, url, headers, body)
-                if not should_retry(status, text, repeatable=repeatable):
+                status, text = self._once(request)
+                if not should_retry(status, text, repeatable=request.repeatable):
                     return status, text
             except _Dropped:
-                if not repeatable:
+                if not request.repeatable:
                     raise
             self._sleep(FIRST_PAUSE_SECONDS * 2**tried * random.uniform(1, 2))
-        return self._once(method, url, headers, body)
-
-    def advance(self, action: ActionRef, seconds: float) -> bool:
-        return False
-
-    def would_run_for_real(self, action: ActionRef) -> bool:
-        return False
+        return self._once(request)
 
     def close(self) -> None:
         self._pool.clear()
 
-    def _once(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes
-    ) -> tuple[int, str]:
+    def _once(self, request: Outgoing) -> tuple[int, str]:
+        method, url, body = request.method, self.target + request.path, request.body
+        if request.query:
+            url += "?" + urlencode(request.query, quote_via=quote, errors="backslashreplace")
+        headers: Mapping[str, str] = {**self._headers, **request.headers}
         if self._sign:
             headers = self._sign(method, url, headers, body)
         # As UTF-8, which is what was signed; the library would send Latin-1.

@@ -24,10 +24,6 @@ _STATUS_BY_WORD = {
 }
 
 
-def is_passing(status: int) -> bool:
-    return status in BUSY | TIMED_OUT or status >= 500
-
-
 def has_output(content: Any) -> bool:
     return isinstance(content, dict) and any(map(content.get, ("choices", "output")))
 

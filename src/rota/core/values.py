@@ -170,6 +170,17 @@ def storable(max_bytes: int) -> AfterValidator:
     return AfterValidator(check)
 
 
+def matching(pattern: str | re.Pattern[str], advice: str) -> AfterValidator:
+    """Unlike `Field(pattern=...)`, its refusal says in words what is wanted."""
+
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(advice)
+        return value
+
+    return AfterValidator(check)
+
+
 def between(least: timedelta, most: timedelta) -> AfterValidator:
     def check(value: timedelta) -> timedelta:
         if not least <= value <= most:

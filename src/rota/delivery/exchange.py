@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Collection
-from http import HTTPStatus
 from urllib.parse import urlsplit
 
+from rota.core.outside import is_passing
 from rota.core.secrets import hide
 from rota.core.text import shorten
 from rota.delivery.markdown import one_line
@@ -33,8 +33,7 @@ def exchange(request: Request, gateways: Gateways, secrets: Collection[str] = ()
         said = excerpt(response.body.decode(errors="replace"), private)
     raise DeliveryError(
         f"HTTP {status}: {said}" if said else f"HTTP {status}",
-        transient=status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
-        or status >= 500,
+        transient=is_passing(status),
         after=retry_after(response.headers, gateways.clock.now()),
     )
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from rota.core.outside import OutsideError
 from rota.core.payloads import JsonObject
 
 
@@ -14,11 +15,5 @@ class Message:
     data: JsonObject  # for webhooks only
 
 
-class DeliveryError(Exception):
+class DeliveryError(OutsideError):
     """A receiver did not take what was sent. The text holds no URL and no secret."""
-
-    def __init__(self, message: str, *, transient: bool, after: float | None = None) -> None:
-        super().__init__(message)
-        self.transient = transient
-        # The seconds that the receiver asked to be left alone for.
-        self.after = after

@@ -60,7 +60,7 @@ def _to_webhook(message: Message, channel: WebhookChannel, gateways: Gateways) -
     try:
         headers = webhook_headers(message.id, body, gateways.clock.now(), secret)
     except ValueError as error:
-        raise DeliveryError(f"signing_secret {error}", transient=False) from None
+        raise DeliveryError(f"signing_secret {error}") from None
     request = Request(url=url, method="POST", headers=headers, body=body, seconds=SEND_SECONDS)
     exchange(request, gateways, [secret] if secret else [])
 
@@ -68,7 +68,7 @@ def _to_webhook(message: Message, channel: WebhookChannel, gateways: Gateways) -
 def _url(value: str | SecretRef, gateways: Gateways) -> str:
     url = gateways.reveal(value).strip()
     if not is_web_url(url):
-        raise DeliveryError("the channel's address is not an http or https URL", transient=False)
+        raise DeliveryError("the channel's address is not an http or https URL")
     return url
 
 

@@ -1,11 +1,11 @@
 from email.message import EmailMessage
 from typing import Protocol
 
+from rota.core.outside import OutsideError
 
-class MailError(Exception):
-    def __init__(self, message: str, *, transient: bool) -> None:
-        super().__init__(message)
-        self.transient = transient
+
+class MailError(OutsideError):
+    """The mail was not sent."""
 
 
 class Mailer(Protocol):

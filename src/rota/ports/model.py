@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from rota.core.outside import OutsideError
 from rota.core.payloads import JsonObject
 
 StopReason = Literal["finished", "tool_calls", "cut_short", "refused", "malformed"]
@@ -62,16 +63,18 @@ class Completion:
 Message = ChatMessage | Completion | ToolResult
 
 
-class ModelError(Exception):
+class ModelError(OutsideError):
     def __init__(
-        self, message: str, *, transient: bool, billed: bool = False, after: float | None = None
+        self,
+        message: str,
+        *,
+        transient: bool = False,
+        billed: bool = False,
+        after: float | None = None,
     ) -> None:
-        super().__init__(message)
-        self.transient = transient
+        super().__init__(message, transient=transient, after=after)
         # Whether the model may have done the work all the same, as after a timeout.
         self.billed = billed
-        # The seconds to wait, if the endpoint is throttled or names a time.
-        self.after = after
 
 
 class LanguageModel(Protocol):

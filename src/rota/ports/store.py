@@ -96,8 +96,5 @@ class Store(Protocol):
     def commit(self, writes: Sequence[Write]) -> bool:
         """Make all of the writes, or none if an expectation fails or a rival commit wins."""
 
-    def add(self, key: Key, amount: int, *, ceiling: int | None, expires_at: datetime) -> bool:
-        """Make one `Add` by itself."""
-
     def scrub(self) -> None:
         """Leave no copy of a deleted item in the store's own files, as far as it can."""

@@ -8,6 +8,7 @@ from email.utils import parsedate_to_datetime
 from typing import Protocol
 
 from rota.core.limits import LONGEST_RETRY_DELAY
+from rota.core.outside import OutsideError
 
 _NUMBER = r"[0-9]+(\.[0-9]*)?|\.[0-9]+"
 
@@ -53,12 +54,8 @@ def retry_after(
     return min(max(seconds, 0), longest.total_seconds())
 
 
-class WebError(Exception):
+class WebError(OutsideError):
     """No response came. The message names the cause and at most the host, never the whole URL."""
-
-    def __init__(self, message: str, *, transient: bool) -> None:
-        super().__init__(message)
-        self.transient = transient
 
 
 class Web(Protocol):

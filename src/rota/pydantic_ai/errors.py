@@ -17,7 +17,8 @@ from pydantic_ai.exceptions import (
     UserError,
 )
 
-from rota.core.model_failures import TIMED_OUT, error_in, has_output, is_passing, status_of
+from rota.core.model_failures import TIMED_OUT, error_in, has_output, status_of
+from rota.core.outside import is_passing
 
 _TURNED_AWAY = (ModelRateLimitError, ModelUnavailableError)
 _PASSING = (*_TURNED_AWAY, ModelServerError, ModelConnectionError, ModelRequestTimeout)

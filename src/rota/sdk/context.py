@@ -31,6 +31,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_FEEDBACK = 200
+_SPARE_SECONDS = 2
 
 
 class RunLog(logging.LoggerAdapter[logging.Logger]):
@@ -270,3 +271,8 @@ class Context:
 
     def seconds_left(self) -> float:
         return (self.deadline - self.now()).total_seconds()
+
+    def seconds_for_request(self) -> float:
+        """What is left of the attempt, less enough to report a request that gets no answer."""
+        left = self.seconds_left()
+        return max(left - _SPARE_SECONDS, left / 2, 0.1)

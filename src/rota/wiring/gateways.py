@@ -41,9 +41,9 @@ class UserGateways:
 
     @cached_property
     def mailer(self) -> Mailer:
-        from rota.adapters.mail import build_mailer
+        from rota.adapters.mail import OperatorsMailer
 
-        return build_mailer(self._settings, trusted=self._user == DEFAULT_USER)
+        return OperatorsMailer(self._settings, trusted=self._user == DEFAULT_USER)
 
     @cached_property
     def search(self) -> Search | None:
@@ -72,8 +72,7 @@ class UserGateways:
         if self._user != DEFAULT_USER and not is_the_stacks:
             raise ModelError(
                 "only the stack's own model is paid for by its operator; for another, give the "
-                "agent's model a `url` or an `api_key`",
-                transient=False,
+                "agent's model a `url` or an `api_key`"
             )
         return self._operators_model(choice)
 
@@ -117,7 +116,7 @@ class UserGateways:
             url, speaks = url or _OWN_URLS["anthropic"], "anthropic"
         if url is None or choice.provider != speaks:
             message = f"the stack has no {choice.provider} endpoint, so the model needs a `url` or"
-            raise ModelError(f"{message} an `api_key`", transient=False)
+            raise ModelError(f"{message} an `api_key`")
         # The operator chose this address, so it may be a private one.
         return _over_http(choice, HttpWeb(), url, self._operators_key("model"))
 

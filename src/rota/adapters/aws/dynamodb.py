@@ -99,9 +99,6 @@ class DynamoDbStore:
             # A write alone costs half as much as it does in a transaction.
             return self._write(requests[0]) if len(requests) == 1 else self._transact(requests)
 
-    def add(self, key: Key, amount: int, *, ceiling: int | None, expires_at: datetime) -> bool:
-        return self.commit([Add(key, amount, ceiling, expires_at)])
-
     def scrub(self) -> None:
         """The table's backups keep a deleted item until they expire, and cannot be edited."""
 

@@ -107,7 +107,7 @@ class BedrockModel:
         try:
             return self._client.converse(**request)
         except (Misconfigured, Unavailable) as error:
-            raise ModelError(error.message, transient=False) from error
+            raise ModelError(error.message) from error
         except ClientError as error:
             raise _refusal(error) from error
         except BotoCoreError as error:

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from rota.core.model_failures import BUSY, TIMED_OUT, error_in, has_output, is_passing, status_of
+from rota.core.model_failures import BUSY, TIMED_OUT, error_in, has_output, status_of
+from rota.core.outside import is_passing
 from rota.core.payloads import JsonObject, clip
 from rota.core.secrets import hide
 from rota.ports.model import ModelError
@@ -27,7 +28,7 @@ class Rejected(ModelError):
     """The request was not taken as written. That costs nothing, so it may be put another way."""
 
     def __init__(self, message: str, said: str, status: int = 400) -> None:
-        super().__init__(message, transient=False)
+        super().__init__(message)
         self.status = status
         self._said = said.lower()
 
@@ -52,7 +53,7 @@ class Endpoint:
             return reply.model_validate(content)
         except ValidationError:
             message = f"the endpoint's reply is not a chat completion: {self._reason(response)}"
-            raise ModelError(message, transient=False, billed=True) from None
+            raise ModelError(message, billed=True) from None
 
     def _send(self, url: str, body: JsonObject, deadline: float) -> Response:
         began = time.monotonic()
@@ -77,7 +78,7 @@ class Endpoint:
         said = response.body.decode(errors="replace")
         # An account with no credit is a 429 too, but waiting will not cure it.
         if "insufficient_quota" in said:
-            return ModelError(message, transient=False)
+            return ModelError(message)
         if status in (400, 404, 422):
             return Rejected(message, said, status)
         return ModelError(

@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 
 import typer
 
-from rota.adapters.aws.api_function import ApiFunction
 from rota.adapters.aws.stacks import Change, Deployed, Stack
 from rota.cli.deploy import parameters
 from rota.cli.deploy.artifact import MB, Artifact, build
@@ -21,6 +20,7 @@ from rota.cli.session import Session
 from rota.cli.show.applied import show_applied
 from rota.cli.show.terminal import Styled
 from rota.cli.tasks.applying import apply_folder, checked_folder
+from rota.client.api_function import ApiFunction
 from rota.client.client import Client, checked_user
 from rota.core.errors import Conflict, Invalid
 from rota.core.text import counted

@@ -105,8 +105,8 @@ class Actions(Resource):
 
     def patch(self, id: str, patch: Mapping[str, Any], *, dry_run: bool = False) -> ActionView:
         """Change an action by a merge patch of the API's JSON."""
-        path = _tried(path_of("actions", id), dry_run)
-        return self._api.send(ActionView, "PATCH", path, patch, repeatable=True)
+        path = path_of("actions", id)
+        return self._api.send(ActionView, "PATCH", path, patch, repeatable=True, dryRun=dry_run)
 
     def memory(self, id: str) -> MemoryView:
         """What the action remembers from run to run."""
@@ -115,9 +115,7 @@ class Actions(Resource):
     def clear_memory(self, id: str, key: str | None = None) -> MemoryView:
         """Delete all of it, or one key, and return what is left."""
         path = path_of("actions", id, "memory")
-        return self._api.exchange(
-            MemoryView, "DELETE", path, None, {"key": key}, repeatable=key is None
-        )[1]
+        return self._api.send(MemoryView, "DELETE", path, repeatable=key is None, key=key)
 
     def delete(self, id: str) -> Deleted:
         """Delete an action, cancelling its runs."""
@@ -135,15 +133,15 @@ class Actions(Resource):
     ) -> ActionView:
         """Skip slots, from now or for a window."""
         body = given(reason=reason, until=until, group=group, **{"from": start})
-        path = _tried(path_of("actions", id, "pause"), dry_run)
-        return self._api.send(ActionView, "POST", path, body)
+        path = path_of("actions", id, "pause")
+        return self._api.send(ActionView, "POST", path, body, dryRun=dry_run)
 
     def resume(
         self, id: str, *, reason: str = "", group: str | None = None, dry_run: bool = False
     ) -> ActionView:
         body = given(reason=reason, group=group)
-        path = _tried(path_of("actions", id, "resume"), dry_run)
-        return self._api.send(ActionView, "POST", path, body)
+        path = path_of("actions", id, "resume")
+        return self._api.send(ActionView, "POST", path, body, dryRun=dry_run)
 
     def trigger(
         self,
@@ -208,10 +206,6 @@ class Actions(Resource):
     def why(self, id: str, at: When | None = None) -> Explanation:
         """What became of the slot at, or last before, a time; by default, of the latest."""
         return self._api.get(Explanation, path_of("actions", id, "why"), at=at)
-
-
-def _tried(path: str, dry_run: bool) -> str:
-    return f"{path}?dryRun=true" if dry_run else path
 
 
 def _block(schedule: ScheduleGiven, timezone: str | None) -> Json:

@@ -64,9 +64,7 @@ class Agents(Resource):
     def clear_memory(self, id: str, key: str | None = None) -> MemoryView:
         """Delete all of it, or one key, and return what is left."""
         path = path_of("agents", id, "memory")
-        return self._api.exchange(
-            MemoryView, "DELETE", path, None, {"key": key}, repeatable=key is None
-        )[1]
+        return self._api.send(MemoryView, "DELETE", path, repeatable=key is None, key=key)
 
     def delete(self, id: str) -> Deleted:
         """Delete an agent with its drafts, reviews and documents."""

@@ -1,23 +1,19 @@
 """A grant: durable, revocable permission to run on a user's behalf."""
 
-import re
 from datetime import datetime
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from rota.core.entities.run import GrantReason, SkipReason
-from rota.core.values import Id, Line, Model, Time
+from rota.core.values import Id, Line, Model, Time, matching
 from rota.timing import format_time
 
-
-def _scope(value: str) -> str:
-    if not re.fullmatch(r"run:(\*|[A-Za-z0-9][A-Za-z0-9._:@-]{0,256})", value):
-        raise ValueError("should be run:*, run:<type> or run:<type>:<action id>")
-    return value
-
-
-Scopes = Annotated[list[Annotated[str, AfterValidator(_scope)]], Field(min_length=1, max_length=50)]
+_SCOPE = matching(
+    r"run:(\*|[A-Za-z0-9][A-Za-z0-9._:@-]{0,256})",
+    "should be run:*, run:<type> or run:<type>:<action id>",
+)
+Scopes = Annotated[list[Annotated[str, _SCOPE]], Field(min_length=1, max_length=50)]
 
 
 class Grant(Model):

@@ -13,6 +13,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CallToolResult, EmbeddedResource, ResourceLink, TextContent
 
+from rota.core.outside import is_passing
 from rota.core.payloads import JsonObject, to_json
 from rota.handlers.agent.config import MAX_TOOLS, McpServer
 from rota.handlers.agent.tools import ToolFailed
@@ -136,7 +137,4 @@ class _ThroughFetch(httpx2.AsyncBaseTransport):
 
 
 def _refusal(status: int) -> WebError:
-    is_passing = (
-        status == HTTPStatus.TOO_MANY_REQUESTS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
-    )
-    return WebError(f"the server answered with HTTP {status}", transient=is_passing)
+    return WebError(f"the server answered with HTTP {status}", transient=is_passing(status))

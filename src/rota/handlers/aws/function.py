@@ -1,31 +1,24 @@
 """The `lambda` handler: invoke a function with the run's input, and wait for its answer."""
 
-from pydantic import field_validator
+from typing import Annotated
 
 from rota.core.arns import FUNCTION
 from rota.core.errors import Unavailable
 from rota.core.payloads import JsonObject, to_json
-from rota.core.values import Model
+from rota.core.values import Model, matching
 from rota.handlers.aws.outcome import TargetOutcome, outcome_of
 from rota.ports.targets import Function, TargetError
 from rota.sdk.context import Context
 from rota.sdk.registry import handler
 from rota.sdk.signals import Fail, TryAgain
 
-# Left of the attempt, to say that the function has not answered.
-_SPARE_SECONDS = 2
 _CUT_SHORT = "an attempt was cut short, and the function may have run, so it is not invoked again"
 
 
 class LambdaConfig(Model):
-    arn: str
-
-    @field_validator("arn")
-    @classmethod
-    def _is_a_functions(cls, arn: str) -> str:
-        if not FUNCTION.fullmatch(arn):
-            raise ValueError("should look like arn:aws:lambda:REGION:ACCOUNT:function:NAME")
-        return arn
+    arn: Annotated[
+        str, matching(FUNCTION, "should look like arn:aws:lambda:REGION:ACCOUNT:function:NAME")
+    ]
 
 
 @handler("lambda")
@@ -51,11 +44,9 @@ def invoke_function(ctx: Context, config: LambdaConfig) -> JsonObject:
 
 
 def _invoke(ctx: Context, function: Function) -> TargetOutcome:
-    left = ctx.seconds_left()
-    seconds = max(left - _SPARE_SECONDS, left / 2, 0.1)
     run = {"idempotencyKey": ctx.idempotency_key, "actionId": ctx.action_id, "runId": ctx.run_id}
     try:
-        ending = function.invoke(to_json(ctx.input), seconds, run)
+        ending = function.invoke(to_json(ctx.input), ctx.seconds_for_request(), run)
     except (TargetError, Unavailable) as error:
         return TargetOutcome(error=error.message, turned_away=isinstance(error, Unavailable))
     return outcome_of(ending, ctx.host.revealed.values())

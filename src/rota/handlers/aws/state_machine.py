@@ -3,13 +3,12 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-
-from pydantic import field_validator
+from typing import Annotated
 
 from rota.core.arns import STATE_MACHINE, is_express
 from rota.core.errors import NotFound, Unavailable
 from rota.core.payloads import JsonObject, to_json
-from rota.core.values import Model
+from rota.core.values import Model, matching
 from rota.handlers.aws.outcome import TargetOutcome, outcome_of
 from rota.ports.targets import StateMachine
 from rota.sdk.context import Context
@@ -21,17 +20,11 @@ _SHORTEST_GAP, _LONGEST_GAP = timedelta(seconds=1), timedelta(minutes=1)
 _UNKNOWN_FOR = timedelta(minutes=5)
 # An execution's name has 80 characters, and the run's key takes 33.
 _ACTION_CHARACTERS = 47
+_ARN_ADVICE = "should look like arn:aws:states:REGION:ACCOUNT:stateMachine:NAME"
 
 
 class StepFunctionsConfig(Model):
-    arn: str
-
-    @field_validator("arn")
-    @classmethod
-    def _is_a_state_machines(cls, arn: str) -> str:
-        if not STATE_MACHINE.fullmatch(arn):
-            raise ValueError("should look like arn:aws:states:REGION:ACCOUNT:stateMachine:NAME")
-        return arn
+    arn: Annotated[str, matching(STATE_MACHINE, _ARN_ADVICE)]
 
 
 @dataclass(frozen=True)

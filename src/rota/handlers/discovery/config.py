@@ -1,6 +1,5 @@
 """What an action can tell discovery, and which entries that lets in."""
 
-import re
 from datetime import datetime, timedelta
 from typing import Annotated
 
@@ -8,19 +7,16 @@ from pydantic import AfterValidator, Field
 
 from rota.core.entities.agent import Sources
 from rota.core.entities.channel import OneOrMore
-from rota.core.values import Duration, Model
+from rota.core.values import Duration, Model, matching
 from rota.handlers.discovery.entry import Entry
 from rota.handlers.discovery.links import host_of
 from rota.handlers.discovery.words import phrase_form
 
 MAX_DRAFTS = 100
 MAX_PHRASES = 100
-
-
-def _draft_type(value: str) -> str:
-    if not re.fullmatch(r"\w[\w -]{0,39}", value):
-        raise ValueError("should be a short word, such as article, company, person or job")
-    return value
+_SHORT_WORD = matching(
+    r"\w[\w -]{0,39}", "should be a short word, such as article, company, person or job"
+)
 
 
 def _phrase(value: str) -> str:
@@ -41,7 +37,7 @@ Phrases = Annotated[list[Phrase], Field(max_length=MAX_PHRASES), OneOrMore]
 
 class DiscoveryConfig(Model):
     sources: Sources = Field(default_factory=list)
-    draft_type: Annotated[str, AfterValidator(_draft_type)] = "article"
+    draft_type: Annotated[str, _SHORT_WORD] = "article"
     max_drafts: int = Field(10, ge=1, le=MAX_DRAFTS)
     min_score: float = Field(3, ge=0, le=10)
     max_age: Annotated[Duration, AfterValidator(_positive)] | None = None

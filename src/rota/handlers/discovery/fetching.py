@@ -9,6 +9,7 @@ from threading import RLock, Semaphore
 from urllib.parse import urlsplit
 
 from rota.core.ids import digest
+from rota.core.outside import is_passing
 from rota.handlers.discovery.decoding import MAX_SOURCE_BYTES
 from rota.ports.web import Request, Response, WebError, retry_after
 from rota.sdk.context import Context
@@ -28,8 +29,7 @@ class Unreachable(WebError):
     """A fault that may pass. `after` is how many seconds its host asked to be left alone."""
 
     def __init__(self, message: str, after: float = 0, *, is_silent: bool = False) -> None:
-        super().__init__(message, transient=True)
-        self.after = after
+        super().__init__(message, transient=True, after=after)
         # Its host has had all of a request's time, and more would be taken from other sources.
         self.is_silent = is_silent
 
@@ -84,11 +84,10 @@ class Fetcher:
             self._ctx.host.clock.sleep(wait + 0.001)
         response = self._send_once(request)
         status = response.status
-        is_too_many = status == HTTPStatus.TOO_MANY_REQUESTS
-        if not (is_too_many or status == HTTPStatus.REQUEST_TIMEOUT or status >= 500):
+        if not is_passing(status):
             return response
         asked = retry_after(response.headers, self._ctx.now(), LONGEST_PAUSE) or 0
-        host.is_strained |= is_too_many or asked > 0
+        host.is_strained |= status == HTTPStatus.TOO_MANY_REQUESTS or asked > 0
         host.quiet_until = max(host.quiet_until, self._now() + asked)
         raise Unreachable(f"HTTP {status}", asked)
 
@@ -96,7 +95,7 @@ class Fetcher:
         started = self._now()
         seconds = min(REQUEST_SECONDS, self._until - started)
         if seconds <= 0:
-            raise WebError("the run had no time left for it; raise `timeout`", transient=False)
+            raise WebError("the run had no time left for it; raise `timeout`")
         try:
             return self._ctx.host.web.send(
                 replace(request, seconds=seconds, max_bytes=MAX_SOURCE_BYTES, follow_redirects=True)

@@ -115,7 +115,7 @@ class Reader:
             return Feed()
         problem = f"the feed that this page names failed: {errors[0]}"
         if isinstance(errors[0], Unreachable):
-            raise Unreachable(problem, errors[0].after)
+            raise Unreachable(problem, errors[0].after or 0)
         raise NotAFeed(problem)
 
     def _read_url(self, url: str, reading: Reading) -> Feed:

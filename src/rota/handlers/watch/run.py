@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import asdict
-from http import HTTPStatus
 from typing import Annotated
 
 from pydantic import Field, StringConstraints
@@ -10,6 +9,7 @@ from pydantic import Field, StringConstraints
 from rota.core.entities.channel import Url
 from rota.core.errors import Invalid
 from rota.core.ids import digest
+from rota.core.outside import is_passing
 from rota.core.payloads import JsonObject, clip
 from rota.core.text import counted
 from rota.delivery import markdown
@@ -74,8 +74,7 @@ def _read(ctx: Context, config: WatchConfig) -> list[str]:
     page = ctx.fetch(config.url, headers=config.headers)
     if not page.ok:
         problem = f"the page answered with HTTP {page.status}"
-        passing = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
-        if page.status in passing or page.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+        if is_passing(page.status):
             raise TryAgain(problem, retry_after(page.headers, ctx.now()))
         raise Fail(problem)
     try:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, StringConstraints
 
-from rota.core.values import Duration, Model, between
+from rota.core.values import Duration, Model, between, matching
 from rota.delivery.exchange import is_web_url
 from rota.delivery.markdown import MAX_URL_CHARACTERS
 from rota.delivery.signing import signing_key
@@ -67,12 +67,6 @@ def _header_names(headers: dict[str, str]) -> dict[str, str]:
     return headers
 
 
-def _header_value(value: str) -> str:
-    if not (value.isascii() and value.isprintable()):
-        raise ValueError("should be one line of ASCII text")
-    return value
-
-
 def _signing_secret(secret: str) -> str:
     signing_key(secret)
     return secret
@@ -91,7 +85,9 @@ def _switch(value: object) -> object:
 _Stripped = Annotated[str, StringConstraints(strip_whitespace=True)]
 _Template = Annotated[_Stripped, Field(max_length=MAX_URL_CHARACTERS), AfterValidator(_template)]
 _HeaderValue = Annotated[
-    _Stripped, Field(max_length=MAX_HEADER_CHARACTERS), AfterValidator(_header_value)
+    _Stripped,
+    Field(max_length=MAX_HEADER_CHARACTERS),
+    matching("[ -~]*", "should be one line of ASCII text"),
 ]
 _Path = Annotated[str, Field(min_length=1, max_length=200)]
 _Words = Annotated[list[str], Field(max_length=MAX_STATUS_WORDS), BeforeValidator(_words)]

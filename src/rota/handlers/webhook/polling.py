@@ -26,7 +26,6 @@ from rota.sdk.signals import Fail
 from rota.timing import format_duration
 
 LONGEST_POLL_SECONDS = 20
-SPARE_SECONDS = 2
 MAX_LINK_CHARACTERS = 4000
 # An engine may answer 404 for a moment after it has started a workflow.
 MAX_BAD_ANSWERS = 4
@@ -109,7 +108,7 @@ def follow(ctx: Context, config: WebhookConfig, poll: Poll, state: PollState) ->
 
     def look() -> _Seen | None:
         nonlocal news, after
-        seconds = min(seconds_for_request(ctx), LONGEST_POLL_SECONDS)
+        seconds = min(ctx.seconds_for_request(), LONGEST_POLL_SECONDS)
         try:
             request = Request(url=url, headers=headers, seconds=seconds)
             response = exchange(request, ctx.host, config.secrets)
@@ -142,12 +141,6 @@ def follow(ctx: Context, config: WebhookConfig, poll: Poll, state: PollState) ->
         ctx.sleep(gap())
 
 
-def seconds_for_request(ctx: Context) -> float:
-    """What is left of the attempt, less enough to report a request that gets no answer."""
-    left = ctx.seconds_left()
-    return max(left - SPARE_SECONDS, left / 2, 0.1)
-
-
 def _status_url(ctx: Context, config: WebhookConfig, poll: Poll, state: PollState) -> str:
     try:
         if state.link:
@@ -178,7 +171,7 @@ def _status(poll: Poll, response: Response) -> str:
     if response.status == HTTPStatus.ACCEPTED or any(at(reply, path) is None for path in paths):
         return "no status yet"
     lacking = "is not JSON" if reply is None else f"has no {poll.status_field or 'status'!r}"
-    raise DeliveryError(f"the answer {lacking}; see poll.status_field", transient=False)
+    raise DeliveryError(f"the answer {lacking}; see poll.status_field")
 
 
 def _ending(

@@ -5,7 +5,7 @@ from rota.delivery.exchange import exchange
 from rota.delivery.message import DeliveryError
 from rota.delivery.signing import webhook_headers
 from rota.handlers.webhook.config import WebhookConfig
-from rota.handlers.webhook.polling import PollState, Started, follow, seconds_for_request, started
+from rota.handlers.webhook.polling import PollState, Started, follow, started
 from rota.handlers.webhook.reply import result_of
 from rota.ports.web import Request, Response
 from rota.sdk.context import Context
@@ -54,7 +54,7 @@ def _post(ctx: Context, config: WebhookConfig) -> Response:
         headers={name.lower(): value for name, value in headers.items()},
         body=body,
         # A receiver may do all its work before it answers, so only the action's timeout limits it.
-        seconds=seconds_for_request(ctx),
+        seconds=ctx.seconds_for_request(),
     )
     try:
         return exchange(request, ctx.host, config.secrets)

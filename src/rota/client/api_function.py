@@ -1,17 +1,16 @@
 """A stack's API, reached by invoking its function. Whoever may deploy the stack may do that."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
 from rota.adapters.aws.clients import failures_of
+from rota.client.transport import Outgoing, Transport
 from rota.core.errors import Unavailable
-from rota.core.ids import ActionRef
 
 
-class ApiFunction:
-    """A client's transport. Unlike the API's URL, it works the moment that the stack is ready."""
+class ApiFunction(Transport):
+    """Unlike the API's URL, it works the moment that the stack is ready."""
 
     def __init__(self, client: Any, function: str, *, caller: str, target: str) -> None:
         self.target = target
@@ -19,24 +18,15 @@ class ApiFunction:
         self._function = function
         self._caller = caller
 
-    def send(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, str],
-        body: bytes,
-        *,
-        user: str | None,
-        repeatable: bool,
-    ) -> tuple[int, str]:
+    def send(self, request: Outgoing) -> tuple[int, str]:
         event = {
             "version": "2.0",
-            "rawPath": unquote(path),
-            "queryStringParameters": dict(query),
-            "headers": {} if user is None else {"x-rota-user": user},
-            "body": body.decode(),
+            "rawPath": unquote(request.path),
+            "queryStringParameters": dict(request.query),
+            "headers": dict(request.headers),
+            "body": request.body.decode(),
             "requestContext": {
-                "http": {"method": method},
+                "http": {"method": request.method},
                 "authorizer": {"iam": {"userArn": self._caller}},
             },
         }
@@ -47,12 +37,6 @@ class ApiFunction:
         if invoked.get("FunctionError"):
             raise Unavailable(f"the stack's API failed: {reply.get('errorMessage', reply)}")
         return reply["statusCode"], reply["body"]
-
-    def advance(self, action: ActionRef, seconds: float) -> bool:
-        return False
-
-    def would_run_for_real(self, action: ActionRef) -> bool:
-        return False
 
     def close(self) -> None:
         self._client.close()
