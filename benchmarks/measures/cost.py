@@ -30,6 +30,16 @@ def _per_million(use: RunUse) -> dict[str, float]:
     return {name: _MILLION * price for name, price in parts.items()}
 
 
+def _waking_early() -> Row:
+    """SQS takes whole seconds, which shortens the wait by half of one on average."""
+    parameters = template.load()["Parameters"]
+    early, memory_mb = (
+        parameters[name]["Default"] for name in ("WakeEarlySeconds", "WorkerMemoryMb")
+    )
+    price = max(0, early - 0.5) * memory_mb / 1024 * prices.LAMBDA_GB_SECOND
+    return figure(f"And for `WakeEarlySeconds={early}`, each run alone", dollars(_MILLION * price))
+
+
 def _idle_month() -> dict[str, float]:
     stack, tick = template.load(), idle_tick()
     resources = Counter(each["Type"] for each in stack["Resources"].values())
@@ -55,5 +65,6 @@ def measure(peer: bool) -> list[Row]:
         parts = max(cases, key=lambda case: sum(case.values()))
         row = at_most(f"A million runs: {action}", sum(parts.values()), 12, dollars)
         rows.append(row | _itemised(parts) | cloud)
+    rows.append(_waking_early())
     idle = _idle_month()
     return [*rows, figure("An idle stack's month", dollars(sum(idle.values()))) | _itemised(idle)]
