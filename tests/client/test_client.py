@@ -1,6 +1,7 @@
 """`rota.Client` behaves the same on a file and over HTTP."""
 
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -71,6 +72,30 @@ def test_an_action_is_created_changed_run_and_deleted(acme):
     assert acme.agents.update("scout", budget={"per_day": None}).budget.per_day is None
     acme.actions.delete("a")
     assert list(acme.actions.list()) == []
+
+
+def test_a_datetime_is_one_time_in_the_zone_and_a_timedelta_an_interval(acme):
+    made = acme.actions.create(
+        "a", type="cleanup", schedule=datetime.fromisoformat("2099-01-01T09"), timezone="Asia/Tokyo"
+    )
+    assert made.next_run_at == datetime(2099, 1, 1, tzinfo=UTC)
+    changed = acme.actions.update("a", schedule=timedelta(hours=2), dry_run=True)
+    assert changed.schedule_text == "Every 2 hours"
+
+
+def test_a_handler_that_only_the_caller_has_says_where_to_name_it_and_prints_nothing(tmp_path):
+    program = f"""{HANDLERS}
+from rota import Client
+with Client(db="rota.db") as rota:
+    rota.actions.create("a", type="client-echo", schedule="manual")
+    print(rota.runs.wait(rota.actions.trigger("a"), timeout=60).error)
+"""
+    env = os.environ | {"ROTA_HANDLERS": ""}
+    ran = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path, env=env
+    )
+    assert "ROTA_HANDLERS" in ran.stdout
+    assert ran.stderr == ""
 
 
 def test_a_refusal_has_a_code_and_a_field_and_can_be_pickled(acme):

@@ -23,6 +23,8 @@ def statuses(runs):
 def test_the_later_run_shows_at_once_and_comes_at_its_time_with_its_input(runs):
     later = runs.start(follow_up)
     assert runs.world.action()["nextRunAt"] == later["slot"]
+    assert runs.world.items("/agenda", until="2d") == []
+    assert [each["runAt"] for each in runs.world.items("/agenda", until="4d")] == [later["slot"]]
     runs.after("71h")
     assert statuses(runs) == ["succeeded", "pending"]
     assert runs.after("2h")["result"] == {"ticket": 7}

@@ -1,5 +1,6 @@
 """`rota.Client`: every route as a typed method, the same on a file and over HTTP."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -28,6 +29,9 @@ from rota.core.summaries.preview import Preview
 from rota.core.values import check_user_id
 from rota.operations.exporting import Exported
 from rota.settings import Settings
+
+# A failure is in its reply or its run. Whether it is also logged is for the program to say.
+logging.getLogger("rota").addHandler(logging.NullHandler())
 
 
 class Client:

@@ -42,10 +42,14 @@ def given(**values: object) -> Json:
 def query_of(values: Mapping[str, object]) -> dict[str, str]:
     """A flag that is off is left out, like a value that is not given."""
     return {
-        key: str(_plain(value) if isinstance(value, date | timedelta) else value)
+        key: as_text(value)
         for key, value in values.items()
         if value is not None and value is not False
     }
+
+
+def as_text(value: object) -> str:
+    return str(_plain(value) if isinstance(value, date | timedelta) else value)
 
 
 def encoded(body: Mapping[str, object]) -> bytes:

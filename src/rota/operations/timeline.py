@@ -16,7 +16,7 @@ from rota.core.entities.grant import Refusal
 from rota.core.entities.run import Run
 from rota.core.errors import TooLarge
 from rota.core.ids import ActionRef, slot_prefix
-from rota.core.summaries.agenda import Upcoming, coming_slots
+from rota.core.summaries.agenda import Upcoming, coming
 from rota.storage import keys
 from rota.storage.actions import ActionReader
 from rota.storage.records import Records
@@ -82,8 +82,8 @@ class Timeline:
             # A slot inside its jitter is past, and has yet to run.
             earliest = now - action.schedule.jitter
             place = after or (earliest, "")
-            for slot in coming_slots(action, max(earliest, place[0]), until):
-                if (slot, action.id) > place and (run_at := action.due_at(slot)) >= now:
+            for slot, run_at in coming(action, max(earliest, place[0]), until):
+                if (slot, action.id) > place and run_at >= now:
                     yield Upcoming(
                         action_id=action.id,
                         agent_id=action.definition.agent_id,

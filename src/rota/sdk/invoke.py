@@ -40,7 +40,7 @@ def invoke(job: Job, host: Host, handler: registry.Handler | None = None) -> Out
 def _outcome(ctx: Context, handler: registry.Handler | None) -> Outcome:
     try:
         with as_current(ctx):
-            result = _call(ctx, handler or registry.find(ctx.job.handler))
+            result = _call(ctx, handler or _registered(ctx.job.handler))
         return Outcome("succeeded", result=_storable(result))
     except TryAgain as signal:
         return Outcome("try_again", error=_text(signal), after=_wait(signal.after))
@@ -61,6 +61,14 @@ def _outcome(ctx: Context, handler: registry.Handler | None) -> Outcome:
         # `sys.exit()` in a handler is that run's failure too, not the end of the process.
         _print_traceback(error)
         return Outcome("failed", error=f"{type(error).__name__}: {_text(error)}".removesuffix(": "))
+
+
+def _registered(name: str) -> registry.Handler:
+    try:
+        return registry.find(name)
+    except Invalid as error:
+        where = "Runs have their own process, which imports only the modules in ROTA_HANDLERS"
+        raise Fail(f"{error}. {where} or in a folder's `handlers`") from None
 
 
 def _call(ctx: Context, handler: registry.Handler) -> Any:

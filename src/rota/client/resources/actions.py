@@ -1,5 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from secrets import token_hex
 from typing import Any, Unpack
 
@@ -13,7 +13,7 @@ from rota.api.views import ActionView, BackfillView, Deleted
 from rota.client.connection import Resource
 from rota.client.errors import as_api_errors
 from rota.client.listing import Listing, Paging
-from rota.client.requests import Json, When, given, path_of
+from rota.client.requests import Json, When, as_text, given, path_of
 from rota.client.waiting import Waiter
 from rota.core.entities.entry import Change
 from rota.core.entities.run import Run
@@ -21,8 +21,8 @@ from rota.core.entities.schedule import block_of
 from rota.core.errors import refused_at
 from rota.core.summaries.explain import Explanation
 
-# Text such as "weekdays at 9:00", or a block of keys as in YAML.
-ScheduleGiven = str | Mapping[str, Any]
+# Text such as "weekdays at 9:00", a block of keys as in YAML, one time, or an interval.
+ScheduleGiven = str | Mapping[str, Any] | datetime | timedelta
 
 
 class Actions(Resource):
@@ -210,5 +210,5 @@ class Actions(Resource):
 
 def _block(schedule: ScheduleGiven, timezone: str | None) -> Json:
     with as_api_errors(), refused_at("taskConfig.schedule"):
-        block = block_of(schedule) if isinstance(schedule, str) else dict(schedule)
+        block = dict(schedule) if isinstance(schedule, Mapping) else block_of(as_text(schedule))
     return block | given(timezone=timezone)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from heapq import merge
 
 from pydantic import Field
 
@@ -18,7 +19,14 @@ class Upcoming(Model):
     obstacle: str | None = Field(description="Why it would be skipped, as things stand.")
 
 
-def coming_slots(action: Action, start: datetime, until: datetime) -> Iterator[datetime]:
+def coming(action: Action, start: datetime, until: datetime) -> Iterator[tuple[datetime, datetime]]:
+    """Each slot, or run that `run_again` has asked for, with the time at which it is to start."""
+    slots = ((slot, action.due_at(slot)) for slot in _coming_slots(action, start, until))
+    asked = (run.slot for run in action.later if start <= run.slot <= until)
+    return merge(slots, ((slot, slot) for slot in asked if not action.pause_at(slot)))
+
+
+def _coming_slots(action: Action, start: datetime, until: datetime) -> Iterator[datetime]:
     """The undecided slots from `start` through `until` that no pause covers."""
     timetable = action.timetable
     slot = action.next_slot and timetable.first_from(max(start, action.next_slot))
