@@ -1,6 +1,5 @@
 """One user's requests over a transport, with each reply read as the type that its route gives."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -12,6 +11,7 @@ from rota.api.views import Deleted
 from rota.client.errors import ApiError, as_api_errors
 from rota.client.requests import encoded, query_of
 from rota.client.transport import Outgoing, Transport
+from rota.core.payloads import json_or_none
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 
@@ -73,11 +73,7 @@ class Connection:
             ) from None
 
     def _refusal(self, status: int, text: str) -> ApiError:
-        try:
-            reply = json.loads(text)
-        except (ValueError, RecursionError):
-            reply = None
-        match reply:
+        match json_or_none(text):
             case {"error": {"code": str(), "message": str()} as error}:
                 return ApiError(dict(error), status)
             case {"message": str(said)}:

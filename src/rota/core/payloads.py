@@ -17,6 +17,13 @@ def to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
+def json_or_none(text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
 def canonical_json(value: object) -> str:
     """Equal for equal content, whatever the order of keys. Unlike `==`, it tells 1 from true."""
     return json.dumps(value, sort_keys=True)

@@ -6,8 +6,8 @@ from rota.delivery import markdown
 from rota.handlers.writing.answer import AnswerConfig, Prompt, briefing, written_up
 from rota.handlers.writing.document import Writing, dated_title, joined, write_once
 from rota.sdk.context import Context
-from rota.sdk.conversation import NO_MODEL, most_input_tokens
-from rota.sdk.model import compose, converse, has_model
+from rota.sdk.conversation import NO_MODEL, has_model, most_input_tokens
+from rota.sdk.model import compose, converse
 from rota.sdk.registry import handler
 from rota.sdk.signals import Fail
 

@@ -49,7 +49,7 @@ class Agents:
         return records.update(decide)
 
     def find(self, user: str, agent_id: str) -> Agent | None:
-        return self._records.read(keys.agent(user, agent_id), Agent).value
+        return self._records.value(keys.agent(user, agent_id), Agent)
 
     def get(self, user: str, agent_id: str) -> Agent:
         agent = self.find(user, agent_id)
@@ -97,7 +97,7 @@ class Agents:
     def remove(self, user: str, agent_id: str) -> None:
         """Delete the agent itself, leaving a mark by which its data can still be found."""
         key, former = keys.agent(user, agent_id), keys.of_user(user, keys.FORMER_AGENT, agent_id)
-        if item := self._records.store.get([key]).get(key):
+        if item := self._records.item(key):
             self._records.save(deletion(item), self._records.put(former, {}))
         elif not any(self._records.items(keys.agent_partition(user, agent_id), "")):
             raise NotFound("agent", agent_id)

@@ -82,9 +82,7 @@ class Approvals:
     def _place(self, user: str, approval_id: str) -> ApprovalPlace:
         # In this order, one that is answered between the two reads is still found.
         for kind in (keys.APPROVAL, keys.ANSWERED):
-            if place := self._records.read(
-                keys.of_user(user, kind, approval_id), ApprovalPlace
-            ).value:
+            if place := self._records.value(keys.of_user(user, kind, approval_id), ApprovalPlace):
                 return place
         raise NotFound("approval", approval_id)
 

@@ -1,5 +1,7 @@
 """Handlers creating and triggering actions, and the limits that keep that from looping."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
 from rota.core import plan as plans
@@ -14,7 +16,6 @@ from rota.core.payloads import JsonObject, check_json
 from rota.operations.actions import Actions
 from rota.operations.controls import Controls
 from rota.operations.grants import Grants
-from rota.storage import keys
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.quotas import consume, counters
 from rota.storage.users import Users
@@ -47,13 +48,11 @@ class Chains:
             }
         )
         caller = _caller(job)
-        try:
+        with self._stopping(job):
             action, is_new = self._actions.submit(caller, submission, dry_run=True)
             if is_new and not job.dry_run:
                 self._count_link(job)
                 self._actions.submit(caller, submission, depth=job.depth + 1)
-        except OverQuota as refusal:
-            raise self._stopped(job, refusal) from None
         return action.id
 
     def trigger(self, job: Job, action_id: str, run_input: JsonObject | None, key: str) -> str:
@@ -64,7 +63,7 @@ class Chains:
             raise Invalid.at("input", "should be a dict")
         target = self._ledger.load(caller.ref(action_id)).action
         self._grants.require(job.user, job.grant_id, target.definition.handler, action_id)
-        try:
+        with self._stopping(job):
             return self._controls.trigger(
                 caller,
                 action_id,
@@ -74,50 +73,36 @@ class Chains:
                 depth=job.depth + 1,
                 before_new=lambda: self._count_link(job),
             )
-        except OverQuota as refusal:
-            raise self._stopped(job, refusal) from None
 
     def run_again(
         self, job: Job, when: str | datetime, run_input: JsonObject | None, key: str
     ) -> datetime:
         """Have the job's action run once more, at the job's own depth; return when."""
-        records, caller = self._ledger.records, _caller(job)
-        ref, least = (
-            caller.ref(job.action_id),
-            self._users.quotas(job.user, job.project).min_interval,
-        )
+        ledger, least = self._ledger, self._users.quotas(job.user, job.project).min_interval
+        slot = plans.time_to_run_again(when, job.timezone, least, ledger.records.clock.now())
         # A rerun that keeps the run's steps is the same run for this.
-        once = digest("again", job.step_keys or job.idempotency_key)
-        mark_key, marks = keys.of_action(ref, keys.TRIGGER, once), list[JsonObject]()
+        name = digest("again", job.step_keys or job.idempotency_key)
+        run = LiveRun(
+            id=run_id(slot, name),
+            slot=slot,
+            trigger="manual",
+            input=run_input or None,
+            depth=job.depth,
+            asked_by=job.run_id,
+        )
 
         def decide(action: Action, now: datetime) -> Decision:
-            stored = records.read(mark_key, dict)
-            slot = plans.time_to_run_again(when, action.schedule.rule.timezone, least, now)
-            marks.append(stored.value or {"key": key, "slot": slot.isoformat()})
-            if stored.value or job.dry_run:
+            if job.dry_run:
                 return Decision(plans.Plan(action))
-            run = LiveRun(
-                id=run_id(slot, once),
-                slot=slot,
-                trigger="manual",
-                input=run_input or None,
-                depth=job.depth,
-                asked_by=job.run_id,
-            )
-            until = job.ends_by + self._ledger.history
-            writes = [
-                records.put(mark_key, marks[-1], stored.expect, expires_at=until),
-                self._ledger.change_record(caller, job.action_id, "triggered", run.id),
-            ]
-            return Decision(plans.run_later(action, run, now), writes)
+            record = ledger.change_record(_caller(job), job.action_id, "triggered", run.id)
+            return Decision(plans.run_later(action, run, now), [record])
 
-        try:
-            self._ledger.change(ref, decide)
-        except OverQuota as refusal:
-            raise self._stopped(job, refusal) from None
-        if marks[-1]["key"] != key:
+        receipt, kept_until = {"key": key, "slot": slot.isoformat()}, job.ends_by + ledger.history
+        with self._stopping(job):
+            receipt = ledger.change_once(job.ref, lambda _: name, receipt, kept_until, decide)
+        if receipt["key"] != key:
             raise Conflict("run_again is allowed once in a run", code="already_asked")
-        return datetime.fromisoformat(marks[-1]["slot"])
+        return datetime.fromisoformat(receipt["slot"])
 
     def _count_link(self, job: Job) -> None:
         if job.depth >= MAX_CHAIN_DEPTH:
@@ -126,13 +111,16 @@ class Chains:
         name, what = f"chained#{records.clock.now():%Y-%m-%dT%H}", "creates and triggers an hour"
         consume(records, counters(job.user, (name, MAX_CHAINED_PER_HOUR, what)))
 
-    def _stopped(self, job: Job, refusal: OverQuota) -> ChainStopped:
-        """Recorded here too, since the handler may catch the error and say nothing."""
-        record = self._ledger.change_record(
-            _caller(job), job.action_id, "chain_stopped", refusal.message
-        )
-        self._ledger.records.save(record)
-        return ChainStopped(f"the chain of actions was stopped: {refusal.message}")
+    @contextmanager
+    def _stopping(self, job: Job) -> Iterator[None]:
+        """A limit is recorded here too, since the handler may catch the error and say nothing."""
+        try:
+            yield
+        except OverQuota as refusal:
+            ledger, cause = self._ledger, refusal.message
+            record = ledger.change_record(_caller(job), job.action_id, "chain_stopped", cause)
+            ledger.records.save(record)
+            raise ChainStopped(f"the chain of actions was stopped: {cause}") from None
 
 
 def _caller(job: Job) -> Caller:

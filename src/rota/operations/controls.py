@@ -13,8 +13,7 @@ from rota.core.ids import digest, run_id, timed_id
 from rota.core.payloads import JsonObject, canonical_json
 from rota.core.plan import Plan
 from rota.sdk import registry
-from rota.storage import keys
-from rota.storage.ledger import Decision, Ledger
+from rota.storage.ledger import Decide, Decision, Ledger
 from rota.timing import format_time
 
 # Long enough for a request to recognise its own commit.
@@ -82,8 +81,7 @@ class Controls:
         before_new: Callable[[], None] = lambda: None,
     ) -> str:
         """Queue a run and return its id. The same key again returns the same id."""
-        records, ref = self._records, caller.ref(action_id)
-        asked_at, unique = records.clock.now(), records.new_token()
+        asked_at, unique = self._records.clock.now(), self._records.new_token()
         slot = asked_at.replace(microsecond=0)
         run = LiveRun(
             id=run_id(slot, timed_id(asked_at, unique)),
@@ -93,32 +91,27 @@ class Controls:
             dry_run=dry_run,
             depth=depth,
         )
-        mark = {"run": run.id, "request": digest(canonical_json([run.input, dry_run]))}
-        marks = [mark]
+        request = digest(canonical_json([run.input, dry_run]))
 
         def decide(action: Action, now: datetime) -> Decision:
-            mark_key = keys.of_action(ref, keys.TRIGGER, digest(action.incarnation, key or unique))
-            stored = records.read(mark_key, dict)
-            if stored.value is not None:
-                marks.append(stored.value)
-                return Decision(Plan(action))
             if dry_run and not registry.find(action.definition.handler).previews:
                 raise Invalid.at(
                     "dryRun", f"the {action.definition.handler} handler has no preview"
                 )
             before_new()
-            kept = self._ledger.history if key else _KEYLESS_TRIGGER_KEPT
-            writes = [
-                records.put(mark_key, mark, stored.expect, expires_at=now + kept),
-                self._ledger.change_record(caller, action_id, "triggered", run.id),
-            ]
-            return Decision(plans.trigger(action, run, now), writes)
+            return self._recorded(caller, plans.trigger(action, run, now), "triggered", run.id)
 
-        self._ledger.change(ref, decide)
-        if marks[-1]["request"] != mark["request"]:
-            message = f"this key started run {marks[-1]['run']}, with other input"
+        receipt = self._ledger.change_once(
+            caller.ref(action_id),
+            lambda action: digest(action.incarnation, key or unique),
+            {"run": run.id, "request": request},
+            asked_at + (self._ledger.history if key else _KEYLESS_TRIGGER_KEPT),
+            decide,
+        )
+        if receipt["request"] != request:
+            message = f"this key started run {receipt['run']}, with other input"
             raise Conflict(message, field="idempotencyKey", code="idempotency_key_reused")
-        return marks[-1]["run"]
+        return str(receipt["run"])
 
     def cancel(self, caller: Caller, action_id: str, wanted: str) -> None:
         """Stop a run. One that has ended is left as it is."""
@@ -132,11 +125,7 @@ class Controls:
         self._change(caller, action_id, decide)
 
     def _change(
-        self,
-        caller: Caller,
-        action_id: str,
-        decide: Callable[[Action, datetime], Decision],
-        dry_run: bool = False,
+        self, caller: Caller, action_id: str, decide: Decide, dry_run: bool = False
     ) -> Action:
         return self._ledger.change(caller.ref(action_id), decide, dry_run=dry_run).plan.action
 

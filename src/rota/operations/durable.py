@@ -49,14 +49,11 @@ class DurableRuns:
     ) -> None:
         """Keep a signal for a run that has not ended. The same key again sends nothing more."""
         records, ref = self._records, caller.ref(action_id)
-        items, unique = RunItems(records, ref, wanted), records.new_token()
-        mark_key = keys.of_action(ref, keys.TRIGGER, digest(wanted, signal.name, key or unique))
+        items = RunItems(records, ref, wanted)
+        name = digest(wanted, signal.name, key or records.new_token())
         self._history.run(ref, wanted)
 
         def decide(action: Action, now: datetime) -> Decision:
-            mark = records.read(mark_key, dict)
-            if mark.value is not None:
-                return Decision(Plan(action))
             plan = plans.end_wait(action, wanted, WaitingFor(kind="signal", name=signal.name), now)
             if all(row.id != wanted for row in plans.live_rows(plan.action)):
                 raise Conflict(f"run {wanted} has ended, and takes no signal", code="run_ended")
@@ -66,16 +63,11 @@ class DurableRuns:
                 raise OverQuota(message, code="too_many_signals")
             ends = [run.ends_by for run in action.active if run.ends_by]
             until = max([now + action.schedule.max_duration, *ends]) + self._ledger.history
-            writes = [
-                items.signal_write(signal, unread, until),
-                records.put(mark_key, {}, mark.expect, expires_at=now + self._ledger.history),
-                self._ledger.change_record(
-                    caller, action_id, "signalled", f"{signal.name} to {wanted}"
-                ),
-            ]
-            return Decision(plan, writes)
+            detail = f"{signal.name} to {wanted}"
+            record = self._ledger.change_record(caller, action_id, "signalled", detail)
+            return Decision(plan, [items.signal_write(signal, unread, until), record])
 
-        self._ledger.change(ref, decide)
+        self._ledger.change_once(ref, lambda _: name, {}, signal.at + self._ledger.history, decide)
 
     def rerun(
         self,
@@ -93,8 +85,8 @@ class DurableRuns:
         if old.finished_at is None:
             raise Conflict(f"run {old_id} has not ended; wait, or cancel it", code="run_not_ended")
         now, unique = records.clock.now(), records.new_token()
-        mark_key = keys.of_action(ref, keys.TRIGGER, digest(old_id, start, fresh, key or unique))
-        if sent := records.read(mark_key, dict).value:
+        name = digest(old_id, start, fresh, key or unique)
+        if sent := records.value(keys.of_action(ref, keys.RECEIPT, name), dict):
             return str(sent["run"])
         source = RunItems(records, ref, old_id)
         kept = source.kept()
@@ -122,25 +114,15 @@ class DurableRuns:
         signals = [] if fresh else [signal for _, signal in source.signals()]
         until = now + config.max_duration + self._ledger.history
         RunItems(records, ref, run.id).begin_with(config, steps, signals, until)
-        queued = [run.id]
 
         def decide(action: Action, now: datetime) -> Decision:
-            mark = records.read(mark_key, dict)
-            if mark.value is not None:
-                queued.append(mark.value["run"])
-                return Decision(Plan(action))
-            writes = [
-                records.put(
-                    mark_key, {"run": run.id}, mark.expect, expires_at=now + self._ledger.history
-                ),
-                self._ledger.change_record(
-                    caller, action_id, "triggered", f"{run.id}, to rerun {old_id}"
-                ),
-            ]
-            return Decision(plans.trigger(action, run, now), writes)
+            detail = f"{run.id}, to rerun {old_id}"
+            record = self._ledger.change_record(caller, action_id, "triggered", detail)
+            return Decision(plans.trigger(action, run, now), [record])
 
-        self._ledger.change(ref, decide)
-        return queued[-1]
+        receipt, kept_until = {"run": run.id}, now + self._ledger.history
+        stands = self._ledger.change_once(ref, lambda _: name, receipt, kept_until, decide)
+        return str(stands["run"])
 
     def refuse_waiting(self, user: str, grant_id: str, grant: Grant | None) -> None:
         """End the runs that wait under a grant that has gone, which might else wait for months."""

@@ -83,7 +83,7 @@ class Grants:
         return [self._records.put(key, grant, stored.expect)]
 
     def get(self, user: str, grant_id: str) -> Grant:
-        grant = self._records.read(keys.grant(user, grant_id), Grant).value
+        grant = self._records.value(keys.grant(user, grant_id), Grant)
         if grant is None:
             raise NotFound("grant", grant_id)
         return grant
@@ -108,15 +108,14 @@ class Grants:
         return records.update(decide)
 
     def delete(self, user: str, grant_id: str) -> None:
-        key = keys.grant(user, grant_id)
-        item = self._records.store.get([key]).get(key)
+        item = self._records.item(keys.grant(user, grant_id))
         if item is None:
             raise NotFound("grant", grant_id)
         self._records.save(deletion(item))
 
     def require(self, user: str, grant_id: str, handler: str, action_id: str) -> None:
         """Raise unless that grant would let that action run now."""
-        grant = self._records.read(keys.grant(user, grant_id), Grant).value
+        grant = self._records.value(keys.grant(user, grant_id), Grant)
         if refusal := check_grant(grant_id, grant, handler, action_id, self._records.clock.now()):
             raise GrantRefused(
                 masked_sentence(refusal.detail, user), field="grantId", code=refusal.reason

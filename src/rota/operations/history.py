@@ -60,7 +60,7 @@ class History:
         return run
 
     def row(self, ref: ActionRef, run_id: str) -> Run | None:
-        return self._records.read(keys.of_action(ref, keys.RUN, run_id), Run).value
+        return self._records.value(keys.of_action(ref, keys.RUN, run_id), Run)
 
     def changes(self, ref: ActionRef, before: str | None = None) -> Iterator[tuple[str, Change]]:
         """Newest first, each with its name."""

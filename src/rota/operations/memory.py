@@ -21,8 +21,8 @@ class Memories:
 
     def clear(self, caller: Caller, whose: Whose, owner_id: str) -> None:
         """This reads nothing of it, so a damaged memory can be cleared too."""
-        items = self._records.store.get([self._key(caller, whose, owner_id)])
-        self._records.save(*map(deletion, items.values()))
+        if item := self._records.item(self._key(caller, whose, owner_id)):
+            self._records.save(deletion(item))
 
     def forget(self, caller: Caller, whose: Whose, owner_id: str, name: str) -> JsonObject:
         """Delete one key, and return the rest."""

@@ -16,23 +16,12 @@ from rota.core.payloads import JsonObject, clip, to_json
 from rota.core.text import well_formed
 from rota.core.values import read
 from rota.ports.model import ChatMessage, Completion, Message, Tool
-from rota.sdk.conversation import has_model, take_turn
+from rota.sdk.conversation import take_turn
 from rota.sdk.results import ResultType
 from rota.sdk.signals import NoAnswer, TryAgain
 
 if TYPE_CHECKING:
     from rota.sdk.context import Context
-
-__all__ = [
-    "NoAnswer",
-    "ask_for_text",
-    "ask_for_value",
-    "compose",
-    "converse",
-    "has_model",
-    "is_silence",
-    "try_asking",
-]
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 

@@ -80,7 +80,7 @@ class ActionReader:
         return (entry for entry in self._records.values(items, Entry) if not entry.deleted)
 
     def entry(self, ref: ActionRef) -> Entry:
-        entry = self._records.read(keys.of_user(ref.user, keys.ENTRY, ref.id), Entry).value
+        entry = self._records.value(keys.of_user(ref.user, keys.ENTRY, ref.id), Entry)
         if entry is None or entry.deleted:
             raise NotFound("action", ref.id)
         return entry

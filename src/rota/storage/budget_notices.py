@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Literal
 
 from rota.core.entities.action import Action
@@ -10,7 +11,7 @@ from rota.core.entities.budget import Limit
 from rota.core.entities.definition import fingerprint
 from rota.core.entities.job import Job
 from rota.core.errors import RotaError
-from rota.core.ids import ActionRef, digest
+from rota.core.ids import digest
 from rota.core.plan import Plan
 from rota.core.plan.attempts import settle
 from rota.ports.store import Expect
@@ -39,9 +40,8 @@ class BudgetNotices:
     def tell(self, notice: BudgetNotice) -> None:
         if (notice.limit, notice.state) in self._told:
             return
-        ref = ActionRef(self._job.user, self._job.action_id)
         try:
-            self._ledger.change(ref, lambda action, now: self._decide(notice, action, now))
+            self._ledger.change(self._job.ref, partial(self._decide, notice))
         except RotaError as error:
             # The next call against this budget tries again.
             log.warning("the owner was not told of a budget: %s", error.message)

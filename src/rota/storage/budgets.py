@@ -163,12 +163,7 @@ class RunBudgets:
         """A commit that failed may have landed, so `decide` looks for its own reservation."""
         records = self._records
         update = partial(records.update, lambda: decide(_read(records, self._job.user, limits)))
-        for seconds in _RETRY_AFTER:
-            try:
-                return update()
-            except Unavailable:
-                records.clock.sleep(seconds)
-        return update()
+        return records.patiently(update, _RETRY_AFTER)
 
     def _writes(self, read: _Read, after: Balance, *, is_capped: bool = False) -> Iterator[Write]:
         user, limit = self._job.user, after.limit

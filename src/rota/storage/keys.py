@@ -32,7 +32,8 @@ ANSWERED = "answered#"
 # In an action's partition.
 RUN = "run#"
 CHANGE = "change#"
-TRIGGER = "trigger#"
+# Of a trigger, signal, rerun or `run_again`, so that it does nothing if it is sent again.
+RECEIPT = "trigger#"
 # These go on with a run's id.
 KEPT = "kept#"
 STEP = "step#"

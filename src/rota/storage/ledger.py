@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from zlib import crc32
 
@@ -13,6 +13,7 @@ from rota.core.entities.run import FAILURES, Run
 from rota.core.errors import Conflict, NotFound, Unavailable
 from rota.core.ids import ActionRef, timed_id
 from rota.core.limits import COMMIT_HORIZON
+from rota.core.payloads import JsonObject
 from rota.core.plan import Plan
 from rota.core.plan.turns import wakes_for_a_lease
 from rota.ports.metrics import Metrics
@@ -93,8 +94,7 @@ class Ledger:
         self.followers: list[Callable[[Action | None, Action], None]] = []
 
     def find(self, ref: ActionRef) -> Loaded | None:
-        key = keys.action(ref)
-        item = self.records.store.get([key]).get(key)
+        item = self.records.item(keys.action(ref))
         return Loaded(action_of(item), item.revision) if item else None
 
     def load(self, ref: ActionRef) -> Loaded:
@@ -146,6 +146,34 @@ class Ledger:
                 self.records.clock.sleep(wait)
             loaded = None
         raise busy()
+
+    def change_once(
+        self,
+        ref: ActionRef,
+        name_for: Callable[[Action], str],
+        receipt: JsonObject,
+        kept_until: datetime,
+        decide: Decide,
+    ) -> JsonObject:
+        """Make a change only if the action has no receipt of that name; give the one that stands.
+
+        The receipt is committed with the change's own writes. A decision with none leaves none.
+        """
+        stands = receipt
+
+        def once(action: Action, now: datetime) -> Decision:
+            nonlocal stands
+            key = keys.of_action(ref, keys.RECEIPT, name_for(action))
+            stored = self.records.read(key, dict)
+            if stored.value is not None:
+                stands = stored.value
+                return Decision(Plan(action))
+            decision = decide(action, now)
+            put = self.records.put(key, receipt, stored.expect, expires_at=kept_until)
+            return replace(decision, writes=[put, *decision.writes] if decision.writes else ())
+
+        self.change(ref, once)
+        return stands
 
     def commit(self, decision: Decision, before: Loaded | None, revision: str) -> bool:
         if not self.records.store.commit(self._writes(decision, before, revision)):

@@ -74,5 +74,4 @@ class RunMemory:
         return memory_key(whose, job.user, owner_id)
 
     def _pinned_key(self, whose: Whose) -> Key:
-        ref = ActionRef(self._job.user, self._job.action_id)
-        return keys.of_action(ref, keys.of_run(keys.PINNED, self._job.run_id), whose)
+        return keys.of_action(self._job.ref, keys.of_run(keys.PINNED, self._job.run_id), whose)

@@ -140,7 +140,7 @@ class PoolItems:
         self._records = records
 
     def find(self, pool: str) -> Pool | None:
-        return self._records.read(keys.pool(pool), Pool).value
+        return self._records.value(keys.pool(pool), Pool)
 
     def all(self, after: str | None = None) -> Iterator[Pool]:
         return self._records.values(self._records.items(keys.POOLS, "", low=after or ""), Pool)

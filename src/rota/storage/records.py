@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from rota.core.errors import Conflict, Unreadable
+from rota.core.errors import Conflict, Unavailable, Unreadable
 from rota.core.payloads import JsonObject, merge_patch, to_json
 from rota.core.values import STORED
 from rota.ports.clock import Clock
@@ -45,8 +45,14 @@ class Records:
         self.clock = clock
         self.new_token = new_token
 
+    def item(self, key: Key) -> Item | None:
+        return self.store.get([key]).get(key)
+
     def read(self, key: Key, kind: type[T]) -> Stored[T]:
-        return self.stored(self.store.get([key]).get(key), kind)
+        return self.stored(self.item(key), kind)
+
+    def value(self, key: Key, kind: type[T]) -> T | None:
+        return self.read(key, kind).value
 
     def stored(self, item: Item | None, kind: type[T]) -> Stored[T]:
         if item is None:
@@ -108,6 +114,15 @@ class Records:
     def save(self, *writes: Write) -> None:
         """Commit writes that expect nothing."""
         self.update(lambda: (None, writes))
+
+    def patiently(self, work: Callable[[], T], waits: Sequence[float]) -> T:
+        """Try again while the store fails, after each of these waits in seconds."""
+        for seconds in waits:
+            try:
+                return work()
+            except Unavailable:
+                self.clock.sleep(seconds)
+        return work()
 
     def races(self) -> Iterator[int]:
         """Tries at a commit. After the first few, each waits a little, to thin out a crowd."""

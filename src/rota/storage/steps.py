@@ -45,7 +45,7 @@ class RunItems:
         self.kept_key = keys.of_action(ref, keys.KEPT, run_id)
 
     def kept(self) -> KeptConfig | None:
-        return self._records.read(self.kept_key, KeptConfig).value
+        return self._records.value(self.kept_key, KeptConfig)
 
     def steps(self) -> Iterator[tuple[str, Step, str]]:
         """Each step, with its path and revision."""
@@ -57,7 +57,7 @@ class RunItems:
                 yield path, self._whole(head, parts), head.revision
 
     def step(self, path: str) -> Stored[Step]:
-        item = self._records.store.get([key := self._key(path)]).get(key)
+        item = self._records.item(self._key(path))
         if item is None or not item.body.startswith(_IN_PARTS):
             return self._records.stored(item, Step)
         parts = self._records.items(self._partition, self._parts(item))
@@ -161,7 +161,7 @@ class StoredSteps:
     def __init__(self, records: Records, job: Job, history: timedelta) -> None:
         self._records = records
         self._job = job
-        self._items = RunItems(records, ActionRef(job.user, job.action_id), job.run_id)
+        self._items = RunItems(records, job.ref, job.run_id)
         self._expires_at = job.ends_by + history
         self._has_kept = job.step_keys is not None
         # An open wait is written again when it ends.
@@ -173,12 +173,7 @@ class StoredSteps:
         return {path: step for path, step, _ in found}
 
     def save(self, path: str, step: Step) -> Step:
-        for seconds in _SAVE_RETRIES:
-            try:
-                return self._save(path, step)
-            except Unavailable:
-                self._records.clock.sleep(seconds)
-        return self._save(path, step)
+        return self._records.patiently(lambda: self._save(path, step), _SAVE_RETRIES)
 
     def take_signal(self, path: str, wait: Step) -> Step | None:
         for _ in self._records.races():

@@ -32,7 +32,7 @@ class StoredWorkspace:
         return {by_key[key] for key in self._records.store.get(list(by_key))}
 
     def claimant(self, mark: str) -> str | None:
-        return self._records.read(self._mark(mark), str).value
+        return self._records.value(self._mark(mark), str)
 
     def add_draft(self, draft: Draft, marks: Collection[str]) -> bool:
         records, draft = self._records, self._without_secrets(draft)
@@ -47,7 +47,7 @@ class StoredWorkspace:
         return records.update(add)
 
     def draft(self, draft_id: str) -> Draft | None:
-        return self._records.read(self._key(keys.DRAFT, draft_id), Draft).value
+        return self._records.value(self._key(keys.DRAFT, draft_id), Draft)
 
     def drafts(
         self, since: datetime | None = None, *, oldest_first: bool = False, after: str | None = None
@@ -99,7 +99,7 @@ class StoredWorkspace:
         return self._records.values(items, Feedback)
 
     def document(self, document_id: str) -> Document | None:
-        return self._records.read(self._key(keys.DOCUMENT, document_id), Document).value
+        return self._records.value(self._key(keys.DOCUMENT, document_id), Document)
 
     def documents(
         self, *, oldest_first: bool = False, before: str | None = None
@@ -122,7 +122,7 @@ class StoredWorkspace:
         self._records.save(Delete(self._key(keys.DOCUMENT, document_id)))
 
     def note(self, name: str) -> JsonObject | None:
-        return self._records.read(self._key(keys.NOTE, digest(name)), dict).value
+        return self._records.value(self._key(keys.NOTE, digest(name)), dict)
 
     def save_note(self, name: str, value: JsonObject, *, until: datetime | None = None) -> None:
         key = self._key(keys.NOTE, digest(name))

@@ -11,7 +11,6 @@ from rota.core.entities.draft import Document
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Wait, WaitingFor
 from rota.core.entities.step import Answer, Approval, Signal, Step
-from rota.core.ids import ActionRef
 from rota.core.payloads import JsonObject, to_json
 from rota.core.plan.waits import resumes_at, shown
 from rota.sdk import registry
@@ -51,7 +50,7 @@ class Run:
         self._handler, self._job, self._skips = handler, job, skips
         self._crash_after = crash_after
         self._waits: tuple[Wait, ...] = ()
-        self._items = RunItems(host.records, ActionRef(job.user, job.action_id), job.run_id)
+        self._items = RunItems(host.records, job.ref, job.run_id)
 
     @property
     def now(self) -> datetime:

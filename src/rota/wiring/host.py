@@ -16,7 +16,6 @@ from rota.core.entities.job import Job
 from rota.core.entities.price import Pricing
 from rota.core.entities.run import Outcome, Usage
 from rota.core.errors import Invalid, Misconfigured
-from rota.core.ids import ActionRef
 from rota.core.payloads import JsonObject
 from rota.core.secrets import hide
 from rota.ports.budgets import Budgets
@@ -99,11 +98,10 @@ class RunHost(UserGateways):
 
     def previous_result(self) -> Any:
         operations, job = self._app.operations, self._job
-        ref = ActionRef(job.user, job.action_id)
-        if job.previous_run_id and (run := operations.history.row(ref, job.previous_run_id)):
+        if job.previous_run_id and (run := operations.history.row(job.ref, job.previous_run_id)):
             return run.result
         # The run has expired, or was before an import; the action still has its summary.
-        action = operations.ledger.load(ref).action
+        action = operations.ledger.load(job.ref).action
         is_good = action.last_run_status in (None, "succeeded")
         return json.loads(action.last_run_result or "null") if is_good else None
 

@@ -3,7 +3,7 @@
 import json
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +22,7 @@ from botocore.exceptions import ConnectionError as NotConnected
 from rota.adapters.aws.clients import client, error_code
 from rota.core.arns import execution_arn, region_of
 from rota.core.errors import NotFound, Unavailable
+from rota.core.payloads import json_or_none
 from rota.ports.targets import Ending, TargetError
 
 # With these, Lambda says that it has not started the function, and may later.
@@ -79,10 +80,10 @@ def _invoking(seconds: float) -> Iterator[None]:
 
 
 def _exception_in(answer: str) -> str:
-    with suppress(ValueError, RecursionError, AttributeError):
-        thrown = json.loads(answer)
-        return _joined(thrown.get("errorType"), thrown.get("errorMessage")) or answer
-    return answer
+    thrown = json_or_none(answer)
+    if not isinstance(thrown, dict):
+        return answer
+    return _joined(thrown.get("errorType"), thrown.get("errorMessage")) or answer
 
 
 class StepFunctions:

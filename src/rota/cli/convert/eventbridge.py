@@ -14,7 +14,7 @@ from rota.cli.folder.findings import BadFile
 from rota.core.arns import FUNCTION, STATE_MACHINE
 from rota.core.errors import Invalid, refused_at
 from rota.core.limits import LONGEST_LAMBDA_TIMEOUT, MAX_ATTEMPTS
-from rota.core.payloads import JsonObject
+from rota.core.payloads import JsonObject, json_or_none
 from rota.core.values import read
 from rota.timing import Once, format_duration, format_time, parse_rule
 
@@ -122,10 +122,7 @@ def _action(source: _Schedule, now: datetime) -> tuple[JsonObject, list[str]]:
 
 
 def _object(payload: object) -> JsonObject:
-    try:
-        value = json.loads(payload or "{}") if isinstance(payload, str | None) else payload
-    except (ValueError, RecursionError):
-        value = None
+    value = json_or_none(payload or "{}") if isinstance(payload, str | None) else payload
     if not isinstance(value, dict):
         raise Invalid.at("", "its Input is not a JSON object, as a run's input must be")
     return value

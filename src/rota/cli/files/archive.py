@@ -10,6 +10,7 @@ from rota.client.client import Client
 from rota.client.errors import ApiError
 from rota.client.requests import Json
 from rota.core.errors import Invalid
+from rota.core.payloads import json_or_none
 
 VERSION = 1
 MAX_LINE_BYTES = 3 * 1024 * 1024
@@ -97,11 +98,7 @@ def _lines(file: Path) -> Iterator[tuple[int, int, Json]]:
         for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES), b""), 1):
             if not line.strip():
                 continue
-            try:
-                value = json.loads(line)
-            except (ValueError, RecursionError):
-                value = None
-            if not isinstance(value, dict):
+            if not isinstance(value := json_or_none(line), dict):
                 raise _bad(file, number, "is not a line of an export: damaged, or cut short")
             yield number, len(line), value
 

@@ -93,7 +93,7 @@ def steps(manifest: Manifest, wanted: Wanted, current: Current, folder: str | No
     ]
 
 
-def terms_after(step: Step, old: ActionSpec) -> ActionSpec:
+def spec_after(step: Step, old: ActionSpec) -> ActionSpec:
     if isinstance(step.wanted, WantedAction):
         return step.wanted.spec(step.origin, old)
     # Another project may have taken the action over since the step was planned.

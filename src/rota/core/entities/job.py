@@ -5,6 +5,7 @@ from datetime import datetime
 
 from rota.core.entities.agent import Agent
 from rota.core.entities.run import Trigger
+from rota.core.ids import ActionRef
 from rota.core.payloads import JsonObject
 
 
@@ -41,3 +42,7 @@ class Job:
     step_keys: str | None = None
     # The run was cancelled while it waited, and is resumed only to stop what it had started.
     stopping: bool = False
+
+    @property
+    def ref(self) -> ActionRef:
+        return ActionRef(self.user, self.action_id)

@@ -12,7 +12,8 @@ from rota.handlers.discovery.identity import Sighting
 from rota.handlers.discovery.memory import Memory
 from rota.handlers.discovery.questions import Finding
 from rota.sdk.context import Context
-from rota.sdk.model import NoAnswer, has_model
+from rota.sdk.conversation import has_model
+from rota.sdk.signals import NoAnswer
 
 ENTRIES_PER_CALL = 10
 # The model sees this many entries a run, or twice `max_drafts` if that is more.

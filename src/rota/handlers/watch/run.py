@@ -18,7 +18,8 @@ from rota.handlers.writing.answer import Prompt
 from rota.handlers.writing.document import DocumentConfig, joined
 from rota.ports.web import retry_after
 from rota.sdk.context import Context
-from rota.sdk.model import has_model, is_silence
+from rota.sdk.conversation import has_model
+from rota.sdk.model import is_silence
 from rota.sdk.registry import handler
 from rota.sdk.signals import Fail, TryAgain, first_work
 

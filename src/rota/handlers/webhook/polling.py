@@ -6,7 +6,7 @@ from urllib.parse import urljoin, urlsplit
 
 from pydantic import Field
 
-from rota.core.payloads import JsonObject
+from rota.core.payloads import JsonObject, json_or_none
 from rota.core.values import Model, Time
 from rota.delivery.exchange import excerpt, exchange, is_web_url
 from rota.delivery.message import DeliveryError
@@ -19,7 +19,7 @@ from rota.handlers.webhook.config import (
     fill,
     status_word,
 )
-from rota.handlers.webhook.reply import at, field, json_of, result_of
+from rota.handlers.webhook.reply import at, field, result_of
 from rota.ports.web import Request, Response, retry_after
 from rota.sdk.context import Context
 from rota.sdk.signals import Fail
@@ -63,7 +63,7 @@ class _Seen(Model):
 
 
 def started(ctx: Context, config: WebhookConfig, poll: Poll, response: Response) -> Started:
-    reply = json_of(response)
+    reply = json_or_none(response.body)
     if poll.url:
         names = [name for name in PLACEHOLDER.findall(poll.url) if name != "id"]
         values = {name: _value(reply, name) for name in names}
@@ -78,12 +78,12 @@ def started(ctx: Context, config: WebhookConfig, poll: Poll, response: Response)
 
 def _link(poll: Poll, response: Response) -> str | None:
     if poll.url_field:
-        return field(json_of(response), poll.url_field)
-    return response.headers.get("location") or field(json_of(response), *URL_FIELDS)
+        return field(json_or_none(response.body), poll.url_field)
+    return response.headers.get("location") or field(json_or_none(response.body), *URL_FIELDS)
 
 
 def _ended_at_once(config: WebhookConfig, poll: Poll, response: Response) -> JsonObject:
-    status = status_word(field(json_of(response), *_status_paths(poll)) or "")
+    status = status_word(field(json_or_none(response.body), *_status_paths(poll)) or "")
     succeeded = poll.verdict(status)
     # With 201 or 202, "success" speaks of starting the workflow, not of its end.
     if succeeded is None or response.status != HTTPStatus.OK:
@@ -165,7 +165,7 @@ def _status_paths(poll: Poll) -> tuple[str, ...]:
 
 
 def _status(poll: Poll, response: Response) -> str:
-    reply, paths = json_of(response), _status_paths(poll)
+    reply, paths = json_or_none(response.body), _status_paths(poll)
     if (status := field(reply, *paths)) is not None:
         return status_word(status)
     if response.status == HTTPStatus.ACCEPTED or any(at(reply, path) is None for path in paths):

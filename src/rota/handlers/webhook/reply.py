@@ -29,13 +29,6 @@ def result_of(response: Response, secrets: Collection[str]) -> JsonObject:
     return {"status": response.status, "reply": reply}
 
 
-def json_of(response: Response) -> object:
-    try:
-        return json.loads(response.body)
-    except (ValueError, RecursionError):
-        return None
-
-
 def field(reply: object, *paths: str) -> str | None:
     """The first text, number or boolean at one of these paths."""
     for path in paths:

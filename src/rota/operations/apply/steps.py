@@ -128,7 +128,7 @@ class Applier:
             case None:
                 with suppress(NotFound):
                     self._actions.edit(
-                        caller, step.id, lambda old: diff.terms_after(step, ActionSpec.of(old))
+                        caller, step.id, lambda old: diff.spec_after(step, ActionSpec.of(old))
                     )
 
     def _save(self, caller: Caller, step: Step, wanted: WantedAction, census: Census) -> None:
@@ -138,7 +138,7 @@ class Applier:
             project = step.origin.project
             if problem := diff.ownership_problem(project, old.origin, old.schedule.enabled):
                 raise Invalid(problem.under("documents", wanted.index))
-            return diff.terms_after(step, ActionSpec.of(old))
+            return diff.spec_after(step, ActionSpec.of(old))
 
         if step.verb != "create":
             with suppress(NotFound):
@@ -152,7 +152,7 @@ class Applier:
 
 def _described(step: Step, action: Action) -> Step:
     old = ActionSpec.of(action)
-    return replace(step, fields=diff.terms_after(step, old).changes_from(old))
+    return replace(step, fields=diff.spec_after(step, old).changes_from(old))
 
 
 def _in_order(problems: Sequence[Problem]) -> list[Problem]:
