@@ -15,7 +15,14 @@ from rota.sdk.spending import Call
 from scripts.reference.markdown import code, codes, table
 from scripts.reference.meanings import MEANINGS
 
-_PRIVATE = {"ctx.owner", "ctx.workspace", "run.crashes_after", "run.host", "client.over"}
+_PRIVATE = {
+    "ctx.owner",
+    "ctx.workspace",
+    "ctx.seconds_for_request",
+    "run.crashes_after",
+    "run.host",
+    "client.over",
+}
 
 
 def blocks() -> Iterator[str]:

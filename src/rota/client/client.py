@@ -9,8 +9,8 @@ from typing import Any, Self, Unpack
 from pydantic import RootModel
 
 from rota.api.paging import Page
-from rota.api.routes.operations import HealthReply, ImportReply
 from rota.api.routes.projects import ApplyReply
+from rota.api.routes.stack import HealthReply, ImportReply
 from rota.client.connection import Connection
 from rota.client.errors import ApiError, as_api_errors
 from rota.client.listing import Listing, Paging

@@ -1,1 +1,1 @@
-"""What a run does: the registry, the context and the built-in handlers."""
+"""The built-in handlers. `rota.sdk.registry` imports each by its name, when it is first used."""

@@ -55,7 +55,10 @@ def retry_after(
 
 
 class WebError(OutsideError):
-    """No response came. The message names the cause and at most the host, never the whole URL."""
+    """No response came. The message names the cause and at most the host, never the whole URL.
+
+    Its keyword and attribute `transient` says whether the fault may pass.
+    """
 
 
 class Web(Protocol):

@@ -7,11 +7,11 @@ from rota.api.routes import (
     durable,
     grants,
     memory,
-    operations,
     pools,
     projects,
     runs,
     secrets,
+    stack,
     timeline,
 )
 from rota.api.routing import ROUTES as ALL
@@ -24,10 +24,10 @@ __all__ = [
     "durable",
     "grants",
     "memory",
-    "operations",
     "pools",
     "projects",
     "runs",
     "secrets",
+    "stack",
     "timeline",
 ]

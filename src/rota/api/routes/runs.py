@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Annotated
 
@@ -8,7 +9,7 @@ from rota.api.routes.actions import Selection
 from rota.api.routes.controls import When
 from rota.api.routing import Call, route
 from rota.core.edits.times import requested_time
-from rota.core.entities.entry import Change
+from rota.core.entities.entry import Change, Entry
 from rota.core.entities.run import Run, RunStatus, Trigger
 from rota.core.errors import Invalid
 from rota.core.summaries.explain import Explanation
@@ -18,21 +19,33 @@ from rota.core.values import AnyCase, Id, Model
 _LONGEST_PERIOD = timedelta(days=3661)
 
 
-class RunQuery(PageQuery):
+class RunFilter(Model):
     status: Annotated[RunStatus, AnyCase] | None = None
     trigger: Annotated[Trigger, AnyCase] | None = None
-    deleted: bool = Field(False, description="Answer even if the action has been deleted.")
 
-    def matches(self, run: Run) -> bool:
+    def shows(self, run: Run) -> bool:
         return self.status in (None, run.status) and self.trigger in (None, run.trigger)
+
+
+class AcrossActions(Selection):
+    action: Id | None = None
+
+    def entries(self, call: Call) -> Iterator[Entry]:
+        reader = call.operations.reader
+        if self.action is None:
+            return filter(self.matches, reader.entries(call.user))
+        return filter(self.matches, [reader.entry(call.caller.ref(self.action))])
+
+
+class RunQuery(RunFilter, PageQuery):
+    deleted: bool = Field(False, description="Answer even if the action has been deleted.")
 
 
 class WhyQuery(Model):
     at: When | None = None
 
 
-class StatsQuery(Selection):
-    action: Id | None = None
+class StatsQuery(AcrossActions):
     since: When = Field("30d", description="A time, or how long ago.")
 
 
@@ -42,7 +55,7 @@ def list_runs(call: Call, action_id: str, query: RunQuery) -> Page[Run]:
     runs = call.operations.history.runs(
         call.caller.ref(action_id), before=place_of(call, query), even_if_deleted=query.deleted
     )
-    return page(call, query, ((run.id, run if query.matches(run) else None) for run in runs))
+    return page(call, query, ((run.id, run if query.shows(run) else None) for run in runs))
 
 
 @route("GET", "/actions/{action_id}/runs/{run_id}")
@@ -78,12 +91,8 @@ def why(call: Call, action_id: str, query: WhyQuery) -> Explanation:
 @route("GET", "/stats")
 def stats(call: Call, query: StatsQuery) -> Stats:
     """Sum up the runs of a period, for each agent and action."""
-    now, operations = call.now(), call.operations
+    now = call.now()
     since = requested_time("since", query.since, now, looking_back=True)
     if not now - _LONGEST_PERIOD <= since < now:
         raise Invalid.at("since", "should be in the last ten years")
-    if query.action:
-        operations.ledger.load(call.caller.ref(query.action))
-    every = operations.reader.entries(call.user)
-    chosen = (each for each in every if query.matches(each) and query.action in (None, each.id))
-    return operations.history.stats(call.user, chosen, since)
+    return call.operations.history.stats(call.user, query.entries(call), since)

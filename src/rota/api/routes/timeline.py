@@ -1,19 +1,17 @@
 """Runs and coming slots across a user's actions."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from rota.api.paging import Page, PageQuery, foreign_cursor, page, place_of
-from rota.api.routes.actions import Selection
+from rota.api.routes.runs import AcrossActions, RunFilter
 from rota.api.routing import Call, route
 from rota.core.edits.times import requested_time
-from rota.core.entities.entry import Entry
-from rota.core.entities.run import Run, RunStatus, Trigger
+from rota.core.entities.run import Run
 from rota.core.summaries.agenda import Upcoming
-from rota.core.values import AnyCase, Id, Line
+from rota.core.values import Line
 from rota.timing import TimingError, format_time, parse_time, zone_name
 
 _Bound = Annotated[str, Field(max_length=100, examples=["1d", "yesterday", "2027-01-04T14:00:00Z"])]
@@ -21,21 +19,15 @@ _Bound = Annotated[str, Field(max_length=100, examples=["1d", "yesterday", "2027
 _PAST_EVERY_ID = "~"
 
 
-class TimelineQuery(PageQuery, Selection):
-    action: Id | None = None
+class TimelineQuery(PageQuery, AcrossActions):
     timezone: Annotated[Line, AfterValidator(zone_name)] = Field(
         "UTC", description="For a time that names none."
     )
 
 
-class RunsQuery(TimelineQuery):
+class RunsQuery(RunFilter, TimelineQuery):
     since: _Bound | None = Field(None, description="The earliest slot, or how long ago.")
     until: _Bound | None = Field(None, description="The latest slot, or how long ago.")
-    status: Annotated[RunStatus, AnyCase] | None = None
-    trigger: Annotated[Trigger, AnyCase] | None = None
-
-    def shows(self, run: Run) -> bool:
-        return self.status in (None, run.status) and self.trigger in (None, run.trigger)
 
 
 class AgendaQuery(TimelineQuery):
@@ -49,7 +41,7 @@ def list_all_runs(call: Call, query: RunsQuery) -> Page[Run]:
     past = partial(requested_time, now=call.now(), timezone=query.timezone, looking_back=True)
     runs = call.operations.timeline.runs(
         call.user,
-        _entries(call, query),
+        query.entries(call),
         since=past("since", query.since) if query.since else None,
         until=past("until", query.until, end_of_day=True) if query.until else None,
         after=_place(call, query),
@@ -71,18 +63,11 @@ def agenda(call: Call, query: AgendaQuery) -> Page[Upcoming]:
         after = requested_time("after", query.after, call.now(), query.timezone), _PAST_EVERY_ID
     until = requested_time("until", query.until, call.now(), query.timezone, end_of_day=True)
     slots = call.operations.timeline.agenda(
-        call.user, _entries(call, query), until=until, after=after
+        call.user, query.entries(call), until=until, after=after
     )
     return page(
         call, query, ((f"{format_time(each.slot)} {each.action_id}", each) for each in slots)
     )
-
-
-def _entries(call: Call, query: TimelineQuery) -> Iterator[Entry]:
-    reader = call.operations.reader
-    if query.action is None:
-        return filter(query.matches, reader.entries(call.user))
-    return filter(query.matches, [reader.entry(call.caller.ref(query.action))])
 
 
 def _place(call: Call, query: PageQuery) -> tuple[str, str] | None:

@@ -7,12 +7,10 @@ _SHOWN_IN_A_LIST = 10
 
 
 def pool_text(pool: Json) -> str:
-    parts = [f"{pool['running']:,} of {counted(pool['concurrency'], 'place')} taken"]
-    parts.append(f"{pool['waiting']:,} waiting")
-    text = ", ".join(parts)
-    return (
-        text if pool["users"] is None else f"{text}; serves {', '.join(pool['users']) or 'nobody'}"
-    )
+    text = f"{pool['running']:,} of {counted(pool['concurrency'], 'place')} taken"
+    text += f", {pool['waiting']:,} waiting"
+    users = pool["users"]
+    return text if users is None else f"{text}; serves {', '.join(users) or 'nobody'}"
 
 
 def show_pools(out: Terminal, pools: list[Json]) -> None:

@@ -1,9 +1,9 @@
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from rota.cli.show.drafts import show_ranked
-from rota.cli.show.terminal import Styled, Terminal
+from rota.cli.show.terminal import Cell, Styled, Terminal
 from rota.cli.show.words import compact, dollars, local, seconds, short, status, waiting, when
 from rota.client.requests import Json
 from rota.core.text import counted
@@ -46,30 +46,27 @@ def _result_gist(result: object) -> str:
 
 
 def show_history(out: Terminal, runs: Sequence[Json]) -> None:
-    """A run's id starts with its slot. What needs words has a line of its own."""
-    rows = [
-        (
-            run["id"],
-            local(run["slot"]),
-            status(run["status"]),
-            seconds(run["durationSeconds"]) if run["attempts"] else "",
-        )
-        for run in runs
-    ]
-    out.table(("run", "slot", "status", "took"), rows, notes=[_note(run) for run in runs])
+    _show_table(out, runs, "run", lambda run: run["id"])
 
 
 def show_runs(out: Terminal, runs: Sequence[Json]) -> None:
+    _show_table(out, runs, "action", lambda run: Styled(run["actionId"], "bold"))
+
+
+def _show_table(
+    out: Terminal, runs: Sequence[Json], heading: str, name: Callable[[Json], Cell]
+) -> None:
+    """What needs words has a line of its own."""
     rows = [
         (
-            Styled(run["actionId"], "bold"),
+            name(run),
             local(run["slot"]),
             status(run["status"]),
             seconds(run["durationSeconds"]) if run["attempts"] else "",
         )
         for run in runs
     ]
-    out.table(("action", "slot", "status", "took"), rows, notes=[_note(run) for run in runs])
+    out.table((heading, "slot", "status", "took"), rows, notes=[_note(run) for run in runs])
 
 
 def _note(run: Json) -> str:

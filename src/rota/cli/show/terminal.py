@@ -56,10 +56,10 @@ class Terminal:
         lines = wrap(plain(text), self.width and self.width - indent)
         self._write(" " * indent + self._painted(line, style) for line in lines)
 
-    def text(self, text: str, style: str = "", *, indent: int = 0) -> None:
+    def text(self, text: str, *, indent: int = 0) -> None:
         """Lines, kept as they are."""
         lines = (plain(line.expandtabs(4)) for line in re.split(r"\r?\n", text.rstrip()))
-        self._write((" " * indent + self._painted(line, style)).rstrip() for line in lines)
+        self._write((" " * indent + line).rstrip() for line in lines)
 
     def heading(self, text: str) -> None:
         self.line()

@@ -17,7 +17,7 @@ from rota.cli.show.spool import spooled
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import seconds, status, when
 from rota.cli.tasks.applying import apply_folder, checked_folder
-from rota.cli.tasks.signals import on_signals
+from rota.cli.tasks.interrupts import on_signals
 from rota.client.client import Client
 from rota.client.local import Local
 from rota.client.requests import Json

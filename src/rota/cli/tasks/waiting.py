@@ -9,7 +9,7 @@ import typer
 
 from rota.cli.session import Session
 from rota.cli.show.words import waiting
-from rota.cli.tasks.signals import on_signals
+from rota.cli.tasks.interrupts import on_signals
 from rota.client.requests import Json
 
 if TYPE_CHECKING:

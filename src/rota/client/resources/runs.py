@@ -5,7 +5,7 @@ from typing import Unpack
 
 from rota.api.paging import Page
 from rota.api.routes.durable import LogPiece, StepView
-from rota.api.routes.operations import Failure
+from rota.api.routes.stack import Failure
 from rota.client.connection import Resource
 from rota.client.errors import ApiError
 from rota.client.listing import Listing, Paging

@@ -2,7 +2,7 @@ from datetime import timedelta
 from typing import Unpack
 
 from rota.api.paging import Page
-from rota.api.routes.operations import UserView
+from rota.api.routes.stack import UserView
 from rota.api.views import Deleted
 from rota.client.connection import Resource
 from rota.client.listing import Listing, Paging

@@ -6,12 +6,12 @@ from math import ceil
 from rota.core.entities.draft import Draft, draft_id
 from rota.core.payloads import JsonObject
 from rota.handlers.discovery.archive import Archives
+from rota.handlers.discovery.cache import Cache
 from rota.handlers.discovery.candidates import Candidate, best_first
 from rota.handlers.discovery.conditions import Condition
 from rota.handlers.discovery.config import DiscoveryConfig
 from rota.handlers.discovery.fetching import LONGEST_WAIT_SECONDS, Fetcher
 from rota.handlers.discovery.identity import Sighting, unseen
-from rota.handlers.discovery.memory import Memory
 from rota.handlers.discovery.questions import MAX_QUERY_CHARACTERS, write_queries
 from rota.handlers.discovery.reading import Reader, Reading, written
 from rota.handlers.discovery.scoring import Scoring, reviews_digest, score
@@ -86,7 +86,7 @@ def _read(
     queries: Sequence[str],
     conditions: Mapping[str, Condition],
 ) -> list[Reading]:
-    pauses = Memory(ctx, "pauses")
+    pauses = Cache(ctx, "pauses")
     fetcher = Fetcher(ctx, pauses.values)
     readings = Reader(ctx, fetcher, queries, conditions).read_all(sources)
     # At once, since a pause holds whether or not this run succeeds.
@@ -121,19 +121,19 @@ def _queries(ctx: Context, config: DiscoveryConfig) -> tuple[list[str], Scoring]
     return [query] if query else [], Scoring(note=note)
 
 
-def _conditions(ctx: Context, config: DiscoveryConfig) -> Memory:
+def _conditions(ctx: Context, config: DiscoveryConfig) -> Cache:
     """ETags and dates, good until something changes that could let a passed-over entry in."""
     agent = ctx.owner
     settings = config.model_dump_json(exclude={"sources"})
     basis = (agent.goal, agent.instructions, agent.model, has_model(ctx), reviews_digest(ctx))
     # Format 1's "conditions" have another shape, and its workers may still be reading them.
-    return Memory(ctx, "trusted conditions", settings, *basis)
+    return Cache(ctx, "trusted conditions", settings, *basis)
 
 
-def _archived(ctx: Context, config: DiscoveryConfig) -> Memory:
+def _archived(ctx: Context, config: DiscoveryConfig) -> Cache:
     """An owner who asks for something else gets one more look at the old entries."""
     asked = config.model_dump_json(exclude={"sources", "max_drafts"})
-    return Memory(ctx, "archives", asked, ctx.owner.goal, ctx.owner.instructions)
+    return Cache(ctx, "archives", asked, ctx.owner.goal, ctx.owner.instructions)
 
 
 def _settled(readings: Sequence[Reading], left: Sequence[Sighting]) -> dict[str, Condition]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject
 from rota.handlers.discovery import questions
+from rota.handlers.discovery.cache import Cache
 from rota.handlers.discovery.candidates import Candidate, best_first, from_findings, whole
 from rota.handlers.discovery.config import DiscoveryConfig
 from rota.handlers.discovery.identity import Sighting
-from rota.handlers.discovery.memory import Memory
 from rota.handlers.discovery.questions import Finding
 from rota.sdk.context import Context
 from rota.sdk.conversation import has_model
@@ -59,8 +59,8 @@ class _Judge:
         self._reviews = reviews_digest(ctx)
         agent = ctx.owner
         basis = (agent.goal, agent.instructions, agent.model, config.draft_type, config.min_score)
-        self._memory = Memory(ctx, "verdicts", *basis)
-        self._verdicts: JsonObject = dict(self._memory.values)
+        self._cache = Cache(ctx, "verdicts", *basis)
+        self._verdicts: JsonObject = dict(self._cache.values)
         self._scoring = Scoring()
 
     def score(self, ranked: list[Candidate]) -> Scoring:
@@ -78,7 +78,7 @@ class _Judge:
             # Also on `TryAgain`, so that the next attempt does not pay again.
             keys = (each.sighting.key for each in ranked)
             current = {key: self._verdicts[key] for key in keys if key in self._verdicts}
-            self._memory.save(current | self._verdicts)
+            self._cache.save(current | self._verdicts)
         if not shortlist:
             scoring.note = "there was nothing new to score"
         for each in ranked:

@@ -1,1 +1,1 @@
-"""What the digest, report and prompt handlers write their documents with."""
+"""What the built-in handlers write their documents with."""

@@ -11,10 +11,10 @@ from rota.core.payloads import JsonObject, size_of
 from rota.sdk.context import Context
 
 KEPT_FOR = timedelta(days=90)
-MAX_MEMORY_BYTES = 200_000
+MAX_CACHE_BYTES = 200_000
 
 
-class Memory:
+class Cache:
     """Values that hold only while their `basis` does. The first are the last to be dropped."""
 
     def __init__(self, ctx: Context, name: str, *basis: object) -> None:
@@ -30,7 +30,7 @@ class Memory:
         is_saved = (values == self.values and self._is_recent) if values else self._was_empty
         if self._ctx.dry_run or is_saved:
             return
-        kept, room = {}, MAX_MEMORY_BYTES
+        kept, room = {}, MAX_CACHE_BYTES
         for key, value in values.items():
             if (room := room - size_of((key, value))) < 0:
                 break
