@@ -29,7 +29,7 @@ def _value(path: str) -> str:
         return _duration(value.total_seconds())
     if name.endswith("SECONDS"):
         return _duration(value)
-    if "BYTES" in name or name.endswith("SIZE"):
+    if "BYTES" in name or name.endswith(("EXPANDED_SIZE", "ROW_SIZE")):
         unit, size = next(
             each for each in (("MB", KB * KB), ("KB", KB), ("bytes", 1)) if not value % each[1]
         )

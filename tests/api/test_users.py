@@ -139,6 +139,16 @@ def test_deleting_a_user_leaves_nothing_and_touches_no_one_else(any_world, furni
     assert {key: item for key, item in after.items() if key[0] != "pools"} == before
 
 
+@pytest.mark.parametrize(("since", "waits"), [("1s", True), ("1m", False)])
+def test_a_deletion_waits_for_the_handler_of_an_action_just_deleted(any_world, since, waits):
+    any_world.create()
+    any_world.call("DELETE", "/actions/a")
+    any_world.advance(since)
+    before = any_world.clock.now()
+    assert any_world.call("DELETE", "/users/default")["deleted"]
+    assert (any_world.clock.now() > before) == waits
+
+
 def test_a_long_deletion_goes_on_in_steps(world, furnish, monkeypatch):
     furnish(world, "ann")
     commit = world.store.commit

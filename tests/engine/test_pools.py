@@ -12,6 +12,7 @@ from rota.core.errors import Unavailable
 from rota.engine.line import Line
 from rota.ports.queue import WakeUp
 from rota.storage import admission, keys
+from rota.storage.pools import mark_of
 from tests.simulation.store import MemoryStore
 from tests.support.world import START, SUCCEEDED, TRY_AGAIN, World
 
@@ -283,6 +284,7 @@ def test_a_deleted_user_leaves_nothing_in_a_pool():
     add(world, "mine")
     world.call("DELETE", "/users/leaver")
     assert "leaver" not in repr(world.store.items)
+    assert mark_of("leaver") not in repr(world.store.items)
     assert ids(world.claims()) == ["mine"]
 
 

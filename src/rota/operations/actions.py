@@ -209,6 +209,16 @@ class Actions:
                 raise
             self._records.save(Delete(keys.action(caller.ref(action_id))), *traces())
 
+    def has_deleted_within(self, user: str, period: timedelta) -> bool:
+        """Told by the expiry that `delete` gives an entry, so that no action has to be read."""
+        latest = self._records.clock.now() + self._ledger.history
+        return any(
+            abs(latest + longer - item.expires_at) <= period
+            for item in self._records.items(keys.user_partition(user), keys.ENTRY)
+            if item.expires_at
+            for longer in (timedelta(0), LONGEST_RUN)
+        )
+
     def _admit(
         self,
         caller: Caller,

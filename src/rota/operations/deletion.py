@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from rota.core.entities.caller import Caller
 from rota.core.entities.run import FAILURES, Run
@@ -20,7 +20,7 @@ from rota.storage.ledger import failure_key
 from rota.storage.records import Records, batches
 
 # A worker notices within this that its action is gone, and kills the handler.
-_HANDLERS_END_SECONDS = 3
+_HANDLERS_END = timedelta(seconds=3)
 # The items of a user's own partition through which the other partitions are found.
 _LISTINGS = (keys.ENTRY, keys.AGENT, keys.FORMER_AGENT)
 
@@ -72,7 +72,8 @@ class Deletion:
 
     def _delete_actions(self, caller: Caller, stop_at: datetime) -> bool:
         clock, entries = self._records.clock, list(self._reader.entries(caller.user))
-        was_running = any(
+        # What a handler wrote after the user was gone could never be found again.
+        was_running = self._actions.has_deleted_within(caller.user, _HANDLERS_END) or any(
             action.active for action in self._reader.readable_actions(caller.user, entries)
         )
         for entry in entries:
@@ -81,7 +82,7 @@ class Deletion:
             with suppress(NotFound):
                 self._actions.delete(caller, entry.id)
         if was_running:
-            clock.sleep(_HANDLERS_END_SECONDS)
+            clock.sleep(_HANDLERS_END.total_seconds())
         return True
 
     def _delete(self, user: str, items: Iterable[Item], stop_at: datetime) -> bool:

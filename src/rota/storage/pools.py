@@ -174,6 +174,9 @@ class PoolItems:
     def forget(self, partition: str, user: str) -> None:
         self.clear([item for holder, item in self.occupancy(partition).held if holder.user == user])
         self.clear(list(self._records.items(partition, f"{_LINE}{mark_of(user)}#")))
+        # They only settle ties, so the others' can go too.
+        turns = self._records.store.get([Key(partition, _TURNS)]).values()
+        self.clear([item for item in turns if mark_of(user) in item.body])
 
     def has_line(self, partition: str) -> bool:
         return bool(self._records.store.page(partition, _LINE, _LINE + keys.END, limit=1))
