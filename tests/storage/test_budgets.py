@@ -10,7 +10,7 @@ from rota.core.entities.budget import agent_limits
 from rota.core.entities.quota import Quota
 from rota.core.entities.run import Usage
 from rota.core.errors import OverBudget, Unavailable
-from rota.ports.budgets import RoomReserved
+from rota.ports.host import RoomReserved
 from rota.storage.budgets import RunBudgets, balances
 from rota.storage.quotas import Quotas
 from rota.testing import context

@@ -3,7 +3,6 @@
 import socket
 import ssl
 import time
-from base64 import b64encode
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -14,15 +13,15 @@ from http.cookiejar import CookieJar
 from ipaddress import ip_address
 from threading import Lock, Thread
 from typing import Any, cast
-from urllib.parse import unquote_to_bytes, urljoin
+from urllib.parse import urljoin
 from urllib.request import Request as CookieRequest
-from urllib.request import getproxies, proxy_bypass
 
-from urllib3 import BaseHTTPResponse, PoolManager, ProxyManager, exceptions
+from urllib3 import BaseHTTPResponse, PoolManager, exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.util import Url, parse_url
 
 from rota.adapters.address_guard import Address, Network, permits
+from rota.adapters.proxies import basic_login, manager_for
 from rota.ports.web import Request, Response, WebError
 
 MAX_REDIRECTS = 10
@@ -74,12 +73,13 @@ class HttpWeb:
         raise WebError(f"more than {MAX_REDIRECTS} redirects")
 
     def _ask(self, request: Request, dialer: "_Dialer", cookies: CookieJar) -> Response:
-        url = _parse(request.url)
+        host = _parse(request.url).host
         headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "gzip, deflate"}
         given = {name.title() for name in request.headers}
         headers = {name: value for name, value in headers.items() if name not in given}
         try:
-            with self._manager(request, url) as manager:
+            # A proxy would resolve the name itself, out of the guard's sight.
+            with PoolManager() if request.public_only else manager_for(request.url) as manager:
                 pool: Any = manager.connection_from_url(request.url)
                 pool.ConnectionCls = _Secure if pool.scheme == "https" else _Plain
                 pool.conn_kw["dialer"] = dialer
@@ -97,15 +97,7 @@ class HttpWeb:
                     return _read(request, reply)
         except (exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
             # The libraries' own messages quote URLs and headers, which may be secrets.
-            raise _explain(error, url.host, request) from None
-
-    def _manager(self, request: Request, url: Url) -> PoolManager:
-        # A proxy would resolve the name itself, out of the guard's sight.
-        proxy = None if request.public_only else _proxy_for(url)
-        if proxy is None:
-            return PoolManager()
-        login = {"Proxy-Authorization": _basic(proxy.auth)} if proxy.auth else {}
-        return ProxyManager(proxy._replace(auth=None).url, proxy_headers=login)
+            raise _explain(error, host, request) from None
 
 
 class _Dialer:
@@ -180,27 +172,11 @@ def _parse(text: str) -> Url:
     return url
 
 
-def _proxy_for(url: Url) -> Url | None:
-    proxy = getproxies().get(str(url.scheme))
-    if (
-        not proxy
-        or url.host in {"localhost", "127.0.0.1", "[::1]"}
-        or proxy_bypass(str(url.netloc))
-    ):
-        return None
-    return parse_url(proxy if "://" in proxy else f"http://{proxy}")
-
-
-def _basic(login: str) -> str:
-    pair = unquote_to_bytes(login if ":" in login else f"{login}:")
-    return f"Basic {b64encode(pair).decode()}"
-
-
 def _with_login_as_header(request: Request) -> Request:
     url = _parse(request.url)
     headers = dict(request.headers)
     if url.auth and "authorization" not in map(str.lower, headers):
-        headers["Authorization"] = _basic(url.auth)
+        headers["Authorization"] = basic_login(url.auth)
     return replace(request, url=url._replace(auth=None, fragment=None).url, headers=headers)
 
 

@@ -5,10 +5,10 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from urllib.parse import quote, urlencode, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 
+from rota.adapters.proxies import manager_for
 from rota.client.transport import Outgoing, Transport
 from rota.core.errors import Misconfigured, Unavailable
 
@@ -21,7 +21,6 @@ _TIMEOUT = urllib3.Timeout(connect=5, read=35)
 # Connections kept for the threads that share a client.
 _KEPT_ALIVE = 32
 _GATEWAY = re.compile(r"[^.]+\.execute-api\.([a-z0-9-]+)\.amazonaws\.com(\.cn)?")
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def region_of(host: str) -> str | None:
@@ -56,7 +55,10 @@ class Remote(Transport):
             from rota.adapters.aws.sigv4 import Signer
 
             self._sign = Signer(region)
-        self._pool = _pool(scheme, host)
+        try:
+            self._pool = manager_for(url, timeout=_TIMEOUT, maxsize=_KEPT_ALIVE)
+        except ValueError:
+            raise Misconfigured(f"{scheme.upper()}_PROXY should be an HTTP proxy's URL") from None
 
     def send(self, request: Outgoing) -> tuple[int, str]:
         for tried in range(MAX_TRIES - 1):
@@ -118,17 +120,3 @@ def _checked_token(token: str) -> str:
     if not token.isprintable():
         raise Misconfigured("the token has a character that a header cannot carry")
     return token
-
-
-def _pool(scheme: str, host: str) -> urllib3.PoolManager:
-    proxy = getproxies().get(scheme)
-    if not proxy or host in _LOOPBACK or proxy_bypass(host):
-        return urllib3.PoolManager(timeout=_TIMEOUT, maxsize=_KEPT_ALIVE)
-    try:
-        address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
-        headers = urllib3.make_headers(proxy_basic_auth=address.auth)
-        return urllib3.ProxyManager(
-            address.url, proxy_headers=headers, timeout=_TIMEOUT, maxsize=_KEPT_ALIVE
-        )
-    except ValueError:
-        raise Misconfigured(f"{scheme.upper()}_PROXY should be an HTTP proxy's URL") from None

@@ -10,7 +10,7 @@ from rota.core.entities.price import Pricing, TokenCounts, cost_of, most_cost
 from rota.core.entities.run import Usage, Wait, WaitingFor
 from rota.core.entities.step import ancestors_of
 from rota.core.plan.budgets import next_look
-from rota.ports.budgets import RoomReserved, Settle
+from rota.ports.host import RoomReserved, Settle
 from rota.sdk.scopes import strand
 from rota.sdk.signals import NoAnswer
 from rota.sdk.steps import Steps

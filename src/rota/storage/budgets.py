@@ -19,7 +19,7 @@ from rota.core.ids import ActionRef
 from rota.core.limits import LEASE_GRACE
 from rota.core.plan import budgets as plans
 from rota.core.plan.budgets import Balance, Reservations, Spender
-from rota.ports.budgets import RoomReserved, Settle
+from rota.ports.host import RoomReserved, Settle
 from rota.ports.store import FIRST_FORMAT, Add, Expect, Key, Put, Write
 from rota.storage import keys
 from rota.storage.budget_notices import BudgetNotice

@@ -25,10 +25,9 @@ from rota.core.ids import digest, run_id
 from rota.core.payloads import JsonObject, to_json
 from rota.core.plan import time_to_run_again
 from rota.core.secrets import SecretRef, hide
-from rota.ports.host import SecretMissing
+from rota.ports.host import SavedSteps, SecretMissing
 from rota.ports.mail import Mailer
 from rota.ports.model import LanguageModel
-from rota.ports.steps import SavedSteps
 from rota.ports.targets import Targets
 from rota.ports.web import Files, Web
 from rota.sdk.context import Context

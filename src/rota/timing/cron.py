@@ -66,14 +66,14 @@ class Cron:
         return min(later - earlier for earlier, later in pairwise(times))
 
     def _walls(self, period: OffsetPeriod) -> tuple[int, int]:
-        """The stretch's wall times that may run: an empty range in a second pass."""
+        """The period's wall times that may run: an empty range in a second pass."""
         first = period.first + period.offset
         if period.repeated and not self.follows_clock:
             return first, first - 1
         return first, period.last + period.offset
 
     def _makes_up(self, period: OffsetPeriod) -> bool:
-        """Whether the stretch opens with a slot that is only there for swallowed times."""
+        """Whether the period opens with a slot that is only there for swallowed times."""
         if self.follows_clock or not period.swallowed:
             return False
         landing = period.first + period.offset

@@ -1,4 +1,4 @@
-"""A zone's time, cut into stretches in which its clock runs evenly.
+"""A zone's time, cut into periods in which its clock runs evenly.
 
 Instants are seconds since 1970 in UTC. A wall time is an instant plus the zone's offset.
 """
@@ -27,7 +27,7 @@ class OffsetPeriod(NamedTuple):
 def offset_periods(
     zone: str, first: int, last: int, *, backwards: bool = False
 ) -> Iterator[OffsetPeriod]:
-    """The stretches that cover an inclusive range, cut to fit it."""
+    """The periods that cover an inclusive range, cut to fit it."""
     order = -1 if backwards else 1
     for block in range(first // _BLOCK, last // _BLOCK + 1)[::order]:
         yield from _cut(_block(zone, block)[::order], first, last)

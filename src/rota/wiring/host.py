@@ -18,11 +18,9 @@ from rota.core.entities.run import Outcome, Usage
 from rota.core.errors import Invalid, Misconfigured
 from rota.core.payloads import JsonObject
 from rota.core.secrets import hide
-from rota.ports.budgets import Budgets
 from rota.ports.clock import Clock
-from rota.ports.memory import Recall
+from rota.ports.host import Budgets, Recall, SavedSteps
 from rota.ports.model import LanguageModel
-from rota.ports.steps import SavedSteps
 from rota.ports.workspace import Workspace
 from rota.sdk import registry
 from rota.sdk.invoke import invoke

@@ -78,7 +78,7 @@ class Wait(Model):
 
 
 class Run(Model):
-    """One row of history: a run, or a stretch of slots that did not run for one reason."""
+    """One row of history: a run, or a range of slots that did not run for one reason."""
 
     id: str
     action_id: str

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from rota.core.errors import Problem
 from rota.core.limits import LONGEST_RETRY_DELAY, LONGEST_RUN, LONGEST_TIMEOUT, MAX_ATTEMPTS
 from rota.core.payloads import JsonObject
-from rota.core.values import AnyCase, Duration, Input, Model, NestedProblems, NoFlag, between
+from rota.core.values import AnyCase, Duration, Input, Line, Model, NestedProblems, NoFlag, between
 from rota.timing import (
     Cron,
     Interval,
@@ -34,12 +34,11 @@ CatchUp = Literal["latest", "none", "all"]
 RULE_KEYS = ("cron", "every", "at")
 
 _SECOND = timedelta(seconds=1)
-_Spelling = Annotated[str, Field(max_length=500)]
-_Rule = Annotated[_Spelling, AfterValidator(lambda text: spelt_out(_absolute(text)))]
+_Rule = Annotated[Line, AfterValidator(lambda text: spelt_out(_absolute(text)))]
 _Every = Annotated[
-    _Spelling, AfterValidator(lambda text: spelt_out(f"every {text}").removeprefix("every "))
+    Line, AfterValidator(lambda text: spelt_out(f"every {text}").removeprefix("every "))
 ]
-_Bound = Annotated[_Spelling, AfterValidator(lambda text: as_iso(_absolute(text)))]
+_Bound = Annotated[Line, AfterValidator(lambda text: as_iso(_absolute(text)))]
 _BufferOne = BeforeValidator(lambda policy: "buffer" if policy == "buffer_one" else policy)
 
 
@@ -49,7 +48,7 @@ class Schedule(Model):
     cron: _Rule | None = None
     every: _Every | None = None
     at: _Rule | None = None
-    timezone: Annotated[_Spelling, AfterValidator(zone_name)] | None = None
+    timezone: Annotated[Line, AfterValidator(zone_name)] | None = None
     enabled: bool = True
     jitter: Annotated[Duration, between(timedelta(0), timedelta(days=7))] = timedelta(0)
     overlap_policy: Annotated[OverlapPolicy, _BufferOne, AnyCase] = "skip"

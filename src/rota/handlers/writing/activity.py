@@ -1,4 +1,4 @@
-"""What an agent did in some stretch of time, and the numbers and lists made of it."""
+"""What an agent did in a period, and the numbers and lists made of it."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
