@@ -3,6 +3,7 @@
 import os
 import sys
 import zipfile
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,25 @@ def test_a_requirement_may_overrule_one_of_rotas_pins():
     write({"requirements.txt": "tzdata==3001"})
     assert "tested with" in build().err
     assert "3001" in packed()["tzdata.py"]
+
+
+def test_a_locked_file_has_its_hashes_checked_and_rota_left_out_though_it_is_included():
+    wheel("six")
+    right = sha256(Path("wheels/six-1-py3-none-any.whl").read_bytes()).hexdigest()
+    locked = "agent-rota==0.1 \\\n  --hash=sha256:00\nsix==1 \\\r\n  --hash=sha256:{}\n  # via x"
+    write({"requirements.txt": "-r locks/a.txt", "locks/a.txt": "-r a.txt\n-r b.txt"})
+    write({"locks/b.txt": locked.format("0" * 64)})
+    assert right in build(status=1).err
+    write({"locks/b.txt": locked.format(right)})
+    build()
+    assert "six.py" in packed()
+
+
+def test_an_editable_requirement_is_packed_whole():
+    wheel("mine")
+    write({"requirements.txt": "-e ../wheels/mine-1-py3-none-any.whl"})
+    build()
+    assert "mine.py" in packed()
 
 
 def test_a_package_with_no_wheel_is_named():

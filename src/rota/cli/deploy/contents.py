@@ -15,8 +15,10 @@ ARCHIVE = "rota.zip"
 REQUIREMENTS = "requirements.txt"
 _EXTRA_OF_MODULE = {"rota.pydantic_ai": "agent", "pydantic_ai": "agent", "mcp": "mcp"}
 _GENERATED = re.compile(r"__pycache__/|\.db(-\w+)?$")
-_ROTA = re.compile(r"(?im)^ *agent[-_.]rota(?![\w.-]) *(?:\[(.*?)\])?(?:.*\\\n)*.*")
-_INCLUDE = re.compile(r"(?m)^( *(?:-[rc]|--requirement|--constraint)[ =]*)(?!\w+://)(\S+)")
+_ROTA = re.compile(r"(?im)^[ \t]*agent[-_.]rota(?![\w.-]) *(?:\[(.*?)\])?.*")
+_INCLUDE = re.compile(r"(?m)^[ \t]*(-[rc]|--requirement|--constraint)[ =]*+(?!\w+://)(\S+)")
+# An editable install would only point at this machine.
+_EDITABLE = re.compile(r"(?m)^[ \t]*(?:-e|--editable)[ =]+")
 
 
 def own_files(folder: Folder) -> dict[str, Path]:
@@ -41,14 +43,28 @@ def own_files(folder: Folder) -> dict[str, Path]:
 
 def own_requirements(root: Path) -> tuple[str, set[str]]:
     """The folder's requirements without Rota itself, and the extras that they ask of Rota."""
-    try:
-        text = read_text(root / REQUIREMENTS) if (root / REQUIREMENTS).exists() else ""
-    except BadFile as error:
-        raise BuildFailed(f"{REQUIREMENTS}:{error.line}: {error.message}") from None
+    text = _with_includes(root / REQUIREMENTS, set()) if (root / REQUIREMENTS).exists() else ""
     extras = {name for found in _ROTA.findall(text) for name in re.findall(r"[\w-]+", found)}
-    # pip is given a copy, in another folder.
-    text = _INCLUDE.sub(lambda found: f"{found[1]}{(root / found[2]).as_uri()}", text)
-    return _ROTA.sub("", text), extras
+    return _EDITABLE.sub("", _ROTA.sub("", text)), extras
+
+
+def _with_includes(file: Path, seen: set[Path]) -> str:
+    """One requirement a line. pip is given a copy, in another folder."""
+    if file.resolve() in seen:
+        return ""
+    seen.add(file.resolve())
+    try:
+        text = re.sub(r"(?m)^([^#\n]*)\\\n", r"\1", read_text(file))
+    except BadFile as error:
+        raise BuildFailed(f"{file.name}:{error.line}: {error.message}") from None
+
+    def included(found: re.Match[str]) -> str:
+        other = file.parent / found[2]
+        if found[1] in ("-c", "--constraint"):
+            return f"-c {other.as_uri()}"
+        return _with_includes(other, seen)
+
+    return _INCLUDE.sub(included, text)
 
 
 def extras_needed(folder: Folder, files: Iterable[Path]) -> set[str]:

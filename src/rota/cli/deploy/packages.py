@@ -25,6 +25,7 @@ environment = markers.default_environment() | json.loads(sys.argv.pop(1))
 markers.default_environment = environment.copy
 runpy.run_module("pip", run_name="__main__")"""
 _LINES_OF_PIP_SHOWN = 12
+_HASH = re.compile(r"[ \t]+--hash[= ]\S+|^--require-hashes", re.MULTILINE)
 
 
 class BuildFailed(RotaError):
@@ -69,6 +70,7 @@ def install(
     offered = metadata.metadata(DISTRIBUTION).get_all("Provides-Extra") or []
     if unknown := sorted(set(extras) - set(offered)):
         raise BuildFailed(f"Rota has no extra {unknown[0]!r}; {choices(unknown[0], offered)}")
+    _check_and_drop_hashes(target, platform, own, cwd)
     base = set(_declared(platform, ""))
     added = {each for extra in extras for each in _declared(platform, extra)} - base
     wanted = [*sorted(map(str, added)), f"--requirement={own}"]
@@ -83,6 +85,18 @@ def install(
     if foreign := sorted(_built_for_others(target, platform)):
         raise BuildFailed(f"{', '.join(foreign)} was built for this machine, not for {platform}")
     return pins_held
+
+
+def _check_and_drop_hashes(target: Path, platform: Platform, own: Path, cwd: Path) -> None:
+    """One hash makes pip want them for everything, and Rota's own pins have none."""
+    text = own.read_text(encoding="utf-8")
+    if not _HASH.search(text):
+        return
+    hashed = (line for line in text.splitlines() if _HASH.search(line) or line.startswith("-"))
+    own.write_text("\n".join(hashed), encoding="utf-8")
+    if said := _pip(target, platform, ["--dry-run", "--no-deps", f"--requirement={own}"], cwd):
+        raise BuildFailed(_failure(said, platform))
+    own.write_text(_HASH.sub("", text), encoding="utf-8")
 
 
 def _declared(platform: Platform, extra: str) -> Iterator[Requirement]:
