@@ -129,3 +129,8 @@ def test_a_secret_is_found_however_it_is_escaped(escape):
 
 def test_a_secret_of_backslashes_is_searched_for_without_backtracking():
     assert hide("\\" * 500, ["\\" * 100 + "x"]) == "\\" * 500
+
+
+@pytest.mark.parametrize("spell", [ascii, lambda text: repr(text.encode())])
+def test_a_secret_outside_ascii_is_struck_out_as_python_escapes_it(spell):
+    assert hide(spell("pässwörd😀"), ["pässwörd😀"]).endswith("'[secret]'")

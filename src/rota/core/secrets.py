@@ -96,8 +96,11 @@ def _pattern(secret: str) -> str:
 def _spellings(character: str) -> str:
     if character.isascii() and character.isalnum():
         return character
+    encoded = character.encode(errors="surrogatepass")
     escapes = (
-        "".join(f"%{byte:02x}" for byte in character.encode(errors="surrogatepass")),
+        "".join(f"%{byte:02x}" for byte in encoded),
+        repr(encoded)[2:-1],
+        ascii(character)[1:-1],
         f"\\u{ord(character):04x}",
         json.dumps(character)[1:-1],
         repr(character)[1:-1],
