@@ -308,3 +308,44 @@ def test_a_preview_saves_nothing_and_waits_for_nothing(runs):
     runs.world.advance("1s")
     runs.world.call("POST", "/actions/a/trigger", {"dryRun": True})
     assert (runs.after("1s")["result"], runs.steps()) == ([1, False, None], [])
+
+
+@pytest.mark.parametrize("how", ["pool", "thread"])
+def test_a_thread_that_a_step_starts_is_inside_that_step(runs, how):
+    paid = Calls()
+
+    def handler(ctx):
+        def work(who):
+            assert ctx.step_key
+            ctx.memory[who] = ctx.step("pay", lambda: paid(who))
+
+        def body(who):
+            if how == "pool":
+                pool.submit(work, who).result()
+            else:
+                (thread := threading.Thread(target=work, args=[who])).start()
+                thread.join()
+            if who == "b":
+                ctx.sleep("1m")
+
+        # The pool's one thread serves both steps, and then the handler's top.
+        with ThreadPoolExecutor(1) as pool:
+            ctx.step("outer", body, "a")
+            ctx.step("outer", body, "b")
+            assert pool.submit(lambda: ctx.steps.scope.path).result() == ""
+        return dict(ctx.memory)
+
+    runs.start(handler)
+    assert (runs.after("2m")["result"], paid) == ({"a": "a", "b": "b"}, ["a", "b"])
+
+
+def test_try_again_keeps_its_meaning_in_a_task_group(runs):
+    async def handler(ctx):
+        async def flaky():
+            once_more(ctx)
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(ctx.step("flaky", flaky))
+
+    runs.start(handler)
+    assert (runs.after("1m")["status"], runs.run["attempts"]) == ("succeeded", 2)

@@ -3,7 +3,8 @@
 import inspect
 import sys
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -39,7 +40,7 @@ def invoke(job: Job, host: Host, handler: registry.Handler | None = None) -> Out
 
 def _outcome(ctx: Context, handler: registry.Handler | None) -> Outcome:
     try:
-        with as_current(ctx):
+        with as_current(ctx), _ungrouped():
             result = _call(ctx, handler or _registered(ctx.job.handler))
         return Outcome("succeeded", result=_storable(result))
     except TryAgain as signal:
@@ -69,6 +70,20 @@ def _registered(name: str) -> registry.Handler:
     except Invalid as error:
         where = "Runs have their own process, which imports only the modules in ROTA_HANDLERS"
         raise Fail(f"{error}. {where} or in a folder's `handlers`") from None
+
+
+@contextmanager
+def _ungrouped() -> Iterator[None]:
+    """A task group wraps what its tasks raise. Rota's own signals keep their meaning in one."""
+    try:
+        yield
+    except ExceptionGroup as group:
+        if group.split((TryAgain, Fail, RotaError, WebError))[1]:
+            raise
+        cause: Exception = group
+        while isinstance(cause, ExceptionGroup):
+            cause = cause.exceptions[0]
+        raise cause from None
 
 
 def _call(ctx: Context, handler: registry.Handler) -> Any:

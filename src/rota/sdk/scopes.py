@@ -31,6 +31,8 @@ class Call:
     # Of the identical calls before it.
     count: int
     path: str
+    # Made before any wait beside it, as an async step's may be, so it lacks nothing.
+    is_early: bool = False
 
 
 @dataclass(eq=False)
@@ -57,7 +59,7 @@ class Scope:
             count += 1
         self._counts[identity] = count + 1
         self.taken.add(path)
-        return Call(self, kind, name, identity, count, path)
+        return Call(self, kind, name, identity, count, path, not self.unwound)
 
     def give_back(self, call: Call) -> None:
         self.taken.discard(call.path)

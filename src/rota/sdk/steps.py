@@ -5,7 +5,6 @@ import logging
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, NoReturn
 
@@ -31,6 +30,7 @@ from rota.sdk.memory import Memories
 from rota.sdk.results import ResultType, is_async, result_type
 from rota.sdk.scopes import Call, Scope, strand
 from rota.sdk.signals import Fail, Suspend
+from rota.sdk.threads import carry_into_threads, innermost
 
 log = logging.getLogger("rota.run")
 
@@ -43,8 +43,7 @@ class Steps:
         self.host = host
         self.root = Scope()
         self.lock = threading.Condition()
-        self._scope = ContextVar("scope", default=self.root)
-        self.memories = Memories(host, self._scope.get, self.fail)
+        self.memories = Memories(host, lambda: self.scope, self.fail)
         self._saved: dict[str, Step] | None = None
         self._used: set[str] = set()
         self._new: set[tuple[str, str]] = set()
@@ -55,10 +54,12 @@ class Steps:
         self._failed_step: str | None = None
         # Half of the stretch is left for the last step that starts in it.
         self._yield_at = job.deadline - (job.deadline - host.clock.now()) / 2
+        carry_into_threads()
 
     @property
     def scope(self) -> Scope:
-        return self._scope.get()
+        scope, root = innermost.get() or (self.root, self.root)
+        return scope if root is self.root else self.root
 
     @property
     def key(self) -> str:
@@ -141,7 +142,10 @@ class Steps:
                 raise Fail(self._fatal)
             # Code that has swallowed the suspension lacks what it waited for. Other strands may
             # still open waits of their own, so that they all wait side by side.
-            is_blocked = is_step or strand() in {scope.owner, *scope.unwound}
+            is_blocked = (is_step and not call.is_early) or strand() in {
+                scope.owner,
+                *scope.unwound,
+            }
             if self._is_over or (scope.unwound and is_blocked):
                 self.unwind(scope)
             is_late = self._new and now >= self._yield_at and not self.job.dry_run
@@ -157,7 +161,7 @@ class Steps:
     def inside(self, call: Call, *, saves: bool = True) -> Iterator[None]:
         """Run a body in a scope of its own. One that raises gives its count back."""
         scope = Scope(call.path, saves and call.scope.saves)
-        token = self._scope.set(scope)
+        token = innermost.set((scope, self.root))
         with self.lock:
             self._under_way += 1
         try:
@@ -171,7 +175,7 @@ class Steps:
                 self._failed_step = call.name
             raise
         finally:
-            self._scope.reset(token)
+            innermost.reset(token)
             with self.lock:
                 self._under_way -= 1
                 self.lock.notify_all()
