@@ -5,7 +5,7 @@ model:
   provider: openai
   name: gpt-4o
   url: ${SERVICES_URL:-http://127.0.0.1:8700}/v1
-budget: {usd_per_day: 0.03}
+budget: {usd_per_day: 0.027}
 deliver:
   webhook: ${SERVICES_URL:-http://127.0.0.1:8700}/messages
 ---

@@ -25,19 +25,19 @@ def test_the_agent_survives_a_sigkill_waits_for_approval_and_stops_at_its_cap(mo
 
     with services(EXAMPLE.with_name("buyer")) as served:
         monkeypatch.setenv("SERVICES_URL", served.url)
-        with served.holding(MODEL, 2) as arrived, subprocess.Popen([*ROTA, *tick(0)]) as worker:
+        quoting = served.holding("/mcp", having=b'"quote"')
+        with quoting as arrived, subprocess.Popen([*ROTA, *tick(0)]) as worker:
             has_arrived = arrived.wait(PATIENCE_SECONDS)
             worker.kill()
         assert has_arrived
         rota(*tick(10))
         (approval,) = items("approvals")
         assert approval["data"]["arguments"] == {"part": "hinge", "quantity": 40}
-        assert tools_called() == ["low_stock", "quote"]
+        # Only the call that was in flight at the kill is made again.
+        assert tools_called() == ["low_stock", "quote", "quote"]
         rota("approve", "restock")
         rota(*tick(20))
-        assert tools_called() == ["low_stock", "quote", "order"]
-        # Four turns, and once more the one that was in flight at the kill.
-        assert len(served.calls(MODEL)) == 5
+        assert (tools_called()[3:], len(served.calls(MODEL))) == (["order"], 4)
         transcript = rota("steps", "restock").out
         rota("trigger", "restock")
         rota(*tick(30))
@@ -47,8 +47,11 @@ def test_the_agent_survives_a_sigkill_waits_for_approval_and_stops_at_its_cap(mo
         "The order: placed\n"
     ]
     stopped, done = sorted(items("history", "restock"), key=lambda run: run["status"])
-    assert (done["status"], stopped["status"]) == ("succeeded", "skipped")
-    assert "$0.03 a day" in str(stopped)
-    assert len(served.calls(MODEL)) == 5
+    assert (done["status"], stopped["status"]) == ("succeeded", "failed")
+    assert "$0.027 a day" in stopped["error"]
+    assert stopped["usage"]["modelCalls"] == len(served.calls(MODEL)) - 4 == 2
+    assert done["usage"]["usd"] + stopped["usage"]["usd"] <= 0.027
     told = [each.json()["title"] for each in served.calls("/notices")]
-    assert {"restock needs approval", "restock has spent its budget"} <= set(told)
+    assert {"restock needs approval", "restock has spent its budget", "restock is failing"} <= set(
+        told
+    )

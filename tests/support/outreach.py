@@ -17,23 +17,25 @@ class Services:
         self.url, self.requests, self._held = "", [], None
 
     @contextmanager
-    def holding(self, path, nth=1):
+    def holding(self, path, nth=1, having=b""):
         """The event is set when the `nth` call from now arrives. It is answered on leaving."""
         arrived, released = Event(), Event()
-        self._held = (path, len(self.calls(path)) + nth, arrived, released)
+        self._held = (path, having, len(self.calls(path, having)) + nth, arrived, released)
         try:
             yield arrived
         finally:
             self._held = None
             released.set()
 
-    def calls(self, path):
-        return [each for each in self.requests if each.path == path]
+    def calls(self, path, having=b""):
+        return [each for each in self.requests if each.path == path and having in each.body]
 
     def respond(self, request):
-        if (held := self._held) and held[:2] == (request.path, len(self.calls(request.path))):
-            held[2].set()
-            held[3].wait()
+        if self._held:
+            path, having, nth, arrived, released = self._held
+            if self.calls(path, having)[nth - 1 :] == [request]:
+                arrived.set()
+                released.wait()
         reply = self._reply_to(request.path, request.json())
         return 200, {"Content-Type": "application/json"}, json.dumps(reply)
 
