@@ -219,3 +219,19 @@ def test_token_counters_are_shared_with_the_first_release():
     assert {item.format for item in records.items(keys.user_partition("default"), keys.TALLY)} == {
         1
     }
+
+
+@rota.handler("ask-and-pay")
+def ask_and_pay(ctx):
+    ctx.approval("Pay?", timeout="1m")
+    pay(ctx, {"calls": 2})
+
+
+def test_with_no_notify_the_agents_deliver_hears_of_questions_and_budgets(web):
+    world = World()
+    agent = {"id": "scout", "budget": {"per_day": 2000}, "deliver": NOTIFY["notify"]}
+    world.call("POST", "/agents", agent)
+    world.create("a", "manual", type="ask-and-pay", body={"agentId": "scout"})
+    world.call("POST", "/actions/a/trigger")
+    world.run_for("10m")
+    assert told(web) == ["a needs approval", "a has spent its budget"]

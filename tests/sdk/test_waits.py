@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import pytest
 
+from rota import TryAgain
 from rota.storage.steps import StoredSteps
 from tests.support.durable import Calls, Runs, runs
 from tests.support.stores import any_world
@@ -408,3 +409,37 @@ def test_a_run_in_mid_sleep_survives_export_and_import_and_goes_with_its_user(ru
     runs.after("1d")
     runs.world.call("DELETE", "/users/default")
     assert runs.world.store._execute("SELECT pk FROM items WHERE pk != 'executor'") == []
+
+
+def test_an_action_whose_retry_waits_no_longer_shows_the_attempt_that_failed(runs):
+    def handler(ctx):
+        if ctx.attempt == 1:
+            raise TryAgain
+        ctx.sleep("1h")
+
+    runs.start(handler)
+    shown = [runs.world.call("GET", "/actions/a")["lastRunStatus"]]
+    for wait in ("1m", "1h"):
+        runs.after(wait)
+        shown.append(runs.world.call("GET", "/actions/a")["lastRunStatus"])
+    assert shown == ["failed", "pending", "succeeded"]
+
+
+def test_a_step_gathered_with_a_wait_goes_its_own_way(runs):
+    sent = Calls()
+
+    async def handler(ctx):
+        async def ask():
+            return bool(ctx.approval("Go?"))
+
+        async def remind():
+            for hour in (1, 2):
+                ctx.sleep("1h")
+                ctx.step("send", sent, hour)
+
+        return await asyncio.gather(ask(), ctx.step("remind", remind))
+
+    runs.start(handler)
+    assert (runs.after("3h")["waitingFor"]["kind"], sent) == ("approval", [1, 2])
+    runs.answer("approve")
+    assert (runs.after("1s")["result"], sent) == ([True, None], [1, 2])

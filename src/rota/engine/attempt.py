@@ -16,6 +16,7 @@ from rota.core.ids import digest
 from rota.core.limits import LATER_LEASE
 from rota.core.plan import Plan
 from rota.core.plan.attempts import has_lost_attempt
+from rota.core.plan.notices import owners_channels
 from rota.core.plan.waits import new_approvals
 from rota.engine.results import WorkResult
 from rota.engine.supervisor import AttemptSupervisor
@@ -128,7 +129,7 @@ class Attempt:
         }
         level = logging.ERROR if outcome.error else logging.INFO
         log.log(level, "attempt ended", extra=self._log_fields | ending)
-        if new_approvals(self._run, outcome.waits) and not self.action.definition.notify:
+        if new_approvals(self._run, outcome.waits) and not owners_channels(self.action, job.agent):
             log.warning(_UNTOLD, extra=self._log_fields)
             supervisor.printed(f"WARNING {_UNTOLD}\n")
         logged = supervisor.close_log(outcome)

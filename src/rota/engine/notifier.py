@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 from rota.core import plan as plans
 from rota.core.entities.action import Action, Notice
+from rota.core.entities.agent import Agent
 from rota.core.entities.definition import fingerprint
+from rota.core.plan.notices import owners_channels
 from rota.ports.host import Gateways
 from rota.storage.ledger import Decision, Ledger, names, ref_of
 from rota.timing import format_time
@@ -25,7 +27,7 @@ class Notifier:
         self._ledger = ledger
         self._gateways_for = gateways_for
 
-    def send(self, action: Action, notice: Notice) -> None:
+    def send(self, action: Action, agent: Agent | None, notice: Notice) -> None:
         """Send to the channels that lack the notice. It stays queued while any may yet take it."""
         from rota.delivery import DeliveryError, Message, markdown, send
 
@@ -41,7 +43,7 @@ class Notifier:
             data={"actionId": action.id, "health": notice.health, "at": at, **(notice.data or {})},
         )
         sent, done = list(notice.sent), True
-        for channel in action.definition.notify:
+        for channel in owners_channels(action, agent if notice.headline else None):
             if (channel_name := fingerprint(channel)) in sent:
                 continue
             try:

@@ -86,7 +86,7 @@ class Worker:
             return self.attempt(claim, plan.start, finish_by).finish()
         try:
             if plan.notice is not None:
-                self._notifier.send(action, plan.notice)
+                self._notifier.send(action, claim.agent, plan.notice)
         except NotFound:
             log.info("the action was deleted meanwhile", extra=names(action))
         return WorkResult(ref_of(action))

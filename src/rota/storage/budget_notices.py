@@ -14,6 +14,7 @@ from rota.core.errors import RotaError
 from rota.core.ids import digest
 from rota.core.plan import Plan
 from rota.core.plan.attempts import settle
+from rota.core.plan.notices import owners_channels
 from rota.ports.store import Expect
 from rota.storage import keys
 from rota.storage.ledger import Decision, Ledger
@@ -52,7 +53,7 @@ class BudgetNotices:
         records, limit = self._ledger.records, notice.limit
         # Every run has a budget of its own, so of those an action tells once a day.
         period = f"{action.id}#{now.date()}" if limit.period == "run" else limit.counter
-        channels = sorted(map(fingerprint, action.definition.notify))
+        channels = sorted(map(fingerprint, owners_channels(action, self._job.agent)))
         name = digest(period, str(limit), notice.state, *channels)
         key = keys.of_user(action.user, keys.TALLY, f"told#{name}")
         if not channels or records.store.get([key]):

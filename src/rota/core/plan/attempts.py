@@ -7,7 +7,7 @@ from rota.core.entities.action import Action, LiveRun, Pause
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import FAILURES, AttemptError, Outcome, RunStatus
 from rota.core.limits import LONGEST_RETRY_DELAY, MAX_ERROR_BYTES
-from rota.core.payloads import clip, summary_json
+from rota.core.payloads import clip
 from rota.core.plan.planner import Plan, Planner
 from rota.core.plan.rows import Slots
 from rota.core.plan.slots import decide_blocked, decide_overdue
@@ -85,7 +85,7 @@ def end(planner: Planner, run: LiveRun, status: RunStatus, outcome: Outcome) -> 
         ending["input"] = outcome.input or None
     planner.end(run, row.model_copy(update=ending))
     if run.attempts and not run.dry_run:
-        _set_last_run(planner, run, status, {"errors": [error]} if error else outcome.result)
+        planner.set_last_run(run, status, {"errors": [error]} if error else outcome.result)
         if run.trigger != "backfill":
             _track_health(planner, status, error)
 
@@ -146,17 +146,7 @@ def _retry_or_end(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime
     until = min(at + wait, planner.action.ends_by(run))
     planner.replace_run(replace(run, until=until, logged=0))
     if not run.dry_run:
-        _set_last_run(planner, run, status, {"errors": [error]})
-
-
-def _set_last_run(planner: Planner, run: LiveRun, status: RunStatus, result: object) -> None:
-    planner.action = replace(
-        planner.action,
-        last_run_at=run.started_at and run.started_at.replace(microsecond=0),
-        last_run_status=status,
-        last_run_result=summary_json(result),
-        last_success=run.id if status == "succeeded" else planner.action.last_success,
-    )
+        planner.set_last_run(run, status, {"errors": [error]})
 
 
 def _track_health(planner: Planner, status: RunStatus, error: str | None) -> None:

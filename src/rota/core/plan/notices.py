@@ -1,10 +1,12 @@
 """An action's outbox of notices. They go out in order, and each is claimed like an attempt."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from rota.core.copying import replace
 from rota.core.entities.action import Action, Notice
+from rota.core.entities.agent import Agent
+from rota.core.entities.channel import Channel
 from rota.core.entities.masking import masked_sentence
 from rota.core.plan.attempts import settle
 from rota.core.plan.planner import Plan, Planner
@@ -12,6 +14,11 @@ from rota.core.plan.planner import Plan, Planner
 MAX_TRIES = 5
 # Longer than sending to every channel can take, so it serves as both lease and back-off.
 _BETWEEN_TRIES = timedelta(minutes=2)
+
+
+def owners_channels(action: Action, agent: Agent | None) -> Sequence[Channel]:
+    """Where a question or a budget's notice goes, since either stops a run until someone acts."""
+    return action.definition.notify or (agent.deliver if agent else ())
 
 
 def claim_notice(planner: Planner) -> Notice | None:

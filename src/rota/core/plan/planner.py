@@ -9,7 +9,7 @@ from rota.core.entities.action import STATUS_MARKS, Action, Health, LiveRun, Not
 from rota.core.entities.run import FAILURES, Run, RunStatus, SkipReason
 from rota.core.ids import run_id, timed_id
 from rota.core.limits import MAX_ACTIVE_RUNS, MAX_NOTICES, MAX_ROWS_FOR_WAITING
-from rota.core.payloads import JsonObject
+from rota.core.payloads import JsonObject, summary_json
 from rota.core.plan.rows import Slots, live_row, unrun_row
 from rota.core.plan.turns import wake_at
 from rota.timing import Timetable, format_time
@@ -110,6 +110,15 @@ class Planner:
     def row(self, run: LiveRun, status: RunStatus) -> Run:
         return live_row(self.action, run, status, self.now)
 
+    def set_last_run(self, run: LiveRun, status: RunStatus, result: object) -> None:
+        self.action = replace(
+            self.action,
+            last_run_at=run.started_at and run.started_at.replace(microsecond=0),
+            last_run_status=status,
+            last_run_result=summary_json(result),
+            last_success=run.id if status == "succeeded" else self.action.last_success,
+        )
+
     def set_health(self, health: Health, text: str) -> None:
         """Note a change of health, and queue one notice of it."""
         if health != self.action.health:
@@ -118,7 +127,7 @@ class Planner:
 
     def notify(self, text: str, *, headline: str = "", data: JsonObject | None = None) -> None:
         action, now = self.action, self.now
-        if not action.definition.notify:
+        if not (action.definition.notify or (headline and action.definition.agent_id)):
             return
         name = timed_id(now, f"{action.incarnation}{len(action.notices)}{text}")
         notice = Notice(

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from rota.core.copying import replace
 from rota.core.entities.action import NEVER, LiveRun
-from rota.core.entities.run import Outcome, Wait, WaitingFor
+from rota.core.entities.run import FAILURES, Outcome, Wait, WaitingFor
 from rota.core.plan.planner import Planner
 from rota.timing import format_time
 
@@ -27,6 +27,9 @@ def suspend(planner: Planner, run: LiveRun, outcome: Outcome) -> None:
     )
     goes_on = outcome.after is not None or run.stop_requested_at
     planner.replace_run(ready(run, planner.now) if goes_on else run)
+    if run.errors and not run.dry_run and planner.action.last_run_status in FAILURES:
+        # The action shows its latest attempt, which is no longer the one that failed.
+        planner.set_last_run(run, "pending", None)
     if untold and not run.stop_requested_at:
         _tell(planner, run, [wait.shown for wait in untold])
 
