@@ -39,9 +39,10 @@ def _options(parameters: list[Any]) -> str:
 
 def _row(parameter: Any) -> tuple[str, str, str]:
     if parameter.param_type_name == "argument":
-        written = code(parameter.metavar or parameter.name.upper())
+        name = parameter.metavar if parameter.required else f"[{parameter.metavar}]"
+        written = code(name + "..." * (parameter.nargs < 0))
     else:
         value = "" if parameter.is_flag else f" {parameter.metavar or 'VALUE'}"
         written = codes(name + value for name in (*parameter.opts, *parameter.secondary_opts))
     default = "required" if parameter.required else code(parameter.default or None)
-    return written, default, parameter.help or ""
+    return written, default, parameter.help

@@ -97,3 +97,10 @@ def test_stats_since_a_time_or_a_duration(world, since):
 def test_an_imported_last_run_may_be_in_words(world):
     made = world.create("a", "daily", body={"lastRunAt": "2h ago"})
     assert made["nextRunAt"] == "2027-01-05T07:00:00Z"
+
+
+def test_a_backfill_looks_back(world):
+    world.create("a", cron="0 * * * *")
+    asked = {"from": "3h", "to": "8am", "dryRun": True}
+    slots = world.call("POST", "/actions/a/backfill", asked)["slots"]
+    assert slots == [f"2027-01-04T0{hour}:00:00Z" for hour in (6, 7, 8)]

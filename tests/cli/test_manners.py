@@ -144,6 +144,14 @@ def test_help_puts_every_command_under_a_job_and_gives_each_one_line():
     assert "Usage: rota secrets put" in rota("secrets", "put", "-h").out
 
 
+def test_every_option_has_help():
+    commands = [root_command()]
+    for each in commands:
+        commands += getattr(each, "commands", {}).values()
+        assert [one.name for one in each.params if not one.help] == [], each.name
+    assert "[OPTIONS] [ID]...\n" in rota("update", "-h").out
+
+
 def test_the_shell_completes_commands_and_common_options(monkeypatch):
     monkeypatch.setenv("_ROTA_COMPLETE", "complete_bash")
     for words, offered in (("rota hi", "history"), ("rota list --js", "--json")):

@@ -40,6 +40,10 @@ WORDS = {
     "1h 30m": "2027-03-13T05:00Z",
     "a week from now": "2027-03-20T03:30Z",
     "2h ago": "2027-03-13T01:30Z",
+    "-2h": "2027-03-13T01:30Z",
+    "3 months ago": "2026-12-13T03:30Z",
+    "in a year": "2028-03-13T03:30Z",
+    "in 1 month at 9am": "2027-04-12T09:00",
     "yesterday": "2027-03-11",
     "today at noon": "2027-03-12T12:00",
     "tomorrow at 9am": "2027-03-13T09:00",
@@ -74,6 +78,10 @@ def test_words_count_from_now_in_the_zone(text, iso):
     assert read_time(text, NOW, ZONE) == parse_time(iso, ZONE)
 
 
+def test_a_month_from_a_day_that_it_lacks_is_its_last():
+    assert read_time("in 1 month", parse_time("2027-01-31")) == parse_time("2027-02-28")
+
+
 @pytest.mark.parametrize(
     ("text", "iso"),
     [
@@ -100,10 +108,10 @@ def test_looking_back_turns_only_words_with_no_direction(text, iso):
         ("15 Jan 2027 9:00 EST", "not a date"),
         ("tomorrow at 9", "9am, 9pm"),
         ("tomorrow at 25:00", "not a time of day"),
-        ("in 2 months", "in days"),
+        ("in 1.5 months", "in days"),
         ("in 2h at 9am", "not a duration"),
         ("30", "30s or 30m"),
-        ("next week", "not a date"),
+        ("next week", "not a date or time. Write 2h ago"),
         ("36500d ago", "outside the years"),
     ],
 )

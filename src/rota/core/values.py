@@ -143,6 +143,21 @@ def _no_flag(value: object) -> object:
     return value
 
 
+def _whole(value: object) -> object:
+    text = value.strip().lower() if isinstance(value, str) else ""
+    if re.fullmatch(r"[1-9][0-9]{0,2}\.000", text):
+        raise ValueError(f"{text} is ambiguous. Write {text[:-4]} or {text.replace('.', '')}.")
+    if re.fullmatch(r"[1-9][0-9]{0,2}([,\s][0-9]{3}){1,5}", text):
+        return re.sub(r"\D", "", text)
+    if match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,2})?) ?([km])", text):
+        return round(float(match[1]) * {"k": 1000, "m": 1_000_000}[match[2]])
+    return _no_flag(value)
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str | dict) else value
+
+
 _ID = r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,127}"
 
 
@@ -201,6 +216,9 @@ Input = Annotated[JsonObject, storable(MAX_INPUT_BYTES)]
 AnyCase = BeforeValidator(_word)
 # Pydantic would read `true` as 1.
 NoFlag = BeforeValidator(_no_flag)
+# A large count may be written `200,000` or `200k`.
+Large = BeforeValidator(_whole)
+OneOrMore = BeforeValidator(_listed)
 
 # Users see whole seconds; storage, marked by its serialization context, keeps the fraction.
 STORED = {"stored": True}

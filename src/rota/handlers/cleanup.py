@@ -9,7 +9,7 @@ from pydantic import Field
 
 from rota.core.entities.draft import Draft
 from rota.core.payloads import JsonObject
-from rota.core.values import Duration, Model, Time, between
+from rota.core.values import Duration, Large, Model, Time, between
 from rota.ports.workspace import Workspace
 from rota.sdk.context import Context
 from rota.sdk.registry import handler
@@ -28,7 +28,9 @@ class CleanupConfig(Model):
     archive_after: Age | None = timedelta(days=30)
     delete_archived_after: Age | None = timedelta(days=90)
     delete_documents_after: Age | None = timedelta(days=365)
-    max_items: int = Field(500, ge=1, le=10_000, description="Drafts, and documents, per agent.")
+    max_items: Annotated[int, Large] = Field(
+        500, ge=1, le=10_000, description="Drafts, and documents, per agent."
+    )
     dry_run: bool = False
 
 

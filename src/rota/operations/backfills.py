@@ -62,8 +62,8 @@ class Backfills:
 
     def _survey(self, action: Action, start: str, end: str, force: bool) -> Survey:
         now, zone = self._records.clock.now(), action.schedule.rule.timezone
-        begins = requested_time("from", start, now, zone)
-        ends = requested_time("to", end, now, zone, end_of_day=True)
+        begins = requested_time("from", start, now, zone, looking_back=True)
+        ends = requested_time("to", end, now, zone, end_of_day=True, looking_back=True)
         if ends < begins:
             raise Invalid.at("to", "is before `from`")
         if begins > action.reached(now):

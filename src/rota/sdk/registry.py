@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args, get_type_hints
 from pydantic import BaseModel
 from pydantic.alias_generators import to_snake
 
-from rota.core.edits.spelling import as_declared
+from rota.core.edits.spelling import as_declared, plain
 from rota.core.errors import Invalid, Misconfigured, Problem, choices
 from rota.core.payloads import JsonObject
 from rota.core.secrets import HIDDEN, SecretRef, fill_refs, find_refs
@@ -167,8 +167,8 @@ def find(name: str) -> Handler:
 
 
 def find_in_any_case(name: str) -> Handler:
-    """The handler of that name, or else the only one whose name differs from it in case alone."""
-    alike = [each for each in {*BUILT_IN, *_users_own} if each.lower() == name.lower()]
+    """The handler of that name, or else the only one that is another spelling of it."""
+    alike = [each for each in {*BUILT_IN, *_users_own} if plain(each) == plain(name)]
     return find(alike[0] if len(alike) == 1 else name)
 
 

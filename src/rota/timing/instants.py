@@ -26,11 +26,13 @@ _FORMS = "Write 2027-03-01, 1 Mar 2027 at 9am or 2027-03-01T09:00:00Z."
 
 
 @lru_cache(maxsize=4096)
-def parse_time(text: str, timezone: str = "UTC", *, end_of_day: bool = False) -> datetime:
+def parse_time(
+    text: str, timezone: str = "UTC", *, end_of_day: bool = False, advice: str = _FORMS
+) -> datetime:
     """Read a date or date-time. One with no offset is a wall time in `timezone`."""
     zone, text = zone_name(timezone), tidy(as_iso(text), "invalid_time")
     if not (match := _ISO.fullmatch(text.upper())):
-        raise TimingError("invalid_time", f"{text!r} is not a date or time. {_FORMS}")
+        raise TimingError("invalid_time", f"{text!r} is not a date or time. {advice}")
     clock = re.sub("^(?=.:)", "0", match["clock"] or "00:00")
     offset = (match["offset"] or "Z").replace("UTC", "Z")
     try:

@@ -1,6 +1,7 @@
 """Times that count from now, such as "in 3 days", "2h ago" or "next monday at 9:00"."""
 
 import re
+from calendar import monthrange
 from datetime import date, datetime, timedelta
 from functools import lru_cache
 
@@ -19,8 +20,10 @@ _LEAD = re.compile("^(once )?(at |on )?")
 _NO_COUNT = r"(?![0-9]+\b(?!:| [ap]\.?m))"
 _CLOCK_LAST = rf"(?P<day>.+?),? (?:at |@ ?|{_NO_COUNT})(?P<clock>{CLOCK})"
 _CLOCK_FIRST = rf"{_NO_COUNT}(?P<clock>{CLOCK})(?:,? (?:on )?(?P<day>.+))?"
-_ELAPSED = r"(?:in |\+)(?P<ahead>.+)|(?P<hence>.+) from now|(?P<ago>.+) ago"
+_ELAPSED = r"(?:in |\+)(?P<ahead>.+)|(?P<hence>.+) from now|(?P<ago>.+) ago|-(?P<minus>.+)"
 _BARE_DURATION = r"(?:[0-9.]+ ?[a-z]+(?:,? and |, | )?)+|[0-9]{1,3}|pt?[0-9].*"
+_MONTHS = r"(?P<count>[0-9]{1,3}) ?(?:mo|months?|(?P<years>y|yrs?|years?))"
+_FORMS = "Write 2h ago, in 3 days, yesterday, next monday at 9:00 or 2027-03-01T09:00."
 _KEYWORD = rf"^in |\b(now|ago|{'|'.join(_NEAR_DAYS)})\b|\b(next|this|last) ({_WEEKDAY})\b(?! of)"
 
 
@@ -38,7 +41,7 @@ def read_time(
     direction ("2h", "monday", "9am") point ahead, or with `looking_back` to the past.
     """
     fixed = fix_time(text, now, timezone, looking_back=looking_back)
-    return parse_time(fixed, timezone, end_of_day=end_of_day)
+    return parse_time(fixed, timezone, end_of_day=end_of_day, advice=_FORMS)
 
 
 def fix_time(text: str, now: datetime, timezone: str = "UTC", *, looking_back: bool = False) -> str:
@@ -56,7 +59,7 @@ def fix_time(text: str, now: datetime, timezone: str = "UTC", *, looking_back: b
         # Today's may be over, or still to come.
         is_behind = parse_time(walls[0], timezone) <= now
         return walls[0] if is_behind == looking_back else walls[-1]
-    elapsed = _elapsed(words, direction)
+    elapsed = _elapsed(words, local.date(), direction)
     return text if elapsed is None else format_time(now + elapsed)
 
 
@@ -81,23 +84,29 @@ def _days(words: str, today: date, direction: int, *, has_clock: bool) -> list[d
     elif has_clock and not words:
         offsets = [0, direction]
     elif has_clock and re.fullmatch(_ELAPSED, words):
-        elapsed = _elapsed(words, direction)
+        elapsed = _elapsed(words, today, direction)
         offsets = [elapsed.days] if elapsed and not elapsed.seconds else []
     else:
         offsets = []
     return [today + timedelta(days=offset) for offset in offsets]
 
 
-def _elapsed(words: str, direction: int) -> timedelta | None:
+def _elapsed(words: str, today: date, direction: int) -> timedelta | None:
     if words == "now":
         return timedelta(0)
     if match := re.fullmatch(_ELAPSED, words):
-        length, direction = match[match.lastgroup or 0], -1 if match["ago"] else 1
+        length = match[match.lastgroup or 0]
+        direction = -1 if match["ago"] or match["minus"] else 1
     elif re.fullmatch(_BARE_DURATION, words):
         length = words
     else:
         return None
+    length = re.sub("^(an?|one) ", "1 ", length)
+    if match := re.fullmatch(_MONTHS, length):
+        months = direction * int(match["count"]) * (12 if match["years"] else 1)
+        year, month = divmod(12 * today.year + today.month - 1 + months, 12)
+        return date(year, month + 1, min(today.day, monthrange(year, month + 1)[1])) - today
     try:
-        return direction * parse_duration(re.sub("^(an?|one) ", "1 ", length))
+        return direction * parse_duration(length)
     except TimingError as error:
         raise TimingError("invalid_time", str(error)) from None

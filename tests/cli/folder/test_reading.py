@@ -17,6 +17,7 @@ EXAMPLES = dict(re.findall(r"```yaml\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
 SETTINGS = 'project: p\ndefaults:\n  type: webhook\n  config: {url: "https://e.example/{id}"}\n'
 DAILY = "id: a\nschedule: daily\n"
 BLOCK = "id: a\nschedule:\n  every: 1h\n"
+BUDGET = "kind: agent\nid: a\nbudget:\n  "
 BOMB = "x-0: &a0 [x]\n" + "".join(f"x-{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30))
 
 
@@ -47,6 +48,9 @@ def only(folder):
         ("id: a\nschedul: daily", "2: schedul", "'schedule'"),
         ("kind: action\nID: b\n" + DAILY, "2: ID", "twice"),
         (BLOCK + "  Start At: 03/04/2027", "4: schedule.Start At", "4 March 2027 or 3 April 2027"),
+        (BUDGET + "per_run: 50.000", "4: budget.per_run", "50 or 50000"),
+        (BUDGET + "per_run: true", "4: budget.per_run", "a number"),
+        (BUDGET + "usd_per_day: 1,500", "4: budget.usd_per_day", "comma"),
         ("id: a\nschedule: in 3 days", "2: schedule", "counts from now"),
         ("id: a\nschedule: '*/30 * * * * *'", "2: schedule", "more than once a minute"),
         ("id: a\nschedule: {cron: '* 0 9 * * *'}", "2: schedule.cron", "more than once a minute"),
@@ -101,6 +105,11 @@ Kind: Agent
 ID: 7
 Sources: [{Search: Tavily, API Key: {Secret: key}}]
 MODEL: {Provider: OpenAI, Name: m}
+Budget: {Per Run: 50k, Per Day: "200,000", Per Month: 1.5M, USD Per Month: "$1,200.50"}
+---
+{Kind: Pool, ID: llm, Concurrency: "2", Users: acme}
+---
+{Kind: Action, ID: c, Type: Step Functions, Schedule: Daily, Config: {ARN: "${ARN}"}}
 ---
 KIND: ACTION
 Id: a
@@ -122,6 +131,11 @@ kind: agent
 id: 7
 sources: [{search: tavily, api_key: {secret: key}}]
 model: {provider: openai, name: m}
+budget: {per_run: 50000, per_day: 200000, per_month: 1500000, usd_per_month: 1200.5}
+---
+{kind: pool, id: llm, concurrency: 2, users: [acme]}
+---
+{kind: action, id: c, type: step-functions, schedule: Daily, config: {arn: "${ARN}"}}
 ---
 kind: action
 id: a
@@ -138,13 +152,15 @@ schedule: {cron: "30 9 * * 1-5"}
 
 def test_a_folder_as_people_type_it_means_the_same_as_a_clean_one(tmp_path):
     more = "  Max Attempts: 1\n  Schedule: {Time Zone: UTC}\nQuota: {Max-Actions: 9}"
+    arn = "arn:aws:states:eu-west-1:123456789012:stateMachine:etl"
     typed = read(
         tmp_path,
         TYPED,
         re.sub("project|defaults|type|url", lambda key: key[0].upper(), SETTINGS) + more,
+        ARN=arn,
     )
     more = "  max_attempts: 1\n  timezone: UTC\nquota: {max_actions: 9}"
-    clean = read(tmp_path, CLEAN, SETTINGS + more)
+    clean = read(tmp_path, CLEAN, SETTINGS + more, ARN=arn)
     assert errors(typed) == errors(clean) == []
     wanted = [check_manifest(each.manifest, timedelta(hours=1)) for each in (typed, clean)]
     assert wanted[0] == wanted[1]

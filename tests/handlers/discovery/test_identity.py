@@ -84,6 +84,7 @@ SESSIONS = [
     "a?id=7&jsessionid={}&page=2",
     "a?CFID={0}&CFTOKEN={0}&id=7",
     "a?session_id={}",
+    "a?ASP.NET_SessionId={}",
     "viewtopic.php?t=7&sid={:0<32}",
     "(S({}))/a.aspx",
 ]

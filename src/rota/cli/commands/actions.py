@@ -21,10 +21,11 @@ if TYPE_CHECKING:
 
 commands = group()
 
-Text = Annotated[str | None, typer.Option(metavar="TEXT")]
-Time = Annotated[str | None, typer.Option(metavar="TIME", help='"" removes it.')]
+Text = Annotated[str | None, typer.Option(metavar="TEXT", help="For people to read.")]
+Time = Annotated[
+    str | None, typer.Option(metavar="TIME", help='A bound on its slots; "" removes it.')
+]
 Duration = Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 90s or 5m.")]
-Count = Annotated[int | None, typer.Option(metavar="N")]
 
 
 @command(commands)
@@ -89,8 +90,12 @@ def update(
     schedule: Annotated[
         str | None, typer.Option(metavar="TEXT", help="The zone and policies stay.")
     ] = None,
-    timezone: Annotated[str | None, typer.Option(metavar="ZONE")] = None,
-    enabled: Annotated[bool | None, typer.Option("--enable/--disable")] = None,
+    timezone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="Such as Asia/Tokyo.")
+    ] = None,
+    enabled: Annotated[
+        bool | None, typer.Option("--enable/--disable", help="Whether its schedule runs.")
+    ] = None,
     jitter: Duration = None,
     overlap_policy: Annotated[
         str | None,
@@ -103,8 +108,12 @@ def update(
     end_at: Time = None,
     timeout: Duration = None,
     max_duration: Duration = None,
-    max_attempts: Count = None,
-    pause_after_failures: Count = None,
+    max_attempts: Annotated[
+        int | None, typer.Option(metavar="N", help="1 means at most once.")
+    ] = None,
+    pause_after_failures: Annotated[
+        int | None, typer.Option(metavar="N", help="Failed runs in a row.")
+    ] = None,
     run_input: Annotated[
         str | None, typer.Option("--input", metavar="JSON", help="Merged into the input.")
     ] = None,
@@ -113,7 +122,9 @@ def update(
     ] = None,
     title: Text = None,
     description: Text = None,
-    priority: Text = None,
+    priority: Annotated[
+        str | None, typer.Option(metavar="WORD", help="low, normal, high, urgent or critical.")
+    ] = None,
     pool: Annotated[str | None, typer.Option(metavar="ID", help='A pool, or "" for none.')] = None,
     grant: Annotated[str | None, typer.Option(metavar="ID", help="Move it to this grant.")] = None,
     patch: PatchText = None,

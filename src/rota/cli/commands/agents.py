@@ -16,7 +16,9 @@ from rota.core.text import format_dollars
 commands = group("Manage agents.")
 
 AgentId = Annotated[str, typer.Argument(metavar="ID", help="The agent.")]
-Text = Annotated[str | None, typer.Option(metavar="TEXT")]
+Name = Annotated[str | None, typer.Option(metavar="TEXT", help="Its name in titles.")]
+Goal = Annotated[str | None, typer.Option(metavar="TEXT", help="What it works toward.")]
+Instructions = Annotated[str | None, typer.Option(metavar="TEXT", help="How it should work.")]
 Sources = Annotated[
     list[str] | None, typer.Option("--source", metavar="URL", help="A feed; may be repeated.")
 ]
@@ -37,10 +39,12 @@ def show(session: Session, agent_id: AgentId) -> None:
 @command(commands)
 def create(
     session: Session,
-    agent_id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
-    name: Text = None,
-    goal: Text = None,
-    instructions: Text = None,
+    agent_id: Annotated[
+        str | None, typer.Argument(metavar="ID", help="Needed unless --file is given.")
+    ] = None,
+    name: Name = None,
+    goal: Goal = None,
+    instructions: Instructions = None,
     sources: Sources = None,
     file: Annotated[
         Path | None, typer.Option("--file", "-f", metavar="FILE", help="As `rota create -f`.")
@@ -63,9 +67,9 @@ def create(
 def update(
     session: Session,
     agent_id: AgentId,
-    name: Text = None,
-    goal: Text = None,
-    instructions: Text = None,
+    name: Name = None,
+    goal: Goal = None,
+    instructions: Instructions = None,
     sources: Sources = None,
     new_status: Annotated[
         str | None, typer.Option("--status", metavar="WORD", help="active or paused.")

@@ -120,7 +120,7 @@ def approvals(
     session: Session,
     asked: Annotated[
         str | None,
-        typer.Argument(metavar="[ID]", help="An approval or an action, to see all of its data."),
+        typer.Argument(metavar="ID", help="An approval or an action, to see all of its data."),
     ] = None,
     limit: Limit = None,
 ) -> None:

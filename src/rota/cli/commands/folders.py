@@ -33,7 +33,9 @@ def next_slots(
     ],
     timezone: Annotated[str | None, typer.Option(metavar="ZONE", help="By default, UTC.")] = None,
     after: Annotated[str | None, typer.Option(metavar="TIME", help="By default, now.")] = None,
-    count: Annotated[int, typer.Option("--count", "-n", min=1, max=1000, metavar="N")] = 5,
+    count: Annotated[
+        int, typer.Option("--count", "-n", min=1, max=1000, metavar="N", help="How many slots.")
+    ] = 5,
 ) -> None:
     """Show the next slots of a schedule, or of an action.
 

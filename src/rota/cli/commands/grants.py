@@ -35,9 +35,15 @@ def create(
             "--scope", metavar="SCOPE", help="run:*, run:TYPE or run:TYPE:ACTION; may be repeated."
         ),
     ],
-    grant_id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
-    expires_at: Annotated[str | None, typer.Option(metavar="TIME")] = None,
-    description: Annotated[str | None, typer.Option(metavar="TEXT")] = None,
+    grant_id: Annotated[
+        str | None, typer.Argument(metavar="ID", help="By default, Rota makes one.")
+    ] = None,
+    expires_at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Such as 30d; by default, never.")
+    ] = None,
+    description: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="For people to read.")
+    ] = None,
 ) -> None:
     """Create a grant. Move an action to it with `rota update --grant`."""
     grant = session.connect(creates=True).grants.create(

@@ -16,8 +16,7 @@ from rota.core.text import counted
 commands = group()
 users = group("List, limit and delete users.")
 
-UserId = Annotated[str, typer.Argument(metavar="USER")]
-Count = Annotated[int | None, typer.Option(min=0, metavar="N")]
+UserId = Annotated[str, typer.Argument(metavar="USER", help="The user's id.")]
 
 
 @command(commands)
@@ -80,12 +79,24 @@ def list_users(session: Session, limit: Limit = None) -> None:
 def limits(
     session: Session,
     user_id: UserId,
-    max_actions: Count = None,
-    max_runs_per_day: Count = None,
-    max_tokens_per_day: Count = None,
-    max_usd_per_day: Annotated[str | None, typer.Option(metavar="DOLLARS")] = None,
-    min_interval: Annotated[str | None, typer.Option(metavar="DURATION")] = None,
-    max_concurrent_runs: Count = None,
+    max_actions: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Past it, a create is refused.")
+    ] = None,
+    max_runs_per_day: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Past it, runs are skipped.")
+    ] = None,
+    max_tokens_per_day: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Works as a budget does.")
+    ] = None,
+    max_usd_per_day: Annotated[
+        str | None, typer.Option(metavar="DOLLARS", help="Works as a budget does.")
+    ] = None,
+    min_interval: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="The shortest gap between slots.")
+    ] = None,
+    max_concurrent_runs: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Past it, runs wait in line.")
+    ] = None,
     weight: Annotated[
         float | None, typer.Option(metavar="N", help="Their share of a full pool; by default 1.")
     ] = None,

@@ -37,7 +37,9 @@ def set_pool(
         typer.Option("--serve", metavar="USER", help="Serve only this user. Repeat it for more."),
     ] = None,
     serve_all: Annotated[bool, typer.Option("--serve-all", help="Serve every user.")] = False,
-    description: Annotated[str | None, typer.Option(metavar="TEXT")] = None,
+    description: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="For people to read.")
+    ] = None,
 ) -> None:
     """Create a pool, or change what is given."""
     if users and serve_all:

@@ -13,14 +13,17 @@ from rota.core.errors import Conflict
 commands = group()
 
 Folder = Annotated[
-    Path | None, typer.Argument(metavar="[DIR]", help="A folder of YAML to apply first.")
+    Path | None, typer.Argument(metavar="DIR", help="A folder of YAML to apply first.")
 ]
 
 _STARTER = Path(__file__).parent.parent / "starter"
 
 
 @command(commands)
-def init(session: Session, folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+def init(
+    session: Session,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")],
+) -> None:
     """Write a starter folder that runs offline."""
     names = sorted(
         file.relative_to(_STARTER)

@@ -73,7 +73,7 @@ def cancel(
     session: Session,
     action_id: ActionId,
     run_id: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="By default, the active runs.")
+        str | None, typer.Argument(metavar="RUN", help="By default, the active runs.")
     ] = None,
     whole_backfill: Annotated[
         bool, typer.Option("--backfill", help="Cancel the backfill instead.")
@@ -111,8 +111,10 @@ def _live_runs(session: Session, action_id: str) -> list[str]:
 def backfill(
     session: Session,
     action_id: ActionId,
-    start: Annotated[str | None, typer.Option("--from", metavar="TIME")] = None,
-    end: Annotated[str | None, typer.Option("--to", metavar="TIME")] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="Such as yesterday or 3d.")
+    ] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Such as now.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Also slots that succeeded.")] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", "--preview", help="Only say what would run.")

@@ -26,7 +26,7 @@ def runs(
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="Such as 2h, yesterday or 2027-01-04.")
     ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="By default, now.")] = None,
     status: Annotated[
         str | None, typer.Option("--status", metavar="WORD", help="Such as failed or running.")
     ] = None,

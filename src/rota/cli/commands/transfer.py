@@ -39,7 +39,9 @@ def export(
 
 @command(commands)
 def backup(
-    session: Session, file: Annotated[Path, typer.Argument(metavar="FILE")], force: Force = False
+    session: Session,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to put the copy.")],
+    force: Force = False,
 ) -> None:
     """Copy the SQLite store, even while it is in use."""
     from rota.adapters import sqlite_backup

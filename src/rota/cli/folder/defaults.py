@@ -28,10 +28,7 @@ class Defaults:
         for key, value in self.document.items():
             if key not in action:
                 action[key], inherited[key,] = value, (key,)
-        if (
-            "type" in self.document
-            and str(action["type"]).lower() == str(self.document["type"]).lower()
-        ):
+        if "type" in self.document and plain(action["type"]) == plain(self.document["type"]):
             self._fill_config(action, inherited)
         self._fill_schedule(action, inherited)
         return action, inherited

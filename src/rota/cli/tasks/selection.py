@@ -15,7 +15,7 @@ from rota.core.errors import RotaError
 if TYPE_CHECKING:
     from rota.core.values import Model
 
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="The actions.")]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", help="The actions.")]
 
 
 @dataclass(frozen=True)

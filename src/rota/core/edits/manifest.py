@@ -1,8 +1,8 @@
 """A folder of YAML as `apply` takes it: the documents, each with the file that it came from."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from rota.core.entities.agent import AgentDefinition
 from rota.core.entities.channel import Channels
@@ -28,10 +28,14 @@ class PoolDocument(Pool):
         return Pool(**{name: getattr(self, name) for name in Pool.model_fields})
 
 
+def _hyphenated(name: object) -> object:
+    return "-".join(name.split()) if isinstance(name, str) else name
+
+
 class ActionDocument(Model):
     kind: Literal["action"]
     id: Id
-    type: Id = Field(description="The handler.")
+    type: Annotated[Id, BeforeValidator(_hyphenated)] = Field(description="The handler.")
     agent: Id | None = None
     config: JsonObject = Field(default_factory=dict, description="The handler's own keys.")
     schedule: Schedule

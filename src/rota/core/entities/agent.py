@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from rota.core.entities.budget import Budget
-from rota.core.entities.channel import Channels, OneOrMore, UrlOrSecret
+from rota.core.entities.channel import Channels, UrlOrSecret
 from rota.core.entities.price import Price
 from rota.core.secrets import SecretRef, TextOrSecret
-from rota.core.values import AnyCase, Id, Line, Model, Text, Time, one_of
+from rota.core.values import AnyCase, Id, Line, Model, OneOrMore, Text, Time, one_of
 
 MAX_SOURCES = 100
 

@@ -3,10 +3,10 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
+from pydantic import AfterValidator, Field, StringConstraints
 
 from rota.core.secrets import SecretRef, TextOrSecret
-from rota.core.values import Model, one_of
+from rota.core.values import Model, OneOrMore, one_of
 
 MAX_CHANNELS = 10
 MAX_RECIPIENTS = 20
@@ -24,11 +24,6 @@ def _url(value: str | SecretRef) -> str | SecretRef:
     return value
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str | dict) else value
-
-
-OneOrMore = BeforeValidator(_listed)
 # In a handler's config, where a secret has been filled in by the time that it is read.
 Url = Annotated[
     str, StringConstraints(strip_whitespace=True, max_length=2000), AfterValidator(_url)

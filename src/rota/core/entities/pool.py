@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import Field
 
 from rota.core.limits import MAX_POOL_SIZE, MAX_USERS_OF_A_POOL
-from rota.core.values import Id, Line, Model, NoFlag, UserId
+from rota.core.values import Id, Line, Model, NoFlag, OneOrMore, UserId
 
 USERS_OWN = "/"
 
@@ -19,7 +19,7 @@ PoolSize = Annotated[int, Field(ge=1, le=MAX_POOL_SIZE), NoFlag]
 
 class PoolTerms(Model):
     concurrency: PoolSize = Field(description="The most runs at once.")
-    users: Annotated[list[UserId], Field(max_length=MAX_USERS_OF_A_POOL)] | None = Field(
+    users: Annotated[list[UserId], Field(max_length=MAX_USERS_OF_A_POOL), OneOrMore] | None = Field(
         None, description="The only users that it serves. By default, all."
     )
     description: Line = ""

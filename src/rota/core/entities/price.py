@@ -1,6 +1,7 @@
 """Dollars, and what a model's tokens cost. Budgets count whole micro-dollars."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -14,7 +15,13 @@ MICRO = 1_000_000
 
 
 def _without_sign(value: object) -> object:
-    return value.strip().removeprefix("$") if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    # With no dollar sign, `1,500` may be one and a half.
+    if "," in text and not re.fullmatch(r"\$[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?", text):
+        raise ValueError("has a comma; write dollars as 0.25 or 1500")
+    return text.removeprefix("$").replace(",", "")
 
 
 Dollars = Annotated[float, Field(ge=0, le=10**9), NoFlag, BeforeValidator(_without_sign)]

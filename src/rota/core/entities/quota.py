@@ -6,9 +6,9 @@ from pydantic import Field
 
 from rota.core.entities.pool import PoolSize
 from rota.core.entities.price import Dollars
-from rota.core.values import Duration, Model, NoFlag
+from rota.core.values import Duration, Large, Model, NoFlag
 
-Count = Annotated[int, Field(ge=0, le=10**12)]
+Count = Annotated[int, Field(ge=0, le=10**12), Large]
 Weight = Annotated[float, Field(ge=0.001, le=1000), NoFlag]
 
 

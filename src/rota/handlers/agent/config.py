@@ -3,9 +3,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from rota.core.entities.channel import OneOrMore, Url
+from rota.core.entities.channel import Url
 from rota.core.limits import LONGEST_RUN
-from rota.core.values import AnyCase, Duration, Line, Model, NoFlag, between
+from rota.core.values import AnyCase, Duration, Line, Model, NoFlag, OneOrMore, between
 from rota.handlers.writing.answer import AnswerConfig, Prompt
 
 MAX_SERVERS = 10

@@ -6,8 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from rota.core.entities.agent import Sources
-from rota.core.entities.channel import OneOrMore
-from rota.core.values import Duration, Model, matching
+from rota.core.values import Duration, Model, OneOrMore, matching
 from rota.handlers.discovery.entry import Entry
 from rota.handlers.discovery.links import host_of
 from rota.handlers.discovery.words import phrase_form

@@ -15,7 +15,8 @@ _TRACKING = re.compile(
 _SESSION = re.compile(
     r"(?:;|%3B)(?:j?sessionid|phpsessid|sid)(?:=|%3D)[^;/?#&]*|/\((?:[AFS]\(\w+\))+\)(?=/)"
     r"|(?<=[?&])(?:(?:jsessionid|phpsessid|aspsessionid\w*|cfid|cftoken|oscsid|zenid)=[^&#]*"
-    r"|sess(?:ion)?[_-]?id=(?!\d{0,9}(?:[&#]|$))[^&#]*|(?:s|sid|session)=[\da-f]{32}(?![^&#]))",
+    r"|[\w.]{0,20}sess(?:ion)?[_-]?id=(?!\d{0,9}(?:[&#]|$))[^&#]*"
+    r"|(?:s|sid|session)=[\da-f]{32}(?![^&#]))",
     re.IGNORECASE,
 )
 _CREDENTIAL = re.compile(r"(key|token|secret|auth|pass|password|sig|signature)$", re.IGNORECASE)

@@ -6,6 +6,7 @@ from pydantic import Field, StringConstraints
 
 from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
 from rota.core.payloads import JsonObject, clip, to_json
+from rota.core.values import Large
 from rota.handlers.writing.document import DocumentConfig, joined, local
 from rota.ports.model import Completion
 from rota.sdk.context import Context
@@ -21,7 +22,9 @@ Prompt = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, m
 
 
 class AnswerConfig(DocumentConfig):
-    max_tokens: int = Field(2000, ge=1, le=MAX_ANSWER_TOKENS, description="The longest answer.")
+    max_tokens: Annotated[int, Large] = Field(
+        2000, ge=1, le=MAX_ANSWER_TOKENS, description="The longest answer."
+    )
 
 
 def briefing(ctx: Context) -> JsonObject:
