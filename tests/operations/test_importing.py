@@ -6,7 +6,10 @@ from rota.core.entities.caller import Caller
 from rota.ports.store import Put
 from rota.storage import keys
 from tests.stored.sample import fill, replies
+from tests.support.durable import Calls, runs
 from tests.support.world import World
+
+__all__ = ["runs"]
 
 
 def restore(world, items, **options):
@@ -71,6 +74,38 @@ def test_a_run_that_the_delete_cancelled_before_it_began_still_runs(world):
     restore(world, items)
     world.tick()
     assert world.history("x") == ["09:00 succeeded"]
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "answered", "cancelled"])
+def test_a_waiting_run_that_only_the_delete_ended_goes_on_from_its_steps(runs, meanwhile):
+    world, work = runs.world, Calls()
+
+    def body(ctx):
+        ctx.step("draft", work, "draft")
+        ctx.approval("Send it?")
+        ctx.step("send", work, "send")
+        ctx.sleep("1h")
+
+    runs.start(body)
+    items = world.items("/export")
+    if meanwhile == "answered":
+        runs.answer("approve")
+    elif meanwhile == "cancelled":
+        world.call("POST", runs.path("cancel"))
+    runs.after("1m")
+    world.call("DELETE", "/actions/a")
+    assert world.items("/approvals") == []
+    restore(world, items)
+    if meanwhile == "nothing":
+        assert [run["status"] for run in world.runs()] == ["pending"]
+        runs.after("1m")
+        runs.answer("approve")
+    runs.after("2h")
+    ending = (
+        ("cancelled", ["draft"]) if meanwhile == "cancelled" else ("succeeded", ["draft", "send"])
+    )
+    assert [(run["status"], work) for run in world.runs()] == [ending]
+    assert world.items("/approvals") == []
 
 
 def test_what_was_made_anew_under_the_same_id_stays(any_world):

@@ -11,6 +11,8 @@ from rota.core.plan.attempts import end, settle
 from rota.core.plan.planner import Plan, Planner
 from rota.timing import Interval
 
+DELETED_BY = "the action was deleted by"
+
 
 def create(action: Action, now: datetime) -> Plan:
     planner = Planner(action, now)
@@ -43,7 +45,7 @@ def edit(
 def delete(action: Action, by: str, now: datetime) -> Plan:
     """The last rows of an action. The plan's action is to be deleted rather than written."""
     planner = settle(action, now, within_jitter=True)
-    reason = f"the action was deleted by {by}"
+    reason = f"{DELETED_BY} {by}"
     for run in (*planner.action.active, *planner.action.triggered, *planner.action.later):
         end(planner, run, "cancelled", Outcome("failed", error=reason))
     planner.cancel_waiting(reason)

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from rota.core.copying import replace
-from rota.core.entities.action import Action
+from rota.core.entities.action import Action, LiveRun
 from rota.core.entities.run import Run
 from rota.core.ids import run_id
+from rota.core.plan.lifecycle import DELETED_BY
 from rota.core.plan.planner import Plan, Planner
+from rota.core.plan.waits import ready
 
 
 def decides_a_slot(action: Action, row: Run) -> bool:
@@ -21,9 +23,15 @@ def restore(action: Action, rows: Iterable[Run], now: datetime) -> Plan:
     `rows` are the store's for the action's live runs, and the latest that `decides_a_slot`.
     """
     ended = {row.id: row for row in rows if _stands(row)}
+    active = (
+        # It looks at its steps again, as it may have gone further since the export.
+        ready(run, now) if run.id in ended else run
+        for run in action.active
+        if run.id not in ended or _can_go_on(run, ended[run.id])
+    )
     restored = replace(
         action,
-        active=tuple(run for run in action.active if run.id not in ended),
+        active=tuple(active),
         triggered=tuple(run for run in action.triggered if run.id not in ended),
         later=tuple(run for run in action.later if run.id not in ended),
     )
@@ -38,6 +46,11 @@ def restore(action: Action, rows: Iterable[Run], now: datetime) -> Plan:
 def _stands(row: Run) -> bool:
     """What the delete cancelled before it began is still to be run."""
     return row.status != "cancelled" or row.attempts > 0
+
+
+def _can_go_on(run: LiveRun, row: Run) -> bool:
+    """One that was waiting has its work in saved steps, unless more than the delete ended it."""
+    return run.has_suspended and run.token is None and (row.error or "").startswith(DELETED_BY)
 
 
 def _past(action: Action, slot: datetime) -> Action:
