@@ -18,7 +18,7 @@ from rota.core.payloads import JsonObject
 from rota.ports.model import Completion, LanguageModel, Message, Tool
 from rota.sdk import registry
 from rota.sdk.conversation import most_input_tokens
-from rota.sdk.signals import Fail
+from rota.sdk.endings import Fail
 from rota.testing import StandInHost, context
 
 AGENT = {"id": "scout", "goal": "Find companies that build home batteries"}

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from rota.core.errors import OverBudget
     from rota.ports.web import WebError
     from rota.sdk.context import Context
+    from rota.sdk.endings import NoAnswer, TryAgain
     from rota.sdk.registry import handler
-    from rota.sdk.signals import NoAnswer, TryAgain
 
 __all__ = [
     "Answer",
@@ -33,9 +33,9 @@ _HOMES = {
     "ApiError": "client.errors",
     "Client": "client.client",
     "Context": "sdk.context",
-    "NoAnswer": "sdk.signals",
+    "NoAnswer": "sdk.endings",
     "OverBudget": "core.errors",
-    "TryAgain": "sdk.signals",
+    "TryAgain": "sdk.endings",
     "WebError": "ports.web",
     "handler": "sdk.registry",
 }

@@ -8,7 +8,7 @@ import pytest
 
 from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
 from rota.handlers.writing import bookmark
-from rota.sdk.signals import Fail, TryAgain
+from rota.sdk.endings import Fail, TryAgain
 from tests.support.documents import Desk
 from tests.support.model import ScriptedModel, throttled
 

@@ -11,7 +11,7 @@ from rota.core.entities.channel import EmailChannel, SlackChannel, WebhookChanne
 from rota.core.entities.draft import Document
 from rota.delivery import DeliveryError, Message, send
 from rota.sdk.deliver import publish
-from rota.sdk.signals import Fail, Suspend, TryAgain
+from rota.sdk.endings import Fail, Suspend, TryAgain
 from rota.testing import StandInHost, context, start
 from tests.support.durable import runs
 from tests.support.mail import mail_server

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from rota.core.entities.run import Usage
 from rota.ports.model import ChatMessage, ModelError, Tool, ToolResult
 from rota.sdk.conversation import has_model, most_input_tokens
+from rota.sdk.endings import NoAnswer, Suspend, TryAgain
 from rota.sdk.model import converse, try_asking
-from rota.sdk.signals import NoAnswer, Suspend, TryAgain
 from tests.support.documents import Desk
 from tests.support.model import ScriptedModel, calling, completion, throttled
 

@@ -7,7 +7,7 @@ from rota.core.entities.step import Signal
 from rota.core.errors import Unavailable
 from rota.core.payloads import to_json
 from rota.sdk.context import Context
-from rota.sdk.signals import Fail, Suspend, TryAgain
+from rota.sdk.endings import Fail, Suspend, TryAgain
 from rota.wiring.host import RunHost
 from tests.simulation.handlers import RandomRunner
 from tests.simulation.loop import Actor

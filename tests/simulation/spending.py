@@ -17,9 +17,9 @@ from rota.core.errors import OverBudget, Unavailable
 from rota.core.ids import digest
 from rota.core.limits import LEASE_GRACE
 from rota.ports.store import Add
+from rota.sdk.endings import Suspend, TryAgain
 from rota.sdk.invoke import invoke
 from rota.sdk.registry import handler
-from rota.sdk.signals import Suspend, TryAgain
 from rota.storage.quotas import KEPT, counters
 from rota.wiring.host import RunHost
 from tests.simulation.checks.bills import PRICE, Bills, Call

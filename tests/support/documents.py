@@ -10,7 +10,7 @@ from rota.core.plan.waits import resumes_at
 from rota.ports.web import Response
 from rota.sdk import registry
 from rota.sdk.context import Context
-from rota.sdk.signals import Suspend
+from rota.sdk.endings import Suspend
 from rota.storage.workspace import StoredWorkspace
 from rota.testing import StandInHost, context
 

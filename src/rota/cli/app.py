@@ -14,20 +14,20 @@ from rota.cli.commands import (
     folders,
     grants,
     history,
+    local,
     mcp,
     memory,
-    operations,
     pools,
-    running,
     runs,
     secrets,
+    stack,
     timeline,
     transfer,
 )
 from rota.cli.tree import Jobs, root_of
 
 JOBS: Jobs = {
-    "Run Rota": [running.commands, deploy.commands, mcp.commands],
+    "Run Rota": [local.commands, deploy.commands, mcp.commands],
     "Define actions": [folders.commands, actions.commands],
     "Control them": [controls.commands, runs.commands],
     "See what ran, and what will": [timeline.commands, history.commands, memory.commands],
@@ -40,9 +40,9 @@ JOBS: Jobs = {
     "Give access": [
         ("grants", grants.commands),
         ("secrets", secrets.commands),
-        ("users", operations.users),
+        ("users", stack.users),
     ],
-    "Operate a stack": [operations.commands, ("pools", pools.commands), transfer.commands],
+    "Operate a stack": [stack.commands, ("pools", pools.commands), transfer.commands],
 }
 
 app = typer.Typer(

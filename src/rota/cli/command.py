@@ -25,6 +25,9 @@ Agent = Annotated[
 Project = Annotated[
     str | None, typer.Option("--project", metavar="NAME", help="Only those of this project.")
 ]
+Action = Annotated[str | None, typer.Option(metavar="ID", help="Only this action.")]
+Trigger = Annotated[str | None, typer.Option(metavar="WORD", help="schedule, manual or backfill.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Wait for the end; exit 1 unless it succeeds.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen; write nothing.")]
 Limit = Annotated[
     int | None,

@@ -13,7 +13,7 @@ import typer
 from rota.cli.show.errors import show_error
 from rota.cli.show.terminal import Terminal, plain
 from rota.client.errors import ApiError
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 
 if TYPE_CHECKING:
     from rota.client.client import Client
@@ -37,7 +37,7 @@ class Options:
     user: str | None
 
 
-def as_json(reply: "Model | Json") -> Json:
+def as_json(reply: "Model | JsonObject") -> JsonObject:
     return reply if isinstance(reply, dict) else reply.written()
 
 
@@ -103,7 +103,7 @@ class Session:
         return self.local
 
     def show(
-        self, reply: "Model | Json", for_people: Callable[[Terminal, Json], None] | str
+        self, reply: "Model | JsonObject", for_people: Callable[[Terminal, JsonObject], None] | str
     ) -> None:
         """What people see is made from the same JSON that `--json` prints."""
         if self.as_json:
@@ -116,7 +116,7 @@ class Session:
     def show_list(
         self,
         found: "Listing[Any]",
-        for_people: Callable[[Terminal, list[Json]], None],
+        for_people: Callable[[Terminal, list[JsonObject]], None],
         if_empty: str,
     ) -> None:
         listing = found.page().written()

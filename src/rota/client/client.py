@@ -14,7 +14,7 @@ from rota.api.routes.stack import HealthReply, ImportReply
 from rota.client.connection import Connection
 from rota.client.errors import ApiError, as_api_errors
 from rota.client.listing import Listing, Paging
-from rota.client.requests import Json, When, given
+from rota.client.requests import When, given
 from rota.client.resources.actions import Actions, ScheduleGiven
 from rota.client.resources.agents import Agents, Documents, Drafts
 from rota.client.resources.approvals import Approvals
@@ -25,6 +25,7 @@ from rota.client.resources.secrets import Secrets
 from rota.client.resources.users import Users
 from rota.client.transport import Transport
 from rota.core.errors import Misconfigured, Unavailable, refused_at
+from rota.core.payloads import JsonObject
 from rota.core.summaries.preview import Preview
 from rota.core.values import check_user_id
 from rota.operations.exporting import Exported
@@ -99,8 +100,8 @@ class Client:
         """Whether the executor is ticking."""
         return self._api.get(HealthReply, "/health")
 
-    def openapi(self) -> Json:
-        return self._api.get(RootModel[Json], "/openapi.json").root
+    def openapi(self) -> JsonObject:
+        return self._api.get(RootModel[JsonObject], "/openapi.json").root
 
     def preview(
         self,

@@ -4,12 +4,11 @@ import json
 import re
 from collections.abc import Mapping
 from datetime import date, datetime, timedelta
-from typing import Any
 from urllib.parse import quote
 
 from rota.core.errors import Invalid
+from rota.core.payloads import JsonObject
 
-Json = dict[str, Any]
 # Text may be in words, such as "tomorrow at 9am" or "90m".
 When = str | datetime
 HowLong = str | timedelta
@@ -35,7 +34,7 @@ def _quoted(text: str) -> str:
     return quote(text, safe="", errors="backslashreplace")
 
 
-def given(**values: object) -> Json:
+def given(**values: object) -> JsonObject:
     return {key: value for key, value in values.items() if value is not None}
 
 

@@ -8,6 +8,9 @@ from difflib import get_close_matches
 # Past this many, looking for more costs time and helps no one.
 MAX_PROBLEMS = 2000
 
+# The way to a value inside some JSON or YAML.
+Keys = tuple[str | int, ...]
+
 
 class RotaError(Exception):
     code = "error"
@@ -24,7 +27,7 @@ class RotaError(Exception):
 class Problem:
     """One thing wrong with some input, and the keys that lead to it."""
 
-    path: tuple[str | int, ...]
+    path: Keys
     message: str
     code: str = "invalid_request"
 

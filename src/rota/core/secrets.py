@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeGuard
 
 from pydantic import Field
 
+from rota.core.errors import Keys
 from rota.core.values import Model, one_of
 
 HIDDEN = "[secret]"
@@ -28,14 +29,13 @@ def _text_or_secret(value: object) -> type[SecretRef] | None:
 
 
 TextOrSecret = Annotated[str | SecretRef, one_of(_text_or_secret)]
-Path = tuple[str | int, ...]
 
 
 def _is_ref(value: object) -> TypeGuard[dict[str, Any]]:
     return isinstance(value, dict) and value.keys() == {"secret"}
 
 
-def find_refs(value: object, path: Path = ()) -> Iterator[tuple[Path, dict[str, Any]]]:
+def find_refs(value: object, path: Keys = ()) -> Iterator[tuple[Keys, dict[str, Any]]]:
     """Each `{secret: name}` beneath the top of a config, with the keys that lead to it."""
     if path and _is_ref(value):
         yield path, value

@@ -16,8 +16,8 @@ from rota.core.secrets import hide
 from rota.core.values import Model
 from rota.ports.targets import Command
 from rota.sdk.context import Context
+from rota.sdk.endings import Fail
 from rota.sdk.registry import handler
-from rota.sdk.signals import Fail
 from rota.timing import format_time
 
 # Even if JSON has to escape every character, this fits in a result.

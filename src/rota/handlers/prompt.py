@@ -7,9 +7,9 @@ from rota.handlers.writing.answer import AnswerConfig, Prompt, briefing, written
 from rota.handlers.writing.document import Writing, dated_title, joined, write_once
 from rota.sdk.context import Context
 from rota.sdk.conversation import NO_MODEL, has_model, most_input_tokens
+from rota.sdk.endings import Fail
 from rota.sdk.model import compose, converse
 from rota.sdk.registry import handler
-from rota.sdk.signals import Fail
 
 
 class PromptConfig(AnswerConfig):

@@ -35,7 +35,7 @@ from rota.pydantic_ai.errors import is_transient
 from rota.pydantic_ai.paying import Payer
 from rota.sdk.context import Context
 from rota.sdk.current import current_context
-from rota.sdk.signals import Fail, Suspend, TryAgain
+from rota.sdk.endings import Fail, Suspend, TryAgain
 from rota.sdk.waits import Length
 
 _agent_run: ContextVar[AgentRun] = ContextVar("agent_run")

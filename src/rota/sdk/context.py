@@ -20,9 +20,9 @@ from rota.core.limits import MAX_INPUT_BYTES
 from rota.core.payloads import JsonObject, check_json, to_json
 from rota.ports.host import Host
 from rota.ports.workspace import Workspace
+from rota.sdk.endings import Fail
 from rota.sdk.fetch import Page, fetch
 from rota.sdk.model import ask_for_text, ask_for_value
-from rota.sdk.signals import Fail
 from rota.sdk.spending import Call, Spending
 from rota.sdk.steps import Steps
 from rota.sdk.waits import Length, Waits

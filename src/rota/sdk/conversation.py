@@ -10,8 +10,8 @@ from rota.core.payloads import to_json
 from rota.core.text import well_formed
 from rota.ports.host import SecretMissing
 from rota.ports.model import Completion, LanguageModel, Message, ModelError, Tool
+from rota.sdk.endings import NoAnswer, TryAgain
 from rota.sdk.reasoning import without_reasoning
-from rota.sdk.signals import NoAnswer, TryAgain
 from rota.sdk.spending import Call
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from rota.delivery import markdown
 from rota.delivery.message import DeliveryError, Message
 from rota.delivery.sending import send
 from rota.sdk.context import Context
-from rota.sdk.signals import Fail, TryAgain
+from rota.sdk.endings import Fail, TryAgain
 
 MAX_TITLE_CHARACTERS = 250
 

@@ -22,7 +22,7 @@ from rota.ports.web import WebError
 from rota.sdk import registry
 from rota.sdk.context import Context
 from rota.sdk.current import as_current
-from rota.sdk.signals import Fail, TryAgain, TurnedAway
+from rota.sdk.endings import Fail, TryAgain, TurnedAway
 
 # Far more than is stored, so that secrets are struck out before the text is cut to size.
 _LONGEST_ERROR = 20_000

@@ -17,8 +17,8 @@ from rota.core.text import well_formed
 from rota.core.values import read
 from rota.ports.model import ChatMessage, Completion, Message, Tool
 from rota.sdk.conversation import take_turn
+from rota.sdk.endings import NoAnswer, TryAgain
 from rota.sdk.results import ResultType
-from rota.sdk.signals import NoAnswer, TryAgain
 
 if TYPE_CHECKING:
     from rota.sdk.context import Context

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic.alias_generators import to_snake
 
 from rota.core.edits.spelling import as_declared, plain
-from rota.core.errors import Invalid, Misconfigured, Problem, choices
+from rota.core.errors import Invalid, Keys, Misconfigured, Problem, choices
 from rota.core.payloads import JsonObject
 from rota.core.secrets import HIDDEN, SecretRef, fill_refs, find_refs
 from rota.core.values import check_id, read
@@ -84,12 +84,12 @@ def _respelt(problem: Problem, written: dict[str, str]) -> Problem:
     return replace(problem, path=head + problem.path[1:])
 
 
-def _place(path: tuple[str | int, ...]) -> tuple[str, ...]:
+def _place(path: Keys) -> tuple[str, ...]:
     """The same however keys are spelt, and whether or not a lone value is written as a list."""
     return tuple(to_snake(str(key)) for key in path if key != 0)
 
 
-def _ref_problems(path: tuple[str | int, ...], ref: JsonObject) -> list[Problem]:
+def _ref_problems(path: Keys, ref: JsonObject) -> list[Problem]:
     try:
         SecretRef.read(ref)
     except Invalid:

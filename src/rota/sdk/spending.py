@@ -11,8 +11,8 @@ from rota.core.entities.run import Usage, Wait, WaitingFor
 from rota.core.entities.step import ancestors_of
 from rota.core.plan.budgets import next_look
 from rota.ports.host import RoomReserved, Settle
+from rota.sdk.endings import NoAnswer
 from rota.sdk.scopes import strand
-from rota.sdk.signals import NoAnswer
 from rota.sdk.steps import Steps
 
 MAX_CALL_TOKENS = 10**9

@@ -26,10 +26,10 @@ from rota.core.secrets import SecretRef, hide
 from rota.core.text import well_formed
 from rota.ports.host import Host
 from rota.sdk.arguments import fingerprint
+from rota.sdk.endings import Fail, Suspend
 from rota.sdk.memory import Memories
 from rota.sdk.results import ResultType, is_async, result_type
 from rota.sdk.scopes import Call, Scope, strand
-from rota.sdk.signals import Fail, Suspend
 from rota.sdk.threads import carry_into_threads, innermost
 
 log = logging.getLogger("rota.run")

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
+from rota.sdk.endings import Suspend
 from rota.sdk.scopes import Call, Scope, strand
-from rota.sdk.signals import Suspend
 
 if TYPE_CHECKING:
     from rota.sdk.steps import Steps

@@ -12,8 +12,8 @@ from functools import cache
 from threading import Thread
 from typing import Any
 
+from rota.sdk.endings import Suspend
 from rota.sdk.scopes import Scope
-from rota.sdk.signals import Suspend
 
 # The step whose body is running, and the top scope of its handler.
 innermost: ContextVar[tuple[Scope, Scope] | None] = ContextVar("innermost", default=None)

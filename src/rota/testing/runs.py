@@ -14,8 +14,8 @@ from rota.core.entities.step import Answer, Approval, Signal, Step
 from rota.core.payloads import JsonObject, to_json
 from rota.core.plan.waits import resumes_at, shown
 from rota.sdk import registry
+from rota.sdk.endings import Suspend
 from rota.sdk.invoke import invoke
-from rota.sdk.signals import Suspend
 from rota.storage.steps import RunItems, StoredSteps
 from rota.testing.host import KEPT, SLOT, StandInHost, context
 from rota.timing import parse_duration

@@ -5,7 +5,7 @@ import pytest
 
 from rota.adapters.web import HttpWeb
 from rota.ports.web import Response, WebError
-from rota.sdk.signals import Fail, TryAgain
+from rota.sdk.endings import Fail, TryAgain
 from rota.testing import start
 from tests.support.web import loopback
 

@@ -4,7 +4,7 @@ import pytest
 
 from rota.adapters.files import FolderFiles
 from rota.handlers.discovery import reading
-from rota.sdk.signals import Fail
+from rota.sdk.endings import Fail
 
 SITE = "https://news.test/"
 

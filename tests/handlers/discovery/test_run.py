@@ -10,7 +10,7 @@ from rota.adapters.web import HttpWeb
 from rota.core.errors import Invalid, Unavailable
 from rota.handlers.discovery import DiscoveryConfig
 from rota.ports.web import WebError
-from rota.sdk.signals import Fail, TryAgain
+from rota.sdk.endings import Fail, TryAgain
 from rota.storage.workspace import StoredWorkspace
 from tests.support.web import loopback
 

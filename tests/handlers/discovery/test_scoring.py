@@ -4,7 +4,7 @@ import pytest
 
 from rota.handlers.discovery.links import domain_of
 from rota.ports.model import ModelError
-from rota.sdk.signals import Fail, TryAgain
+from rota.sdk.endings import Fail, TryAgain
 from tests.support.model import ScriptedModel, throttled
 
 

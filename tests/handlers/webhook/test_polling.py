@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from rota.handlers.webhook import webhook
-from rota.sdk.signals import Fail
+from rota.sdk.endings import Fail
 from rota.testing import SLOT, StandInHost, start
 from tests.support.web import loopback
 

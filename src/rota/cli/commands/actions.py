@@ -12,8 +12,9 @@ from rota.cli.session import Session
 from rota.cli.show.actions import outlook, show_action, show_actions, show_edits, show_warnings
 from rota.cli.show.words import short
 from rota.cli.tasks.selection import Ids, for_each, select
-from rota.client.requests import Json, given
+from rota.client.requests import given
 from rota.core.errors import refused_at
+from rota.core.payloads import JsonObject
 from rota.core.text import counted
 
 if TYPE_CHECKING:
@@ -165,7 +166,7 @@ def update(
     def act(action_id: str) -> "ActionView":
         return session.api.actions.patch(action_id, body, dry_run=dry_run)
 
-    def tell(new: Json) -> None:
+    def tell(new: JsonObject) -> None:
         verb = "Would update" if dry_run else "Updated"
         session.out.say(f"{verb} {new['id']}: {new['scheduleText']}. {outlook(new)}")
         show_warnings(session.err, new)
@@ -175,7 +176,7 @@ def update(
     for_each(session, selection, act, tell)
 
 
-def _rule(schedule: str | None) -> Json:
+def _rule(schedule: str | None) -> JsonObject:
     if schedule is None:
         return {}
     from rota.core.entities.schedule import block_of

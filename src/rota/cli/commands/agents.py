@@ -10,7 +10,8 @@ from rota.cli.session import Session
 from rota.cli.show.actions import counters_text
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import compact, short, status
-from rota.client.requests import Json, given
+from rota.client.requests import given
+from rota.core.payloads import JsonObject
 from rota.core.text import format_dollars
 
 commands = group("Manage agents.")
@@ -103,11 +104,11 @@ def delete(session: Session, agent_id: AgentId, yes: Yes = False) -> None:
     session.show(session.api.agents.delete(agent_id), f"Deleted agent {agent_id}.")
 
 
-def _patch(session: Session, agent_id: str, body: Json, told: str) -> None:
+def _patch(session: Session, agent_id: str, body: JsonObject, told: str) -> None:
     session.show(session.api.agents.update(agent_id, **body), told)
 
 
-def _show_agents(out: Terminal, agents: Sequence[Json]) -> None:
+def _show_agents(out: Terminal, agents: Sequence[JsonObject]) -> None:
     rows = [
         (
             Styled(each["id"], "bold"),
@@ -120,7 +121,7 @@ def _show_agents(out: Terminal, agents: Sequence[Json]) -> None:
     out.table(("agent", "status", "project", "goal"), rows)
 
 
-def _show_agent(out: Terminal, agent: Json) -> None:
+def _show_agent(out: Terminal, agent: JsonObject) -> None:
     out.table((), [(Styled(agent["id"], "bold"), agent["name"])])
     out.facts(
         {
@@ -138,7 +139,7 @@ def _show_agent(out: Terminal, agent: Json) -> None:
     )
 
 
-def _budget_text(amounts: Json, run: str, day: str, month: str) -> str:
+def _budget_text(amounts: JsonObject, run: str, day: str, month: str) -> str:
     parts = []
     for period, words in {"Run": run, "Day": day, "Month": month}.items():
         if (dollars := amounts.get(f"usdPer{period}")) is not None:

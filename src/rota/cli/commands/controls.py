@@ -9,7 +9,7 @@ from rota.cli.command import Agent, DryRun, Project, command, group
 from rota.cli.session import Session
 from rota.cli.show.actions import outlook, pause_text
 from rota.cli.tasks.selection import Ids, for_each, select
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 
 commands = group()
 
@@ -41,7 +41,7 @@ def pause(
         dry_run=dry_run,
     )
 
-    def tell(action: Json) -> None:
+    def tell(action: JsonObject) -> None:
         own = [each for each in action["pauses"] if each["group"] == selection.group]
         verb = "Would pause" if dry_run else "Paused"
         session.out.say(f"{verb} {action['id']} {'; '.join(map(pause_text, own))}".rstrip())
@@ -65,7 +65,7 @@ def resume(
     selection = select(session, ids, project, agent)
     act = partial(session.api.actions.resume, reason=reason, group=selection.group, dry_run=dry_run)
 
-    def tell(action: Json) -> None:
+    def tell(action: JsonObject) -> None:
         if action["state"] == "paused":
             pauses = "; ".join(map(pause_text, action["pauses"]))
             session.out.say(f"{action['id']} stays paused {pauses}", "yellow")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.command import ActionId, Limit, command, group
+from rota.cli.command import ActionId, Limit, Wait, command, group
 from rota.cli.files.rows import json_value
 from rota.cli.session import Session
 from rota.cli.show.durable import LogWriter, show_approval, show_approvals, show_steps
@@ -92,9 +92,7 @@ def rerun(
     ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Keep no step.")] = False,
     key: Key = None,
-    wait: Annotated[
-        bool, typer.Option("--wait", help="Wait for the end; exit 1 unless it succeeds.")
-    ] = False,
+    wait: Wait = False,
 ) -> None:
     """Run an ended run again, from its saved steps.
 

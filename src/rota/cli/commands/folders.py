@@ -13,8 +13,8 @@ from rota.cli.show.applied import show_applied
 from rota.cli.show.terminal import Terminal
 from rota.cli.show.words import relative
 from rota.cli.tasks.choosing import find_action
-from rota.client.requests import Json
 from rota.core.errors import Invalid
+from rota.core.payloads import JsonObject
 from rota.core.text import counted
 
 commands = group()
@@ -60,7 +60,7 @@ def next_slots(
     session.show(reply, _show_slots)
 
 
-def _show_slots(out: Terminal, preview: Json) -> None:
+def _show_slots(out: Terminal, preview: JsonObject) -> None:
     from rota.timing import load_zone
 
     zone, rows = load_zone(preview["timezone"]), []

@@ -7,7 +7,7 @@ from rota.cli.command import command, group
 from rota.cli.session import Session
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import status, when
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 
 commands = group("Manage permission to run.")
 
@@ -65,7 +65,7 @@ def delete(session: Session, grant_id: GrantId) -> None:
     session.show(session.api.grants.delete(grant_id), f"Deleted grant {grant_id}.")
 
 
-def _show_grants(out: Terminal, grants: Sequence[Json]) -> None:
+def _show_grants(out: Terminal, grants: Sequence[JsonObject]) -> None:
     rows = [
         (each["id"], status(each["status"]), " ".join(each["scopes"]), when(each["expiresAt"]))
         for each in grants
@@ -73,7 +73,7 @@ def _show_grants(out: Terminal, grants: Sequence[Json]) -> None:
     out.table(("grant", "status", "scopes", "expires"), rows)
 
 
-def _show_grant(out: Terminal, grant: Json) -> None:
+def _show_grant(out: Terminal, grant: JsonObject) -> None:
     out.facts(
         {
             "Grant": Styled(grant["id"], "bold"),

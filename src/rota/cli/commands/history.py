@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.command import ActionId, Agent, Limit, Project, command, group
+from rota.cli.command import Action, ActionId, Agent, Limit, Project, Trigger, command, group
 from rota.cli.session import Session
 from rota.cli.show.runs import show_changes, show_history, show_run, show_stats
 
@@ -18,9 +18,7 @@ def history(
     status: Annotated[
         str | None, typer.Option("--status", metavar="WORD", help="Such as failed or skipped.")
     ] = None,
-    trigger: Annotated[
-        str | None, typer.Option(metavar="WORD", help="schedule, manual or backfill.")
-    ] = None,
+    trigger: Trigger = None,
     limit: Limit = None,
     deleted: Annotated[bool, typer.Option("--deleted", help="Of a deleted action.")] = False,
     run: Annotated[
@@ -63,7 +61,7 @@ def stats(
     session: Session,
     agent: Agent = None,
     project: Project = None,
-    action: Annotated[str | None, typer.Option(metavar="ID", help="Only this action.")] = None,
+    action: Action = None,
     since: Annotated[str, typer.Option(metavar="TIME", help="Such as 7d or yesterday.")] = "30d",
 ) -> None:
     """Sum up runs for each agent and action."""

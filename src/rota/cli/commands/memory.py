@@ -6,7 +6,7 @@ import typer
 from rota.cli.command import Yes, command, group
 from rota.cli.session import Session
 from rota.cli.show.terminal import Terminal
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 
 commands = group()
 
@@ -34,5 +34,5 @@ def memory(
         session.show(found, _show if found.values else f"{owner} remembers nothing.")
 
 
-def _show(out: Terminal, found: Json) -> None:
+def _show(out: Terminal, found: JsonObject) -> None:
     out.text(json.dumps(found["values"], indent=2, ensure_ascii=False))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.command import ActionId, Agent, Project, command, group
+from rota.cli.command import ActionId, Agent, Project, Wait, command, group
 from rota.cli.files.rows import json_object
 from rota.cli.session import Session
 from rota.cli.show.actions import backfill_text
@@ -12,12 +12,11 @@ from rota.cli.show.runs import gist, show_run
 from rota.cli.show.terminal import Terminal
 from rota.cli.tasks.selection import Ids, for_each, select
 from rota.cli.tasks.waiting import LIVE, note_if_unserved, wait_for_backfill, wait_for_run
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 from rota.core.text import counted
 
 commands = group()
 
-Wait = Annotated[bool, typer.Option("--wait", help="Wait for the end; exit 1 unless it succeeds.")]
 
 _SLOTS_SHOWN = 20
 
@@ -46,13 +45,13 @@ def trigger(
     selection, wait = select(session, ids, project, agent), wait or dry_run
     data = None if run_input is None else json_object("--input", run_input)
 
-    def act(action_id: str) -> Json:
+    def act(action_id: str) -> JsonObject:
         run = session.api.actions.trigger(
             action_id, input=data, idempotency_key=key, dry_run=dry_run
         )
         return run.written() | (wait_for_run(session, run).written() if wait else {})
 
-    def tell(run: Json) -> None:
+    def tell(run: JsonObject) -> None:
         if wait and selection.is_single:
             show_run(session.out, run)
         elif run["status"] in LIVE:
@@ -60,7 +59,7 @@ def trigger(
         else:
             session.out.say(f"{run['actionId']}: run {run['id']} {run['status']}. {gist(run)}")
 
-    def is_good(run: Json) -> bool:
+    def is_good(run: JsonObject) -> bool:
         return bool(run["status"] == "succeeded" if wait else run["status"] != "skipped")
 
     for_each(session, selection, act, tell, is_good)
@@ -152,7 +151,7 @@ def backfill(
         raise typer.Exit(1)
 
 
-def _backfill_news(action_id: str, reply: Json) -> str:
+def _backfill_news(action_id: str, reply: JsonObject) -> str:
     if "slotsInRange" in reply and not reply["total"]:
         return f"Nothing to run, of {counted(reply['slotsInRange'], 'slot')} in that range."
     return f"Backfill of {action_id}: {backfill_text(reply)}."
@@ -163,7 +162,7 @@ def _cancel_backfill(session: Session, action_id: str) -> None:
     session.show(reply, _backfill_news(action_id, reply))
 
 
-def _show_survey(out: Terminal, reply: Json) -> None:
+def _show_survey(out: Terminal, reply: JsonObject) -> None:
     out.say(f"Would run {reply['total']:,} of {counted(reply['slotsInRange'], 'slot')}.")
     shown = reply["slots"][:_SLOTS_SHOWN]
     for slot in shown:

@@ -5,16 +5,15 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.command import Agent, Limit, Project, command, group
+from rota.cli.command import Action, Agent, Limit, Project, Trigger, command, group
 from rota.cli.session import Session
 from rota.cli.show.runs import show_runs
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import local, relative
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 
 commands = group()
 
-Action = Annotated[str | None, typer.Option(metavar="ID", help="Only this action.")]
 Zone = Annotated[
     str | None, typer.Option(metavar="ZONE", help="For a time that names none; by default, UTC.")
 ]
@@ -30,9 +29,7 @@ def runs(
     status: Annotated[
         str | None, typer.Option("--status", metavar="WORD", help="Such as failed or running.")
     ] = None,
-    trigger: Annotated[
-        str | None, typer.Option(metavar="WORD", help="schedule, manual or backfill.")
-    ] = None,
+    trigger: Trigger = None,
     agent: Agent = None,
     project: Project = None,
     action: Action = None,
@@ -79,7 +76,7 @@ def agenda(
     session.show_list(found, _show_agenda, f"No slot is coming; --until ({until}) looks further.")
 
 
-def _show_agenda(out: Terminal, slots: Sequence[Json]) -> None:
+def _show_agenda(out: Terminal, slots: Sequence[JsonObject]) -> None:
     rows = [
         (local(each["runAt"]), relative(each["runAt"]), Styled(each["actionId"], "bold"))
         for each in slots

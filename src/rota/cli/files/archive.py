@@ -8,9 +8,8 @@ from pathlib import Path
 from rota.cli.files.writing import whole_file
 from rota.client.client import Client
 from rota.client.errors import ApiError
-from rota.client.requests import Json
 from rota.core.errors import Invalid
-from rota.core.payloads import json_or_none
+from rota.core.payloads import JsonObject, json_or_none
 
 VERSION = 1
 MAX_LINE_BYTES = 3 * 1024 * 1024
@@ -28,7 +27,7 @@ def may_replace(file: Path) -> bool:
         return stream.read(len(_HEADER)) in (_HEADER, b"")
 
 
-def write(file: Path, items: Iterable[Json], advance: Callable[[int], None]) -> int:
+def write(file: Path, items: Iterable[JsonObject], advance: Callable[[int], None]) -> int:
     written = 0
     with whole_file(file) as partial, partial.open("w", encoding="ascii") as stream:
         print(json.dumps({"rotaExport": VERSION}), file=stream)
@@ -46,7 +45,7 @@ def count(file: Path) -> int:
     return sum(1 for _ in _items(file))
 
 
-def send(api: Client, file: Path, advance: Callable[[int], None], *, dry_run: bool) -> Json:
+def send(api: Client, file: Path, advance: Callable[[int], None], *, dry_run: bool) -> JsonObject:
     totals = {"added": 0, "kept": 0}
     for batch in _batches(file):
         try:
@@ -58,8 +57,8 @@ def send(api: Client, file: Path, advance: Callable[[int], None], *, dry_run: bo
     return totals
 
 
-def _batches(file: Path) -> Iterator[dict[int, Json]]:
-    batch: dict[int, Json] = {}
+def _batches(file: Path) -> Iterator[dict[int, JsonObject]]:
+    batch: dict[int, JsonObject] = {}
     batch_bytes = 0
     for number, size, item in _items(file):
         if batch and (len(batch) == BATCH_ITEMS or batch_bytes + size > BATCH_BYTES):
@@ -71,7 +70,7 @@ def _batches(file: Path) -> Iterator[dict[int, Json]]:
         yield batch
 
 
-def _items(file: Path) -> Iterator[tuple[int, int, Json]]:
+def _items(file: Path) -> Iterator[tuple[int, int, JsonObject]]:
     """Each item's line, size and value."""
     lines, seen = _lines(file), 0
     _, _, header = next(lines, (1, 0, {}))
@@ -93,7 +92,7 @@ def _items(file: Path) -> Iterator[tuple[int, int, Json]]:
     raise _bad(file, seen + 1, "is the last line, with no closing count: the file was cut short")
 
 
-def _lines(file: Path) -> Iterator[tuple[int, int, Json]]:
+def _lines(file: Path) -> Iterator[tuple[int, int, JsonObject]]:
     with file.open("rb") as stream:
         for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES), b""), 1):
             if not line.strip():

@@ -7,7 +7,7 @@ import typer
 
 from rota.cli.files.rows import MAX_ROW_SIZE, json_object
 from rota.cli.files.source import Source
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 
 PatchText = Annotated[
     str | None, typer.Option("--patch", metavar="JSON", help="A merge patch, for any other key.")
@@ -18,7 +18,7 @@ PatchFile = Annotated[
 ]
 
 
-def patch_of(text: str | None, file: Path | None, flags: Json) -> Json:
+def patch_of(text: str | None, file: Path | None, flags: JsonObject) -> JsonObject:
     """The file's patch, then the one in `text`, then the flags; the later wins."""
     source = Source(file, MAX_ROW_SIZE) if file else None
     patch = json_object(source.name, source.open().read()) if source else {}
@@ -29,7 +29,7 @@ def patch_of(text: str | None, file: Path | None, flags: Json) -> Json:
     return patch
 
 
-def _merged(under: Json, over: Json) -> Json:
+def _merged(under: JsonObject, over: JsonObject) -> JsonObject:
     """Unlike applying a patch, this keeps the nulls."""
     both = {
         key: _merged(under[key], value)

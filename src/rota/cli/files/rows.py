@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass
 
-from rota.client.requests import Json
 from rota.core.errors import Invalid
+from rota.core.payloads import JsonObject
 
 # Room for the largest body that the API takes, indented and with its text escaped.
 MAX_ROW_SIZE = 3 * 1024 * 1024
@@ -31,7 +31,7 @@ def json_value(option: str, text: str) -> object:
         raise Invalid.at(option, complaint(error), "invalid_json") from None
 
 
-def json_object(option: str, text: str) -> Json:
+def json_object(option: str, text: str) -> JsonObject:
     if not isinstance(value := json_value(option, text), dict):
         raise Invalid.at(option, 'should be a JSON object, such as {"topic": "storage"}')
     return value

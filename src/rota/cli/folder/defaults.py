@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from rota.cli.folder.findings import Keys
 from rota.core.edits.spelling import plain
 from rota.core.entities.schedule import RULE_KEYS, Schedule, block_of
+from rota.core.errors import Keys
 from rota.core.payloads import JsonObject
 from rota.timing import TimingError, parse_rule
 

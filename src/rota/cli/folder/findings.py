@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-Keys = tuple[str | int, ...]
+from rota.core.errors import Keys
 
 _LONGEST_KEY_SHOWN = 100
 

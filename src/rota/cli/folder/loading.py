@@ -10,7 +10,7 @@ from pathlib import Path
 from rota.cli.folder.defaults import Defaults
 from rota.cli.folder.documents import Placed, read_document
 from rota.cli.folder.files import files_under, is_settings, is_yaml, read_text, settings_above
-from rota.cli.folder.findings import BadFile, Finding, Keys, Report, dotted, in_order
+from rota.cli.folder.findings import BadFile, Finding, Report, dotted, in_order
 from rota.cli.folder.kinds import check_list, kind_of, top_entries
 from rota.cli.folder.nodes import Block, Node, Scalar, follow
 from rota.cli.folder.parsing import parse
@@ -19,7 +19,7 @@ from rota.cli.folder.values import ValueReader
 from rota.core.edits.manifest import MAX_DOCUMENTS, Filed, Manifest
 from rota.core.edits.searching import manifest_warnings
 from rota.core.edits.spelling import plain, with_keys
-from rota.core.errors import MAX_PROBLEMS, Problem, choices
+from rota.core.errors import MAX_PROBLEMS, Keys, Problem, choices
 from rota.core.payloads import to_json
 from rota.operations.checks import check_manifest
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from rota.cli.folder.findings import Keys
 from rota.core.edits.spelling import plain
+from rota.core.errors import Keys
 
 
 @dataclass(slots=True, eq=False)

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 from pydantic.alias_generators import to_camel
 
 from rota.cli.folder.defaults import DOCUMENT_KEYS, SCHEDULE_KEYS, Defaults
-from rota.cli.folder.findings import Keys
 from rota.cli.folder.nodes import Block, follow
 from rota.cli.folder.values import ValueReader, is_not_anchor_holder
 from rota.core.edits.manifest import ActionDocument
 from rota.core.edits.spelling import as_declared, with_keys
 from rota.core.entities.quota import Quota
 from rota.core.entities.schedule import Schedule
-from rota.core.errors import Invalid, Problem, choices
+from rota.core.errors import Invalid, Keys, Problem, choices
 from rota.core.payloads import JsonObject
 from rota.core.values import check_id
 

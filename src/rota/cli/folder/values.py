@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rota.cli.folder.findings import BadFile, Keys, Report
+from rota.cli.folder.findings import BadFile, Report
 from rota.cli.folder.hints import CURLY_QUOTES, CURLY_QUOTES_ADVICE, ODD_SPACE, ODD_SPACE_ADVICE
 from rota.cli.folder.nodes import Block, Node, Scalar, Sequence, is_merge, listed
 from rota.cli.folder.parsing import MAX_NESTING
 from rota.cli.folder.scalars import expand, typed
 from rota.core.edits.spelling import plain
+from rota.core.errors import Keys
 from rota.core.payloads import JsonObject
 
 MAX_EXPANDED_SIZE = 32 * 1024 * 1024

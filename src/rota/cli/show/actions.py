@@ -3,7 +3,7 @@ from datetime import datetime
 
 from rota.cli.show.terminal import Cell, Styled, Terminal
 from rota.cli.show.words import compact, local, relative, short, status, waiting, when
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 from rota.core.text import counted
 
 RECENT_SHOWN = 8
@@ -22,7 +22,7 @@ _EDITABLE = (
 )
 
 
-def show_actions(out: Terminal, actions: Sequence[Json], now: datetime | None = None) -> None:
+def show_actions(out: Terminal, actions: Sequence[JsonObject], now: datetime | None = None) -> None:
     rows = [
         (
             Styled(action["id"], "bold"),
@@ -41,7 +41,7 @@ def show_actions(out: Terminal, actions: Sequence[Json], now: datetime | None = 
     )
 
 
-def show_action(out: Terminal, action: Json) -> None:
+def show_action(out: Terminal, action: JsonObject) -> None:
     config = dict(action["taskConfig"])
     handler, schedule = config.pop("scheduledType"), config.pop("schedule")
     counters, result = action["counters"], action["lastRunResult"]
@@ -78,14 +78,14 @@ def show_action(out: Terminal, action: Json) -> None:
     )
 
 
-def show_edits(out: Terminal, old: Json, new: Json) -> None:
+def show_edits(out: Terminal, old: JsonObject, new: JsonObject) -> None:
     old, new = _with_block(old), _with_block(new)
     edits = [line for key in _EDITABLE for line in _edits(key, old[key], new[key])]
     for line in edits or ["nothing changes"]:
         out.say(line, "dim", indent=2)
 
 
-def _with_block(action: Json) -> Json:
+def _with_block(action: JsonObject) -> JsonObject:
     """A schedule in one string is spelt out as a block, so that the two forms compare."""
     from rota.core.entities.schedule import Schedule
 
@@ -101,23 +101,23 @@ def _edits(name: str, old: object, new: object) -> Iterator[str]:
         yield f"{name}: {short(compact(old), 100)} -> {short(compact(new), 100)}"
 
 
-def counters_text(counters: Json) -> str:
+def counters_text(counters: JsonObject) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counters.items() if count)
 
 
-def pause_text(pause: Json) -> str:
+def pause_text(pause: JsonObject) -> str:
     until = f" until {local(pause['until'])}" if pause["until"] else ""
     reason = f": {pause['reason']}" if pause["reason"] else ""
     return f"from {local(pause['from'])}{until}, by {pause['by']}{reason}"
 
 
-def backfill_text(backfill: Json) -> str:
+def backfill_text(backfill: JsonObject) -> str:
     failed = f", {backfill['failed']:,} did not" if backfill["failed"] else ""
     slots = counted(backfill["total"], "slot")
     return f"{backfill['status']}; {backfill['succeeded']:,} of {slots} succeeded{failed}"
 
 
-def outlook(action: Json) -> str:
+def outlook(action: JsonObject) -> str:
     """What will happen next, in a sentence."""
     if action["nextRunAt"]:
         return f"Next run: {when(action['nextRunAt'])}."
@@ -126,12 +126,12 @@ def outlook(action: Json) -> str:
     return f"It is {action['state']}, with no next run."
 
 
-def show_warnings(err: Terminal, action: Json) -> None:
+def show_warnings(err: Terminal, action: JsonObject) -> None:
     for warning in action["warnings"]:
         err.say(f"warning: action {action['id']} {warning}.", "yellow")
 
 
-def _state(action: Json) -> Cell:
+def _state(action: JsonObject) -> Cell:
     # An action whose only slot has begun has ended, though its run goes on.
     if action["waitingFor"] and action["state"] in ("scheduled", "ended"):
         return Styled("stale", "red") if action["staleSince"] else status("waiting")
@@ -144,13 +144,13 @@ def _state(action: Json) -> Cell:
     return status("scheduled")
 
 
-def _trouble(action: Json, now: datetime | None) -> str:
+def _trouble(action: JsonObject, now: datetime | None) -> str:
     if action["obstacle"] and action["state"] in ("scheduled", "paused"):
         return f"cannot run: {action['obstacle']}"
     return f"overdue since {when(action['staleSince'], now)}" if action["staleSince"] else ""
 
 
-def _last_run(action: Json, now: datetime | None) -> Cell:
+def _last_run(action: JsonObject, now: datetime | None) -> Cell:
     if action["lastRunAt"] is None:
         return Styled("never", "dim")
     word = action["lastRunStatus"] or "ran"
@@ -162,7 +162,7 @@ def _strip(out: Terminal, statuses: Sequence[str]) -> Cell:
     return status(statuses[-1], marks) if statuses else ""
 
 
-def _policies(schedule: Json) -> str:
+def _policies(schedule: JsonObject) -> str:
     told = ("cron", "every", "at", "timezone", "enabled")
     return ", ".join(
         f"{key}={value if isinstance(value, str) else compact(value)}"

@@ -2,7 +2,7 @@ from collections import Counter
 
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import compact, short
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 
 _SIGNS = {
     "create": Styled("+", "green"),
@@ -13,7 +13,7 @@ _SIGNS = {
 _VALUE_CHARACTERS = 300
 
 
-def show_applied(out: Terminal, reply: Json) -> None:
+def show_applied(out: Terminal, reply: JsonObject) -> None:
     for change in reply["changes"]:
         out.line(
             _SIGNS[change["change"]],
@@ -27,7 +27,7 @@ def show_applied(out: Terminal, reply: Json) -> None:
     out.say(applied_text(reply))
 
 
-def applied_text(reply: Json) -> str:
+def applied_text(reply: JsonObject) -> str:
     verbs = Counter(change["change"] for change in reply["changes"])
     form = "{n:,} to {verb}" if reply["dryRun"] else "{n:,} {verb}d"
     counts = [form.format(n=n, verb=verb) for verb, n in verbs.items()]

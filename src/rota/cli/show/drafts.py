@@ -3,7 +3,7 @@ from collections.abc import Sequence
 
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import local, short, status
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 from rota.core.text import counted
 
 _ITEM_CHARACTERS = 200
@@ -12,14 +12,14 @@ _MARKUP = re.compile(r"\\([!-/:-@\[-`{-~])|\*\*")
 _TABLE_RULE = re.compile(r"[|: -]+")
 
 
-def show_ranked(out: Terminal, drafts: Sequence[Json]) -> None:
+def show_ranked(out: Terminal, drafts: Sequence[JsonObject]) -> None:
     for draft in drafts:
         out.table((), [(Styled(f"{draft['score']:4.1f}", "bold green"), draft["title"])], indent=1)
         out.say(draft["why"], "dim", indent=7)
         out.say(draft["url"], "dim", indent=7)
 
 
-def show_drafts(out: Terminal, drafts: Sequence[Json]) -> None:
+def show_drafts(out: Terminal, drafts: Sequence[JsonObject]) -> None:
     rows = [
         (each["id"], f"{each['score']:4.1f}", status(each["status"]), short(each["title"], 100))
         for each in drafts
@@ -27,7 +27,7 @@ def show_drafts(out: Terminal, drafts: Sequence[Json]) -> None:
     out.table(("draft", "score", "status", "title"), rows, notes=[each["url"] for each in drafts])
 
 
-def show_draft(out: Terminal, draft: Json) -> None:
+def show_draft(out: Terminal, draft: JsonObject) -> None:
     review = draft["review"]
     out.say(draft["title"], "bold")
     out.facts(
@@ -46,14 +46,14 @@ def show_draft(out: Terminal, draft: Json) -> None:
     )
 
 
-def show_documents(out: Terminal, documents: Sequence[Json]) -> None:
+def show_documents(out: Terminal, documents: Sequence[JsonObject]) -> None:
     rows = [
         (each["id"], each["type"], local(each["createdAt"]), each["title"]) for each in documents
     ]
     out.table(("document", "type", "written", "title"), rows)
 
 
-def show_excerpt(out: Terminal, document: Json, most_lines: int) -> None:
+def show_excerpt(out: Terminal, document: JsonObject, most_lines: int) -> None:
     """The start of a document, without its title and Markdown's punctuation."""
     out.heading(document["title"])
     lines = [

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import compact, local, seconds, short, status, when
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 
 _GIST_CHARACTERS = 150
 _TURN_CHARACTERS = 1000
 
 
-def show_steps(out: Terminal, steps: Sequence[Json]) -> None:
+def show_steps(out: Terminal, steps: Sequence[JsonObject]) -> None:
     names = {step["id"]: step["name"] for step in steps}
     rows = [
         (
@@ -31,7 +31,7 @@ def show_steps(out: Terminal, steps: Sequence[Json]) -> None:
     out.table(("step", "kind", "status", "started", "took"), rows, notes=notes)
 
 
-def _outcome(step: Json) -> str:
+def _outcome(step: JsonObject) -> str:
     result = step["result"]
     if step["status"] != "finished":
         return f"until {when(step['until'])}" if step["until"] else ""
@@ -55,7 +55,7 @@ def _said(name: str, result: object) -> str:
     return ""
 
 
-def show_approvals(out: Terminal, approvals: Sequence[Json]) -> None:
+def show_approvals(out: Terminal, approvals: Sequence[JsonObject]) -> None:
     rows = [
         (each["id"], Styled(each["actionId"], "bold"), when(each["until"])) for each in approvals
     ]
@@ -67,7 +67,7 @@ def show_approvals(out: Terminal, approvals: Sequence[Json]) -> None:
     out.table(("approval", "action", "answer by"), rows, notes=notes)
 
 
-def show_approval(out: Terminal, approval: Json) -> None:
+def show_approval(out: Terminal, approval: JsonObject) -> None:
     out.facts(
         {
             "Approval": Styled(approval["id"], "bold"),
@@ -94,7 +94,7 @@ class LogWriter:
         self._attempt = self._last_ended = 0
         self._unfinished = ""
 
-    def write(self, run: Json, pieces: Iterable[Json]) -> None:
+    def write(self, run: JsonObject, pieces: Iterable[JsonObject]) -> None:
         """`run` is as it was before the pieces were read, so an ended attempt has no more."""
         for piece in pieces:
             self.is_empty = False
@@ -117,7 +117,7 @@ class LogWriter:
             self._out.text(self._unfinished)
         self._unfinished = ""
 
-    def _end_attempts(self, run: Json, last: int) -> None:
+    def _end_attempts(self, run: JsonObject, last: int) -> None:
         for each in run["attemptErrors"]:
             if self._last_ended < each["attempt"] <= last:
                 self.end_line()

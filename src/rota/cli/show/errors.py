@@ -1,8 +1,8 @@
 from rota.cli.show.terminal import Styled, Terminal
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 
 
-def show_error(out: Terminal, error: Json, where: str | None = None) -> None:
+def show_error(out: Terminal, error: JsonObject, where: str | None = None) -> None:
     """A line for each problem, unwrapped, as a compiler gives them."""
     label = Styled(f"{where}: " if where else "error: ", "bold red")
     for problem in error.get("problems", ()):

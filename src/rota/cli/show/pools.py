@@ -1,26 +1,26 @@
 from rota.cli.show.terminal import Cell, Styled, Terminal
 from rota.cli.show.words import relative, status
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 from rota.core.text import counted
 
 _SHOWN_IN_A_LIST = 10
 
 
-def pool_text(pool: Json) -> str:
+def pool_text(pool: JsonObject) -> str:
     text = f"{pool['running']:,} of {counted(pool['concurrency'], 'place')} taken"
     text += f", {pool['waiting']:,} waiting"
     users = pool["users"]
     return text if users is None else f"{text}; serves {', '.join(users) or 'nobody'}"
 
 
-def show_pools(out: Terminal, pools: list[Json]) -> None:
+def show_pools(out: Terminal, pools: list[JsonObject]) -> None:
     for number, pool in enumerate(pools):
         if number:
             out.line()
         show_pool(out, pool, _SHOWN_IN_A_LIST)
 
 
-def show_pool(out: Terminal, pool: Json, most: int | None = None) -> None:
+def show_pool(out: Terminal, pool: JsonObject, most: int | None = None) -> None:
     out.line(Styled(pool["id"], "bold"), f"  {pool_text(pool)}")
     if pool["description"]:
         out.say(pool["description"], "dim", indent=2)
@@ -35,6 +35,6 @@ def show_pool(out: Terminal, pool: Json, most: int | None = None) -> None:
         out.say(f"and {' and '.join(more)}", "dim", indent=2)
 
 
-def _row(state: str, run: Json) -> tuple[Cell, ...]:
+def _row(state: str, run: JsonObject) -> tuple[Cell, ...]:
     names = (run["userId"], run["actionId"], run["runId"])
     return status(state), *names, run.get("priority") or "", relative(run["since"])

@@ -5,14 +5,14 @@ from datetime import datetime
 from rota.cli.show.drafts import show_ranked
 from rota.cli.show.terminal import Cell, Styled, Terminal
 from rota.cli.show.words import compact, dollars, local, seconds, short, status, waiting, when
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 from rota.core.text import counted
 
 _GIST_CHARACTERS = 120
 _INPUT_CHARACTERS = 60
 
 
-def gist(run: Json, now: datetime | None = None) -> str:
+def gist(run: JsonObject, now: datetime | None = None) -> str:
     """What came of a run, or what it waits for, in a line."""
     if run["waitingFor"]:
         return waiting(run["waitingFor"], now)
@@ -45,16 +45,16 @@ def _result_gist(result: object) -> str:
     return "" if result is None else compact(result)
 
 
-def show_history(out: Terminal, runs: Sequence[Json]) -> None:
+def show_history(out: Terminal, runs: Sequence[JsonObject]) -> None:
     _show_table(out, runs, "run", lambda run: run["id"])
 
 
-def show_runs(out: Terminal, runs: Sequence[Json]) -> None:
+def show_runs(out: Terminal, runs: Sequence[JsonObject]) -> None:
     _show_table(out, runs, "action", lambda run: Styled(run["actionId"], "bold"))
 
 
 def _show_table(
-    out: Terminal, runs: Sequence[Json], heading: str, name: Callable[[Json], Cell]
+    out: Terminal, runs: Sequence[JsonObject], heading: str, name: Callable[[JsonObject], Cell]
 ) -> None:
     """What needs words has a line of its own."""
     rows = [
@@ -69,7 +69,7 @@ def _show_table(
     out.table((heading, "slot", "status", "took"), rows, notes=[_note(run) for run in runs])
 
 
-def _note(run: Json) -> str:
+def _note(run: JsonObject) -> str:
     is_late = run["trigger"] == "schedule" and (run["delaySeconds"] or 0) > 2
     remarks = (
         "preview" if run["dryRun"] else run["trigger"] * (run["trigger"] != "schedule"),
@@ -82,7 +82,7 @@ def _note(run: Json) -> str:
     return "; ".join(filter(None, remarks))
 
 
-def show_failures(out: Terminal, runs: Sequence[Json]) -> None:
+def show_failures(out: Terminal, runs: Sequence[JsonObject]) -> None:
     rows = [
         (local(run["finishedAt"]), run["userId"], run["actionId"], status(run["status"]))
         for run in runs
@@ -90,7 +90,7 @@ def show_failures(out: Terminal, runs: Sequence[Json]) -> None:
     out.table(("ended", "user", "action", "status"), rows, notes=[gist(run) for run in runs])
 
 
-def show_run(out: Terminal, run: Json) -> None:
+def show_run(out: Terminal, run: JsonObject) -> None:
     tokens = run["usage"]["inputTokens"] + run["usage"]["outputTokens"]
     out.facts(
         {
@@ -146,7 +146,7 @@ def _show_result(out: Terminal, result: object, *, is_preview: bool) -> None:
             out.text(json.dumps(result, indent=2, ensure_ascii=False), indent=2)
 
 
-def show_changes(out: Terminal, changes: Sequence[Json]) -> None:
+def show_changes(out: Terminal, changes: Sequence[JsonObject]) -> None:
     rows = [
         (local(each["at"], exact=True), each["kind"], each["by"], each["detail"])
         for each in changes
@@ -154,7 +154,7 @@ def show_changes(out: Terminal, changes: Sequence[Json]) -> None:
     out.table(("when", "change", "by", "detail"), rows)
 
 
-def show_stats(out: Terminal, stats: Json) -> None:
+def show_stats(out: Terminal, stats: JsonObject) -> None:
     out.say(f"Since {local(stats['since'])}. Times are the median and the 99th percentile.", "dim")
     for kind in ("agent", "action"):
         named = [(each[f"{kind}Id"], each) for each in stats[f"{kind}s"]]
@@ -171,7 +171,7 @@ def show_stats(out: Terminal, stats: Json) -> None:
         out.say("Not all runs are counted; narrow it with --agent, --project or --since.", "yellow")
 
 
-def _figures(summary: Json) -> list[str]:
+def _figures(summary: JsonObject) -> list[str]:
     rates = (summary["successRate"], summary["onTimeRate"])
     spreads = (summary["delaySeconds"], summary["durationSeconds"])
     return [
@@ -181,7 +181,7 @@ def _figures(summary: Json) -> list[str]:
     ]
 
 
-def _remarks(summary: Json) -> str:
+def _remarks(summary: JsonObject) -> str:
     skips = ", ".join(f"{count:,} {reason}" for reason, count in summary["skipped"].items())
     tokens = summary["usage"]["inputTokens"] + summary["usage"]["outputTokens"]
     remarks = (

@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from rota.cli.show.terminal import Styled
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 from rota.core.summaries.waits import waits_text
 from rota.core.text import format_dollars, shorten
 
@@ -64,7 +64,7 @@ def when(time: str | None, now: datetime | None = None) -> str:
     return f"{local(time, now)}, {relative(time, now)}" if time else ""
 
 
-def waiting(wait: Json | None, now: datetime | None = None) -> str:
+def waiting(wait: JsonObject | None, now: datetime | None = None) -> str:
     return waits_text(wait, lambda time: when(time, now)) if wait else ""
 
 
@@ -75,5 +75,5 @@ def _roughly(amount: float) -> str:
     return f"{amount:.0f}s"
 
 
-def dollars(usage: Json) -> str | None:
+def dollars(usage: JsonObject) -> str | None:
     return format_dollars(usage["usd"]) if usage.get("usd") else None

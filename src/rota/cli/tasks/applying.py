@@ -15,9 +15,9 @@ from rota.cli.session import Session
 from rota.client.client import Client
 from rota.client.errors import ApiError
 from rota.client.folder_handlers import make_importable
-from rota.client.requests import Json
 from rota.core.errors import Problem
 from rota.core.limits import LONGEST_LAMBDA_TIMEOUT
+from rota.core.payloads import JsonObject
 from rota.core.text import counted
 
 
@@ -59,7 +59,9 @@ def _import_failures(session: Session, folder: Folder) -> Iterator[Problem]:
             yield Problem(("handlers",), cause, code)
 
 
-def apply_folder(session: Session, api: Client, folder: Folder, *, dry_run: bool = False) -> Json:
+def apply_folder(
+    session: Session, api: Client, folder: Folder, *, dry_run: bool = False
+) -> JsonObject:
     if session.local and not dry_run:
         session.local.folder_handlers.note(folder.root, folder.handlers)
     try:

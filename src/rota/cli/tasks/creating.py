@@ -12,14 +12,13 @@ from rota.cli.show.actions import outlook, show_warnings
 from rota.cli.show.errors import show_error
 from rota.client.client import Client
 from rota.client.errors import ApiError
-from rota.client.requests import Json
 from rota.core.edits.manifest import ActionDocument, AgentDocument
 from rota.core.edits.spelling import as_declared, plain, with_keys
 from rota.core.edits.submission import Submission
 from rota.core.entities.schedule import Schedule
 from rota.core.errors import Conflict, Invalid, RotaError
 from rota.core.ids import digest
-from rota.core.payloads import canonical_json
+from rota.core.payloads import JsonObject, canonical_json
 
 MOST_ROWS_TOLD = 20
 
@@ -35,7 +34,7 @@ def value_of(row: Row) -> object:
     """A row's value, with Rota's own keys and its kind spelt as the API takes them."""
     if not isinstance(value := row.value, dict):
         return value
-    spelt: Json = as_declared(value, AgentDocument, ActionDocument, Submission)
+    spelt: JsonObject = as_declared(value, AgentDocument, ActionDocument, Submission)
     if isinstance(spelt.get("kind"), str):
         spelt["kind"] = plain(spelt["kind"])
     for key in ("taskConfig", "task_config"):
@@ -53,7 +52,7 @@ def kind_of(value: object) -> str:
     return "agent" if value.get("kind", "agent" * looks_like_agent) == "agent" else "action"
 
 
-def as_submission(action: Json) -> Json:
+def as_submission(action: JsonObject) -> JsonObject:
     """An action in the shape of `POST /actions`, if it came in the shape of the YAML."""
     action = {key: value for key, value in action.items() if (key, value) != ("kind", "action")}
     if "taskConfig" in action or "task_config" in action or "schedule" not in action:
@@ -72,8 +71,8 @@ def create_all(session: Session, file: Path, *, dry_run: bool, paused: bool) -> 
     rows = read.rows
     api = session.connect(creates=not dry_run, folder=file.absolute().parent.resolve())
     creator = _Creator(api, session.user, dry_run=dry_run, paused=paused)
-    made: list[tuple[str, str, Json]] = []
-    warned: list[Json] = []
+    made: list[tuple[str, str, JsonObject]] = []
+    warned: list[JsonObject] = []
     errors, tally = [], Counter[str]()
     with session.err.progress("Creating") as advance:
         # Agents first, since an action names its agent.
@@ -111,7 +110,7 @@ class _Creator:
         # What a dry run would have created by now, by kind, user and id: a digest of each.
         self._foreseen: dict[tuple[str, str, str], str] = {}
 
-    def create(self, row: Row) -> tuple[str, str, Json]:
+    def create(self, row: Row) -> tuple[str, str, JsonObject]:
         """What became of the row, its kind, and the API's reply."""
         kind, body = self._read(row)
         resource = self._api.agents if kind == "agent" else self._api.actions
@@ -128,7 +127,7 @@ class _Creator:
             return "unchanged", kind, reply
         return (self._foresee(kind, body) if self._dry_run else "created"), kind, reply
 
-    def _read(self, row: Row) -> tuple[str, Json]:
+    def _read(self, row: Row) -> tuple[str, JsonObject]:
         if row.error is not None:
             raise Invalid.at("", row.error, "invalid_file")
         if not isinstance(value := value_of(row), dict):
@@ -143,7 +142,7 @@ class _Creator:
             body["state"] = "paused"
         return "action", body
 
-    def _foresee(self, kind: str, body: Json) -> str:
+    def _foresee(self, kind: str, body: JsonObject) -> str:
         if "id" in body:
             key, content = (
                 self._key(kind, body, body["id"]),
@@ -156,18 +155,18 @@ class _Creator:
                 raise Conflict(message, field="id", code=f"{kind}_exists")
         return "to create"
 
-    def _key(self, kind: str, body: Json, name: object) -> tuple[str, str, str]:
+    def _key(self, kind: str, body: JsonObject, name: object) -> tuple[str, str, str]:
         user = next((body[key] for key in _USER_KEYS if key in body), self._user or "default")
         return kind, str(user), str(name)
 
 
-def _reply(made: list[Json], errors: list[Json], *, is_one: bool) -> Json:
+def _reply(made: list[JsonObject], errors: list[JsonObject], *, is_one: bool) -> JsonObject:
     if is_one:
         return made[0] if made else {"error": errors[0]}
     return {"items": made, "next": None, "errors": errors}
 
 
-def _tell(session: Session, made: list[tuple[str, str, Json]], tally: Counter[str]) -> None:
+def _tell(session: Session, made: list[tuple[str, str, JsonObject]], tally: Counter[str]) -> None:
     leads = {"created": "Created", "to create": "Would create", "unchanged": "Already have"}
     for verb, kind, reply in made if len(made) <= MOST_ROWS_TOLD else ():
         more = f": {reply['scheduleText']}. {outlook(reply)}" if "scheduleText" in reply else "."

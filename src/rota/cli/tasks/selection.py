@@ -9,8 +9,8 @@ import typer
 from rota.cli.session import Session, as_json
 from rota.cli.show.errors import show_error
 from rota.client.errors import ApiError
-from rota.client.requests import Json
 from rota.core.errors import RotaError
+from rota.core.payloads import JsonObject
 
 if TYPE_CHECKING:
     from rota.core.values import Model
@@ -50,9 +50,9 @@ def select(
 def for_each(
     session: Session,
     selection: Selection,
-    act: Callable[[str], "Model | Json"],
-    tell: Callable[[Json], None],
-    is_good: Callable[[Json], bool] = lambda reply: True,
+    act: Callable[[str], "Model | JsonObject"],
+    tell: Callable[[JsonObject], None],
+    is_good: Callable[[JsonObject], bool] = lambda reply: True,
 ) -> None:
     """One refusal holds up no other action, and makes the exit status 1."""
     replies, failed = [], False

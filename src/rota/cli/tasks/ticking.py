@@ -20,12 +20,12 @@ from rota.cli.tasks.applying import apply_folder, checked_folder
 from rota.cli.tasks.interrupts import on_signals
 from rota.client.client import Client
 from rota.client.local import Local
-from rota.client.requests import Json
 from rota.core.edits.times import requested_time
 from rota.core.entities.action import Action
 from rota.core.entities.run import Run
 from rota.core.errors import Invalid, NotFound, Unreadable
 from rota.core.ids import ActionRef
+from rota.core.payloads import JsonObject
 from rota.core.plan import is_backfilling
 from rota.core.text import counted
 from rota.engine.dispatcher import SEEN_THROUGH
@@ -227,7 +227,7 @@ def _show_products(out: Terminal, app: Engine, rows: Sequence[tuple[ActionRef, R
                 show_excerpt(out, document.model_dump(mode="json"), EXCERPT_LINES)
 
 
-def _show_finds(out: Terminal, agent: str, drafts: Sequence[Json], count: int) -> None:
+def _show_finds(out: Terminal, agent: str, drafts: Sequence[JsonObject], count: int) -> None:
     if drafts:
         out.heading(f"{counted(count, 'new draft')} for {agent}, best first")
         show_ranked(out, drafts)

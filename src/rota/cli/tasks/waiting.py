@@ -10,7 +10,7 @@ import typer
 from rota.cli.session import Session
 from rota.cli.show.words import waiting
 from rota.cli.tasks.interrupts import on_signals
-from rota.client.requests import Json
+from rota.core.payloads import JsonObject
 
 if TYPE_CHECKING:
     from rota.api.views import BackfillView
@@ -51,7 +51,7 @@ def read_log(
     session: Session,
     action_id: str,
     run_id: str,
-    write: Callable[[Json, list[Json]], None],
+    write: Callable[[JsonObject, list[JsonObject]], None],
     *,
     follow: bool,
 ) -> None:

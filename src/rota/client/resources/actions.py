@@ -13,12 +13,13 @@ from rota.api.views import ActionView, BackfillView, Deleted
 from rota.client.connection import Resource
 from rota.client.errors import as_api_errors
 from rota.client.listing import Listing, Paging
-from rota.client.requests import Json, When, as_text, given, path_of
+from rota.client.requests import When, as_text, given, path_of
 from rota.client.waiting import Waiter
 from rota.core.entities.entry import Change
 from rota.core.entities.run import Run
 from rota.core.entities.schedule import block_of
 from rota.core.errors import refused_at
+from rota.core.payloads import JsonObject
 from rota.core.summaries.explain import Explanation
 
 # Text such as "weekdays at 9:00", a block of keys as in YAML, one time, or an interval.
@@ -208,7 +209,7 @@ class Actions(Resource):
         return self._api.get(Explanation, path_of("actions", id, "why"), at=at)
 
 
-def _block(schedule: ScheduleGiven, timezone: str | None) -> Json:
+def _block(schedule: ScheduleGiven, timezone: str | None) -> JsonObject:
     with as_api_errors(), refused_at("taskConfig.schedule"):
         block = dict(schedule) if isinstance(schedule, Mapping) else block_of(as_text(schedule))
     return block | given(timezone=timezone)

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic.alias_generators import to_snake
 
-from rota.core.errors import Invalid, Problem
+from rota.core.errors import Invalid, Keys, Problem
 from rota.core.payloads import JsonObject
-from rota.core.secrets import Path, hide, name_of
+from rota.core.secrets import hide, name_of
 
 _ONLY_READ = ("title", "description", "last_run_result")
 _CHANNEL_KEYS = ("slack", "webhook", "signing_secret")
@@ -24,12 +24,12 @@ def without_secrets(action: JsonObject, revealed: Mapping[str, str]) -> JsonObje
     which cannot work, so it is `Invalid`.
     """
 
-    def require_none(value: object, path: Path) -> None:
+    def require_none(value: object, path: Keys) -> None:
         for name, secret in revealed.items():
             if hide(value, [secret]) != value:
                 raise Invalid(Problem(path, _REFUSAL.format(name)))
 
-    def clean(value: Any, path: Path) -> Any:
+    def clean(value: Any, path: Keys) -> Any:
         if len(path) == 1 and to_snake(str(path[0])) in _ONLY_READ:
             return hide(value, revealed.values())
         if isinstance(value, dict):
@@ -48,7 +48,7 @@ def without_secrets(action: JsonObject, revealed: Mapping[str, str]) -> JsonObje
     return cleaned
 
 
-def _takes_a_secret(path: Path) -> bool:
+def _takes_a_secret(path: Keys) -> bool:
     match [to_snake(str(key)) for key in path]:
         case ["task_config", key, *_]:
             return key not in ("schedule", "scheduled_type")

@@ -11,9 +11,9 @@ from rota.handlers.writing.answer import briefing, written_up
 from rota.handlers.writing.document import dated_title
 from rota.ports.model import ChatMessage, Completion, Message, ToolCall, ToolResult
 from rota.sdk.context import Context
+from rota.sdk.endings import Fail, first_work
 from rota.sdk.model import compose, converse
 from rota.sdk.registry import handler
-from rota.sdk.signals import Fail, first_work
 
 MAX_CALLS_A_TURN = 20
 MAX_MEMORY_SHOWN_BYTES = 8 * KB

@@ -16,7 +16,7 @@ from rota.handlers.agent.tools import BUILT_IN, ToolFailed
 from rota.ports.model import Tool, ToolCall
 from rota.ports.web import WebError
 from rota.sdk.context import Context
-from rota.sdk.signals import Fail, TryAgain
+from rota.sdk.endings import Fail, TryAgain
 
 MAX_RESULT_BYTES = 32 * KB
 MAX_ARGUMENT_BYTES = 64 * KB

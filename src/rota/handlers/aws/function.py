@@ -9,8 +9,8 @@ from rota.core.values import Model, matching
 from rota.handlers.aws.outcome import TargetOutcome, outcome_of
 from rota.ports.targets import Function, TargetError
 from rota.sdk.context import Context
+from rota.sdk.endings import Fail, TryAgain
 from rota.sdk.registry import handler
-from rota.sdk.signals import Fail, TryAgain
 
 _CUT_SHORT = "an attempt was cut short, and the function may have run, so it is not invoked again"
 

@@ -12,8 +12,8 @@ from rota.core.values import Model, matching
 from rota.handlers.aws.outcome import TargetOutcome, outcome_of
 from rota.ports.targets import StateMachine
 from rota.sdk.context import Context
+from rota.sdk.endings import Fail
 from rota.sdk.registry import handler
-from rota.sdk.signals import Fail
 
 _SHORTEST_GAP, _LONGEST_GAP = timedelta(seconds=1), timedelta(minutes=1)
 # Step Functions may not know of an execution for a moment after its start.

@@ -12,8 +12,8 @@ from rota.handlers.discovery.links import absolute, host_of, page_of
 from rota.handlers.discovery.markup import one_line, plain
 from rota.handlers.discovery.words import phrase_form
 from rota.sdk.context import Context
+from rota.sdk.endings import NoAnswer
 from rota.sdk.model import try_asking
-from rota.sdk.signals import NoAnswer
 
 MAX_QUERIES = 3
 MAX_QUERY_CHARACTERS = 200

@@ -18,8 +18,8 @@ from rota.handlers.discovery.scoring import Scoring, reviews_digest, score
 from rota.handlers.discovery.sources import Source, prepare, stacks_search
 from rota.sdk.context import Context
 from rota.sdk.conversation import has_model
+from rota.sdk.endings import Fail, NoAnswer, TryAgain
 from rota.sdk.registry import handler
-from rota.sdk.signals import Fail, NoAnswer, TryAgain
 
 _PREVIEWED = {"title", "url", "score", "why"}
 MAX_ERRORS = 100

@@ -13,7 +13,7 @@ from rota.handlers.discovery.identity import Sighting
 from rota.handlers.discovery.questions import Finding
 from rota.sdk.context import Context
 from rota.sdk.conversation import has_model
-from rota.sdk.signals import NoAnswer
+from rota.sdk.endings import NoAnswer
 
 ENTRIES_PER_CALL = 10
 # The model sees this many entries a run, or twice `max_drafts` if that is more.

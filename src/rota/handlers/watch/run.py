@@ -19,9 +19,9 @@ from rota.handlers.writing.document import DocumentConfig, joined
 from rota.ports.web import retry_after
 from rota.sdk.context import Context
 from rota.sdk.conversation import has_model
+from rota.sdk.endings import Fail, TryAgain, first_work
 from rota.sdk.model import is_silence
 from rota.sdk.registry import handler
-from rota.sdk.signals import Fail, TryAgain, first_work
 
 _BASELINE = "baseline"
 _ABOUT_THE_CHANGE = (

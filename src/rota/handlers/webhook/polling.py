@@ -22,7 +22,7 @@ from rota.handlers.webhook.config import (
 from rota.handlers.webhook.reply import at, field, result_of
 from rota.ports.web import Request, Response, retry_after
 from rota.sdk.context import Context
-from rota.sdk.signals import Fail
+from rota.sdk.endings import Fail
 from rota.timing import format_duration
 
 LONGEST_POLL_SECONDS = 20

@@ -9,8 +9,8 @@ from rota.handlers.webhook.polling import PollState, Started, follow, started
 from rota.handlers.webhook.reply import result_of
 from rota.ports.web import Request, Response
 from rota.sdk.context import Context
+from rota.sdk.endings import Fail, TryAgain
 from rota.sdk.registry import handler
-from rota.sdk.signals import Fail, TryAgain
 from rota.timing import format_time
 
 

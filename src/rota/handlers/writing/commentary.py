@@ -13,7 +13,7 @@ from rota.handlers.writing.activity import MAX_WORST_REVIEWS, Activity
 from rota.handlers.writing.document import MAX_ERROR_CHARACTERS, plain
 from rota.sdk.context import Context
 from rota.sdk.conversation import has_model
-from rota.sdk.signals import NoAnswer
+from rota.sdk.endings import NoAnswer
 
 # Enough to judge by, yet a question and its repair fit the default budget of a run.
 MAX_DRAFTS_SHOWN = 20

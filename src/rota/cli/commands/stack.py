@@ -9,8 +9,9 @@ from rota.cli.session import Session
 from rota.cli.show.runs import show_failures
 from rota.cli.show.terminal import Terminal
 from rota.cli.show.words import when
-from rota.client.requests import Json, given
+from rota.client.requests import given
 from rota.core.errors import Misconfigured
+from rota.core.payloads import JsonObject
 from rota.core.text import counted
 
 commands = group()
@@ -46,7 +47,7 @@ def rewind(session: Session, dry_run: DryRun = False) -> None:
     actions = rewind_all(local.app.operations, local.caller.name, dry_run=dry_run)
     items = [ActionView.of(action, local.app.clock.now()).written() for action in actions]
 
-    def show(out: Terminal, items: list[Json]) -> None:
+    def show(out: Terminal, items: list[JsonObject]) -> None:
         out.say(f"{'Would rewind' if dry_run else 'Rewound'} {counted(len(items), 'action')}.")
         rows = [
             (each["userId"], each["id"], when(each["nextRunAt"]) if each["nextRunAt"] else "none")
@@ -129,7 +130,7 @@ def delete(session: Session, user_id: UserId, yes: Yes = False) -> None:
     session.show(session.api.users.delete(user_id), f"Deleted user {user_id}.")
 
 
-def _show_limits(out: Terminal, quota: Json) -> None:
+def _show_limits(out: Terminal, quota: JsonObject) -> None:
     labels = {
         "maxActions": "Actions",
         "maxRunsPerDay": "Runs a day",
