@@ -26,7 +26,7 @@ _AGENT_KEYS = {"goal", "instructions", "name", "sources"}
 _ACTION_KEYS = {"taskConfig", "task_config", "taskType", "task_type", "schedule"}
 _USER_KEYS = ("userId", "_userId", "user_id")
 # Of an agent as `rota agents list --json` prints it.
-_AGENT_REPLY_KEYS = {"project", "file", "createdAt", "counters"}
+_AGENT_REPLY_KEYS = {"project", "file", "createdAt", "counters", "budgetLeft"}
 _JSON_NAMES = {"agent": "agentId", "grant": "grantId"}
 
 
