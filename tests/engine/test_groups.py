@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 
 from rota.core.ids import ActionRef
+from rota.engine.read_ahead import ReadAhead
 from rota.ports.queue import WakeUp
 from tests.support.journal import until, wait_for_death
 
@@ -15,7 +16,7 @@ def test_a_group_is_one_commit_and_reads_each_grant_afresh(world, monkeypatch):
     world.call("POST", f"/grants/{grants[1]}/revoke")
     commits, commit = [], world.store.commit
     monkeypatch.setattr(world.store, "commit", lambda writes: commits.append(1) or commit(writes))
-    claims = world.app.worker.claim_together(REFS)
+    claims = world.app.worker.claim_together(REFS, {})
     assert ([each.has_work for each in claims], len(commits)) == ([True, False, True], 1)
     assert world.history("b") == ["09:00 grant_revoked"]
 
@@ -31,7 +32,7 @@ def test_a_rival_for_one_of_a_group_leaves_all_of_it_unclaimed(world, monkeypatc
         return commit(writes)
 
     monkeypatch.setattr(world.store, "commit", after_a_rival)
-    assert world.app.worker.claim_together(REFS) == []
+    assert world.app.worker.claim_together(REFS, {}) == []
     world.tick()
     assert [job.action_id for job in world.runner.jobs] == ["c", "a", "b"]
     assert {run["attempts"] for ref in REFS for run in world.runs(ref.id)} == {1}
@@ -68,3 +69,22 @@ def test_a_dispatcher_that_waits_for_the_database_holds_up_no_timeout(rig, monke
     monkeypatch.setattr(dispatcher, "_record", stuck)
     with rig.serving():
         until(lambda: killed, "the handler to be killed")
+
+
+def test_what_was_read_ahead_hides_no_later_pause_or_revocation(world):
+    later = {"at": "2027-01-04T09:00:01Z"}
+    grants = [world.create(ref.id, later)["grantId"] for ref in REFS]
+    ahead = ReadAhead(world.store)
+    assert not ahead.read_more(world.clock.now())
+    world.clock.sleep(0.5)
+    assert [ahead.read_more(world.clock.now()) for _ in range(2)] == [True, False]
+    assert list(ahead.actions) == REFS
+    world.call("POST", f"/grants/{grants[0]}/revoke")
+    world.call("POST", "/actions/c/pause", {})
+    world.clock.sleep(0.5)
+    worker = world.app.worker
+    assert worker.claim_together(REFS, ahead.actions) == []
+    claims = worker.claim_together(REFS[:2], ahead.actions)
+    assert [each.has_work for each in claims] == [False, True]
+    assert not ahead.read_more(world.clock.now())
+    assert ahead.actions == {}

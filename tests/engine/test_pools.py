@@ -115,7 +115,7 @@ def test_a_dispatcher_starts_a_run_that_has_its_place_before_those_yet_to_ask(wo
     add(world, "c", priority="critical")
     world.advance("1s")
     world.finish(first)
-    line = Line(world.store, lambda user: 1)
+    line = Line(world.store, lambda user: 1, {})
     line.refresh(world.clock.now(), lambda ref: False)
     assert [ref.id for ref in line.take(2, Counter())] == ["b", "c"]
 

@@ -20,8 +20,9 @@ from rota.core.ids import ActionRef
 from rota.engine.attempt import Claim
 from rota.engine.line import Line, due_entries
 from rota.engine.local_queue import LocalQueue
+from rota.engine.read_ahead import HORIZON, SPARE, ReadAhead
 from rota.engine.results import WorkResult
-from rota.engine.threads import QUICK_SECONDS, Held, RunThreads
+from rota.engine.threads import QUICK_AT_ONCE, QUICK_SECONDS, Held, RunThreads
 from rota.engine.worker import Worker
 from rota.ports.clock import Clock
 from rota.ports.queue import WakeUp
@@ -60,6 +61,7 @@ class _LoopState:
 
     threads: RunThreads
     line: Line
+    ahead: ReadAhead
     report: Callable[[WorkResult], None]
     last_slot: datetime | None = None
     start_by: datetime | None = None
@@ -136,8 +138,8 @@ class Dispatcher:
         # A run started in the last moments would only use up an attempt.
         start_by = finish_by and began + (finish_by - began) / 2
         with closing(RunThreads(self._concurrency, self._woken.set)) as threads:
-            line = Line(self._store, self._weight_of)
-            loop = _LoopState(threads, line, report, began, start_by, finish_by)
+            loop = self._loop(threads, report)
+            loop.last_slot, loop.start_by, loop.finish_by = began, start_by, finish_by
             while not (self._stopping or loop.store_failure):
                 self._woken.clear()
                 was_busy, now = bool(threads.actions()), self._clock.now()
@@ -152,7 +154,7 @@ class Dispatcher:
         """Run what falls due until `stop`. Every failure is logged and outlasted."""
         beaten_at = None
         with closing(RunThreads(self._concurrency, self._woken.set)) as threads:
-            loop = _LoopState(threads, Line(self._store, self._weight_of), report)
+            loop = self._loop(threads, report)
             while not self._stopping:
                 self._woken.clear()
                 now = self._clock.now()
@@ -166,6 +168,10 @@ class Dispatcher:
                 except Exception as error:
                     log.error("%s", error, exc_info=not isinstance(error, RotaError))
                     time.sleep(_REST_SECONDS)
+
+    def _loop(self, threads: RunThreads, report: Callable[[WorkResult], None]) -> _LoopState:
+        ahead = ReadAhead(self._store)
+        return _LoopState(threads, Line(self._store, self._weight_of, ahead.actions), ahead, report)
 
     def _look(self, loop: _LoopState) -> bool:
         """Start what there is room for, record what has ended, and say whether to look again."""
@@ -187,7 +193,8 @@ class Dispatcher:
             return False
         loop.line.refresh(self._clock.now(), loop.is_passed_over)
         refs = loop.line.take(room, loop.threads.users())
-        if claims := self._together(self._worker.claim_together, refs):
+        known = {ref: loop.ahead.actions.pop(ref) for ref in refs if ref in loop.ahead.actions}
+        if claims := self._together(partial(self._worker.claim_together, known=known), refs):
             changes = [self._act_on(loop, claim) for claim in claims]
         else:
             changes = [self._wake(loop, ref) for ref in refs]
@@ -275,15 +282,21 @@ class Dispatcher:
 
     def _rest(self, loop: _LoopState, looked_at: datetime) -> None:
         """Wait until there may be something to do."""
-        if not loop.threads.listen(_LISTEN_SECONDS):
-            self._woken.wait(QUICK_SECONDS / 4 if loop.line else self._seconds_to_next(looked_at))
-
-    def _seconds_to_next(self, looked_at: datetime) -> float:
-        soon = self._clock.now() + timedelta(seconds=_POLL_SECONDS)
+        if loop.threads.listen(_LISTEN_SECONDS):
+            return
+        if loop.line:
+            self._woken.wait(QUICK_SECONDS / 4)
+            return
+        soon = self._clock.now() + HORIZON
         due = next(due_entries(self._store, keys.due_after(looked_at), soon), None)
-        seconds = ((due.wake_at if due else soon) - self._clock.now()).total_seconds()
-        # The clock may have been set back meanwhile.
-        return min(seconds, _POLL_SECONDS)
+        now = self._clock.now()
+        left = (due.wake_at if due else soon) - now
+        if not (due and self._warm and left > SPARE and self._prepare(loop, self._warm, now)):
+            self._woken.wait(min(left.total_seconds(), _POLL_SECONDS))
+
+    def _prepare(self, loop: _LoopState, warm: WarmRunner, now: datetime) -> bool:
+        """Do one small piece of the work for the runs that are about to start, if there is any."""
+        return loop.ahead.read_more(now) or warm.ready(min(len(loop.ahead.actions), QUICK_AT_ONCE))
 
 
 def _fault(ref: ActionRef, what: str, error: Exception) -> WorkResult:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from heapq import heappop, heappush, merge
@@ -10,10 +10,11 @@ from itertools import islice
 
 from rota.core.errors import Unreadable
 from rota.core.ids import ActionRef
-from rota.core.plan.fairness import next_user
+from rota.core.plan.fairness import next_user, rank_in_dispatcher
 from rota.ports.store import Due, Store
 from rota.storage import keys
 from rota.storage.actions import rank_of
+from rota.storage.ledger import Loaded
 
 # New entries come at the index's end, but for one whose commit was slow. To find those, all of it
 # is read again after this long for each that waits, which is about a hundred times the reading.
@@ -26,7 +27,11 @@ def due_entries(store: Store, after: Due | None, until: datetime) -> Iterator[Du
 
 
 class Line:
-    def __init__(self, store: Store, weight_of: Callable[[str], float]) -> None:
+    def __init__(
+        self, store: Store, weight_of: Callable[[str], float], known: Mapping[ActionRef, Loaded]
+    ) -> None:
+        """`known` holds actions that need not be read for their priority."""
+        self._known = known
         self._store = store
         self._weight_of = weight_of
         # A heap for each user, with whoever has gone longest unserved first.
@@ -77,10 +82,12 @@ class Line:
 
     def _add(self, batch: list[tuple[Due, ActionRef]]) -> None:
         has_rivals = len(self) + len(batch) > 1
-        items = self._store.get([keys.action(ref) for _, ref in batch]) if has_rivals else {}
+        unknown = [keys.action(ref) for _, ref in batch if ref not in self._known]
+        items = self._store.get(unknown) if has_rivals and unknown else {}
         for due, ref in batch:
-            place = rank_of(items.get(keys.action(ref))), due
-            heappush(self._waiting.setdefault(ref.user, []), place)
+            known, item = self._known.get(ref), items.get(keys.action(ref))
+            rank = rank_in_dispatcher(known.action) if known else rank_of(item)
+            heappush(self._waiting.setdefault(ref.user, []), (rank, due))
             self._partitions.add(due.partition)
 
     def _next_user(self, under_way: Counter[str]) -> str:

@@ -19,7 +19,7 @@ from rota.ports.runner import Started
 
 # Quick handlers finish fastest a few at a time. Only runs that outlast this make room for more.
 QUICK_SECONDS = 0.05
-_QUICK_AT_ONCE = 8
+QUICK_AT_ONCE = 8
 
 Work = Callable[[], None]
 
@@ -57,7 +57,7 @@ class RunThreads:
             recently = time.monotonic() - QUICK_SECONDS
             quick = sum(started > recently for _, started in self._running.values())
             free = self._concurrency - len(self._running) - unrecorded
-        return max(0, min(free, _QUICK_AT_ONCE - quick))
+        return max(0, min(free, QUICK_AT_ONCE - quick))
 
     def start(self, ref: ActionRef, work: Work) -> None:
         with self._lock:

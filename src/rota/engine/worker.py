@@ -1,7 +1,7 @@
 """Acting on a wake-up: claim what an action has due, and carry that out."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from rota.core import plan as plans
@@ -71,9 +71,11 @@ class Worker:
         except NotFound:
             return None
 
-    def claim_together(self, refs: Sequence[ActionRef]) -> list[Claim]:
+    def claim_together(
+        self, refs: Sequence[ActionRef], known: Mapping[ActionRef, Loaded]
+    ) -> list[Claim]:
         """Commit several actions' plans as one; or none, and each must be claimed by itself."""
-        found = [self._ledger.load(ref) for ref in refs]
+        found = [known.get(ref) or self._ledger.load(ref) for ref in refs]
         claimings = [_Claiming(self._ledger, self._users, self._admission) for _ in found]
         committed = self._ledger.change_together(
             [(loaded, each.decide) for loaded, each in zip(found, claimings, strict=True)]

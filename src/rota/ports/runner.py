@@ -47,3 +47,6 @@ class Started(Protocol):
 class WarmRunner(Protocol):
     def start(self, job: Job, supervisor: Supervisor) -> Started | None:
         """Hand a job to an idle process, without waiting. None if there is none."""
+
+    def ready(self, count: int) -> bool:
+        """Start one more idle process if there are fewer than that, and say whether it did."""

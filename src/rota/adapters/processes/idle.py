@@ -2,7 +2,6 @@
 
 import threading
 import time
-from contextlib import suppress
 
 from rota.adapters.processes.forkserver import ForkServer
 from rota.adapters.processes.process import HandlerProcess
@@ -20,11 +19,20 @@ class IdleProcesses:
         self._lock = threading.Lock()
         self._closed = threading.Event()
 
+    def __len__(self) -> int:
+        return len(self._idle)
+
+    def add(self) -> bool:
+        try:
+            self.put(HandlerProcess(self._server))
+        except OSError:
+            # The runs will say why.
+            return False
+        return True
+
     def keep_warm(self, count: int) -> None:
-        # If none can be started, the runs will say why.
-        with suppress(OSError):
-            for _ in range(count):
-                self.put(HandlerProcess(self._server))
+        for _ in range(count):
+            self.add()
         threading.Thread(target=self._trim, args=[count], daemon=True).start()
 
     def take(self) -> HandlerProcess | None:

@@ -39,6 +39,9 @@ class ProcessRunner:
         """Have processes ready, so that the first runs start on time too."""
         self.idle.keep_warm(children)
 
+    def ready(self, count: int) -> bool:
+        return len(self.idle) < count and self.idle.add()
+
     def abandon(self) -> None:
         """Kill the attempts under way, and any that follow. Their runs will be tried again."""
         self.is_abandoned = True
