@@ -10,9 +10,12 @@ from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
+from rota import handler
 from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.core.entities.caller import Caller
 from rota.core.entities.run import Outcome, Usage, Wait, WaitingFor
+from rota.core.ids import ActionRef
+from rota.ports.queue import WakeUp
 from rota.ports.store import FORMAT
 from tests.support.world import FAILED, SUCCEEDED, TRY_AGAIN, World
 
@@ -27,6 +30,24 @@ class Files:
         return FEED.encode()
 
 
+@handler("stored-sample")
+def patient(ctx):
+    """Stored runs replay this, so it must never change."""
+
+    def pay():
+        price = {"input": 1, "output": 2}
+        with ctx.spend(input_tokens=100, output_tokens=100, price=price) as call:
+            call.used(input_tokens=100, output_tokens=50)
+        return ctx.now().isoformat()
+
+    ctx.memory["paid"] = ctx.agent_memory["paid"] = paid = ctx.step("pay", pay)
+    if not ctx.input:
+        return ctx.run_again("in 3 days").isoformat()
+    answers = [bool(ctx.approval("First?")), bool(ctx.approval("Second?", data={"n": 1}))]
+    ctx.sleep("1m")
+    return {"paid": paid, "answers": answers, "signal": ctx.wait_for("reply")}
+
+
 def fill(world, monkeypatch):
     monkeypatch.setattr("rota.wiring.host.FolderFiles", Files)
     world.call("PUT", "/users/default/limits", {"maxActions": 50, "maxRunsPerDay": 5000})
@@ -36,6 +57,7 @@ def fill(world, monkeypatch):
     _agents_work(world)
     _ended_runs(world)
     _live_runs(world)
+    _inside_runs(world)
 
 
 def _agents_work(world):
@@ -83,13 +105,43 @@ def _live_runs(world):
     world.call("POST", "/actions/busy/pause", {"reason": "Upgrade", "from": "2027-01-04T09:30"})
 
 
+def _inside_runs(world):
+    world.call("POST", "/pools", {"id": "one", "concurrency": 1})
+    world.call("POST", "/agents", {"id": "payer", "budget": {"usdPerDay": 2}})
+    world.create("patient", "manual", type="stored-sample", body={"agentId": "payer"})
+    for run_input in ({}, {"ask": True}):
+        run = world.call("POST", "/actions/patient/trigger", {"input": run_input})
+        world.finish(_claim(world, "patient"))
+    world.call("POST", f"/approvals/{world.items('/approvals')[0]['id']}/approve", {})
+    world.finish(_claim(world, "patient"))
+    world.call("POST", f"/actions/patient/runs/{run['id']}/signals/reply", {"data": "early"})
+
+
+def _crowd_the_pool(world):
+    """Apart from `fill`, since a pool's places and line are not exported."""
+    for name in ("holding", "in-line"):
+        world.create(name, "manual", body={"pool": "one", "priority": "high"})
+        world.call("POST", f"/actions/{name}/trigger")
+        _claim(world, name)
+
+
+def _claim(world, action_id):
+    return world.app.worker.claim(WakeUp(ActionRef("default", action_id)))
+
+
 def replies(world):
     """All that the API says of the data."""
     paths = ["/actions", "/agents", "/grants", "/failures", "/users"]
     paths += ["/agents/scout/drafts", "/agents/scout/documents"]
     for action in world.items("/actions"):
         paths += [f"/actions/{action['id']}/runs", f"/actions/{action['id']}/changes"]
-    return {path: world.items(path) for path in paths} | {"/limits": world.call("GET", "/limits")}
+    single = ["/limits"]
+    for run in world.runs("patient") if "/actions/patient/runs" in paths else ():
+        paths.append(f"/actions/patient/runs/{run['id']}/steps")
+        paths += ["/approvals", "/pools"]
+        single += ["/actions/patient/memory", "/agents/payer/memory", "/agents/payer"]
+    listed = {path: world.items(path) for path in paths}
+    return listed | {path: world.call("GET", path) for path in single}
 
 
 def write_fixtures():
@@ -106,6 +158,7 @@ def write_fixtures():
         worlds = {"sqlite": World(), "dynamodb": World(DynamoDbStore(client, "sample"))}
         for name, world in worlds.items():
             fill(world, monkeypatch)
+            _crowd_the_pool(world)
             said = {"now": world.clock.now().isoformat(), "replies": replies(world)}
             (HERE / f"{stem}.{name}.replies.json").write_text(json.dumps(said) + "\n")
         items = client.scan(TableName="sample")["Items"]

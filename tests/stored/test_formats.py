@@ -70,6 +70,21 @@ def test_a_released_format_reads_the_same_and_its_work_goes_on(kind, version, re
     assert "unreadable" not in caplog.text
 
 
+@pytest.mark.parametrize("kind", ["sqlite", "dynamodb"])
+def test_format_2s_waiting_runs_go_on(kind, request):
+    world = World(opened(kind, 2, request))
+    stored_at = json.loads((HERE / f"format-2.{kind}.replies.json").read_text())["now"]
+    world.clock.time = parse_time(stored_at)
+    world.advance("1s")
+    (approval,) = world.items("/approvals")
+    world.call("POST", f"/approvals/{approval['id']}/reject", {})
+    world.run_for("3m")
+    (result,) = (run["result"] for run in world.runs("patient") if run["input"])
+    assert parse_time(result.pop("paid")) == parse_time(stored_at)
+    assert result == {"answers": [True, False], "signal": "early"}
+    assert [world.runs(name)[0]["status"] for name in ("holding", "in-line")] == ["succeeded"] * 2
+
+
 def test_format_1s_fixture_has_every_kind_of_item_that_it_had():
     items = raw_items(1)
     assert {item["sk"]["S"].partition("#")[0] for item in items} >= {

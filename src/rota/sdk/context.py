@@ -76,6 +76,7 @@ class Context:
         self._waits.sleep(length, sys._getframe(1))
 
     def sleep_until(self, time: datetime | str) -> None:
+        """Wait for a time, such as "tomorrow at 9am", which is in the schedule's zone."""
         self._waits.sleep_until(time, sys._getframe(1))
 
     def approval(self, question: str, data: object = None, timeout: Length | None = None) -> Answer:
@@ -267,9 +268,11 @@ class Context:
         return self.host.workspace(self.owner.id)
 
     def now(self) -> datetime:
+        """The time on Rota's clock, which a test can move."""
         return self.host.clock.now()
 
     def seconds_left(self) -> float:
+        """Until the `deadline`."""
         return (self.deadline - self.now()).total_seconds()
 
     def seconds_for_request(self) -> float:
