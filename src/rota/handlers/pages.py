@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from html import escape
+from html import escape, unescape
 from urllib.parse import urljoin
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
@@ -30,6 +30,7 @@ _NEVER_NESTED = {
 _TAG = re.compile(r"(?is)<script\b.*?(?:</script|\Z)|<(/?)([a-z][^\s/<>]*+)([^<>]*+)>")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*["]""")
 _CDATA = re.compile(r"<!\[CDATA\[(.*?)(?:\]\]>|\Z)", re.DOTALL)
+_FEED_LINK = re.compile(r"<link>([^<]*)</link>")
 
 
 def is_markup(page: Page) -> bool:
@@ -44,8 +45,14 @@ def parse(markup: str) -> LexborHTMLParser:
     if markup.lstrip().startswith(("<?xml", "<rss", "<feed")):
         # To HTML, a CDATA section is a comment.
         markup = _CDATA.sub(lambda found: escape(found[1]), markup)
+        # And a link is empty, so one that is selected would never be seen to change.
+        markup = _FEED_LINK.sub(_link_by_its_address, markup)
     _check_shape(markup)
     return LexborHTMLParser(markup)
+
+
+def _link_by_its_address(found: re.Match[str]) -> str:
+    return f'<link href="{escape(unescape(found[1]))}">{found[1]}'
 
 
 def _check_shape(markup: str) -> None:

@@ -57,6 +57,7 @@ def test_a_change_that_was_not_delivered_is_told_by_the_next_run():
         ("$.a[0]", {"a": [{"x": 1, "y": 2}]}, {"a": [{"y": 2, "x": 1}]}, None),
         ("a", {"a": ["v1"]}, {"a": ["v2", "v1"]}, ['a: "v2"']),
         (None, "<p>Hi<script>1</script>", "<p class=x>Hi<script>2</script>", None),
+        ("link", "<rss><link>a</link>", "<rss><link>b?c&amp;d</link>", ["b?c&d"]),
         ("meta[name=v]", "<meta name=v content=1>", "<meta name=v content=2>", ["2"]),
         ("li", "<li>a<li>b", "<li>b<li>a", []),
         ("item title", "<rss><item><title>a", "<rss><item><title><![CDATA[b]]>", ["b"]),

@@ -54,6 +54,8 @@ def watch(ctx: Context, config: WatchConfig) -> JsonObject:
             raise Fail("`ask` needs a model: name an agent that has one, or set ROTA_MODEL")
         ctx.memory[_BASELINE] = look.written()
         ctx.log("Kept %s as the baseline.", counted(len(lines), "line"))
+        if not lines:
+            ctx.log.warning("The watched part is empty. If a script fills it, it will stay so.")
         return {"changed": False, "baseline": True}
     if last.digest == look.digest:
         return {"changed": False}
