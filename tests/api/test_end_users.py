@@ -7,8 +7,11 @@ import pytest
 from rota.api import routes
 from rota.core.entities.caller import Caller
 from rota.storage import users
+from tests.support.durable import runs
 from tests.support.web import loopback
 from tests.support.world import FAILED
+
+__all__ = ["runs"]
 
 ANN = Caller(user="ann", name="ann", is_operator=False)
 
@@ -102,6 +105,23 @@ def test_a_notice_to_an_end_user_names_no_operator(world, operator):
     [notice] = channel.requests
     assert b"revoked by operator" in notice.body
     assert operator.name.encode() not in notice.body
+
+
+@pytest.mark.parametrize("document", ["digest", "report"])
+def test_a_document_names_no_operator_who_ended_a_waiting_run(runs, operator, document):
+    world = runs.world
+    world.call("POST", "/agents", {"id": "s"}, caller=ANN)
+    runs.deploy(lambda ctx: ctx.sleep("1d"))
+    config = {"scheduledType": "durable", "schedule": "daily"}
+    grant = create(world, "a", agentId="s", taskConfig=config)["grantId"]
+    world.run_for("1m")
+    world.call("POST", f"/grants/{grant}/revoke", caller=operator)
+    create(world, "b", agentId="s", taskConfig=config | {"scheduledType": document})
+    world.run_for("1m")
+    paths = ("/agents/s/documents", "/runs", "/stats", "/actions", "/actions/a/why")
+    replies = [json.dumps(world.call("GET", path, caller=ANN)) for path in paths]
+    assert "revoked by operator" in replies[0]
+    assert operator.name not in "".join(replies)
 
 
 def test_an_end_users_own_data_and_an_automatic_pause_are_not_masked(world):

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from rota.core.entities.action import Action
 from rota.core.entities.entry import Entry
+from rota.core.entities.masking import masked
 from rota.core.entities.run import Run
 from rota.core.ids import ActionRef
 from rota.storage.actions import ActionReader
@@ -30,7 +31,7 @@ class AgentActivity:
                 if old == _OLD_ROWS_IN_A_ROW:
                     break
                 if since < finished_at <= until and run.agent_id == self._agent_id:
-                    yield run
+                    yield masked(run, self._user) if run.error else run
 
     def is_discovering(self) -> bool:
         entries = (entry for entry in self._entries() if entry.handler == "discovery")
