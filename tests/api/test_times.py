@@ -77,7 +77,8 @@ def test_a_cron_with_seconds_runs_on_them_and_is_kept_from_older_workers(world):
 def test_why_takes_words(world):
     world.create()
     world.run_for("5m")
-    assert world.call("GET", "/actions/a/why", at="3 minutes ago")["slot"] == "2027-01-04T09:02:00Z"
+    for at in ("3 minutes ago", "3m", "9:02"):
+        assert world.call("GET", "/actions/a/why", at=at)["slot"] == "2027-01-04T09:02:00Z"
 
 
 def test_a_grants_expiry_in_words_is_fixed_when_it_is_made(world):

@@ -58,6 +58,7 @@ def test_with_no_server_a_wait_runs_those_ahead_of_it():
         [first] = world.claims()
         shown = rota("--db", "rota.db", "pools").out
         assert (shown.count("running"), shown.count("waiting")) == (1, 3)
+        assert all(run.id in shown for run in runs)
         world.finish(first)
         world.store.close()
 

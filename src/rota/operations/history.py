@@ -120,7 +120,11 @@ class History:
             raise NotFound("action", ref.id, cause)
         action = plans.as_of(loaded.action, now).action
         latest, zone = action.reached(now), action.schedule.rule.timezone
-        asked = requested_time("at", at, now, zone, end_of_day=True) if at else latest
+        asked = (
+            requested_time("at", at, now, zone, end_of_day=True, looking_back=True)
+            if at
+            else latest
+        )
         earlier, rows = self._reader.runs(ref, loaded.action, slot_prefix(asked) + keys.END), []
         for row in islice(earlier, _ROWS_SEARCHED):
             rows.append(row)

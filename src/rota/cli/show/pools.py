@@ -26,7 +26,8 @@ def show_pool(out: Terminal, pool: JsonObject, most: int | None = None) -> None:
         out.say(pool["description"], "dim", indent=2)
     holders, waiters = pool["holders"][:most], pool["waiters"][:most]
     rows = [*(_row("running", run) for run in holders), *(_row("waiting", run) for run in waiters)]
-    out.table(("State", "User", "Action", "Run", "Priority", "Since"), rows, indent=2)
+    notes = [f"run {run['runId']}" for run in (*holders, *waiters)]
+    out.table(("State", "User", "Priority", "Since", "Action"), rows, notes=notes, indent=2)
     left_out = {
         "running": pool["running"] - len(holders),
         "waiting": pool["waiting"] - len(waiters),
@@ -36,5 +37,5 @@ def show_pool(out: Terminal, pool: JsonObject, most: int | None = None) -> None:
 
 
 def _row(state: str, run: JsonObject) -> tuple[Cell, ...]:
-    names = (run["userId"], run["actionId"], run["runId"])
-    return status(state), *names, run.get("priority") or "", relative(run["since"])
+    priority = run.get("priority") or ""
+    return status(state), run["userId"], priority, relative(run["since"]), run["actionId"]

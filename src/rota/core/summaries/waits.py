@@ -9,12 +9,13 @@ from rota.core.text import counted
 def waits_text(wait: Mapping[str, Any], time_text: Callable[[str], str] = str) -> str:
     """A `waitingFor`, as the API writes it, in words that can follow "The run"."""
     name, until = wait["name"], wait["until"] and f" until {time_text(wait['until'])}"
+    place = f"in the pool {name}" if name else "under the quota max_concurrent_runs"
     doing = {
         "sleep": "sleeps",
         "approval": f"waits for approval {wait['approvalId']}",
         "signal": f"waits for the signal {name}",
         "poll": f"waits for the poll {name}",
-        "pool": f"waits for a place in the pool {name}" if name else "waits for a place to run",
+        "pool": f"waits for a place {place}",
         "budget": "waits for room in its budget",
     }[wait["kind"]]
     clauses = [f"{doing}{until or ''}"]
