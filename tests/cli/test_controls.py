@@ -48,7 +48,7 @@ def test_an_unclear_selection_deletes_nothing(selection):
 
 def test_a_new_schedule_keeps_the_zone_and_policies():
     create(action("a", {"every": "2h", "timezone": "Asia/Tokyo", "overlap_policy": "allow"}))
-    patch = '{"title": "T", "taskConfig": {"schedule": {"maxAttempts": 1}}}'
+    patch = '{"Title": "T", "TaskConfig": {"Schedule": {"Max Attempts": 1}}}'
     changed = rota("update", "a", "--schedule", "weekdays at 9:00", "--patch", patch, "--json").json
     block = changed["taskConfig"]["schedule"]
     assert changed["scheduleText"] == "Weekdays at 9:00 AM, Asia/Tokyo"

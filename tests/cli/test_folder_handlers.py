@@ -1,5 +1,7 @@
 """`handlers:` in rota.yaml."""
 
+import subprocess
+import sys
 from pathlib import Path
 from uuid import uuid4
 
@@ -27,6 +29,17 @@ def test_tick_runs_them_and_so_does_a_later_command_with_no_folder(name):
     assert [run["status"] for run in items("tick", "d")] == ["succeeded"]
     rota("trigger", "a", "--input", '{"n": 1}', "--wait")
     assert {"n": 1} in [run["result"] for run in items("history", "a")]
+
+
+def test_a_later_process_can_create_their_actions_and_imports_them_only_then(name):
+    write(name, body="print('imported')")
+    rota("apply", "d")
+    program = (
+        "from rota import Client; actions = Client().actions; print(len(list(actions.list())));"
+        f"print(actions.create('b', type={name!r}, schedule='manual').id)"
+    )
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ran.stdout.split() == ["1", "imported", "b"], ran.stderr
 
 
 def test_a_dry_run_notes_nothing(name):

@@ -235,6 +235,7 @@ def test_a_user_at_their_own_limit_keeps_no_other_from_the_pool():
     add(world, "theirs", user="other")
     assert ids(world.claims()) == ["theirs"]
     assert world.runs("loose")[0]["waitingFor"]["kind"] == "pool"
+    assert "max_concurrent_runs" in str(world.call("GET", "/actions/loose/why"))
     world.call("PATCH", "/users/default/limits", {"maxConcurrentRuns": 2})
     running += world.claims()
     assert len(running) == 2

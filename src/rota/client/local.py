@@ -52,8 +52,9 @@ class Local(Transport):
             settings = replace(settings, history_days=settings.history_days + behind)
         database = Path(settings.database).resolve()
         self.folder_handlers = FolderHandlers(database)
-        handlers = (*settings.handlers, *self.folder_handlers.importable())
-        settings = replace(settings, handlers=handlers)
+        noted = self.folder_handlers.importable()
+        registry.defer(noted)
+        settings = replace(settings, handlers=(*settings.handlers, *noted))
         self.target = f"the table {settings.table}" if settings.deployed else str(database)
         self.is_missing = not (settings.deployed or creates or database.exists())
         self.app = Engine(

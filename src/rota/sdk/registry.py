@@ -1,6 +1,7 @@
 """Handlers by name: the built-in ones, and those that users register with `@handler`."""
 
 import inspect
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -99,6 +100,7 @@ def _ref_problems(path: Keys, ref: JsonObject) -> list[Problem]:
 
 _built_in: dict[str, Handler] = {}
 _users_own: dict[str, Handler] = {}
+_deferred: dict[str, None] = {}
 
 
 def handler(
@@ -156,7 +158,22 @@ def load(modules: Iterable[str]) -> None:
             ) from error
 
 
+def defer(modules: Iterable[str]) -> None:
+    """Load them when a name could be theirs, so that a command that only reads never does."""
+    _deferred.update(dict.fromkeys(modules))
+
+
+def _load_deferred(name: str) -> None:
+    for module in [] if name in RESERVED or name in _users_own else list(_deferred):
+        try:
+            import_module(module)
+        except (Exception, SystemExit) as error:
+            logging.getLogger(__name__).warning("cannot import %r: %r", module, error)
+        _deferred.pop(module, None)
+
+
 def find(name: str) -> Handler:
+    _load_deferred(name)
     if name in _users_own:
         return _users_own[name]
     if name not in BUILT_IN:
@@ -168,6 +185,7 @@ def find(name: str) -> Handler:
 
 def find_in_any_case(name: str) -> Handler:
     """The handler of that name, or else the only one that is another spelling of it."""
+    _load_deferred(name)
     alike = [each for each in {*BUILT_IN, *_users_own} if plain(each) == plain(name)]
     return find(alike[0] if len(alike) == 1 else name)
 

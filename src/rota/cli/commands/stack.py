@@ -87,7 +87,7 @@ def limits(
         int | None, typer.Option(min=0, metavar="N", help="Past it, runs are skipped.")
     ] = None,
     max_tokens_per_day: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Works as a budget does.")
+        str | None, typer.Option(metavar="N", help="Works as a budget does.")
     ] = None,
     max_usd_per_day: Annotated[
         str | None, typer.Option(metavar="DOLLARS", help="Works as a budget does.")

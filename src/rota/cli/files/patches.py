@@ -20,10 +20,12 @@ PatchFile = Annotated[
 
 def patch_of(text: str | None, file: Path | None, flags: JsonObject) -> JsonObject:
     """The file's patch, then the one in `text`, then the flags; the later wins."""
+    from rota.cli.tasks.creating import with_our_keys
+
     source = Source(file, MAX_ROW_SIZE) if file else None
-    patch = json_object(source.name, source.open().read()) if source else {}
+    patch = with_our_keys(json_object(source.name, source.open().read())) if source else {}
     if text is not None:
-        patch = _merged(patch, json_object("--patch", text))
+        patch = _merged(patch, with_our_keys(json_object("--patch", text)))
     if not (patch := _merged(patch, flags)):
         raise typer.BadParameter("give something to change")
     return patch

@@ -194,7 +194,7 @@ class _Loader:
 
     def folder(self, *, whole: bool, why_empty: str = _NO_DOCUMENT) -> Folder:
         settings = self._settings
-        if not (self._placed or self._findings):
+        if not (self._placed or self._findings or settings.handlers):
             message = f"no agent or action was found, so none was checked: {why_empty}"
             self._warnings.append(Finding("", 0, None, message, "nothing_found"))
         # What could not be read would look as if it had been removed.

@@ -31,9 +31,11 @@ _JSON_NAMES = {"agent": "agentId", "grant": "grantId"}
 
 
 def value_of(row: Row) -> object:
-    """A row's value, with Rota's own keys and its kind spelt as the API takes them."""
-    if not isinstance(value := row.value, dict):
-        return value
+    return with_our_keys(row.value) if isinstance(row.value, dict) else row.value
+
+
+def with_our_keys(value: JsonObject) -> JsonObject:
+    """An agent, an action or a patch of one, with Rota's own keys spelt as the API takes them."""
     spelt: JsonObject = as_declared(value, AgentDocument, ActionDocument, Submission)
     if isinstance(spelt.get("kind"), str):
         spelt["kind"] = plain(spelt["kind"])
