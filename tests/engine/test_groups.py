@@ -3,9 +3,8 @@
 import sqlite3
 from contextlib import closing
 
-from rota.engine.read_ahead import ReadAhead
-
 from rota.core.ids import ActionRef
+from rota.engine.read_ahead import ReadAhead
 from rota.ports.queue import WakeUp
 from tests.support.journal import until, wait_for_death
 

@@ -262,6 +262,7 @@ def test_a_user_who_is_taken_off_a_pools_list_is_refused(world):
     pool(world, 1, users=["other"])
     one_by_one(world, running)
     assert sorted(world.history("a") + world.history("b")) == ["09:00 quota", "09:00 succeeded"]
+    assert world.call("GET", "/actions/a")["obstacle"] == "pool llm does not serve this user"
 
 
 def test_an_import_brings_the_pool_and_its_waiters(world):

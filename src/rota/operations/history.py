@@ -144,7 +144,7 @@ class History:
 
     def _obstacle(self, action: Action) -> str | None:
         (refusal,) = self._reader.refusals([action])
-        if refusal is None or refusal.reason == "agent_inactive":
+        if refusal is None or not refusal.reason.startswith("grant"):
             return refusal.detail if refusal else None
         return f"{refusal.detail}. Move it to a live grant that covers it"
 

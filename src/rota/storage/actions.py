@@ -13,6 +13,7 @@ from rota.core.entities.action import Action
 from rota.core.entities.agent import Agent
 from rota.core.entities.entry import Entry
 from rota.core.entities.grant import Grant, Refusal
+from rota.core.entities.pool import Pool
 from rota.core.entities.run import Run
 from rota.core.errors import NotFound, Unreadable
 from rota.core.ids import ActionRef
@@ -115,12 +116,14 @@ class ActionReader:
         ]
 
     def refusals(self, actions: Sequence[Action]) -> list[Refusal | None]:
-        """For each action, why its grant or its agent would not let it run now."""
+        """For each action, why its grant, its agent or its pool would not let it run now."""
         records = self._records
         grants = [keys.grant(each.user, each.grant_id) for each in actions]
         owners = ((each.user, each.definition.agent_id) for each in actions)
         agents = [keys.agent(user, name) if name else None for user, name in owners]
-        items = records.store.get(sorted({*grants, *filter(None, agents)})) if actions else {}
+        pools = [keys.pool(name) if (name := each.definition.pool) else None for each in actions]
+        wanted = sorted({*grants, *filter(None, [*agents, *pools])})
+        items = records.store.get(wanted) if actions else {}
 
         @cache
         def read(key: Key | None, kind: type) -> Any:
@@ -128,7 +131,8 @@ class ActionReader:
 
         return [
             refusal_of(action, read(grant, Grant), read(agent, Agent), records.clock.now())
-            for action, grant, agent in zip(actions, grants, agents, strict=True)
+            or ((found := read(pool, Pool)) and found.refusal(action.user))
+            for action, grant, agent, pool in zip(actions, grants, agents, pools, strict=True)
         ]
 
     def with_refusals(

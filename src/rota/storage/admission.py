@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from rota.core.entities.action import Action, LiveRun
-from rota.core.entities.grant import Refusal
 from rota.core.entities.pool import USERS_OWN, Place, is_own
 from rota.core.errors import NotFound, RotaError, Unreadable
 from rota.core.ids import ActionRef
@@ -43,8 +42,8 @@ class Admission:
         if not (named or quotas.user.max_concurrent_runs or quotas.project.max_concurrent_runs):
             return NO_POOL
         vacancies = Vacancies(self._records, self._users)
-        if named and (pool := vacancies.pool(named)) and not pool.serves(user):
-            return Room(refusal=Refusal("quota", f"pool {named} does not serve this user"))
+        if named and (pool := vacancies.pool(named)) and (refusal := pool.refusal(user)):
+            return Room(refusal=refusal)
         sizes = vacancies.sizes(user, action.origin.project, named, quotas)
         room = Room(tuple(sizes))
         if any(run.token is None and room.held_by(run) for run in action.active):

@@ -9,6 +9,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from rota.core.entities.grant import Refusal
 from rota.core.limits import MAX_POOL_SIZE, MAX_USERS_OF_A_POOL
 from rota.core.values import Id, Line, Model, NoFlag, OneOrMore, UserId
 
@@ -30,6 +31,10 @@ class PoolTerms(Model):
 
 class Pool(PoolTerms):
     id: Id
+
+    def refusal(self, user: str) -> Refusal | None:
+        detail = f"pool {self.id} does not serve this user"
+        return None if self.serves(user) else Refusal("quota", detail)
 
 
 @dataclass(frozen=True)
