@@ -6,11 +6,14 @@ from datetime import timedelta
 
 import pytest
 
+from rota.core.entities.caller import Caller
 from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
 from rota.handlers.writing import bookmark
+from rota.ports.queue import WakeUp
 from rota.sdk.endings import Fail, TryAgain
 from tests.support.documents import Desk
 from tests.support.model import ScriptedModel, throttled
+from tests.support.world import World
 
 SLACK, HOOK = "https://slack.example/a", "https://hook.example/b"
 TO_SLACK = {"deliver": {"slack": SLACK}}
@@ -250,3 +253,17 @@ def test_a_preview_shows_what_a_clock_ahead_of_it_found():
     desk = Desk()
     desk.draft("One", age=timedelta(days=-60))
     assert desk.run("digest", dry_run=True)["found"] == 1
+
+
+def test_one_that_is_triggered_gives_up_on_a_discovery_that_nothing_starts():
+    world = World()
+    world.call("POST", "/agents", {"id": "s", "goal": "g"})
+    world.create("find", "daily", type="discovery", body={"agentId": "s"})
+    world.create("a", "manual", type="digest", body={"agentId": "s"})
+    world.call("POST", "/actions/a/trigger")
+    statuses = []
+    for _ in range(2):
+        world.app.worker.wake(WakeUp(Caller().ref("a")))
+        statuses.append(world.runs()[0]["status"])
+        world.advance("10s")
+    assert statuses == ["pending", "succeeded"]

@@ -41,7 +41,7 @@ class ScriptedWorkspace(StoredWorkspace):
     def runs(self, since, until):
         return (run for run in self.ended if since < run.finished_at <= until)
 
-    def is_discovering(self):
+    def is_discovering(self, *, or_due):
         return self.discovering()
 
 

@@ -50,5 +50,5 @@ class Workspace(Protocol):
     def runs(self, since: datetime, until: datetime) -> Iterator[Run]:
         """The ended runs, of all the agent's actions, that finished in `since < t <= until`."""
 
-    def is_discovering(self) -> bool:
-        """Whether one of the agent's discovery actions is running, or due and about to."""
+    def is_discovering(self, *, or_due: bool) -> bool:
+        """Whether one of the agent's discovery actions is running, or with `or_due` about to."""

@@ -33,16 +33,16 @@ class AgentActivity:
                 if since < finished_at <= until and run.agent_id == self._agent_id:
                     yield masked(run, self._user) if run.error else run
 
-    def is_discovering(self) -> bool:
+    def is_discovering(self, *, or_due: bool) -> bool:
         entries = (entry for entry in self._entries() if entry.handler == "discovery")
         actions = self._reader.readable_actions(self._user, entries)
-        return any(_is_working(action, self._clock.now()) for action in actions)
+        return any(_is_working(action, self._clock.now(), or_due) for action in actions)
 
     def _entries(self) -> Iterator[Entry]:
         entries = self._reader.entries(self._user)
         return (entry for entry in entries if entry.agent_id == self._agent_id)
 
 
-def _is_working(action: Action, now: datetime) -> bool:
-    due = action.wake_at is not None and action.wake_at <= now
+def _is_working(action: Action, now: datetime, or_due: bool) -> bool:
+    due = or_due and action.wake_at is not None and action.wake_at <= now
     return due or any((run.token or run.in_line_since) and run.until > now for run in action.active)

@@ -131,8 +131,8 @@ class StoredWorkspace:
     def runs(self, since: datetime, until: datetime) -> Iterator[Run]:
         return self._activity.runs(since, until)
 
-    def is_discovering(self) -> bool:
-        return self._activity.is_discovering()
+    def is_discovering(self, *, or_due: bool) -> bool:
+        return self._activity.is_discovering(or_due=or_due)
 
     def _without_secrets(self, item: ModelT) -> ModelT:
         texts = {name: value for name, value in item if isinstance(value, str)}

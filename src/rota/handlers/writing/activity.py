@@ -16,6 +16,8 @@ from rota.ports.workspace import Workspace
 from rota.sdk.context import Context
 
 LONGEST_WAIT = timedelta(minutes=5)
+# `trigger --wait` with no server runs its own action alone, so what is due may never start.
+TRIGGERS_WAIT_FOR_A_START = timedelta(seconds=5)
 SHORTEST_GAP, LONGEST_GAP = timedelta(seconds=0.25), timedelta(seconds=5)
 MAX_TITLE_CHARACTERS = 200
 MAX_LISTED = 1000
@@ -27,10 +29,15 @@ Event = Draft | Feedback | Run
 def wait_for_discovery(ctx: Context) -> None:
     """Give a discovery that is due at the same moment the time to save its drafts."""
     began = ctx.job.started_at
+
+    def is_done() -> bool | None:
+        or_due = ctx.job.trigger == "schedule" or ctx.now() - began < TRIGGERS_WAIT_FOR_A_START
+        return None if ctx.workspace.is_discovering(or_due=or_due) else True
+
     try:
         ctx.poll(
             "discovery",
-            lambda: None if ctx.workspace.is_discovering() else True,
+            is_done,
             lambda: min(max(SHORTEST_GAP, (ctx.now() - began) / 4), LONGEST_GAP),
             LONGEST_WAIT,
         )
