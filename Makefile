@@ -14,7 +14,8 @@ unexport PYTHONDONTWRITEBYTECODE
 RELEASE = dec3006284181bc861648607f6034dc714c749bb
 
 BIN := .venv/bin
-INSTALL := -m pip install --quiet --disable-pip-version-check
+# Most of what is installed is never imported, so it is compiled only when it is.
+INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
 SAM := SAM_CLI_TELEMETRY=0 PATH="$(CURDIR)/.venv-lambda/bin:$$PATH" .venv-sam/bin/sam
 COMPILE := .venv-uv/bin/uv pip compile --quiet --universal --custom-compile-command "make lock"
 HOST_ARCHITECTURE := $(if $(filter arm64 aarch64,$(shell uname -m)),arm64,x86_64)

@@ -79,9 +79,10 @@ def test_the_function_decodes_no_other_id_a_second_time(world, function):
 def test_the_client_reaches_no_other_id_through_a_gateway_that_cuts_and_decodes_twice(
     world, function
 ):
-    def send(method, path, query, body, **_):
-        raw_path = unquote(unquote(path).partition("?")[0])
-        status, reply = function(method, raw_path, json.loads(body or "{}"), **query)
+    def send(request):
+        raw_path = unquote(unquote(request.path).partition("?")[0])
+        body = json.loads(request.body or "{}")
+        status, reply = function(request.method, raw_path, body, **request.query)
         return status, json.dumps(reply)
 
     rota, users = Client.over(SimpleNamespace(send=send, target="")), [*USERS, ".", ".."]
