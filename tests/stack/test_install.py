@@ -31,7 +31,8 @@ def wheel(folder):
 def git_url(_folder):
     if not (ROOT / ".git").exists():
         pytest.skip("this copy is not a git checkout")
-    return f"git+{ROOT.as_uri()}"
+    # An older pip takes no URL that lacks a host.
+    return f"git+{ROOT.as_uri()}".replace("file://", "file://localhost")
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])

@@ -138,9 +138,7 @@ class Stack:
                 ChangeSetName=f"rota-{token_hex(8)}",
                 ChangeSetType="CREATE" if is_new else "UPDATE",
                 TemplateBody=template,
-                Parameters=[
-                    {"ParameterKey": k, "ParameterValue": v} for k, v in parameters.items()
-                ],
+                Parameters=[_parameter(name, value) for name, value in parameters.items()],
                 Capabilities=["CAPABILITY_IAM", "CAPABILITY_AUTO_EXPAND"],
             )["Id"]
             describe = self._cloudformation.get_paginator("describe_change_set").paginate
@@ -212,3 +210,10 @@ def _exists(look: Callable[[], object]) -> bool:
             raise
         return False
     return True
+
+
+def _parameter(name: str, value: str) -> dict[str, object]:
+    # CloudFormation shows a NoEcho parameter's value as stars, which must not be sent back.
+    if value == "****":
+        return {"ParameterKey": name, "UsePreviousValue": True}
+    return {"ParameterKey": name, "ParameterValue": value}
