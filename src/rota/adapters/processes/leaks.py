@@ -9,8 +9,8 @@ import socket
 import stat
 import sys
 import threading
+from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from rota.adapters.processes.tree import has_descendants
@@ -72,8 +72,8 @@ class Baseline:
         # Even one may hold a lock or a port that another action needs.
         opened = [
             (number, status)
-            for number, status in _descriptors().items()
-            if number not in self._descriptors and not self._is_store_file(status)
+            for number, status in _descriptors(but=self._descriptors).items()
+            if not self._is_store_file(status)
         ]
         return len(opened) > _MOST_KEPT_OPEN or not all(
             _is_connection(*each) or _is_unlocked_file(*each) for each in opened
@@ -82,7 +82,7 @@ class Baseline:
     def _is_store_file(self, status: os.stat_result) -> bool:
         for path in self._store_files:
             with suppress(OSError):
-                if os.path.samestat(status, Path(path).stat()):
+                if os.path.samestat(status, os.stat(path)):  # noqa: PTH116 (once a run)
                     return True
         return False
 
@@ -111,13 +111,13 @@ def _limits() -> list[tuple[int, int]]:
     return []
 
 
-def _descriptors() -> dict[int, os.stat_result]:
+def _descriptors(but: Collection[int] = ()) -> dict[int, os.stat_result]:
     try:
         numbers = [int(name) for name in os.listdir("/proc/self/fd")]  # noqa: PTH208 (names only)
     except OSError:
         numbers = list(_LOW_DESCRIPTORS)
     found = {}
-    for number in numbers:
+    for number in set(numbers).difference(but):
         with suppress(OSError):
             found[number] = os.fstat(number)
     return found

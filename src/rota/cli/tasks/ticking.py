@@ -16,7 +16,6 @@ from rota.cli.show.runs import gist
 from rota.cli.show.spool import spooled
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import seconds, status, when
-from rota.cli.tasks.applying import apply_folder, checked_folder
 from rota.cli.tasks.interrupts import on_signals
 from rota.client.client import Client
 from rota.client.local import Local
@@ -112,6 +111,9 @@ def _retries(action: Action) -> Iterator[datetime]:
 
 
 def apply_first(session: Session, path: Path, clock: ManualClock | None = None) -> Path:
+    # A server with no folder is spared the YAML parser's memory.
+    from rota.cli.tasks.applying import apply_folder, checked_folder
+
     folder = checked_folder(session, path)
     api = Client.over(session.open(creates=True, folder=folder.root, clock=clock), session.user)
     reply = apply_folder(session, api, folder)
