@@ -72,7 +72,7 @@ def main() -> None:
         title, _, method = str(module.__doc__).strip().partition(".\n\n")
         publish(name, f"## {title}: `{name}`\n\n{method}\n\n{table(module.measure(peer))}")
         if name == "burst" and options.write:
-            trials = {side.name: trial.burst(side, trial.BURST) for side in choice.sides(peer)}
+            trials = trial.typical(tuple(choice.sides(peer)))
             delays = {side: each.starts.delays for side, each in trials.items()}
             PAGE.with_name("burst.svg").write_text(plot.burst(delays), encoding="utf-8")
 

@@ -7,11 +7,11 @@ them. An idle schedule lives on disk alone, so the last figure is noise around z
 from benchmarks.report import Row, among, at_most, size
 from benchmarks.sides.choice import sides
 from benchmarks.sides.rota_side import Rota
-from benchmarks.sides.trial import BURST, LARGE_BURST, burst
+from benchmarks.sides.trial import BURST, LARGE_BURST, burst, typical
 
 
 def measure(peer: bool) -> list[Row]:
-    trials = {side.name: burst(side, BURST) for side in sides(peer)}
+    trials = typical(tuple(sides(peer)))
     idle = {name: each.memory_idle for name, each in trials.items()}
     after = {name: each.memory_after for name, each in trials.items()}
     further = (burst(Rota, LARGE_BURST).memory_idle - idle["Rota"]) / (LARGE_BURST - BURST)
