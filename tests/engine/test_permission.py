@@ -137,3 +137,13 @@ def test_patching_a_users_limits_pins_none_of_the_stacks():
         "weight": 1,
     }
     assert same_store.call("GET", path) == expected
+
+
+@pytest.mark.parametrize("policy", ["cancel", "terminate"])
+def test_a_slot_that_is_over_the_quota_displaces_no_run(policy):
+    world = World(max_runs_per_day=1)
+    world.create(overlap_policy=policy)
+    (claim,) = world.claims()
+    world.tick("1m")
+    world.finish(claim)
+    assert world.history() == ["09:00 succeeded", "09:01 quota"]

@@ -6,7 +6,7 @@ from datetime import datetime
 from hashlib import blake2b
 
 from rota.core.entities.run import Run
-from rota.ports.store import Delete
+from rota.ports.store import Delete, Put
 from rota.storage import keys
 from rota.storage.actions import action_of
 from rota.storage.records import decode
@@ -171,4 +171,4 @@ def _is_live(grant, time):
 def _print_commit(now, actor, action, writes):
     print(f"{now:%H:%M:%S.%f} by a {actor.role}; wakeAt {action and action.wake_at}")
     for write in writes:
-        print(f"    {write.key.sort}", "deleted" if isinstance(write, Delete) else write.item.body)
+        print(f"    {write.key.sort}", write.item.body if isinstance(write, Put) else write)

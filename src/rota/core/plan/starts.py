@@ -66,7 +66,9 @@ def _take_turn(planner: Planner, turn: NextStart, facts: Facts) -> LiveRun | Non
     if turn in (NextStart.WAITING, NextStart.BACKLOG):
         pause = action.pause_at(now)
         refusal = Refusal("paused", pause_detail(pause)) if pause else refusal
-        return _scheduled_run(planner, turn, refusal or _too_soon(action, facts, now))
+        # No run is displaced for one that the quota would then refuse.
+        used_up = None if has_room(action) else facts.used_up
+        return _scheduled_run(planner, turn, refusal or _too_soon(action, facts, now) or used_up)
     run: LiveRun | None
     if turn is NextStart.RETRY:
         ready = (run for run in action.active if is_ready_to_retry(run, now))
