@@ -369,6 +369,34 @@ def test_a_grant_is_checked_at_each_resumption(runs):
     assert "grant g expired" in run["error"]
 
 
+@pytest.fixture
+def held_by_its_agent(runs):
+    """A run whose sleep has ended while its agent is paused."""
+    runs.world.call("POST", "/agents", {"id": "scout"})
+    runs.start(lambda ctx: ctx.sleep("1h"), max_duration="3h")
+    runs.world.call("PATCH", "/actions/a", {"agentId": "scout"})
+    runs.world.call("PATCH", "/agents/scout", {"status": "paused"})
+    run = runs.after("2h")
+    assert (run["status"], len(runs.world.runner.jobs)) == ("pending", 1)
+    return run
+
+
+def test_a_run_goes_on_within_five_minutes_of_its_agent(runs, held_by_its_agent):
+    runs.world.call("PATCH", "/agents/scout", {"status": "active"})
+    run = runs.after("5m")
+    assert (run["status"], run["attempts"]) == ("succeeded", 1)
+
+
+def test_a_run_waits_for_its_agent_no_longer_than_max_duration(runs, held_by_its_agent):
+    run = runs.after("1d")
+    assert (run["status"], run["finishedAt"]) == ("timed_out", "2027-01-04T12:00:00Z")
+
+
+def test_a_run_that_waits_for_its_agent_can_be_cancelled(runs, held_by_its_agent):
+    runs.world.call("POST", f"/actions/a/runs/{held_by_its_agent['id']}/cancel")
+    assert runs.world.runs()[0]["status"] == "cancelled"
+
+
 def test_a_waiting_run_is_active_for_the_overlap_policy_and_counted_once(runs):
     world = runs.world
     world.call("PUT", "/users/default/limits", {"maxRunsPerDay": 2})

@@ -53,6 +53,9 @@ class Operators:
         self._loop.spawn(Actor("operator"), set_up)
         self._loop.after(10, self._meddle)
 
+    def resume_agent(self):
+        self._request(0, self._services.agents.patch, CALLER, _AGENT, {"status": "active"})
+
     def disable_all(self):
         for action_id in self.ids:
             self._request(0, self._patch, action_id, {"enabled": False})

@@ -121,6 +121,8 @@ class _World:
         self.operators.at_work, self.runner.behaves = False, True
         self.loop.run_for(_RECOVERY)
         self._check_recovered()
+        # A fault may have lost the last resume, and a suspended run waits for its agent.
+        self.operators.resume_agent()
         self._drain(_has_work)
         self.operators.disable_all()
         self._drain(lambda action: action.wake_at or action.next_slot or _has_work(action))
