@@ -53,8 +53,8 @@ class Operators:
         self._loop.spawn(Actor("operator"), set_up)
         self._loop.after(10, self._meddle)
 
-    def resume_agent(self):
-        self._request(0, self._services.agents.patch, CALLER, _AGENT, {"status": "active"})
+    def resume_agent(self, wait=0):
+        self._request(wait, self._services.agents.patch, CALLER, _AGENT, {"status": "active"})
 
     def disable_all(self):
         for action_id in self.ids:
@@ -161,9 +161,8 @@ class Operators:
         self._services.actions.patch(CALLER, action_id, {"grantId": grant.id})
 
     def set_agent(self, _):
-        patch = self._services.agents.patch
-        self._request(self._random.uniform(0, 300), patch, CALLER, _AGENT, {"status": "active"})
-        patch(CALLER, _AGENT, {"status": "paused"})
+        self.resume_agent(self._random.uniform(0, 300))
+        self._services.agents.patch(CALLER, _AGENT, {"status": "paused"})
 
     def _patch(self, action_id, schedule):
         if self.at_work or schedule == {"enabled": False}:
