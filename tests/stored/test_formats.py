@@ -22,7 +22,7 @@ from tests.support.world import World
 
 __all__ = ["any_world"]
 
-VERSIONS = sorted(int(path.stem.removeprefix("format-")) for path in HERE.glob("*.sqlite"))
+VERSIONS = sorted(int(path.stem.removeprefix("format-")) for path in HERE.glob("format-?.sqlite"))
 
 
 def raw_items(version):
