@@ -10,8 +10,8 @@ ENDPOINT = http://127.0.0.1:$(PORT)
 # Without bytecode, each of the tests' many processes would compile Rota afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-# The last release, which tests/upgrade runs beside this code.
-RELEASE = dec3006284181bc861648607f6034dc714c749bb
+# The last release, which tests/upgrade upgrades from.
+RELEASE = c17b944ca281c4e53129f207a102dc34feb35635
 
 BIN := .venv/bin
 # Most of what is installed is never imported, so it is compiled only when it is.
@@ -116,7 +116,7 @@ $(BIN)/pip:
 	@touch $@
 
 # It borrows the packages of .venv, so it is made in seconds. Without it, tests/upgrade is skipped.
-.venv-released/.ready: | .venv/.dev
+.venv-released/.ready: Makefile | .venv/.dev
 	-$(BIN)/python -m scripts.install_release $(RELEASE) $(@D) && touch $@
 
 .venv-uv/.ready:

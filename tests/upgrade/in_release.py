@@ -7,14 +7,19 @@ import traceback
 from datetime import datetime
 
 import pytest
-import surface
-from rota.adapters.dynamodb import DynamoDbStore
 
+from rota import handler
+from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.adapters.sqlite import SqliteStore
-from rota.ports.queue import ActionRef, WakeUp
+from rota.core.ids import ActionRef
+from rota.ports.queue import WakeUp
 from scripts.local_aws import LocalAws
-from tests.stored import sample
 from tests.support import cli, world
+
+
+@handler("two-steps")
+def two_steps(ctx):
+    return [ctx.step("work", lambda n: f"old {n}", n) for n in (1, 2)]
 
 
 class Commands:
@@ -26,12 +31,6 @@ class Commands:
             self.world.store.close()
         client = endpoint and LocalAws(endpoint).client("dynamodb")
         self.world = world.World(SqliteStore(file) if file else DynamoDbStore(client, table))
-
-    def fill(self):
-        """Store every kind of item; return the time, and all that the API says of them."""
-        with pytest.MonkeyPatch.context() as monkeypatch:
-            sample.fill(self.world, monkeypatch)
-        return self.world.clock.now().isoformat(), sample.replies(self.world)
 
     def claim(self, action_id="a"):
         """Take a wake-up. If that starts a run, return a number to `finish` it by."""
@@ -53,9 +52,6 @@ class Commands:
             for name, value in (env or {}).items():
                 monkeypatch.setenv(name, value)
             return vars(cli.rota(*arguments, status=None))
-
-    def surface(self):
-        return surface.describe(world.World(), cli.root_command())
 
 
 def main():

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rota.core.errors import RotaError, Unavailable, Unreadable
-from rota.ports.store import FIRST_FORMAT, FORMAT, Add, Delete, Due, Expect, Item, Key, Put, Write
+from rota.ports.store import FORMAT, Add, Delete, Due, Expect, Item, Key, Put, Write
 
 T = TypeVar("T")
 
@@ -33,8 +33,7 @@ _SCHEMA = (
     "CREATE INDEX due ON items (wake_at, pk) WHERE wake_at IS NOT NULL",
     "CREATE INDEX expiry ON items (expires_at) WHERE expires_at IS NOT NULL",
     f"PRAGMA application_id = {APPLICATION_ID}",
-    # The table is still the first format's, so the first release can share the file.
-    f"PRAGMA user_version = {FIRST_FORMAT}",
+    f"PRAGMA user_version = {FORMAT}",
 )
 _ADD = """INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
     ON CONFLICT (pk, sk) DO"""

@@ -13,7 +13,6 @@ from rota.core.entities.run import Outcome, Usage
 from rota.core.entities.step import KeptConfig
 from rota.core.errors import NotFound, Unavailable, Unreadable
 from rota.core.ids import digest
-from rota.core.limits import LATER_LEASE
 from rota.core.plan import Plan
 from rota.core.plan.attempts import has_lost_attempt
 from rota.core.plan.notices import owners_channels
@@ -23,7 +22,7 @@ from rota.engine.supervisor import AttemptSupervisor
 from rota.ports.runner import Runner, Started, WarmRunner
 from rota.storage.admission import Admission
 from rota.storage.budgets import recorded_usage
-from rota.storage.ledger import Committed, Decision, Ledger, OlderWorker, names, ref_of
+from rota.storage.ledger import Committed, Decision, Ledger, names, ref_of
 from rota.storage.memory import RunMemory
 from rota.storage.steps import RunItems
 
@@ -62,7 +61,6 @@ class Attempt:
     ) -> None:
         self._ledger = ledger
         self._admission = admission
-        self._clock = ledger.records.clock
         self._runner = runner
         self.action = claim.committed.loaded.action
         self._run = run
@@ -160,18 +158,8 @@ class Attempt:
 
     def _commit(self) -> Plan:
         self._outcome()
-        while True:
-            try:
-                loaded = self._supervisor.loaded
-                return self._ledger.change(
-                    self.ref, self._decide, loaded=loaded, retry_after=_RETRIES
-                ).plan
-            except OlderWorker:
-                # That worker's attempt overlaps this one, and ends within its own timeout.
-                if self._clock.now() > self._finish_by:
-                    raise
-                self._supervisor.renew(self._clock.now() + LATER_LEASE)
-                self._clock.sleep(_POSTPONED_BY.total_seconds())
+        loaded = self._supervisor.loaded
+        return self._ledger.change(self.ref, self._decide, loaded=loaded, retry_after=_RETRIES).plan
 
     def _result(self, plan: Plan) -> WorkResult:
         run_id = self._run.id

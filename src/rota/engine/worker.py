@@ -17,7 +17,7 @@ from rota.engine.notifier import Notifier
 from rota.engine.results import WorkResult
 from rota.ports.queue import Queue, WakeUp
 from rota.ports.runner import Runner
-from rota.storage import formats, keys
+from rota.storage import keys
 from rota.storage.admission import Admission
 from rota.storage.backfills import next_backfill_slot
 from rota.storage.ledger import Committed, Decision, Ledger, Loaded, names, ref_of
@@ -115,7 +115,7 @@ class _Claiming:
         self._agent: Agent | None = None
         self._records = ledger.records
         self._users = users
-        self._token = formats.claim_token(ledger.records.new_token())
+        self._token = ledger.records.new_token()
 
     def decide(self, action: Action, now: datetime) -> Decision:
         if run := action.attempt(self._token):

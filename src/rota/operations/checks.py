@@ -35,9 +35,7 @@ def checked(definition: Definition, longest_timeout: timedelta) -> Definition:
     try:
         _check_config(definition.config)
         config = handler.check_config(definition.config)
-        is_newer = registry.is_newer_built_in(handler.name)
-        stored = {"handler": handler.name, "config": config, "newer_built_in": is_newer}
-        definition = definition.model_copy(update=stored)
+        definition = definition.model_copy(update={"handler": handler.name, "config": config})
     except Invalid as error:
         problems += [each.under("config") for each in error.problems]
     if problems:

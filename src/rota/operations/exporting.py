@@ -10,7 +10,8 @@ from rota.core.values import Model, Time
 from rota.ports.store import Item, Key
 from rota.storage import keys
 from rota.storage.actions import ActionReader
-from rota.storage.records import ADDED, Records
+from rota.storage.migrations import ADDED
+from rota.storage.records import Records
 from rota.storage.users import Users
 
 _KeyPart = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=1000)]
@@ -26,7 +27,7 @@ class Exported(Model):
     last_run_at: str | None = None
     last_run_result: str | None = None
     tally: int = Field(0, ge=-(10**15), le=10**15)
-    # Left out when empty, as the first release refuses a key that it does not know.
+    # Only what format 2 wrote has one.
     added: str | None = Field(None, exclude_if=lambda added: added is None)
 
     @classmethod

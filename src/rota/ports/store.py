@@ -6,9 +6,8 @@ from datetime import datetime
 from enum import Enum
 from typing import NamedTuple, Protocol
 
-# The newest format that this Rota reads. It writes the oldest that can hold each item.
-FORMAT = 2
-FIRST_FORMAT = 1
+# The format that this Rota writes. It reads every earlier one, and leaves a later one alone.
+FORMAT = 3
 MAX_WRITES = 100
 
 
@@ -29,7 +28,7 @@ class Item:
     attributes: Mapping[str, str] = field(default_factory=dict)
     tally: int = 0
     # 0 if the item is so damaged that it has none.
-    format: int = FIRST_FORMAT
+    format: int = FORMAT
 
 
 class Expect(Enum):

@@ -36,9 +36,9 @@ def action_item(action: Action, revision: str) -> Item:
         attributes["lastRunAt"] = format_time(action.last_run_at)
     if action.last_run_result is not None:
         attributes["lastRunResult"] = action.last_run_result
-    body, needs, _ = encode(replace(action, wake_at=None, last_run_at=None, last_run_result=None))
+    body = encode(replace(action, wake_at=None, last_run_at=None, last_run_result=None))
     key = keys.action(ActionRef(action.user, action.id))
-    return Item(key, body, revision, wake_at=action.wake_at, attributes=attributes, format=needs)
+    return Item(key, body, revision, wake_at=action.wake_at, attributes=attributes)
 
 
 def action_of(item: Item) -> Action:

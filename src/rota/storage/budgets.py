@@ -6,7 +6,7 @@ replace the rest of such an item when they do. What they hold looks spent until 
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from typing import TypeVar
@@ -20,7 +20,7 @@ from rota.core.limits import LEASE_GRACE
 from rota.core.plan import budgets as plans
 from rota.core.plan.budgets import Balance, Reservations, Spender
 from rota.ports.host import RoomReserved, Settle
-from rota.ports.store import FIRST_FORMAT, Add, Expect, Key, Put, Write
+from rota.ports.store import Add, Expect, Key, Write
 from rota.storage import keys
 from rota.storage.budget_notices import BudgetNotice
 from rota.storage.ledger import Ledger
@@ -168,9 +168,8 @@ class RunBudgets:
     def _writes(self, read: _Read, after: Balance, *, is_capped: bool = False) -> Iterator[Write]:
         user, limit = self._job.user, after.limit
         until = self._kept_until(limit)
-        put = self._records.put(_list_key(user, limit), after.reservations, expires_at=until)
-        # No older Rota reads it, but one must be able to export it and delete it with its user.
-        yield Put(replace(put.item, format=FIRST_FORMAT), read.expect)
+        key = _list_key(user, limit)
+        yield self._records.put(key, after.reservations, read.expect, expires_at=until)
         if amount := after.counted - read.balance.counted:
             # The ceiling stops a race with an older worker, which leaves the list alone.
             ceiling = limit.ceiling if is_capped and amount > 0 else None

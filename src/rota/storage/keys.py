@@ -30,6 +30,7 @@ TALLY = "tally#"
 APPROVAL = "approval#"
 ANSWERED = "answered#"
 # In an action's partition.
+ACTION = "action"
 RUN = "run#"
 CHANGE = "change#"
 # Of a trigger, signal, rerun or `run_again`, so that it does nothing if it is sent again.
@@ -117,7 +118,7 @@ def agent(user: str, agent_id: str) -> Key:
 
 
 def action(ref: ActionRef) -> Key:
-    return Key(action_partition(ref), "action")
+    return Key(action_partition(ref), ACTION)
 
 
 def of_action(ref: ActionRef, kind: str, name: str) -> Key:

@@ -10,7 +10,7 @@ from rota.core.entities.action import Action
 from rota.core.entities.caller import Caller
 from rota.core.entities.entry import Change, ChangeKind
 from rota.core.entities.run import FAILURES, Run
-from rota.core.errors import Conflict, NotFound, Unavailable
+from rota.core.errors import NotFound, Unavailable
 from rota.core.ids import ActionRef, timed_id
 from rota.core.limits import COMMIT_HORIZON
 from rota.core.payloads import JsonObject
@@ -18,8 +18,8 @@ from rota.core.plan import Plan
 from rota.core.plan.turns import wakes_for_a_lease
 from rota.ports.metrics import Metrics
 from rota.ports.queue import Queue, WakeUp
-from rota.ports.store import FIRST_FORMAT, MAX_WRITES, Delete, Expect, Key, Put, Write
-from rota.storage import formats, keys
+from rota.ports.store import MAX_WRITES, Delete, Expect, Key, Put, Write
+from rota.storage import keys
 from rota.storage.actions import action_item, action_of
 from rota.storage.pools import mirror
 from rota.storage.records import Records, busy
@@ -33,12 +33,6 @@ log = logging.getLogger("rota")
 class Loaded:
     action: Action
     revision: str
-
-
-class OlderWorker(Conflict):
-    """A change would raise an action's format while a worker too old for it is running it."""
-
-    code = "upgrade_under_way"
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,11 +202,6 @@ class Ledger:
     def _writes(self, decision: Decision, before: Loaded | None, revision: str) -> list[Write]:
         plan, expect = decision.plan, before.revision if before else Expect.ABSENT
         item = action_item(plan.action, revision)
-        if item.format > FIRST_FORMAT and formats.has_older_worker(plan.action):
-            raise OlderWorker(
-                f"an older Rota is running action {plan.action.id!r}, and could not record the "
-                "outcome after this change; try again when that run has ended"
-            )
         head = Delete(item.key, expect) if decision.deletes else Put(item, expect)
         writes = [head, *self._row_writes(plan), *decision.writes]
         writes += mirror(self.records, before.action if before else None, plan, decision.deletes)

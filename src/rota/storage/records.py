@@ -6,24 +6,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from rota.core.errors import Conflict, Unavailable, Unreadable
-from rota.core.payloads import JsonObject, merge_patch, to_json
 from rota.core.values import STORED
 from rota.ports.clock import Clock
-from rota.ports.store import FIRST_FORMAT, FORMAT, MAX_WRITES, Expect, Item, Key, Put, Store, Write
-from rota.storage import formats
+from rota.ports.store import FORMAT, MAX_WRITES, Expect, Item, Key, Put, Store, Write
 from rota.storage.keys import END
+from rota.storage.migrations import current_body
 
 T = TypeVar("T")
 
 # Each lost race means that a rival has committed, so only a crowd can use these up.
 MAX_RACES = 40
-# The attribute that holds the newer fields of an item that keeps format 1.
-ADDED = "added"
 _BATCH_BYTES = 1024 * 1024
 FIRST_PAGE = 50
 _LARGEST_PAGE = 500
@@ -98,10 +95,7 @@ class Records:
         *,
         expires_at: datetime | None = None,
     ) -> Put:
-        body, needs, beside = encode(value)
-        revision = self.new_token()
-        item = Item(key, body, revision, expires_at=expires_at, attributes=beside, format=needs)
-        return Put(item, expect)
+        return Put(Item(key, encode(value), self.new_token(), expires_at=expires_at), expect)
 
     def update(self, decide: Callable[[], tuple[T, Sequence[Write]]]) -> T:
         """Commit what `decide` reads and decides, asking it again after each lost race."""
@@ -153,27 +147,10 @@ def busy() -> Conflict:
 _adapter: Callable[..., TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-class Encoded(NamedTuple):
-    body: str
-    format: int
-    attributes: dict[str, str]
-
-
-def encode(value: object) -> Encoded:
+def encode(value: object) -> str:
     """Defaults are left out, so changing one is a change of format."""
     adapter = _adapter(type(value))
-    body = adapter.dump_json(value, exclude_defaults=True, by_alias=False, context=STORED).decode()
-    paths = formats.additions(value)
-    if not (paths and formats.is_shared(value)):
-        return Encoded(body, FORMAT if paths else FIRST_FORMAT, {})
-    fields = json.loads(body)
-    added: JsonObject = {}
-    for *parents, name in paths:
-        source, target = fields, added
-        for parent in parents:
-            source, target = source[parent], target.setdefault(parent, {})
-        target[name] = source.pop(name)
-    return Encoded(to_json(fields), FIRST_FORMAT, {ADDED: to_json(added)})
+    return adapter.dump_json(value, exclude_defaults=True, by_alias=False, context=STORED).decode()
 
 
 def decode(item: Item, kind: type[T]) -> T:
@@ -185,11 +162,8 @@ def decode(item: Item, kind: type[T]) -> T:
             code="newer_format",
         )
     try:
-        body = item.body
-        if added := item.attributes.get(ADDED):
-            body = json.dumps(merge_patch(json.loads(body), json.loads(added)))
-        value: T = _adapter(kind).validate_json(body)
-    except json.JSONDecodeError as error:
+        value: T = _adapter(kind).validate_json(current_body(item))
+    except (json.JSONDecodeError, TypeError, KeyError, AttributeError) as error:
         raise Unreadable(f"{where} is unreadable: {error}") from None
     except OverflowError:
         raise Unreadable(f"{where} is unreadable: it has a time out of range") from None

@@ -56,6 +56,10 @@ class RunItems:
             if head.key == self._key(path) and self._records.is_live(head):
                 yield path, self._whole(head, parts), head.revision
 
+    def has_progressed(self, attempt: int) -> bool:
+        """For an attempt that ended with no outcome to say so."""
+        return any(step.progress_of == attempt for _, step, _ in self.steps())
+
     def step(self, path: str) -> Stored[Step]:
         item = self._records.item(self._key(path))
         if item is None or not item.body.startswith(_IN_PARTS):

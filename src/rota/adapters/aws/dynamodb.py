@@ -12,7 +12,7 @@ from botocore.exceptions import ClientError
 
 from rota.adapters.aws.clients import error_code, failures_of
 from rota.core.errors import Unavailable
-from rota.ports.store import FIRST_FORMAT, FORMAT, Add, Delete, Due, Expect, Item, Key, Write
+from rota.ports.store import FORMAT, Add, Delete, Due, Expect, Item, Key, Write
 
 Attributes = dict[str, Any]
 
@@ -196,7 +196,6 @@ def _addition(write: Add) -> Attributes:
     condition = _NOT_NEWER
     values = {
         ":format": {"N": str(FORMAT)},
-        ":first": {"N": str(FIRST_FORMAT)},
         ":amount": {"N": str(write.amount)},
         ":expires": _seconds(write.expires_at),
         ":revision": {"S": "tally"},
@@ -207,7 +206,7 @@ def _addition(write: Add) -> Attributes:
         values[":most"] = {"N": str(write.ceiling - write.amount)}
     return {
         "Key": _key(write.key),
-        "UpdateExpression": "ADD tally :amount SET #format = :first, expiresAt = :expires, "
+        "UpdateExpression": "ADD tally :amount SET #format = :format, expiresAt = :expires, "
         "revision = :revision, body = :body",
         "ConditionExpression": condition,
         "ExpressionAttributeNames": {"#format": "format"},

@@ -14,7 +14,6 @@ Priority = Annotated[Literal["low", "medium", "normal", "high", "urgent", "criti
 Differences = dict[str, tuple[object, object]]
 
 _TERSE = "schedule as one string"
-_DERIVED = {"newer_built_in"}
 _SHOWN_AS = {"handler": "type", "agent_id": "agent", "terse": _TERSE}
 
 
@@ -30,8 +29,6 @@ class Definition(Model):
     priority: Priority | None = None
     pool: str | None = None
     notify: Channels = Field(default_factory=list)
-    # Makes the action's format 2, so that a worker that lacks the handler leaves it alone.
-    newer_built_in: bool = False
 
     def disabled(self) -> "Definition":
         schedule = self.schedule.model_copy(update={"enabled": False})
@@ -65,7 +62,7 @@ def differences(old: Model, new: Model) -> Differences:
 
 def _flat(model: Model) -> JsonObject:
     flat = {}
-    for name, value in model.model_dump(mode="json", by_alias=False, exclude=_DERIVED).items():
+    for name, value in model.model_dump(mode="json", by_alias=False).items():
         shown = _SHOWN_AS.get(name, name)
         inner = {f"{shown}.{k}": v for k, v in value.items()} if isinstance(value, dict) else None
         flat.update({shown: value} if inner is None else inner)

@@ -127,6 +127,8 @@ class Outcome:
     error: str | None = None
     after: timedelta | None = None
     waits: tuple[Wait, ...] = ()
+    # The handler replayed every earlier saved step, and then finished a new one.
+    progressed: bool = False
     # Of a success, to be kept in the commit that ends the run.
     memory: dict[Whose, Changes] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)

@@ -85,6 +85,8 @@ class Step:
     # Digests of where a sleep was called from, and of its argument.
     marks: tuple[str, ...] = ()
     memory: MemoryChanges | None = None
+    # The attempt that finished it, if that had replayed all the run's earlier steps by then.
+    progress_of: int | None = None
 
     @property
     def size(self) -> int:
