@@ -1,6 +1,7 @@
 """One stretch of a claimed attempt: make its job, have that run, and commit the outcome."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -141,9 +142,13 @@ class Attempt:
         outcome, run = self._outcome(), self._run
         # A signal or an answer is committed with the action. So one that this read misses makes
         # the commit fail, and none is lost as the run goes to sleep.
-        waits = outcome.waits
-        if waits and RunItems(self._ledger.records, self.ref, run.id).any_has_ended(waits):
+        items = RunItems(self._ledger.records, self.ref, run.id)
+        if outcome.waits and items.any_has_ended(outcome.waits):
             outcome = replace(outcome, after=timedelta(0))
+        # A handler that was killed could not say how far it had come.
+        if outcome.kind in ("try_again", "timed_out") and not outcome.progressed:
+            with suppress(Unreadable):
+                outcome = replace(outcome, progressed=items.has_progressed(run.attempts))
         plan = plans.finish(action, run.token or "", outcome, now)
         has_succeeded = any(row.id == run.id and row.status == "succeeded" for row in plan.rows)
         if not (outcome.memory and has_succeeded and self._job):
@@ -188,7 +193,7 @@ def _job(
         trigger=run.trigger,
         slot=run.slot,
         attempt=run.attempts,
-        last_attempt=run.attempts >= action.schedule.max_attempts,
+        last_attempt=action.is_last_attempt(run),
         idempotency_key=digest(action.user, action.id, run.id),
         started_at=started_at,
         deadline=min(deadline, ends_by),

@@ -65,6 +65,8 @@ class LiveRun:
     stop_requested_at: datetime | None = None
     stop_reason: str = ""
     errors: tuple[AttemptError, ...] = ()
+    # The latest attempt that made progress. Only those after it count toward `max_attempts`.
+    progressed_in: int = 0
     # Where the first release's webhook handler had got to. Nothing writes one any more.
     checkpoint: JsonObject | None = None
     usage: Usage = field(default_factory=Usage)
@@ -87,6 +89,14 @@ class LiveRun:
     @property
     def has_suspended(self) -> bool:
         return self.ends_by is not None
+
+    @property
+    def failed_attempts(self) -> int:
+        return self.errors[-1].attempt if self.errors else 0
+
+    @property
+    def attempts_without_progress(self) -> int:
+        return self.attempts - self.progressed_in
 
     @property
     def is_new(self) -> bool:
@@ -237,6 +247,11 @@ class Action:
     def ends_by(self, run: LiveRun) -> datetime:
         """When a run that has started reaches its `max_duration`."""
         return run.ends_by or (run.started_at or run.slot) + self.schedule.max_duration
+
+    def is_last_attempt(self, run: LiveRun) -> bool:
+        """Whether a run ends if its attempt fails with no more progress than it has made."""
+        most = self.schedule.max_attempts
+        return most == 1 or run.attempts_without_progress >= most
 
     def span(self, first: datetime, last: datetime) -> Span:
         rule, timezone = self.schedule.rule_text, self.schedule.timezone

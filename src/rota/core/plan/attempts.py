@@ -108,6 +108,8 @@ def _out_of_time(planner: Planner, run: LiveRun, outcome: Outcome) -> None:
 
 def _conclude(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) -> None:
     run = replace(run, token=None, places=(), usage=run.usage + outcome.usage)
+    if outcome.progressed:
+        run = replace(run, progressed_in=run.attempts)
     if run.stop_requested_at and not any(wait.cleans_up for wait in outcome.waits):
         end(planner, run, "cancelled", replace(outcome, error=run.stop_reason))
     elif outcome.kind == "suspended":
@@ -134,14 +136,14 @@ def _turn_away(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) -
 
 
 def _retry_or_end(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) -> None:
-    schedule = planner.action.schedule
     error = clip(outcome.error or outcome.kind, MAX_ERROR_BYTES)
     run = replace(run, errors=(*run.errors, AttemptError(attempt=run.attempts, at=at, error=error)))
     status: RunStatus = "timed_out" if outcome.kind == "timed_out" else "failed"
-    if outcome.kind == "failed" or run.attempts >= schedule.max_attempts:
+    if outcome.kind == "failed" or planner.action.is_last_attempt(run):
         end(planner, run, status, replace(outcome, error=error))
         return
-    back_off = schedule.retry_delay * _BACK_OFF_FACTOR ** (run.attempts - 1)
+    growth = _BACK_OFF_FACTOR ** max(run.attempts_without_progress - 1, 0)
+    back_off = planner.action.schedule.retry_delay * growth
     wait = min(max(back_off, outcome.after or back_off), LONGEST_RETRY_DELAY)
     until = min(at + wait, planner.action.ends_by(run))
     planner.replace_run(replace(run, until=until, logged=0))

@@ -55,7 +55,7 @@ def live_row(
 
 def active_row(action: Action, run: LiveRun) -> Run:
     """An active run as the history shows it: running, or pending while it has no worker."""
-    between_attempts = run.token is None and len(run.errors) == run.attempts
+    between_attempts = run.token is None and run.failed_attempts == run.attempts
     is_pending = between_attempts or (run.token is None and (run.has_suspended or run.waiting_for))
     is_to_retry = between_attempts and run.errors and not run.in_line_since
     return live_row(action, run, "pending" if is_pending else "running").model_copy(
