@@ -1,6 +1,5 @@
 """The `command` handler: run a program or a line of shell."""
 
-import codecs
 import os
 import signal
 import sys
@@ -50,6 +49,8 @@ class CommandConfig(Model):
     env: dict[Annotated[str, AfterValidator(_check_name)], Word] = Field(default_factory=dict)
     cwd: Word = "."
     stdin: str | None = None
+    user: Word | None = None
+    aws_credentials: bool = False
 
     @field_validator("run", mode="before")
     @classmethod
@@ -96,6 +97,8 @@ def _command(ctx: Context, config: CommandConfig) -> Command:
         env=config.env | of_run,
         cwd=Path(ctx.job.folder or ".", os.path.expanduser(config.cwd)),  # noqa: PTH111 (never raises)
         stdin=(run_input if config.stdin is None else config.stdin).encode(),
+        user=config.user,
+        aws_credentials=config.aws_credentials,
     )
 
 
@@ -114,11 +117,9 @@ class _Output:
         # kept, and dropped once the whole ones are struck out.
         self._margin = _ESCAPED * max((len(each.encode()) for each in secrets), default=0)
         self._room = MAX_OUTPUT_CHARACTERS + self._margin
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._kept = ""
 
-    def add(self, chunk: bytes) -> None:
-        text = self._decoder.decode(chunk)
+    def add(self, text: str) -> None:
         print(text, end="", file=sys.stderr, flush=True)
         self._kept = (self._kept + text)[-self._room :]
 

@@ -11,17 +11,23 @@ from rota.core.errors import RotaError
 @dataclass(frozen=True, kw_only=True)
 class Command:
     arguments: Sequence[str]
-    # Added to the worker's environment.
+    # Beside the few that cron sets.
     env: Mapping[str, str] = field(repr=False)
     cwd: Path
     stdin: bytes = field(repr=False)
+    # None for whoever runs the worker.
+    user: str | None
+    aws_credentials: bool
 
 
 class Commands(Protocol):
     def run(
-        self, command: Command, on_output: Callable[[bytes], None], should_stop: Callable[[], bool]
+        self, command: Command, on_output: Callable[[str], None], should_stop: Callable[[], bool]
     ) -> int:
-        """The exit code, or a signal's number, negated. `OSError` if it cannot be started."""
+        """The exit code, or a signal's number, negated, once all that it started has ended.
+
+        `OSError` or `TargetError` if it cannot be started.
+        """
 
 
 class TargetError(RotaError):

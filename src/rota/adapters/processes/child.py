@@ -18,7 +18,7 @@ from dataclasses import astuple
 from typing import NamedTuple
 
 from rota.adapters.processes.leaks import Allowance, Baseline
-from rota.adapters.processes.tree import adopt_orphans, die_with, lead_group
+from rota.adapters.processes.tree import die_with, keep_hold, lead_group
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage
 from rota.core.values import STORED
@@ -65,7 +65,7 @@ def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allow
     connection = socket.socket(fileno=descriptors.line)
     connection.setblocking(True)
     jobs, worker = connection.makefile("rb"), WorkerConnection(connection)
-    pid, baseline = os.getpid(), Baseline(allowance, adopts_orphans=adopt_orphans())
+    pid, baseline = os.getpid(), Baseline(allowance)
     # A request to stop is a None in place of a job, and this process's last word from the worker.
     while jobs.peek(1) and (job := pickle.load(jobs)):
         outcome = perform(job, worker)
@@ -88,6 +88,7 @@ def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allow
 
 def _move_in(descriptors: ChildDescriptors) -> None:
     lead_group()
+    keep_hold()
     die_with(descriptors.lifeline)
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)

@@ -36,9 +36,8 @@ class Allowance(NamedTuple):
 class Baseline:
     """A process as it was before its first run. Making one puts it under its limit of memory."""
 
-    def __init__(self, allowance: Allowance, adopts_orphans: bool) -> None:
+    def __init__(self, allowance: Allowance) -> None:
         self._store_files = allowance.store_files
-        self._adopts_orphans = adopts_orphans
         self._most_memory = allowance.memory_mb * _MEGABYTE
         self._most_growth = min(_MOST_GROWTH, self._most_memory // 4)
         self._memory = _memory()
@@ -52,7 +51,7 @@ class Baseline:
             growth > self._most_growth
             or _surroundings() != self._surroundings
             or self._has_leaked_descriptors()
-            or has_descendants(self._adopts_orphans)
+            or has_descendants()
         ):
             return False
         if growth != self._growth:

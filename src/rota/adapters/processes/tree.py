@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
+# None but in a handler's own process. Any other has children, and a group, that are no run's.
+_adopts_orphans: bool | None = None
 
 
 def kill_tree(pid: int) -> None:
@@ -22,10 +24,17 @@ def kill_tree(pid: int) -> None:
                 kill(each, signal.SIGKILL)
 
 
-def ask_tree_to_end(pid: int) -> None:
-    for each in family_of(pid):
+def ask_descendants_to_end() -> None:
+    """Send each one SIGTERM. This process gets it too, and must have a handler for it."""
+    if _adopts_orphans is None:
+        return
+    leads_group = os.getpgrp() == os.getpid()
+    for each in family_of(os.getpid())[1:]:
         with suppress(OSError):
-            os.kill(each, signal.SIGTERM)
+            if not (leads_group and os.getpgid(each) == os.getpid()):
+                os.kill(each, signal.SIGTERM)
+    if leads_group:
+        os.killpg(0, signal.SIGTERM)
 
 
 def family_of(pid: int) -> list[int]:
@@ -61,11 +70,21 @@ def adopt_orphans() -> bool:
     return False
 
 
-def has_descendants(adopts_orphans: bool) -> bool:
+def keep_hold() -> None:
+    """Mark this process as a handler's, all of whose descendants are its run's."""
+    global _adopts_orphans
+    _adopts_orphans = adopt_orphans()
+
+
+def has_descendants() -> bool:
+    """Whether anything that the run started still lives. Its dead children are buried."""
+    if _adopts_orphans is None:
+        return False
     with suppress(ChildProcessError):
-        os.waitpid(-1, os.WNOHANG)
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
         return True
-    return not adopts_orphans and _shares_group()
+    return not _adopts_orphans and _shares_group()
 
 
 def _shares_group() -> bool:
