@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from rota.cli.folder import load
-from tests.support.cli import rota
+from tests.support.cli import items, rota
 
 FUNCTION = "arn:aws:lambda:us-east-1:123456789012:function:report"
 MACHINE = "arn:aws:states:us-east-1:123456789012:stateMachine:etl"
@@ -24,6 +24,11 @@ def schedule(expression="rate(5 minutes)", target=None, **more):
         },
         **more,
     }
+
+
+def universal(**call):
+    call = json.dumps({"FunctionName": FUNCTION, **call})
+    return schedule(target={"Arn": "arn:aws:scheduler:::aws-sdk:lambda:invoke", "Input": call})
 
 
 def converted(*values, status=0):
@@ -95,28 +100,35 @@ def test_expressions(expression, block):
     assert block.items() <= action["schedule"].items()
 
 
-def test_a_universal_target_is_unwrapped():
-    call = json.dumps({"FunctionName": FUNCTION, "Payload": '{"a": 1}'})
-    target = {"Arn": "arn:aws:scheduler:::aws-sdk:lambda:invoke", "Input": call}
-    _, (action,) = converted([schedule(target=target)])
-    assert (action["config"], action["schedule"]["input"]) == ({"arn": FUNCTION}, {"a": 1})
+def test_a_universal_target_is_unwrapped_with_its_alias():
+    _, (action,) = converted([universal(Payload='{"a": 1}', Qualifier="live")])
+    assert action["config"] == {"arn": f"{FUNCTION}:live"}
+    assert action["schedule"]["input"] == {"a": 1}
+
+
+def test_a_rate_keeps_its_times_and_does_not_run_at_the_apply():
+    converted(schedule("rate(1 day)", CreationDate="2024-03-01T04:05:06.789000+01:00"))
+    assert rota("show", "nightly", "--json").json["nextRunAt"].endswith("T03:05:06Z")
+    rota("tick")
+    assert items("history", "nightly") == []
 
 
 @pytest.mark.parametrize(
     ("value", "cause", "kept"),
     [
         (schedule(target={"Arn": "arn:aws:sqs:us-east-1:123456789012:q"}), ":sqs:", False),
+        (universal(InvocationType="DryRun"), "DryRun", False),
         (schedule(State="enabled "), "State", False),
         (schedule(target={"Input": "[1]"}), "not a JSON object", False),
         (schedule("cron(0 9 1 * ? 2098,2099)"), "year", False),
         ({"Schedules": [{"Name": "n", "Target": {"Arn": FUNCTION}}]}, "get-schedule", False),
-        (schedule(target={"Input": '{"t": "<aws.scheduler.scheduled-time>"}'}), "filled in", True),
+        (schedule(target={"Input": '{"t": "<aws.scheduler.scheduled-time>"}'}), "filled in", False),
         (schedule(target={"DeadLetterConfig": {"Arn": "q"}}), "DeadLetterConfig", True),
         (schedule(target={"RetryPolicy": {"MaximumRetryAttempts": 185}}), "185", True),
     ],
 )
 def test_what_does_not_carry_over_is_named_with_its_line(value, cause, kept):
-    told, actions = converted(schedule(), value)
+    told, actions = converted(schedule(), value, status=int(not kept))
     assert told.startswith("s.json:14: ")
     assert cause in told
     assert len(actions) == 1 + kept

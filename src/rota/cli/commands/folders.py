@@ -125,7 +125,7 @@ def convert(
         Path, typer.Argument(metavar="FILE", help="A crontab or a schedule's JSON; - is stdin.")
     ],
     timezone: Annotated[
-        str | None, typer.Option(metavar="ZONE", help="That of the crontab's machine.")
+        str | None, typer.Option(metavar="ZONE", help="Cron's; by default this machine's.")
     ] = None,
     system: Annotated[
         bool, typer.Option("--system", help="A user's name comes before each command.")

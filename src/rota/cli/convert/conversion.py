@@ -27,6 +27,7 @@ class Note:
 class Conversion:
     actions: list[JsonObject] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    left_out: int = 0
     _text: list[str] = field(default_factory=list)
     _ids: set[str] = field(default_factory=set)
     _numbers: dict[str, int] = field(default_factory=dict)
@@ -58,6 +59,7 @@ class Conversion:
         self.notes.append(Note(line, message))
 
     def leave_out(self, line: int, what: str, why: str) -> None:
+        self.left_out += 1
         self.note(line, f"left out {what}: {why}")
         self.comment(f"Left out {what}")
 

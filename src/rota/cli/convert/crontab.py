@@ -1,16 +1,25 @@
 """A crontab, read as Debian's cron and cronie read it."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from rota.cli.convert.conversion import Conversion
+from rota.cli.folder.findings import BadFile
 from rota.core.limits import LONGEST_TIMEOUT
 from rota.core.payloads import JsonObject
 from rota.timing import format_duration
+from rota.timing.days import MONTH_NAMES, WEEKDAY_NAMES
+from rota.timing.fields import numbered
 
 _VARIABLE = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1\s*=\s*(.*)""", re.ASCII)
-_JOB = re.compile(r"(@every\s+\S+|@\S+|[^@\s]\S*(?:\s+\S+){4})\s+(\S.*)")
+_JOB = re.compile(r"(@every\s+\S+|@\S+|[^@#\s]\S*(?:\s+\S+){4})\s+((\S+)\s*(.*))")
 _LAUNCHERS = re.compile(r"(ba|da|z)?sh|python[\d.]*|env|exec|nice|ionice|node|perl|php|ruby|sudo")
+_NAMED = numbered(MONTH_NAMES, 1) | numbered(WEEKDAY_NAMES, 0)
+# Every cron's two folders, and then those that some add. The worker's own PATH would put the
+# Python of Rota's environment first.
+CRONS_PATH = "/usr/bin:/bin:/usr/sbin:/sbin:/usr/local/bin:/usr/local/sbin:/snap/bin"
 # Cron's own ways: no limit on time, no retry, no regard for the last run, and no catching up.
 _AS_CRON = {
     "timeout": format_duration(LONGEST_TIMEOUT),
@@ -20,28 +29,54 @@ _AS_CRON = {
 }
 
 
-def convert_crontab(text: str, timezone: str | None, *, has_users: bool) -> Conversion:
-    """`has_users`: a user's name comes before each command, as in /etc/crontab."""
-    conversion, variables = Conversion(), dict[str, str]()
-    conversion.comment(
-        "These run where ROTA_ALLOW_COMMANDS=1 is set. With no timezone, times are UTC."
-    )
-    lines = [line.strip() for line in text.split("\n")]
-    has_users = has_users or any(map(_is_roots, lines))
-    for number, line in enumerate(lines, 1):
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What cron knows of a crontab that is not in its text."""
+
+    # Asked only for a job with no CRON_TZ, since it may refuse.
+    timezone: Callable[[], str]
+    # Where a user's jobs start; None if the machine has no such user.
+    home_of: Callable[[str], str | None]
+    # A user's name comes before each command, as in /etc/crontab.
+    has_users: bool
+    # Whose crontab it is, if its place says so.
+    owner: str | None
+
+
+class _Refused(Exception):
+    """A job would not do what it does under cron."""
+
+
+def convert_crontab(text: str, origin: Origin) -> Conversion:
+    conversion, variables = Conversion(), {"PATH": CRONS_PATH}
+    conversion.comment("These run where ROTA_ALLOW_COMMANDS=1 is set.")
+    for number, line in enumerate(_lines(text), 1):
         if line.startswith("#"):
-            conversion.comment(line[1:].removeprefix(" "))
-        elif found := _VARIABLE.fullmatch(line):
-            name, value = found[2], _unquoted(found[3])
-            variables[name] = value
+            conversion.comment(line[1:].removeprefix(" ").rstrip())
+        elif found := _VARIABLE.fullmatch(line.rstrip()):
+            name, value = found[2], _unquoted(found[3], number)
+            if name != "LOGNAME":
+                variables[name] = value
             if caveat := _caveat(name, value):
                 conversion.note(number, f"{name}={value} {caveat}")
         elif line:
-            _add_job(conversion, number, line, variables, timezone, has_users=has_users)
+            what = f"`{' '.join(line.split())}`"
+            try:
+                action = _action(line, variables, origin)
+            except _Refused as refusal:
+                conversion.leave_out(number, what, str(refusal))
+            else:
+                conversion.add(number, what, _name(action["config"]["run"]), action)
     return conversion
 
 
-def split_input(command: str) -> tuple[str, str | None]:
+def first_words(text: str) -> set[str]:
+    """What follows each job's schedule: a user, or the start of a command."""
+    jobs = (_JOB.fullmatch(line) for line in _lines(text) if not _VARIABLE.fullmatch(line))
+    return {job[3] for job in jobs if job}
+
+
+def split_input(command: str) -> tuple[str, str]:
     """The first bare % ends the command and starts its input, in which each % ends a line."""
     parts = [""]
     for piece in re.findall(r"\\.?|%|[^\\%]+", command):
@@ -51,63 +86,86 @@ def split_input(command: str) -> tuple[str, str | None]:
             parts[-1] += "%" if piece == r"\%" else piece
     line, *lines = parts
     stdin = "\n".join(lines)
-    return line.rstrip(), stdin.removesuffix("\n") + "\n" if stdin else None
+    return line, stdin and stdin.removesuffix("\n") + "\n"
 
 
-def _add_job(
-    conversion: Conversion,
-    number: int,
-    line: str,
-    variables: dict[str, str],
-    timezone: str | None,
-    *,
-    has_users: bool,
-) -> None:
-    what = f"`{' '.join(line.split())}`"
+def _lines(text: str) -> list[str]:
+    """Spaces at a line's end stay, as they may be escaped or be input."""
+    return [line.lstrip().rstrip("\r") for line in text.split("\n")]
+
+
+def _action(line: str, variables: dict[str, str], origin: Origin) -> JsonObject:
     if not (job := _JOB.fullmatch(line)):
-        conversion.leave_out(number, what, "it is not five fields and a command, nor NAME=value")
-        return
-    cron, command = " ".join(job[1].split()), job[2]
-    if cron.lower() == "@reboot":
-        conversion.leave_out(number, what, "@reboot names no time; have your init system run it")
-        return
-    user = None
-    if has_users:
-        user = command.split()[0]
-        command = command.removeprefix(user).lstrip()
+        raise _Refused("it is not five fields and a command, nor NAME=value")
+    cron, command, first_word, rest = job.groups()
+    _check_schedule(cron)
+    user, command = (first_word, rest) if origin.has_users else (origin.owner, command)
+    if not (home := origin.home_of(user) if user else "~"):
+        where = "a system crontab names a user before each command, and " * origin.has_users
+        raise _Refused(f"{where}this machine has no user `{user}`")
+    if first_word == "root" and rest and not origin.has_users:
+        raise _Refused("cron would take `root` for the program; if it is a user, give --system")
+    _check_command(command)
     run, stdin = split_input(command)
-    env = {name: value for name, value in variables.items() if not _is_for_cron(name)}
-    config = {"run": run, "stdin": stdin, "cwd": variables.get("HOME") or "~", "env": env}
+    config = {"run": run, "stdin": stdin, "cwd": variables.get("HOME") or home}
     delay = variables.get("RANDOM_DELAY", "").lstrip("0")
     schedule = {
-        "cron": cron,
-        "timezone": variables.get("CRON_TZ") or timezone,
+        "cron": " ".join(cron.split()),
+        "timezone": variables.get("CRON_TZ") or origin.timezone(),
         "jitter": delay and f"{delay}m",
     }
-    action = {"type": "command", "config": _given(config), "schedule": _given(schedule) | _AS_CRON}
-    if conversion.add(number, what, _name(run), action) and user:
-        conversion.note(number, f"the command will run as whoever runs Rota, not as {user}")
+    return {
+        "type": "command",
+        "config": config | _given({"user": user, "env": dict(variables)}),
+        "schedule": _given(schedule) | _AS_CRON,
+    }
 
 
-def _is_roots(line: str) -> bool:
-    job = None if line.startswith("#") else _JOB.fullmatch(line)
-    return bool(job and re.match(r"root\s", job[2]))
+def _check_schedule(cron: str) -> None:
+    if cron.lower() == "@reboot":
+        raise _Refused("@reboot names no time; have your init system run it")
+    for position, field in enumerate(cron.lower().split(), 1):
+        for ends in re.findall(r"\b(\w{1,9})-(\w{1,9})\b", field):
+            first, last = (int(end) if end.isdecimal() else _NAMED.get(end, 0) for end in ends)
+            ends_on_sunday = position == 5 and last == 0
+            if first > last and not ends_on_sunday:
+                raise _Refused(
+                    f"the range {'-'.join(ends)} runs backwards, so cron never runs it and Rota "
+                    "would; write it as two ranges"
+                )
 
 
-def _is_for_cron(name: str) -> bool:
-    return name in ("CRON_TZ", "MAILTO", "MAILFROM", "RANDOM_DELAY")
+def _check_command(command: str) -> None:
+    if not command:
+        raise _Refused("it has a user and no command")
+    if command.startswith("*"):
+        raise _Refused("it has more than cron's five fields")
+    if command.startswith("-"):
+        raise _Refused(f"its command starts with the option {command.split()[0]}, not a program")
+    if "\\\\" in split_input(command)[0]:
+        raise _Refused("Debian's cron reads \\\\ as one backslash and cronie as two; use a script")
+    if command.endswith("\\"):
+        raise _Refused("it ends in a backslash, and cron does not join lines")
 
 
 def _caveat(name: str, value: str) -> str | None:
     if value and name in ("MAILTO", "MAILFROM"):
-        return "does not carry over: output goes to each run's log, and `notify` reports failures"
+        return "sends no mail: output goes to each run's log, and `notify` reports failures"
     if value and name == "TZ":
         return "reaches the commands but, as in cron, moves no schedule; CRON_TZ and --timezone do"
+    if name == "LOGNAME":
+        return "is ignored, as it is by cron"
     return None
 
 
-def _unquoted(value: str) -> str:
-    return value[1:-1] if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'" else value
+def _unquoted(value: str, line: int) -> str:
+    if not value.startswith(("'", '"')):
+        return value
+    if value.find(value[0], 1) != len(value) - 1:
+        # The jobs below would run with a value that their author did not mean.
+        message = "a value that starts with a quote must end at the next one, with nothing after"
+        raise BadFile(line, message, "invalid_crontab")
+    return value[1:-1]
 
 
 def _given(values: JsonObject) -> JsonObject:

@@ -28,6 +28,7 @@ _CALLS = {
     "aws-sdk:lambda:invoke": ("FunctionName", "Payload"),
     "aws-sdk:sfn:startExecution": ("StateMachineArn", "Input"),
 }
+_PLACEHOLDER = re.compile(r"<aws\.scheduler\.[\w-]+>")
 
 
 class _Shape(BaseModel):
@@ -59,6 +60,7 @@ class _Schedule(_Shape):
     schedule_expression_timezone: str | None = None
     start_date: AwareDatetime | None = None
     end_date: AwareDatetime | None = None
+    creation_date: AwareDatetime | None = None
     state: Literal["ENABLED", "DISABLED"] = "ENABLED"
     flexible_time_window: _Window = Field(default_factory=_Window)
     action_after_completion: str | None = None
@@ -105,7 +107,11 @@ def _values(text: str) -> Iterator[tuple[int, object]]:
 def _action(source: _Schedule, now: datetime) -> tuple[JsonObject, list[str]]:
     arn, payload = source.target.arn, _object(source.target.input)
     if call := _CALLS.get(arn.partition(":::")[2]):
-        arn, payload = str(payload.get(call[0])), _object(payload.get(call[1]))
+        arn, payload = _unwrapped(payload, *call)
+    if found := _PLACEHOLDER.search(json.dumps(payload)):
+        raise Invalid.at(
+            "", f"{found[0]} in its Input would reach the target without being filled in"
+        )
     caveats = list(_caveats(source))
     schedule = _times(source, now, caveats) | _policies(source)
     if FUNCTION.fullmatch(arn):
@@ -119,6 +125,17 @@ def _action(source: _Schedule, now: datetime) -> tuple[JsonObject, list[str]]:
         schedule["input"] = payload
     described = {"description": source.description} if source.description else {}
     return {**described, "type": handler, "config": {"arn": arn}, "schedule": schedule}, caveats
+
+
+def _unwrapped(call: JsonObject, arn_key: str, payload_key: str) -> tuple[str, JsonObject]:
+    if call.get("InvocationType") == "DryRun":
+        raise Invalid.at("", "its InvocationType is DryRun, and Rota would run the function")
+    if "ClientContext" in call:
+        raise Invalid.at("", "its ClientContext would be replaced by Rota's own")
+    arn, version = str(call.get(arn_key)), call.get("Qualifier")
+    if version and not arn.endswith(f":{version}"):
+        arn += f":{version}"
+    return arn, _object(call.get(payload_key))
 
 
 def _object(payload: object) -> JsonObject:
@@ -146,6 +163,9 @@ def _times(source: _Schedule, now: datetime, caveats: list[str]) -> JsonObject:
             times["enabled"] = False
     else:
         key = "every" if expression.startswith("rate") else "cron"
+        if key == "every" and source.creation_date:
+            # Counted from the apply, it would run at once, and then at other times than before.
+            start = start or format_time(source.creation_date)
         times = {key: expression, "timezone": zone, "start_at": start, "end_at": end}
     return {key: value for key, value in times.items() if value is not None}
 
@@ -166,8 +186,6 @@ def _policies(source: _Schedule) -> JsonObject:
 
 def _caveats(source: _Schedule) -> Iterator[str]:
     target = source.target
-    for name in dict.fromkeys(re.findall(r"<aws\.scheduler\.[\w-]+>", target.input)):
-        yield f"{name} in its Input is not filled in, and reaches the target as it stands"
     if (retries := target.retry_policy.maximum_retry_attempts or 0) >= MAX_ATTEMPTS:
         yield f"MaximumRetryAttempts is {retries}, and Rota makes at most {MAX_ATTEMPTS} attempts"
     if target.dead_letter_config:
