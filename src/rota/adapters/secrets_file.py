@@ -6,13 +6,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from rota.adapters import private_files
 from rota.core.errors import Unavailable
 
-SUFFIX = "-secrets"
+SUFFIX = private_files.SECRETS
 
 _SCHEMA = """CREATE TABLE IF NOT EXISTS secrets (
     user TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (user, name)) WITHOUT ROWID"""
-_OWNER_ONLY = 0o600
 _BUSY_SECONDS = 10
 
 
@@ -20,7 +20,8 @@ class SecretsFile:
     """The file is made by the first `put`, and is open only during a call."""
 
     def __init__(self, database: str) -> None:
-        self._path = Path(f"{Path(database).resolve()}{SUFFIX}")
+        self._store = Path(database).resolve()
+        self._path = Path(f"{self._store}{SUFFIX}")
         self._memory = _connect(database) if database == ":memory:" else None
         self._lock = threading.Lock()
 
@@ -47,9 +48,8 @@ class SecretsFile:
                 if self._memory is not None:
                     return self._memory.execute(statement, values).fetchall()
                 if creates:
-                    # Before SQLite opens it, which gives its journal the same mode.
-                    self._path.touch(_OWNER_ONLY)
-                    self._path.chmod(_OWNER_ONLY)
+                    private_files.create(self._path)
+                    private_files.protect_store(self._store)
                 elif not self._path.exists():
                     return []
                 with closing(_connect(str(self._path))) as db:

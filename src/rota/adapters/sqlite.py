@@ -11,6 +11,7 @@ from operator import methodcaller
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rota.adapters import private_files
 from rota.core.errors import RotaError, Unavailable, Unreadable
 from rota.ports.store import FORMAT, Add, Delete, Due, Expect, Item, Key, Put, Write
 
@@ -61,10 +62,12 @@ class SqliteStore:
 
     def __init__(self, path: str, *, busy_seconds: float = 10) -> None:
         self._path = path
+        self._file = None if path == ":memory:" else Path(path).resolve()
         self._busy_seconds = busy_seconds
         self._lock = threading.Lock()
         try:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            if self._file:
+                private_files.create(self._file)
             self._db = sqlite3.connect(
                 path, timeout=0, isolation_level=None, check_same_thread=False
             )
@@ -136,6 +139,8 @@ class SqliteStore:
     def _open(self) -> None:
         # Before anything is written, so that a file that is refused stays as it was.
         is_new = self._use(self._is_new)
+        if self._file:
+            private_files.protect_store(self._file)
         self._execute("PRAGMA journal_mode = WAL")
         # Survives any crash of a process; a power cut may undo the last commits.
         self._execute("PRAGMA synchronous = NORMAL")

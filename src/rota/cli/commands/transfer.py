@@ -45,6 +45,7 @@ def backup(
 ) -> None:
     """Copy the SQLite store, even while it is in use."""
     from rota.adapters import sqlite_backup
+    from rota.adapters.private_files import SIDE_FILES
     from rota.cli.files.writing import whole_file
 
     if session.url is not None or session.settings.deployed:
@@ -52,7 +53,7 @@ def backup(
     database, target = Path(session.settings.database).resolve(), file.resolve()
     if not database.is_file():
         raise Misconfigured(f"there is no database at {database}; see --db")
-    is_its_own = str(target).removeprefix(str(database)) in ("", "-wal", "-shm")
+    is_its_own = str(target).removeprefix(str(database)) in ("", *SIDE_FILES)
     if is_its_own or Path(f"{target}-wal").exists():
         raise Conflict(f"{file} is a database in use, or part of one; name another file")
     if target.is_file() and not (force or sqlite_backup.is_backup(target)):
