@@ -1,13 +1,16 @@
 """`rota deploy --build-only`, with real pip on a folder of made-up wheels."""
 
 import os
+import sqlite3
 import sys
 import zipfile
+from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
+from rota.adapters.sqlite import SqliteStore
 from rota.cli.deploy import artifact, packages
 from scripts import template
 from tests.support.cli import rota
@@ -43,7 +46,7 @@ def wheels(own_folder, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     write({"rota.yaml": "handlers: [prices]", "prices.py": ""})
     yield
-    for module in ("prices", "shop"):
+    for module in ("prices", "shop", "shop.keys"):
         sys.modules.pop(module, None)
 
 
@@ -177,3 +180,42 @@ def test_a_file_source_is_warned_of(installs):
     rota("init", "starter")
     told = rota("deploy", "starter", "--build-only", "out").err
     assert "action discover reads the file feeds/startups.xml" in told
+
+
+def own_names():
+    return {name for name in packed() if not name.startswith("rota/")}
+
+
+def test_what_git_ignores_or_a_link_reaches_is_left_out_and_named(installs):
+    write({".gitignore": "*.env\n!sample.env", "prod.env": "", "sample.env": "", ".key": ""})
+    write({"../private/key.txt": ""})
+    links = {"a": "prod.env", "b": ".key", "c": "../private", "d": "../private/key.txt"}
+    for name, target in links.items():
+        Path("d", name).symlink_to(target)
+    assert "prod.env is left out: git ignores it" in build().err
+    assert own_names() == {"prices.py", "sample.env"}
+
+
+def test_no_store_is_packed_under_any_name_but_the_users_own_database_is(installs):
+    store = ("--db", "d/state")
+    with closing(SqliteStore("d/state")):
+        rota("secrets", "put", "key", *store, stdin=b"value")
+        rota("token", *store)
+        rota("export", "d/all.txt", *store)
+        rota("backup", "d/copy", *store)
+        write({f"moved{n}": Path(f"d/state-{n}").read_bytes() for n in ("secrets", "token", "wal")})
+        with closing(sqlite3.connect("d/towns.sqlite")) as towns:
+            towns.execute("CREATE TABLE towns (name)")
+        Path("d/.gitignore").unlink()
+        build()
+    assert own_names() == {"prices.py", "towns.sqlite"}
+
+
+@pytest.mark.parametrize("needed", ["prices.py", "shop/__init__.py", "shop/keys.py"])
+def test_a_module_that_the_handlers_need_is_never_left_out_quietly(installs, needed):
+    write(
+        {"prices.py": "import shop", "shop/__init__.py": "from . import keys", "shop/keys.py": ""}
+    )
+    write({".gitignore": needed})
+    assert f"need {needed}, which cannot be packed: git ignores it" in build(status=1).err
+    assert not installs

@@ -6,6 +6,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,6 +19,7 @@ MB = 1024 * 1024
 # Lambda's limit on a function's code, unzipped.
 MAX_BYTES = 250 * MB
 _LARGEST_NAMED = 5
+_WITHHELD_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,13 @@ class Artifact:
 
 def build(folder: Folder, platform: Platform, out: Path, warn: Callable[[str], None]) -> Artifact:
     own = contents.own_files(folder)
+    withheld = contents.withheld(folder.root, own)
+    contents.check_withheld(folder.handlers, own, withheld)
+    for name, why in islice(withheld.items(), _WITHHELD_NAMED):
+        warn(f"{name} is left out: {why}.")
+    if len(withheld) > _WITHHELD_NAMED:
+        warn(f"{len(withheld):,} files are left out in all.")
+    own = {name: file for name, file in own.items() if name not in withheld}
     check_size(own)
     requirements, extras = contents.own_requirements(folder.root)
     extras |= contents.extras_needed(folder, own.values())

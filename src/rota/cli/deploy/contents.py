@@ -4,8 +4,11 @@ import ast
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from itertools import accumulate
 from pathlib import Path
 
+from rota.adapters.private_files import is_private
+from rota.cli.deploy.ignored import GitIgnores
 from rota.cli.deploy.packages import BuildFailed
 from rota.cli.folder import Folder
 from rota.cli.folder.files import files_under, is_settings, read_text
@@ -39,6 +42,22 @@ def own_files(folder: Folder) -> dict[str, Path]:
         and file.is_file()
         and not (is_settings(file) or _GENERATED.search(name) or file.parent in earlier_builds)
     }
+
+
+def withheld(root: Path, names: Iterable[str]) -> dict[str, str]:
+    """Those of a folder's files that must not leave this machine, each with the reason."""
+    root = root.resolve()
+    ignores = GitIgnores(root)
+
+    def reason(file: Path) -> str | None:
+        # The folder's own files are found under their own names, before any link to them.
+        if file.resolve() != file:
+            return "a link leads from it to a hidden file, or out of the folder"
+        if source := ignores.source(file):
+            return f"git ignores it, by {source}"
+        return "it holds a store's data or keys" if is_private(file) else None
+
+    return {name: why for name in names if (why := reason(root / name))}
 
 
 def own_requirements(root: Path) -> tuple[str, set[str]]:
@@ -86,14 +105,26 @@ def check_imports(modules: Sequence[str], own: Mapping[str, Path], installed: Se
             message = f"is neither in the folder nor installed by its {REQUIREMENTS}"
             raise BuildFailed(f"the handlers' module {module} {message}")
     known = {top_name(name) for name in names} | sys.stdlib_module_names
-    reached = list(modules)
-    for name in (name for module in reached for name in _sources(module) if name in own):
-        imported = set(_imports(_parsed(own[name]).body))
+    for name, imported in _reached(modules, own):
         if missing := sorted(set(map(top_name, imported)) - known):
             raise BuildFailed(
                 f"{name} imports {', '.join(missing)}, which Lambda will not have; add the package "
                 f"to the folder's {REQUIREMENTS}"
             )
+
+
+def check_withheld(modules: Sequence[str], own: Mapping[str, Path], why: Mapping[str, str]) -> None:
+    for name, _ in _reached(modules, own):
+        if name in why:
+            raise BuildFailed(f"the handlers need {name}, which cannot be packed: {why[name]}")
+
+
+def _reached(modules: Sequence[str], own: Mapping[str, Path]) -> Iterator[tuple[str, set[str]]]:
+    """Each of the folder's files that loading these modules runs, with what it imports."""
+    reached = [above for module in modules for above in _with_packages(module)]
+    for name in (name for module in reached for name in _sources(module) if name in own):
+        imported = set(_imports(_parsed(own[name]).body, name.split("/")[:-1]))
+        yield name, imported
         reached += imported - set(reached)
 
 
@@ -115,11 +146,18 @@ def _parsed(file: Path) -> ast.Module:
         return ast.Module([], [])
 
 
-def _imports(nodes: Iterable[ast.AST]) -> Iterator[str]:
-    """Each module imported, with the packages above it."""
+def _imports(nodes: Iterable[ast.AST], package: Sequence[str] = ()) -> Iterator[str]:
+    """Each module imported, with the packages above it. Relative imports start at `package`."""
     for node in nodes:
-        if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
-            above = [node.module] if isinstance(node, ast.ImportFrom) else []
-            for alias in node.names:
-                parts = ".".join([*filter(None, above), alias.name]).split(".")
-                yield from (".".join(parts[: n + 1]) for n in range(len(parts)))
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level = getattr(node, "level", 0)
+            start = package[: len(package) + 1 - level] if level else ()
+            if start or not level:
+                above = filter(None, [*start, getattr(node, "module", None)])
+                prefix = "".join(f"{part}." for part in above)
+                for alias in node.names:
+                    yield from _with_packages(prefix + alias.name)
+
+
+def _with_packages(module: str) -> Iterator[str]:
+    return accumulate(module.split("."), "{}.{}".format)
