@@ -9,6 +9,9 @@ from rota.core.errors import Misconfigured
 
 commands = group()
 
+# A model chooses how often its tasks run, so their agent is never without a cap.
+DEFAULT_TOKENS_PER_DAY = 1_000_000
+
 
 @command(commands)
 def mcp(
@@ -27,13 +30,16 @@ def mcp(
     if find_spec("mcp") is None:
         raise Misconfigured("rota mcp needs an extra: pip install 'agent-rota[mcp]'")
     api = session.api
-    budget = api.agents.get(agent).budget
+    found = api.agents.get(agent)
     # A misspelt zone or grant stops the server here, where a person will read why.
     api.preview("daily", timezone=timezone)
     from rota.mcp.server import build_server
     from rota.mcp.tasks import Tasks, default_grant
 
     grant = default_grant(api, agent) if grant is None else api.grants.get(grant).id
-    if not any(cap is not None for name, cap in budget if name.endswith(("_day", "_month"))):
-        session.err.say(f"warning: {agent} has no daily or monthly budget to cap its tasks.")
+    if all(cap is None for name, cap in found.budget if name.endswith(("_day", "_month"))):
+        if found.file:
+            raise Misconfigured(f"give {agent} a daily or monthly budget in {found.file} first")
+        api.agents.update(agent, budget={"per_day": DEFAULT_TOKENS_PER_DAY})
+        session.err.say(f"{agent} now has a budget of {DEFAULT_TOKENS_PER_DAY:,} tokens a day.")
     build_server(Tasks(api, agent, grant, timezone)).run()
