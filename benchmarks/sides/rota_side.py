@@ -1,6 +1,7 @@
 """`rota serve`, called over one kept-alive HTTP connection."""
 
 import json
+import secrets
 import sys
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
@@ -18,6 +19,11 @@ class Rota(Server):
     def start(self, stack: ExitStack) -> None:
         self.env["ROTA_HANDLERS"] = "benchmarks.sides.rota_handler"
         self.env["ROTA_DB"] = str(self.folder / "rota.db")
+        self.env["ROTA_TOKEN"] = secrets.token_urlsafe()
+        self._headers = {
+            "Content-Type": "application/json",
+            "Authorization": f"Bearer {self.env['ROTA_TOKEN']}",
+        }
         command = [sys.executable, "-m", "rota", "serve", "--quiet", "--json", "--port", "0"]
         self.url = json.loads(self.launch(stack, command))["url"]
         self._http = stack.enter_context(closing(HTTPConnection(urlsplit(self.url).netloc)))
@@ -27,7 +33,7 @@ class Rota(Server):
         if self._http.sock and select([self._http.sock], [], [], 0)[0]:
             self._http.close()
         content = None if body is None else json.dumps(body).encode()
-        self._http.request(method, path, content, {"Content-Type": "application/json"})
+        self._http.request(method, path, content, self._headers)
         response = self._http.getresponse()
         reply = json.load(response)
         if response.status >= 300:

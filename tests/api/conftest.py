@@ -122,7 +122,7 @@ def serve():
     """Serves a world on a loopback port of its own."""
     with ExitStack() as stack:
 
-        def serve(world, token=None):
+        def serve(world, token="t"):
             application = Application(world.app.operations, Caller(), token)
             return stack.enter_context(Server(application, "127.0.0.1", 0))
 

@@ -10,6 +10,7 @@ import urllib3
 from rota import ApiError, Client
 from rota.functions import api, invocation
 
+TOKEN = {"Authorization": "Bearer t"}
 # Most of these are what another becomes when it is decoded, cut short or tidied.
 USERS = [
     *("a@b", "a%40b", "a%2540b", "a b", "a+b", "a%20b", "a%2Bb", "100%", "a#b", "é", "%C3%A9"),
@@ -46,7 +47,7 @@ def to_user(request, world, serve, function):
             case "in process":
                 return world.request(method, path, body)
             case "rota serve":
-                reply = urllib3.request(method, url + path, json=body)
+                reply = urllib3.request(method, url + path, json=body, headers=TOKEN)
                 return reply.status, reply.json()
             case "API Gateway":
                 return function(method, unquote(path), body)
@@ -111,4 +112,4 @@ def test_an_id_in_the_query_stands_only_for_a_dash(world):
 
 @pytest.mark.parametrize("path", ["/users/%ff/limits", "/limits?userId=%ff"])
 def test_bytes_that_are_no_text_name_no_user(world, serve, path):
-    assert urllib3.request("GET", serve(world).url + path).status in (400, 404)
+    assert urllib3.request("GET", serve(world).url + path, headers=TOKEN).status in (400, 404)

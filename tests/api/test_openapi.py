@@ -47,6 +47,6 @@ def test_no_request_fails_and_every_reply_matches_the_document(world, furnish, s
             case.path_parameters.update(real)
             case.headers.pop("X-Rota-User", None)
             case.query.pop("cursor", None)
-        case.call_and_validate(base_url=url, checks=CHECKS)
+        case.call_and_validate(base_url=url, headers={"Authorization": "Bearer t"}, checks=CHECKS)
 
     check()

@@ -11,7 +11,7 @@ from rota.core.entities.caller import Caller
 from rota.core.errors import Misconfigured
 
 PAUSE = "POST /actions/a/pause HTTP/1.1"
-HOST = "Host: localhost:1"
+HOST = "Host: localhost:1\r\nAuthorization: Bearer t"
 
 
 def exchange(server, *lines, body=b""):
@@ -29,11 +29,10 @@ def exchange(server, *lines, body=b""):
         ([PAUSE, HOST, "Origin: null"], 403, "cross_site"),
         ([PAUSE, HOST, "Origin: http://localhost:2"], 403, "cross_site"),
         ([PAUSE, HOST, "Sec-Fetch-Site: same-site"], 403, "cross_site"),
-        ([PAUSE, "Host: evil.example", "Origin: http://evil.example"], 403, "foreign_host"),
-        ([PAUSE, "Host: localhost.evil.example"], 403, "foreign_host"),
-        ([PAUSE, "Host: evil.example", HOST], 403, "foreign_host"),
-        ([PAUSE, HOST, "Host: evil.example"], 403, "foreign_host"),
-        ([PAUSE], 403, "foreign_host"),
+        ([PAUSE, "Host: evil.example", "Origin: http://evil.example"], 401, "unauthorized"),
+        ([PAUSE, "Host: localhost:1"], 401, "unauthorized"),
+        ([PAUSE, HOST, "Authorization: Bearer t"], 401, "unauthorized"),
+        ([PAUSE], 401, "unauthorized"),
         ([PAUSE, HOST, "Content-Length: 99999999"], 413, "too_large"),
         ([PAUSE, HOST, "Content-Length: -1"], 400, "bad_request"),
         ([PAUSE, HOST, "Content-Length: 5", "Content-Length: 0"], 400, "bad_request"),
@@ -56,6 +55,7 @@ def test_a_refused_request_gets_json_and_does_nothing(world, serve, lines, statu
 def test_a_local_request_is_answered(world, serve, host):
     world.create(body={"userId": "é"})
     headers = [f"Host: {host}", f"Origin: http://{host}", "X-Rota-User: é", "Content-Length: 2"]
+    headers.append("Authorization: Bearer t")
     assert exchange(serve(world), PAUSE, *headers, body=b"{}")[1]["state"] == "paused"
 
 
@@ -64,23 +64,21 @@ def test_an_oversized_body_that_is_sent_whole_still_gets_its_answer(world, serve
     assert exchange(serve(world), PAUSE, HOST, length, body=b" " * 5_000_000)[0] == 413
 
 
-def test_a_token_is_needed_once_set_and_allows_any_host(world, serve):
+def test_only_the_token_is_let_in_and_it_allows_any_host(world, serve):
     server, health = serve(world, "s3cret"), ["GET /health HTTP/1.1", "Host: rota.example"]
     given = ["", "Bearer", "Bearer s3cre", "Bearer é", "Basic s3cret", "bearer s3cret"]
     statuses = [exchange(server, *health, f"Authorization: {each}")[0] for each in given]
     assert statuses == [401] * 5 + [200]
 
 
-@pytest.mark.parametrize("token", [None, ""])
-def test_listening_beyond_loopback_needs_a_token(world, monkeypatch, token):
-    monkeypatch.setattr(serving, "_listen", lambda *_: pytest.fail("it tried to listen"))
-    with pytest.raises(Misconfigured, match="needs a token"):
-        serving.Server(Application(world.app.operations, Caller(), token), "0.0.0.0", 0)
+@pytest.mark.parametrize("given", ["", "Bearer", "Bearer  "])
+def test_an_empty_token_lets_nobody_in(world, serve, given):
+    assert exchange(serve(world, ""), "GET /health HTTP/1.1", f"Authorization: {given}")[0] == 401
 
 
 def test_a_port_in_use_is_named(world, serve):
     with pytest.raises(Misconfigured, match=r"cannot listen on 127\.0\.0\.1:"):
-        serving.Server(Application(world.app.operations, Caller(), None), *serve(world).address)
+        serving.Server(Application(world.app.operations, Caller(), "t"), *serve(world).address)
 
 
 def test_a_body_may_come_in_chunks(world, serve):

@@ -13,7 +13,7 @@ from waitress.task import ErrorTask
 
 from rota.api.errors import refused
 from rota.api.routing import MAX_BULK_BODY_BYTES
-from rota.api.wsgi import Application, is_loopback, on_the_wire
+from rota.api.wsgi import Application, on_the_wire
 from rota.core.errors import Misconfigured
 from rota.core.limits import KB
 
@@ -32,8 +32,6 @@ class Server:
     """Listens once it is made, and answers on threads of its own inside a `with` block."""
 
     def __init__(self, application: Application, host: str, port: int) -> None:
-        if not application.token and not is_loopback(host):
-            raise Misconfigured(f"listening on {host} needs a token: set ROTA_TOKEN or --token")
         listener = _listen(host, port)
         self.address: tuple[str, int] = listener.getsockname()[:2]
         # It warns whenever a request or a connection has to wait, which is no fault.

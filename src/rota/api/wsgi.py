@@ -1,11 +1,9 @@
 """The API as a WSGI application, behind the checks that a port on one's own machine needs."""
 
 import hmac
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
-from ipaddress import ip_address
 from urllib.parse import parse_qsl
 from wsgiref.types import StartResponse, WSGIEnvironment
 
@@ -22,7 +20,7 @@ from rota.operations.assembly import Operations
 class Application:
     operations: Operations
     caller: Caller
-    token: str | None
+    token: str = field(repr=False)
     # By path, what the process itself serves beside the routes.
     pages: Mapping[str, Callable[[], Response]] = field(default_factory=dict)
 
@@ -78,34 +76,18 @@ def on_the_wire(response: Response) -> tuple[str, list[tuple[str, str]], bytes]:
     return status, list({**headers, **response.headers}.items()), response.body.encode()
 
 
-def refusal(headers: Mapping[str, str], token: str | None, *, is_public: bool) -> Response | None:
+def refusal(headers: Mapping[str, str], token: str, *, is_public: bool) -> Response | None:
     """Turn away what a web page, or anyone without the token, could send."""
     host = headers.get("host", "")
     is_own_origin = headers.get("origin", f"http://{host}") == f"http://{host}"
     if not is_own_origin or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
         return refused(403, "cross_site", "requests from web pages on other sites are refused")
-    if token:
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        has_token = scheme.lower() == "bearer" and hmac.compare_digest(_bytes(given), _bytes(token))
-        if not (has_token or is_public):
-            response = refused(401, "unauthorized", "this server needs its bearer token")
-            return replace(response, headers={"WWW-Authenticate": "Bearer"})
-    # Without a token, a page could reach this port by pointing its own name at it.
-    elif not is_loopback(_host_name(host)):
-        return refused(403, "foreign_host", "the Host header should name this machine's loopback")
-    return None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-def _host_name(host: str) -> str:
-    match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:]+))(?::[0-9]+)?", host)
-    return match[1] or match[2] if match else ""
+    scheme, _, given = headers.get("authorization", "").strip().partition(" ")
+    is_bearer = scheme.lower() == "bearer" and given
+    if is_public or (is_bearer and hmac.compare_digest(_bytes(given), _bytes(token))):
+        return None
+    message = "this server needs its bearer token, which `rota token` prints on its machine"
+    return replace(refused(401, "unauthorized", message), headers={"WWW-Authenticate": "Bearer"})
 
 
 def _bytes(text: str) -> bytes:

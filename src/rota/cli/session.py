@@ -51,7 +51,7 @@ class Session:
                 raise typer.BadParameter(f"--{name} is empty")
         self.options, self.env, self.as_json = options, env, options.as_json
         self.url = None if options.db else options.url or self._variable("ROTA_URL")
-        self.token = options.token or self._variable("ROTA_TOKEN")
+        self.token = (options.token or "").strip() or self._variable("ROTA_TOKEN")
         self.user = options.user or self._variable("ROTA_USER")
         self.out, self.err = Terminal(sys.stdout, env), Terminal(sys.stderr, env)
         # For what is said beside the result, which must not spoil JSON.

@@ -40,7 +40,7 @@ class Client:
 
     What is not given comes from ROTA_URL, ROTA_DB, ROTA_TOKEN and ROTA_USER. With no token,
     requests to API Gateway, or to any URL if there is a `region`, are signed with your AWS
-    credentials. Threads may share a client.
+    credentials, and those to your own `rota serve` carry its token. Threads may share a client.
     """
 
     def __init__(

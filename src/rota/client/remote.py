@@ -9,6 +9,7 @@ from urllib.parse import quote, urlencode, urlsplit
 import urllib3
 
 from rota.adapters.proxies import manager_for
+from rota.adapters.server_tokens import server_at
 from rota.client.transport import Outgoing, Transport
 from rota.core.errors import Misconfigured, Unavailable
 
@@ -55,6 +56,9 @@ class Remote(Transport):
             from rota.adapters.aws.sigv4 import Signer
 
             self._sign = Signer(region)
+        self._finds_token = token is None and self._sign is None
+        # A token that was found goes through no proxy.
+        self._direct = urllib3.PoolManager(timeout=_TIMEOUT, maxsize=_KEPT_ALIVE)
         try:
             self._pool = manager_for(url, timeout=_TIMEOUT, maxsize=_KEPT_ALIVE)
         except ValueError:
@@ -74,18 +78,24 @@ class Remote(Transport):
 
     def close(self) -> None:
         self._pool.clear()
+        self._direct.clear()
 
     def _once(self, request: Outgoing) -> tuple[int, str]:
-        method, url, body = request.method, self.target + request.path, request.body
+        pool, base = self._pool, self.target
+        headers: Mapping[str, str] = {**self._headers, **request.headers}
+        # Asked for each request, since a server may stop and leave its port to another program.
+        if self._finds_token and (server := server_at(self.target)):
+            pool, base = self._direct, server.url
+            headers = {**headers, "Authorization": f"Bearer {server.token}"}
+        method, url, body = request.method, base + request.path, request.body
         if request.query:
             url += "?" + urlencode(request.query, quote_via=quote, errors="backslashreplace")
-        headers: Mapping[str, str] = {**self._headers, **request.headers}
         if self._sign:
             headers = self._sign(method, url, headers, body)
         # As UTF-8, which is what was signed; the library would send Latin-1.
         raw = {name: value.encode().decode("latin-1") for name, value in headers.items()}
         try:
-            reply = self._pool.request(
+            reply = pool.request(
                 method, url, body or None, headers=raw, redirect=False, retries=False
             )
         except (urllib3.exceptions.ProtocolError, urllib3.exceptions.ReadTimeoutError) as error:

@@ -8,7 +8,7 @@ import typer
 
 from rota.cli.command import command, group
 from rota.cli.session import Session
-from rota.core.errors import Conflict
+from rota.core.errors import Conflict, Misconfigured
 
 commands = group()
 
@@ -70,7 +70,7 @@ def serve(
         int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")
     ] = 8642,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Beyond loopback, it needs --token.")
+        str, typer.Option(metavar="ADDRESS", help="The address to listen on.")
     ] = "127.0.0.1",
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no line a run.")] = False,
 ) -> None:
@@ -82,3 +82,19 @@ def serve(
     from rota.cli.tasks import serving
 
     serving.serve(session, folder, host, port, quiet=quiet)
+
+
+@command(commands)
+def token(session: Session) -> None:
+    """Print the token of this store's `rota serve`."""
+    from rota.adapters import server_tokens
+
+    store = Path(session.settings.database).resolve()
+    server = server_tokens.server_at(session.url) if session.url else server_tokens.server_of(store)
+    found = server.token if server else session.token
+    if found is None and session.url:
+        raise Misconfigured(f"you are running no `rota serve` at {session.url}; give --db")
+    if found is None and not (store.exists() or session.settings.deployed):
+        raise Misconfigured(f"there is no database at {store}; see --db")
+    found = found or server_tokens.kept_token(store)
+    session.show({"token": found}, lambda out, reply: out.line(reply["token"]))

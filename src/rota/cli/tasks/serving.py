@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from rota.adapters import server_tokens
 from rota.adapters.prometheus import PrometheusMetrics
 from rota.api.server import Server
 from rota.api.wsgi import Application
@@ -36,11 +37,20 @@ def serve(session: Session, path: Path | None, host: str, port: int, *, quiet: b
         app.metrics = metrics
         caller = replace(local.caller, user=session.user or local.caller.user)
         pages = {"/metrics": metrics_page(app, metrics)}
+        store = Path(session.settings.database).resolve()
+        token = session.token or server_tokens.kept_token(store)
         with (
-            Server(Application(app.operations, caller, session.token, pages), host, port) as server,
+            Server(Application(app.operations, caller, token, pages), host, port) as server,
+            ExitStack() as while_listening,
             local.serving(),
             stoppable(app, session.err),
         ):
+            try:
+                while_listening.enter_context(
+                    server_tokens.announced(*server.address, store, token)
+                )
+            except OSError as error:
+                session.err.line(f"warning: clients on this machine will need ROTA_TOKEN: {error}")
             app.processes.warm(WARM_CHILDREN)
             # So that a probe which follows the next line finds a tick. The loop reports a failure.
             with suppress(RotaError):

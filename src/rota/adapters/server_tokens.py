@@ -1,0 +1,105 @@
+"""The token of `rota serve`, and how its owner's other programs find it.
+
+A server keeps a note in its owner's home, named for its address, and holds a lock on it while it
+listens. A note with no lock counts for nothing, so whatever takes the port later gets no token.
+"""
+
+import fcntl
+import json
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from rota.adapters import private_files
+from rota.core.errors import Unavailable
+
+_NOTES = "~/.local/state/rota/servers"
+_PLAIN_URL = re.compile(r"http://([\w.]+|\[[\w:]+\])(?::([0-9]{1,5}))?/*")
+# The addresses at which a name, or a listener on every interface, is reached from this machine.
+_ADDRESSES = {
+    "localhost": ("127.0.0.1", "::1"),
+    "0.0.0.0": ("127.0.0.1",),
+    "::": ("127.0.0.1", "::1"),
+}
+
+
+class Note(NamedTuple):
+    # With an address and never a name, which could lead to another listener.
+    url: str
+    store: str
+    token: str
+
+
+def kept_token(store: Path) -> str:
+    """The token beside a store. The first to ask makes it."""
+    file = Path(f"{store}{private_files.TOKEN}")
+    try:
+        private_files.create(file)
+        private_files.protect_store(store)
+        with file.open("r+", encoding="utf-8-sig") as stream:
+            fcntl.flock(stream, fcntl.LOCK_EX)
+            if not (token := stream.read().strip()):
+                token = private_files.TOKEN_PREFIX + secrets.token_urlsafe(32)
+                file.write_text(f"{token}\n")
+    except (OSError, UnicodeError) as error:
+        raise Unavailable(f"cannot keep a token in {file}: {error}; set ROTA_TOKEN") from error
+    return token
+
+
+@contextmanager
+def announced(host: str, port: int, store: Path, token: str) -> Iterator[None]:
+    """Let this user's clients find the token. Leave the block before the port is given up."""
+    with ExitStack() as stack:
+        for address in _ADDRESSES.get(host, (host,)):
+            file = _note_file(address, port)
+            file.parent.mkdir(0o700, parents=True, exist_ok=True)
+            with private_files.replacing(file) as draft:
+                draft.write_text(json.dumps(Note(_url(address, port), str(store), token)))
+                fcntl.flock(stack.enter_context(draft.open("r+")), fcntl.LOCK_EX)
+            stack.callback(file.unlink, missing_ok=True)
+        yield
+
+
+def server_at(url: str) -> Note | None:
+    """This user's `rota serve`, if one is listening at this very URL now."""
+    if not (parts := _PLAIN_URL.fullmatch(url.lower())):
+        return None
+    host, port = parts[1].strip("[]"), int(parts[2] or 80)
+    files = (_note_file(address, port) for address in _ADDRESSES.get(host, (host,)))
+    return next(filter(None, map(_live, files)), None)
+
+
+def server_of(store: Path) -> Note | None:
+    notes = filter(None, map(_live, sorted(_notes().glob("[!.]*"))))
+    return next((note for note in notes if note.store == str(store)), None)
+
+
+def _url(address: str, port: int) -> str:
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
+def _notes() -> Path:
+    try:
+        return Path(_NOTES).expanduser()
+    except RuntimeError:
+        # A user with no home has no notes, and nothing can be made here.
+        return Path("/dev/null")
+
+
+def _note_file(address: str, port: int) -> Path:
+    return _notes() / f"{address}-{port}"
+
+
+def _live(file: Path) -> Note | None:
+    try:
+        with file.open() as stream:
+            try:
+                fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return Note(*json.load(stream))
+    except OSError:
+        pass
+    return None
