@@ -163,8 +163,8 @@ def cut_short(path):
 )
 def test_a_wrong_file_is_refused_untouched(path, make, error):
     make(path)
-    before = path.read_bytes()
+    before = {each: each.read_bytes() for each in path.parent.iterdir()}
     with pytest.raises(RotaError, match=error) as refusal:
         SqliteStore(str(path))
     assert str(path) in str(refusal.value)
-    assert {each: each.read_bytes() for each in path.parent.iterdir()} == {path: before}
+    assert {each: each.read_bytes() for each in path.parent.iterdir()} == before
