@@ -14,6 +14,10 @@ def region_of(arn: str) -> str:
     return arn.split(":")[3]
 
 
+def unqualified(state_machine: str) -> str:
+    return ":".join(state_machine.split(":")[:7])
+
+
 def execution_arn(state_machine: str, name: str) -> str:
     """An execution's ARN names its state machine, without a version or an alias."""
     parts = state_machine.split(":")

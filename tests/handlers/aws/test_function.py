@@ -85,6 +85,11 @@ def test_a_request_that_was_turned_away_is_made_again(run):
     assert (ended["status"], ended["attempts"], len(run.requests)) == ("succeeded", 3, 3)
 
 
+def test_being_throttled_is_no_progress(run):
+    ended = run(*[THROTTLED] * 3, OK)
+    assert (ended["status"], ended["attempts"], len(run.requests)) == ("failed", 3, 3)
+
+
 def test_a_crash_does_not_invoke_it_twice_but_a_rerun_does(run, lose_step):
     lose_step("invoke")
     ended = run(OK, OK)

@@ -12,17 +12,23 @@ ARN = "arn:aws:states:eu-west-1:123456789012:stateMachine:etl"
 class Service:
     def __init__(self):
         self.executions, self.looks, self.refusal = {}, 0, None
+        self.type = "STANDARD"
 
     def __call__(self, request):
         call, body = request.headers["X-Amz-Target"].partition(".")[2], request.json()
         self.looks += call == "DescribeExecution"
         if self.refusal and call == "DescribeExecution":
             return 400, {}, json.dumps({"__type": self.refusal})
+        if call == "DescribeStateMachine":
+            assert body["stateMachineArn"] == ARN
+            return 200, {}, json.dumps({"type": self.type})
         if call == "StartExecution":
             arn = f"{ARN.replace('stateMachine', 'execution')}:{body['name']}"
             if self.executions.setdefault(arn, body | {"status": "RUNNING"})["status"] != "RUNNING":
                 return 400, {}, '{"__type": "ExecutionAlreadyExists"}'
             return 200, {}, json.dumps({"executionArn": arn})
+        if body["executionArn"] not in self.executions:
+            return 400, {}, '{"__type": "ExecutionDoesNotExist"}'
         if call == "StopExecution":
             self.executions[body["executionArn"]]["status"] = "ABORTED"
         return 200, {}, json.dumps(self.executions[body["executionArn"]])
@@ -96,3 +102,13 @@ def test_a_look_that_fails(world, service, refusal, status):
     service.refusal = refusal
     world.run_for("10s")
     assert world.runs()[0]["status"] == status
+
+
+@pytest.mark.parametrize("qualifier", ["", ":live"])
+def test_an_express_machine_is_refused_before_anything_starts(service, qualifier):
+    service.type, world = "EXPRESS", World(allow_targets=(f"{ARN}*",))
+    world.create("a", "daily", type="step-functions", config={"arn": ARN + qualifier})
+    world.run_for("1h")
+    (run,) = world.runs()
+    assert (run["status"], run["attempts"], service.executions) == ("failed", 1, {})
+    assert "is an Express one" in run["error"]

@@ -3,7 +3,7 @@
 import json
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,7 @@ from botocore.exceptions import (
 from botocore.exceptions import ConnectionError as NotConnected
 
 from rota.adapters.aws.clients import client, error_code
-from rota.core.arns import execution_arn, region_of
+from rota.core.arns import execution_arn, region_of, unqualified
 from rota.core.errors import NotFound, Unavailable
 from rota.core.payloads import json_or_none
 from rota.ports.targets import Ending, TargetError
@@ -36,6 +36,10 @@ _NOT_STARTED = (
 )
 _BUSY = ("ExecutionLimitExceeded", "KmsThrottlingException", "ThrottlingException")
 _UNDER_WAY = ("RUNNING", "PENDING_REDRIVE")
+_EXPRESS = (
+    "the state machine is an Express one, whose executions can be neither followed, stopped nor "
+    "kept from starting twice, so none was started; use a Standard one, which can call it"
+)
 _MAY_HAVE_RUN = "the function may have run, so it is not invoked again"
 
 
@@ -96,6 +100,12 @@ class StepFunctions:
 
     def start(self, name: str, payload: str) -> str:
         with _asking():
+            # Its ARN does not tell its type. The definition is left out, as it may be encrypted.
+            found = self._client.describe_state_machine(
+                stateMachineArn=unqualified(self._arn), includedData="METADATA_ONLY"
+            )
+            if found["type"] == "EXPRESS":
+                raise TargetError(_EXPRESS)
             try:
                 started = self._client.start_execution(
                     stateMachineArn=self._arn, name=name, input=payload
@@ -119,7 +129,7 @@ class StepFunctions:
         return Ending(error=_joined(ended, found.get("error"), found.get("cause")))
 
     def stop(self, execution: str, cause: str) -> None:
-        with _asking():
+        with _asking(), suppress(self._client.exceptions.ExecutionDoesNotExist):
             self._client.stop_execution(executionArn=execution, cause=cause)
 
 

@@ -24,23 +24,29 @@ class LambdaConfig(Model):
 @handler("lambda")
 def invoke_function(ctx: Context, config: LambdaConfig) -> JsonObject:
     """Lambda has no idempotency key, so an attempt that is about to invoke saves its name first."""
-    function, this_attempt = ctx.host.targets.function(config.arn), [ctx.run_id, ctx.attempt]
+    arn = config.arn
+    # A target that is not allowed is refused before any step is saved.
+    ctx.host.targets.function(arn)
 
     def invoke(by: list[object]) -> TargetOutcome:
-        if by == this_attempt:
-            return _invoke(ctx, function)
+        if by == _this_attempt(ctx):
+            return _invoke(ctx, ctx.host.targets.function(arn))
         return TargetOutcome(error=_CUT_SHORT)
 
     while True:
-        by = ctx.step("begin", lambda: this_attempt)
+        by = ctx.step("begin", lambda: _this_attempt(ctx))
         outcome = ctx.step("invoke", invoke, by)
         if outcome.error is None:
             return outcome.result
         if by[0] == ctx.run_id and not outcome.turned_away:
             raise Fail(outcome.error)
-        if by == this_attempt:
+        if by == _this_attempt(ctx):
             raise TryAgain(outcome.error)
         # That was an earlier attempt that was turned away, or the run that this one reruns.
+
+
+def _this_attempt(ctx: Context) -> list[object]:
+    return [ctx.run_id, ctx.attempt]
 
 
 def _invoke(ctx: Context, function: Function) -> TargetOutcome:

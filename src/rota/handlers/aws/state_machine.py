@@ -10,7 +10,6 @@ from rota.core.errors import NotFound, Unavailable
 from rota.core.payloads import JsonObject, to_json
 from rota.core.values import Model, matching
 from rota.handlers.aws.outcome import TargetOutcome, outcome_of
-from rota.ports.targets import StateMachine
 from rota.sdk.context import Context
 from rota.sdk.endings import Fail
 from rota.sdk.registry import handler
@@ -36,12 +35,10 @@ class Execution:
 
 @handler("step-functions")
 def run_state_machine(ctx: Context, config: StepFunctionsConfig) -> JsonObject:
-    machine = ctx.host.targets.state_machine(config.arn)
+    machine = config.arn
 
     def start() -> Execution:
-        # Step Functions starts one execution of a name, however often this step has to run.
-        action = re.sub(r"[^A-Za-z0-9_-]", "-", ctx.action_id)[:_ACTION_CHARACTERS]
-        arn = machine.start(f"{action}-{ctx.idempotency_key}", to_json(ctx.input))
+        arn = ctx.host.targets.state_machine(machine).start(_name(ctx), to_json(ctx.input))
         ctx.log("Started %s", arn)
         return Execution(arn, ctx.run_id, ctx.now())
 
@@ -55,17 +52,28 @@ def run_state_machine(ctx: Context, config: StepFunctionsConfig) -> JsonObject:
             raise Fail(outcome.error)
 
 
-def _follow(ctx: Context, machine: StateMachine, execution: Execution) -> TargetOutcome:
+def _name(ctx: Context) -> str:
+    """Step Functions starts one execution of a name, however often it is asked to."""
+    action = re.sub(r"[^A-Za-z0-9_-]", "-", ctx.action_id)[:_ACTION_CHARACTERS]
+    return f"{action}-{ctx.idempotency_key}"
+
+
+def _stop(ctx: Context, machine: str, execution: str) -> None:
+    cause = f"Rota's run {ctx.run_id} was ended"
+    ctx.host.targets.state_machine(machine).stop(execution, cause)
+
+
+def _follow(ctx: Context, machine: str, execution: Execution) -> TargetOutcome:
     if is_express(execution.arn):
-        ctx.log.warning("An Express execution cannot be followed, so its outcome is not known.")
-        return TargetOutcome({"output": None})
+        # A rerun, or a retry, of a run that an earlier release began.
+        return TargetOutcome(error="an Express execution was started, and its outcome is not known")
 
     def age() -> timedelta:
         return ctx.now() - execution.started_at
 
     def look() -> TargetOutcome | None:
         try:
-            ending = machine.ending(execution.arn)
+            ending = ctx.host.targets.state_machine(machine).ending(execution.arn)
         except NotFound as error:
             return TargetOutcome(error=error.message) if age() > _UNKNOWN_FOR else None
         except Unavailable as error:
@@ -79,5 +87,5 @@ def _follow(ctx: Context, machine: StateMachine, execution: Execution) -> Target
         look,
         # Short at first, so that a quick execution is soon seen to end.
         every=lambda: min(max(age() / 2, _SHORTEST_GAP), _LONGEST_GAP),
-        on_cancel=lambda: machine.stop(execution.arn, f"Rota's run {ctx.run_id} was cancelled"),
+        on_cancel=lambda: _stop(ctx, machine, execution.arn),
     )
