@@ -26,6 +26,7 @@ from rota.storage.budgets import recorded_usage
 from rota.storage.ledger import Committed, Decision, Ledger, names, ref_of
 from rota.storage.memory import RunMemory
 from rota.storage.steps import RunItems
+from rota.storage.teardowns import kept_agent
 
 # An outcome that cannot be written means a second attempt, so it is worth most of the grace.
 _RETRIES = (0, 1, 2, 4, 8)
@@ -70,6 +71,7 @@ class Attempt:
         self._log_fields = {**names(self.action), "run_id": run.id, "attempt": run.attempts}
         self._started: Started | None = None
         self.ref = ref_of(self.action)
+        self._items = RunItems(ledger.records, self.action.home, run.id)
         # What attempts whose worker was lost had used. Only the run's budget knows it.
         self._unreported = Usage()
         # What there is to run; and then how that ended, or why there is nothing.
@@ -100,10 +102,11 @@ class Attempt:
         action, run, records = self.action, self._run, self._ledger.records
         try:
             may_have_steps = run.rerun_of or not run.is_new
-            kept = RunItems(records, self.ref, run.id).kept() if may_have_steps else None
-            job = _job(
-                action, run, claim.agent, kept, min(self._supervisor.deadline, self._finish_by)
-            )
+            kept = self._items.kept() if may_have_steps else None
+            agent = claim.agent
+            if action.tears_down and agent is None:
+                agent = kept_agent(records, action.home, run.id)
+            job = _job(action, run, agent, kept, min(self._supervisor.deadline, self._finish_by))
             if has_lost_attempt(run):
                 self._unreported = recorded_usage(records, job, at_least=run.usage) - run.usage
         except Unreadable as error:
@@ -142,13 +145,12 @@ class Attempt:
         outcome, run = self._outcome(), self._run
         # A signal or an answer is committed with the action. So one that this read misses makes
         # the commit fail, and none is lost as the run goes to sleep.
-        items = RunItems(self._ledger.records, self.ref, run.id)
-        if outcome.waits and items.any_has_ended(outcome.waits):
+        if outcome.waits and self._items.any_has_ended(outcome.waits):
             outcome = replace(outcome, after=timedelta(0))
         # A handler that was killed could not say how far it had come.
         if outcome.kind in ("try_again", "timed_out") and not outcome.progressed:
             with suppress(Unreadable):
-                outcome = replace(outcome, progressed=items.has_progressed(run.attempts))
+                outcome = replace(outcome, progressed=self._items.has_progressed(run.attempts))
         plan = plans.finish(action, run.token or "", outcome, now)
         has_succeeded = any(row.id == run.id and row.status == "succeeded" for row in plan.rows)
         if not (outcome.memory and has_succeeded and self._job):
@@ -181,10 +183,12 @@ def _job(
     action: Action, run: LiveRun, agent: Agent | None, kept: KeptConfig | None, deadline: datetime
 ) -> Job:
     started_at = run.started_at or run.slot
-    ends_by = started_at + kept.max_duration if kept else action.ends_by(run)
+    ends_by = action.ends_by(run)
+    if kept and not action.tears_down:
+        ends_by = started_at + kept.max_duration
     return Job(
         user=action.user,
-        action_id=action.id,
+        action_id=action.home.id,
         run_id=run.id,
         handler=kept.handler if kept else action.definition.handler,
         config=kept.config if kept else action.definition.config,
@@ -194,7 +198,7 @@ def _job(
         slot=run.slot,
         attempt=run.attempts,
         last_attempt=action.is_last_attempt(run),
-        idempotency_key=digest(action.user, action.id, run.id),
+        idempotency_key=digest(*action.home, run.id),
         started_at=started_at,
         deadline=min(deadline, ends_by),
         ends_by=ends_by,
@@ -207,5 +211,5 @@ def _job(
         checkpoint=run.checkpoint,
         previous_run_id=action.last_success,
         step_keys=kept.step_keys if kept else None,
-        stopping=run.stop_requested_at is not None,
+        stopping=bool(run.stop_requested_at or action.tears_down),
     )

@@ -12,6 +12,7 @@ from rota.core.errors import NotFound
 from rota.core.ids import ActionRef
 from rota.core.limits import LONGEST_EARLY_WAIT
 from rota.core.plan import Facts, Plan
+from rota.core.plan.pools import NO_POOL
 from rota.engine.attempt import Attempt, Claim
 from rota.engine.notifier import Notifier
 from rota.engine.results import WorkResult
@@ -146,7 +147,7 @@ class _Claiming:
             agent=self._records.stored(agent_item, Agent).value,
             min_interval=quotas.min_interval,
             backfill_slot=next_backfill_slot(self._records, action),
-            room=self._admission.room_for(action, quotas),
+            room=NO_POOL if action.tears_down else self._admission.room_for(action, quotas),
             used_up=Refusal("quota", full.refusal) if full else None,
         )
         return facts, counters

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from rota.core.entities.caller import Caller
 from rota.core.entities.run import FAILURES, Run
-from rota.core.errors import NotFound
+from rota.core.errors import Conflict, NotFound
 from rota.core.ids import ActionRef
 from rota.core.limits import REQUEST_BUDGET
 from rota.operations.actions import Actions
@@ -14,13 +14,15 @@ from rota.operations.agents import Agents
 from rota.operations.pools import Pools
 from rota.operations.secrets import Secrets
 from rota.ports.store import Delete, Item
-from rota.storage import keys
+from rota.storage import keys, teardowns
 from rota.storage.actions import ActionReader, deletion
 from rota.storage.ledger import failure_key
 from rota.storage.records import Records, batches
 
 # A worker notices within this that its action is gone, and kills the handler.
 _HANDLERS_END = timedelta(seconds=3)
+# A teardown that is this late has no worker coming for it.
+_UNATTENDED = timedelta(seconds=20)
 # The items of a user's own partition through which the other partitions are found.
 _LISTINGS = (keys.ENTRY, keys.AGENT, keys.FORMER_AGENT)
 
@@ -52,7 +54,7 @@ class Deletion:
             if self._secrets.delete_all(user):
                 return True
             raise NotFound("user", user)
-        if not self._delete_actions(caller, stop_at):
+        if not (self._delete_actions(caller, stop_at) and self._await_teardowns(user, stop_at)):
             return False
         own = keys.user_partition(user)
         for kind in _LISTINGS:
@@ -83,6 +85,21 @@ class Deletion:
                 self._actions.delete(caller, entry.id)
         if was_running:
             clock.sleep(_HANDLERS_END.total_seconds())
+        return True
+
+    def _await_teardowns(self, user: str, stop_at: datetime) -> bool:
+        """They need the user's steps and secrets, to stop what the deleted runs had started."""
+        clock = self._records.clock
+        while left := next(teardowns.of_user(self._records, user), None):
+            if left.wake_at and clock.now() - left.wake_at > _UNATTENDED:
+                raise Conflict(
+                    f"action {left.tears_down!r} is deleted, but no worker has yet stopped what "
+                    "its run started; on one machine, run `rota tick`; then delete the user again",
+                    code="still_stopping",
+                )
+            if clock.now() > stop_at:
+                return False
+            clock.sleep(1)
         return True
 
     def _delete(self, user: str, items: Iterable[Item], stop_at: datetime) -> bool:

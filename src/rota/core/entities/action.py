@@ -14,7 +14,7 @@ from rota.core.entities.definition import Definition
 from rota.core.entities.pool import Place
 from rota.core.entities.run import AttemptError, RunStatus, SkipReason, Trigger, Usage, WaitingFor
 from rota.core.entities.schedule import Schedule
-from rota.core.ids import run_id
+from rota.core.ids import ActionRef, run_id
 from rota.core.payloads import JsonObject
 from rota.timing import Manual, Timetable, parse_rule
 
@@ -76,6 +76,7 @@ class LiveRun:
     # Fixed at the run's first suspension, since its steps are kept no longer.
     ends_by: datetime | None = None
     waiting_for: WaitingFor | None = None
+    # It has started work elsewhere, which an `on_cancel` is to stop if it ends now.
     cleans_up: bool = False
     # The order of the last approval that the owner was told of.
     told: int = 0
@@ -189,6 +190,8 @@ class Action:
     depth: int = 0
     created_at: Slot
     anchor: Slot
+    # Set in a teardown: the id of the action whose ended runs it cleans up after.
+    tears_down: str | None = None
 
     # Each slot before `next_slot` has been decided: it is in the history, or in a field below.
     next_slot: Slot | None = None
@@ -222,6 +225,11 @@ class Action:
     @property
     def timetable(self) -> Timetable:
         return self.schedule.timetable(self.anchor)
+
+    @property
+    def home(self) -> ActionRef:
+        """The action under which its runs keep their steps and logs."""
+        return ActionRef(self.user, self.tears_down or self.id)
 
     @property
     def grant_id(self) -> str:

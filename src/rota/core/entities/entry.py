@@ -33,6 +33,7 @@ class Entry(Model):
             named_grant=action.named_grant,
             enabled=action.schedule.enabled,
             fingerprint=fingerprint(action.definition),
+            deleted=action.tears_down is not None,
         )
 
     @classmethod

@@ -17,6 +17,9 @@ from rota.timing import format_duration
 
 _BACK_OFF_FACTOR = 4
 _AUTOMATIC = "pause_after_failures"
+# After these the handler has not had its say on the work that it started elsewhere.
+_UNFINISHED = ("try_again", "timed_out", "postponed")
+_NOT_STOPPED = "what its run started may still be going on, as `on_cancel` failed: "
 _LOST = Outcome("try_again", error="the worker was lost: no outcome came before its lease ran out")
 
 
@@ -110,7 +113,11 @@ def _conclude(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) ->
     run = replace(run, token=None, places=(), usage=run.usage + outcome.usage)
     if outcome.progressed:
         run = replace(run, progressed_in=run.attempts)
-    if run.stop_requested_at and not any(wait.cleans_up for wait in outcome.waits):
+    if outcome.kind not in _UNFINISHED:
+        run = replace(run, cleans_up=any(wait.cleans_up for wait in outcome.waits))
+    if planner.action.tears_down and outcome.kind == "suspended":
+        end(planner, run, "cancelled", outcome)
+    elif run.stop_requested_at and not any(wait.cleans_up for wait in outcome.waits):
         end(planner, run, "cancelled", replace(outcome, error=run.stop_reason))
     elif outcome.kind == "suspended":
         suspend(planner, run, outcome)
@@ -158,7 +165,8 @@ def _track_health(planner: Planner, status: RunStatus, error: str | None) -> Non
     elif status in FAILURES:
         failures = planner.action.failures_in_a_row + 1
         planner.action = replace(planner.action, failures_in_a_row=failures)
-        planner.set_health("failing", f"failed: {error}")
+        cause = _NOT_STOPPED if planner.action.tears_down else ""
+        planner.set_health("failing", f"failed: {cause}{error}")
         _pause_after_failures(planner, failures)
 
 

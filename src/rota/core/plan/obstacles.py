@@ -11,6 +11,9 @@ from rota.core.limits import SILENT_EXECUTOR
 def refusal_of(
     action: Action, grant: Grant | None, agent: Agent | None, now: datetime
 ) -> Refusal | None:
+    if action.tears_down:
+        # Work that was rightly started may always be stopped.
+        return None
     definition = action.definition
     if refusal := check_grant(action.grant_id, grant, definition.handler, action.id, now):
         return refusal
