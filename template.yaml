@@ -66,7 +66,7 @@ Parameters:
     Type: String
     Default: ""
     AllowedPattern: ^\d{0,12}$
-    Description: Most actions that one user may have. Empty for no limit.
+    Description: Most actions that one user may have. Empty for no limit, or 100 for an end user.
   MaxRunsPerDay:
     Type: String
     Default: ""
@@ -81,12 +81,21 @@ Parameters:
     Type: String
     Default: ""
     AllowedPattern: ^\d{0,12}$
-    Description: Most model tokens a day for one user. Empty for no limit.
+    Description: >-
+      Most model tokens a day for one user. Empty for no limit, but an end user then gets 200,000
+      of a stack's model that has no price.
   MaxUsdPerDay:
     Type: String
     Default: ""
     AllowedPattern: ^(\d{1,9}(\.\d+)?)?$
-    Description: Most dollars of model calls a day for one user. Empty for no limit.
+    Description: >-
+      Most dollars of model calls a day for one user. Empty for no limit, but an end user then gets
+      $1 of the stack's model.
+  MaxSearchesPerDay:
+    Type: String
+    Default: ""
+    AllowedPattern: ^\d{0,12}$
+    Description: Most requests to Search a day for one user. Empty for no limit, or 100 for an end user.
   MinInterval:
     Type: String
     Default: ""
@@ -166,7 +175,9 @@ Parameters:
   TrustedUsers:
     Type: String
     Default: ""
-    Description: Comma-separated users, besides default, who may use commands and those targets.
+    Description: >-
+      Comma-separated users, besides default, who may use commands and those targets, and are not
+      held to end users' defaults.
 
   HandlerModules:
     Type: String
@@ -229,6 +240,7 @@ Globals:
         ROTA_MAX_CONCURRENT_RUNS: !Ref MaxConcurrentRuns
         ROTA_MAX_TOKENS_PER_DAY: !Ref MaxTokensPerDay
         ROTA_MAX_USD_PER_DAY: !Ref MaxUsdPerDay
+        ROTA_MAX_SEARCHES_PER_DAY: !Ref MaxSearchesPerDay
         ROTA_MIN_INTERVAL: !Ref MinInterval
         ROTA_MODEL: !Ref Model
         ROTA_MODEL_URL: !Ref ModelUrl

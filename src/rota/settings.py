@@ -8,6 +8,7 @@ from datetime import timedelta
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any, Self
 
+from rota.core.entities.caller import DEFAULT_USER
 from rota.core.errors import Misconfigured
 from rota.core.limits import LONGEST_LAMBDA_TIMEOUT, LONGEST_TIMEOUT, MAX_POOL_SIZE
 
@@ -112,15 +113,20 @@ class Settings:
     )
     concurrency: int = _variable(100, _number(1, 1000), "Most runs at once on one machine.")
     history_days: int = _variable(90, _number(1, 36_500), "How long new rows of history are kept.")
-    max_actions: int | None = _variable(None, _count, "Each user's quota of actions.")
+    max_actions: int | None = _variable(
+        None, _count, "Each user's quota of actions. For end users, 100 by default."
+    )
     max_runs_per_day: int | None = _variable(
         None, _count, "Each user's quota of runs in a UTC day."
     )
     max_tokens_per_day: int | None = _variable(
-        None, _count, "Each user's quota of tokens in a UTC day."
+        None, _count, "Each user's quota of tokens in a UTC day, in place of end users' default."
     )
     max_usd_per_day: float | None = _variable(
-        None, _dollars, "Each user's quota of dollars in a UTC day."
+        None, _dollars, "Each user's quota of dollars in a UTC day, in place of end users' default."
+    )
+    max_searches_per_day: int | None = _variable(
+        None, _count, "Each user's requests to `ROTA_SEARCH` a day. For end users, 100 by default."
     )
     max_concurrent_runs: int | None = _variable(
         None, _number(1, MAX_POOL_SIZE), "Each user's most runs at once."
@@ -137,7 +143,7 @@ class Settings:
         (), _names, "ARNs that may be started, with `*` for any text."
     )
     trusted_users: _Names = _variable(
-        (), _names, "Who besides `default` may use commands and targets."
+        (), _names, "Who besides `default` may use commands, targets, files and private addresses."
     )
     model: str | None = _variable(
         None, _model, "The stack's model: `openai:`, `anthropic:` or `bedrock:` NAME."
@@ -167,6 +173,10 @@ class Settings:
     @property
     def deployed(self) -> bool:
         return self.table is not None
+
+    def trusts(self, user: str) -> bool:
+        """Whether a user's work may act with the stack's own rights."""
+        return user == DEFAULT_USER or user in self.trusted_users
 
     @property
     def longest_timeout(self) -> timedelta:

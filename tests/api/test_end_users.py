@@ -1,6 +1,7 @@
 """What a token's holder may learn of the operators, and how much they may create."""
 
 import json
+from ipaddress import ip_network
 
 import pytest
 
@@ -9,7 +10,7 @@ from rota.core.entities.caller import Caller
 from rota.storage import users
 from tests.support.durable import runs
 from tests.support.web import loopback
-from tests.support.world import FAILED
+from tests.support.world import FAILED, World
 
 __all__ = ["runs"]
 
@@ -97,7 +98,8 @@ def test_an_end_user_sees_that_it_was_an_operator_and_an_operator_sees_who(world
     assert world.refused("GET", "/export", caller=ANN)["code"] == "access_denied"
 
 
-def test_a_notice_to_an_end_user_names_no_operator(world, operator):
+def test_a_notice_to_an_end_user_names_no_operator(operator):
+    world = World(allow_networks=(ip_network("127.0.0.1"),))
     with loopback(lambda request: (200, {}, "")) as channel:
         grant = create(world, "a", notify=[{"webhook": channel.url}])["grantId"]
         world.call("POST", f"/grants/{grant}/revoke", caller=operator)
@@ -113,7 +115,7 @@ def test_a_document_names_no_operator_who_ended_a_waiting_run(runs, operator, do
     world.call("POST", "/agents", {"id": "s"}, caller=ANN)
     runs.deploy(lambda ctx: ctx.sleep("1d"))
     config = {"scheduledType": "durable", "schedule": "daily"}
-    grant = create(world, "a", agentId="s", taskConfig=config)["grantId"]
+    grant = create(world, "a", operator, agentId="s", taskConfig=config)["grantId"]
     world.run_for("1m")
     world.call("POST", f"/grants/{grant}/revoke", caller=operator)
     create(world, "b", agentId="s", taskConfig=config | {"scheduledType": document})

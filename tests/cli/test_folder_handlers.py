@@ -1,5 +1,6 @@
 """`handlers:` in rota.yaml."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from uuid import uuid4
 
 import pytest
 
+from rota.sdk import registry
 from tests.support.cli import items, rota
 
 
@@ -60,3 +62,41 @@ def test_a_module_that_cannot_be_imported_is_the_one_problem(name):
 def test_what_is_not_a_modules_name_is_refused(name, listed):
     write(name, listed)
     assert "prices for prices.py" in rota("validate", "d", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("1 / 0", "ZeroDivisionError"), ("raise SystemExit(3)", "SystemExit"), ("def f(:", "Syntax")],
+)
+def test_a_module_that_breaks_fails_only_its_own_actions(name, monkeypatch, fault, cause):
+    write(name, f"[{name}, {name}_2]")
+    Path(f"d/{name}_2.py").write_text(f"import rota\nrota.handler('{name}_2')(lambda ctx: 2)\n")
+    Path("d/b.yaml").write_text(f"kind: action\nid: b\ntype: {name}_2\nschedule: daily\n")
+    rota("apply", "d")
+    with Path(f"d/{name}.py").open("a") as module:
+        module.write(fault)
+    # As in a process that starts after the edit.
+    del sys.modules[name]
+    del registry._users_own[name]
+    monkeypatch.setattr(registry, "_failures", {})
+    monkeypatch.setenv("ROTA_HANDLERS", name)
+
+    runs = {run["actionId"]: run for run in items("tick", "d")}
+    assert (runs["a"]["status"], runs["b"]["status"]) == ("failed", "succeeded")
+    assert f"cannot import '{name}': {cause}" in runs["a"]["error"]
+    assert len(items("history", "a")) == 1
+    rota("pause", "a")
+    Path("c.json").write_text(json.dumps({"type": name, "schedule": "manual"}))
+    for command in (["create", "-f", "c.json"], ["validate", "d"]):
+        ran = rota(*command, status=1)
+        assert f"cannot import '{name}': {cause}" in ran.out + ran.err
+
+
+def test_commands_that_define_nothing_import_no_module(name, monkeypatch):
+    write(name)
+    rota("apply", "d")
+    Path("fatal.py").write_text("import os; os._exit(9)")
+    monkeypatch.setenv("ROTA_HANDLERS", "fatal")
+    program = "import rota; client = rota.Client(); print(client.actions.pause('a').state)"
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ran.stdout.split() == ["paused"], ran.stderr

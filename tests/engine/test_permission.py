@@ -133,6 +133,7 @@ def test_patching_a_users_limits_pins_none_of_the_stacks():
         "minInterval": "1h",
         "maxTokensPerDay": None,
         "maxUsdPerDay": None,
+        "maxSearchesPerDay": None,
         "maxConcurrentRuns": None,
         "weight": 1,
     }

@@ -18,7 +18,7 @@ END_USER = Caller("u-1", "u-1", is_operator=False)
 ANSWER = json.dumps({"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]})
 
 
-@handler("blab")
+@handler("blab", for_users=True)
 def blab(ctx, config):
     return {"told": config["token"], "length": len(config["token"])}
 
@@ -81,7 +81,12 @@ def test_ssm_gives_each_user_only_their_own(aws):
 
 def test_the_operators_key_goes_only_to_the_operators_endpoint():
     with loopback(lambda request: (200, {}, ANSWER)) as server:
-        world = World(model="openai:m", model_url=f"{server.url}/stack", model_key="operator-key")
+        world = World(
+            model="openai:m",
+            model_url=f"{server.url}/stack",
+            model_key="operator-key",
+            trusted_users=(END_USER.user,),
+        )
         own = {"provider": "openai", "name": "m", "url": f"{server.url}/own"}
         run_once(world, END_USER, "prompt", {"model": own}, prompt="Hello")
         run_once(world, Caller("u-2"), "prompt", prompt="Hello")

@@ -45,7 +45,9 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def rota(folder):
     with (
-        serve(folder / "rota.db", EXAMPLE, "--token", "t") as served,
+        serve(
+            folder / "rota.db", EXAMPLE, "--token", "t", env={"ROTA_ALLOW_NETWORKS": "127.0.0.1"}
+        ) as served,
         Client(served.url, token="t") as client,
     ):
         yield client

@@ -12,6 +12,7 @@ from aws_lambda_powertools.utilities.batch.exceptions import BatchProcessingErro
 
 from rota.core.errors import Unavailable
 from rota.functions import api, executor, invocation, worker
+from rota.sdk import registry
 from rota.settings import Settings
 from scripts import template
 
@@ -150,3 +151,15 @@ def test_a_tick_with_a_queue_does_without_pydantic(aws):
         [sys.executable, "-c", program], env=aws.env, capture_output=True, text=True, check=True
     )
     assert finished.stdout.splitlines()[-1] == "set()"
+
+
+def test_a_broken_module_fails_no_route(stack, monkeypatch, tmp_path):
+    (tmp_path / "unfinished.py").write_text("def f(:")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(registry, "_failures", {})
+    monkeypatch.setenv("ROTA_HANDLERS", "unfinished,tests.functions.handlers")
+    create("a")
+    assert call("POST", "/actions/a/pause")["state"] == "paused"
+    body = json.dumps({"taskConfig": {"scheduledType": "its-own", "schedule": "daily"}})
+    reply = api.handler(template.event("create-action") | {"body": body}, CONTEXT)
+    assert "cannot import 'unfinished': SyntaxError" in reply["body"]

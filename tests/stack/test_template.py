@@ -198,6 +198,7 @@ def test_the_code_reads_every_parameter_that_reaches_it():
         "ModelUrl": "https://example.com/v1",
         "ModelPrice": "3,15,0.3",
         "MaxUsdPerDay": "2.50",
+        "MaxSearchesPerDay": "20",
         "Search": "https://example.com/rss?q={query}",
         "WakeEarlySeconds": "0",
     }

@@ -36,7 +36,8 @@ def budgets(world, **job):
 
 def held(world):
     limits = agent_limits("agent", JOB.agent.budget, world.clock.now().date())
-    [balance] = balances(world.app.operations.ledger.records, "default", limits)
+    with patch("rota.storage.budgets.has_lease", return_value=True):
+        [balance] = balances(world.app.operations.ledger.records, "default", limits)
     return balance.spent, balance.reserved
 
 

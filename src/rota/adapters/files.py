@@ -1,16 +1,24 @@
 """Files as sources: only regular files, and only inside the folder that was applied."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from rota.adapters.secrets_file import SUFFIX
 from rota.ports.web import WebError
 
 
+@dataclass(frozen=True)
 class FolderFiles:
+    is_allowed: bool = True
+
     def read(self, folder: str | None, path: str, max_bytes: int) -> bytes:
         if folder is None:
             raise WebError(
                 "not an http(s) URL; file sources work only on SQLite, from an applied folder"
+            )
+        if not self.is_allowed:
+            raise WebError(
+                "not an http(s) URL; files are only for `default` and those in ROTA_TRUSTED_USERS"
             )
         try:
             with _locate(Path(folder), path).open("rb") as file:

@@ -28,6 +28,7 @@ from rota.core.limits import MAX_JSON_DEPTH
 from rota.core.payloads import JsonObject, check_json, to_json
 from rota.core.values import Model, check_id, check_user_id, read
 from rota.operations.assembly import Operations
+from rota.sdk import registry
 
 # Users' data at its deepest, inside the deepest envelope, that of `apply`.
 MAX_BODY_DEPTH = MAX_JSON_DEPTH + 8
@@ -69,7 +70,11 @@ def _answer(
                 arguments[name] = data if kind == JsonObject else read(kind, data)
             else:
                 Nothing.read(data)
-        reply = route.function(call, **arguments)
+        is_end_user = operations.users.is_end_user(call.caller)
+        if is_end_user and route.method != "GET":
+            operations.users.note_token(call.user, may_create=bool(body) and not parameters)
+        with registry.asking_as(end_user=is_end_user):
+            reply = route.function(call, **arguments)
         if not call.caller.is_operator:
             reply = masked(reply, call.user)
         text = reply.model_dump_json() if isinstance(reply, BaseModel) else to_json(reply)

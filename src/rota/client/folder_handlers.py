@@ -30,6 +30,9 @@ class FolderHandlers:
             draft.write_text(json.dumps(noted | {str(folder): list(modules)}))
             draft.replace(self._file)
 
+    def of(self, folder: Path) -> list[str]:
+        return self._noted().get(str(folder), [])
+
     def importable(self) -> list[str]:
         """The modules of the folders that are still there, none of them imported yet."""
         modules = []

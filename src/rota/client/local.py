@@ -29,9 +29,10 @@ from rota.wiring.engine import Engine
 
 
 def load_handlers(settings: Settings) -> None:
+    """Make those in `ROTA_HANDLERS` known. Each is imported when it is first needed."""
     if settings.handlers:
         make_importable(Path.cwd())
-    registry.load(settings.handlers)
+    registry.defer(settings.handlers)
 
 
 class Local(Transport):

@@ -19,7 +19,7 @@ from rota.sdk import registry
 
 def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
     logger, settings = invocation.begin(context)
-    registry.load(settings.handlers)
+    registry.defer(settings.handlers)
     try:
         request = _request(event)
     except RotaError as error:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
-from rota.core.entities.quota import Quota
 from rota.operations.actions import Actions
 from rota.operations.agents import Agents
 from rota.operations.apply.steps import Applier
@@ -59,12 +58,11 @@ class Operations:
 def assemble(
     ledger: Ledger,
     heartbeat: Heartbeat,
-    stack_quota: Quota,
+    users: Users,
     longest_timeout: timedelta,
     search_lacks: str | None,
     secret_store: Callable[[], SecretStore],
 ) -> Operations:
-    users = Users(ledger.records, stack_quota)
     admission = Admission(ledger, users)
     ledger.followers.append(admission.follow)
     pools = Pools(ledger.records, users, admission)

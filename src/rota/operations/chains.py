@@ -16,6 +16,7 @@ from rota.core.payloads import JsonObject, check_json
 from rota.operations.actions import Actions
 from rota.operations.controls import Controls
 from rota.operations.grants import Grants
+from rota.sdk import registry
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.quotas import consume, counters
 from rota.storage.users import Users
@@ -47,8 +48,8 @@ class Chains:
                 "project": job.project,
             }
         )
-        caller = _caller(job)
-        with self._stopping(job):
+        caller, is_end_user = _caller(job), self._users.quotas(job.user).is_end_user
+        with self._stopping(job), registry.asking_as(end_user=is_end_user):
             action, is_new = self._actions.submit(caller, submission, dry_run=True)
             if is_new and not job.dry_run:
                 self._count_link(job)

@@ -26,6 +26,8 @@ class Request:
     follow_redirects: bool = False
     # Guards the address on one machine too, where requests are otherwise its owner's own.
     public_only: bool = False
+    # To the stack's search, whose address the operator chose and whose use the operator pays for.
+    is_stacks_search: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,10 @@
 """Handlers by name: the built-in ones, and those that users register with `@handler`."""
 
 import inspect
-import logging
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, TypeVar, get_args, get_type_hints
@@ -11,7 +13,7 @@ from pydantic import BaseModel
 from pydantic.alias_generators import to_snake
 
 from rota.core.edits.spelling import as_declared, plain
-from rota.core.errors import Invalid, Keys, Misconfigured, Problem, choices
+from rota.core.errors import Invalid, Keys, Problem, choices
 from rota.core.payloads import JsonObject
 from rota.core.secrets import HIDDEN, SecretRef, fill_refs, find_refs
 from rota.core.values import check_id, read
@@ -38,6 +40,7 @@ class Handler:
     config_model: type[BaseModel] | None
     needs_agent: bool
     previews: bool
+    for_users: bool = False
 
     def read_config(self, config: JsonObject) -> BaseModel | JsonObject:
         """The config as the function takes it, or `Invalid`."""
@@ -101,15 +104,20 @@ def _ref_problems(path: Keys, ref: JsonObject) -> list[Problem]:
 _built_in: dict[str, Handler] = {}
 _users_own: dict[str, Handler] = {}
 _deferred: dict[str, None] = {}
+# Why each module could not be imported; and the module of each handler that was lost with one.
+_failures: dict[str, str] = {}
+_lost: dict[str, str] = {}
+_is_end_user = ContextVar("is_end_user", default=False)
 
 
 def handler(
-    name: str, *, needs_agent: bool = False, previews: bool = False
+    name: str, *, needs_agent: bool = False, previews: bool = False, for_users: bool = False
 ) -> Callable[[FunctionT], FunctionT]:
     """Register `function(ctx)` or `function(ctx, config)` as the handler for a type of action.
 
     Annotate `config` with a pydantic model to have it checked when an action is created.
     `previews` promises that the function changes nothing while `ctx.dry_run` is true.
+    `for_users` lets end users schedule it, with any config and input.
     """
     if not isinstance(name, str):
         raise TypeError('@handler needs a name, as in @handler("price-check")')
@@ -123,7 +131,8 @@ def handler(
         other = registered.get(name)
         if other and f"{other.function.__module__}.{other.function.__qualname__}" != home:
             raise ValueError(f"{other.function.__module__} already has a handler named {name!r}")
-        registered[name] = described(function, name, needs_agent=needs_agent, previews=previews)
+        found = described(function, name, needs_agent=needs_agent, previews=previews)
+        registered[name] = replace(found, for_users=for_users)
         return function
 
     return register
@@ -148,48 +157,83 @@ def _config_model(function: Callable[..., Any], parameter: str) -> type[BaseMode
     return None
 
 
-def load(modules: Iterable[str]) -> None:
+def load(modules: Iterable[str]) -> dict[str, str]:
+    """Import each module that can be imported, and give the error of each other."""
+    modules = list(modules)
     for module in modules:
+        before = set(_users_own)
         try:
             import_module(module)
-        except (Exception, SystemExit) as error:
-            raise Misconfigured(
-                f"ROTA_HANDLERS: cannot import {module!r}: {type(error).__name__}: {error}"
-            ) from error
+            _failures.pop(module, None)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            _failures[module] = f"cannot import {module!r}: {type(error).__name__}: {error}"
+            # Those that it had registered would run with half of their module.
+            for name in _users_own.keys() - before:
+                if _users_own[name].function.__module__ not in sys.modules:
+                    _lost[name] = module
+                    del _users_own[name]
+        _deferred.pop(module, None)
+    return {module: _failures[module] for module in modules if module in _failures}
 
 
 def defer(modules: Iterable[str]) -> None:
-    """Load them when a name could be theirs, so that a command that only reads never does."""
+    """Load them when a name could be theirs, so that no other request depends on their code."""
     _deferred.update(dict.fromkeys(modules))
 
 
-def _load_deferred(name: str) -> None:
-    for module in [] if name in RESERVED or name in _users_own else list(_deferred):
-        try:
-            import_module(module)
-        except (Exception, SystemExit) as error:
-            logging.getLogger(__name__).warning("cannot import %r: %r", module, error)
-        _deferred.pop(module, None)
+@contextmanager
+def asking_as(*, end_user: bool) -> Iterator[None]:
+    """Say who is asking around a whole request, so that no way to define an action can forget."""
+    token = _is_end_user.set(end_user)
+    try:
+        yield
+    finally:
+        _is_end_user.reset(token)
 
 
 def find(name: str) -> Handler:
+    """The handler that an action names."""
     _load_deferred(name)
     if name in _users_own:
         return _users_own[name]
-    if name not in BUILT_IN:
-        known = choices(name, {*BUILT_IN, *_users_own})
-        raise Invalid.at("", f"unknown handler type {name!r}; {known}", "unknown_handler")
+    if name not in BUILT_IN or _lost.get(name) in _failures:
+        raise _unknown(name)
     import_module(f"rota.handlers.{BUILT_IN[name]}")
     return _built_in[name]
 
 
 def find_in_any_case(name: str) -> Handler:
-    """The handler of that name, or else the only one that is another spelling of it."""
+    """The handler for a new definition: of that name, or the only one with another spelling."""
     _load_deferred(name)
-    alike = [each for each in {*BUILT_IN, *_users_own} if plain(each) == plain(name)]
-    return find(alike[0] if len(alike) == 1 else name)
+    offered = _offered()
+    alike = [each for each in offered if plain(each) == plain(name)]
+    if name not in offered and len(alike) != 1:
+        raise _unknown(name)
+    return find(name if name in offered else alike[0])
 
 
-def is_newer_built_in(name: str) -> bool:
-    """Whether the name means a handler here that the first release lacks."""
-    return name in BUILT_IN and name not in RESERVED and name not in _users_own
+def import_failure(name: str) -> str:
+    """What kept a handler from being registered, as far as that is known."""
+    return _failures.get(_lost.get(name, "")) or "; ".join(_failures.values())
+
+
+def _load_deferred(name: str) -> None:
+    if name not in RESERVED and name not in _users_own:
+        load(_deferred)
+
+
+def _offered() -> set[str]:
+    withheld = {name for name, each in _users_own.items() if not each.for_users}
+    return {*BUILT_IN, *_users_own} - (withheld if _is_end_user.get() else set())
+
+
+def _unknown(name: str) -> Invalid:
+    """An end user is told the same of a handler that is withheld as of one that is not there."""
+    message = f"unknown handler type {name!r}; {choices(name, _offered())}"
+    if _is_end_user.get():
+        message += ". An operator offers others with `for_users`"
+    elif failure := import_failure(name):
+        message += f". Perhaps because Rota {failure}"
+    return Invalid.at("", message, "unknown_handler")

@@ -1,18 +1,15 @@
-"""Reserving and settling. A counter and its list of reservations change in one commit.
-
-The two are separate items because workers of the first release add to the same counters, and
-replace the rest of such an item when they do. What they hold looks spent until they settle it.
-"""
+"""Reserving and settling. A counter and its list of reservations change in one commit."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 from rota.core.entities.budget import Budget, Limit, agent_limits, quota_limits, run_limits
 from rota.core.entities.job import Job
+from rota.core.entities.quota import Quota
 from rota.core.entities.run import Usage
 from rota.core.errors import Conflict, OverBudget, Unavailable, Unreadable
 from rota.core.ids import ActionRef
@@ -22,15 +19,14 @@ from rota.core.plan.budgets import Balance, Reservations, Spender
 from rota.ports.host import RoomReserved, Settle
 from rota.ports.store import Add, Expect, Key, Write
 from rota.storage import keys
+from rota.storage.actions import action_of
 from rota.storage.budget_notices import BudgetNotice
-from rota.storage.ledger import Ledger
 from rota.storage.quotas import KEPT, Quotas
 from rota.storage.records import Records
 
 T = TypeVar("T")
 
 _RETRY_AFTER = (0, 1, 2)
-_HOLDERS_LOOKED_UP = 5
 
 log = logging.getLogger("rota")
 
@@ -41,17 +37,17 @@ class _Read:
     expect: str | Expect
 
 
-def has_lease(ledger: Ledger, user: str, spender: Spender) -> bool:
+def has_lease(records: Records, user: str, spender: Spender) -> bool:
     try:
-        loaded = ledger.find(ActionRef(user, spender.action_id))
+        item = records.item(keys.action(ActionRef(user, spender.action_id)))
+        return item is not None and spender.has_lease(action_of(item), records.clock.now())
     except Unreadable:
         return True
-    return loaded is not None and spender.has_lease(loaded.action, ledger.records.clock.now())
 
 
 def balances(records: Records, user: str, limits: Sequence[Limit]) -> list[Balance]:
-    now = records.clock.now()
-    return [plans.as_of(each.balance, now) for each in _read(records, user, limits)]
+    now, has_ended = records.clock.now(), cache(lambda by: not has_lease(records, user, by))
+    return [plans.as_of(each.balance, now, has_ended) for each in _read(records, user, limits)]
 
 
 def recorded_usage(records: Records, job: Job, *, at_least: Usage) -> Usage:
@@ -85,15 +81,15 @@ class RunBudgets:
 
     @property
     def count_dollars(self) -> bool:
-        return any(limit.unit == "usd" for limit in self._limits())
+        return any(limit.unit == "usd" for limit in self._limits(self._quotas.user))
 
     def could_fit(self, most: Usage) -> bool:
-        read = _read(self._records, self._job.user, self._limits())
+        read = _read(self._records, self._job.user, self._limits(self._users_quota(most)))
         return all(self._current(each, most).could_fit(most) for each in read)
 
     def reserve(self, most: Usage) -> Settle:
         # Fixed for the call, so that one across midnight settles where it reserved.
-        limits, name = self._limits(), self._records.new_token()
+        limits, name = self._limits(self._users_quota(most)), self._records.new_token()
 
         def decide(read: list[_Read]) -> tuple[Balance | None, list[Write]]:
             if read[0].balance.holds(name):
@@ -106,8 +102,11 @@ class RunBudgets:
             for _, balance in current:
                 if not balance.fits(most):
                     raise RoomReserved(str(balance.limit))
-            after = [(each, plans.reserve(b, name, self._spender, most)) for each, b in current]
-            return None, [write for pair in after for write in self._writes(*pair, is_capped=True)]
+            now = self._records.clock.now()
+            after = [
+                (each, plans.reserve(b, name, self._spender, most, now)) for each, b in current
+            ]
+            return None, [write for pair in after for write in self._writes(*pair)]
 
         try:
             spent = self._update(limits, decide)
@@ -139,12 +138,18 @@ class RunBudgets:
                 text = f"{each.limit.words(each.left)} left of {each.limit}"
                 self._tell(BudgetNotice(each.limit, "nearly spent", text))
 
-    def _limits(self) -> list[Limit]:
+    def _users_quota(self, most: Usage) -> Quota:
+        model = self._job.agent.model if self._job.agent else None
+        if model and (model.url or model.api_key):
+            return self._quotas.user
+        return self._quotas.on_stacks_model(is_priced=most.usd > 0)
+
+    def _limits(self, of_user: Quota) -> list[Limit]:
         job, quotas, day = self._job, self._quotas, self._records.clock.now().date()
         return [
             *_run_limits(job),
             *(agent_limits(job.agent.id, job.agent.budget, day) if job.agent else ()),
-            *quota_limits(quotas.user, job.project, quotas.project, day),
+            *quota_limits(of_user, job.project, quotas.project, day),
         ]
 
     def _current(self, read: _Read, most: Usage) -> Balance:
@@ -153,8 +158,8 @@ class RunBudgets:
         if balance.fits(most) or not balance.could_fit(most):
             return balance
         # Only a call that would have to wait pays for looking up those who hold its room.
-        oldest = {each.by for each in balance.reservations.open[:_HOLDERS_LOOKED_UP]}
-        ended = {each for each in oldest - {self._spender} if not self._has_lease(each)}
+        holders = balance.doubtful_holders(now) - {self._spender}
+        ended = {each for each in holders if not self._has_lease(each)}
         return plans.as_of(balance, now, ended.__contains__)
 
     def _update(
@@ -165,15 +170,13 @@ class RunBudgets:
         update = partial(records.update, lambda: decide(_read(records, self._job.user, limits)))
         return records.patiently(update, _RETRY_AFTER)
 
-    def _writes(self, read: _Read, after: Balance, *, is_capped: bool = False) -> Iterator[Write]:
+    def _writes(self, read: _Read, after: Balance) -> Iterator[Write]:
         user, limit = self._job.user, after.limit
         until = self._kept_until(limit)
         key = _list_key(user, limit)
         yield self._records.put(key, after.reservations, read.expect, expires_at=until)
         if amount := after.counted - read.balance.counted:
-            # The ceiling stops a race with an older worker, which leaves the list alone.
-            ceiling = limit.ceiling if is_capped and amount > 0 else None
-            yield Add(keys.of_user(user, keys.TALLY, limit.counter), amount, ceiling, until)
+            yield Add(keys.of_user(user, keys.TALLY, limit.counter), amount, None, until)
 
     def _kept_until(self, limit: Limit) -> datetime:
         if limit.period == "run":

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from rota.core.entities.quota import Quota
+from rota.core.entities.quota import END_USER_TOKENS, END_USER_USD, Quota
 from rota.core.errors import OverQuota
 from rota.ports.store import Add, Key
 from rota.storage import keys
@@ -61,6 +61,14 @@ class Quotas:
 
     user: Quota
     project: Quota
+    is_end_user: bool = False
+
+    def on_stacks_model(self, *, is_priced: bool) -> Quota:
+        """The user's quota for calls that the operator pays for."""
+        if not self.is_end_user:
+            return self.user
+        tokens = None if is_priced else END_USER_TOKENS
+        return self.user.over(Quota(max_usd_per_day=END_USER_USD, max_tokens_per_day=tokens))
 
     @property
     def min_interval(self) -> timedelta | None:
@@ -76,4 +84,12 @@ class Quotas:
             user,
             (f"runs#{day}", self.user.max_runs_per_day, "runs a day for the user"),
             (f"runs#{day}#{project}", self.project.max_runs_per_day, "runs a day for the project"),
+        )
+
+    def search_counters(self, user: str, project: str | None, now: datetime) -> list[UsageCounter]:
+        name, what = f"searches#{now.date()}", "searches a day for the"
+        return counters(
+            user,
+            (name, self.user.max_searches_per_day, f"{what} user"),
+            (f"{name}#{project}", self.project.max_searches_per_day, f"{what} project"),
         )

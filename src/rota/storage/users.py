@@ -1,11 +1,11 @@
 """Users: who there is, and their quotas."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from rota.core.entities.caller import Caller
-from rota.core.entities.quota import Quota
+from rota.core.entities.quota import END_USER_ACTIONS, END_USER_SEARCHES, Quota
 from rota.core.errors import OverQuota
 from rota.ports.store import Item, Key, Write
 from rota.storage import keys
@@ -21,6 +21,13 @@ _KINDS = {
     keys.PROJECT: "projects with a quota",
 }
 _NO_QUOTA = Quota()
+_END_USERS_QUOTA = Quota(max_actions=END_USER_ACTIONS, max_searches_per_day=END_USER_SEARCHES)
+
+
+class _Account(Quota):
+    """The limits that an operator gave a user, and whether the user acts with a token."""
+
+    has_token: bool = False
 
 
 @dataclass
@@ -43,9 +50,17 @@ class Census:
 
 
 class Users:
-    def __init__(self, records: Records, stack_quota: Quota) -> None:
+    def __init__(
+        self,
+        records: Records,
+        stack_quota: Quota,
+        trusts: Callable[[str], bool],
+        model_lacks_price: Callable[[], bool],
+    ) -> None:
         self._records = records
         self._stack_quota = stack_quota.over(Quota(weight=1))
+        self._trusts = trusts
+        self._model_lacks_price = model_lacks_price
 
     def register(self, user: str) -> None:
         """List a user before anything of theirs is written, so that export needs no Scan."""
@@ -63,31 +78,59 @@ class Users:
 
     def quotas_in(self, items: Mapping[Key, Item], user: str, project: str | None) -> Quotas:
         """The quotas among items that were read with `quota_keys`."""
-        own, *of_project = (
-            self._records.stored(items.get(key), Quota).value
-            for key in self.quota_keys(user, project)
-        )
-        return Quotas(
-            own.over(self._stack_quota) if own else self._stack_quota,
-            next(filter(None, of_project), _NO_QUOTA),
-        )
+        own_key, *project_keys = self.quota_keys(user, project)
+        account = self._records.stored(items.get(own_key), _Account).value
+        of_project = (self._records.stored(items.get(key), Quota).value for key in project_keys)
+        return self._in_force(user, account, next(filter(None, of_project), _NO_QUOTA))
 
     def quotas(self, user: str, project: str | None = None) -> Quotas:
         items = self._records.store.get(self.quota_keys(user, project))
         return self.quotas_in(items, user, project)
 
+    def limits(self, user: str, *, has_token: bool = False) -> Quota:
+        """All of a user's limits that are in force, with those on the stack's model."""
+        account = self._records.value(keys.user_quota(user), _Account) or _Account()
+        account = account.model_copy(update={"has_token": has_token or account.has_token})
+        quotas = self._in_force(user, account, _NO_QUOTA)
+        lacks_price = quotas.is_end_user and self._model_lacks_price()
+        return quotas.on_stacks_model(is_priced=not lacks_price)
+
+    def is_end_user(self, caller: Caller) -> bool:
+        return not (caller.is_operator or self._trusts(caller.user))
+
+    def note_token(self, user: str, *, may_create: bool) -> None:
+        """From now on the user's runs are an end user's, whoever created their actions.
+
+        Someone who has nothing stored, and creates nothing, leaves no trace.
+        """
+        if self.quotas(user).is_end_user:
+            return
+        if may_create or self._records.store.get([keys.user(user)]):
+            self._change_account(user, {"has_token": True})
+
     def set_quota(self, user: str, quota: Quota, *, keep_others: bool = False) -> Quota:
         """Set the user's own limits, and give those in force: an unset one is the stack's."""
+        names = quota.model_fields_set if keep_others else Quota.model_fields
+        self._change_account(user, {name: getattr(quota, name) for name in names})
+        return self.limits(user)
+
+    def _change_account(self, user: str, changes: Mapping[str, object]) -> None:
         records, key = self._records, keys.user_quota(user)
 
-        def decide() -> tuple[Quota, list[Write]]:
-            stored = records.read(key, Quota)
-            given = {name: getattr(quota, name) for name in quota.model_fields_set}
-            own = stored.value.model_copy(update=given) if stored.value and keep_others else quota
-            return own, [records.put(key, own, stored.expect)]
+        def decide() -> tuple[None, list[Write]]:
+            stored = records.read(key, _Account)
+            account = (stored.value or _Account()).model_copy(update=changes)
+            return None, [records.put(key, account, stored.expect)]
 
         self.register(user)
-        return records.update(decide).over(self._stack_quota)
+        records.update(decide)
+
+    def _in_force(self, user: str, account: _Account | None, of_project: Quota) -> Quotas:
+        if account is None:
+            return Quotas(self._stack_quota, of_project)
+        is_end_user = account.has_token and not self._trusts(user)
+        defaults = self._stack_quota.over(_END_USERS_QUOTA if is_end_user else _NO_QUOTA)
+        return Quotas(account.over(defaults), of_project, is_end_user)
 
     def set_project_quota(self, caller: Caller, project: str, quota: Quota) -> None:
         put = self._records.put(keys.of_user(caller.user, keys.PROJECT, project), quota)

@@ -5,12 +5,14 @@ from functools import cached_property, partial
 from secrets import token_hex
 
 from rota.adapters.secrets import LocalSecrets, SsmSecrets
+from rota.core.entities.caller import DEFAULT_USER
 from rota.core.entities.quota import Quota
 from rota.engine.local_queue import LocalQueue
 from rota.operations.assembly import Operations, assemble
 from rota.ports.host import Gateways
 from rota.storage.ledger import Ledger
 from rota.storage.records import Records
+from rota.storage.users import Users
 from rota.wiring.gateways import UserGateways
 from rota.wiring.infrastructure import Infrastructure
 
@@ -33,12 +35,14 @@ class App(Infrastructure):
             max_tokens_per_day=settings.max_tokens_per_day,
             max_concurrent_runs=settings.max_concurrent_runs,
             max_usd_per_day=settings.max_usd_per_day,
+            max_searches_per_day=settings.max_searches_per_day,
         )
+        operators = UserGateways(settings, self.clock, lambda: self.secrets, DEFAULT_USER)
         ledger = Ledger(records, self.queue or self.local_queue, self.metrics, self.history)
         return assemble(
             ledger,
             self.heartbeat,
-            quota,
+            Users(records, quota, settings.trusts, operators.stacks_model_lacks_price),
             settings.longest_timeout,
             settings.search_lacks,
             lambda: self.secrets,

@@ -1,20 +1,35 @@
 """The web, mail, models and secrets that one user's work may reach."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from rota.adapters.secrets import Secrets, Service
 from rota.core.entities.agent import ModelChoice, Search
 from rota.core.entities.caller import DEFAULT_USER
-from rota.core.entities.price import Price, Pricing
+from rota.core.entities.price import Price, Pricing, most_cost
 from rota.core.secrets import SecretRef
 from rota.ports.clock import Clock
 from rota.ports.mail import Mailer
 from rota.ports.model import LanguageModel, ModelError
-from rota.ports.web import Web
+from rota.ports.web import Request, Response, Web
 from rota.settings import Settings
 
 _OWN_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+
+
+@dataclass(frozen=True)
+class _UsersWeb:
+    web: Web
+    is_trusted: bool
+    on_search: Callable[[], None]
+
+    def send(self, request: Request) -> Response:
+        if request.is_stacks_search:
+            self.on_search()
+        elif not self.is_trusted:
+            request = replace(request, public_only=True)
+        return self.web.send(request)
 
 
 class UserGateways:
@@ -25,6 +40,7 @@ class UserGateways:
         secrets: Callable[[], Secrets],
         user: str,
         on_secret: Callable[[str], None] = lambda _: None,
+        on_search: Callable[[], None] = lambda: None,
     ) -> None:
         self.clock = clock
         self.revealed: dict[str, str] = {}
@@ -32,12 +48,14 @@ class UserGateways:
         self._secrets = secrets
         self._user = user
         self._on_secret = on_secret
+        self._on_search = on_search
 
     @cached_property
     def web(self) -> Web:
         from rota.adapters.web import HttpWeb
 
-        return HttpWeb(public_only=self._settings.deployed, allow=self._settings.allow_networks)
+        web = HttpWeb(public_only=self._settings.deployed, allow=self._settings.allow_networks)
+        return _UsersWeb(web, self._settings.trusts(self._user), self._on_search)
 
     @cached_property
     def mailer(self) -> Mailer:
@@ -97,6 +115,10 @@ class UserGateways:
         operators_url = None if is_own or choice.provider == "bedrock" else self._settings.model_url
         url = self.reveal(choice.url) if choice.url else operators_url
         return listed_pricing(choice.name, url, self.clock.now())
+
+    def stacks_model_lacks_price(self) -> bool:
+        pricing = self.pricing_for(None)
+        return self._settings.model is not None and not (pricing and most_cost(1000, 1000, pricing))
 
     @cached_property
     def _stacks_choice(self) -> ModelChoice:

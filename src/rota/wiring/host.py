@@ -1,7 +1,7 @@
 """What a handler's context stands on. A handler that asks for nothing costs no connection."""
 
 import json
-from contextlib import suppress
+import logging
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, partial
@@ -15,12 +15,13 @@ from rota.core.edits.secrets import without_secrets
 from rota.core.entities.job import Job
 from rota.core.entities.price import Pricing
 from rota.core.entities.run import Outcome, Usage
-from rota.core.errors import Invalid, Misconfigured
+from rota.core.errors import Invalid, OverQuota
 from rota.core.payloads import JsonObject
 from rota.core.secrets import hide
 from rota.ports.clock import Clock
 from rota.ports.host import Budgets, Recall, SavedSteps
 from rota.ports.model import LanguageModel
+from rota.ports.web import WebError
 from rota.ports.workspace import Workspace
 from rota.sdk import registry
 from rota.sdk.invoke import invoke
@@ -28,6 +29,7 @@ from rota.settings import Settings
 from rota.storage.budget_notices import BudgetNotices
 from rota.storage.budgets import RunBudgets, has_lease
 from rota.storage.memory import RunMemory
+from rota.storage.quotas import consume
 from rota.storage.steps import StoredSteps
 from rota.storage.workspace import StoredWorkspace
 from rota.wiring.app import App
@@ -45,8 +47,15 @@ class WorkerConnection(Protocol):
 
 class RunHost(UserGateways):
     def __init__(self, app: App, job: Job, line: WorkerConnection) -> None:
-        super().__init__(app.settings, app.clock, lambda: app.secrets, job.user, line.report_secret)
-        self.files = FolderFiles()
+        super().__init__(
+            app.settings,
+            app.clock,
+            lambda: app.secrets,
+            job.user,
+            line.report_secret,
+            self._count_search,
+        )
+        self.files = FolderFiles(is_allowed=app.settings.trusts(job.user))
         self.targets = UserTargets(app.settings, job.user)
         self._app = app
         self._job = job
@@ -74,7 +83,7 @@ class RunHost(UserGateways):
             ledger.history,
             report=self._line.report_usage,
             tell=BudgetNotices(ledger, job).tell,
-            has_lease=partial(has_lease, ledger, job.user),
+            has_lease=partial(has_lease, ledger.records, job.user),
         )
 
     @cached_property
@@ -118,18 +127,26 @@ class RunHost(UserGateways):
         run_input = hide(run_input, self.revealed.values())
         return self._app.operations.chains.run_again(self._job, when, run_input, key)
 
+    def _count_search(self) -> None:
+        operations, job = self._app.operations, self._job
+        quotas = operations.users.quotas(job.user, job.project)
+        try:
+            consume(
+                operations.ledger.records,
+                quotas.search_counters(job.user, job.project, self.clock.now()),
+            )
+        except OverQuota as refusal:
+            raise WebError(refusal.message) from None
+
 
 def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
     """Runs once, in the fork server. It opens nothing: each child makes its own connections."""
     if settings.database != ":memory:":
         # A handler may change directory before its context first opens the file.
         settings = replace(settings, database=str(Path(settings.database).absolute()))
-    app, broken = App(settings, clock), []
-    for module in settings.handlers:
-        try:
-            registry.load([module])
-        except Misconfigured as error:
-            broken.append(error.message)
+    app = App(settings, clock)
+    for failure in registry.load(settings.handlers).values():
+        logging.getLogger("rota").error("%s; its actions will fail", failure)
     if settings.deployed:
         # Lambda compiles afresh at each import, so share the large ones between the children.
         import_module("rota.adapters.aws.dynamodb")
@@ -138,14 +155,15 @@ def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
             registry.find(name)
 
     def perform(job: Job, line: WorkerConnection) -> Outcome:
-        if broken and not _is_known(job.handler):
-            return Outcome("failed", error="; ".join(broken))
-        return invoke(job, RunHost(app, job, line))
+        try:
+            handler = registry.find(job.handler)
+        except Invalid:
+            # An end user may read this, so it names no other handler.
+            cause = registry.import_failure(job.handler) or (
+                "Runs have their own process, which imports only the modules in ROTA_HANDLERS "
+                "or in a folder's `handlers`"
+            )
+            return Outcome("failed", error=f"unknown handler type {job.handler!r}. {cause}")
+        return invoke(job, RunHost(app, job, line), handler)
 
     return perform
-
-
-def _is_known(handler: str) -> bool:
-    with suppress(Invalid):
-        return bool(registry.find(handler))
-    return False

@@ -1,7 +1,6 @@
 """Commands and AWS targets, as far as the operator allows them to one user."""
 
 from rota.core.arns import is_allowed
-from rota.core.entities.caller import DEFAULT_USER
 from rota.core.errors import AccessDenied
 from rota.ports.targets import Commands, Function, StateMachine
 from rota.settings import Settings
@@ -39,7 +38,7 @@ class UserTargets:
         return arn
 
     def _check_user(self, what: str) -> None:
-        if self._user not in (DEFAULT_USER, *self._settings.trusted_users):
+        if not self._settings.trusts(self._user):
             raise AccessDenied(
                 f"{what} act with the stack's own rights, so the user {self._user!r} may use them "
                 f"only if named in {self._setting('ROTA_TRUSTED_USERS', 'TrustedUsers')}"

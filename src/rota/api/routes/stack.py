@@ -76,7 +76,7 @@ def openapi(call: Call) -> JsonObject:
 @route("GET", "/limits")
 def own_limits(call: Call) -> Quota:
     """Get the user's limits."""
-    return call.operations.users.quotas(call.user).user
+    return call.operations.users.limits(call.user, has_token=not call.caller.is_operator)
 
 
 @route("GET", "/failures", for_operators=True)
@@ -97,7 +97,7 @@ def list_users(call: Call, query: PageQuery) -> Page[UserView]:
 @route("GET", "/users/{user}/limits", for_operators=True)
 def get_limits(call: Call, user: str) -> Quota:
     """Get a user's limits."""
-    return call.operations.users.quotas(user).user
+    return call.operations.users.limits(user)
 
 
 @route("PUT", "/users/{user}/limits", for_operators=True)

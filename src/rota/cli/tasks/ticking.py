@@ -1,5 +1,6 @@
 """`rota tick`: run what is due, and show what came of it."""
 
+import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import seconds, status, when
 from rota.cli.tasks.interrupts import on_signals
 from rota.client.client import Client
+from rota.client.folder_handlers import FolderHandlers, make_importable
 from rota.client.local import Local
 from rota.core.edits.times import requested_time
 from rota.core.entities.action import Action
@@ -29,6 +31,7 @@ from rota.core.plan import is_backfilling
 from rota.core.text import counted
 from rota.engine.dispatcher import SEEN_THROUGH
 from rota.engine.results import WorkResult, results
+from rota.sdk import registry
 from rota.storage import keys
 from rota.timing import format_time
 from rota.wiring.engine import Engine
@@ -114,11 +117,27 @@ def apply_first(session: Session, path: Path, clock: ManualClock | None = None) 
     # A server with no folder is spared the YAML parser's memory.
     from rota.cli.tasks.applying import apply_folder, checked_folder
 
+    root = (path if os.path.isdir(path) else path.parent).resolve()  # noqa: PTH112 (never raises)
+    if failure := _broken_since_applied(session, path, root):
+        session.err.line(f"warning: {failure}. Until that is mended, {path} runs as last applied.")
+        session.open(creates=True, folder=root, clock=clock)
+        return root
     folder = checked_folder(session, path)
     api = Client.over(session.open(creates=True, folder=folder.root, clock=clock), session.user)
     reply = apply_folder(session, api, folder)
     session.aside.say(f"Applied {path} to {api.target}: {applied_text(reply)}")
     return folder.root
+
+
+def _broken_since_applied(session: Session, path: Path, root: Path) -> str:
+    """The errors of modules that once worked, which must not stop the folder's other actions."""
+    from rota.cli.folder import load
+
+    if applied := FolderHandlers(Path(session.settings.database).resolve()).of(root):
+        make_importable(root)
+    failures = registry.load(applied)
+    listed = load(path, session.env).handlers if failures else ()
+    return "; ".join(failures[module] for module in listed if module in failures)
 
 
 @contextmanager

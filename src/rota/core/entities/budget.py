@@ -49,7 +49,7 @@ class BudgetLeft(Model):
 class Limit:
     """One budget in one period, counted in tokens or in micro-dollars."""
 
-    # The first release counts tokens under the same names, so they are stored format.
+    # Its name is stored, so changing it is a change of format.
     counter: str
     holder: Holder
     period: Period

@@ -12,12 +12,14 @@ from rota.core.entities.action import Action
 from rota.core.entities.budget import BudgetLeft, Limit
 from rota.core.entities.price import MICRO
 from rota.core.entities.run import Usage
-from rota.core.limits import MAX_ATTEMPTS
+from rota.core.limits import FIRST_LEASE, MAX_ATTEMPTS
 
 # Keeps a counter's list well inside one item.
 MAX_RESERVATIONS = 500
 NEARLY_SPENT = 0.8
-_SHORTEST_WAIT, _LONGEST_WAIT = timedelta(seconds=2), timedelta(minutes=1)
+# With a dead worker's lease, the longest wait is under two minutes.
+_SHORTEST_WAIT, _LONGEST_WAIT = timedelta(seconds=2), timedelta(seconds=15)
+_OLDEST_DOUBTED = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,7 @@ class Reservation:
     id: str
     amount: int
     by: Spender
+    made_at: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +86,14 @@ class Balance:
     def holds(self, reservation_id: str) -> bool:
         return any(each.id == reservation_id for each in self.reservations.open)
 
+    def doubtful_holders(self, now: datetime) -> set[Spender]:
+        """Whose leases are worth a look: the oldest calls', and all that have outlasted one."""
+        return {
+            each.by
+            for place, each in enumerate(self.reservations.open)
+            if place < _OLDEST_DOUBTED or not each.made_at or each.made_at + FIRST_LEASE <= now
+        }
+
     def could_fit(self, most: Usage) -> bool:
         """Whether the call would fit if no other were under way."""
         return self.limit.share(most) <= self.left
@@ -102,9 +113,11 @@ def as_of(
     return balance
 
 
-def reserve(balance: Balance, reservation_id: str, by: Spender, most: Usage) -> Balance:
+def reserve(
+    balance: Balance, reservation_id: str, by: Spender, most: Usage, now: datetime
+) -> Balance:
     amount, held = balance.limit.share(most), balance.reservations
-    held = replace(held, open=(*held.open, Reservation(reservation_id, amount, by)))
+    held = replace(held, open=(*held.open, Reservation(reservation_id, amount, by, now)))
     return _with_usage(Balance(balance.limit, balance.counted + amount, held), most)
 
 

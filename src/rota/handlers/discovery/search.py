@@ -1,5 +1,6 @@
 """Asking a search source: a query in, entries out."""
 
+from dataclasses import replace
 from urllib.parse import quote
 
 from rota.core.payloads import to_json
@@ -20,4 +21,4 @@ def results(fetcher: Fetcher, source: Source, query: str) -> Feed:
     else:
         url = source.place.replace("{query}", quote(query, safe=""))
         request = Request(url=url, headers={"Accept": ACCEPT, **headers})
-    return source.feed_in(fetcher.send(request))
+    return source.feed_in(fetcher.send(replace(request, is_stacks_search=source.is_stacks)))

@@ -33,6 +33,7 @@ class Source:
     is_secret: bool = False
     api_key: str = ""
     problem: str = ""
+    is_stacks: bool = False
 
     @property
     def credentials(self) -> frozenset[str]:
@@ -77,7 +78,7 @@ def stacks_search(ctx: Context) -> Source | None:
     """The operator's search, whose address and key are no user's to see."""
     if (search := ctx.host.search) is None:
         return None
-    source = replace(_prepare(ctx, search, {}), name="ROTA_SEARCH", is_secret=True)
+    source = replace(_prepare(ctx, search, {}), name="ROTA_SEARCH", is_secret=True, is_stacks=True)
     return replace(source, problem="needs ROTA_SEARCH_KEY") if source.problem else source
 
 
