@@ -214,7 +214,7 @@ def test_a_schedule_needs_something_to_run(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "whole"), [("", False), ("id: a", True), ("kind: action\nid: a", True), ("[", False)]
+    ("text", "whole"), [("", True), ("id: a", True), ("kind: action\nid: a", True), ("[", False)]
 )
 def test_when_a_folder_may_disable(tmp_path, text, whole):
     assert read(tmp_path, text).manifest.whole_project is whole

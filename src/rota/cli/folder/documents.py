@@ -101,7 +101,7 @@ def _report_unscheduled(action: JsonObject, node: Block, reader: ValueReader) ->
     for problem in problems:
         reader.report.error(*follow(node, problem.path), problem.message, problem.code)
     if not problems:
-        message = "is missing, so the action is left out, and applying its project disables it"
+        message = "is missing, so the action is left out, and applying its folder disables it"
         reader.report.warn(node.line, ("schedule",), message, "not_scheduled")
 
 

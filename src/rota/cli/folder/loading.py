@@ -16,7 +16,7 @@ from rota.cli.folder.nodes import Block, Node, Scalar, follow
 from rota.cli.folder.parsing import parse
 from rota.cli.folder.settings import SETTINGS_KEYS, Settings, read_settings
 from rota.cli.folder.values import ValueReader
-from rota.core.edits.manifest import MAX_DOCUMENTS, Filed, Manifest
+from rota.core.edits.manifest import MAX_DOCUMENTS, Filed, Manifest, source_of
 from rota.core.edits.searching import manifest_warnings
 from rota.core.edits.spelling import plain, with_keys
 from rota.core.errors import MAX_PROBLEMS, Keys, Problem, choices
@@ -127,7 +127,7 @@ def _load_folder(root: Path, env: Mapping[str, str]) -> Folder:
             loader.read(file)
         elif file.parent != root:
             loader.refuse(file, "starts a project inside this folder; apply each folder by itself")
-    return loader.folder(whole=True, why_empty=_NO_DOCUMENT if files else _no_yaml(root, found))
+    return loader.folder(why_empty=_NO_DOCUMENT if files else _no_yaml(root, found))
 
 
 def _no_yaml(root: Path, others: list[Path]) -> str:
@@ -145,12 +145,12 @@ def _load_file(file: Path, env: Mapping[str, str]) -> Folder:
         settings = [file] if is_settings(file) else settings_above(file)
     except BadFile as error:
         finding = Finding(file.name, error.line, None, error.message, error.code)
-        return _Loader(file.parent, env, [finding]).folder(whole=False)
+        return _Loader(file.parent, env, [finding]).folder(only=file)
     loader = _Loader((settings[0] if settings else file).parent, env, [])
     loader.read_settings(settings, with_documents=is_settings(file))
     if not is_settings(file):
         loader.read(file)
-    return loader.folder(whole=False)
+    return loader.folder(only=file)
 
 
 class _Loader:
@@ -160,7 +160,6 @@ class _Loader:
         self._settings = Settings()
         self._defaults: Defaults | None = self._settings.defaults
         self._placed: list[Placed] = []
-        self._has_documents = False
         self._room = MAX_MANIFEST_CHARACTERS
 
     def read_settings(self, files: list[Path], *, with_documents: bool) -> None:
@@ -192,18 +191,19 @@ class _Loader:
     def refuse(self, file: Path, message: str) -> None:
         self._findings.append(Finding(self._name(file), 1, None, message, "invalid_folder"))
 
-    def folder(self, *, whole: bool, why_empty: str = _NO_DOCUMENT) -> Folder:
+    def folder(self, *, only: Path | None = None, why_empty: str = _NO_DOCUMENT) -> Folder:
         settings = self._settings
         if not (self._placed or self._findings or settings.handlers):
             message = f"no agent or action was found, so none was checked: {why_empty}"
             self._warnings.append(Finding("", 0, None, message, "nothing_found"))
-        # What could not be read would look as if it had been removed.
-        complete = whole and self._has_documents and not self._findings
         manifest = Manifest(
             project=settings.project,
             quota=settings.quota,
             documents=[Filed(file=each.file, document=each.document) for each in self._placed],
-            whole_project=complete and settings.project is not None,
+            # What could not be read would look as if it had been removed.
+            whole_project=only is None and not self._findings,
+            source=source_of(str(self._root)),
+            only_file=self._name(only)[:MAX_PATH_CHARACTERS] if only else None,
         )
         findings, warnings = in_order(self._findings), in_order(self._warnings)
         return Folder(self._root, manifest, findings, warnings, settings, self._placed)
@@ -221,11 +221,11 @@ class _Loader:
     def _add(self, node: Node, reader: ValueReader) -> None:
         if not isinstance(node, Block):
             check_list(node, reader.report)
-        elif kind := kind_of(node, reader.report):
-            self._has_documents = True
-            if placed := read_document(kind, node, reader, self._defaults):
-                self._check_room(placed)
-                self._placed.append(placed)
+            return
+        kind = kind_of(node, reader.report)
+        if kind and (placed := read_document(kind, node, reader, self._defaults)):
+            self._check_room(placed)
+            self._placed.append(placed)
 
     def _check_room(self, placed: Placed) -> None:
         self._room -= len(to_json(placed.document))

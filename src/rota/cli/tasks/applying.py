@@ -60,13 +60,19 @@ def _import_failures(session: Session, folder: Folder) -> Iterator[Problem]:
 
 
 def apply_folder(
-    session: Session, api: Client, folder: Folder, *, dry_run: bool = False
+    session: Session,
+    api: Client,
+    folder: Folder,
+    *,
+    dry_run: bool = False,
+    prune: bool | None = None,
 ) -> JsonObject:
     if session.local and not dry_run:
         session.local.folder_handlers.note(folder.root, folder.handlers)
+    manifest = folder.manifest.written() | {"prune": prune}
     try:
         with session.err.progress("Applying") as advance:
-            reply = api.apply(folder.manifest.written(), dry_run=dry_run, on_progress=advance)
+            reply = api.apply(manifest, dry_run=dry_run, on_progress=advance)
     except ApiError as refusal:
         if not (problems := refusal.error.get("problems")):
             raise

@@ -1,11 +1,13 @@
 """What applying a manifest would change."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from pathlib import PurePath
 from typing import Literal
 
 from rota.core.edits.manifest import Manifest
+from rota.core.edits.removals import Removals, takes_over
 from rota.core.edits.spec import ActionSpec
 from rota.core.entities.agent import Agent, AgentDefinition, Origin
 from rota.core.entities.definition import Definition, Differences, differences, fingerprint
@@ -39,6 +41,16 @@ class WantedAction:
     definition: Definition
     grant: str | None
 
+    @property
+    def entry(self) -> Entry:
+        return Entry(
+            id=self.id,
+            handler=self.definition.handler,
+            origin=Origin(file=self.file),
+            enabled=self.definition.schedule.enabled,
+            fingerprint=fingerprint(self.definition),
+        )
+
     def spec(self, origin: Origin, old: ActionSpec | None) -> ActionSpec:
         # Dropping `grant:` from a file must not swap a revoked grant for a live one.
         named_grant = self.grant or (old.named_grant if old else None)
@@ -66,6 +78,7 @@ class Current:
     agents: Mapping[str, Agent]
     project_quota: Quota
     pools: Mapping[str, Pool]
+    has_file: Callable[[PurePath], bool]
 
 
 @dataclass(frozen=True)
@@ -77,12 +90,14 @@ class Step:
     # None for an action whose document is gone.
     wanted: WantedAction | WantedAgent | WantedPool | Quota | None
     fields: Differences = field(default_factory=dict)
+    # The name that the action's project had, if it is being renamed.
+    old_project: str | None = None
 
 
 def steps(manifest: Manifest, wanted: Wanted, current: Current, folder: str | None) -> list[Step]:
     """In an order that never takes a project past its quota, nor an action ahead of its needs."""
     actions = [
-        *_removals(manifest, wanted, current),
+        *_removals(manifest, wanted, current, folder),
         *_action_steps(manifest, wanted, current, folder),
     ]
     return [
@@ -101,11 +116,14 @@ def spec_after(step: Step, old: ActionSpec) -> ActionSpec:
     return replace(old, definition=old.definition.disabled()) if is_own else old
 
 
-def ownership_problem(project: str | None, owner: Origin, enabled: bool) -> Problem | None:
+def ownership_problem(step: Step, owner: Origin, enabled: bool) -> Problem | None:
     """An action can move to another project only once its own has let go of it."""
-    if project and enabled and owner.project not in (None, project):
+    if enabled and owner.project not in (None, step.origin.project, step.old_project):
         where = f" ({owner.file})" if owner.file else ""
-        message = f"belongs to project {owner.project}{where}; remove it there, or use another id"
+        message = (
+            f"belongs to project {owner.project}{where}; remove it there, or use another id. "
+            "If you have renamed that project, apply its folder with --prune"
+        )
         return Problem(("id",), message, "owned_by_another_project")
     return None
 
@@ -157,11 +175,14 @@ def _pool_steps(wanted: Wanted, current: Current) -> Iterator[Step]:
             yield Step("pool", name, "update", origin, new, fields)
 
 
-def _removals(manifest: Manifest, wanted: Wanted, current: Current) -> Iterator[Step]:
-    """The project's own enabled actions whose documents are gone."""
-    for entry in current.entries.values() if manifest.project and manifest.whole_project else ():
-        is_own = entry.origin.project == manifest.project and entry.origin.file is not None
-        if is_own and entry.enabled and entry.id not in wanted.actions:
+def _removals(
+    manifest: Manifest, wanted: Wanted, current: Current, folder: str | None
+) -> Iterator[Step]:
+    # A document that is not sound would look as if it had been removed.
+    if not wanted.problems:
+        entries = [action.entry for action in wanted.actions.values()]
+        removals = Removals(manifest, entries, current.entries, folder, current.has_file)
+        for entry in removals.to_disable():
             yield Step("action", entry.id, "disable", entry.origin, None)
 
 
@@ -185,14 +206,25 @@ def _action_steps(
     for name, action in wanted.actions.items():
         entry = current.entries.get(name)
         origin = _origin(manifest, action.file, folder, entry)
+        origin = origin.model_copy(update={"source": _source(manifest, origin, entry)})
+        old_project = entry.origin.project if entry and takes_over(manifest, entry.origin) else None
         if verb := _verb(action, entry, origin):
-            yield Step("action", name, verb, origin, action)
+            yield Step("action", name, verb, origin, action, old_project=old_project)
 
 
 def _origin(manifest: Manifest, file: str, folder: str | None, old: Agent | Entry | None) -> Origin:
     """A manifest without a project leaves a thing in the project that it had."""
     project = manifest.project or (old.origin.project if old else None)
     return Origin(project=project, file=file, folder=folder)
+
+
+def _source(manifest: Manifest, new: Origin, old: Entry | None) -> str | None:
+    """Where its project or its folder already places an action, this is not worth a write."""
+    if old and old.origin.file and old.origin.folder == new.folder:
+        is_placed = old.origin.source is None and manifest.is_from(new.folder)
+        if is_placed or (manifest.project and old.origin.project == manifest.project):
+            return old.origin.source
+    return manifest.source
 
 
 def _verb(wanted: WantedAction, entry: Entry | None, origin: Origin) -> Verb | None:

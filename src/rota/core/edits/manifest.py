@@ -10,6 +10,7 @@ from rota.core.entities.definition import Definition, Priority
 from rota.core.entities.pool import Pool
 from rota.core.entities.quota import Quota
 from rota.core.entities.schedule import Schedule
+from rota.core.ids import digest
 from rota.core.payloads import JsonObject
 from rota.core.values import Id, Line, Model, Text
 
@@ -80,3 +81,15 @@ class Manifest(Model):
     whole_project: bool = Field(
         False, description="Whether the project's actions that are not here are to be disabled."
     )
+    source: Id | None = Field(None, description="Stands for the folder that the files are in.")
+    only_file: Line | None = Field(None, description="The file, if only one was read.")
+    prune: bool | None = Field(
+        None, description="True also disables the actions that are in doubt; false disables none."
+    )
+
+    def is_from(self, folder: str | None) -> bool:
+        return folder is not None and self.source == source_of(folder)
+
+
+def source_of(folder: str) -> str:
+    return digest(folder, length=16)

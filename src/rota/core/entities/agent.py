@@ -91,6 +91,8 @@ class Origin(Model):
     project: Id | None = None
     file: Line | None = None
     folder: str | None = None
+    # Of an action: its manifest's `source`, by which `apply` tells one folder's from another's.
+    source: str | None = None
 
 
 class Agent(AgentDefinition):

@@ -45,7 +45,8 @@ class ApplyChecks:
                 quotas = self._stored_quotas(step.origin.project)
                 # A manifest has been checked against the quota that it brings.
                 quotas = Quotas(quotas.user, Quota()) if new_quotas else quotas
-                for problem in self._of_action(step.wanted, stored.get(step.id), quotas, pools):
+                old = stored.get(step.id)
+                for problem in self._of_action(step, step.wanted, old, quotas, pools):
                     yield problem.under("documents", step.wanted.index)
         yield from self._overcrowding([step for step in steps if step.kind == "action"], new_quotas)
 
@@ -62,6 +63,7 @@ class ApplyChecks:
 
     def _of_action(
         self,
+        step: Step,
         wanted: WantedAction,
         old: Action | Unreadable | None,
         quotas: Quotas,
@@ -70,8 +72,8 @@ class ApplyChecks:
         if isinstance(old, Unreadable):
             yield Problem(("id",), old.message, old.code)
             return
-        project, definition = self._manifest.project, wanted.definition
-        if old and (problem := ownership_problem(project, old.origin, old.schedule.enabled)):
+        definition = wanted.definition
+        if old and (problem := ownership_problem(step, old.origin, old.schedule.enabled)):
             yield problem
         if old is None or old.schedule.rule != definition.schedule.rule:
             yield from interval_problems(definition, quotas.min_interval)

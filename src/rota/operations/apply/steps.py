@@ -4,6 +4,7 @@ Each request checks the whole manifest, then makes as many changes as fit in a r
 it again goes on from there, so an apply that is cut short needs no state to be resumed.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -74,6 +75,7 @@ class Applier:
             agents={agent.id: agent for agent in self._agents.all(user)},
             project_quota=self._users.quotas(user, manifest.project).project,
             pools={pool.id: pool for pool in self._pools.all(caller)} if uses_pools else {},
+            has_file=os.path.lexists,
         )
         planned = diff.steps(manifest, wanted, current, caller.folder)
         stored = self._edited_by(planned, user, current)
@@ -90,8 +92,11 @@ class Applier:
             old = stored.get(step.id) if step.kind == "action" else None
             if isinstance(old, Unreadable):
                 warnings.append(f"action {step.id} cannot be disabled: {old.message}")
-            else:
-                steps.append(_described(step, old) if old else step)
+            elif old is None:
+                steps.append(step)
+            # An entry's fingerprint may be of a spelling that a migration has since replaced.
+            elif (described := _described(step, old)).fields:
+                steps.append(described)
         batch = steps[:MAX_STEPS] if len(manifest.documents) <= SMALL_MANIFEST else steps
         made = steps if dry_run else self._make_some(caller, batch, began + REQUEST_BUDGET)
         changed = sum(
@@ -135,8 +140,7 @@ class Applier:
         """Create or edit, whichever is needed now: a rival may have come since the plan."""
 
         def spec_for(old: Action) -> ActionSpec:
-            project = step.origin.project
-            if problem := diff.ownership_problem(project, old.origin, old.schedule.enabled):
+            if problem := diff.ownership_problem(step, old.origin, old.schedule.enabled):
                 raise Invalid(problem.under("documents", wanted.index))
             return diff.spec_after(step, ActionSpec.of(old))
 
