@@ -270,17 +270,8 @@ def test_a_reply_can_be_edited_and_sent_back_as_a_patch(world):
         assert world.refused("PATCH", "/actions/a", reply | {key: value})["field"] == key
 
 
-@pytest.mark.parametrize(
-    "query",
-    [
-        {"agent": "s"},
-        {"agentId": "s"},
-        {"agent_id": "s"},
-        {"status": "failed"},
-        {"lastRunStatus": "failed"},
-    ],
-)
-def test_filters_by_agent_and_last_status_in_any_spelling(world, query):
+@pytest.mark.parametrize("query", [{"agent": "s"}, {"status": "failed"}])
+def test_filters_by_agent_and_last_status(world, query):
     world.call("POST", "/agents", {"id": "s", "goal": "g"})
     world.call("POST", "/actions", body())
     world.call("POST", "/actions", body(**{"raise": "no"}) | {"id": "b", "agentId": "s"})

@@ -103,7 +103,7 @@ def test_a_tick_sees_triggers_and_backfills_through_their_retries(handlers):
     create(flaky("triggered", "1s"), flaky("backfilled", "1s"), flaky("distant", "10m"))
     rota("trigger", "triggered", "distant")
     days = ("--from", "2026-01-05", "--to", "2026-01-06", "--force")
-    assert rota("backfill", "backfilled", *days, "--preview", "--json").json["dryRun"]
+    assert rota("backfill", "backfilled", *days, "--dry-run", "--json").json["dryRun"]
     rota("backfill", "backfilled", *days)
     assert sorted((each["actionId"], each["status"]) for each in items("tick")) == [
         ("backfilled", "succeeded"),

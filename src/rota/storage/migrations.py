@@ -12,13 +12,20 @@ ADDED = "added"
 
 def current_body(item: Item) -> str:
     """The item's body in the current format. The item itself changes when it is next written."""
-    is_action = item.key.sort == keys.ACTION
-    if item.format == FORMAT or not (is_action or ADDED in item.attributes):
+    is_action, is_kept = item.key.sort == keys.ACTION, item.key.sort.startswith(keys.KEPT)
+    if item.format == FORMAT or not (is_action or is_kept or ADDED in item.attributes):
         return item.body
     body = merge_patch(json.loads(item.body), json.loads(item.attributes.get(ADDED, "{}")))
-    return to_json(_action(body) if is_action else body)
+    if is_action:
+        body["definition"].pop("newer_built_in", None)
+        _rename_secret(body["definition"])
+    elif is_kept:
+        _rename_secret(body)
+    return to_json(body)
 
 
-def _action(action: JsonObject) -> JsonObject:
-    action["definition"].pop("newer_built_in", None)
-    return action
+def _rename_secret(holder: JsonObject) -> None:
+    """A webhook's signing secret could be called `secret`, in a definition or a run's copy."""
+    config = holder.get("config", {})
+    if holder["handler"] == "webhook" and "secret" in config:
+        config["signingSecret"] = config.pop("secret")

@@ -43,7 +43,7 @@ def test_the_post_says_which_run_it_is():
     assert "webhook-signature" not in request.headers
 
 
-@pytest.mark.parametrize("key", ["signing_secret", "signingSecret", "secret"])
+@pytest.mark.parametrize("key", ["signing_secret", "signingSecret"])
 def test_every_attempt_verifies_and_has_the_same_id_and_body(key):
     now = datetime.now(UTC)
     with answering() as engine:
@@ -120,9 +120,9 @@ def test_any_reply_gives_a_small_result_that_can_be_stored(body):
         ({"headers": {"A: b": "c"}}, "not a header's name"),
         ({"headers": {"Webhook-Id": "c"}}, "set by Rota"),
         ({"headers": {"a": "1", "A": "2"}}, "given twice"),
-        ({"secret": "not base64!"}, "secret: should be whsec_"),
-        ({"secret": ""}, "secret: should be whsec_"),
-        ({"secret": SECRET, "signing_secret": SECRET}, "secret: unknown key"),
+        ({"signing_secret": "not base64!"}, "signing_secret: should be whsec_"),
+        ({"signing_secret": ""}, "signing_secret: should be whsec_"),
+        ({"secret": SECRET}, "secret: unknown key"),
         ({"poll": {"max_wait": "8d"}}, "poll.max_wait: should be from"),
         ({"poll": {"sucess": "ok"}}, "did you mean 'success'"),
     ],
@@ -132,8 +132,12 @@ def test_a_bad_config_names_its_field(config, problem):
         WEBHOOK.check_config({"url": "https://a.example", **config})
 
 
-@pytest.mark.parametrize("key", ["secret", "signingSecret"])
-def test_secrets_may_stand_for_urls_headers_and_the_key(key):
+def test_secrets_may_stand_for_urls_headers_and_the_key():
     ref = {"secret": "name"}
-    config = {"url": ref, key: ref, "headers": {"Authorization": ref}, "poll": {"url": ref}}
+    config = {
+        "url": ref,
+        "signingSecret": ref,
+        "headers": {"Authorization": ref},
+        "poll": {"url": ref},
+    }
     assert WEBHOOK.check_config(config) == config

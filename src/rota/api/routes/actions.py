@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from pydantic import AliasChoices, Field
+from pydantic import Field
 
 from rota.api.paging import Page, PageQuery, page, place_of
 from rota.api.routing import Call, route
@@ -20,7 +20,7 @@ class DryRun(Model):
 
 
 class Selection(Model):
-    agent: Id | None = Field(None, validation_alias=AliasChoices("agent", "agentId", "agent_id"))
+    agent: Id | None = None
     project: Id | None = None
 
     def matches(self, entry: Entry) -> bool:
@@ -29,11 +29,7 @@ class Selection(Model):
 
 class ActionQuery(PageQuery, Selection):
     state: Annotated[State, AnyCase] | None = None
-    status: Annotated[RunStatus, AnyCase] | None = Field(
-        None,
-        validation_alias=AliasChoices("status", "lastRunStatus", "last_run_status"),
-        description="Of the last run.",
-    )
+    status: Annotated[RunStatus, AnyCase] | None = Field(None, description="Of the last run.")
     stale: bool = Field(False, description="Only those that are overdue, and not running.")
 
     def shows(self, view: ActionView) -> bool:

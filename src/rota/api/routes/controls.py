@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from pydantic import AliasChoices, Field
+from pydantic import Field
 
 from rota.api.routes.actions import DryRun
 from rota.api.routing import Call, route
@@ -52,11 +52,7 @@ class BackfillRequest(Model):
     start: When = Field(alias="from")
     end: When = Field(alias="to")
     force: bool = Field(False, description="Also run the slots that succeeded.")
-    dry_run: bool = Field(
-        False,
-        validation_alias=AliasChoices("dryRun", "dry_run", "preview"),
-        description="Only say what would run.",
-    )
+    dry_run: bool = Field(False, description="Only say what would run.")
 
 
 class BackfillReply(BackfillView):

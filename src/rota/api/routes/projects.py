@@ -1,6 +1,6 @@
 from typing import Any, Literal
 
-from pydantic import AliasChoices, Field
+from pydantic import Field
 
 from rota.api.routing import MAX_BULK_BODY_BYTES, Call, route
 from rota.core.edits.diff import Verb
@@ -41,7 +41,7 @@ class PreviewRequest(Model):
     schedule: str | JsonObject = Field(examples=["weekdays at 9:00"])
     timezone: Line | None = None
     after: Line | None = Field(None, description="By default, now.")
-    count: int = Field(5, ge=1, le=MAX_PREVIEWED, validation_alias=AliasChoices("count", "n"))
+    count: int = Field(5, ge=1, le=MAX_PREVIEWED)
 
 
 @route("POST", "/apply", max_body_bytes=MAX_BULK_BODY_BYTES)

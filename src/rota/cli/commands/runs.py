@@ -115,9 +115,7 @@ def backfill(
     ] = None,
     end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Such as now.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Also slots that succeeded.")] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", "--preview", help="Only say what would run.")
-    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would run.")] = False,
     wait: Wait = False,
     stop: Annotated[bool, typer.Option("--cancel", help="Cancel the one under way.")] = False,
 ) -> None:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Annotated
 from urllib.parse import quote
 
-from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from rota.core.values import Duration, Model, between, matching
 from rota.delivery.exchange import is_web_url
@@ -116,9 +116,7 @@ class WebhookConfig(Model):
     headers: Annotated[
         dict[str, _HeaderValue], Field(max_length=MAX_HEADERS), AfterValidator(_header_names)
     ] = Field(default_factory=dict)
-    signing_secret: Annotated[str, AfterValidator(_signing_secret)] | None = Field(
-        None, validation_alias=AliasChoices("signingSecret", "signing_secret", "secret")
-    )
+    signing_secret: Annotated[str, AfterValidator(_signing_secret)] | None = None
     poll: Annotated[Poll | None, BeforeValidator(_switch)] = None
 
     def target(self, action_id: str) -> str:
