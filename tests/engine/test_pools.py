@@ -10,8 +10,10 @@ from rota.core.entities.caller import Caller
 from rota.core.entities.run import Outcome, Wait, WaitingFor
 from rota.core.errors import Unavailable
 from rota.engine.line import Line
+from rota.operations.pools import Pools
 from rota.ports.queue import WakeUp
-from rota.storage import admission, keys
+from rota.ports.store import Delete
+from rota.storage import keys
 from rota.storage.pools import mark_of
 from tests.simulation.store import MemoryStore
 from tests.support.world import START, SUCCEEDED, TRY_AGAIN, World
@@ -157,7 +159,7 @@ def test_a_run_that_waits_holds_no_place_and_needs_one_to_go_on(world, outcome):
     assert world.runs("a")[0]["attempts"] == (1 if outcome == "sleep" else 2)
 
 
-def test_resizing_and_deleting_strand_no_run(world):
+def test_resizing_strands_no_run(world):
     pool(world, 3)
     add(world, *"abcdefgh")
     running = world.claims()
@@ -167,10 +169,43 @@ def test_resizing_and_deleting_strand_no_run(world):
         assert world.claims() == []
     pool(world, 3)
     assert len(world.claims()) == 2
-    # With no time to spare, each request starts one.
-    with patch.object(admission, "REQUEST_BUDGET", timedelta(seconds=-1)):
-        assert [world.request("DELETE", "/pools/llm")[0] for _ in range(4)] == [202, 202, 202, 404]
-    assert len(world.claims()) == 3
+
+
+def test_a_pool_in_use_is_not_deleted_and_its_actions_are_named(world):
+    pool(world, 1)
+    add(world, "off", user="ann", schedule={"cron": "0 9 * * *", "enabled": False})
+    add(world, *(f"a{n:02}" for n in range(20)), user="bob")
+    status, reply = world.request("DELETE", "/pools/llm")
+    assert (status, reply["error"]["code"]) == (409, "pool_in_use")
+    assert "by off (user ann), a00 (user bob)," in reply["error"]["message"]
+    assert "a18 (user bob) and more;" in reply["error"]["message"]
+    assert len(world.claims()) == 1
+
+
+def test_an_action_made_while_its_pool_is_deleted_runs_only_once_the_pool_is_back(world):
+    pool(world, 1)
+
+    def none_yet(*_):
+        add(world, "a")
+        return []
+
+    with patch.object(Pools, "_actions_in", none_yet):
+        world.call("DELETE", "/pools/llm")
+    assert world.claims() == []
+    [run] = world.runs("a")
+    assert (run["status"], run["detail"]) == ("skipped", "pool llm is missing")
+    pool(world, 1)
+    world.advance("1d")
+    assert ids(world.claims()) == ["a"]
+
+
+def test_a_waiter_whose_pool_is_gone_from_the_store_does_not_start(world):
+    pool(world, 1)
+    add(world, "a", "b")
+    [first] = world.claims()
+    world.store.commit([Delete(keys.pool("llm"))])
+    world.finish(first)
+    assert world.claims() == []
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from rota.core.payloads import JsonObject
 from rota.core.values import Model, Time
 from rota.ports.store import Delete, Write
 from rota.storage import keys
+from rota.storage.actions import ActionReader
 from rota.storage.admission import Admission
 from rota.storage.pools import Holder, PoolItems, Waiter, partition_of
 from rota.storage.records import Records
@@ -24,6 +25,7 @@ RunT = TypeVar("RunT", Holder, Waiter)
 
 MAX_WAITERS_COUNTED = 10_000
 MAX_WAITERS_SHOWN = 100
+MAX_ACTIONS_NAMED = 20
 
 
 class PoolRun(Model):
@@ -96,16 +98,19 @@ class Pools:
 
         self._change(pool_id, patched)
 
-    def delete(self, caller: Caller, pool_id: str) -> bool:
-        """Its waiters start, and actions that still name it run without a limit.
-
-        If there was not time to start them all, this says so, and calling it again goes on.
-        """
-        has_line = self._items.has_line(keys.pool_partition(pool_id))
-        if not (has_line or self._records.store.get([keys.pool(pool_id)])):
+    def delete(self, caller: Caller, pool_id: str) -> None:
+        """An action that comes to name it meanwhile does not run, so a race lifts no limit."""
+        if not self._records.store.get([keys.pool(pool_id)]):
             self.get(caller, pool_id)
+        if names := list(islice(self._actions_in(pool_id), MAX_ACTIONS_NAMED + 1)):
+            named = ", ".join(names[:MAX_ACTIONS_NAMED])
+            more = " and more" if names[MAX_ACTIONS_NAMED:] else ""
+            raise Conflict(
+                f"pool {pool_id!r} is in use by {named}{more}; first take them out of it, or "
+                "delete them",
+                code="pool_in_use",
+            )
         self._records.save(Delete(keys.pool(pool_id)))
-        return self._admission.admit(pool=pool_id)
 
     def set_limits(self, user: str, quota: Quota, *, keep_others: bool = False) -> Quota:
         """Set a user's limits, and start the runs that they make room for."""
@@ -145,6 +150,14 @@ class Pools:
                 for each in islice(_by_turns(_seen_by(caller, line)), MAX_WAITERS_SHOWN)
             ],
         )
+
+    def _actions_in(self, pool_id: str) -> Iterator[str]:
+        """Disabled ones too, which would have no pool once they were enabled."""
+        reader = ActionReader(self._records)
+        for user in self._users.ids():
+            for action in reader.readable_actions(user, reader.entries(user)):
+                if action.definition.pool == pool_id:
+                    yield f"{action.id} (user {user})"
 
     def _change(self, pool_id: str, change: Callable[[Pool | None], Pool | None]) -> Pool | None:
         """Store what `change` makes of a pool, fill any new room, and give the pool as it was."""

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from rota.core.entities.action import Action, LiveRun
-from rota.core.entities.pool import USERS_OWN, Place, is_own
+from rota.core.entities.pool import USERS_OWN, Place, is_own, pool_refusal
 from rota.core.errors import NotFound, RotaError, Unreadable
 from rota.core.ids import ActionRef
 from rota.core.limits import REQUEST_BUDGET
@@ -42,7 +42,7 @@ class Admission:
         if not (named or quotas.user.max_concurrent_runs or quotas.project.max_concurrent_runs):
             return NO_POOL
         vacancies = Vacancies(self._records, self._users)
-        if named and (pool := vacancies.pool(named)) and (refusal := pool.refusal(user)):
+        if named and (refusal := pool_refusal(named, vacancies.pool(named), user)):
             return Room(refusal=refusal)
         sizes = vacancies.sizes(user, action.origin.project, named, quotas)
         room = Room(tuple(sizes))
@@ -80,18 +80,17 @@ class Admission:
                 self._items.clear([item for holder, item in held if holder.stopping == run.token])
         self._admit_to({place.pool for place in run.places}, user)
 
-    def admit(self, *, pool: str | None = None, user: str | None = None) -> bool:
+    def admit(self, *, pool: str | None = None, user: str | None = None) -> None:
         """Hand out the places that waiters in a pool's line, or a user's, can have.
 
-        False if there was not time for all of them.
+        Those for whom there is no time find theirs when they next look.
         """
         clock = self._records.clock
         stop_at = clock.now() + REQUEST_BUDGET
         with _outlasting_failure():
             while self._admit_next(pool, user):
                 if clock.now() > stop_at:
-                    return False
-        return True
+                    return
 
     def ahead_of(self, action: Action) -> list[ActionRef]:
         """The actions that hold the places for which this one's runs wait."""

@@ -34,7 +34,7 @@ class Vacancies:
     def sizes(
         self, user: str, project: str | None, named: str | None, quotas: Quotas
     ) -> dict[str, int]:
-        """The pools in which a run needs a place. One that was deleted holds nothing back."""
+        """The pools in which a run needs a place. Its claim refuses one that is missing."""
         pool = self.pool(named) if named else None
         sizes = {
             named or "": pool.concurrency if pool and pool.serves(user) else None,

@@ -50,9 +50,8 @@ def patch_pool(call: Call, pool_id: str, body: JsonObject) -> PoolStatus:
     return get_pool(call, pool_id)
 
 
-@route("DELETE", "/pools/{pool_id}", 200, 202, for_operators=True)
+@route("DELETE", "/pools/{pool_id}", for_operators=True)
 def delete_pool(call: Call, pool_id: str) -> Deleted:
-    """Delete a pool. Its waiters start, and its actions run without a limit. On 202, ask again."""
-    is_done = call.operations.pools.delete(call.caller, pool_id)
-    call.status = 200 if is_done else 202
-    return Deleted(id=pool_id, deleted=is_done)
+    """Delete a pool. While any user's action names it, this is refused with `pool_in_use`."""
+    call.operations.pools.delete(call.caller, pool_id)
+    return Deleted(id=pool_id, deleted=True)

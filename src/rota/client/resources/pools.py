@@ -48,5 +48,5 @@ class Pools(Resource):
         return self._api.send(PoolStatus, "PATCH", path_of("pools", id), changes, repeatable=True)
 
     def delete(self, id: str) -> Deleted:
-        """Delete a pool. Its waiters start, and actions that name it run without a limit."""
+        """Delete a pool that no action names."""
         return self._api.erase(path_of("pools", id))

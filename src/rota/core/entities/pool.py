@@ -33,8 +33,14 @@ class Pool(PoolTerms):
     id: Id
 
     def refusal(self, user: str) -> Refusal | None:
-        detail = f"pool {self.id} does not serve this user"
-        return None if self.serves(user) else Refusal("quota", detail)
+        return pool_refusal(self.id, self, user)
+
+
+def pool_refusal(name: str | None, pool: Pool | None, user: str) -> Refusal | None:
+    """Why an action that names a pool may not run. It never runs without the pool's limit."""
+    if name is None or (pool and pool.serves(user)):
+        return None
+    return Refusal("quota", f"pool {name} {'does not serve this user' if pool else 'is missing'}")
 
 
 @dataclass(frozen=True)
