@@ -112,5 +112,5 @@ def test_the_command_takes_a_pipe_and_keeps_it_in_a_private_file_of_its_own(tmp_
     assert (holder.name, stat.S_IMODE(holder.stat().st_mode)) == ("rota.db-secrets", 0o600)
     assert used_by(World(database="rota.db"), Caller()) == "sk-hush"
     assert rota("secrets", "list", "--db", "rota.db").out == "key\n"
-    rota("secrets", "delete", "key", "--db", "rota.db")
+    rota("secrets", "delete", "key", "--yes", "--db", "rota.db")
     assert b"sk-hush" not in holder.read_bytes()

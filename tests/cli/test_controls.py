@@ -34,7 +34,7 @@ def test_resuming_an_agent_leaves_a_single_pause_alone():
     rota("resume", "--agent", "s")
     assert states() == {"a": "paused", "b": "scheduled", "c": "scheduled"}
     rota("trigger", "a")
-    rota("delete", "--agent", "s")
+    rota("delete", "--agent", "s", "--yes")
     assert states() == {"c": "scheduled"}
     assert "cancelled" in rota("history", "a", "--deleted").out
 
@@ -107,7 +107,7 @@ def test_an_action_moves_from_a_revoked_grant_to_a_new_one():
     assert "grant_revoked" in rota("trigger", "a", "--wait", "--json", status=1).out
     rota("grants", "create", "new", "--scope", "run:cleanup", "--expires-at", "2099-01-01T00:00Z")
     assert rota("update", "a", "--grant", "new", "--json").json["grantId"] == "new"
-    rota("grants", "delete", old)
+    rota("grants", "delete", old, "--yes")
     assert [grant["id"] for grant in items("grants", "list")] == ["new"]
 
 
@@ -119,7 +119,7 @@ def test_an_agent_is_created_changed_paused_and_deleted():
         ("new", "paused")
     ]
     assert "https://example.com/feed" in rota("agents", "show", "s").out
-    rota("agents", "delete", "s")
+    rota("agents", "delete", "s", "--yes")
     assert items("agents", "list") == []
 
 

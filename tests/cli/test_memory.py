@@ -11,7 +11,7 @@ def test_memory_is_shown_and_cleared():
     rota("trigger", "a")
     rota("tick")
     assert '"seen"' in rota("memory", "a").out
-    rota("memory", "a", "--forget", "seen")
+    rota("memory", "a", "--forget", "seen", "--yes")
     assert rota("memory", "a", "--json").json == {"values": {"n": 1}}
     rota("memory", "a", "--clear", "--yes")
     assert "remembers nothing" in rota("memory", "a").out

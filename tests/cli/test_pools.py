@@ -33,6 +33,8 @@ def test_a_tick_sees_a_pools_whole_line_through():
     assert "llm" in rota("show", "d").out
     rota("update", "d", "--pool", "")
     assert [each["pool"] for each in items("list")] == ["llm", "llm", "llm", None]
+    assert "in use by a (user default)" in rota("pools", "delete", "llm", "--yes", status=1).err
+    rota("delete", "a", "b", "c", "--yes")
     rota("pools", "delete", "llm", "--yes")
     assert items("pools") == []
 

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import fields
@@ -13,6 +14,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from rota.cli.session import Options, Session
 from rota.cli.show.errors import show_error
+from rota.cli.show.terminal import plain
 from rota.client.errors import ApiError
 from rota.core.errors import RotaError
 
@@ -35,9 +37,19 @@ Limit = Annotated[
         "--limit", "-n", min=1, metavar="N", help="At most N. With --json, the default is all."
     ),
 ]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Needed with no terminal.")]
 
 _COMMON = tuple(field.name for field in fields(Options))
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    """Only a person at a terminal, or `--yes`, can say yes. What is piped in is no answer."""
+    if yes:
+        return
+    if sys.stdin is None or not sys.stdin.isatty():
+        message = f"{question} There is no terminal to ask at; to go on, add --yes"
+        raise RotaError(message, code="confirmation_needed")
+    typer.confirm(plain(question), abort=True, err=True)
 
 
 class _Listing(TyperGroup):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rota.cli.command import ActionId, Agent, DryRun, Limit, Project, Yes, command, group
+from rota.cli.command import ActionId, Agent, DryRun, Limit, Project, Yes, command, confirm, group
 from rota.cli.files.patches import PatchFile, PatchText, patch_of
 from rota.cli.files.rows import json_object
 from rota.cli.session import Session
@@ -204,9 +204,8 @@ def delete(
             lambda reply: session.out.say(f"Would delete {reply['id']}."),
         )
         return
-    if selection.group:
-        named = short(", ".join(selection.ids), 200)
-        session.confirm(f"Delete {counted(len(selection.ids), 'action')} ({named})?", yes=yes)
+    named = short(", ".join(selection.ids), 200)
+    confirm(f"Delete {counted(len(selection.ids), 'action')} ({named})?", yes=yes)
     for_each(
         session,
         selection,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.command import Project, Yes, command, group
+from rota.cli.command import Project, Yes, command, confirm, group
 from rota.cli.files.patches import PatchFile, PatchText, patch_of
 from rota.cli.session import Session
 from rota.cli.show.actions import counters_text
@@ -100,7 +100,7 @@ def resume(session: Session, agent_id: AgentId) -> None:
 @command(commands)
 def delete(session: Session, agent_id: AgentId, yes: Yes = False) -> None:
     """Delete an agent, with its drafts and documents."""
-    session.confirm(f"Delete {agent_id}, with its drafts, reviews and documents?", yes=yes)
+    confirm(f"Delete {agent_id}, with its drafts, reviews and documents?", yes=yes)
     session.show(session.api.agents.delete(agent_id), f"Deleted agent {agent_id}.")
 
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.command import command, group
+from rota.cli.command import Yes, command, confirm, group
 from rota.cli.session import Session
 from rota.cli.show.terminal import Styled, Terminal
 from rota.cli.show.words import status, when
@@ -60,8 +60,9 @@ def revoke(session: Session, grant_id: GrantId) -> None:
 
 
 @command(commands)
-def delete(session: Session, grant_id: GrantId) -> None:
+def delete(session: Session, grant_id: GrantId, yes: Yes = False) -> None:
     """Delete a grant. Its actions' slots are skipped."""
+    confirm(f"Delete the grant {grant_id}, and skip its actions' slots?", yes=yes)
     session.show(session.api.grants.delete(grant_id), f"Deleted grant {grant_id}.")
 
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.command import Yes, command, group
+from rota.cli.command import Yes, command, confirm, group
 from rota.cli.session import Session
 from rota.cli.show.terminal import Terminal
 from rota.core.payloads import JsonObject
@@ -25,9 +25,10 @@ def memory(
     """Show, or clear, what an action remembers from run to run."""
     resource = session.api.agents if of_agent else session.api.actions
     if forget is not None:
+        confirm(f"Delete {forget} from the memory of {owner}?", yes=yes)
         session.show(resource.clear_memory(owner, forget), f"{owner} has forgotten {forget}.")
     elif clear:
-        session.confirm(f"Clear the memory of {owner}?", yes=yes)
+        confirm(f"Clear the memory of {owner}?", yes=yes)
         session.show(resource.clear_memory(owner), f"Cleared the memory of {owner}.")
     else:
         found = resource.memory(owner)

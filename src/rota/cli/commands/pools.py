@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.command import Yes, command, group
+from rota.cli.command import Yes, command, confirm, group
 from rota.cli.session import Session
 from rota.cli.show.pools import pool_text, show_pool, show_pools
 from rota.client.errors import ApiError
@@ -59,7 +59,6 @@ def set_pool(
 
 @command(commands)
 def delete(session: Session, pool_id: PoolId, yes: Yes = False) -> None:
-    """Delete a pool. Actions that name it then run without a limit."""
-    session.confirm(f"Delete {pool_id}, and start all the runs that wait for it?", yes=yes)
-    told = f"Deleted pool {pool_id}. Actions that name it now run without a limit."
-    session.show(session.api.pools.delete(pool_id), told)
+    """Delete a pool that no action names."""
+    confirm(f"Delete the pool {pool_id}?", yes=yes)
+    session.show(session.api.pools.delete(pool_id), f"Deleted pool {pool_id}.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.command import command, group
+from rota.cli.command import Yes, command, confirm, group
 from rota.cli.session import Session
 from rota.core.errors import Invalid
 
@@ -48,8 +48,9 @@ def list_secrets(session: Session) -> None:
 
 
 @command(commands)
-def delete(session: Session, name: Name) -> None:
+def delete(session: Session, name: Name, yes: Yes = False) -> None:
     """Delete a secret."""
+    confirm(f"Delete the secret {name}?", yes=yes)
     session.show(session.api.secrets.delete(name), f"Deleted secret {name}.")
 
 

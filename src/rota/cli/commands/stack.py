@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.command import DryRun, Limit, Yes, command, group
+from rota.cli.command import DryRun, Limit, Yes, command, confirm, group
 from rota.cli.session import Session
 from rota.cli.show.runs import show_failures
 from rota.cli.show.terminal import Terminal
@@ -126,7 +126,7 @@ def limits(
 @command(users)
 def delete(session: Session, user_id: UserId, yes: Yes = False) -> None:
     """Delete a user with all their data."""
-    session.confirm(f"Delete {user_id}, with all their actions, agents and history?", yes=yes)
+    confirm(f"Delete {user_id}, with all their actions, agents and history?", yes=yes)
     session.show(session.api.users.delete(user_id), f"Deleted user {user_id}.")
 
 
