@@ -57,7 +57,7 @@ def test_deploy_run_update_and_deploy_again(cloud, one_build, monkeypatch):
     Path("d/counting.py").write_text(HANDLER)
     Path("d/requirements.txt").write_text("humanize")
     Path("d/a.yaml").write_text("{kind: action, id: a, type: count, schedule: daily}")
-    deploy = ("deploy", "d", "--stack", "mine", "--architecture", HOST)
+    deploy = ("deploy", "d", "--yes", "--stack", "mine", "--architecture", HOST)
     stack = ministack.Stack(cloud, "mine")
 
     with monkeypatch.context() as new_account:
@@ -106,7 +106,7 @@ def test_the_outreach_example_sleeps_asks_and_sends(cloud, monkeypatch):
     with outreach.services() as served:
         monkeypatch.setenv("SERVICES_URL", served.url)
         monkeypatch.setenv("COOL_OFF", "15s")
-        rota("deploy", outreach.EXAMPLE, "--stack", stack.name, "--architecture", HOST)
+        rota("deploy", outreach.EXAMPLE, "--yes", "--stack", stack.name, "--architecture", HOST)
         stack.add_operator_route()
 
         def run_that(has_arrived):
