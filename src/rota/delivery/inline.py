@@ -64,7 +64,8 @@ def _bare_url(state: StateInline, silent: bool) -> bool:
     rest = _trimmed((_SENTENCE_GOES_ON.match(found[0]) or found)[0], open_marks)
     url = unescapeAll(scheme[0] + rest)
     state.pending = state.pending.removesuffix(scheme[0])
-    state.push("link_open", "a", 1).attrs = {"href": url}
+    opening = state.push("link_open", "a", 1)
+    opening.attrs, opening.markup = {"href": url}, "linkify"
     state.push("text", "", 0).content = url
     state.push("link_close", "a", -1)
     state.pos += len(rest)

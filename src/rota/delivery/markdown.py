@@ -25,16 +25,22 @@ _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 def text(value: str) -> str:
     """Any text as one line of Markdown. Only what could be read as markup is escaped."""
-    return _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", one_line(value)))
+    return escaped(one_line(value))
+
+
+def escaped(line: str) -> str:
+    return _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", line))
 
 
 def link(title: str, url: str) -> str:
     """A link, if the URL is a safe one; else the title as text."""
     label = text(title) or text(url)
     target = safe_url(url)
-    if target is None:
-        return label
-    return "[{}]({})".format(label, re.sub(_ENTITY, r"\\&", target))
+    return label if target is None else f"[{label}]({destination(target)})"
+
+
+def destination(safe: str) -> str:
+    return re.sub(_ENTITY, r"\\&", safe)
 
 
 def safe_url(url: str) -> str | None:

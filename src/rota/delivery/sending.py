@@ -5,6 +5,7 @@ from rota.core.errors import RotaError, Unavailable
 from rota.core.payloads import JsonObject, to_json
 from rota.core.secrets import SecretRef
 from rota.delivery.exchange import exchange, is_web_url
+from rota.delivery.markdown import one_line
 from rota.delivery.message import DeliveryError, Message
 from rota.delivery.signing import webhook_headers
 from rota.ports.host import Gateways
@@ -46,14 +47,16 @@ def _to_email(message: Message, channel: EmailChannel, gateways: Gateways) -> No
 
 
 def _to_webhook(message: Message, channel: WebhookChannel, gateways: Gateways) -> None:
+    from rota.delivery.rewriting import safe_markdown
+
     url = _url(channel.webhook, gateways)
     secret = gateways.reveal(channel.signing_secret) if channel.signing_secret else None
     body = _encode(
         {
             "id": message.id,
             "type": message.type,
-            "title": message.title,
-            "markdown": message.markdown,
+            "title": one_line(message.title),
+            "markdown": safe_markdown(message.markdown),
             "data": message.data,
         }
     )

@@ -55,10 +55,12 @@ def show_documents(out: Terminal, documents: Sequence[JsonObject]) -> None:
 
 def show_excerpt(out: Terminal, document: JsonObject, most_lines: int) -> None:
     """The start of a document, without its title and Markdown's punctuation."""
+    from rota.delivery.rewriting import safe_markdown
+
     out.heading(document["title"])
     lines = [
         line
-        for line in document["content"].splitlines()
+        for line in safe_markdown(document["content"]).split("\n")
         if line.strip() and not line.startswith("# ") and not _TABLE_RULE.fullmatch(line)
     ]
     shown = lines[:most_lines]

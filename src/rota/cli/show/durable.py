@@ -1,6 +1,7 @@
 """A run's steps, its log, and the questions that it has put."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 
 from rota.cli.show.terminal import Styled, Terminal
@@ -9,6 +10,8 @@ from rota.core.payloads import JsonObject
 
 _GIST_CHARACTERS = 150
 _TURN_CHARACTERS = 1000
+# A line that could pass for "--- attempt 2", with look-alike dashes and letters too.
+_LIKE_A_SEPARATOR = re.compile(r"\W{0,80}[-\u2010-\u2015\u2212\u2500]\W{0,9}\w{7}\W{1,9}\d")
 
 
 def show_steps(out: Terminal, steps: Sequence[JsonObject]) -> None:
@@ -108,14 +111,17 @@ class LogWriter:
                 self._out.line(Styled(f"--- attempt {self._attempt} ---", "dim"))
             *lines, self._unfinished = (self._unfinished + piece["text"]).split("\n")
             for line in lines:
-                self._out.text(line)
+                self._print(line)
         if not self._as_json:
             self._end_attempts(run, run["attempts"])
 
     def end_line(self) -> None:
         if self._unfinished:
-            self._out.text(self._unfinished)
+            self._print(self._unfinished)
         self._unfinished = ""
+
+    def _print(self, line: str) -> None:
+        self._out.text(f"> {line}" if _LIKE_A_SEPARATOR.match(line) else line)
 
     def _end_attempts(self, run: JsonObject, last: int) -> None:
         for each in run["attemptErrors"]:

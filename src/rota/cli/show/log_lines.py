@@ -21,4 +21,4 @@ class LogLines(logging.Handler):
         parts = (record.levelname.lower(), extra.get("action_id"), record.getMessage())
         self._terminal.line(": ".join(str(each) for each in (*parts, extra.get("error")) if each))
         if record.exc_info:
-            self._terminal.text(logging.Formatter().formatException(record.exc_info))
+            self._terminal.text(logging.Formatter().formatException(record.exc_info), indent=2)
