@@ -15,6 +15,7 @@ from rota.core.limits import (
     MAX_LOG_BYTES,
     RENEW_AFTER,
 )
+from rota.storage import keys
 from rota.storage.ledger import Decision, Ledger, Loaded, names, ref_of
 from rota.storage.logs import AttemptLog
 
@@ -73,18 +74,18 @@ class AttemptSupervisor:
     def close_log(self, outcome: Outcome) -> int:
         """Store the rest of the log, unless the run's row will hold it all; return its size."""
         is_short = not self._log.is_stored and self._log.unstored <= MAX_LOG_BYTES
-        if outcome.kind != "suspended":
-            self._log.end_attempt()
-        if not (is_short and self._run.is_new and outcome.kind in ("succeeded", "failed")):
+        ends_run = self._run.is_new and outcome.kind in ("succeeded", "failed")
+        if self._is_gone or not (is_short and ends_run):
             self.store_log(is_durable=outcome.kind == "suspended")
         return self._log.size
 
     def store_log(self, *, is_durable: bool = False) -> None:
         action, run = self.loaded.action, self._run
         start = action.ends_by(run) if is_durable or run.has_suspended else self._clock.now()
+        entry = keys.of_user(action.user, keys.ENTRY, action.id)
         try:
-            # Its user may be being deleted, with all that was theirs.
-            if not self._is_gone:
+            # A deleted action keeps its entry and its history, unless its user was deleted too.
+            if not self._is_gone or self._ledger.records.item(entry):
                 self._log.store(start + self._ledger.history)
         except RotaError as error:
             log.warning("log not stored", extra={**names(action), "error": error.message})

@@ -1,5 +1,11 @@
-"""What a run's attempts printed, stored in pieces as it comes, so that a crash loses little."""
+"""What a run's attempts printed, stored in pieces as it comes, so that a crash loses little.
 
+An attempt's log has a start, which is kept whole, and past that an end, whose older pieces are
+deleted. A piece of the start is named by where it begins, and one of the end by where it stops.
+So a reader can tell from the names alone how much is missing.
+"""
+
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -8,71 +14,115 @@ from datetime import datetime
 from rota.core.ids import ActionRef
 from rota.core.limits import KB, MAX_LOG_END_BYTES, MAX_LOG_START_BYTES
 from rota.core.payloads import JsonObject
+from rota.ports.store import Delete
 from rota.storage import keys
-from rota.storage.records import Records
+from rota.storage.records import Records, batches
 
 _PIECE_BYTES = 32 * KB
+_OF_THE_END = "~"
+# Where an attempt's number outgrows two digits.
+_MANY_ATTEMPTS = 99
 
 
 def log_pieces(
     records: Records, ref: ActionRef, run_id: str, after: str = ""
 ) -> Iterator[tuple[str, JsonObject]]:
-    """Oldest first, each with its name. They are plain objects, and so of format 1."""
+    """Oldest first, each with its name. One that follows a gap begins by saying so."""
     prefix = keys.of_run(keys.LOG, run_id)
+    # How far each part of an attempt's log has been read, by what its pieces' names begin with.
+    part, offset = _place(after)
+    read = {part: offset if _OF_THE_END in after else sys.maxsize}
     for item in records.items(keys.action_partition(ref), prefix, low=after):
         for piece in records.values([item], dict):
-            yield item.key.sort.removeprefix(prefix), piece
+            name, size = item.key.sort.removeprefix(prefix), len(piece["text"].encode())
+            part, offset = _place(name)
+            start = offset - size if _OF_THE_END in name else offset
+            if (gap := start - read.get(part, 0)) > 0:
+                piece["text"] = f"\n[{gap:,} bytes left out]\n{piece['text']}"
+            read[part] = start + size
+            yield name, piece
+
+
+def _place(name: str) -> tuple[str, int]:
+    attempt, mark, offset = name.partition(_OF_THE_END)
+    return (attempt + mark, int(offset or 0)) if mark else (name[:-8], int(name[-8:] or 0))
 
 
 class AttemptLog:
-    """`add` never waits for the store. A piece is named by where in the attempt it starts."""
+    """`size` counts all that the attempt has printed, before its waits too."""
 
     def __init__(self, records: Records, ref: ActionRef, run_id: str, attempt: int, size: int):
         self.size = size
         self.is_stored = False
         self._records = records
         self._ref = ref
-        self._prefix = keys.of_run(keys.LOG, run_id)
+        number = f"{attempt:02}" if attempt < _MANY_ATTEMPTS else f"{_MANY_ATTEMPTS}{attempt:07}"
+        self._prefix = keys.of_run(keys.LOG, run_id) + number
         self._attempt = attempt
         self._start, self._end = bytearray(), bytearray()
-        self._left_out = 0
-        self._pieces: deque[tuple[int, str]] = deque()
+        self._start_size = size
+        self._pieces: deque[tuple[str, str]] = deque()
         self._adding, self._writing = threading.Lock(), threading.Lock()
 
     def add(self, text: str) -> None:
+        """Never waits for the store."""
+        printed = text.encode()
         with self._adding:
-            self._start += text.encode()
-            room = max(0, MAX_LOG_START_BYTES - self.size)
-            if self._end or len(self._start) > room:
-                room = len(self._start[:room].decode(errors="ignore").encode())
-                self._end += self._start[room:]
-                self._left_out += len(self._end[:-MAX_LOG_END_BYTES])
-                del self._start[room:], self._end[:-MAX_LOG_END_BYTES]
+            fits = _whole(printed[: max(0, MAX_LOG_START_BYTES - self.size)])
+            self._start += fits
+            self.size += len(fits)
+            if rest := printed[len(fits) :]:
+                self._end += rest
+                del self._end[:-MAX_LOG_END_BYTES]
+                self.size = max(self.size, MAX_LOG_START_BYTES) + len(rest)
 
     @property
     def unstored(self) -> int:
         return len(self._start) + len(self._end)
 
-    def end_attempt(self) -> None:
-        """Have the next `store` take the attempt's last words too, if the log overflowed."""
-        with self._adding:
-            gap = f"\n[{self._left_out:,} bytes left out]\n" if self._left_out else ""
-            self._start += (gap + self._end.decode(errors="ignore")).encode()
-            self._end.clear()
-
     def store(self, expires_at: datetime) -> None:
         records = self._records
         with self._writing:
+            # While the store is down, no more than one end is held for it.
+            self._save(expires_at)
             with self._adding:
-                while self._start:
-                    text = self._start[:_PIECE_BYTES].decode(errors="ignore")
-                    self._pieces.append((self.size, text))
-                    self.size += (size := len(text.encode()))
-                    del self._start[:size]
-            while self._pieces:
-                self.is_stored = True
-                start, text = self._pieces[0]
-                key = keys.of_action(self._ref, self._prefix, f"{self._attempt:02}{start:08}")
-                piece = {"attempt": self._attempt, "at": records.clock.now().isoformat()}
-                records.save(records.put(key, piece | {"text": text}, expires_at=expires_at))
-                self._pieces.popleft()
+                for piece in _pieces(self._start):
+                    self._pieces.append((f"{self._start_size:08}", piece.decode()))
+                    self._start_size += len(piece)
+                end, stop = _whole(self._end), self.size - MAX_LOG_START_BYTES
+                offset = stop - len(end)
+                for piece in _pieces(end):
+                    offset += len(piece)
+                    self._pieces.append((_end_name(offset), piece.decode()))
+                self._start, self._end = bytearray(), bytearray()
+            self._save(expires_at)
+            if end and stop > MAX_LOG_END_BYTES:
+                partition, kept = keys.action_partition(self._ref), stop - MAX_LOG_END_BYTES + 1
+                old = records.items(partition, self._prefix, low=_OF_THE_END, high=_end_name(kept))
+                for batch in batches(old):
+                    records.save(*(Delete(item.key) for item in batch))
+
+    def _save(self, expires_at: datetime) -> None:
+        records = self._records
+        while self._pieces:
+            self.is_stored = True
+            name, text = self._pieces[0]
+            key = keys.of_action(self._ref, self._prefix, name)
+            piece = {"attempt": self._attempt, "at": records.clock.now().isoformat(), "text": text}
+            records.save(records.put(key, piece, expires_at=expires_at))
+            self._pieces.popleft()
+
+
+def _end_name(offset: int) -> str:
+    return f"{_OF_THE_END}{offset:015}"
+
+
+def _whole(text: bytes | bytearray) -> bytes:
+    """Less the parts of characters that a cut has left at its ends."""
+    return text.decode(errors="ignore").encode()
+
+
+def _pieces(text: bytes | bytearray) -> Iterator[bytes]:
+    while text:
+        yield (piece := _whole(text[:_PIECE_BYTES]))
+        text = text[len(piece) :]

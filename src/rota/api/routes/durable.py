@@ -56,7 +56,7 @@ class LogPiece(Model):
 
 
 class LogQuery(PageQuery):
-    after: str = Field("", pattern=r"^[0-9~]{0,10}$")
+    after: str = Field("", pattern=r"^[0-9]{0,17}(~[0-9]{0,15})?$")
 
 
 class SignalRequest(Model):
