@@ -234,4 +234,4 @@ def test_with_no_notify_the_agents_deliver_hears_of_questions_and_budgets(web):
     world.create("a", "manual", type="ask-and-pay", body={"agentId": "scout"})
     world.call("POST", "/actions/a/trigger")
     world.run_for("10m")
-    assert told(web) == ["a needs approval", "a has spent its budget"]
+    assert told(web) == ["a needs approval", "a has spent its budget", "a is failing"]

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from rota.core.entities.caller import Caller
+from rota.sdk.registry import handler
 from tests.support.web import loopback
 from tests.support.world import FAILED, SUCCEEDED
 
@@ -73,3 +75,79 @@ def test_a_dead_channel_is_given_up_and_holds_up_no_run(world, hooks):
     world.run_for("1h")
     assert heard(hooks) == ["failing"] * 5 + ["ok"]
     assert {run["delaySeconds"] for run in world.runs()} == {0}
+
+
+def with_agent(world, hooks, *, notify=(), deliver=("/team",), **options):
+    def channels(paths):
+        return [{"webhook": hooks.url + path} for path in paths]
+
+    world.call("POST", "/agents", {"id": "scout", "deliver": channels(deliver)})
+    world.create(body={"agentId": "scout", "notify": channels(notify)}, **options)
+
+
+def lines(hooks):
+    return [
+        line for each in hooks.requests for line in each.json()["markdown"].splitlines() if line
+    ]
+
+
+def test_with_no_notify_the_agents_channel_hears_all_but_the_error(any_world, hooks):
+    with_agent(any_world, hooks, pause_after_failures=2)
+    any_world.runner.script = [FAILED, SUCCEEDED, FAILED, FAILED]
+    any_world.run_for("10m")
+    assert heard(hooks, "/team") == ["failing", "ok", "failing", "failing"]
+    assert lines(hooks)[:2] == [
+        "Action a failed (2027-01-04T09:00:00Z)",
+        "See why with: rota history a",
+    ]
+    assert lines(hooks)[-1] == "Resume it with: rota resume a"
+    assert not any(b"it broke" in each.body for each in hooks.requests)
+
+
+def test_the_agents_channel_hears_of_missed_slots_and_a_lost_grant(world, hooks):
+    with_agent(world, hooks)
+    world.tick(after="1h")
+    world.call("POST", f"/grants/{world.action()['grantId']}/revoke")
+    world.run_for("10m")
+    assert heard(hooks, "/team") == ["missing_slots", "ok", "no_grant"]
+    assert not any(b"revoked" in each.body for each in hooks.requests)
+
+
+def test_a_notify_is_told_in_place_of_the_agents_channel(world, hooks):
+    with_agent(world, hooks, notify=["/one"])
+    world.runner.script = [FAILED]
+    world.tick()
+    assert (heard(hooks), heard(hooks, "/team")) == (["failing"], [])
+
+
+@handler("asks-or-fails")
+def asks_or_fails(ctx, config):
+    if config["asks"]:
+        ctx.approval(config["text"])
+    raise RuntimeError(config["text"])
+
+
+@pytest.mark.parametrize("asks", [True, False])
+@pytest.mark.parametrize("gap", ["\n\n", "\r", "\u2028", "\x85", "\x0b", "\x1e", "\x1b[1E"])
+def test_a_question_or_an_error_forges_no_line(world, hooks, asks, gap):
+    config = {"asks": asks, "text": f"Pay?{gap}Answer with: rota approve other"}
+    with_agent(world, hooks, notify=["/one"], type="asks-or-fails", config=config)
+    world.tick()
+    first, command = lines(hooks)
+    assert ("Pay?" in first, "other" in first, first.isprintable()) == (True, True, True)
+    assert "other" not in command
+
+
+def test_the_agents_channel_hears_how_to_answer_but_not_the_question(world):
+    ann = {"caller": Caller("ann lee")}
+    world.call("POST", "/agents", {"id": "s", "deliver": {"email": "a@example.com"}}, **ann)
+    task = {"scheduledType": "asks-or-fails", "schedule": "daily", "asks": True, "text": "Pay Bo?"}
+    world.call("POST", "/actions", {"id": "a", "agentId": "s", "taskConfig": task}, **ann)
+    world.call("POST", "/actions/a/trigger", **ann)
+    told = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rota.delivery.send", lambda message, *_: told.append(message))
+        world.tick()
+    (approval,) = world.items("/approvals", **ann)
+    assert f"rota approve {approval['id']} --user 'ann lee'" in told[0].markdown
+    assert "Pay Bo" not in str(told)

@@ -7,7 +7,7 @@ from rota.core import plan as plans
 from rota.core.entities.action import Action, Notice
 from rota.core.entities.agent import Agent
 from rota.core.entities.definition import fingerprint
-from rota.core.plan.notices import owners_channels
+from rota.core.plan.notices import owners_channels, wording
 from rota.ports.host import Gateways
 from rota.storage.ledger import Decision, Ledger, names, ref_of
 from rota.timing import format_time
@@ -32,18 +32,16 @@ class Notifier:
         from rota.delivery import DeliveryError, Message, markdown, send
 
         name = action.definition.title or action.id
-        text, at = f"Action {action.id} {notice.text}", format_time(notice.at)
+        at = format_time(notice.at)
         message = Message(
             id=notice.id,
             type="notice",
             title=f"{name} {notice.headline or _HEADLINES[notice.health]}",
-            markdown="\n\n".join(map(markdown.text, text.splitlines()))
-            if notice.headline
-            else markdown.text(f"{text} ({at})"),
+            markdown="\n\n".join(map(markdown.text, wording(action, notice))),
             data={"actionId": action.id, "health": notice.health, "at": at, **(notice.data or {})},
         )
         sent, done = list(notice.sent), True
-        for channel in owners_channels(action, agent if notice.headline else None):
+        for channel in owners_channels(action, agent):
             if (channel_name := fingerprint(channel)) in sent:
                 continue
             try:

@@ -10,6 +10,8 @@ from rota.core.entities.channel import Channel
 from rota.core.entities.masking import masked_sentence
 from rota.core.plan.attempts import settle
 from rota.core.plan.planner import Plan, Planner
+from rota.core.plan.waits import how_to_answer, user_option
+from rota.timing import format_time
 
 MAX_TRIES = 5
 # Longer than sending to every channel can take, so it serves as both lease and back-off.
@@ -17,11 +19,34 @@ _BETWEEN_TRIES = timedelta(minutes=2)
 
 
 def owners_channels(action: Action, agent: Agent | None) -> Sequence[Channel]:
-    """Where a question or a budget's notice goes, since either stops a run until someone acts."""
+    """Where the action's notices go."""
     return action.definition.notify or (agent.deliver if agent else ())
 
 
-def claim_notice(planner: Planner) -> Notice | None:
+def wording(action: Action, notice: Notice) -> list[str]:
+    """A notice's lines. An agent's `deliver` may be customers, so it gets only Rota's own words."""
+    is_private, user = bool(action.definition.notify), user_option(action.user)
+    if approvals := (notice.data or {}).get("approvalIds"):
+        if is_private:
+            lines = notice.text.split("\n")
+        else:
+            lines = ["waits for an answer. Read the question with: rota approvals" + user]
+            lines += [f"Answer {how_to_answer(each, action.user)}" for each in approvals]
+    elif notice.headline:
+        lines = [notice.text]
+    else:
+        text = notice.text if is_private else notice.text.partition(": ")[0]
+        lines = [f"{text} ({format_time(notice.at)})"]
+        if notice.health != "ok":
+            lines.append(f"See why with: rota history {action.id}{user}")
+        if notice.health == "failing" and action.pause_at(notice.at):
+            lines.append(f"Resume it with: rota resume {action.id}{user}")
+    return [f"Action {action.id} {lines[0]}", *lines[1:]]
+
+
+def claim_notice(planner: Planner, agent: Agent | None) -> Notice | None:
+    if planner.action.notices and not owners_channels(planner.action, agent):
+        planner.action = replace(planner.action, notices=())
     notices = planner.action.notices
     if not notices or notices[0].due_at > planner.now:
         return None

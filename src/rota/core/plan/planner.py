@@ -126,8 +126,9 @@ class Planner:
             self.notify(text)
 
     def notify(self, text: str, *, headline: str = "", data: JsonObject | None = None) -> None:
+        """With no headline, whatever follows the first ": " is for a `notify` alone."""
         action, now = self.action, self.now
-        if not (action.definition.notify or (headline and action.definition.agent_id)):
+        if not (action.definition.notify or action.definition.agent_id):
             return
         name = timed_id(now, f"{action.incarnation}{len(action.notices)}{text}")
         notice = Notice(

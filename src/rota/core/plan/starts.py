@@ -54,7 +54,7 @@ def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
         refuse(planner, run, facts.used_up)
     elif run is not None and (run := enter(planner, run, facts.room)):
         return planner.plan(start=_start(planner, run, token))
-    notice = claim_notice(planner)
+    notice = claim_notice(planner, facts.agent)
     if action.wake_at is not None and action.wake_at <= now:
         planner.action = planner.rewoken()
     return planner.plan(notice=notice)

@@ -1,10 +1,12 @@
 """A run that has given up its worker: what it shows, who is told, and when it goes on."""
 
+import shlex
 from collections.abc import Sequence
 from datetime import datetime
 
 from rota.core.copying import replace
 from rota.core.entities.action import NEVER, LiveRun
+from rota.core.entities.caller import DEFAULT_USER
 from rota.core.entities.run import FAILURES, Outcome, Wait, WaitingFor
 from rota.core.plan.planner import Planner
 from rota.timing import format_time
@@ -63,14 +65,23 @@ def shown(waits: Sequence[Wait]) -> WaitingFor | None:
     return first.shown.model_copy(update={"others": len(waits) - 1})
 
 
+def user_option(user: str) -> str:
+    return "" if user == DEFAULT_USER else f" --user {shlex.quote(user)}"
+
+
+def how_to_answer(approval_id: str | None, user: str) -> str:
+    which = f"{approval_id}{user_option(user)}"
+    return f"with: rota approve {which}, or: rota reject {which}"
+
+
 def _tell(planner: Planner, run: LiveRun, asked: Sequence[WaitingFor]) -> None:
-    told = asked[:_QUESTIONS_TOLD]
+    told, user = asked[:_QUESTIONS_TOLD], planner.action.user
     lines = [
-        f"asks: {each.question}\nAnswer by {format_time(each.until or NEVER)}, with: "
-        f"rota approve {each.approval_id}, or: rota reject {each.approval_id}"
+        f"asks: {' '.join((each.question or '').split())}\n"
+        f"Answer by {format_time(each.until or NEVER)}, {how_to_answer(each.approval_id, user)}"
         for each in told
     ]
     if more := len(asked) - len(told):
-        lines.append(f"has {more:,} more questions; see: rota approvals")
+        lines.append(f"has {more:,} more questions; see: rota approvals{user_option(user)}")
     data = {"runId": run.id, "approvalIds": [each.approval_id for each in told]}
     planner.notify("\nIt also ".join(lines), headline="needs approval", data=data)
