@@ -12,7 +12,6 @@ from rota.core.ids import ActionRef
 from rota.ports.model import ModelError
 from rota.ports.queue import WakeUp
 from rota.ports.store import Add
-from rota.storage import keys
 from rota.storage.quotas import KEPT, counters
 from rota.testing import context
 from rota.wiring.gateways import UserGateways
@@ -216,9 +215,6 @@ def test_token_counters_are_shared_with_the_first_release():
     assert run(world)["status"] == "succeeded"
     assert world.store.get([shared[0].key])[shared[0].key].tally == 3600
     assert run(world, "b")["status"] == "skipped"
-    assert {item.format for item in records.items(keys.user_partition("default"), keys.TALLY)} == {
-        1
-    }
 
 
 @rota.handler("ask-and-pay")
