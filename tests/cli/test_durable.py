@@ -72,7 +72,7 @@ def test_a_sleep_is_left_by_a_tick_and_says_until_when():
     assert "waiting" in rota("list").out
     assert "sleeps until" in rota("why", "a").out
     assert "in 3d" in rota("steps", "a").out
-    rota("delete", "a")
+    rota("delete", "a", "--yes")
     assert "unfinished" in rota("steps", "a").out
 
 

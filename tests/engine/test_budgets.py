@@ -200,7 +200,6 @@ def test_cached_tokens_cost_their_own_rate(monkeypatch):
 def test_token_counters_are_shared_with_the_first_release():
     """It reserved and settled by plain additions."""
     world = set_up({"per_day": 5000})
-    records = world.app.operations.ledger.records
     shared = counters("default", ("tokens#agent#scout#2027-01-04", 5000, "tokens"))
 
     def add(amount, ceiling=5000):
