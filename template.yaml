@@ -427,7 +427,7 @@ Resources:
               - !If
                 - HasTargets
                 - Effect: Allow
-                  Action: [lambda:InvokeFunction, states:StartExecution]
+                  Action: [lambda:InvokeFunction, states:DescribeStateMachine, states:StartExecution]
                   Resource: !Split [",", !Ref AllowTargets]
                 - !Ref AWS::NoValue
               - !If
@@ -443,6 +443,26 @@ Resources:
                         - ":stateMachine:"
                         - !Join ["", [!Join [":*,", !Split [",", !Ref AllowTargets]], ":*"]]
                 - !Ref AWS::NoValue
+
+  # Apart from the role, on which the worker's own ARN depends.
+  WorkerSparesOwnFunctions:
+    Type: AWS::IAM::RolePolicy
+    Condition: HasTargets
+    Properties:
+      RoleName: !Ref WorkerRole
+      PolicyName: spare-own-functions
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Action: [lambda:InvokeFunction]
+            Resource:
+              - !GetAtt ApiFunction.Arn
+              - !GetAtt ExecutorFunction.Arn
+              - !GetAtt WorkerFunction.Arn
+              - !Sub ${ApiFunction.Arn}:*
+              - !Sub ${ExecutorFunction.Arn}:*
+              - !Sub ${WorkerFunction.Arn}:*
 
   WorkerLogs:
     Type: AWS::Logs::LogGroup

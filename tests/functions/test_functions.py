@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 from aws_lambda_powertools.utilities.batch.exceptions import BatchProcessingError
 
-from rota.core.errors import Unavailable
+from rota.core.errors import AccessDenied, Unavailable
 from rota.functions import api, executor, invocation, worker
 from rota.sdk import registry
 from rota.settings import Settings
@@ -163,3 +163,11 @@ def test_a_broken_module_fails_no_route(stack, monkeypatch, tmp_path):
     body = json.dumps({"taskConfig": {"scheduledType": "its-own", "schedule": "daily"}})
     reply = api.handler(template.event("create-action") | {"body": body}, CONTEXT)
     assert "cannot import 'unfinished': SyntaxError" in reply["body"]
+
+
+@pytest.mark.parametrize("function", [api, executor, worker])
+def test_no_function_can_be_an_actions_target(function):
+    sent = {"idempotencyKey": "k", "actionId": "a", "runId": "r"}
+    context = SimpleNamespace(client_context=SimpleNamespace(custom=sent))
+    with pytest.raises(AccessDenied):
+        function.handler(template.event("create-action"), context)

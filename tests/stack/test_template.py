@@ -149,6 +149,7 @@ def test_the_worker_may_start_only_the_allowed_targets_and_follow_only_their_exe
     executions = [f"{execution}:*", f"{FUNCTION}:*", f"{execution}-2:*"]
     assert grants == {
         "lambda:InvokeFunction": targets,
+        "states:DescribeStateMachine": targets,
         "states:StartExecution": targets,
         "states:DescribeExecution": executions,
         "states:StopExecution": executions,

@@ -35,7 +35,9 @@ class AttemptSupervisor:
         self._run = run
         self._token = run.token or ""
         self._renew_at = began + RENEW_AFTER
-        self._log = AttemptLog(ledger.records, self._ref, run.id, run.attempts, run.logged)
+        self._log = AttemptLog(
+            ledger.records, claimed.action.home, run.id, run.attempts, run.logged
+        )
         self._log_every = log_every
         self._log_at = began + log_every
         self._is_gone = False

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from aws_lambda_powertools import Logger
 
 from rota.adapters.aws.cloudwatch import CloudWatchMetrics, structured_logger
-from rota.core.errors import Misconfigured
+from rota.core.errors import AccessDenied, Misconfigured
 from rota.settings import Settings
 from rota.wiring.infrastructure import Infrastructure
 
@@ -22,6 +22,9 @@ _logger = cache(structured_logger)
 
 
 def begin(context: object) -> tuple[Logger, Settings]:
+    # Whoever invokes these is taken for an operator, and a wide AllowTargets may name them.
+    if "runId" in (getattr(getattr(context, "client_context", None), "custom", None) or ()):
+        raise AccessDenied("Rota's own functions cannot be the target of an action")
     logger = _logger()
     logger.append_keys(request_id=getattr(context, "aws_request_id", None))
     settings = Settings.from_env()

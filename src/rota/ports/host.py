@@ -125,6 +125,9 @@ class Host(Gateways, Protocol):
 
     def stop_requested(self) -> bool: ...
 
+    def set_cleans_up(self, value: bool) -> bool:
+        """Say whether the handler must be replayed, stopping, if the run ends. False if it has."""
+
     def create_action(self, action: JsonObject) -> str: ...
 
     def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str: ...

@@ -120,8 +120,8 @@ class Context:
     ) -> Any:
         """Call `look` until it returns something other than None; else raise `TimeoutError`.
 
-        `every` may be a function that gives the next gap. `on_cancel` is called if the run is
-        cancelled meanwhile, to stop the work that it was following.
+        `every` may be a function that gives the next gap. `on_cancel` is called, at least once, if
+        the run is cancelled, terminated, deleted or otherwise cut short before the poll ends.
         """
         return self._waits.poll(name, look, every, timeout, on_cancel)
 

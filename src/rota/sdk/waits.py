@@ -44,6 +44,7 @@ class Waits:
         self._job = steps.job
         self._now = steps.host.clock.now
         self._sleeps: dict[tuple[str, str], list[str]] | None = None
+        self._followed: set[str] = set()
 
     def sleep(self, length: Length, caller: FrameType) -> None:
         duration = self._length(length, "sleep")
@@ -119,14 +120,19 @@ class Waits:
         if step.finished_at is not None:
             value = self._polled(step, results)
             return ready(value) if step.awaited or is_async(look) else value
-        if on_cancel is not None and steps.host.stop_requested():
+        if on_cancel is not None and (steps.host.stop_requested() or not self._follow(call, True)):
             on_cancel()
             steps.unwind(call.scope)
+
+        def finish(step: Step, seen: object) -> Any:
+            self._follow(call, False)
+            return steps.finish(call, step, seen, results)
 
         def not_yet(step: Step) -> Any:
             step = steps.saved.get(call.path) or steps.save(call, step)
             step = self._unless_timed_out(call, step, self._now())
             if step.finished_at is not None:
+                self._follow(call, False)
                 return self._polled(step, results)
             gap = max(_SHORTEST_GAP, self._length(every() if callable(every) else every, "every"))
             next_look_at = min(self._now() + gap, step.until or self._job.ends_by)
@@ -137,15 +143,25 @@ class Waits:
         async def later(step: Step, seeing: Awaitable[object]) -> Any:
             with steps.inside(call, saves=False):
                 if (seen := await seeing) is not None:
-                    return steps.finish(call, step, seen, results)
+                    return finish(step, seen)
             return not_yet(step)
 
         with steps.inside(call, saves=False):
             if inspect.isawaitable(seen := look()):
                 return later(replace(step, awaited=not is_async(look)), seen)
             if seen is not None:
-                return steps.finish(call, step, seen, results)
+                return finish(step, seen)
         return not_yet(step)
+
+    def _follow(self, call: Call, is_open: bool) -> bool:
+        """Keep the run marked while a poll with an `on_cancel` is open. False if it has ended."""
+        with self._steps.lock:
+            had_any = bool(self._followed)
+            self._followed = (
+                self._followed | {call.path} if is_open else self._followed - {call.path}
+            )
+            is_same = had_any == bool(self._followed) or self._job.dry_run
+            return is_same or self._steps.host.set_cleans_up(is_open)
 
     def _sleep(self, until: datetime, argument: object, caller: FrameType) -> None:
         steps = self._steps

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from zlib import crc32
@@ -10,19 +11,21 @@ from rota.core.entities.action import Action
 from rota.core.entities.caller import Caller
 from rota.core.entities.entry import Change, ChangeKind
 from rota.core.entities.run import FAILURES, Run
-from rota.core.errors import NotFound, Unavailable
+from rota.core.errors import NotFound, Unavailable, Unreadable
 from rota.core.ids import ActionRef, timed_id
-from rota.core.limits import COMMIT_HORIZON
+from rota.core.limits import COMMIT_HORIZON, KILL_BEFORE_LEASE_ENDS
 from rota.core.payloads import JsonObject
 from rota.core.plan import Plan
-from rota.core.plan.turns import wakes_for_a_lease
+from rota.core.plan.teardowns import teardown_of
+from rota.core.plan.turns import overdue_at, wakes_for_a_lease
 from rota.ports.metrics import Metrics
 from rota.ports.queue import Queue, WakeUp
 from rota.ports.store import MAX_WRITES, Delete, Expect, Key, Put, Write
-from rota.storage import keys
+from rota.storage import keys, teardowns
 from rota.storage.actions import action_item, action_of
 from rota.storage.pools import mirror
 from rota.storage.records import Records, busy
+from rota.storage.steps import RunItems
 
 FAILURES_KEPT = timedelta(days=14)
 
@@ -122,7 +125,7 @@ class Ledger:
                     return landed.committed
                 if loaded is None:
                     raise NotFound("action", ref.id)
-                decision = decide(loaded.action, self.records.clock.now())
+                decision = self._decide(decide, loaded.action)
                 plan = decision.plan
                 if dry_run:
                     return Committed(plan, loaded, changed=False)
@@ -181,9 +184,8 @@ class Ledger:
         Empty if any has nothing to change, a rival got to one first, or the writes are too many
         or meet at one item.
         """
-        clock, new_token = self.records.clock, self.records.new_token
         tries = [
-            _Try(decide(loaded.action, clock.now()), loaded, new_token())
+            _Try(self._decide(decide, loaded.action), loaded, self.records.new_token())
             for loaded, decide in changes
         ]
         writes = [
@@ -199,11 +201,27 @@ class Ledger:
             self._announce(each.decision, each.before)
         return [each.committed for each in tries]
 
+    def _decide(self, decide: Decide, action: Action) -> Decision:
+        """Any plan may find an attempt lost, and then only its steps tell whether it progressed."""
+        now, active = self.records.clock.now(), list(action.active)
+        for index, run in enumerate(active):
+            is_lost = run.token and overdue_at(run) - KILL_BEFORE_LEASE_ENDS <= now
+            if is_lost and run.attempts_without_progress:
+                with suppress(Unreadable):
+                    if RunItems(self.records, action.home, run.id).has_progressed(run.attempts):
+                        active[index] = replace(run, progressed_in=run.attempts)
+                        action = replace(action, active=tuple(active))
+        return decide(action, now)
+
     def _writes(self, decision: Decision, before: Loaded | None, revision: str) -> list[Write]:
         plan, expect = decision.plan, before.revision if before else Expect.ABSENT
         item = action_item(plan.action, revision)
         head = Delete(item.key, expect) if decision.deletes else Put(item, expect)
         writes = [head, *self._row_writes(plan), *decision.writes]
+        if plan.action.tears_down and plan.action.wake_at is None:
+            writes = [Delete(item.key, expect), teardowns.unlisting(plan.action)]
+        if plan.abandoned:
+            writes += teardowns.creation(self.records, teardown_of(plan))
         writes += mirror(self.records, before.action if before else None, plan, decision.deletes)
         # What the very largest delete leaves in a pool is cleared away by that pool's waiters.
         return writes[:MAX_WRITES] if decision.deletes else writes
@@ -232,6 +250,8 @@ class Ledger:
         if not (decision.deletes or (plan.start and wakes_for_a_lease(plan.action))):
             is_unsent = old and wakes_for_a_lease(old) and not wakes_for_a_lease(plan.action)
             self.wake_up(plan.action, old.wake_at if old and not is_unsent else None)
+        if plan.abandoned:
+            self.wake_up(teardown_of(plan), None)
         for reason, count in plan.skipped:
             log.info(
                 "slots skipped", extra={**names(plan.action), "reason": reason, "count": count}

@@ -125,6 +125,9 @@ class StandInHost:
     def stop_requested(self) -> bool:
         return self.stopping
 
+    def set_cleans_up(self, value: bool) -> bool:
+        return True
+
     def create_action(self, action: JsonObject) -> str:
         self.created.append(without_secrets(action, self.revealed))
         return str(action["id"])

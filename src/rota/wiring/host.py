@@ -12,11 +12,13 @@ from typing import Any, Protocol
 from rota.adapters.files import FolderFiles
 from rota.adapters.processes.child import Perform
 from rota.core.edits.secrets import without_secrets
+from rota.core.entities.action import Action
 from rota.core.entities.job import Job
 from rota.core.entities.price import Pricing
 from rota.core.entities.run import Outcome, Usage
-from rota.core.errors import Invalid, OverQuota
+from rota.core.errors import Invalid, NotFound, OverQuota
 from rota.core.payloads import JsonObject
+from rota.core.plan.teardowns import set_cleans_up
 from rota.core.secrets import hide
 from rota.ports.clock import Clock
 from rota.ports.host import Budgets, Recall, SavedSteps
@@ -28,9 +30,11 @@ from rota.sdk.invoke import invoke
 from rota.settings import Settings
 from rota.storage.budget_notices import BudgetNotices
 from rota.storage.budgets import RunBudgets, has_lease
+from rota.storage.ledger import Decision
 from rota.storage.memory import RunMemory
 from rota.storage.quotas import consume
 from rota.storage.steps import StoredSteps
+from rota.storage.teardowns import agent_writes
 from rota.storage.workspace import StoredWorkspace
 from rota.wiring.app import App
 from rota.wiring.gateways import UserGateways
@@ -108,12 +112,27 @@ class RunHost(UserGateways):
         if job.previous_run_id and (run := operations.history.row(job.ref, job.previous_run_id)):
             return run.result
         # The run has expired, or was before an import; the action still has its summary.
-        action = operations.ledger.load(job.ref).action
+        if (loaded := operations.ledger.find(job.ref)) is None:
+            return None
+        action = loaded.action
         is_good = action.last_run_status in (None, "succeeded")
         return json.loads(action.last_run_result or "null") if is_good else None
 
     def stop_requested(self) -> bool:
         return self._job.stopping or self._line.stop_requested()
+
+    def set_cleans_up(self, value: bool) -> bool:
+        ledger, job = self._app.operations.ledger, self._job
+
+        def decide(action: Action, now: datetime) -> Decision:
+            plan = set_cleans_up(action, job.run_id, job.attempt, value, now)
+            writes = agent_writes(ledger.records, job, value, ledger.history)
+            return Decision(plan, () if plan.action.active == action.active else writes)
+
+        with suppress(NotFound):
+            active = ledger.change(job.ref, decide).plan.action.active
+            return any(run.id == job.run_id for run in active)
+        return False
 
     def create_action(self, action: JsonObject) -> str:
         action = without_secrets(action, self.revealed)

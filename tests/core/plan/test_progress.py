@@ -66,3 +66,21 @@ def test_the_progress_of_a_killed_handler_counts(world, killed):
         world.advance("5s")
     world.tick()
     assert [(run["status"], run["attempts"]) for run in world.runs()] == [("succeeded", 5)]
+
+
+@pytest.mark.parametrize("reaper", ["a wake-up", "a request"])
+def test_the_progress_of_a_lost_attempt_counts_whoever_finds_it_lost(world, reaper):
+    world.create(schedule={"every": "30d", "max_attempts": 2})
+    for _ in range(4):
+        (claim,) = world.claims()
+        save_progress(world, claim)
+        world.advance("10m")
+        if reaper == "a request":
+            world.call("POST", "/actions/a/resume")
+    world.tick()
+    assert [(run["status"], run["attempts"]) for run in world.runs()] == [("succeeded", 5)]
+
+
+def test_the_first_error_and_the_latest_are_kept(world):
+    run = run_through(world, [FURTHER] * 30 + [SUCCEEDED])
+    assert [each["attempt"] for each in run["attemptErrors"]] == [1, *range(22, 31)]

@@ -112,3 +112,24 @@ def test_an_express_machine_is_refused_before_anything_starts(service, qualifier
     (run,) = world.runs()
     assert (run["status"], run["attempts"], service.executions) == ("failed", 1, {})
     assert "is an Express one" in run["error"]
+
+
+def test_terminate_stops_the_old_execution_and_not_the_new(service):
+    world = World(allow_targets=(ARN,))
+    world.create(type="step-functions", config={"arn": ARN}, overlap_policy="terminate")
+    world.run_for("1m")
+    assert world.history() == ["09:00 terminated", "09:01 pending"]
+    assert [each["status"] for each in service.executions.values()] == ["ABORTED", "RUNNING"]
+
+
+@pytest.mark.parametrize("ending", ["cancel", "delete"])
+def test_an_execution_whose_start_was_never_saved_is_stopped(world, service, lose_step, ending):
+    lose_step("start")
+    world.tick()
+    assert service.last["status"] == "RUNNING"
+    if ending == "cancel":
+        world.call("POST", f"/actions/a/runs/{world.runs()[0]['id']}/cancel")
+    else:
+        world.call("DELETE", "/actions/a")
+    world.run_for("1m")
+    assert [each["status"] for each in service.executions.values()] == ["ABORTED"]

@@ -96,6 +96,9 @@ class Durable:
         """Take a commit to an action."""
         earlier = {run.id: run for run in step.before.active}
         for run in step.active:
+            saved = self._runs[step.before.id, run.id].steps.values() if run.progressed_in else ()
+            is_earned = not run.progressed_in or run.progressed_in in (s.progress_of for s in saved)
+            require(is_earned, "attempts are bounded", "{} saved no step that was progress", run.id)
             if run.token is None:
                 self._check_wait(step, run)
         for run in step.started:

@@ -121,7 +121,7 @@ class Life:
         for run in step.started:
             self.holders[run.id] = step.actor
             step.actor.claim, step.actor.claimed_at = (self, run), step.at
-            within = run.attempts <= self._most_attempts
+            within = run.attempts_without_progress <= self._most_attempts
             require(within, "attempts are bounded", "{} has attempt {}", run.id, run.attempts)
             if last := earlier.get(run.id):
                 require(last.until <= step.at, "never early", "{} cut its wait short", run.id)

@@ -6,7 +6,7 @@ from rota.core.copying import replace
 from rota.core.entities.action import Action, LiveRun, Pause
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import FAILURES, AttemptError, Outcome, RunStatus
-from rota.core.limits import LONGEST_RETRY_DELAY, MAX_ERROR_BYTES
+from rota.core.limits import LONGEST_RETRY_DELAY, MAX_ATTEMPTS, MAX_ERROR_BYTES
 from rota.core.payloads import clip
 from rota.core.plan.planner import Plan, Planner
 from rota.core.plan.rows import Slots
@@ -113,7 +113,8 @@ def _conclude(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) ->
     run = replace(run, token=None, places=(), usage=run.usage + outcome.usage)
     if outcome.progressed:
         run = replace(run, progressed_in=run.attempts)
-    if outcome.kind not in _UNFINISHED:
+    fails_to_stop = run.stop_requested_at and outcome.kind == "failed"
+    if outcome.kind not in _UNFINISHED and not fails_to_stop:
         run = replace(run, cleans_up=any(wait.cleans_up for wait in outcome.waits))
     if planner.action.tears_down and outcome.kind == "suspended":
         end(planner, run, "cancelled", outcome)
@@ -144,7 +145,10 @@ def _turn_away(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) -
 
 def _retry_or_end(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) -> None:
     error = clip(outcome.error or outcome.kind, MAX_ERROR_BYTES)
-    run = replace(run, errors=(*run.errors, AttemptError(attempt=run.attempts, at=at, error=error)))
+    errors = [*run.errors, AttemptError(attempt=run.attempts, at=at, error=error)]
+    # A run that makes progress may have thousands. The first and the latest say the most.
+    del errors[1 : 1 - MAX_ATTEMPTS]
+    run = replace(run, errors=tuple(errors))
     status: RunStatus = "timed_out" if outcome.kind == "timed_out" else "failed"
     if outcome.kind == "failed" or planner.action.is_last_attempt(run):
         end(planner, run, status, replace(outcome, error=error))

@@ -28,6 +28,8 @@ class Plan:
     notice: Notice | None = None
     # The slots newly skipped, by reason. A row's count may include those of earlier plans.
     skipped: tuple[tuple[SkipReason, int], ...] = ()
+    # The runs that it ends with an `on_cancel` still to be called, `until` being when they end.
+    abandoned: tuple[LiveRun, ...] = ()
 
 
 class Planner:
@@ -37,12 +39,14 @@ class Planner:
         self._before = action
         self._rows: dict[str, Run] = {}
         self._skipped: list[tuple[SkipReason, int]] = []
+        self._abandoned: list[LiveRun] = []
 
     def plan(self, *, start: LiveRun | None = None, notice: Notice | None = None) -> Plan:
         action = self.action
         if action is not self._before:
             action = self.rewoken()
-        return Plan(action, tuple(self._rows.values()), start, notice, tuple(self._skipped))
+        rows = () if action.tears_down else tuple(self._rows.values())
+        return Plan(action, rows, start, notice, tuple(self._skipped), tuple(self._abandoned))
 
     def rewoken(self) -> Action:
         return replace(self.action, wake_at=wake_at(self.action, self.now))
@@ -106,6 +110,8 @@ class Planner:
         )
         self._record(row)
         self._count(run, row)
+        if run.cleans_up and not action.tears_down:
+            self._abandoned.append(replace(run, until=self.now))
 
     def row(self, run: LiveRun, status: RunStatus) -> Run:
         return live_row(self.action, run, status, self.now)

@@ -166,12 +166,10 @@ def _first_lease(action: Action) -> timedelta:
 def _start(planner: Planner, run: LiveRun, token: str) -> LiveRun:
     action, now = planner.action, planner.now
     # An attempt that resumes after a wait is still the same attempt.
-    attempts = len(run.errors) + 1
+    attempts = run.failed_attempts + 1
     lease = now + _first_lease(action)
     if run.started_at is not None:
-        run = replace(
-            run, attempts=attempts, token=token, until=lease, waiting_for=None, cleans_up=False
-        )
+        run = replace(run, attempts=attempts, token=token, until=lease, waiting_for=None)
         # One that was cancelled as it waited has its time to stop from now.
         run = replace(run, stop_requested_at=run.stop_requested_at and now)
         planner.replace_run(run)

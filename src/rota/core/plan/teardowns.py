@@ -6,7 +6,6 @@ run, yet it is woken, leased and retried as any action is. Each handler is repla
 open polls, which call their `on_cancel`. With nothing left to do, the teardown is deleted.
 """
 
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from rota.core.copying import replace
@@ -15,7 +14,6 @@ from rota.core.entities.run import AttemptError
 from rota.core.limits import KILL_BEFORE_LEASE_ENDS
 from rota.core.plan.attempts import settle
 from rota.core.plan.planner import Plan
-from rota.core.plan.turns import wake_at
 
 # No id that a user gives can hold this.
 _SEPARATOR = "+"
@@ -34,7 +32,8 @@ def set_cleans_up(action: Action, run_id: str, attempt: int, value: bool, now: d
     return planner.plan()
 
 
-def teardown_of(action: Action, ended: Sequence[LiveRun], now: datetime) -> Action:
+def teardown_of(plan: Plan) -> Action:
+    action, ended = plan.action, plan.abandoned
     schedule = action.schedule.model_copy(update=_POLICIES)
     teardown = Action(
         user=action.user,
@@ -47,17 +46,18 @@ def teardown_of(action: Action, ended: Sequence[LiveRun], now: datetime) -> Acti
         created_at=action.created_at,
         anchor=action.anchor,
         last_success=action.last_success,
-        active=tuple(_to_stop(run, now) for run in ended),
+        active=tuple(map(_to_stop, ended)),
     )
-    return replace(teardown, wake_at=wake_at(teardown, now))
+    return replace(teardown, wake_at=min(run.until for run in teardown.active))
 
 
 def is_teardown(action_id: str) -> bool:
     return _SEPARATOR in action_id
 
 
-def _to_stop(run: LiveRun, now: datetime) -> LiveRun:
+def _to_stop(run: LiveRun) -> LiveRun:
     """The run, ready for an attempt after its last, so that the log goes on where it ended."""
+    now = run.until.replace(microsecond=0)
     return replace(
         run,
         token=None,

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated
 
-from rota.core.arns import STATE_MACHINE, is_express
+from rota.core.arns import STATE_MACHINE, execution_arn, is_express
 from rota.core.errors import NotFound, Unavailable
 from rota.core.payloads import JsonObject, to_json
 from rota.core.values import Model, matching
 from rota.handlers.aws.outcome import TargetOutcome, outcome_of
 from rota.sdk.context import Context
-from rota.sdk.endings import Fail
+from rota.sdk.endings import Fail, Suspend
 from rota.sdk.registry import handler
 
 _SHORTEST_GAP, _LONGEST_GAP = timedelta(seconds=1), timedelta(minutes=1)
@@ -38,12 +38,20 @@ def run_state_machine(ctx: Context, config: StepFunctionsConfig) -> JsonObject:
     machine = config.arn
 
     def start() -> Execution:
+        if not ctx.host.set_cleans_up(True):
+            raise Fail("the run ended before its execution was started")
         arn = ctx.host.targets.state_machine(machine).start(_name(ctx), to_json(ctx.input))
         ctx.log("Started %s", arn)
         return Execution(arn, ctx.run_id, ctx.now())
 
     while True:
-        execution = ctx.step("start", start)
+        try:
+            execution = ctx.step("start", start)
+        except Suspend:
+            if ctx.job.stopping:
+                # An attempt may have started it, and been cut short before it could save that.
+                _stop(ctx, machine, execution_arn(machine, _name(ctx)))
+            raise
         outcome = _follow(ctx, machine, execution)
         if outcome.error is None:
             return outcome.result | {"executionArn": execution.arn}
