@@ -111,9 +111,11 @@ Poll:
   max_wait: The run fails if the workflow has not ended by then.
 CommandConfig:
   run: A line for `/bin/sh` or for `SHELL` in `env`, or a list that meets no shell.
-  env: Added to the worker's variables, of which `ROTA_*` are withheld.
+  env: Its variables, beside cron's few and the run's.
   cwd: Relative to the applied folder.
   stdin: By default, the run's input.
+  user: The account to run as; by default the worker's. Only root can become another.
+  aws_credentials: Whether it gets the worker's AWS keys and region.
 LambdaConfig:
   arn: A function, a version or an alias.
 StepFunctionsConfig:
