@@ -3,6 +3,8 @@ import os
 import pytest
 
 from rota.adapters.files import FolderFiles
+from rota.adapters.server_tokens import kept_token
+from rota.adapters.sqlite import SqliteStore
 from rota.ports.web import WebError
 
 
@@ -17,6 +19,8 @@ def folder(tmp_path):
     (folder / "outward").symlink_to(tmp_path / "project-private")
     (folder / "loop").symlink_to("loop")
     (tmp_path / "alias").symlink_to(folder)
+    SqliteStore(str(folder / "store")).close()
+    kept_token(folder / "store")
     os.mkfifo(folder / "pipe")
     return folder
 
@@ -37,6 +41,8 @@ def test_reads_a_file_inside_the_folder(folder, name, path):
         ("absent.xml", "no such file"),
         ("feeds", "not a regular file"),
         ("pipe", "not a regular file"),
+        ("store", "not sources"),
+        ("store-token", "not sources"),
         ("loop", "file"),
         ("a\0b", "does not lead to a file"),
         ("x" * 300, "file"),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from rota.adapters.secrets_file import SUFFIX
+from rota.adapters.private_files import is_private
 from rota.ports.web import WebError
 
 
@@ -37,10 +37,10 @@ def _locate(folder: Path, path: str) -> Path:
     # Asked first, so that no answer tells what exists outside the folder.
     if not file.is_relative_to(folder.resolve()):
         raise WebError("the file is outside the applied folder")
-    if file.name.endswith((SUFFIX, f"{SUFFIX}-journal")):
-        raise WebError("a file of secrets is not a source")
     if not file.exists():
         raise WebError("there is no such file in the applied folder")
     if not file.is_file():
         raise WebError("not a regular file")
+    if is_private(file):
+        raise WebError("a store, its copies, its secrets and its token are not sources")
     return file

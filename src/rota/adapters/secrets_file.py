@@ -9,8 +9,6 @@ from typing import Any
 from rota.adapters import private_files
 from rota.core.errors import Unavailable
 
-SUFFIX = private_files.SECRETS
-
 _SCHEMA = """CREATE TABLE IF NOT EXISTS secrets (
     user TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (user, name)) WITHOUT ROWID"""
 _BUSY_SECONDS = 10
@@ -21,7 +19,7 @@ class SecretsFile:
 
     def __init__(self, database: str) -> None:
         self._store = Path(database).resolve()
-        self._path = Path(f"{self._store}{SUFFIX}")
+        self._path = Path(f"{self._store}{private_files.SECRETS}")
         self._memory = _connect(database) if database == ":memory:" else None
         self._lock = threading.Lock()
 

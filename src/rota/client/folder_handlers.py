@@ -4,11 +4,11 @@ So a command that is given no folder, such as `rota trigger --wait`, can still r
 """
 
 import json
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from rota.adapters import private_files
 from rota.core.errors import Misconfigured
 
 
@@ -25,10 +25,9 @@ class FolderHandlers:
     def note(self, folder: Path, modules: Sequence[str]) -> None:
         noted = self._noted()
         if noted.get(str(folder), []) != list(modules):
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            draft = Path(f"{self._file}.{os.getpid()}")
-            draft.write_text(json.dumps(noted | {str(folder): list(modules)}))
-            draft.replace(self._file)
+            self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
+            with private_files.replacing(self._file) as draft:
+                draft.write_text(json.dumps(noted | {str(folder): list(modules)}))
 
     def of(self, folder: Path) -> list[str]:
         return self._noted().get(str(folder), [])

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from rota.adapters import private_files
 from rota.adapters.clocks import SystemClock
 from rota.adapters.sqlite import SqliteStore
 from rota.api.app import respond
@@ -83,7 +84,7 @@ class Local(Transport):
     @contextmanager
     def serving(self) -> Iterator[None]:
         """Let other commands see that this process runs what is due. A crash frees the lock."""
-        self._lock_file.parent.mkdir(parents=True, exist_ok=True)
+        private_files.create(self._lock_file)
         with self._lock_file.open("a") as file:
             fcntl.flock(file, fcntl.LOCK_SH)
             yield
