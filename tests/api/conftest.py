@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from rota.adapters.aws.dynamodb import DynamoDbStore
+from rota.adapters.files import FolderFiles
 from rota.api.server import Server
 from rota.api.wsgi import Application
 from rota.core.entities.caller import Caller
@@ -64,9 +65,11 @@ def before_commit(monkeypatch):
 
 
 @pytest.fixture
-def furnish(tmp_path):
+def furnish(tmp_path, monkeypatch):
     """Gives a user one of everything, and returns the ids by the names of path parameters."""
     (tmp_path / "feed.xml").write_text(FEED)
+    # Spares each user a server for their feed.
+    monkeypatch.setattr("rota.wiring.host.FolderFiles", lambda is_allowed: FolderFiles())
 
     def furnish(world, user="default"):
         caller = Caller(user=user, name="dana", folder=str(tmp_path))

@@ -16,7 +16,7 @@ __all__ = ["own_folder"]
 ANN, BOB = (Caller(user=name, name=name, is_operator=False) for name in ("auth0|ann", "auth0"))
 
 
-@handler("reverse-key")
+@handler("reverse-key", for_users=True)
 def reverse_key(ctx, config):
     return config["key"][::-1]
 

@@ -21,15 +21,12 @@ def overspends(check, seed=0):
 
 @overspends(CEILING, seed=1)
 def reserved_room_is_taken():
-    def writes(real, self, *arguments, is_capped=False):
-        return real(self, *arguments)
-
-    return [patch.object(Balance, "fits", Balance.could_fit), around(RunBudgets, "_writes", writes)]
+    return [patch.object(Balance, "fits", Balance.could_fit)]
 
 
-@overspends(CEILING, seed=23)
+@overspends(CEILING, seed=0)
 def reservation_is_conditional():
-    def writes(real, self, *arguments, is_capped=False):
+    def writes(real, self, *arguments):
         for write in real(self, *arguments):
             yield Put(write.item, Expect.ANYTHING) if isinstance(write, Put) else write
 

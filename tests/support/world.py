@@ -24,7 +24,7 @@ from rota.wiring.host import RunHost
 START = "2027-01-04T09:00:00Z"  # a Monday
 
 
-@handler("echo")
+@handler("echo", for_users=True)
 def echo(ctx, config):
     if "raise" in config:
         raise RuntimeError(config["raise"])

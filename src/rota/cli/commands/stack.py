@@ -92,6 +92,9 @@ def limits(
     max_usd_per_day: Annotated[
         str | None, typer.Option(metavar="DOLLARS", help="Works as a budget does.")
     ] = None,
+    max_searches_per_day: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Requests to the stack's search.")
+    ] = None,
     min_interval: Annotated[
         str | None, typer.Option(metavar="DURATION", help="The shortest gap between slots.")
     ] = None,
@@ -111,6 +114,7 @@ def limits(
         maxRunsPerDay=max_runs_per_day,
         maxTokensPerDay=max_tokens_per_day,
         maxUsdPerDay=max_usd_per_day,
+        maxSearchesPerDay=max_searches_per_day,
         minInterval=min_interval,
         maxConcurrentRuns=max_concurrent_runs,
         weight=weight,
@@ -136,6 +140,7 @@ def _show_limits(out: Terminal, quota: JsonObject) -> None:
         "maxRunsPerDay": "Runs a day",
         "maxTokensPerDay": "Tokens a day",
         "maxUsdPerDay": "Dollars a day",
+        "maxSearchesPerDay": "Searches a day",
         "minInterval": "Shortest interval",
         "maxConcurrentRuns": "Runs at once",
     }
