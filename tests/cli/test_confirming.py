@@ -2,11 +2,14 @@
 
 import io
 import sys
+from unittest.mock import Mock, call
 
 import pytest
 import typer
 
 from rota.cli.command import confirm
+from rota.cli.tasks import deploying
+from rota.core.errors import RotaError
 from tests.support.cli import action, create, rota
 
 
@@ -43,3 +46,10 @@ def test_a_person_at_a_terminal_is_asked(monkeypatch):
     confirm("Delete?", yes=False)
     with pytest.raises(typer.Abort):
         confirm("Delete?", yes=False)
+
+
+def test_with_no_terminal_a_deploy_discards_its_changes():
+    stack = Mock()
+    with pytest.raises(RotaError, match="--yes"):
+        deploying._execute(Mock(), stack, "proposed", [Mock()], yes=False)
+    assert stack.method_calls == [call.discard("proposed")]

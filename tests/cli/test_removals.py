@@ -90,6 +90,14 @@ def test_another_folder_with_the_projects_name_does_not_wipe_it(others):
     assert is_refused("wrong", "old (a.yaml)")
 
 
+@pytest.mark.parametrize(("word", "left"), [("--prune", ["new"]), ("--no-prune", ["new", "old"])])
+def test_the_user_settles_a_doubt(word, left):
+    applied("d", {"a.yaml": yaml("old")})
+    write("d", {"a.yaml": yaml("new")})
+    rota("apply", "d/a.yaml", word)
+    assert running() == left
+
+
 def test_a_project_is_followed_to_another_checkout():
     applied("d", PROJECT | {"a.yaml": yaml("kept", "old")})
     applied("e", PROJECT | {"a.yaml": yaml("kept", "new")})

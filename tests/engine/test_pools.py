@@ -194,6 +194,7 @@ def test_an_action_made_while_its_pool_is_deleted_runs_only_once_the_pool_is_bac
     assert world.claims() == []
     [run] = world.runs("a")
     assert (run["status"], run["detail"]) == ("skipped", "pool llm is missing")
+    assert world.action()["obstacle"] == "pool llm is missing"
     pool(world, 1)
     world.advance("1d")
     assert ids(world.claims()) == ["a"]

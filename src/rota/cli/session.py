@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from rota.cli.show.errors import show_error
-from rota.cli.show.terminal import Terminal, plain
+from rota.cli.show.terminal import Terminal
 from rota.client.errors import ApiError
 from rota.core.payloads import JsonObject
 
@@ -134,11 +134,6 @@ class Session:
 
     def limit(self, asked: int | None) -> int | None:
         return asked or (None if self.as_json else SHOWN_BY_DEFAULT)
-
-    def confirm(self, question: str, *, yes: bool) -> None:
-        """Ask a person, if there is one. A script is taken at its word."""
-        if not yes and sys.stdin is not None and sys.stdin.isatty():
-            typer.confirm(plain(question), abort=True, err=True)
 
     def note_missing_database(self, refusal: ApiError | None = None) -> None:
         if self.local and self.local.is_missing and (refusal is None or refusal.status == 404):

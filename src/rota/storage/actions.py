@@ -13,7 +13,7 @@ from rota.core.entities.action import Action
 from rota.core.entities.agent import Agent
 from rota.core.entities.entry import Entry
 from rota.core.entities.grant import Grant, Refusal
-from rota.core.entities.pool import Pool
+from rota.core.entities.pool import Pool, pool_refusal
 from rota.core.entities.run import Run
 from rota.core.errors import NotFound, Unreadable
 from rota.core.ids import ActionRef
@@ -131,7 +131,7 @@ class ActionReader:
 
         return [
             refusal_of(action, read(grant, Grant), read(agent, Agent), records.clock.now())
-            or ((found := read(pool, Pool)) and found.refusal(action.user))
+            or pool_refusal(action.definition.pool, read(pool, Pool), action.user)
             for action, grant, agent, pool in zip(actions, grants, agents, pools, strict=True)
         ]
 

@@ -105,7 +105,15 @@ def validate(session: Session, path: YamlPath) -> None:
 
 
 @command(commands)
-def apply(session: Session, path: YamlPath, dry_run: DryRun = False) -> None:
+def apply(
+    session: Session,
+    path: YamlPath,
+    dry_run: DryRun = False,
+    prune: Annotated[
+        bool | None,
+        typer.Option("--prune/--no-prune", help="Also disable actions in doubt; or disable none."),
+    ] = None,
+) -> None:
     """Bring agents and actions into step with YAML files."""
     from rota.cli.tasks.applying import apply_folder, checked_folder
 
@@ -115,7 +123,7 @@ def apply(session: Session, path: YamlPath, dry_run: DryRun = False) -> None:
     user = f", for the user {session.user}" if session.user else ""
     verb = f"Comparing {path}{project} with" if dry_run else f"Applying {path}{project} to"
     session.aside.say(f"{verb} {api.target}{user}", "bold")
-    session.show(apply_folder(session, api, folder, dry_run=dry_run), show_applied)
+    session.show(apply_folder(session, api, folder, dry_run=dry_run, prune=prune), show_applied)
 
 
 @command(commands)

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import typer
 
 from rota.adapters.aws.stacks import Change, Deployed, Stack
+from rota.cli.command import confirm
 from rota.cli.deploy import parameters
 from rota.cli.deploy.artifact import MB, Artifact, build
 from rota.cli.deploy.contents import ARCHIVE
@@ -22,7 +23,7 @@ from rota.cli.show.terminal import Styled
 from rota.cli.tasks.applying import apply_folder, checked_folder
 from rota.client.api_function import ApiFunction
 from rota.client.client import Client, checked_user
-from rota.core.errors import Conflict, Invalid
+from rota.core.errors import Conflict, Invalid, RotaError
 from rota.core.text import counted
 
 _STACK_NAME = r"[A-Za-z][A-Za-z0-9-]{0,127}"
@@ -80,7 +81,7 @@ def deploy(session: Session, release: Release, name: str, *, yes: bool) -> None:
     before, quota = stack.current(), stack.concurrency()
     if before.is_wreck:
         question = f"The first deploy of {name} failed, and its remains must be deleted. Go on?"
-        session.confirm(question, yes=yes)
+        confirm(question, yes=yes)
         stack.delete()
     kept, kept_defaults = ({}, {}) if before.is_new else (before.parameters, stack.defaults())
     if not (before.is_new or WORKERS in kept):
@@ -141,8 +142,8 @@ def _execute(
         stack.discard(change_set)
         return stack.current()
     try:
-        session.confirm(f"Make {counted(len(changes), 'change')} to {stack.name}?", yes=yes)
-    except typer.Abort:
+        confirm(f"Make {counted(len(changes), 'change')} to {stack.name}?", yes=yes)
+    except (typer.Abort, RotaError):
         stack.discard(change_set)
         raise
     with session.err.progress("Deploying") as advance:

@@ -32,9 +32,6 @@ class PoolTerms(Model):
 class Pool(PoolTerms):
     id: Id
 
-    def refusal(self, user: str) -> Refusal | None:
-        return pool_refusal(self.id, self, user)
-
 
 def pool_refusal(name: str | None, pool: Pool | None, user: str) -> Refusal | None:
     """Why an action that names a pool may not run. It never runs without the pool's limit."""
