@@ -1,11 +1,15 @@
 """The owner hears of each change of health once."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from rota.core.entities.caller import Caller
+from rota.core.ids import ActionRef
+from rota.core.plan import Plan
 from rota.sdk.registry import handler
+from rota.storage.ledger import Decision
 from tests.support.web import loopback
 from tests.support.world import FAILED, SUCCEEDED
 
@@ -151,3 +155,24 @@ def test_the_agents_channel_hears_how_to_answer_but_not_the_question(world):
     (approval,) = world.items("/approvals", **ann)
     assert f"rota approve {approval['id']} --user 'ann lee'" in told[0].markdown
     assert "Pay Bo" not in str(told)
+
+
+@pytest.mark.parametrize(("notify", "told"), [([], ["failing"]), (["/team"], [])])
+def test_a_failure_from_before_the_upgrade_is_told_unless_it_was_then(world, hooks, notify, told):
+    with_agent(world, hooks, notify=notify)
+    world.app.operations.ledger.change(
+        ActionRef("default", "a"), lambda old, _: Decision(Plan(replace(old, health="failing")))
+    )
+    world.runner.script = [FAILED] * 3
+    world.run_for("2m")
+    assert heard(hooks, "/team") == told
+
+
+def test_no_channel_costs_no_wake_up_and_a_new_one_hears_of_the_next_failure(world, hooks):
+    with_agent(world, hooks, deliver=[])
+    world.runner.script = [FAILED] * 3
+    world.finish(world.claims()[0])
+    assert world.app.operations.ledger.load(ActionRef("default", "a")).action.notices == ()
+    world.call("PATCH", "/agents/scout", {"deliver": {"webhook": f"{hooks.url}/team"}})
+    world.run_for("2m")
+    assert heard(hooks, "/team") == ["failing"]

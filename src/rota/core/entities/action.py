@@ -207,6 +207,11 @@ class Action:
     pauses: tuple[Pause, ...] = ()
 
     health: Health = "ok"
+    # The health that the owner last heard of.
+    # Formats 1 and 2 did not keep this, and told only a `notify`.
+    told_health: Health | None = None
+    # Whether its agent had no channel at the last wake-up, so that a notice would go nowhere.
+    has_no_channel: bool = False
     notices: tuple[Notice, ...] = ()
     failures_in_a_row: int = 0
     counters: Counters = Counters()

@@ -126,15 +126,25 @@ class Planner:
         )
 
     def set_health(self, health: Health, text: str) -> None:
-        """Note a change of health, and queue one notice of it."""
-        if health != self.action.health:
-            self.action = replace(self.action, health=health)
+        """Note the action's health, and queue one notice if the owner last heard otherwise."""
+        action = self.action
+        told = action.told_health or (action.health if action.definition.notify else "ok")
+        if health == action.health == told:
+            return
+        heard = health if self._may_be_heard else told
+        self.action = replace(action, health=health, told_health=heard)
+        if health != told:
             self.notify(text)
+
+    @property
+    def _may_be_heard(self) -> bool:
+        definition = self.action.definition
+        return bool(definition.notify or (definition.agent_id and not self.action.has_no_channel))
 
     def notify(self, text: str, *, headline: str = "", data: JsonObject | None = None) -> None:
         """With no headline, whatever follows the first ": " is for a `notify` alone."""
         action, now = self.action, self.now
-        if not (action.definition.notify or action.definition.agent_id):
+        if not self._may_be_heard:
             return
         name = timed_id(now, f"{action.incarnation}{len(action.notices)}{text}")
         notice = Notice(

@@ -11,7 +11,7 @@ from rota.core.entities.run import Outcome
 from rota.core.ids import run_id
 from rota.core.limits import FIRST_LEASE, LEASE_GRACE
 from rota.core.plan.attempts import end, refuse, request_stop, settle
-from rota.core.plan.notices import claim_notice
+from rota.core.plan.notices import claim_notice, owners_channels
 from rota.core.plan.obstacles import refusal_of
 from rota.core.plan.planner import Plan, Planner
 from rota.core.plan.pools import NO_POOL, Room, enter, out_of_line
@@ -41,6 +41,9 @@ class Facts:
 
 def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
     """Decide the due slots, then take one step. A run that starts is claimed with `token`."""
+    has_no_channel = facts.agent is not None and not owners_channels(action, facts.agent)
+    if has_no_channel != action.has_no_channel:
+        action = replace(action, has_no_channel=has_no_channel)
     planner = settle(action, now)
     # The backfill's next slot was looked up for the action as it was read.
     settled = planner.action.active == action.active
