@@ -64,6 +64,12 @@ def test_the_end_is_kept_when_a_run_is_stopped(world, stop, lines):
     assert log_of(world, run_id).endswith("last\n")
 
 
+def test_a_short_log_is_kept_though_the_delete_went_unnoticed(world, monkeypatch):
+    monkeypatch.setattr("rota.engine.supervisor.AttemptSupervisor.check", lambda _: None)
+    run_id = printing(world, "last\n", SUCCEEDED, lambda _: world.call("DELETE", "/actions/a"))
+    assert log_of(world, run_id) == "last\n"
+
+
 def test_a_deleted_user_gets_no_log_back(world):
     run_id = printing(world, "last\n", FAILED, lambda _: world.call("DELETE", "/users/default"))
     assert not list(log_pieces(world.app.operations.ledger.records, REF, run_id))

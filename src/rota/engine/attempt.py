@@ -88,6 +88,7 @@ class Attempt:
             return self._result(self._commit())
         except NotFound:
             log.info("the action was deleted meanwhile", extra=names(self.action))
+            self._supervisor.store_log(is_gone=True)
             self._admission.release(self.action.user, self._run)
             return WorkResult(self.ref)
 

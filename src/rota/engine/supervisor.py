@@ -77,17 +77,17 @@ class AttemptSupervisor:
         """Store the rest of the log, unless the run's row will hold it all; return its size."""
         is_short = not self._log.is_stored and self._log.unstored <= MAX_LOG_BYTES
         ends_run = self._run.is_new and outcome.kind in ("succeeded", "failed")
-        if self._is_gone or not (is_short and ends_run):
+        if not (is_short and ends_run):
             self.store_log(is_durable=outcome.kind == "suspended")
         return self._log.size
 
-    def store_log(self, *, is_durable: bool = False) -> None:
+    def store_log(self, *, is_durable: bool = False, is_gone: bool = False) -> None:
         action, run = self.loaded.action, self._run
         start = action.ends_by(run) if is_durable or run.has_suspended else self._clock.now()
         entry = keys.of_user(action.user, keys.ENTRY, action.id)
         try:
             # A deleted action keeps its entry and its history, unless its user was deleted too.
-            if not self._is_gone or self._ledger.records.item(entry):
+            if not (is_gone or self._is_gone) or self._ledger.records.item(entry):
                 self._log.store(start + self._ledger.history)
         except RotaError as error:
             log.warning("log not stored", extra={**names(action), "error": error.message})
