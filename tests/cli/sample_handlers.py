@@ -53,3 +53,8 @@ def counts(ctx):
 @handler("cli-remembers")
 def remembers(ctx):
     ctx.memory.update(seen=["é"], n=1)
+
+
+@handler("cli-logs")
+def logs(ctx):
+    ctx.log("Asking %s", ctx.input["text"])

@@ -107,6 +107,11 @@ def test_a_log_has_every_attempt_and_stays_text():
     assert list(map(json.loads, followed)) == items("logs", "a")
 
 
+def test_a_logged_message_forges_no_entry():
+    start("cli-logs", {"text": "Pay?\nERROR one\u2028ERROR two"})
+    assert rota("logs", "a").out.endswith("INFO Asking Pay?\n    ERROR one\n    ERROR two\n")
+
+
 @pytest.mark.parametrize("command", ["steps", "logs", "rerun"])
 def test_an_action_that_has_not_run_says_so(command):
     create(action("a"))

@@ -86,6 +86,13 @@ def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allow
         )
 
 
+class _Indenting(logging.Formatter):
+    """So that no line of a message can pass for an entry of its own."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n    ".join(super().format(record).splitlines())
+
+
 def _move_in(descriptors: ChildDescriptors) -> None:
     lead_group()
     keep_hold()
@@ -97,7 +104,8 @@ def _move_in(descriptors: ChildDescriptors) -> None:
     os.dup2(descriptors.output, 1)
     os.dup2(descriptors.output, 2)
     os.close(descriptors.output)
-    logging.basicConfig(format="%(levelname)s %(message)s", stream=sys.stderr, force=True)
+    logging.basicConfig(stream=sys.stderr, force=True)
+    logging.root.handlers[0].setFormatter(_Indenting("%(levelname)s %(message)s"))
     logging.getLogger("rota.run").setLevel(logging.INFO)
 
 
