@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rota.core.errors import OverBudget
     from rota.ports.web import WebError
     from rota.sdk.context import Context
-    from rota.sdk.endings import NoAnswer, TryAgain
+    from rota.sdk.endings import NoAnswer, StepFailed, TryAgain
     from rota.sdk.registry import handler
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Context",
     "NoAnswer",
     "OverBudget",
+    "StepFailed",
     "TryAgain",
     "WebError",
     "handler",
@@ -35,6 +36,7 @@ _HOMES = {
     "Context": "sdk.context",
     "NoAnswer": "sdk.endings",
     "OverBudget": "core.errors",
+    "StepFailed": "sdk.endings",
     "TryAgain": "sdk.endings",
     "WebError": "ports.web",
     "handler": "sdk.registry",

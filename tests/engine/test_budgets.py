@@ -11,8 +11,6 @@ from rota.core.entities.run import Usage
 from rota.core.ids import ActionRef
 from rota.ports.model import ModelError
 from rota.ports.queue import WakeUp
-from rota.ports.store import Add
-from rota.storage.quotas import KEPT, counters
 from rota.testing import context
 from rota.wiring.gateways import UserGateways
 from rota.wiring.host import RunHost
@@ -195,25 +193,6 @@ def test_cached_tokens_cost_their_own_rate(monkeypatch):
     monkeypatch.setattr(UserGateways, "model_for", lambda *_: ScriptedModel(reply))
     model = {**MODEL, "price": {"input": 10, "output": 10, "cache_read": 1}}
     assert run(set_up({}, model), type="prompt", prompt="What?")["usage"]["usd"] == 0.0019
-
-
-def test_token_counters_are_shared_with_the_first_release():
-    """It reserved and settled by plain additions."""
-    world = set_up({"per_day": 5000})
-    shared = counters("default", ("tokens#agent#scout#2027-01-04", 5000, "tokens"))
-
-    def add(amount, ceiling=5000):
-        expires_at = world.clock.now() + KEPT
-        return world.store.commit([Add(shared[0].key, amount, ceiling, expires_at)])
-
-    def older_worker():
-        assert [add(1501), add(1500), add(-1000, None)] == [False, True, True]
-
-    add(2000)
-    meanwhile.append(older_worker)
-    assert run(world)["status"] == "succeeded"
-    assert world.store.get([shared[0].key])[shared[0].key].tally == 3600
-    assert run(world, "b")["status"] == "skipped"
 
 
 @rota.handler("ask-and-pay")

@@ -16,6 +16,7 @@ from rota.testing import StandInHost, context, start
 from tests.support.durable import runs
 from tests.support.mail import mail_server
 from tests.support.web import loopback
+from tests.support.world import TRY_AGAIN
 
 __all__ = ["runs"]
 
@@ -37,6 +38,12 @@ def document(content="First"):
     )
 
 
+def really_sending(**parts):
+    host = StandInHost(**parts)
+    host.for_channels = host
+    return host
+
+
 def answering(*replies):
     queue = iter(replies)
     return loopback(lambda _: next(queue, (200, {}, "ok")))
@@ -44,14 +51,15 @@ def answering(*replies):
 
 def test_a_retry_sends_to_the_failed_channels_only():
     with answering((429, {"Retry-After": 40}, "")) as web, mail_server() as smtp:
-        host = StandInHost(mailer=SmtpMailer("rota@example.com", smtp.url))
+        host = really_sending(mailer=SmtpMailer("rota@example.com", smtp.url))
         channels = [
             SlackChannel(slack=web.url + HOOK),
             EmailChannel(email=["ann@example.com"]),
             WebhookChannel(webhook=web.url + "/in"),
         ]
         with pytest.raises(TryAgain, match=r"slack:\w+ \(HTTP 429\)") as caught:
-            publish(context(agent={}, host=host), document(), channels)
+            publish(ctx := context(agent={}, host=host), document(), channels)
+        ctx.steps.conclude(TRY_AGAIN, caught.value)
         first = host.workspace("agent").document("d1")
         done = publish(context(agent={}, host=host), document(), channels[::-1])
     assert caught.value.after == 40
@@ -68,7 +76,7 @@ def test_a_permanent_failure_stops_no_other_channel_nor_its_retry(second, signal
     with answering((404, {}, "no_service"), (second, {}, "")) as web:
         channels = [SlackChannel(slack=f"{web.url}/{name}") for name in "ab"]
         with pytest.raises(signal, match="HTTP 404: no_service"):
-            publish(context(agent={}), document(), channels)
+            publish(context(agent={}, host=really_sending()), document(), channels)
     assert len(web.requests) == 2
 
 
@@ -84,7 +92,7 @@ def test_a_crash_forgets_no_earlier_delivery():
 
 
 def test_a_channel_named_twice_gets_one_copy():
-    ctx = context(agent={})
+    ctx = context(agent={}, host=really_sending())
     publish(ctx, document(), [EmailChannel(email=to) for to in ("a@b.example", "A@b.example")])
     assert len(ctx.host.mailer.sent) == 1
 
@@ -100,7 +108,7 @@ def test_nothing_recorded_holds_the_url_or_the_secret():
     def echo(request):
         return 400, {}, f"Cannot POST {request.path} {HOOK[-20:]} {web.url}/help {SECRET}"
 
-    ctx = context(agent={})
+    ctx = context(agent={}, host=really_sending())
     with loopback(echo) as web, pytest.raises(Fail, match="Cannot POST") as caught:
         publish(ctx, document(), [WebhookChannel(webhook=web.url + HOOK, signing_secret=SECRET)])
     recorded = f"{caught.value} {ctx.workspace.document('d1')!r}"
@@ -147,13 +155,14 @@ def announce(ctx):
     ctx.sleep("1h")
 
 
-def test_a_message_goes_once_to_the_configs_channel_or_else_the_agents():
+def test_a_test_records_one_message_for_the_configs_channel_or_else_the_agents():
     with answering() as web:
         agent = {"deliver": {"slack": {"secret": "slack"}}}
         given = {"agent": agent, "secrets": {"slack": web.url + HOOK}, "crash_after": True}
-        start(announce, **given)
+        first = start(announce, **given)
         run = start(announce, config={"deliver": {"webhook": web.url + "/in"}}, **given)
-    assert [request.path for request in web.requests] == [HOOK, "/in"]
+    posted = [request.url for each in (first, run) for request in each.host.posted]
+    assert (posted, web.requests) == ([web.url + HOOK, web.url + "/in"], [])
     assert [(each.title, each.content) for each in run.delivered] == [
         ("Price fell", "It is **$3**.")
     ]

@@ -1,8 +1,14 @@
 """What an action and its agent remember."""
 
+from functools import reduce
+from hashlib import sha256
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rota import TryAgain
+from rota.core.entities.memory import difference
 from rota.core.limits import MAX_MEMORY_BYTES
 from rota.storage.memory import memory_key
 from rota.testing import StandInHost, start
@@ -153,3 +159,73 @@ def test_both_memories_can_be_full_in_either_store_and_go_with_their_user(any_wo
         pass
     keys = [memory_key("action", "default", "a"), memory_key("agent", "default", "scout")]
     assert any_world.store.get(keys) == {}
+
+
+def count_in_a_step(ctx):
+    ctx.memory["n"] = ctx.step("add", lambda n: n + 1, ctx.memory.get("n", 0))
+    ctx.step("note", lambda: ctx.memory.setdefault("runs", []).append("ran"))
+    ctx.step("count", lambda: ctx.memory.update(m=ctx.memory.get("m", 0) + 1))
+
+
+@pytest.mark.parametrize("body", [{}, {"from": "add"}])
+def test_a_rerun_changes_memory_no_more_than_its_run_did(runs, body):
+    first = runs.start(count_in_a_step)
+    runs.rerun(**body)
+    assert remembered(runs) == {"n": 1, "m": 1, "runs": ["ran"]}
+    again(runs)
+    runs.world.call("POST", f"/actions/a/runs/{first['id']}/rerun", body)
+    runs.after("1s")
+    assert remembered(runs) == {"n": 2, "m": 2, "runs": ["ran", "ran"]}
+
+
+def test_runs_side_by_side_keep_each_others_additions(runs):
+    def body(ctx):
+        ctx.agent_memory.setdefault("seen", []).extend(["both", ctx.action_id])
+        ctx.agent_memory.setdefault("by", {})[ctx.action_id] = True
+        ctx.sleep("1m")
+
+    runs.world.call("POST", "/agents", {"id": "scout", "goal": "Look"})
+    runs.deploy(body)
+    for name in "ab":
+        runs.world.create(name, "daily", type="durable", body={"agentId": "scout"})
+    runs.world.run_for("5m")
+    kept = remembered(runs, "/agents/scout")
+    assert (sorted(kept["seen"]), kept["by"]) == (["a", "b", "both"], {"a": True, "b": True})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda seen, item: [*seen, item],
+        lambda seen, item: [item, *seen][:100],
+        lambda seen, item: sorted([*seen, item[::-1]]),
+    ],
+    ids=["append", "window", "insert"],
+)
+def test_what_steps_store_of_memory_follows_their_changes(runs, change):
+    items = [sha256(bytes(n)).hexdigest()[:37] for n in range(300)]
+
+    def body(ctx):
+        def note(item):
+            ctx.memory["seen"] = change(ctx.memory.get("seen", []), item)
+            ctx.memory["last"] = item
+
+        for item in items:
+            ctx.step("note", note, item)
+            if item == items[150]:
+                ctx.sleep("1m")
+        ctx.sleep("1h")
+
+    runs.start(body)
+    runs.after("2h")
+    assert remembered(runs) == {"seen": reduce(change, items, []), "last": items[-1]}
+    stored = [each["body"] for each in runs.world.items("/export") if "step#" in each["sort"]]
+    assert sum(map(len, stored)) < 900 * len(items)
+
+
+@given(st.lists(st.sampled_from(["a" * 60, "b", "c" * 31, "abc" * 20]), max_size=24), st.data())
+@settings(derandomize=True, max_examples=100)
+def test_a_difference_gives_back_the_new_text(parts, data):
+    old, new = "".join(parts), "".join(data.draw(st.permutations(parts))[1:])
+    pieces = difference(old, new)
+    assert "".join(p if isinstance(p, str) else old[slice(*p)] for p in pieces) == new

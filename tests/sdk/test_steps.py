@@ -13,7 +13,6 @@ from pydantic import BaseModel
 from rota import TryAgain
 from rota.core import limits
 from rota.core.errors import Unavailable
-from rota.sdk.arguments import fingerprint
 from tests.support.durable import Calls, Runs, runs
 from tests.support.stores import any_world
 
@@ -280,21 +279,6 @@ def test_no_secret_is_stored_yet_a_replay_has_it_even_after_rotation(runs, monke
     assert len(paid) == 1
     assert seen == [link("old/s3cret"), link("new/s3cret!")]
     assert "s3cret" not in str([runs.world.items("/export"), runs.steps()])
-
-
-def test_arguments_count_by_their_data_alone():
-    def same(first, second):
-        return fingerprint(first, {}) == fingerprint(second, {})
-
-    loop = []
-    loop.append(loop)
-    assert same(
-        [{"b", "a", 1}, {"x": 1, "y": 2}, object()], [{1, "a", "b"}, {"y": 2, "x": 1}, object()]
-    )
-    assert same(loop, loop)
-    assert not any(
-        same(*pair) for pair in [(1, True), (Point(1), Point(2)), (b"a", b"b"), (1, "1")]
-    )
 
 
 def test_a_preview_saves_nothing_and_waits_for_nothing(runs):

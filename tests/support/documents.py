@@ -59,6 +59,10 @@ class Desk(StandInHost):
     def wait(self, **time):
         self.clock.sleep(timedelta(**time).total_seconds())
 
+    @property
+    def for_channels(self):
+        return self
+
     def draft(self, title, *, score=5, age=timedelta(0), agent_id="scout", **fields):
         number, made = next(self.numbers), self.clock.now() - age
         draft = Draft(
@@ -94,6 +98,9 @@ class Desk(StandInHost):
         while True:
             try:
                 return found.function(ctx, found.read_config(config or {}))
+            except Exception as error:
+                ctx.steps.conclude(Outcome("failed"), error)
+                raise
             except Suspend:
                 self.clock.time = min(
                     map(resumes_at, ctx.steps.conclude(Outcome("suspended")).waits)

@@ -4,13 +4,15 @@ import pytest
 
 from rota.sdk import registry
 
-_bodies = []
+
+def deploy(body):
+    @registry.handler("durable", previews=True)
+    def durable(ctx, config):
+        ctx.config = config
+        return body(ctx)
 
 
-@registry.handler("durable", previews=True)
-def durable(ctx, config):
-    ctx.config = config
-    return _bodies[-1](ctx)
+deploy(None)
 
 
 class Runs:
@@ -26,7 +28,7 @@ class Runs:
         return self.run
 
     def deploy(self, body):
-        _bodies[:] = [body]
+        deploy(body)
 
     @property
     def run(self):

@@ -212,5 +212,6 @@ def _job(
         checkpoint=run.checkpoint,
         previous_run_id=action.last_success,
         step_keys=kept.step_keys if kept else None,
+        began_in_format_2=run.began_in_format_2,
         stopping=bool(run.stop_requested_at or action.tears_down),
     )

@@ -21,6 +21,7 @@ from rota.storage import keys
 from rota.storage.actions import ActionReader
 from rota.storage.ledger import Decision, Ledger, ref_of
 from rota.storage.logs import log_pieces
+from rota.storage.memory import pin_for_rerun
 from rota.storage.steps import RunItems
 
 
@@ -113,6 +114,8 @@ class DurableRuns:
         )
         signals = [] if fresh else [signal for _, signal in source.signals()]
         until = now + config.max_duration + self._ledger.history
+        if not fresh:
+            pin_for_rerun(records, ref, old_id, run.id, until)
         RunItems(records, ref, run.id).begin_with(config, steps, signals, until)
 
         def decide(action: Action, now: datetime) -> Decision:

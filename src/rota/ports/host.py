@@ -72,9 +72,6 @@ class SavedSteps(Protocol):
     def take_signal(self, path: str, wait: Step) -> Step | None:
         """Finish a wait with the oldest signal of its name that came in time, if there is one."""
 
-    def note_failure(self, name: str) -> None:
-        """Record which step's error ended the attempt."""
-
 
 class Recall(Protocol):
     """Memory as one run's handler reads it. Its changes go back with its outcome."""
@@ -90,6 +87,10 @@ class Host(Gateways, Protocol):
     @property
     def revealed(self) -> Mapping[str, str]:
         """The value, by name, of each secret read so far. The host stores none of them."""
+
+    @property
+    def for_channels(self) -> Gateways:
+        """What messages are sent through. In a test, that only records them."""
 
     @property
     def files(self) -> Files: ...

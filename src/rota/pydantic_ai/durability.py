@@ -1,7 +1,6 @@
 """The capability that ties a pydantic-ai agent to the run whose handler calls it."""
 
 import asyncio
-import re
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -40,8 +39,6 @@ from rota.sdk.endings import Fail, Suspend, TryAgain
 from rota.sdk.waits import Length
 
 _agent_run: ContextVar[AgentRun] = ContextVar("agent_run")
-# A time to a fraction of a second has been read from the clock, and differs in a replay.
-_CLOCK_READING = re.compile(r"\b(?:\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d|\d{10})\.\d+")
 
 
 @dataclass(init=False)
@@ -109,7 +106,7 @@ class RotaDurability(BaseDurabilityCapability[AgentDepsT]):
     ) -> AgentRunResult[Any]:
         """Only here, so that the agent's fallbacks have met the error first."""
         rota = current_context()
-        if rota and is_transient(error) and not rota.job.last_attempt:
+        if rota and is_transient(error) and not rota.steps.is_last_attempt:
             after = model_error_retry_after(error, maximum=LONGEST_RETRY_DELAY.total_seconds())
             raise TryAgain(f"the model failed: {error}", after) from error
         raise error
@@ -156,6 +153,5 @@ class RotaDurability(BaseDurabilityCapability[AgentDepsT]):
 
     def _begin(self, rota: Context, prompt: object) -> AgentRun:
         # Known by its prompt, as a step is by its arguments, so parallel runs cannot swap results.
-        prompt = _CLOCK_READING.sub("now", prompt) if isinstance(prompt, str) else prompt
         key = rota.steps.call("step", "run", (self.name, prompt)).path
         return AgentRun(rota, key, Payer(rota, self._pricing))

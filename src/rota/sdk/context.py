@@ -1,7 +1,6 @@
 """What a handler knows and can do. The manual lists which of it is public."""
 
 import logging
-import sys
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
@@ -22,6 +21,7 @@ from rota.ports.host import Host
 from rota.ports.workspace import Workspace
 from rota.sdk.endings import Fail
 from rota.sdk.fetch import Page, fetch
+from rota.sdk.identity import Arguments
 from rota.sdk.model import ask_for_text, ask_for_value
 from rota.sdk.spending import Call, Spending
 from rota.sdk.steps import Steps
@@ -64,7 +64,8 @@ class Context:
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a function once in this run; a replay gets its saved result. Await an async one."""
         body = partial(function, *args, **kwargs)
-        return cast(T, self.steps.run(name, (body.args, body.keywords), body))
+        arguments = Arguments(body.args, body.keywords)
+        return cast(T, self.steps.run(name, arguments, body, function=body.func))
 
     @property
     def step_key(self) -> str:
@@ -73,11 +74,11 @@ class Context:
 
     def sleep(self, length: Length) -> None:
         """Wait with no worker, for a duration such as "3d", for seconds, or for a timedelta."""
-        self._waits.sleep(length, sys._getframe(1))
+        self._waits.sleep(length)
 
     def sleep_until(self, time: datetime | str) -> None:
         """Wait for a time, such as "tomorrow at 9am", which is in the schedule's zone."""
-        self._waits.sleep_until(time, sys._getframe(1))
+        self._waits.sleep_until(time)
 
     def approval(self, question: str, data: object = None, timeout: Length | None = None) -> Answer:
         """Wait for a person's answer. It is false if they reject, or the time runs out."""

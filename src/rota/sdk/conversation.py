@@ -67,7 +67,7 @@ def take_turn(
             except ModelError as error:
                 if not error.billed:
                     paid.unused()
-                if error.transient and not ctx.job.last_attempt:
+                if error.transient and not ctx.steps.is_last_attempt:
                     raise TryAgain(f"the model failed: {error}", error.after) from error
                 raise NoAnswer(f"the model failed: {error}") from error
             _record(paid, reply, taken, limit)

@@ -75,9 +75,9 @@ def publish(ctx: Context, document: Document, channels: Sequence[Channel]) -> Do
         if name in had:
             continue
         try:
-            ctx.step(
+            ctx.steps.named(
                 f"deliver to {name}"[:MAX_STEP_NAME_CHARACTERS],
-                lambda to: send(message, to, ctx.host),
+                lambda to: send(message, to, ctx.host.for_channels),
                 channel,
             )
             delivery = Delivery(channel=name, delivered=True)
@@ -86,7 +86,8 @@ def publish(ctx: Context, document: Document, channels: Sequence[Channel]) -> Do
             delivery = Delivery(channel=name, delivered=False, error=str(error))
         document = _saved(ctx, _with_delivery(document, delivery))
     if failures:
-        raise _signal(failures)
+        # As its causes, they are no part of the run's past, so the next attempt sends again.
+        raise _signal(failures) from ExceptionGroup("not delivered", list(failures.values()))
     return document
 
 

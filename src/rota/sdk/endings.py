@@ -26,6 +26,10 @@ class NoAnswer(Fail):
     """The model gave nothing usable. The message says why, in words for the agent's owner."""
 
 
+class StepFailed(Exception):
+    """A step's failure in a replay, where its own class cannot be rebuilt."""
+
+
 class TurnedAway(OverBudget):
     """The budget refused a run whose steps so far only prepared, so it has done no work."""
 

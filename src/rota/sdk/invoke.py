@@ -16,16 +16,15 @@ from rota.core.errors import Invalid, OverQuota, RotaError, Unavailable
 from rota.core.limits import LONGEST_RETRY_DELAY, MAX_RESULT_BYTES
 from rota.core.payloads import check_json
 from rota.core.secrets import fill_refs
-from rota.core.text import well_formed
 from rota.ports.host import Host
 from rota.ports.web import WebError
 from rota.sdk import registry
 from rota.sdk.context import Context
 from rota.sdk.current import as_current
 from rota.sdk.endings import Fail, TryAgain, TurnedAway
+from rota.sdk.failures import message_of, summary_of
 
 # Far more than is stored, so that secrets are struck out before the text is cut to size.
-_LONGEST_ERROR = 20_000
 _LONGEST_TRACEBACK = 100_000
 # Made beforehand, while there is memory to make it with.
 _OUT_OF_MEMORY = Outcome(
@@ -35,33 +34,31 @@ _OUT_OF_MEMORY = Outcome(
 
 def invoke(job: Job, host: Host, handler: registry.Handler | None = None) -> Outcome:
     ctx = Context(job, host)
-    return ctx.steps.conclude(_outcome(ctx, handler))
-
-
-def _outcome(ctx: Context, handler: registry.Handler | None) -> Outcome:
     try:
         with as_current(ctx), _ungrouped():
-            result = _call(ctx, handler or _registered(ctx.job.handler))
-        return Outcome("succeeded", result=_storable(result))
-    except TryAgain as signal:
-        return Outcome("try_again", error=_text(signal), after=_wait(signal.after))
-    except Unavailable as error:
-        return Outcome("try_again", error=_text(error))
-    except WebError as error:
-        return Outcome("try_again" if error.transient else "failed", error=_text(error))
-    except OverQuota as error:
-        has_worked = ctx.steps.has_any and not isinstance(error, TurnedAway)
-        return Outcome("failed" if has_worked else "over_quota", error=_text(error))
-    except (Fail, RotaError) as error:
-        return Outcome("failed", error=_text(error))
-    except MemoryError:
-        return _OUT_OF_MEMORY
+            result = _storable(_call(ctx, handler or _registered(job.handler)))
     except BaseException as error:
-        if ctx.steps.is_suspending:
-            return Outcome("suspended")
-        # `sys.exit()` in a handler is that run's failure too, not the end of the process.
-        _print_traceback(error)
-        return Outcome("failed", error=f"{type(error).__name__}: {_text(error)}".removesuffix(": "))
+        return ctx.steps.conclude(_outcome_of(error, ctx), error)
+    return ctx.steps.conclude(Outcome("succeeded", result=result))
+
+
+def _outcome_of(error: BaseException, ctx: Context) -> Outcome:
+    match error:
+        case MemoryError():
+            return _OUT_OF_MEMORY
+        case TryAgain():
+            return Outcome("try_again", error=message_of(error), after=_wait(error.after))
+        case Unavailable() | WebError(transient=True):
+            return Outcome("try_again", error=message_of(error))
+        case OverQuota() if isinstance(error, TurnedAway) or not ctx.steps.has_any:
+            return Outcome("over_quota", error=message_of(error))
+        case Fail() | RotaError() | WebError():
+            return Outcome("failed", error=message_of(error))
+    if ctx.steps.is_suspending:
+        return Outcome("suspended")
+    # `sys.exit()` in a handler is that run's failure too, not the end of the process.
+    _print_traceback(error)
+    return Outcome("failed", error=summary_of(error))
 
 
 def _registered(name: str) -> registry.Handler:
@@ -91,6 +88,9 @@ def _call(ctx: Context, handler: registry.Handler) -> Any:
         config = handler.read_config(fill_refs(ctx.job.config, ctx.host.reveal))
     except Invalid as error:
         raise Fail(f"the config is not valid: {error}") from None
+    reader = ctx.steps.reader
+    reader.handler = handler.function
+    reader.given = {"ctx": ctx, "agent": ctx.agent, "config": config}
     result = handler.function(ctx, config) if handler.takes_config else handler.function(ctx)
     if inspect.iscoroutine(result):
         from rota.sdk.tasks import run_handler
@@ -112,13 +112,6 @@ def _wait(after: object) -> timedelta | None:
     if not isinstance(seconds, int | float) or not seconds > 0:
         return None
     return timedelta(seconds=min(seconds, LONGEST_RETRY_DELAY.total_seconds()))
-
-
-def _text(error: BaseException) -> str:
-    try:
-        return well_formed(str(error)[:_LONGEST_ERROR])
-    except BaseException:
-        return "(its message could not be read)"
 
 
 def _print_traceback(error: BaseException) -> None:

@@ -5,19 +5,24 @@ by comparing the value with its JSON, and counts as made where the value was las
 """
 
 import json
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from threading import RLock
 from typing import Any, NoReturn
 
-from rota.core.entities.memory import Changes, Whose, check_size
-from rota.core.entities.step import MemoryChanges
+from rota.core.copying import replace
+from rota.core.entities.memory import Edit, Edits, Whose, check_size, difference, text_of
+from rota.core.entities.step import MemoryChanges, Step
 from rota.core.limits import MAX_MEMORY_BYTES, MAX_MEMORY_KEY_CHARACTERS
 from rota.core.payloads import check_json, size_of, to_json
 from rota.core.secret_places import restore, strike
 from rota.core.secrets import hide
 from rota.ports.host import Host
 from rota.sdk.scopes import Scope
+
+# By key, the new value as JSON text, or None for a key that is deleted.
+Changes = dict[str, str | None]
+_WORTH_A_DIFFERENCE = 256
 
 
 class Memory(MutableMapping[str, Any]):
@@ -99,11 +104,12 @@ class Memory(MutableMapping[str, Any]):
                 self._orders[key] = order
                 self._put(key, text, scope)
 
-    def all_changes(self) -> Changes:
+    def edits(self) -> Edits:
         for key in list(self._holders):
             self._settle(key)
-        texts = {key: self._texts.get(key) for key in self._first | self._texts}
-        return {key: text for key, text in texts.items() if text != self._first.get(key)}
+        keys = self._first | self._texts
+        edits = {key: Edit(self._first.get(key), self._texts.get(key)) for key in keys}
+        return {key: edit for key, edit in edits.items() if edit.before != edit.after}
 
     def _hand(self, key: str, scope: Scope) -> None:
         if isinstance(self._values[key], list | dict):
@@ -164,7 +170,11 @@ class Memories:
         self.scope, self.fail, self.lock = scope, fail, RLock()
         self._host = host
         # Of the latest changes that a step of the run has saved.
-        self.order = 0
+        self._order = 0
+        self._steps: Mapping[str, Step] = {}
+        # By its largest key, the path of the latest saved step that changed it, and that change.
+        self._latest: dict[str, tuple[str, str]] = {}
+        self._unsaved: dict[int, tuple[MemoryChanges, str, str]] = {}
         self._open: dict[Whose, Memory] = {}
 
     def of(self, whose: Whose) -> Memory:
@@ -172,6 +182,10 @@ class Memories:
             if whose not in self._open:
                 self._open[whose] = Memory(whose, self)
             return self._open[whose]
+
+    def recall_steps(self, steps: Mapping[str, Step]) -> None:
+        self._steps = steps
+        self._order = max((step.memory.order for step in steps.values() if step.memory), default=0)
 
     def recall(self, whose: Whose) -> dict[str, Any]:
         return self._host.memory.read(whose)
@@ -206,27 +220,56 @@ class Memories:
             if not (made := {whose: changes for whose, changes in made.items() if changes}):
                 return None
             text, places = strike(to_json(made), dict(self._host.revealed))
-            self.order += 1
-            return MemoryChanges(text=text, secrets=places, order=self.order)
+            self._order += 1
+            whole = MemoryChanges(text=text, secrets=places, order=self._order)
+            if len(text) < _WORTH_A_DIFFERENCE:
+                return whole
+            largest = _largest(made)
+            base, earlier = self._latest.get(largest, ("", ""))
+            pieces = tuple(difference(earlier, text))
+            changes = replace(whole, text="", base=base, pieces=pieces) if base else whole
+            self._unsaved[id(changes)] = changes, largest, text
+            return changes
 
-    def replay(self, saved: MemoryChanges, scope: Scope, reveal: Callable[[str], str]) -> None:
+    def note_saved(self, path: str, step: Step) -> None:
+        """Only what is known to be stored may be the base of a difference."""
         with self.lock:
-            for whose, changes in json.loads(restore(saved.text, saved.secrets, reveal)).items():
+            if made := self._unsaved.pop(id(step.memory), None):
+                self._latest[made[1]] = path, made[2]
+
+    def replay(
+        self, path: str, saved: MemoryChanges, scope: Scope, reveal: Callable[[str], str]
+    ) -> None:
+        with self.lock:
+            text = text_of(path, self._steps, dict(self._latest.values()))
+            made = json.loads(restore(text, saved.secrets, reveal))
+            if len(text) >= _WORTH_A_DIFFERENCE:
+                self._latest[_largest(made)] = path, text
+            for whose, changes in made.items():
                 self.of(whose).replay(changes, saved.order, scope)
 
-    def changes(self) -> dict[Whose, Changes]:
+    def changes(self) -> dict[Whose, Edits]:
         """All that the run has changed, with its secrets struck out."""
         with self.lock:
-            made = {whose: memory.all_changes() for whose, memory in self._open.items()}
+            made = {whose: memory.edits() for whose, memory in self._open.items()}
         secrets = list(self._host.revealed.values())
+
+        def hidden(text: str | None) -> str | None:
+            return text and to_json(hide(json.loads(text), secrets))
+
         return {
             whose: {
-                hide(key, secrets): text and to_json(hide(json.loads(text), secrets))
-                for key, text in changes.items()
+                hide(key, secrets): Edit(before, hidden(after))
+                for key, (before, after) in edits.items()
             }
-            for whose, changes in made.items()
-            if changes
+            for whose, edits in made.items()
+            if edits
         }
+
+
+def _largest(made: Mapping[Whose, Changes]) -> str:
+    sizes = ((len(text or ""), whose + key) for whose in made for key, text in made[whose].items())
+    return max(sizes)[1]
 
 
 def _size(key: str, text: str | None) -> int:

@@ -71,7 +71,7 @@ def ask_for_text(ctx: "Context", instructions: str, data: object, max_tokens: in
             ctx.log.warning("The model's answer was cut short at max_tokens, %d.", max_tokens)
         return reply.text
 
-    answer: str = ctx.steps.run("ask", (instructions, data, max_tokens), body)
+    answer: str = ctx.steps.run("ask", (instructions, data, max_tokens), body, may_differ=True)
     return answer
 
 
@@ -106,7 +106,7 @@ def ask_for_value(
         except ValueError as problem:
             raise NoAnswer(f"the model's reply was unusable twice: {problem}") from None
 
-    reply = ctx.steps.run("ask", (task, data, max_tokens), body, ResultType(form))
+    reply = ctx.steps.run("ask", (task, data, max_tokens), body, ResultType(form), may_differ=True)
     return reply if is_model else reply.root
 
 

@@ -2,37 +2,59 @@
 
 import inspect
 import logging
+import sys
 import threading
+import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import timedelta
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 from rota.core.copying import replace
 from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, Wait
-from rota.core.entities.step import Step, StepKind, parent_of
-from rota.core.errors import RotaError
+from rota.core.entities.run import Outcome, OutcomeKind, Wait
+from rota.core.entities.step import Failure, Step, StepKind, parent_of
+from rota.core.errors import OverBudget, RotaError, Unavailable
 from rota.core.ids import digest
 from rota.core.limits import (
     MAX_BYTES_OF_STEPS,
+    MAX_ERROR_BYTES,
     MAX_OPEN_WAITS,
     MAX_STEP_DEPTH,
     MAX_STEP_NAME_CHARACTERS,
     MAX_STEPS,
 )
+from rota.core.payloads import clip
 from rota.core.secret_places import restore, strike
 from rota.core.secrets import SecretRef, hide
 from rota.core.text import well_formed
 from rota.ports.host import Host
-from rota.sdk.arguments import fingerprint
-from rota.sdk.endings import Fail, Suspend
+from rota.sdk import failures
+from rota.sdk.endings import Fail, Suspend, TryAgain
+from rota.sdk.identity import Arguments, Reader, Reading
 from rota.sdk.memory import Memories
+from rota.sdk.replay import Namesakes, Past
 from rota.sdk.results import ResultType, is_async, result_type
 from rota.sdk.scopes import Call, Scope, strand
-from rota.sdk.threads import carry_into_threads, innermost
+from rota.sdk.threads import carry_into_threads, innermost, work_item
+
+T = TypeVar("T")
+
+_MEND = (
+    "Mend the code, or work out that value inside a step, and use `rota rerun`; or do this step "
+    "again with `rota rerun --from`"
+)
 
 log = logging.getLogger("rota.run")
+
+
+class _Raised(NamedTuple):
+    """One of a step's saved failures, as it has been raised in this call of the handler."""
+
+    error: BaseException
+    call: Call
+    failure: Failure
 
 
 class Steps:
@@ -44,14 +66,20 @@ class Steps:
         self.root = Scope()
         self.lock = threading.Condition()
         self.memories = Memories(host, lambda: self.scope, self.fail)
-        self._saved: dict[str, Step] | None = None
-        self._used: set[str] = set()
+        self.reader = Reader(job, host)
+        # False for a handler whose steps only take notes, or it could be retried for ever.
+        self.makes_progress = True
+        self._past: Past | None = None
         self._new: set[tuple[str, str]] = set()
+        self._raised: list[_Raised] = []
+        # By task or work item, the failures after which it has made no call, so may not survive.
+        self._last_words: dict[object, list[_Raised]] = {}
+        self._thread, self._began = threading.current_thread(), time.monotonic()
         self._order = self._bytes = self._under_way = 0
         self._waits: list[Wait] = []
-        self._goes_on = self.is_suspending = self._is_over = False
-        self._fatal: str | None = None
-        self._failed_step: str | None = None
+        self._goes_on = self.is_suspending = self._is_over = self._progressed = False
+        # What ends the attempt even if the handler catches it.
+        self._fatal: Fail | TryAgain | None = None
         # Half of the stretch is left for the last step that starts in it.
         self._yield_at = job.deadline - (job.deadline - host.clock.now()) / 2
         carry_into_threads()
@@ -69,20 +97,40 @@ class Steps:
         return digest(self.job.step_keys or self.job.idempotency_key, path)
 
     @property
-    def saved(self) -> dict[str, Step]:
+    def past(self) -> Past:
         with self.lock:
-            if self._saved is None:
-                self._saved = self.host.steps.load() if self.job.step_keys else {}
-                self._order = max((step.order for step in self._saved.values()), default=0)
-                self._bytes = sum(step.size for step in self._saved.values())
-                changes = (step.memory for step in self._saved.values() if step.memory)
-                self.memories.order = max((each.order for each in changes), default=0)
-            return self._saved
+            if self._past is None:
+                saved = self.host.steps.load() if self.job.step_keys else {}
+                self._past = Past(saved)
+                self._order = max((step.order for step in saved.values()), default=0)
+                self._bytes = sum(step.size for step in saved.values())
+                self.memories.recall_steps(self._past.saved)
+            return self._past
+
+    @property
+    def saved(self) -> dict[str, Step]:
+        return self.past.saved
+
+    @property
+    def is_format_2(self) -> bool:
+        """A run that began under format 2 keeps its paths, which its idempotency keys come from."""
+        return self.past.is_format_2 or self.job.began_in_format_2
 
     @property
     def has_any(self) -> bool:
-        """Whether the run has saved a step or a wait, as far as this stretch has looked."""
-        return bool(self._saved or (self._saved is None and self.job.step_keys))
+        """Whether the run has finished a step or made a wait, as far as this stretch has looked."""
+        if self._past is None:
+            return bool(self.job.step_keys)
+        return any(step.finished_at or step.kind != "step" for step in self.saved.values())
+
+    @property
+    def is_last_attempt(self) -> bool:
+        """Progress earns another attempt, unless the action allows only one."""
+        return self.job.last_attempt and not (self._progressed and self.job.attempt > 1)
+
+    def named(self, name: str, function: Callable[..., T], *args: object) -> T:
+        """A step that is known by its name and arguments alone, whatever its function holds."""
+        return cast(T, self.run(name, Arguments(args, {}), partial(function, *args)))
 
     def run(
         self,
@@ -90,43 +138,82 @@ class Steps:
         arguments: object,
         body: Callable[[], Any],
         results: ResultType | None = None,
+        *,
+        function: object = None,
+        may_differ: bool = False,
     ) -> Any:
         """The step's saved result, or `body`'s once it is saved; to be awaited if `body` is."""
-        call = self.call("step", name, arguments)
+        call = self.call("step", name, arguments, function, may_differ=may_differ)
         results = results or self.results_of(call, body)
-        if saved := self.saved.get(call.path):
-            value = self.result(saved, results)
-            return ready(value) if saved.awaited or is_async(body) else value
-        if is_async(body):
+        saved = self.saved.get(call.path)
+        if is_async(body) or (saved and saved.awaited and self.has_past(call)):
+            if saved and saved.finished_at and not saved.failures:
+                return ready(self.result(call, saved, results))
             return self._run_async(call, body, results)
+        if saved and self.has_past(call):
+            return self.replay(call, results)
         step = self.begin(call)
-        with self.inside(call):
+        with self.inside(call, step):
             value = body()
             if not inspect.isawaitable(value):
                 return self.finish(call, step, value, results)
         return self._run_async(call, lambda: value, results, replace(step, awaited=True))
 
-    def call(self, kind: StepKind, name: str, arguments: object = None) -> Call:
+    def call(
+        self,
+        kind: StepKind,
+        name: str,
+        arguments: object = None,
+        function: object = None,
+        *,
+        may_differ: bool = True,
+    ) -> Call:
+        """Find which saved step a call is, or give it a path of its own.
+
+        Unless it `may_differ`, one that should have been a finished step stops the run.
+        """
         if not isinstance(name, str) or not 0 < len(name) <= MAX_STEP_NAME_CHARACTERS:
             self.fail(f"a {kind}'s name should be 1 to {MAX_STEP_NAME_CHARACTERS} characters")
-        revealed, scope = dict(self.host.revealed), self.scope
-        name = hide(well_formed(name), revealed.values())
+        name, scope = hide(well_formed(name), list(self.host.revealed.values())), self.scope
         if scope.path.count("/") + 1 >= MAX_STEP_DEPTH:
             self.fail(f"{kind} {name!r} is inside too many steps; the limit is {MAX_STEP_DEPTH}")
         if kind != "step" and not scope.saves:
             self.fail(f"{kind} {name!r} cannot wait inside a poll's look")
-        mark = fingerprint(arguments, revealed)
+        reading = Reading(self.reader, arguments, function)
+        is_old = self.is_format_2
+        key = Reading(self.reader, arguments, by_type=True).key if is_old else reading.key
         with self.lock:
-            call = scope.take(kind, name, mark)
-            self._used.add(call.path)
+            call = Call(
+                scope, kind, name, "", reading, None, not scope.unwound, self._crowded(kind)
+            )
+            call = self._placed(call, reading, digest(kind, name, key), may_differ=may_differ)
+            self._note_survivors(call)
+            return self.take(call)
+
+    def take(self, call: Call) -> Call:
+        past, scope = self.past, call.scope
+        scope.taken.add(call.path)
+        past.meet(call.path)
+        if saved := past.saved.get(call.path):
+            scope.reached = max(scope.reached, saved.order)
+        elif not past.paths(scope.path, call.kind, call.name):
+            scope.reached = self._order
         return call
 
-    def take_saved(self, path: str) -> Call:
-        """A call that is known to be a saved one, by other means than its key."""
-        with self.lock:
-            self._used.add(path)
-            self.scope.taken.add(path)
-            return Call(self.scope, self.saved[path].kind, self.saved[path].name, "", 0, path)
+    def has_past(self, call: Call) -> bool:
+        """Whether a failure or a result is saved for it."""
+        step = self.saved.get(call.path)
+        return bool(step and (step.finished_at or self._next_failure(call)))
+
+    def replay(self, call: Call, results: ResultType) -> Any:
+        self.raise_saved_failure(call)
+        return self.result(call, self.saved[call.path], results)
+
+    def raise_saved_failure(self, call: Call) -> None:
+        if failure := self._next_failure(call):
+            error = failures.rebuilt(restore(failure.text, failure.secrets, self._reveal))
+            self._has_raised(_Raised(error, call, failure))
+            raise error
 
     def results_of(self, call: Call, function: Callable[..., Any]) -> ResultType:
         try:
@@ -139,7 +226,7 @@ class Steps:
         scope, now, is_step = call.scope, self.host.clock.now(), call.kind == "step"
         with self.lock:
             if self._fatal:
-                raise Fail(self._fatal)
+                raise self._fatal
             # Code that has swallowed the suspension lacks what it waited for. Other strands may
             # still open waits of their own, so that they all wait side by side.
             is_blocked = (is_step and not call.is_early) or strand() in {
@@ -154,26 +241,41 @@ class Steps:
                 self.unwind(scope)
             if len(self.saved) + self._under_way >= MAX_STEPS and scope.saves:
                 self.fail(f"{call.kind} {call.name!r} is past a run's limit of {MAX_STEPS:,} steps")
-            self._order += 1
-            return Step(name=call.name, kind=call.kind, order=self._order, started_at=now)
+            earlier = self.saved.get(call.path)
+            self._order += earlier is None
+            scope.last_begun = call.path
+            return Step(
+                name=call.name,
+                kind=call.kind,
+                order=earlier.order if earlier else self._order,
+                started_at=now,
+                identity=call.reading.identity if call.reading else None,
+                crowded=call.crowded or bool(scope.bodies),
+                failures=earlier.failures if earlier else (),
+            )
 
     @contextmanager
-    def inside(self, call: Call, *, saves: bool = True) -> Iterator[None]:
-        """Run a body in a scope of its own. One that raises gives its count back."""
-        scope = Scope(call.path, saves and call.scope.saves)
+    def inside(self, call: Call, step: Step, *, saves: bool = True) -> Iterator[None]:
+        """Run a body in a scope of its own. One that raises gives its path to the next like it."""
+        scope = Scope(call.path, saves and call.scope.saves, step.crowded)
         token = innermost.set((scope, self.root))
         with self.lock:
             self._under_way += 1
         try:
-            with self.memories.lent(call.scope, scope):
+            with self.memories.lent(call.scope, scope), self._watching(call):
                 yield
         except BaseException as error:
             with self.lock:
-                if scope.unwound or isinstance(error, Suspend):
-                    self.unwind(call.scope)
-                call.scope.give_back(call)
-                self._failed_step = call.name
-            raise
+                is_waiting = bool(scope.unwound) or isinstance(error, Suspend)
+                if is_waiting:
+                    self.is_suspending = True
+            if not is_waiting:
+                self._save_failure(call, step, error)
+                raise
+            if call.kind == "step" and self.past.has_steps_inside(call.path):
+                # So that a replay finds those, though the body has changed what it was given.
+                self._save_unfinished(call, step)
+            self.unwind(call.scope)
         finally:
             innermost.reset(token)
             with self.lock:
@@ -185,44 +287,64 @@ class Steps:
         if self.scope.unwound:
             raise Suspend
         if self._fatal:
-            raise Fail(self._fatal)
+            raise self._fatal
         try:
             text, places = strike(results.written(value), dict(self.host.revealed))
-            step = replace(step, result=text, secrets=places, finished_at=self.host.clock.now())
-            value = results.read(self._with_secrets(step))
+            value = results.read(restore(text, places, self._reveal))
         except ValueError as error:
             self.fail(f"{call.kind} {call.name!r} cannot be saved: its result {error}")
-        step = replace(step, memory=self.memories.made_in(self.scope, call.scope))
-        if (stands := self.save(call, step)) is step:
+        is_progress = self.makes_progress and call.scope.saves and not self.past.unmet
+        step = replace(
+            self._after_its_body(call, step),
+            result=text,
+            secrets=places,
+            finished_at=self.host.clock.now(),
+            memory=self.memories.made_in(self.scope, call.scope),
+            progress_of=self.job.attempt if is_progress else None,
+            error=None,
+        )
+        stands = self.save(call, step)
+        self._progressed |= is_progress
+        if stands is step:
             return value
+        if len(stands.failures) > len(step.failures):
+            self._start_over(self.scope)
         self.memories.undo(self.scope, call.scope)
-        return self.result(stands, results)
+        return self.result(call, stands, results)
 
     def save(self, call: Call, step: Step) -> Step:
         """The step that stands, which is another attempt's if that saved it first."""
         if self.job.dry_run or not call.scope.saves:
             return step
         with self.lock:
-            self._bytes += step.size
+            earlier = self.saved.get(call.path)
+            self._bytes += step.size - (earlier.size if earlier else 0)
             if self._bytes > MAX_BYTES_OF_STEPS:
                 limit = f"a run's limit of {MAX_BYTES_OF_STEPS:,} bytes of results"
                 self.fail(f"{call.kind} {call.name!r} is past {limit}")
-        self.memories.pin()
-        return self.record(call, self.host.steps.save(call.path, step))
+        try:
+            self.memories.pin()
+            return self.record(call, self.host.steps.save(call.path, step))
+        except Unavailable as error:
+            # A handler that caught this would take a path that no replay could.
+            self._fatal = self._fatal or TryAgain(error)
+            raise
 
     def record(self, call: Call, stored: Step) -> Step:
         with self.lock:
             if call.path not in self.saved:
                 self._new.add((call.scope.path, call.name))
-            self.saved[call.path] = stored
+            self.past.add(call.path, stored)
+        self.memories.note_saved(call.path, stored)
         return stored
 
-    def result(self, step: Step, results: ResultType) -> Any:
+    def result(self, call: Call, step: Step, results: ResultType) -> Any:
         """What a saved step gave. Its changes to memory are made again."""
         if step.memory:
-            self.memories.replay(step.memory, self.scope, self._reveal)
+            with self._watching(call):
+                self.memories.replay(call.path, step.memory, self.scope, self._reveal)
         try:
-            return results.read(self._with_secrets(step))
+            return results.read(restore(step.result, step.secrets, self._reveal))
         except ValueError as error:
             self.fail(f"{step.kind} {step.name!r} cannot be replayed: its saved result {error}")
 
@@ -242,10 +364,10 @@ class Steps:
 
     def fail(self, reason: str) -> NoReturn:
         """End the run with no retry, even if the handler catches this."""
-        self._fatal = self._fatal or reason
+        self._fatal = self._fatal or Fail(reason)
         raise Fail(reason) from None
 
-    def conclude(self, outcome: Outcome) -> Outcome:
+    def conclude(self, outcome: Outcome, error: BaseException | None = None) -> Outcome:
         """What the stretch comes to, whatever its handler made of a suspension or a limit."""
         with self.lock:
             if self.is_suspending:
@@ -256,15 +378,19 @@ class Steps:
         with suppress(Fail):
             if outcome.kind == "succeeded" and not (self.is_suspending or self.job.dry_run):
                 outcome = replace(outcome, memory=self.memories.changes())
+        with suppress(RotaError, Fail):
+            if self._past and self.has_any:
+                # For a rerun, which sees memory as this run did.
+                self.memories.pin()
+            if error and not self.is_suspending:
+                self._drop_failures(error)
         if self._fatal:
-            outcome = Outcome("failed", error=self._fatal)
+            kind: OutcomeKind = "failed" if isinstance(self._fatal, Fail) else "try_again"
+            outcome = Outcome(kind, error=str(self._fatal))
         elif self.is_suspending:
             at_once = timedelta(0) if self._goes_on else None
-            return Outcome("suspended", after=at_once, waits=tuple(self._waits))
-        if outcome.error and self._failed_step and not self.job.dry_run:
-            with suppress(RotaError):
-                self.host.steps.note_failure(self._failed_step)
-        return outcome
+            outcome = Outcome("suspended", after=at_once, waits=tuple(self._waits))
+        return replace(outcome, progressed=self._progressed)
 
     async def _run_async(
         self,
@@ -273,23 +399,160 @@ class Steps:
         results: ResultType,
         begun: Step | None = None,
     ) -> Any:
-        from rota.sdk.tasks import as_a_body
+        from rota.sdk.tasks import as_a_body, until_cancelled
+
+        while (failure := self._next_failure(call)) and failure.cancelled_after is not None:
+            # What cancelled it then, such as a timeout, has to do so again.
+            with self._cancellable(call, failure):
+                await until_cancelled(failure.cancelled_after)
+        if begun is None and self.has_past(call):
+            return self.replay(call, results)
 
         async def run(step: Step) -> Any:
-            with self.inside(call):
+            with self.inside(call, step):
                 return self.finish(call, step, await body(), results)
 
-        return await as_a_body(self, call, lambda: run(begun or self.begin(call)))
+        def begin() -> Step:
+            return begun or replace(self.begin(call), awaited=not is_async(body))
 
-    def _with_secrets(self, step: Step) -> str:
-        return restore(step.result, step.secrets, self._reveal)
+        return await as_a_body(self, call, lambda: run(begin()))
+
+    @contextmanager
+    def _cancellable(self, call: Call, failure: Failure) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._has_raised(_Raised(error, call, failure))
+            raise
+        self._drop(call, [failure])
+
+    def _placed(self, call: Call, reading: Reading, key: str, *, may_differ: bool) -> Call:
+        past, scope, group = self.past, call.scope, (call.kind, call.name)
+        if group not in scope.namesakes:
+            scope.namesakes[group] = Namesakes(past, past.paths(scope.path, *group))
+        namesakes = scope.namesakes[group]
+        path = namesakes.take(reading)
+        if path is None and call.kind == "poll":
+            path = namesakes.take_any(reading, crowded=call.crowded)
+        if path:
+            return replace(call, path=path)
+        path, count = scope.next_place(
+            key, lambda path: path not in past.saved or not past.saved[path].identity
+        )
+        is_new = not (may_differ or path in past.saved or past.has_steps_inside(path))
+        if is_new and (difference := namesakes.objection(reading, crowded=call.crowded)):
+            finished = f"step {call.name!r} has finished in this run, and is not run again"
+            self.fail(f"{finished}, but {difference}. {_MEND}")
+        return replace(call, path=path, place=(key, count))
+
+    def _crowded(self, kind: StepKind) -> bool:
+        scope, tasks = self.scope, sys.modules.get("asyncio")
+        if threading.current_thread() is not self._thread or self._under_way > scope.depth:
+            return True
+        if scope.crowded or scope.bodies or strand() is self._thread or not tasks:
+            return scope.crowded or bool(scope.bodies)
+        if kind == "step":
+            return strand() is not scope.owner
+        return len(tasks.all_tasks()) > 1 + scope.depth
+
+    def _watching(self, call: Call) -> AbstractContextManager[None]:
+        reading = call.reading
+        return self.reader.watching(reading) if reading and reading.holders else nullcontext()
+
+    def _after_its_body(self, call: Call, step: Step) -> Step:
+        crowded = step.crowded or (call.kind == "step" and call.scope.last_begun != call.path)
+        identity = call.reading.after_its_body() if call.reading else None
+        return replace(step, crowded=crowded, identity=identity)
+
+    def _next_failure(self, call: Call) -> Failure | None:
+        step, count = self.saved.get(call.path), call.scope.raised.get(call.path, 0)
+        return step.failures[count] if step and count < len(step.failures) else None
+
+    def _save_failure(self, call: Call, step: Step, error: BaseException) -> None:
+        """Until the error is seen to end the attempt, the handler is taken to survive it."""
+        is_cancelled = type(error).__name__ == "CancelledError" and not self.is_suspending
+        is_cancelled &= call.kind == "step"
+        is_kept = is_cancelled or isinstance(error, Exception)
+        if self._fatal or self._is_over or self.job.dry_run or not (is_kept and call.scope.saves):
+            self._give_back(call)
+            return
+        # The next try of this step runs what failed inside it.
+        self._drop_failures(error, within=call.path)
+        revealed = dict(self.host.revealed)
+        said = clip(hide(failures.summary_of(error), revealed.values()), MAX_ERROR_BYTES)
+        step = replace(step, error=said)
+        if isinstance(error, OverBudget):
+            self._save_unfinished(call, step)
+            self._give_back(call)
+            return
+        text, places = strike(failures.written(error), revealed)
+        after = time.monotonic() - self._began if is_cancelled else None
+        failure = Failure(text=text, secrets=places, cancelled_after=after)
+        step = replace(step, failures=(*step.failures, failure))
+        if self._save_unfinished(call, step).failures != step.failures:
+            self._start_over(call.scope)
+        self._has_raised(_Raised(error, call, failure))
+
+    def _save_unfinished(self, call: Call, step: Step) -> Step:
+        step = self._after_its_body(call, step)
+        earlier = self.saved.get(call.path)
+        is_known = earlier and replace(step, started_at=earlier.started_at) == earlier
+        return step if is_known else self.save(call, step)
+
+    def _start_over(self, scope: Scope) -> NoReturn:
+        """Another attempt has saved another outcome of a step, so this one follows that."""
+        self._goes_on = True
+        self.unwind(scope)
+
+    def _has_raised(self, raised: _Raised) -> None:
+        call = raised.call
+        with self.lock:
+            call.scope.raised[call.path] = call.scope.raised.get(call.path, 0) + 1
+            self._raised.append(raised)
+            if self.saved[call.path].crowded or raised.failure.cancelled_after is not None:
+                self._last_words.setdefault((work_item.get(), strand()), []).append(raised)
+            self._give_back(call)
+
+    def _give_back(self, call: Call) -> None:
+        with self.lock:
+            call.scope.give_back(call)
+            if call.path in self.saved:
+                call.scope.namesakes[call.kind, call.name].put_back(call.path)
+
+    def _note_survivors(self, call: Call) -> None:
+        if call.crowded and strand() is not call.scope.owner:
+            self._last_words.pop((work_item.get(), strand()), None)
+            return
+        for caller, raised in list(self._last_words.items()):
+            if raised[-1].call.scope is call.scope:
+                del self._last_words[caller]
+
+    def _drop_failures(self, error: BaseException, within: str = "") -> None:
+        """Those that led to an error, and those beside them that nobody had seen by then."""
+        causes = failures.causes_of(error)
+        with self.lock:
+            inner = [each for each in self._raised if each.call.scope.path == within]
+            dropped = [each for each in inner if id(each.error) in causes]
+            if dropped:
+                unseen = (each for raised in self._last_words.values() for each in raised)
+                dropped += [each for each in unseen if each.call.scope.path == within]
+        for call in {each.call.path: each.call for each in dropped}.values():
+            self._drop(call, [each.failure for each in dropped if each.call.path == call.path])
+
+    def _drop(self, call: Call, dropped: list[Failure]) -> None:
+        step = self.saved[call.path]
+        kept = tuple(each for each in step.failures if not any(each is one for one in dropped))
+        if step.finished_at is None and len(kept) < len(step.failures):
+            self.save(call, replace(step, failures=kept))
+        elif step.finished_at:
+            call.scope.raised[call.path] = call.scope.raised.get(call.path, 0) + 1
 
     def _reveal(self, name: str) -> str:
         return self.host.revealed.get(name) or self.host.reveal(SecretRef(secret=name))
 
     def _warn_of_unused(self) -> None:
-        saved = (self._saved or {}).items()
-        unused = {(parent_of(path), step.name) for path, step in saved if path not in self._used}
+        unmet = self._past.unmet if self._past and not self._past.is_reordered else ()
+        unused = {(parent_of(path), self.saved[path].name) for path in unmet}
         for _, name in sorted(unused & self._new):
             log.warning(
                 "%r ran again with other arguments, and its saved result was not used. What "

@@ -10,6 +10,8 @@ from rota.sdk.scopes import Call, Scope, strand
 if TYPE_CHECKING:
     from rota.sdk.steps import Steps
 
+_SLACK_SECONDS = 1
+
 
 class _Body(asyncio.Task[Any]):
     """A task group, and the end of `asyncio.run`, cancel the tasks beside one that suspends."""
@@ -36,6 +38,10 @@ async def as_a_body(
         # Here, before the handler's `async with` blocks close what the others are using.
         await _others(scope)
         raise
+
+
+async def until_cancelled(seconds: float) -> None:
+    await asyncio.sleep(seconds + _SLACK_SECONDS)
 
 
 def run_handler(steps: "Steps", handler: Coroutine[Any, Any, Any]) -> Any:

@@ -17,6 +17,8 @@ from rota.sdk.scopes import Scope
 
 # The step whose body is running, and the top scope of its handler.
 innermost: ContextVar[tuple[Scope, Scope] | None] = ContextVar("innermost", default=None)
+# A pool's thread does one piece of work after another, and this tells them apart.
+work_item: ContextVar[object] = ContextVar("work_item", default=None)
 
 
 @cache
@@ -40,6 +42,7 @@ def _carried(work: Callable[..., Any], *quietly: type[BaseException]) -> Callabl
 
     def carry(*args: Any, **kwargs: Any) -> Any:
         innermost.set(place)
+        work_item.set(carry)
         with suppress(*quietly):
             return work(*args, **kwargs)
 

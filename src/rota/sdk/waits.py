@@ -3,16 +3,16 @@
 import inspect
 import json
 import logging
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
-from types import FrameType
+from functools import partial
 from typing import Any, NoReturn
 
 from rota.core.copying import replace
 from rota.core.entities.run import Wait, WaitingFor
-from rota.core.entities.step import Answer, Approval, Step, answer_of, parent_of
+from rota.core.entities.step import Answer, Approval, Step, answer_of
 from rota.core.ids import digest, timed_id
 from rota.core.limits import (
     LONGEST_RUN,
@@ -25,8 +25,8 @@ from rota.core.secrets import hide
 from rota.core.text import well_formed
 from rota.core.values import check_id
 from rota.sdk.results import UNTYPED, ResultType, is_async
-from rota.sdk.scopes import Call, strand
-from rota.sdk.steps import Steps, ready
+from rota.sdk.scopes import Call, Scope, strand
+from rota.sdk.steps import Steps
 from rota.timing import TimingError, format_duration, format_time, parse_duration, read_time
 
 Length = str | float | timedelta
@@ -43,19 +43,20 @@ class Waits:
         self._steps = steps
         self._job = steps.job
         self._now = steps.host.clock.now
-        self._sleeps: dict[tuple[str, str], list[str]] | None = None
         self._followed: set[str] = set()
+        # For each scope, its saved sleeps by their lengths' digests, and all of them under "".
+        self._sleeps: dict[Scope, dict[str, deque[str]]] = {}
 
-    def sleep(self, length: Length, caller: FrameType) -> None:
+    def sleep(self, length: Length) -> None:
         duration = self._length(length, "sleep")
-        self._sleep(self._now() + duration, duration, caller)
+        self._sleep(self._now() + duration, duration)
 
-    def sleep_until(self, time: datetime | str, caller: FrameType) -> None:
+    def sleep_until(self, time: datetime | str) -> None:
         if isinstance(time, datetime) and time.tzinfo is not None:
-            self._sleep(time.astimezone(UTC), time, caller)
+            self._sleep(time.astimezone(UTC), time)
         elif isinstance(time, str):
             try:
-                self._sleep(read_time(time, self._now(), self._job.timezone), time, caller)
+                self._sleep(read_time(time, self._now(), self._job.timezone), time)
             except TimingError as error:
                 self._steps.fail(f"sleep_until: {error}")
         else:
@@ -103,7 +104,7 @@ class Waits:
         step = self._unless_timed_out(call, step, looked_at)
         if step.finished_at is None:
             self._wait(call, step, name=call.name)
-        return steps.result(step, UNTYPED)
+        return steps.result(call, step, UNTYPED)
 
     def poll(
         self,
@@ -114,12 +115,12 @@ class Waits:
         on_cancel: Callable[[], object] | None,
     ) -> Any:
         steps = self._steps
-        call = steps.call("poll", name)
+        call = steps.call("poll", name, function=look)
         results = steps.results_of(call, look)
         step = steps.saved.get(call.path) or self._open(call, timeout)
-        if step.finished_at is not None:
-            value = self._polled(step, results)
-            return ready(value) if step.awaited or is_async(look) else value
+        if steps.has_past(call):
+            replay = partial(self._polled, call, step, results)
+            return _when_awaited(replay) if step.awaited or is_async(look) else replay()
         if on_cancel is not None and (steps.host.stop_requested() or not self._follow(call, True)):
             on_cancel()
             steps.unwind(call.scope)
@@ -133,7 +134,7 @@ class Waits:
             step = self._unless_timed_out(call, step, self._now())
             if step.finished_at is not None:
                 self._follow(call, False)
-                return self._polled(step, results)
+                return self._polled(call, step, results)
             gap = max(_SHORTEST_GAP, self._length(every() if callable(every) else every, "every"))
             next_look_at = min(self._now() + gap, step.until or self._job.ends_by)
             return self._wait(
@@ -141,12 +142,12 @@ class Waits:
             )
 
         async def later(step: Step, seeing: Awaitable[object]) -> Any:
-            with steps.inside(call, saves=False):
+            with steps.inside(call, step, saves=False):
                 if (seen := await seeing) is not None:
                     return finish(step, seen)
             return not_yet(step)
 
-        with steps.inside(call, saves=False):
+        with steps.inside(call, step, saves=False):
             if inspect.isawaitable(seen := look()):
                 return later(replace(step, awaited=not is_async(look)), seen)
             if seen is not None:
@@ -163,10 +164,9 @@ class Waits:
             is_same = had_any == bool(self._followed) or self._job.dry_run
             return is_same or self._steps.host.set_cleans_up(is_open)
 
-    def _sleep(self, until: datetime, argument: object, caller: FrameType) -> None:
+    def _sleep(self, until: datetime, argument: object) -> None:
         steps = self._steps
-        site = digest(caller.f_code.co_qualname, caller.f_lineno, length=8)
-        marks = (site, digest(argument, length=8))
+        marks = (type(argument).__name__, digest(argument, length=8))
         if found := self._saved_sleep(marks):
             call, step = found
         elif self._job.dry_run:
@@ -174,7 +174,7 @@ class Waits:
         else:
             # Even one that is already over is saved, or a replay would give it the next one's.
             call = steps.call("sleep", "sleep", marks)
-            new = replace(steps.begin(call), until=until, marks=marks)
+            new = replace(steps.begin(call), until=until, marks=marks, identity=None)
             step = steps.save(call, replace(new, finished_at=max(until, new.started_at)))
             if until > self._job.ends_by:
                 log.warning("This sleep outlasts the run's max_duration, so the run will time out.")
@@ -182,22 +182,25 @@ class Waits:
             self._wait(call, step)
 
     def _saved_sleep(self, marks: tuple[str, str]) -> tuple[Call, Step] | None:
-        """A sleep is known by where it is called, since its length may be random or from `now`.
-
-        Failing that, as after a deploy, and in strands whose order may change, by its length.
-        """
-        steps, scope = self._steps, self._steps.scope
+        """A sleep is known by its length. One that is random or from `now` is the next in turn."""
+        steps, scope, saved = self._steps, self._steps.scope, self._steps.saved
         with steps.lock:
-            if self._sleeps is None:
-                self._sleeps = defaultdict(list)
-                for path, step in sorted(steps.saved.items(), key=lambda each: each[1].order):
-                    for mark in step.marks:
-                        self._sleeps[parent_of(path), mark].append(path)
-            for mark in marks if strand() is scope.owner else marks[1:]:
-                for path in scope.sleeps.setdefault(mark, iter(self._sleeps[scope.path, mark])):
-                    if path not in scope.taken:
-                        return steps.take_saved(path), steps.saved[path]
-        return None
+            if scope not in self._sleeps:
+                self._sleeps[scope] = defaultdict(deque)
+                for path in steps.past.paths(scope.path, "sleep", "sleep"):
+                    for mark in (saved[path].marks[1], ""):
+                        self._sleeps[scope][mark].append(path)
+            alike, in_turn = self._sleeps[scope][marks[1]], self._sleeps[scope][""]
+            while alike and alike[0] in scope.taken:
+                alike.popleft()
+            # The handler has gone past one whose condition, such as the time of day, has changed.
+            while in_turn and saved[in_turn[0]].order <= scope.reached:
+                in_turn.popleft()
+            is_next = in_turn and strand() is scope.owner
+            is_next = is_next and (saved[in_turn[0]].marks[0] == marks[0] or steps.is_format_2)
+            if not (paths := alike or (in_turn if is_next else None)):
+                return None
+            return steps.take(Call(scope, "sleep", "sleep", paths[0])), saved[paths[0]]
 
     def _open(self, call: Call, timeout: Length | None) -> Step:
         step = self._steps.begin(call)
@@ -219,14 +222,15 @@ class Waits:
         wait = Wait(shown=waiting_for, step=call.path, order=step.order, cleans_up=cleans_up)
         self._steps.wait(wait)
 
-    def _polled(self, step: Step, results: ResultType) -> Any:
+    def _polled(self, call: Call, step: Step, results: ResultType) -> Any:
+        self._steps.raise_saved_failure(call)
         if step.timed_out:
             until = step.until or step.started_at
             waited = format_duration(until - step.started_at)
             raise TimeoutError(
                 f"poll {step.name!r} saw nothing in {waited}, up to {format_time(until)}"
             )
-        return self._steps.result(step, results)
+        return self._steps.result(call, step, results)
 
     def _approval_data(self, call: Call, data: object) -> object:
         try:
@@ -251,6 +255,10 @@ class Waits:
                 else "should be text, seconds or a timedelta"
             )
             self._steps.fail(f"{what}: {why}")
+
+
+async def _when_awaited(outcome: Callable[[], object]) -> object:
+    return outcome()
 
 
 # Takes models, dataclasses and times too, as what is only shown need not come back.

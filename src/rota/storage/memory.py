@@ -1,16 +1,21 @@
 """An action's memory and an agent's. Each is one item, changed in the commit that ends a run."""
 
 from collections.abc import Mapping
-from datetime import timedelta
+from dataclasses import replace
+from datetime import datetime, timedelta
 from threading import Lock
+from typing import get_args
 
 from rota.core.entities.job import Job
-from rota.core.entities.memory import Changes, Remembered, Whose, changed
-from rota.core.ids import ActionRef
+from rota.core.entities.memory import Edits, Remembered, Whose, edited
+from rota.core.ids import ActionRef, digest
 from rota.core.payloads import JsonObject
-from rota.ports.store import Delete, Key, Write
+from rota.ports.store import Key, Put, Write
 from rota.storage import keys
 from rota.storage.records import Records
+
+# Beside what a run first read: digests of the changes that it has made.
+_DONE = "-done"
 
 
 def memory_key(whose: Whose, user: str, owner_id: str) -> Key:
@@ -39,6 +44,9 @@ class RunMemory:
             self._unpinned[whose] = seen
         return seen.values
 
+    def current(self, whose: Whose) -> JsonObject:
+        return (self._records.value(self._key(whose), Remembered) or Remembered()).values
+
     def pin(self) -> None:
         with self._lock:
             for whose, seen in self._unpinned.items():
@@ -46,7 +54,7 @@ class RunMemory:
                 self._records.save(self._records.put(key, seen, expires_at=self._expires_at))
             self._unpinned.clear()
 
-    def writes(self, changes: Mapping[Whose, Changes]) -> list[Write]:
+    def writes(self, changes: Mapping[Whose, Edits]) -> list[Write]:
         """What keeps the run's changes, beside those that other runs have made to other keys.
 
         Raises ValueError if together they are too large.
@@ -56,12 +64,17 @@ class RunMemory:
             key = self._key(whose)
             if whose == "agent" and not self._has_its_agent():
                 continue
-            stored = records.read(key, Remembered)
-            values = changed(whose, (stored.value or Remembered()).values, own)
-            writes += [
-                records.put(key, Remembered(values), stored.expect),
-                Delete(self._pinned_key(whose)),
-            ]
+            pinned, done = self._pinned_key(whose), self._pinned_key(whose + _DONE)
+            items = records.store.get([key, pinned, done])
+            stored = records.stored(items.get(key), Remembered)
+            digests = {name: digest(*edit, length=16) for name, edit in own.items()}
+            # A rerun does not make again the changes that its run has made.
+            made = records.stored(items.get(done), dict).value or {}
+            new = {name: edit for name, edit in own.items() if made.get(name) != digests[name]}
+            values = edited(whose, (stored.value or Remembered()).values, new)
+            writes.append(records.put(key, Remembered(values), stored.expect))
+            if pinned in items:
+                writes.append(records.put(done, digests, expires_at=self._expires_at))
         return writes
 
     def _has_its_agent(self) -> bool:
@@ -73,5 +86,18 @@ class RunMemory:
         owner_id = job.agent.id if job.agent and whose == "agent" else job.action_id
         return memory_key(whose, job.user, owner_id)
 
-    def _pinned_key(self, whose: Whose) -> Key:
-        return keys.of_action(self._job.ref, keys.of_run(keys.PINNED, self._job.run_id), whose)
+    def _pinned_key(self, name: str) -> Key:
+        return _pinned_key(self._job.ref, self._job.run_id, name)
+
+
+def pin_for_rerun(records: Records, ref: ActionRef, old: str, new: str, until: datetime) -> None:
+    """Have a rerun see memory as its run first read it, so that it takes the same path."""
+    names = [whose + suffix for whose in get_args(Whose) for suffix in ("", _DONE)]
+    items = records.store.get([_pinned_key(ref, old, name) for name in names])
+    for name in names:
+        if (item := items.get(_pinned_key(ref, old, name))) and records.is_live(item):
+            records.save(Put(replace(item, key=_pinned_key(ref, new, name), expires_at=until)))
+
+
+def _pinned_key(ref: ActionRef, run_id: str, name: str) -> Key:
+    return keys.of_action(ref, keys.of_run(keys.PINNED, run_id), name)

@@ -19,6 +19,8 @@ def current_body(item: Item) -> str:
     if is_action:
         body["definition"].pop("newer_built_in", None)
         _rename_secret(body["definition"])
+        for run in (*body.get("active", ()), *body.get("triggered", ())):
+            run["began_in_format_2"] = bool(run.get("attempts") or run.get("rerun_of"))
     elif is_kept:
         _rename_secret(body)
     return to_json(body)

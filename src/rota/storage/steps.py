@@ -168,7 +168,7 @@ class StoredSteps:
         self._items = RunItems(records, job.ref, job.run_id)
         self._expires_at = job.ends_by + history
         self._has_kept = job.step_keys is not None
-        # An open wait is written again when it ends.
+        # An open wait, or a step that has failed, is written again when it ends.
         self._revisions: dict[str, str] = {}
 
     def load(self) -> dict[str, Step]:
@@ -190,11 +190,6 @@ class StoredSteps:
                 return saved
         raise Unavailable("a signal could not be taken")
 
-    def note_failure(self, name: str) -> None:
-        kept = replace(self._items.kept() or self._kept(), failed_step=name)
-        put = self._records.put(self._items.kept_key, kept, expires_at=self._expires_at)
-        self._records.save(put)
-
     def _save(self, path: str, step: Step) -> Step:
         for _ in self._records.races():
             if saved := self._try(path, step):
@@ -214,7 +209,11 @@ class StoredSteps:
             stands, revision = stored.value, stored.expect
         if isinstance(revision, str) and not (stands and stands.finished_at):
             self._revisions[path] = revision
-        return None if stands and step.finished_at and not stands.finished_at else stands
+        if stands is None or stands is step or stands.finished_at:
+            return stands
+        # What a rival has only begun yields to an ending, or to a failure that it lacks.
+        lead = len(step.failures) - len(stands.failures)
+        return None if lead > 0 or (step.finished_at and lead == 0) else stands
 
     def _keep_config(self) -> None:
         """Before the first step, since a later stretch looks for steps only if it finds this."""

@@ -1,9 +1,10 @@
 """A `Context` with nothing behind it but memory."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from email.message import EmailMessage
+from functools import cached_property
 from secrets import token_hex
 from typing import Any
 
@@ -16,7 +17,7 @@ from rota.core.edits.secrets import without_secrets
 from rota.core.entities.agent import Agent, Search
 from rota.core.entities.draft import Feedback
 from rota.core.entities.job import Job
-from rota.core.entities.memory import Changes, Whose
+from rota.core.entities.memory import Edit, Edits, Whose
 from rota.core.entities.price import Pricing
 from rota.core.entities.quota import Quota
 from rota.core.entities.run import Usage
@@ -25,11 +26,11 @@ from rota.core.ids import digest, run_id
 from rota.core.payloads import JsonObject, to_json
 from rota.core.plan import time_to_run_again
 from rota.core.secrets import SecretRef, hide
-from rota.ports.host import SavedSteps, SecretMissing
+from rota.ports.host import Gateways, SavedSteps, SecretMissing
 from rota.ports.mail import Mailer
 from rota.ports.model import LanguageModel
 from rota.ports.targets import Targets
-from rota.ports.web import Files, Web
+from rota.ports.web import Files, Request, Web
 from rota.sdk.context import Context
 from rota.settings import Settings
 from rota.storage import keys
@@ -40,7 +41,7 @@ from rota.storage.records import Records
 from rota.storage.steps import StoredSteps
 from rota.storage.workspace import StoredWorkspace
 from rota.testing.model import StandInModel
-from rota.testing.web import StandInWeb
+from rota.testing.web import ChannelWeb, StandInWeb
 from rota.wiring.targets import UserTargets
 
 KEPT = timedelta(days=400)
@@ -55,6 +56,14 @@ class Outbox:
         self.sent.append(message)
 
 
+@dataclass(frozen=True)
+class _Channels:
+    clock: ManualClock
+    web: Web
+    mailer: Mailer
+    reveal: Callable[[str | SecretRef], str]
+
+
 @dataclass
 class StandInHost:
     """A host whose data is in memory. Share one between contexts to carry data from run to run."""
@@ -64,6 +73,8 @@ class StandInHost:
     files: Files = field(default_factory=FolderFiles)
     targets: Targets = field(default_factory=lambda: UserTargets(Settings(), "default"))
     mailer: Mailer = field(default_factory=Outbox)
+    # What would have been sent to Slack and to webhook channels.
+    posted: list[Request] = field(default_factory=list)
     model: LanguageModel | None = None
     search: Search | None = None
     secrets: dict[str, str] = field(default_factory=dict)
@@ -79,6 +90,10 @@ class StandInHost:
     def __post_init__(self) -> None:
         self.records = Records(SqliteStore(":memory:"), self.clock, lambda: token_hex(8))
         self._asked: dict[str, tuple[str, datetime]] = {}
+
+    @cached_property
+    def for_channels(self) -> Gateways:
+        return _Channels(self.clock, ChannelWeb(self.web, self.posted), self.mailer, self.reveal)
 
     def take_up(self, job: Job) -> None:
         self._job = job
@@ -146,7 +161,7 @@ class StandInHost:
             raise Conflict("run_again is allowed once in a run", code="already_asked")
         return self._asked[run][1]
 
-    def remember(self, changes: Mapping[Whose, Changes]) -> None:
+    def remember(self, changes: Mapping[Whose, Edits]) -> None:
         made = {whose: each for whose, each in changes.items() if each}
         self.records.save(*self.memory.writes(made))
 
@@ -213,5 +228,6 @@ def context(
     return ctx
 
 
-def _texts(values: JsonObject | None) -> Changes:
-    return {key: to_json(value) for key, value in (values or {}).items()}
+def _texts(values: JsonObject | None) -> Edits:
+    # As changes from some other value, so that they replace what the host has.
+    return {key: Edit("0", to_json(value)) for key, value in (values or {}).items()}

@@ -29,6 +29,7 @@ class SavedStep:
     name: str
     kind: str
     result: Any
+    error: str | None = None
 
 
 class Run:
@@ -49,6 +50,8 @@ class Run:
         self.host = host
         self._handler, self._job, self._skips = handler, job, skips
         self._crash_after = crash_after
+        # How many attempts in a row have ended with no progress.
+        self._in_vain, self._has_progressed = job.attempt - 1, False
         self._waits: tuple[Wait, ...] = ()
         self._items = RunItems(host.records, job.ref, job.run_id)
 
@@ -63,21 +66,24 @@ class Run:
     @property
     def steps(self) -> list[SavedStep]:
         saved = sorted((step for _, step, _ in self._items.steps()), key=lambda step: step.order)
-        return [SavedStep(step.name, step.kind, json.loads(step.result)) for step in saved]
+        return [
+            SavedStep(step.name, step.kind, json.loads(step.result), step.error) for step in saved
+        ]
 
     @property
     def memory(self) -> JsonObject:
         """The action's, with this run's changes if it has succeeded."""
-        return self.host.memory.read("action")
+        return self.host.memory.current("action")
 
     @property
     def agent_memory(self) -> JsonObject:
-        return self.host.memory.read("agent")
+        return self.host.memory.current("agent")
 
     @property
     def delivered(self) -> list[Document]:
         """What `ctx.deliver` has sent."""
-        return [Document.read(step.result) for step in self.steps if step.name == "deliver"]
+        sent = (step.result for step in self.steps if step.name == "deliver")
+        return [Document.read(result) for result in sent if result]
 
     @property
     def approval(self) -> Approval | None:
@@ -130,10 +136,17 @@ class Run:
         host.steps = _Crashing(self, job)
         outcome = invoke(job, host, self._handler)
         self._waits = outcome.waits
-        if self.crashes > crashes or (outcome.kind == "try_again" and not job.last_attempt):
-            attempt = job.attempt + 1
-            is_last = attempt - self.crashes >= _MAX_ATTEMPTS
-            self._job = replace(job, attempt=attempt, last_attempt=is_last)
+        self._in_vain = 0 if outcome.progressed else self._in_vain
+        is_lost, self._has_progressed = (
+            self.crashes > crashes,
+            self._has_progressed or outcome.progressed,
+        )
+        if not is_lost and outcome.kind != "try_again":
+            return self._take(outcome)
+        self._in_vain += not (is_lost or self._has_progressed)
+        if self._in_vain < _MAX_ATTEMPTS:
+            is_last, self._has_progressed = self._in_vain + 1 == _MAX_ATTEMPTS, False
+            self._job = replace(job, attempt=job.attempt + 1, last_attempt=is_last)
             return True
         return self._take(outcome)
 
@@ -152,7 +165,7 @@ class Run:
         return True
 
     def crashes_after(self, step: Step) -> bool:
-        if step.kind == "step" and self._crash_after in (True, step.name):
+        if step.kind == "step" and step.finished_at and self._crash_after in (True, step.name):
             self.crashes += 1
             return True
         return False

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from rota.core.payloads import to_json
-from rota.ports.web import Request, Response
+from rota.ports.web import Request, Response, Web
 
 
 class StandInWeb:
@@ -11,13 +11,13 @@ class StandInWeb:
 
     def __init__(self, pages: Mapping[str, object]) -> None:
         self.requests: list[Request] = []
-        self._pages = pages
+        self.pages = pages
 
     def send(self, request: Request) -> Response:
         self.requests.append(request)
-        if request.url not in self._pages:
+        if request.url not in self.pages:
             raise AssertionError(f"the test has no page for {request.url}")
-        match page := self._pages[request.url]:
+        match page := self.pages[request.url]:
             case Exception():
                 raise page
             case int():
@@ -27,3 +27,16 @@ class StandInWeb:
             case _:
                 headers, text = {"content-type": "application/json"}, to_json(page)
         return Response(status=200, url=request.url, headers=headers, body=text.encode())
+
+
+class ChannelWeb:
+    """Takes each message and sends none. A test can give a channel a page, to have it fail."""
+
+    def __init__(self, web: Web, posted: list[Request]) -> None:
+        self._web, self._posted = web, posted
+
+    def send(self, request: Request) -> Response:
+        self._posted.append(request)
+        if isinstance(self._web, StandInWeb) and request.url in self._web.pages:
+            return self._web.send(request)
+        return Response(status=200, url=request.url, headers={}, body=b"")

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, partial
@@ -61,6 +62,7 @@ class RunHost(UserGateways):
         )
         self.files = FolderFiles(is_allowed=app.settings.trusts(job.user))
         self.targets = UserTargets(app.settings, job.user)
+        self.for_channels = self
         self._app = app
         self._job = job
         self._line = line

@@ -82,6 +82,7 @@ def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allow
             after=None if outcome.after is None else outcome.after.total_seconds(),
             waits=[wait.model_dump(mode="json", context=STORED) for wait in outcome.waits],
             memory=outcome.memory,
+            progressed=outcome.progressed,
             reusable=outcome.kind != "failed" and baseline.renew(),
         )
 

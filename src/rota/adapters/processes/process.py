@@ -146,9 +146,8 @@ class HandlerProcess:
             after = None if report["after"] is None else timedelta(seconds=report["after"])
             self._offered_more = report["reusable"]
             waits = tuple(map(Wait.model_validate, report["waits"]))
-            self.outcome = Outcome(
-                report["kind"], report["result"], report["error"], after, waits, report["memory"]
-            )
+            plain = {name: report[name] for name in ("result", "error", "memory", "progressed")}
+            self.outcome = Outcome(report["kind"], after=after, waits=waits, **plain)
 
     def _read_output(self) -> None:
         with suppress(BlockingIOError):

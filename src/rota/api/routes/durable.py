@@ -14,7 +14,7 @@ from rota.core.payloads import to_json
 from rota.core.values import Id, Line, Model, Time, check_id, storable
 
 _RUN = "/actions/{action_id}/runs/{run_id}"
-_StepStatus = Literal["finished", "waiting", "timed_out", "unfinished"]
+_StepStatus = Literal["finished", "waiting", "timed_out", "failed", "unfinished"]
 _Key = Annotated[Line | None, Field(description="The same key again does nothing more.")]
 
 
@@ -25,6 +25,7 @@ class StepView(Model):
     kind: StepKind
     status: _StepStatus = Field(description="A wait is `unfinished` if its run ended first.")
     result: Any
+    error: str | None = Field(None, description="What it raised, if it has failed.")
     started_at: Time
     finished_at: Time | None
     duration_seconds: float | None
@@ -34,6 +35,7 @@ class StepView(Model):
     def of(cls, path: str, step: Step, run: Run, now: datetime) -> Self:
         ended = step.finished_at if step.has_finished(run.finished_at or now) else None
         while_open: _StepStatus = "unfinished" if run.finished_at else "waiting"
+        while_open = "failed" if step.error and step.kind == "step" else while_open
         return cls(
             id=path,
             parent=parent_of(path) or None,
@@ -41,6 +43,7 @@ class StepView(Model):
             kind=step.kind,
             status="timed_out" if step.timed_out else "finished" if ended else while_open,
             result=json.loads(step.result),
+            error=step.error,
             started_at=step.started_at,
             finished_at=ended,
             duration_seconds=max(0, (ended - step.started_at).total_seconds()) if ended else None,

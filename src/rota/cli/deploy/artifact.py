@@ -1,6 +1,7 @@
 """The one archive that all three functions run: Rota, its dependencies and the folder's code."""
 
 import os
+import re
 import sys
 import zipfile
 from collections import Counter
@@ -80,14 +81,18 @@ def write_archive(archive: Path, files: Mapping[str, Path]) -> None:
             entry = zipfile.ZipInfo(name)
             # Lambda reads its code as another user.
             entry.external_attr = (0o100755 if os.access(file, os.X_OK) else 0o100644) << 16
-            zipped.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED, compresslevel=1)
+            content = file.read_bytes()
+            if name.endswith(".dist-info/RECORD"):
+                # It tells libraries from the folder's modules, but has the hashes of scripts too.
+                content = re.sub(rb"(?m)^(\.\./|bin/).*\n|,.*", b"", content)
+            zipped.writestr(entry, content, zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
 def _files(root: Path, prefix: str) -> Iterator[tuple[str, Path]]:
     for file in root.rglob("*"):
         parts = file.relative_to(root).parts
-        # Scripts name this machine's Python, and a RECORD has their hashes.
-        is_local = parts[0] == "bin" or parts[-1] == "RECORD" or "__pycache__" in parts
+        # Scripts name this machine's Python.
+        is_local = parts[0] == "bin" or "__pycache__" in parts
         if file.is_file() and not is_local:
             yield prefix + "/".join(parts), file
 

@@ -36,6 +36,8 @@ def show_steps(out: Terminal, steps: Sequence[JsonObject]) -> None:
 
 def _outcome(step: JsonObject) -> str:
     result = step["result"]
+    if step["status"] == "failed":
+        return short(step["error"], _GIST_CHARACTERS)
     if step["status"] != "finished":
         return f"until {when(step['until'])}" if step["until"] else ""
     if step["kind"] == "approval":

@@ -71,6 +71,8 @@ class LiveRun:
     checkpoint: JsonObject | None = None
     usage: Usage = field(default_factory=Usage)
     rerun_of: str | None = None
+    # Its steps' idempotency keys are made as they were then.
+    began_in_format_2: bool = False
     # The run whose `run_again` made this one.
     asked_by: str | None = None
     # Fixed at the run's first suspension, since its steps are kept no longer.

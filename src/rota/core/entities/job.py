@@ -40,6 +40,7 @@ class Job:
     previous_run_id: str | None = None
     # Set if the run may have saved steps. Their idempotency keys are made from it.
     step_keys: str | None = None
+    began_in_format_2: bool = False
     # The run was cancelled while it waited, and is resumed only to stop what it had started.
     stopping: bool = False
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from rota.core.entities.memory import Changes, Whose
+from rota.core.entities.memory import Edits, Whose
 from rota.core.payloads import JsonObject
 from rota.core.values import Model, Time
 
@@ -130,7 +130,7 @@ class Outcome:
     # The handler replayed every earlier saved step, and then finished a new one.
     progressed: bool = False
     # Of a success, to be kept in the commit that ends the run.
-    memory: dict[Whose, Changes] = field(default_factory=dict)
+    memory: dict[Whose, Edits] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     log: str = ""
     # The worker adds these: what the job was given, and the size of the attempt's stored log.

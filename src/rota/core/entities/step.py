@@ -5,7 +5,7 @@ A step is named by its path: its own key, after those of the steps that it is in
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
@@ -25,7 +25,7 @@ class KeptConfig:
     input: JsonObject
     max_duration: timedelta
     step_keys: str
-    # A step that raises is not saved, yet a rerun may be asked to start from it.
+    # Format 2 saved no step that raised, yet a rerun may be asked to start from it.
     failed_step: str | None = None
 
 
@@ -58,11 +58,39 @@ class Answer:
 class MemoryChanges:
     """What a step's body did to memory, for a replay to do again."""
 
-    # JSON text, with its secrets struck out.
-    text: str
+    # JSON text, with its secrets struck out. A large one is stored as its difference from that of
+    # the step at `base`: text, and the start and end of each part that it shares.
+    text: str = ""
+    base: str = ""
+    pieces: tuple[str | tuple[int, int], ...] = ()
     secrets: tuple[Place, ...] = ()
     # Counts from 1, as the run's steps that changed memory finished.
     order: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    """Digests of what a call was given, by which a replay knows it."""
+
+    exact: str
+    # For each argument or variable, and each field of an object in one. Times are left out.
+    facts: dict[str, str] = field(default_factory=dict)
+    times: str = ""
+    # Of the names of its functions and classes, which a deploy may change.
+    code: str = ""
+    # The variables and fields that steps' bodies change.
+    changed: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """An error that a step raised and its handler survived."""
+
+    # JSON text, with its secrets struck out.
+    text: str
+    secrets: tuple[Place, ...] = ()
+    # For a step that was cancelled, as by a timeout: how long after its handler was called.
+    cancelled_after: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +100,8 @@ class Step:
     # Counts from 1, as the run's steps began.
     order: int
     started_at: datetime
-    # None while a wait is open. A sleep is saved once, with the time at which it will end.
+    # None while a wait is open, or a step has only failed or waited.
+    # A sleep is saved once, with the time at which it will end.
     finished_at: datetime | None = None
     # JSON text, with its secrets struck out.
     result: str = "null"
@@ -82,15 +111,27 @@ class Step:
     until: datetime | None = None
     timed_out: bool = False
     approval: Approval | None = None
-    # Digests of where a sleep was called from, and of its argument.
+    # The type of a sleep's argument, and its digest.
     marks: tuple[str, ...] = ()
     memory: MemoryChanges | None = None
     # The attempt that finished it, if that had replayed all the run's earlier steps by then.
     progress_of: int | None = None
+    # Format 2 has none, and knew a call by its path alone.
+    identity: Identity | None = None
+    # Other threads or tasks were at work, so calls may come in another order in a replay.
+    crowded: bool = False
+    # In a rerun: it had finished before a wait of the run that it comes from.
+    settled: bool = False
+    # A replay raises each in turn, before the call gets its result or is made again.
+    failures: tuple[Failure, ...] = ()
+    # Its latest error, survived or not.
+    error: str | None = None
 
     @property
     def size(self) -> int:
-        return len(self.result.encode()) + (len(self.memory.text.encode()) if self.memory else 0)
+        memory = [self.memory.text, *map(str, self.memory.pieces)] if self.memory else []
+        texts = [self.result, *memory, *(each.text for each in self.failures)]
+        return sum(len(text.encode()) for text in texts)
 
     def has_finished(self, now: datetime) -> bool:
         return self.finished_at is not None and (self.kind != "sleep" or self.finished_at <= now)

@@ -40,7 +40,7 @@ def agent(ctx: Context, config: AgentConfig) -> JsonObject:
         return _opening(ctx, config)
 
     # Fixed for the run, though the agent, its servers' tools and the last result may change.
-    opening = ctx.step("task", begin)
+    opening = ctx.steps.named("task", begin)
     reply = _converse(ctx, config, opening)
     content, result = written_up(ctx, reply)
     if not content:
@@ -75,13 +75,15 @@ def _converse(ctx: Context, config: AgentConfig, opening: Opening) -> Completion
 
     for turn in range(1, config.max_turns + 1):
         with first_work() if turn == 1 else nullcontext():
-            reply = ctx.step("model", ask, turn, results)
+            reply = ctx.steps.named("model", ask, turn, results)
         if not reply.tool_calls:
             return reply
         if turn == config.max_turns:
             break
         calls = reply.tool_calls
-        texts = [ctx.step(toolbox.step_name(c), use, turn, c) for c in calls[:MAX_CALLS_A_TURN]]
+        texts = [
+            ctx.steps.named(toolbox.step_name(c), use, turn, c) for c in calls[:MAX_CALLS_A_TURN]
+        ]
         texts += [_TOO_MANY] * (len(calls) - len(texts))
         texts[-1] += _LAST_TURN * (turn + 1 == config.max_turns)
         results = [

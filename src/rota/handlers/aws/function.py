@@ -33,9 +33,10 @@ def invoke_function(ctx: Context, config: LambdaConfig) -> JsonObject:
             return _invoke(ctx, ctx.host.targets.function(arn))
         return TargetOutcome(error=_CUT_SHORT)
 
+    ctx.steps.makes_progress = False
     while True:
-        by = ctx.step("begin", lambda: _this_attempt(ctx))
-        outcome = ctx.step("invoke", invoke, by)
+        by = ctx.steps.named("begin", lambda: _this_attempt(ctx))
+        outcome = ctx.steps.named("invoke", invoke, by)
         if outcome.error is None:
             return outcome.result
         if by[0] == ctx.run_id and not outcome.turned_away:

@@ -46,7 +46,7 @@ def run_state_machine(ctx: Context, config: StepFunctionsConfig) -> JsonObject:
 
     while True:
         try:
-            execution = ctx.step("start", start)
+            execution = ctx.steps.named("start", start)
         except Suspend:
             if ctx.job.stopping:
                 # An attempt may have started it, and been cut short before it could save that.

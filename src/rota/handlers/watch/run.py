@@ -65,7 +65,7 @@ def watch(ctx: Context, config: WatchConfig) -> JsonObject:
         return compare(last, look)
 
     # A step, so that a retry tells of the same change even if the page has moved on.
-    change = ctx.step("compare", note)
+    change = ctx.steps.named("compare", note)
     return {"changed": True, "removed": change.removed, "added": change.added} | _tell(
         ctx, config, change
     )

@@ -28,7 +28,7 @@ def webhook(ctx: Context, config: WebhookConfig) -> JsonObject:
             return Started(state=PollState.read({k: checkpoint[k] for k in PollState.model_fields}))
         return started(ctx, config, poll, _post(ctx, config))
 
-    begun = ctx.step("start", start)
+    begun = ctx.steps.named("start", start)
     return follow(ctx, config, poll, begun.state) if begun.state else begun.result
 
 

@@ -59,7 +59,7 @@ def write_once(ctx: Context, config: DocumentConfig, write: Callable[[], Writing
         saved = ctx.workspace.save_document(_document(ctx, writing)) if writing.content else None
         return _Written(document=saved, result=writing.result)
 
-    written = ctx.step("write", save)
+    written = ctx.steps.named("write", save)
     if written.document is None:
         return {"documentId": None, **written.result, "deliveredTo": []}
     published = publish(ctx, written.document, config.deliver)

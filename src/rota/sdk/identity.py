@@ -1,0 +1,448 @@
+"""What tells one call of a step from another: the values that it is given, alike in any process.
+
+Those are its arguments, its bound object, and what its function closes over, down to objects'
+fields. Two things are read as if they had not happened, since a replay does not repeat them: the
+clock's moving, and the changes that steps' bodies make.
+"""
+
+import dataclasses
+import dis
+import sys
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager, suppress
+from datetime import date, time, timedelta
+from enum import Enum
+from functools import cache, cached_property, partial
+from hashlib import sha256
+from numbers import Number
+from operator import is_
+from pathlib import Path, PurePath
+from threading import RLock
+from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from pydantic import AnyUrl, BaseModel
+
+from rota.core.entities.job import Job
+from rota.core.entities.step import Identity
+from rota.core.ids import digest
+from rota.core.payloads import canonical_json
+from rota.core.secret_places import strike
+from rota.ports.host import Host
+from rota.sdk.clock_readings import TIME_IN_TEXT, ClockReadings
+
+_AS_TEXT = (date, time, timedelta, Number, UUID, PurePath, AnyUrl, range)
+_CONTAINERS = (Mapping, list, deque, Set, CellType)
+_CLOCK = "<clock>"
+_DEEPEST = 64
+# Objects refer to each other, often in circles, so they are followed only this far.
+_DEEPEST_OBJECT = 4
+# Anything with more values that is no argument is read once, or a loop over it would be quadratic.
+_LARGE = 256
+_MISSING = object()
+
+
+class Arguments(NamedTuple):
+    positional: tuple[Any, ...]
+    keywords: Mapping[str, Any]
+
+
+class _Fields(dict[str, Any]):
+    """The fields of an object of the program's own."""
+
+    owner: str
+
+
+class Reader:
+    """Reads the calls of one call of a handler, and notices what their bodies change."""
+
+    def __init__(self, job: Job, host: Host) -> None:
+        self.revealed = host.revealed
+        self.lock = RLock()
+        # The handler, and what it was given. These are the same in each replay, or as good as.
+        self.handler: Any = None
+        self.given: dict[str, object] = {}
+        # By id: a holder that bodies have changed, and what it held. A dict has only the changes.
+        self.before: dict[int, tuple[object, Any]] = {}
+        # By id and depth: a large value, and its digest.
+        self.large: dict[tuple[int, int], tuple[object, str]] = {}
+        # By id: the contents of each holder that a body under way may be changing.
+        self._watched: dict[int, Any] = {}
+        self.clock = ClockReadings(job, host.clock)
+
+    @contextmanager
+    def watching(self, reading: "Reading") -> Iterator[None]:
+        """Around a body, or the replay of its changes to memory."""
+        with self.lock:
+            for holder, _ in reading.holders.values():
+                self.notice(holder)
+                self._watched[id(holder)] = _contents(holder)
+        try:
+            yield
+        finally:
+            self.look(reading)
+            with self.lock:
+                for key in reading.holders:
+                    self._watched.pop(key, None)
+
+    def look(self, reading: "Reading") -> None:
+        with self.lock:
+            for holder, _ in reading.holders.values():
+                self.notice(holder)
+
+    def notice(self, holder: object) -> None:
+        if (old := self._watched.get(id(holder))) is None:
+            return
+        new = self._watched[id(holder)] = _contents(holder)
+        if isinstance(old, dict):
+            pairs = ((key, old.get(key, _MISSING), new.get(key, _MISSING)) for key in old | new)
+            if changes := {key: was for key, was, now in pairs if not _same(was, now)}:
+                before: Any = changes | self.before.get(id(holder), (holder, {}))[1]
+                if len(before) > _LARGE:
+                    before = MappingProxyType(_as_before(holder, before))
+                self.before[id(holder)] = holder, before
+        elif len(old) != len(new) or not all(map(is_, old, new)):
+            self.before.setdefault(id(holder), (holder, old))
+
+
+class Reading:
+    """One call's values. `by_type` reads them as format 2 did, for a run that began under it."""
+
+    def __init__(
+        self, reader: Reader, arguments: object, function: object = None, *, by_type: bool = False
+    ) -> None:
+        self._reader, self.function, self._by_type = reader, function, by_type
+        self._arguments = arguments
+        self._blanks_times = not by_type
+        # By id: what a body could change, and the label of the nearest field or variable.
+        self.holders: dict[int, tuple[object, str]] = {}
+        self._shared: set[str] = set()
+        self._code: list[str] = []
+        self._times: list[str] = []
+        self._count = 0
+        # Whether it holds a time that has been read since the handler was called.
+        self.is_fresh = False
+        with reader.lock:
+            self.variables = _named(arguments)
+            self._own_variables = set(self.variables)
+            if not by_type and function is not None:
+                self.variables = self._carried(function) | self.variables
+            self._tree = self._read()
+            self.key = self._digest(self._tree)
+            self._exact = self.key
+            if times := sorted(self._times):
+                self._blanks_times = False
+                self._exact = self._digest(self._read())
+            self._times_digest = digest(*times, length=8) if times else ""
+
+    @cached_property
+    def identity(self) -> Identity:
+        """As it is before the body has run."""
+        facts: dict[str, list[str]] = defaultdict(list)
+        for name, tree in self._tree.items():
+            facts[name].append(canonical_json(_split(tree, name, facts)))
+        return Identity(
+            exact=self._exact[:16],
+            facts={label: self._digest(sorted(each), 10) for label, each in facts.items()},
+            times=self._times_digest,
+            code=digest(*sorted(set(self._code)), length=8) if self._code else "",
+        )
+
+    def after_its_body(self) -> Identity:
+        self._reader.look(self)
+        changed = set(self._shared)
+        for key, (holder, label) in self.holders.items():
+            if (before := self._reader.before.get(key)) is None:
+                continue
+            if not isinstance(holder, _CONTAINERS):
+                changed |= {f"{type(holder).__name__}.{name}" for name in before[1]}
+                continue
+            # A batch that its own body empties is still told from others by what it held.
+            is_batch = label in self.variables and _as_before(holder, before[1])
+            if not is_batch or key in self._lasting or isinstance(holder, CellType):
+                changed.add(label)
+        return dataclasses.replace(self.identity, changed=tuple(sorted(changed)))
+
+    def values(self) -> dict[str, Any]:
+        held = self.variables.items()
+        return {name: _in(each) if isinstance(each, CellType) else each for name, each in held}
+
+    def with_only(self, name: str, value: object) -> Identity:
+        return Reading(self._reader, Arguments((), {name: value})).identity
+
+    def _read(self) -> dict[str, Any]:
+        if self._by_type:
+            return {"": self._plain(self._arguments, "", 0, (), is_data=True)}
+        return {
+            name: self._plain(value, name, 0, (), is_data=name in self._own_variables)
+            for name, value in self.variables.items()
+        }
+
+    def _digest(self, tree: Any, length: int = 32) -> str:
+        """A secret counts by its name, so rotating one makes no new step."""
+        text = canonical_json(tree[""] if self._by_type else tree)
+        return digest(*strike(text, dict(self._reader.revealed)), length=length)
+
+    def _plain(
+        self, value: Any, label: str, depth: int, inside: tuple[int, ...], *, is_data: bool
+    ) -> Any:
+        """`is_data`: it is an argument, or plain data in one. `depth` counts the objects above."""
+        self._count += 1
+        if isinstance(value, Enum):
+            value = value.value
+        if value is None or isinstance(value, str | int | float):
+            return self._unless_a_time(value)
+        if isinstance(value, _AS_TEXT):
+            return self._unless_a_time(str(value))
+        if isinstance(value, bytes | bytearray):
+            return sha256(value).hexdigest()
+        is_data = is_data and _is_data(value)
+        is_far = id(value) in inside or len(inside) >= _DEEPEST or depth > _DEEPEST_OBJECT
+        if is_far or (self._by_type and not is_data):
+            return f"<{type(value).__qualname__}>"
+        if is_data:
+            return self._within(value, label, depth, inside, is_data=True)
+        if name := self._lasting.get(id(value)):
+            return f"<{name}>"
+        large, count = self._reader.large, self._count
+        names, times = len(self._code), len(self._times)
+        if (id(value), depth) not in large:
+            tree = self._within(value, label, depth, inside, is_data=False)
+            if self._count - count <= _LARGE:
+                return tree
+            large[id(value), depth], self._count = (value, self._digest(tree)), count
+            del self._code[names:], self._times[times:]
+        return large[id(value), depth][1]
+
+    def _within(
+        self, value: Any, label: str, depth: int, inside: tuple[int, ...], *, is_data: bool
+    ) -> Any:
+        plain = partial(self._plain, depth=depth, inside=(*inside, id(value)), is_data=is_data)
+        if isinstance(value, list | tuple | deque):
+            return [plain(each, label) for each in self._held(value, label)]
+        if isinstance(value, Set):
+            return sorted(
+                (plain(each, label) for each in self._held(value, label)), key=canonical_json
+            )
+        if isinstance(value, Mapping if is_data else dict):
+            pairs = self._held(value, label).items()
+            return {str(plain(key, label)): plain(each, label) for key, each in pairs}
+        if isinstance(value, CellType):
+            return plain(self._held(value, label).get(""), label)
+        if not is_data:
+            plain = partial(plain, depth=depth + 1, inside=())
+        kind = type(value)
+        if not self._by_type and self._is_own(kind.__module__):
+            self._code.append(kind.__name__)
+            fields = _Fields()
+            fields.owner = kind.__name__
+            for name, each in self._held(value, label).items():
+                fields[name] = plain(each, f"{fields.owner}.{name}")
+            return fields
+        parts = self._carried(value, label) if callable(value) else {}
+        parts = parts or _library_state(value)
+        return {n: plain(each, label) for n, each in parts.items()} or f"<{kind.__qualname__}>"
+
+    def _held(self, holder: Any, label: str) -> Any:
+        """Its contents, as they were before any body changed them."""
+        if isinstance(holder, tuple | frozenset):
+            return holder
+        reader = self._reader
+        reader.notice(holder)
+        before = reader.before.get(id(holder), (None, None))[1]
+        if before is not None and isinstance(holder, _CONTAINERS):
+            self._shared.add(label)
+        if isinstance(before, dict | None):
+            self.holders[id(holder)] = holder, label
+        return _contents(holder) if before is None else _as_before(holder, before)
+
+    def _carried(self, function: Any, label: str = "") -> dict[str, Any]:
+        """The values that a function brings with it."""
+        if isinstance(function, partial):
+            inner = self._carried(function.func, label)
+            return inner | _named(Arguments(function.args, function.keywords))
+        if isinstance(function, type):
+            self._code.append(function.__name__)
+            return {}
+        if not isinstance(function, FunctionType):
+            self._code.append(getattr(function, "__name__", ""))
+            owner = getattr(function, "__self__", None if label else function)
+            return {} if isinstance(owner, ModuleType | None) else {"self": owner}
+        code = function.__code__
+        self._code.append(_name_of(code))
+        if id(function) in self._lasting_functions or "<locals>" not in code.co_qualname:
+            return {}
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        values = _defaults(function)
+        for name, cell in cells.items():
+            if id(cell) in self._handlers_cells or (value := _in(cell)) is _MISSING:
+                continue
+            is_set = name in _assigned_by(code) or id(cell) in self._reader.before
+            values[name] = cell if is_set else value
+        if self._is_own(function.__globals__.get("__name__", "")):
+            return values
+        # A library's wrapper keeps its own state beside the function that it wraps.
+        return {"function": function.__wrapped__} if hasattr(function, "__wrapped__") else {}
+
+    def _unless_a_time(self, value: Any) -> Any:
+        if value is None or not self._blanks_times:
+            return value
+        if isinstance(value, str):
+            return TIME_IN_TEXT.sub(lambda found: self._blank(found[0]), value)
+        return self._blank(value) if isinstance(value, float) or value > 10**9 else value
+
+    def _blank(self, value: Any) -> Any:
+        if not self._reader.clock.is_one(value):
+            return value
+        self.is_fresh |= self._reader.clock.is_fresh(value)
+        self._times.append(str(value))
+        return _CLOCK
+
+    def _is_own(self, module: str) -> bool:
+        package = module.partition(".")[0]
+        handlers = getattr(self._reader.handler, "__module__", "").partition(".")[0]
+        return package != "rota" and (package == handlers or not _is_library(package))
+
+    @cached_property
+    def _handlers_cells(self) -> dict[int, tuple[str, object]]:
+        """The variables of a function in which the handler is defined are as good as globals."""
+        found: dict[int, tuple[str, object]] = {}
+        functions = [self._reader.handler]
+        for function in (each for each in functions if isinstance(each, FunctionType)):
+            for name, cell in zip(
+                function.__code__.co_freevars, function.__closure__ or (), strict=True
+            ):
+                if id(cell) not in found:
+                    found[id(cell)] = name, _in(cell)
+                    functions.append(_in(cell))
+        return found
+
+    @cached_property
+    def _lasting_functions(self) -> set[int]:
+        return {id(value) for _, value in self._handlers_cells.values()}
+
+    @cached_property
+    def _lasting(self) -> dict[int, str]:
+        """What outlasts the run, such as a module's client, has a past, and counts by its name."""
+        names = {id(value): name for name, value in self._reader.given.items()}
+        level = list(self._handlers_cells.values())
+        for function in (self._reader.handler, self.function):
+            if self._is_own(
+                (scope := getattr(function, "__globals__", {})).get("__name__", "rota")
+            ):
+                level += [each for each in list(scope.items()) if not each[0].startswith("__")]
+        for name, value in list(level):
+            home = value.__name__ if type(value) is ModuleType else type(value).__module__
+            if home != "builtins" and self._is_own(home):
+                level += [(f"{name}.{key}", each) for key, each in _attributes(value).items()]
+        return {id(value): name for name, value in reversed(level)} | names
+
+
+def _named(arguments: object) -> dict[str, Any]:
+    if not isinstance(arguments, Arguments):
+        return {} if arguments is None else {"its data": arguments}
+    numbered = {f"argument {n}": each for n, each in enumerate(arguments.positional, 1)}
+    return numbered | dict(arguments.keywords)
+
+
+def _split(tree: Any, variable: str, facts: dict[str, list[str]]) -> Any:
+    """The tree without its objects' fields, each of which goes into a fact of its own."""
+    if isinstance(tree, _Fields):
+        for name, each in tree.items():
+            label = f"{variable}: {tree.owner}.{name}"
+            facts[label].append(canonical_json(_split(each, variable, facts)))
+        return None
+    if isinstance(tree, dict):
+        return {key: _split(each, variable, facts) for key, each in tree.items()}
+    return [_split(each, variable, facts) for each in tree] if isinstance(tree, list) else tree
+
+
+def _is_data(value: object) -> bool:
+    is_record = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return is_record or isinstance(value, list | tuple | Set | Mapping | BaseModel)
+
+
+def _contents(holder: Any) -> Any:
+    if isinstance(holder, CellType):
+        return {"": _in(holder)}
+    if isinstance(holder, Mapping):
+        return dict(holder)
+    return list(holder) if isinstance(holder, list | deque | Set) else _attributes(holder)
+
+
+def _as_before(holder: object, before: Any) -> Any:
+    if not isinstance(before, dict):
+        return before
+    return {key: each for key, each in (_contents(holder) | before).items() if each is not _MISSING}
+
+
+def _same(old: object, new: object) -> bool:
+    return old is new or (type(old) is type(new) and isinstance(old, str | int) and old == new)
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+    state: Any = vars(value) if isinstance(value, ModuleType) else None
+    # As for pickling, so that a class can leave a field out with `__getstate__`.
+    with suppress(Exception):
+        state = state or value.__getstate__()
+    parts = state if isinstance(state, tuple) else [state]
+    return {str(k): v for part in parts if isinstance(part, dict) for k, v in list(part.items())}
+
+
+def _library_state(value: Any) -> dict[str, Any]:
+    """A library's object counts by value if it compares by value; a client counts by its type."""
+    compares = any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
+    if not compares or isinstance(value, Mapping) or callable(value):
+        return {}
+    with suppress(TypeError, ValueError):
+        return {"bytes": memoryview(value).tobytes()}
+    return _attributes(value)
+
+
+@cache
+def _is_library(package: str) -> bool:
+    if package in sys.stdlib_module_names:
+        return package != "__main__"
+    module = sys.modules.get(package)
+    places = [*getattr(module, "__path__", ()), getattr(module, "__file__", None)]
+    listed = _installed_in(Path(places[0]).parent) if places[0] else ""
+    return f"\n{package}/" in listed or f"\n{package}." in listed
+
+
+@cache
+def _installed_in(folder: Path) -> str:
+    """On Lambda, the program's modules and its libraries share a folder."""
+    return "".join(f"\n{each.read_text()}" for each in folder.glob("*.dist-info/RECORD"))
+
+
+def _in(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _MISSING
+
+
+def _defaults(function: FunctionType) -> dict[str, Any]:
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    pairs = zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
+    return dict(pairs) | (function.__kwdefaults__ or {})
+
+
+@cache
+def _assigned_by(code: CodeType) -> frozenset[str]:
+    """Its `nonlocal` variables."""
+    return frozenset(op.argval for op in dis.get_instructions(code) if op.opname == "STORE_DEREF")
+
+
+def _name_of(code: CodeType) -> str:
+    """A lambda has none, so it goes by the names and constants in it."""
+    if code.co_name != "<lambda>":
+        return code.co_name
+    constants = [each for each in code.co_consts if isinstance(each, str | int | float)]
+    return str([code.co_names, code.co_freevars, constants])
