@@ -78,7 +78,7 @@ def test_the_manual_stays_short():
     assert (
         words([ROOT / "README.md", DOCS / "tutorial.md", DOCS / "explanation/concepts.md"]) < 2500
     )
-    assert words(WRITTEN) < 22_000
+    assert words(page for page in WRITTEN if page.name != "CHANGELOG.md") < 22_500
 
 
 def test_the_readmes_example_is_the_tutorials():

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from itertools import count
 from types import SimpleNamespace
 
@@ -75,13 +77,13 @@ def test_a_crash_after_every_step_repeats_no_call():
     assert (done.host.usage.tokens, done.host.usage.usd) == (4400, 0.008)
 
 
-@pytest.mark.parametrize("reading", ["2027-01-04 09:00:0{}.25+00:00", "179905320{}.25"])
+@pytest.mark.parametrize("reading", [datetime.now, time.time])
 def test_a_prompt_that_holds_the_clocks_time_is_the_same_prompt_in_a_replay(reading):
-    script, moments = Script(["look"]), count()
+    script = Script(["look"])
     agent = script.agent()
 
     def handler(ctx):
-        return agent.run_sync(f"It is {reading.format(next(moments))}.").output
+        return agent.run_sync(f"It is {reading()}.").output
 
     assert (start(handler, crash_after=True).result, len(script.limits)) == ("seen 1", 2)
 

@@ -26,6 +26,9 @@ FEED = """{"version": "https://jsonfeed.org/version/1.1", "title": "News", "item
 
 
 class Files:
+    def __init__(self, is_allowed):
+        pass
+
     def read(self, folder, path, max_bytes):
         return FEED.encode()
 

@@ -93,7 +93,9 @@ class StandInHost:
 
     @cached_property
     def for_channels(self) -> Gateways:
-        return _Channels(self.clock, ChannelWeb(self.web, self.posted), self.mailer, self.reveal)
+        return _Channels(
+            self.clock, ChannelWeb(lambda: self.web, self.posted), self.mailer, self.reveal
+        )
 
     def take_up(self, job: Job) -> None:
         self._job = job

@@ -1,6 +1,6 @@
 """A web that has only the pages which a test has written for it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from rota.core.payloads import to_json
 from rota.ports.web import Request, Response, Web
@@ -32,11 +32,11 @@ class StandInWeb:
 class ChannelWeb:
     """Takes each message and sends none. A test can give a channel a page, to have it fail."""
 
-    def __init__(self, web: Web, posted: list[Request]) -> None:
+    def __init__(self, web: Callable[[], Web], posted: list[Request]) -> None:
         self._web, self._posted = web, posted
 
     def send(self, request: Request) -> Response:
         self._posted.append(request)
-        if isinstance(self._web, StandInWeb) and request.url in self._web.pages:
-            return self._web.send(request)
+        if isinstance(web := self._web(), StandInWeb) and request.url in web.pages:
+            return web.send(request)
         return Response(status=200, url=request.url, headers={}, body=b"")
