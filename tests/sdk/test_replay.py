@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+import re
 import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from email import message_from_string
 from functools import partial
+from http import HTTPStatus
 from types import SimpleNamespace
 
 import httpx2
@@ -198,8 +202,18 @@ def test_a_look_that_failed_and_was_survived_is_not_made_again():
 
 
 def http_error():
-    response = httpx2.Response(429, text="slow down", request=httpx2.Request("GET", "http://a/"))
+    response = httpx2.Response(
+        429,
+        json={"slow": 1},
+        headers={"Retry-After": "7"},
+        request=httpx2.Request("GET", "http://a/"),
+    )
     response.raise_for_status()
+
+
+def refused():
+    code = HTTPStatus.GONE, date(2027, 1, 4), Decimal("1.10")
+    raise Declined("ann", code=code) from TimeoutError()
 
 
 class Price(BaseModel):
@@ -214,7 +228,9 @@ class Price(BaseModel):
         (lambda: json.loads("{"), json.JSONDecodeError, lambda e: e.pos),
         (lambda: b"\xff".decode(), ValueError, lambda e: None),
         (lambda: Price(cents="x"), ValidationError, lambda e: e.errors()[0]["loc"]),
-        (http_error, httpx2.HTTPStatusError, lambda e: (e.response.status_code, e.response.text)),
+        (http_error, httpx2.HTTPStatusError, lambda e: (e.response.status_code, e.response.json())),
+        (http_error, httpx2.HTTPStatusError, lambda e: e.response.headers["Retry-After"]),
+        (refused, Declined, lambda e: (e.code, type(e.__cause__))),
         (partial(exec, "raise ExceptionGroup('g', [KeyError(1)])"), ExceptionGroup, repr),
     ],
 )
@@ -274,6 +290,12 @@ class Account:
     holder: Customer
 
 
+def row_of(name):
+    db = sqlite3.connect(":memory:")
+    db.row_factory = sqlite3.Row
+    return db.execute("select ?", [name]).fetchone()
+
+
 drafted = Calls()
 WAYS = {
     "bound": lambda ctx, name: ctx.step("draft", Customer(name).draft),
@@ -287,6 +309,11 @@ WAYS = {
     ),
     "namespace": lambda ctx, name: ctx.step(
         "draft", lambda each: drafted(each.name), SimpleNamespace(name=name)
+    ),
+    "row": lambda ctx, name: ctx.step("draft", lambda row: drafted(row[0]), row_of(name)),
+    "match": lambda ctx, name: ctx.step("draft", lambda m: drafted(m[0]), re.match(".", name)),
+    "mail": lambda ctx, name: ctx.step(
+        "draft", lambda mail: drafted(mail["To"]), message_from_string(f"To: {name}")
     ),
     "emptied": lambda ctx, name: ctx.step("draft", lambda batch: drafted(batch.pop()), [name]),
     "poll": lambda ctx, name: ctx.poll("draft", lambda: drafted(name)),
@@ -398,12 +425,12 @@ def appended_to(ctx):
 
 
 def counted(ctx):
-    count, by_name = 0, {"total": 0}
+    count, by_name, state = 0, {"total": 0}, SimpleNamespace(n=0)
 
     def work(n):
         nonlocal count
         count += 1
-        by_name[n] = by_name["total"] = count
+        by_name[n] = by_name["total"] = state.n = count
         return drafted(n)
 
     return [ctx.step("get", work, n) for n in (1, 1, 2)]
@@ -423,6 +450,7 @@ def remembered(ctx):
 def clock_readings(ctx):
     now, real = ctx.now(), datetime.now(UTC)
     times = [now, now.date(), f"It is {now:%Y-%m-%d %H:%M}.", real, time.time(), time.monotonic()]
+    times += [f"{now:%Y%m%d-%H%M%S}.csv", time.monotonic_ns()]
     return [ctx.step("get", lambda: times and drafted(n)) for n in (1, 1, 2)]  # noqa: B023
 
 
@@ -448,6 +476,19 @@ def test_the_clock_and_what_bodies_change_are_no_part_of_a_call(work, crash):
 
     run = start(handler, crash_after=crash and work is not in_threads)
     assert (run.status, run.error, len(drafted)) == ("succeeded", None, 3)
+
+
+def test_a_large_list_that_the_handler_fills_anew_tells_calls_apart():
+    def handler(ctx):
+        batch, firsts = [], {}
+        for name in ("ab", "ba")[ctx.attempt - 1]:
+            batch[:] = [f"{name}{n}" for n in range(300)]
+            firsts[name] = ctx.step("send", lambda: [batch[0], ctx.attempt])
+        if ctx.attempt == 1:
+            raise TryAgain
+        return firsts
+
+    assert start(handler).result == {"a": ["a0", 1], "b": ["b0", 1]}
 
 
 def test_dates_that_are_data_tell_calls_apart():

@@ -12,8 +12,10 @@ from rota.timing import load_zone
 
 TIME_IN_TEXT = re.compile(
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
+    r"|(?<!\d)\d{8}[-_T ]?\d{6}(?!\d)"
     r"|(?<![\d.])\d{10}(?:\d{3})?(?:\.\d+)?(?!\d)"
 )
+_STAMP = re.compile(r"(\d{4})(\d\d)(\d\d)[-_T ]?(\d\d)(\d\d)(\d\d)")
 _MOMENT, _MINUTE, _DAY = 0.001, 60, 86_400
 
 
@@ -44,10 +46,13 @@ class ClockReadings:
         return self._clock.now().timestamp(), time.time()
 
     def _is_monotonic(self, value: object) -> bool:
-        return isinstance(value, float) and self._monotonic <= value <= time.monotonic()
+        seconds = value / 10**9 if isinstance(value, int) else value
+        return isinstance(seconds, float) and self._monotonic <= seconds <= time.monotonic()
 
     def _meanings(self, value: str | float) -> Iterator[tuple[float, float]]:
         """The start and end, in epoch seconds, of each time that it may stand for."""
+        if isinstance(value, str) and (stamp := _STAMP.fullmatch(value)):
+            value = "{}-{}-{}T{}:{}:{}".format(*stamp.groups())
         if isinstance(value, str) and "-" in value:
             with suppress(ValueError, OverflowError):
                 moment = datetime.fromisoformat(value)

@@ -3,8 +3,15 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
+from uuid import UUID
+
+from pydantic import TypeAdapter
 
 from rota.core.limits import KB
 from rota.core.payloads import check_json, to_json
@@ -13,7 +20,24 @@ from rota.sdk.endings import StepFailed
 
 _LARGEST_BYTES = 100 * KB
 _LONGEST_MESSAGE = 20_000
-_DEEPEST = 4
+_DEEPEST, _DEEPEST_JSON = 5, 64
+# Each comes back as it was. A datetime is a date too, so it comes first.
+_EXACT = {kind.__name__: kind for kind in (datetime, date, timedelta, Decimal, UUID, Path)}
+
+
+class _StandIn(SimpleNamespace):
+    """For an object in an error, which is most often an HTTP response."""
+
+    def json(self) -> Any:
+        return json.loads(self.text)
+
+
+class _Headers(dict[str, Any]):
+    def __missing__(self, key: str) -> Any:
+        return dict(self)[key.lower()]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return super().get(key.lower(), default)
 
 
 def message_of(error: BaseException) -> str:
@@ -43,7 +67,7 @@ def written(error: BaseException) -> str:
     """Its class and message, and as much of its state as is plain and not too large."""
     for depth in (_DEEPEST, 1):
         with suppress(Exception):
-            check_json(packed := _packed(error, depth), _LARGEST_BYTES)
+            check_json(packed := _packed(error, depth), _LARGEST_BYTES, _DEEPEST_JSON)
             return to_json(packed)
     return to_json({"error": _kinds(error), "message": message_of(error)})
 
@@ -62,49 +86,78 @@ def _name(kind: type) -> str:
 
 
 def _packed(value: Any, depth: int) -> Any:
-    with suppress(ValueError):
-        check_json(value, _LARGEST_BYTES)
-        return {"value": value}
+    if isinstance(value, Enum):
+        return {"enum": _name(type(value)), "name": value.name}
+    for name, kind in _EXACT.items():
+        if isinstance(value, kind):
+            return {"exact": name, "text": TypeAdapter(kind).dump_python(value, mode="json")}
     if isinstance(value, bytes):
         return {"bytes": value[:_LONGEST_MESSAGE].hex()}
-    if not depth:
-        return {"value": None}
+    if (is_plain := isinstance(value, str | int | float | None)) or not depth:
+        return {"value": value if is_plain else None}
     if isinstance(value, list | tuple):
-        return {"items": [_packed(each, depth - 1) for each in value]}
+        items = [_packed(each, depth - 1) for each in value]
+        return {"items": items, "is_tuple": isinstance(value, tuple)}
     if isinstance(value, dict):
         return {"pairs": {str(key): _packed(each, depth - 1) for key, each in value.items()}}
-    if isinstance(value, BaseException):
-        reduced: Any = value.__reduce__()
-        make, arguments = reduced[:2]
-        # A class may need more than its `args`, as `OSError` does, and says so for pickling.
-        is_plain = make is type(value) and len(reduced) < 4
-        return {
-            "error": _kinds(value),
-            "message": message_of(value),
-            "made_by": "" if is_plain else getattr(make, "__name__", ""),
-            "args": _packed(value.args, depth),
-            "arguments": _packed(arguments, depth + 1),
-            "state": _packed(vars(value), depth),
-        }
-    # Such as an HTTP response, of which a handler reads the status and the text.
+    return (_packed_error if isinstance(value, BaseException) else _packed_object)(value, depth)
+
+
+def _packed_error(error: BaseException, depth: int) -> Any:
+    reduced: Any = error.__reduce__()
+    # A class may need more than its `args`, as `OSError` does, and says so for pickling.
+    make, arguments = reduced[:2]
+    return {
+        "error": _kinds(error),
+        "message": message_of(error),
+        "made_by": "" if make is type(error) else getattr(make, "__name__", ""),
+        "args": _packed(error.args, depth),
+        "arguments": _packed(arguments, depth + 1),
+        "state": _packed(vars(error), depth + 1),
+        "cause": _packed(error.__cause__, depth - 1),
+    }
+
+
+def _packed_object(value: Any, depth: int) -> Any:
+    if hasattr(value, "items"):
+        pairs = {str(name).lower(): str(each) for name, each in value.items()}
+        return {"headers": {name: each for name, each in pairs.items() if "cookie" not in name}}
     fields = {key: each for key, each in getattr(value, "__dict__", {}).items() if key[0] != "_"}
-    with suppress(Exception):
-        fields["text"] = value.text[:_LONGEST_MESSAGE]
-    return {"fields": _packed(fields, 1)}
+    if not hasattr(value, "status_code"):
+        # Such as a request, whose headers may hold a key.
+        return {"fields": _packed({k: v for k, v in fields.items() if k != "headers"}, 1)}
+    for name in ("text", "ok", "is_success"):
+        with suppress(Exception):
+            fields[name] = getattr(value, name)
+    fields["text"] = fields.get("text", "")[:_LONGEST_MESSAGE]
+    return {"fields": _packed(fields, min(depth, 2))}
 
 
 def _unpacked(packed: dict[str, Any]) -> Any:
     match packed:
         case {"value": value}:
             return value
+        case {"enum": kind, "name": name}:
+            found = [each for each in _subclasses(Enum) if _name(each) == kind]
+            return getattr(found[-1], name, name) if found else name
+        case {"exact": kind, "text": text}:
+            return TypeAdapter(_EXACT[kind]).validate_python(text)
         case {"bytes": digits}:
             return bytes.fromhex(digits)
-        case {"items": items}:
-            return list(map(_unpacked, items))
+        case {"items": items, "is_tuple": is_tuple}:
+            return (tuple if is_tuple else list)(map(_unpacked, items))
         case {"pairs": pairs}:
             return {key: _unpacked(each) for key, each in pairs.items()}
+        case {"headers": headers}:
+            return _Headers(headers)
         case {"fields": fields}:
-            return SimpleNamespace(**_unpacked(fields))
+            return _StandIn(**_unpacked(fields))
+    error = _unpacked_error(packed)
+    error.__cause__ = _unpacked(packed.get("cause", {"value": None}))
+    return error
+
+
+def _unpacked_error(packed: dict[str, Any]) -> BaseException:
     # A class that a handler defines is made anew at each call, and the latest comes last.
     known = {_name(kind): kind for kind in _subclasses(BaseException)}
     names, message = packed["error"], packed["message"]
@@ -140,9 +193,10 @@ def _saying(message: str, kind: Any, packed: dict[str, Any]) -> BaseException:
     return cast(BaseException, error)
 
 
-def _subclasses(kind: type[BaseException]) -> Iterator[type[BaseException]]:
+def _subclasses(kind: type) -> Iterator[Any]:
     yield kind
-    for each in type.__subclasses__(kind):
+    children: list[type] = type.__subclasses__(kind)
+    for each in children:
         # The stand-ins that are made here must not take the place of what they stand for.
         if each.__qualname__ != kind.__name__ or each.__module__ != kind.__module__:
             yield from _subclasses(each)

@@ -7,14 +7,17 @@ clock's moving, and the changes that steps' bodies make.
 
 import dataclasses
 import dis
+import os
+import re
 import sys
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Reversible, Sequence, Set
 from contextlib import contextmanager, suppress
 from datetime import date, time, timedelta
 from enum import Enum
 from functools import cache, cached_property, partial
 from hashlib import sha256
+from itertools import islice
 from numbers import Number
 from operator import is_
 from pathlib import Path, PurePath
@@ -35,6 +38,7 @@ from rota.sdk.clock_readings import TIME_IN_TEXT, ClockReadings
 
 _AS_TEXT = (date, time, timedelta, Number, UUID, PurePath, AnyUrl, range)
 _CONTAINERS = (Mapping, list, deque, Set, CellType)
+_PLAIN = (str, int, float, bytes, list, tuple, dict, set)
 _CLOCK = "<clock>"
 _DEEPEST = 64
 # Objects refer to each other, often in circles, so they are followed only this far.
@@ -50,7 +54,7 @@ class Arguments(NamedTuple):
 
 
 class _Fields(dict[str, Any]):
-    """The fields of an object of the program's own."""
+    """An object's fields."""
 
     owner: str
 
@@ -66,11 +70,35 @@ class Reader:
         self.given: dict[str, object] = {}
         # By id: a holder that bodies have changed, and what it held. A dict has only the changes.
         self.before: dict[int, tuple[object, Any]] = {}
-        # By id and depth: a large value, and its digest.
-        self.large: dict[tuple[int, int], tuple[object, str]] = {}
+        # By id and depth: a large value, the items at its ends, and its digest.
+        self.large: dict[tuple[int, int], tuple[object, list[object], str]] = {}
         # By id: the contents of each holder that a body under way may be changing.
         self._watched: dict[int, Any] = {}
         self.clock = ClockReadings(job, host.clock)
+
+    def is_own(self, module: str) -> bool:
+        package = module.partition(".")[0]
+        handlers = getattr(self.handler, "__module__", "").partition(".")[0]
+        return package != "rota" and (package == handlers or not _is_library(package))
+
+    def contents(self, holder: Any) -> Any:
+        if isinstance(holder, CellType):
+            return {"": _in(holder)}
+        if isinstance(holder, Mapping):
+            return dict(holder)
+        if isinstance(holder, list | deque | Set):
+            return list(holder)
+        return _state(holder, is_own=self.is_own(type(holder).__module__))
+
+    def as_before(self, holder: object) -> Any:
+        """Its contents, as they were before any body changed them."""
+        before = self.before.get(id(holder), (None, None))[1]
+        if before is None:
+            return self.contents(holder)
+        if not isinstance(before, dict):
+            return before
+        merged = self.contents(holder) | before
+        return {key: each for key, each in merged.items() if each is not _MISSING}
 
     @contextmanager
     def watching(self, reading: "Reading") -> Iterator[None]:
@@ -78,7 +106,7 @@ class Reader:
         with self.lock:
             for holder, _ in reading.holders.values():
                 self.notice(holder)
-                self._watched[id(holder)] = _contents(holder)
+                self._watched[id(holder)] = self.contents(holder)
         try:
             yield
         finally:
@@ -95,14 +123,14 @@ class Reader:
     def notice(self, holder: object) -> None:
         if (old := self._watched.get(id(holder))) is None:
             return
-        new = self._watched[id(holder)] = _contents(holder)
+        new = self._watched[id(holder)] = self.contents(holder)
         if isinstance(old, dict):
             pairs = ((key, old.get(key, _MISSING), new.get(key, _MISSING)) for key in old | new)
             if changes := {key: was for key, was, now in pairs if not _same(was, now)}:
-                before: Any = changes | self.before.get(id(holder), (holder, {}))[1]
-                if len(before) > _LARGE:
-                    before = MappingProxyType(_as_before(holder, before))
-                self.before[id(holder)] = holder, before
+                earlier = self.before.get(id(holder), (holder, {}))[1]
+                self.before[id(holder)] = holder, changes | dict(earlier)
+                if len(earlier) + len(changes) > _LARGE:
+                    self.before[id(holder)] = holder, MappingProxyType(self.as_before(holder))
         elif len(old) != len(new) or not all(map(is_, old, new)):
             self.before.setdefault(id(holder), (holder, old))
 
@@ -160,7 +188,7 @@ class Reading:
                 changed |= {f"{type(holder).__name__}.{name}" for name in before[1]}
                 continue
             # A batch that its own body empties is still told from others by what it held.
-            is_batch = label in self.variables and _as_before(holder, before[1])
+            is_batch = label in self.variables and self._reader.as_before(holder)
             if not is_batch or key in self._lasting or isinstance(holder, CellType):
                 changed.add(label)
         return dataclasses.replace(self.identity, changed=tuple(sorted(changed)))
@@ -208,19 +236,19 @@ class Reading:
             return f"<{name}>"
         large, count = self._reader.large, self._count
         names, times = len(self._code), len(self._times)
-        if (id(value), depth) not in large:
+        if (key := (id(value), depth)) not in large or _is_refilled(value, large[key][1]):
             tree = self._within(value, label, depth, inside, is_data=False)
             if self._count - count <= _LARGE:
                 return tree
-            large[id(value), depth], self._count = (value, self._digest(tree)), count
+            large[key], self._count = (value, _ends(value), self._digest(tree)), count
             del self._code[names:], self._times[times:]
-        return large[id(value), depth][1]
+        return large[key][2]
 
     def _within(
         self, value: Any, label: str, depth: int, inside: tuple[int, ...], *, is_data: bool
     ) -> Any:
         plain = partial(self._plain, depth=depth, inside=(*inside, id(value)), is_data=is_data)
-        if isinstance(value, list | tuple | deque):
+        if isinstance(value, Sequence):
             return [plain(each, label) for each in self._held(value, label)]
         if isinstance(value, Set):
             return sorted(
@@ -234,20 +262,21 @@ class Reading:
         if not is_data:
             plain = partial(plain, depth=depth + 1, inside=())
         kind = type(value)
-        if not self._by_type and self._is_own(kind.__module__):
-            self._code.append(kind.__name__)
-            fields = _Fields()
-            fields.owner = kind.__name__
-            for name, each in self._held(value, label).items():
-                fields[name] = plain(each, f"{fields.owner}.{name}")
-            return fields
-        parts = self._carried(value, label) if callable(value) else {}
-        parts = parts or _library_state(value)
-        return {n: plain(each, label) for n, each in parts.items()} or f"<{kind.__qualname__}>"
+        is_own = self._reader.is_own(kind.__module__)
+        if not is_own and (carried := self._carried(value, label) if callable(value) else {}):
+            return {name: plain(each, label) for name, each in carried.items()}
+        if not (is_own or _state(value, is_own=False)):
+            return f"<{kind.__qualname__}>"
+        self._code.append(kind.__name__)
+        fields = _Fields()
+        fields.owner = kind.__name__
+        for name, each in self._held(value, label).items():
+            fields[name] = plain(each, f"{fields.owner}.{name}")
+        return fields
 
     def _held(self, holder: Any, label: str) -> Any:
-        """Its contents, as they were before any body changed them."""
-        if isinstance(holder, tuple | frozenset):
+        """Its steady contents. It is watched while the body runs, unless it is known to change."""
+        if isinstance(holder, Sequence | frozenset) and not isinstance(holder, list | deque):
             return holder
         reader = self._reader
         reader.notice(holder)
@@ -256,7 +285,7 @@ class Reading:
             self._shared.add(label)
         if isinstance(before, dict | None):
             self.holders[id(holder)] = holder, label
-        return _contents(holder) if before is None else _as_before(holder, before)
+        return reader.as_before(holder)
 
     def _carried(self, function: Any, label: str = "") -> dict[str, Any]:
         """The values that a function brings with it."""
@@ -281,7 +310,7 @@ class Reading:
                 continue
             is_set = name in _assigned_by(code) or id(cell) in self._reader.before
             values[name] = cell if is_set else value
-        if self._is_own(function.__globals__.get("__name__", "")):
+        if self._reader.is_own(function.__globals__.get("__name__", "")):
             return values
         # A library's wrapper keeps its own state beside the function that it wraps.
         return {"function": function.__wrapped__} if hasattr(function, "__wrapped__") else {}
@@ -299,11 +328,6 @@ class Reading:
         self.is_fresh |= self._reader.clock.is_fresh(value)
         self._times.append(str(value))
         return _CLOCK
-
-    def _is_own(self, module: str) -> bool:
-        package = module.partition(".")[0]
-        handlers = getattr(self._reader.handler, "__module__", "").partition(".")[0]
-        return package != "rota" and (package == handlers or not _is_library(package))
 
     @cached_property
     def _handlers_cells(self) -> dict[int, tuple[str, object]]:
@@ -329,13 +353,13 @@ class Reading:
         names = {id(value): name for name, value in self._reader.given.items()}
         level = list(self._handlers_cells.values())
         for function in (self._reader.handler, self.function):
-            if self._is_own(
+            if self._reader.is_own(
                 (scope := getattr(function, "__globals__", {})).get("__name__", "rota")
             ):
                 level += [each for each in list(scope.items()) if not each[0].startswith("__")]
         for name, value in list(level):
             home = value.__name__ if type(value) is ModuleType else type(value).__module__
-            if home != "builtins" and self._is_own(home):
+            if home != "builtins" and self._reader.is_own(home):
                 level += [(f"{name}.{key}", each) for key, each in _attributes(value).items()]
         return {id(value): name for name, value in reversed(level)} | names
 
@@ -364,20 +388,6 @@ def _is_data(value: object) -> bool:
     return is_record or isinstance(value, list | tuple | Set | Mapping | BaseModel)
 
 
-def _contents(holder: Any) -> Any:
-    if isinstance(holder, CellType):
-        return {"": _in(holder)}
-    if isinstance(holder, Mapping):
-        return dict(holder)
-    return list(holder) if isinstance(holder, list | deque | Set) else _attributes(holder)
-
-
-def _as_before(holder: object, before: Any) -> Any:
-    if not isinstance(before, dict):
-        return before
-    return {key: each for key, each in (_contents(holder) | before).items() if each is not _MISSING}
-
-
 def _same(old: object, new: object) -> bool:
     return old is new or (type(old) is type(new) and isinstance(old, str | int) and old == new)
 
@@ -395,14 +405,32 @@ def _attributes(value: Any) -> dict[str, Any]:
     return {str(k): v for part in parts if isinstance(part, dict) for k, v in list(part.items())}
 
 
-def _library_state(value: Any) -> dict[str, Any]:
-    """A library's object counts by value if it compares by value; a client counts by its type."""
-    compares = any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
-    if not compares or isinstance(value, Mapping) or callable(value):
+def _state(value: Any, *, is_own: bool) -> dict[str, Any]:
+    """Of a library's object, only what is plain data. A client, which can be closed, has none."""
+    if is_own or (_is_data(value) and not isinstance(value, Mapping)):
+        return _attributes(value)
+    if isinstance(value, os.PathLike | re.Match):
+        return {"text": value[0] if isinstance(value, re.Match) else os.fspath(value)}
+    is_client = any(hasattr(type(value), name) for name in ("close", "aclose", "__enter__"))
+    if is_client or callable(value) or isinstance(value, Mapping | ModuleType):
         return {}
     with suppress(TypeError, ValueError):
-        return {"bytes": memoryview(value).tobytes()}
-    return _attributes(value)
+        return {"bytes": sha256(memoryview(value).tobytes()).hexdigest()}
+    if any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1]):
+        return _attributes(value)
+    fields = _attributes(value).items()
+    # A mail's fields are private, and its headers are its items.
+    items = {"items": str(value.items())} if hasattr(type(value), "items") else {}
+    return items | {k: v for k, v in fields if k[0] != "_" and isinstance(v, _PLAIN)}
+
+
+def _ends(value: object) -> list[object]:
+    items = value.values() if isinstance(value, dict) else value
+    return [*islice(items, 1), *islice(reversed(items), 1)] if isinstance(items, Reversible) else []
+
+
+def _is_refilled(value: object, ends: list[object]) -> bool:
+    return bool(ends) and not any(map(is_, ends, _ends(value)))
 
 
 @cache

@@ -2,14 +2,15 @@
 
 import gc
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from rota.core.entities.step import Identity, Step, StepKind, ancestors_of, parent_of
 from rota.core.limits import MAX_STEPS
 from rota.sdk.identity import Reading
 
 _Labels = tuple[str, ...]
-_ITERATORS = {type(iter(each)) for each in ([], (), set(), {}, {}.values(), {}.items())}
+_LOOPED: list[Iterable[object]] = [[0], (0,), {0}, {0: 0}, {0: 0}.values(), {0: 0}.items()]
+_ITERATORS = {type(iter(each)) for each in _LOOPED}
 
 
 class Past:
