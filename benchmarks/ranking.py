@@ -22,7 +22,7 @@ from Stemmer import Stemmer
 
 from benchmarks.report import seconds, table
 from rota.core.entities.draft import Feedback
-from rota.handlers.discovery.entry import Entry
+from rota.handlers.discovery.entries import FeedEntry
 from rota.handlers.discovery.ranking.rating import rate
 
 DATA = Path(__file__).parents[2] / "shared" / "ranking"
@@ -52,7 +52,7 @@ def rota(goal, items, reviewed):
         Feedback(title=title, summary=text, score=9 if relevant else 1, **blank)
         for title, text, relevant in reviewed
     ]
-    entries = [Entry(title=title, text=text, url="") for title, text, _ in items]
+    entries = [FeedEntry(title=title, text=text, url="") for title, text, _ in items]
     return [rating.score for rating in rate(entries, goal, "", feedback)]
 
 

@@ -8,13 +8,12 @@ from typing import Any, Self
 import benchmarks.sides.rota_handler  # noqa: F401  Actions may name only a known handler.
 from rota.adapters.clocks import ManualClock
 from rota.core.edits.submission import Submission
-from rota.core.entities.caller import Caller
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage
+from rota.core.ids import Caller
 from rota.engine.executor import Executor
-from rota.ports.metrics import Metrics
-from rota.ports.queue import WakeUp
 from rota.ports.runner import Supervisor
+from rota.ports.runtime import Metrics, WakeUp
 from rota.ports.store import Item, Put, Store
 from rota.sdk.invoke import invoke
 from rota.settings import Settings

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from rota.adapters.aws.stacks import Stack
-from rota.cli.deploy.parameters import USUAL_QUOTA, WORKERS, capacity_warnings, workers_for
+from rota.cli.deploy.stack import USUAL_QUOTA, WORKERS, capacity_warnings, workers_for
 from rota.core.errors import RotaError
 
 _OVERRIDES = "--parameter-overrides"

@@ -16,7 +16,7 @@ from rota.adapters.aws.cloudwatch import CloudWatchMetrics, structured_logger
 from rota.adapters.sqlite import SqliteStore
 from rota.core.edits.manifest import Manifest
 from rota.engine.executor import earliest_wake
-from rota.ports.queue import WakeUp
+from rota.ports.runtime import WakeUp
 from rota.storage import keys
 
 SCHEDULES = {"hourly": "0 * * * *", "every minute": "* * * * *"}

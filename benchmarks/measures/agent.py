@@ -20,10 +20,10 @@ from rota.adapters.sqlite import SqliteStore
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage
 from rota.ports.model import Completion, Message, Tool, ToolCall
-from rota.ports.queue import WakeUp
 from rota.ports.runner import Supervisor
+from rota.ports.runtime import WakeUp
 from rota.sdk.invoke import invoke
-from rota.testing.web import StandInWeb
+from rota.testing.host import StandInWeb
 from rota.wiring.host import RunHost
 
 ROUNDS = 15

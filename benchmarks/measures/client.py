@@ -16,8 +16,8 @@ from benchmarks.timing import in_turns, timed
 from rota import Client
 from rota.adapters.sqlite import SqliteStore
 from rota.api.app import respond
-from rota.api.http import Request
-from rota.ports.queue import WakeUp
+from rota.api.http import ApiRequest
+from rota.ports.runtime import WakeUp
 
 CALLS = 500
 PAGES = 101
@@ -58,7 +58,7 @@ def _with_history(folder: Path, runs: int) -> Stack:
 
 
 def _page(stack: Stack) -> None:
-    response = respond(stack.app.operations, Request(method="GET", path="/runs", caller=CALLER))
+    response = respond(stack.app.operations, ApiRequest(method="GET", path="/runs", caller=CALLER))
     if response.body.count('"actionId"') != 100:
         raise RuntimeError(f"not a page of 100 runs: {response.body[:200]}")
 

@@ -10,7 +10,7 @@ from multiprocessing import get_context
 
 from benchmarks.aws import prices
 from benchmarks.report import Row, dollars, seconds, verdict
-from rota.cli.deploy.parameters import workers_for
+from rota.cli.deploy.stack import workers_for
 from tests.simulation import punctuality
 
 

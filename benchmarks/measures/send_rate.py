@@ -18,7 +18,7 @@ from benchmarks.timing import timed
 from rota.adapters.aws.sqs import SqsQueue
 from rota.adapters.sqlite import SqliteStore
 from rota.engine.executor import TICK_BUDGET
-from rota.ports.queue import Queue
+from rota.ports.runtime import Queue
 from scripts.emulator import moto_server
 from scripts.local_aws import LocalAws
 

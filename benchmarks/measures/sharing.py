@@ -19,8 +19,8 @@ from benchmarks.stack import CALLER, Stack
 from rota import Client
 from rota.adapters.sqlite import SqliteStore
 from rota.core.edits.submission import Submission
+from rota.core.entities.budget import Pool
 from rota.core.entities.job import Job
-from rota.core.entities.pool import Pool
 from rota.core.entities.run import Outcome
 from rota.engine.attempt import Claim
 from rota.ports.runner import Supervisor

@@ -18,7 +18,7 @@ from benchmarks.sides.rota_side import Rota
 from benchmarks.sides.side import scratch_folder
 from benchmarks.stack import CALLER, MINUTE, Stack
 from rota.adapters.sqlite import SqliteStore
-from rota.ports.queue import WakeUp
+from rota.ports.runtime import WakeUp
 
 RUNS = 10_000
 SLEEP = timedelta(hours=3)

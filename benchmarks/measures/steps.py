@@ -21,7 +21,7 @@ from benchmarks.sides.side import scratch_folder
 from benchmarks.stack import CALLER, Stack
 from benchmarks.timing import in_turns, timed
 from rota.adapters.sqlite import SqliteStore
-from rota.ports.queue import WakeUp
+from rota.ports.runtime import WakeUp
 
 MANY, FEW = 1000, 100
 ROUNDS = 9

@@ -1,6 +1,6 @@
 import json
 
-from rota.cli.folder import json_schema
+from rota.project.schema import json_schema
 from scripts.reference import pages
 from scripts.template import ROOT
 

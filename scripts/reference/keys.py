@@ -8,12 +8,10 @@ from pydantic import BaseModel
 
 from rota.core.edits.manifest import ActionDocument, AgentDocument, PoolDocument
 from rota.core.entities.agent import ModelChoice
-from rota.core.entities.budget import Budget
-from rota.core.entities.price import Price
-from rota.core.entities.quota import Quota
-from rota.core.entities.schedule import Schedule
-from rota.handlers.agent.config import McpServer
-from rota.handlers.webhook.config import Poll
+from rota.core.entities.budget import Budget, Price, Quota
+from rota.core.entities.definition import Schedule
+from rota.handlers.tools import McpServer
+from rota.handlers.webhook import Poll
 from rota.sdk import registry
 from scripts.reference.markdown import code, codes, table
 from scripts.reference.meanings import meaning

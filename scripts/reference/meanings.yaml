@@ -103,10 +103,10 @@ WebhookConfig:
   poll: "`true`, or a block."
 Poll:
   url: The status URL. `{reply.x}` is a field of the POST's reply.
-  url_field: The reply's field that holds the status URL. By default `Location`, then {handlers.webhook.polling.URL_FIELDS}.
-  status_field: By default the first with a value of {handlers.webhook.polling.STATUS_FIELDS}.
-  success: By default {handlers.webhook.config.SUCCESS}.
-  failure: By default {handlers.webhook.config.FAILURE}.
+  url_field: The reply's field that holds the status URL. By default `Location`, then {handlers.webhook.URL_FIELDS}.
+  status_field: By default the first with a value of {handlers.webhook.STATUS_FIELDS}.
+  success: By default {handlers.webhook.SUCCESS}.
+  failure: By default {handlers.webhook.FAILURE}.
   interval: The gap between looks doubles from a second up to this.
   max_wait: The run fails if the workflow has not ended by then.
 CommandConfig:

@@ -8,8 +8,8 @@ from datetime import timedelta
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any, Self
 
-from rota.core.entities.caller import DEFAULT_USER
 from rota.core.errors import Misconfigured
+from rota.core.ids import DEFAULT_USER
 from rota.core.limits import LONGEST_LAMBDA_TIMEOUT, LONGEST_TIMEOUT, MAX_POOL_SIZE
 
 _Names = tuple[str, ...]

@@ -2,7 +2,7 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
-from rota.adapters.address_guard import permits
+from rota.adapters.web import permits
 
 NOT_PUBLIC = """
     0.0.0.0 0.1.2.3 10.1.2.3 100.64.0.1 127.0.0.1 127.255.0.9 169.254.10.10 172.16.0.1 192.0.0.200

@@ -11,11 +11,10 @@ import pytest
 import trustme
 from botocore.stub import Stubber
 
-from rota.adapters.mail import OperatorsMailer, SesMailer, SmtpMailer
-from rota.adapters.mail_smtp import Server
+from rota.adapters.mail import OperatorsMailer, SesMailer, SmtpMailer, SmtpServer
 from rota.delivery import Message
-from rota.delivery.mail import compose_mail
-from rota.ports.mail import MailError
+from rota.delivery.rendering import compose_mail
+from rota.ports.web import MailError
 from rota.settings import Settings
 from tests.support.mail import mail_server
 
@@ -80,9 +79,9 @@ def test_starttls_never_falls_back_to_the_clear():
 
 
 def test_a_password_crosses_no_network_in_the_clear():
-    assert Server.at("smtp://me:pw@mail.example.com:587").needs_starttls
-    assert not Server.at("smtp://mail.example.com").needs_starttls
-    assert not Server.at("smtp://me:pw@localhost").needs_starttls
+    assert SmtpServer.at("smtp://me:pw@mail.example.com:587").needs_starttls
+    assert not SmtpServer.at("smtp://mail.example.com").needs_starttls
+    assert not SmtpServer.at("smtp://me:pw@localhost").needs_starttls
 
 
 def test_a_wrong_password_is_permanent_and_not_shown():
@@ -153,7 +152,7 @@ def test_a_mail_keeps_its_identity_across_retries():
 @pytest.mark.parametrize("url", ["localhost:25", "http://a", "smtp://", "smtp://me:hunter2/x@a"])
 def test_a_malformed_url_is_named_but_not_shown(url):
     with pytest.raises(MailError, match="ROTA_SMTP_URL should be") as caught:
-        Server.at(url)
+        SmtpServer.at(url)
     assert "hunter2" not in str(caught.value)
 
 

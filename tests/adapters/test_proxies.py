@@ -4,7 +4,7 @@ from base64 import b64encode
 
 import pytest
 
-from rota.adapters.proxies import manager_for
+from rota.adapters.web import manager_for
 
 
 @pytest.fixture(autouse=True)

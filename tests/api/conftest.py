@@ -5,9 +5,8 @@ import pytest
 
 from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.adapters.files import FolderFiles
-from rota.api.server import Server
-from rota.api.wsgi import Application
-from rota.core.entities.caller import Caller
+from rota.api.server import Application, Server
+from rota.core.ids import Caller
 from rota.ports.store import Put
 from rota.sdk.registry import handler
 from tests.support.world import World

@@ -1,10 +1,10 @@
 import pytest
 
-from rota.core.entities.schedule import Schedule
+from rota.core.entities.definition import Schedule
 from rota.core.errors import Unavailable
 from rota.core.ids import ActionRef
 from rota.core.limits import REQUEST_BUDGET
-from rota.operations.apply import steps
+from rota.operations import apply as steps
 from rota.storage import keys
 
 AGENT = {"kind": "agent", "id": "scout", "goal": "Find"}

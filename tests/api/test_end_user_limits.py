@@ -6,8 +6,8 @@ from ipaddress import ip_network
 import pytest
 
 from rota import handler
-from rota.core.entities.caller import Caller
-from rota.wiring.gateways import UserGateways
+from rota.core.ids import Caller
+from rota.wiring.app import UserGateways
 from tests.support.model import ScriptedModel, completion
 from tests.support.web import loopback
 from tests.support.world import World

@@ -6,7 +6,7 @@ from ipaddress import ip_network
 import pytest
 
 from rota.api import routes
-from rota.core.entities.caller import Caller
+from rota.core.ids import Caller
 from rota.storage import users
 from tests.support.durable import runs
 from tests.support.web import loopback

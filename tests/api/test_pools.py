@@ -2,7 +2,7 @@
 
 import pytest
 
-from rota.core.entities.caller import Caller
+from rota.core.ids import Caller
 
 ANN = Caller("ann", "ann", is_operator=False)
 POOL = {"kind": "pool", "id": "llm", "concurrency": 2}

@@ -6,7 +6,7 @@ import stat
 import pytest
 
 from rota.adapters.secrets import SsmSecrets
-from rota.core.entities.caller import Caller
+from rota.core.ids import Caller
 from rota.sdk.registry import handler
 from tests.support.cli import items, own_folder, rota
 from tests.support.world import World
@@ -61,7 +61,7 @@ def test_a_run_reads_its_own_users_latest_value_and_no_reply_has_it(world):
 
 
 def test_secrets_are_limited_listed_in_order_and_go_with_their_user(world, monkeypatch, tmp_path):
-    monkeypatch.setattr("rota.operations.secrets.MAX_SECRETS", 12)
+    monkeypatch.setattr("rota.operations.users.MAX_SECRETS", 12)
     put(world, BOB, "key", "bob-value")
     for n in reversed(range(12)):
         put(world, ANN, f"k{n:02}", "ann-value")

@@ -6,9 +6,9 @@ from http.client import HTTPResponse
 import pytest
 
 from rota.api import server as serving
-from rota.api.wsgi import Application
-from rota.core.entities.caller import Caller
+from rota.api.server import Application
 from rota.core.errors import Misconfigured
+from rota.core.ids import Caller
 
 PAUSE = "POST /actions/a/pause HTTP/1.1"
 HOST = "Host: localhost:1\r\nAuthorization: Bearer t"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rota.core.entities.caller import Caller
+from rota.core.ids import Caller
 from tests.support.world import FAILED, World
 
 
@@ -95,7 +95,7 @@ def test_a_page_reads_the_same_however_long_the_history_or_deep_the_page(monkeyp
 
 
 def test_too_many_actions_are_refused_until_narrowed(busy, monkeypatch):
-    monkeypatch.setattr("rota.operations.timeline.MAX_ACTIONS_MERGED", 1)
+    monkeypatch.setattr("rota.operations.history.MAX_ACTIONS_MERGED", 1)
     assert "narrow it" in busy.refused("GET", "/runs")["message"]
     assert busy.items("/runs", agent="scout")
 

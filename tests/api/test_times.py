@@ -2,7 +2,7 @@
 
 import pytest
 
-from rota.core.entities.caller import Caller
+from rota.core.ids import Caller
 from rota.storage import keys
 
 

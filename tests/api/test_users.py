@@ -8,10 +8,10 @@ import pytest
 
 from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.api import routes
-from rota.core.entities.caller import Caller
 from rota.core.errors import AccessDenied
+from rota.core.ids import Caller
 from rota.functions import api
-from rota.operations import deletion
+from rota.operations import users
 from tests.support.world import World
 
 SUBJECTS = ["auth0|1", "ann+x@example.com", "a#b", "a%23b", "a/b", "~", "é日本", "a b"]
@@ -152,7 +152,7 @@ def test_a_deletion_waits_for_the_handler_of_an_action_just_deleted(any_world, s
 def test_a_long_deletion_goes_on_in_steps(world, furnish, monkeypatch):
     furnish(world, "ann")
     commit = world.store.commit
-    monkeypatch.setattr(deletion, "REQUEST_BUDGET", timedelta(seconds=1))
+    monkeypatch.setattr(users, "REQUEST_BUDGET", timedelta(seconds=1))
     monkeypatch.setattr(world.store, "commit", lambda writes: world.advance("1s") or commit(writes))
     statuses = [world.request("DELETE", "/users/ann")[0] for _ in range(20)]
     assert list(dict.fromkeys(statuses)) == [202, 200, 404]

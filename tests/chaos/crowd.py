@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from rota import handler
-from rota.core.entities.caller import Caller
+from rota.core.ids import Caller
 
 SIZE = 3
 

@@ -15,7 +15,7 @@ from botocore.exceptions import BotoCoreError
 from rota.adapters.aws.clients import client
 from rota.adapters.clocks import SystemClock
 from rota.functions import executor, invocation, worker
-from rota.ports.queue import BATCH
+from rota.ports.runtime import BATCH
 from rota.settings import Settings
 
 

@@ -7,8 +7,8 @@ from unittest.mock import Mock, call
 import pytest
 import typer
 
-from rota.cli.command import confirm
-from rota.cli.tasks import deploying
+from rota.cli.deploy import stack as deploying
+from rota.cli.session import confirm
 from rota.core.errors import RotaError
 from tests.support.cli import action, create, rota
 

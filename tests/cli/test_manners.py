@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.cli.show.terminal import plain
+from rota.cli.terminal import plain
 from tests.support.cli import action, create, items, root_command, rota
 from tests.support.serve import ROTA
 from tests.support.world import World

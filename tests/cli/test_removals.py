@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.cli.folder import load
+from rota.project.loading import load
 from tests.support.cli import items, rota
 
 PROJECT = {"rota.yaml": "project: p\n"}

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from rota.delivery.rewriting import safe_markdown
+from rota.delivery.parsing import safe_markdown
 from tests.delivery.test_rendering import DOCUMENT, HOSTILE, elements, mailed, part, sections
 
 # A webhook's receiver, with HTML, images and references all on.

@@ -7,8 +7,7 @@ from html.parser import HTMLParser
 import pytest
 
 from rota.delivery import Message, markdown
-from rota.delivery.mail import compose_mail
-from rota.delivery.slack import CUT_NOTICE, slack_payload
+from rota.delivery.rendering import CUT_NOTICE, compose_mail, slack_payload
 
 DOCUMENT = """\
 # Week 1

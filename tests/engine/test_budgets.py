@@ -6,13 +6,12 @@ from dataclasses import replace
 import pytest
 
 import rota
-from rota.core.entities.caller import Caller
 from rota.core.entities.run import Usage
-from rota.core.ids import ActionRef
+from rota.core.ids import ActionRef, Caller
 from rota.ports.model import ModelError
-from rota.ports.queue import WakeUp
+from rota.ports.runtime import WakeUp
 from rota.testing import context
-from rota.wiring.gateways import UserGateways
+from rota.wiring.app import UserGateways
 from rota.wiring.host import RunHost
 from tests.support.documents import Hooks
 from tests.support.model import ScriptedModel, completion

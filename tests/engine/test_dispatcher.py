@@ -3,7 +3,7 @@
 import pytest
 
 from rota.core.errors import Unavailable
-from rota.engine.results import results
+from rota.engine.attempt import results
 from tests.support.journal import until
 from tests.support.world import World
 

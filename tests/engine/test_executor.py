@@ -7,7 +7,7 @@ import pytest
 from rota.core.errors import Unavailable
 from rota.core.ids import ActionRef
 from rota.engine.executor import TICK_BUDGET
-from rota.ports.queue import WakeUp
+from rota.ports.runtime import WakeUp
 from tests.support.stores import open_store
 from tests.support.world import World
 

@@ -4,8 +4,8 @@ import sqlite3
 from contextlib import closing
 
 from rota.core.ids import ActionRef
-from rota.engine.read_ahead import ReadAhead
-from rota.ports.queue import WakeUp
+from rota.engine.ready import ReadAhead
+from rota.ports.runtime import WakeUp
 from tests.support.journal import until, wait_for_death
 
 REFS = [ActionRef("default", name) for name in "abc"]

@@ -65,7 +65,7 @@ def test_the_end_is_kept_when_a_run_is_stopped(world, stop, lines):
 
 
 def test_a_short_log_is_kept_though_the_delete_went_unnoticed(world, monkeypatch):
-    monkeypatch.setattr("rota.engine.supervisor.AttemptSupervisor.check", lambda _: None)
+    monkeypatch.setattr("rota.engine.attempt.AttemptSupervisor.check", lambda _: None)
     run_id = printing(world, "last\n", SUCCEEDED, lambda _: world.call("DELETE", "/actions/a"))
     assert log_of(world, run_id) == "last\n"
 

@@ -10,7 +10,7 @@ from rota.core.entities.run import Usage
 from rota.core.ids import ActionRef
 from rota.core.limits import LATER_LEASE
 from rota.core.plan.budgets import next_look
-from rota.ports.queue import WakeUp
+from rota.ports.runtime import WakeUp
 from rota.testing import context
 from rota.wiring.host import RunHost
 from tests.engine.test_budgets import Line, set_up, start, web

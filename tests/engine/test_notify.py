@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from rota.core.entities.caller import Caller
-from rota.core.ids import ActionRef
+from rota.core.ids import ActionRef, Caller
 from rota.core.plan import Plan
 from rota.sdk.registry import handler
 from rota.storage.ledger import Decision

@@ -6,12 +6,12 @@ from unittest.mock import patch
 
 import pytest
 
-from rota.core.entities.caller import Caller
 from rota.core.entities.run import Outcome, Wait, WaitingFor
 from rota.core.errors import Unavailable
-from rota.engine.line import Line
+from rota.core.ids import Caller
+from rota.engine.ready import ReadyActions
 from rota.operations.pools import Pools
-from rota.ports.queue import WakeUp
+from rota.ports.runtime import WakeUp
 from rota.ports.store import Delete
 from rota.storage import keys
 from rota.storage.pools import mark_of
@@ -117,7 +117,7 @@ def test_a_dispatcher_starts_a_run_that_has_its_place_before_those_yet_to_ask(wo
     add(world, "c", priority="critical")
     world.advance("1s")
     world.finish(first)
-    line = Line(world.store, lambda user: 1, {})
+    line = ReadyActions(world.store, lambda user: 1, {})
     line.refresh(world.clock.now(), lambda ref: False)
     assert [ref.id for ref in line.take(2, Counter())] == ["b", "c"]
 

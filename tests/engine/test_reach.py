@@ -5,7 +5,7 @@ from ipaddress import ip_network
 import pytest
 
 from rota import handler
-from rota.core.entities.caller import Caller
+from rota.core.ids import Caller
 from tests.support.web import loopback
 from tests.support.world import World
 

@@ -7,7 +7,7 @@ import pytest
 from rota import handler
 from rota.adapters.secrets import SsmSecrets, path_name
 from rota.core.entities.agent import ModelChoice
-from rota.core.entities.caller import Caller
+from rota.core.ids import Caller
 from rota.ports.host import SecretMissing
 from rota.ports.model import ModelError
 from tests.support.mail import mail_server

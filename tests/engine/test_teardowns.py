@@ -4,7 +4,7 @@ import pytest
 
 from rota import TryAgain
 from rota.core.ids import ActionRef
-from rota.storage import teardowns
+from rota.storage import ledger
 from tests.support.durable import Calls, Runs
 from tests.support.world import FAILED, TIMED_OUT, World
 
@@ -38,7 +38,7 @@ def statuses(world):
 
 
 def left(world):
-    return list(teardowns.of_user(world.app.operations.ledger.records, "default"))
+    return list(ledger.of_user(world.app.operations.ledger.records, "default"))
 
 
 def delete(world):

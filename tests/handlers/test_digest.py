@@ -6,10 +6,10 @@ from datetime import timedelta
 
 import pytest
 
-from rota.core.entities.caller import Caller
 from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
-from rota.handlers.writing import bookmark
-from rota.ports.queue import WakeUp
+from rota.core.ids import Caller
+from rota.handlers import digest
+from rota.ports.runtime import WakeUp
 from rota.sdk.endings import Fail, TryAgain
 from tests.support.documents import Desk
 from tests.support.model import ScriptedModel, throttled
@@ -89,7 +89,7 @@ def test_each_draft_is_delivered_once_despite_late_commits_outages_and_previews(
 
 
 def test_more_drafts_than_are_remembered_are_not_repeated(monkeypatch):
-    monkeypatch.setattr(bookmark, "MAX_REMEMBERED", 3)
+    monkeypatch.setattr(digest, "MAX_REMEMBERED", 3)
     desk = Desk()
     for number in range(8):
         desk.draft(f"d{number}", age=timedelta(milliseconds=number // 2))

@@ -1,7 +1,7 @@
 """Handlers that create and trigger actions."""
 
 from rota import TryAgain, handler
-from rota.core.entities.caller import Caller
+from rota.core.ids import Caller
 
 NEVER_SOON = "0 0 1 7 *"
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 import rota
 from rota.ports.model import ModelError
 from rota.testing import context
-from rota.wiring.gateways import UserGateways
+from rota.wiring.app import UserGateways
 from tests.support.model import ScriptedModel, throttled
 
 PRICE = {"input": 1, "output": 10}

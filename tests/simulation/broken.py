@@ -12,10 +12,11 @@ from rota.core.entities.action import NEVER, Action
 from rota.core.entities.step import Step
 from rota.core.errors import Unavailable
 from rota.core.ids import digest, run_id
-from rota.core.plan import attempts, controls, lifecycle, obstacles, starts, turns, waits
+from rota.core.plan import attempts, controls, starts
+from rota.core.plan import planner as turns
 from rota.core.plan.planner import Planner
+from rota.engine.attempt import AttemptSupervisor
 from rota.engine.executor import Executor
-from rota.engine.supervisor import AttemptSupervisor
 from rota.engine.worker import Worker
 from rota.operations import durable
 from rota.ports.store import Expect, Put
@@ -38,7 +39,7 @@ def _unsettled(action, now, **options):
 
 @breaks("each slot once")
 def edit_decides_due_slots():
-    return [patch.object(lifecycle, "settle", _unsettled)]
+    return [patch.object(controls, "settle", _unsettled)]
 
 
 @breaks("pauses hold", seed=2)
@@ -53,7 +54,7 @@ def outcome_decides_due_slots():
 
 @breaks("each slot once")
 def edit_decides_jittered_slot():
-    return [around(lifecycle, "settle", lambda real, action, now, **_: real(action, now))]
+    return [around(controls, "settle", lambda real, action, now, **_: real(action, now))]
 
 
 @breaks("each slot once")
@@ -62,7 +63,7 @@ def schedule_starts_at_commit():
         with patch.object(planner, "now", planner.now - timedelta(minutes=1)):
             real(planner, anchor)
 
-    return [around(lifecycle, "_restart", restart)]
+    return [around(controls, "_restart", restart)]
 
 
 @breaks("one start a plan")
@@ -167,12 +168,12 @@ def outcome_needs_its_token():
 
 @breaks("each slot once")
 def delete_ends_runs():
-    return [patch.object(lifecycle, "end", _nothing)]
+    return [patch.object(controls, "end", _nothing)]
 
 
 @breaks("keys are not shared")
 def recreated_action_has_new_ids():
-    modules = ("rota.core.entities.action", "rota.core.plan.rows")
+    modules = ("rota.core.entities.action", "rota.core.plan.planner")
     return [patch(f"{name}.run_id", lambda slot, _: run_id(slot, "same")) for name in modules]
 
 
@@ -222,7 +223,7 @@ def executor_sweeps():
 
 @breaks("live grant", seed=4)
 def grant_is_checked():
-    return [patch.object(obstacles, "check_grant", _nothing)]
+    return [patch.object(starts, "check_grant", _nothing)]
 
 
 @breaks("wake-ups do not multiply", seed=1)
@@ -357,7 +358,7 @@ def signal_key_is_kept():
 
 @breaks("waits end", seed=6)
 def wait_wakes_at_its_end():
-    return [patch.object(waits, "resumes_at", lambda wait: NEVER)]
+    return [patch.object(attempts, "resumes_at", lambda wait: NEVER)]
 
 
 @breaks("waits end", seed=7)

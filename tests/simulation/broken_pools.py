@@ -6,7 +6,7 @@ from unittest.mock import patch
 from rota.core.plan import attempts
 from rota.engine.worker import _Claiming
 from rota.ports.store import Delete, Expect, Put
-from rota.storage import ledger, pools, vacancies
+from rota.storage import admission, ledger, pools
 from rota.storage.admission import Admission
 from rota.storage.pools import PoolItems
 from tests.simulation.checks.places import IDLE, LOST, PRIORITY, QUOTA, SIZE, STARVED
@@ -33,8 +33,8 @@ def shrunk_pool_counts_all_holders():
         return real(pool, size, {number for number in taken if number < size}, draw)
 
     return [
-        around(vacancies, "free_place", free_place),
-        patch.object(vacancies.Vacancies, "_has_room", lambda *arguments: True),
+        around(admission, "free_place", free_place),
+        patch.object(admission.Vacancies, "_has_room", lambda *arguments: True),
     ]
 
 
@@ -84,8 +84,8 @@ def lightest_user_is_next():
         yield {user: heads for batch in real(*arguments) for user, heads in batch.items()}
 
     return [
-        patch.object(vacancies, "next_user", heaviest),
-        around(vacancies.Vacancies, "_rivals", all_at_once),
+        patch.object(admission, "next_user", heaviest),
+        around(admission.Vacancies, "_rivals", all_at_once),
     ]
 
 

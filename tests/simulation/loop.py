@@ -9,7 +9,7 @@ from greenlet import getcurrent, greenlet
 
 from rota.core.entities.run import Outcome
 from rota.core.errors import RotaError
-from rota.ports.queue import WakeUp
+from rota.ports.runtime import WakeUp
 
 START = datetime(2027, 1, 4, 9, tzinfo=UTC)
 

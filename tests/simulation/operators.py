@@ -5,7 +5,7 @@ from itertools import count
 
 from rota.core.edits.submission import Submission
 from rota.core.entities.agent import AgentDefinition
-from rota.core.entities.caller import Caller
+from rota.core.ids import Caller
 from rota.sdk.registry import handler
 from rota.timing import format_time
 from tests.simulation.loop import Actor

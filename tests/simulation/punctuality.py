@@ -11,7 +11,7 @@ from random import Random
 from rota.core.edits.submission import Submission
 from rota.core.entities.run import Outcome, Run
 from rota.core.limits import RENEW_AFTER
-from rota.ports.queue import delay_seconds
+from rota.ports.runtime import delay_seconds
 from rota.storage import keys
 from rota.storage.records import decode
 from rota.timing import format_time

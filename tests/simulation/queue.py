@@ -1,7 +1,7 @@
 """The queue of wake-ups, with SQS's faults and some that it should never have."""
 
 from rota.core.errors import Unavailable
-from rota.ports.queue import BATCH, delay_seconds
+from rota.ports.runtime import BATCH, delay_seconds
 
 
 class FaultyQueue:

@@ -7,10 +7,9 @@ from hashlib import sha256
 from random import Random
 
 from rota.core.edits.submission import Submission
-from rota.core.entities.caller import Caller
-from rota.core.entities.pool import Pool
-from rota.core.entities.quota import Quota
+from rota.core.entities.budget import Pool, Quota
 from rota.core.entities.run import Outcome, Run, Wait, WaitingFor
+from rota.core.ids import Caller
 from rota.ports.store import Delete, Put
 from rota.storage import keys
 from rota.storage.actions import action_of

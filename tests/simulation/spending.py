@@ -20,7 +20,7 @@ from rota.ports.store import Add
 from rota.sdk.endings import Suspend, TryAgain
 from rota.sdk.invoke import invoke
 from rota.sdk.registry import handler
-from rota.storage.quotas import KEPT, counters
+from rota.storage.users import KEPT, counters
 from rota.wiring.host import RunHost
 from tests.simulation.checks.bills import PRICE, Bills, Call
 from tests.simulation.checks.step import Violation, require

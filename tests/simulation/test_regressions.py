@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from rota.core.entities.caller import Caller
-from rota.ports.queue import WakeUp
+from rota.core.ids import Caller
+from rota.ports.runtime import WakeUp
 from tests.simulation.store import MemoryStore
 from tests.support.world import World
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from rota.adapters.aws import stacks
-from rota.cli.deploy import artifact, template
+from rota.cli.deploy import artifact
+from rota.cli.deploy import stack as template
 from scripts.invoke import last_runs
 from tests.stack import ministack
 from tests.support import outreach
@@ -48,7 +49,7 @@ def one_build(tmp_path, monkeypatch):
         )
         return built[0]
 
-    monkeypatch.setattr("rota.cli.tasks.deploying.build", build)
+    monkeypatch.setattr("rota.cli.deploy.stack.build", build)
 
 
 def test_deploy_run_update_and_deploy_again(cloud, one_build, monkeypatch):

@@ -6,13 +6,12 @@ from unittest.mock import patch
 
 import pytest
 
-from rota.core.entities.budget import agent_limits
-from rota.core.entities.quota import Quota
+from rota.core.entities.budget import Quota, agent_limits
 from rota.core.entities.run import Usage
 from rota.core.errors import OverBudget, Unavailable
 from rota.ports.host import RoomReserved
 from rota.storage.budgets import RunBudgets, balances
-from rota.storage.quotas import Quotas
+from rota.storage.users import Quotas
 from rota.testing import context
 from tests.support.stores import any_world
 

@@ -12,10 +12,9 @@ from pathlib import Path
 
 from rota import handler
 from rota.adapters.aws.dynamodb import DynamoDbStore
-from rota.core.entities.caller import Caller
 from rota.core.entities.run import Outcome, Usage, Wait, WaitingFor
-from rota.core.ids import ActionRef
-from rota.ports.queue import WakeUp
+from rota.core.ids import ActionRef, Caller
+from rota.ports.runtime import WakeUp
 from rota.ports.store import FORMAT
 from tests.support.world import FAILED, SUCCEEDED, TRY_AGAIN, World
 

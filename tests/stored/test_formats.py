@@ -12,7 +12,7 @@ from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.adapters.sqlite import SqliteStore
 from rota.core.errors import Unreadable
 from rota.core.ids import ActionRef
-from rota.ports.queue import WakeUp
+from rota.ports.runtime import WakeUp
 from rota.ports.store import FORMAT, Put
 from rota.storage import keys
 from rota.timing import parse_time

@@ -6,7 +6,7 @@ from itertools import count
 
 from rota.core.entities.draft import Draft, Review, draft_id
 from rota.core.entities.run import Outcome, Run
-from rota.core.plan.waits import resumes_at
+from rota.core.plan.attempts import resumes_at
 from rota.ports.web import Response
 from rota.sdk import registry
 from rota.sdk.context import Context

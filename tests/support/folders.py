@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from rota.cli.folder import load
+from rota.project.loading import load
 
 ROOT = Path(__file__).parents[2]
 

@@ -6,13 +6,13 @@ from datetime import timedelta
 
 from rota.adapters.clocks import ManualClock
 from rota.api.app import respond
-from rota.api.http import Request
-from rota.core.entities.caller import Caller
+from rota.api.http import ApiRequest
 from rota.core.entities.run import Outcome, Usage
+from rota.core.ids import Caller
 from rota.core.limits import LEASE_GRACE
 from rota.core.secrets import hide
-from rota.engine.supervisor import AttemptSupervisor
-from rota.ports.queue import WakeUp
+from rota.engine.attempt import AttemptSupervisor
+from rota.ports.runtime import WakeUp
 from rota.sdk.invoke import invoke
 from rota.sdk.registry import handler
 from rota.settings import Settings
@@ -73,7 +73,7 @@ class World:
 
     def request(self, method, path, body=None, *, caller=None, headers=None, **query):
         """The status and JSON of one request."""
-        request = Request(
+        request = ApiRequest(
             method=method,
             path=path,
             query={name: str(value) for name, value in query.items()},

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.adapters import private_files
+from rota.adapters import files as private_files
 from rota.core.errors import Unavailable
 
 _NOTES = "~/.local/state/rota/servers"
@@ -26,7 +26,7 @@ _ADDRESSES = {
 }
 
 
-class Note(NamedTuple):
+class ServerRecord(NamedTuple):
     # With an address and never a name, which could lead to another listener.
     url: str
     store: str
@@ -57,13 +57,13 @@ def announced(host: str, port: int, store: Path, token: str) -> Iterator[None]:
             file = _note_file(address, port)
             file.parent.mkdir(0o700, parents=True, exist_ok=True)
             with private_files.replacing(file) as draft:
-                draft.write_text(json.dumps(Note(_url(address, port), str(store), token)))
+                draft.write_text(json.dumps(ServerRecord(_url(address, port), str(store), token)))
                 fcntl.flock(stack.enter_context(draft.open("r+")), fcntl.LOCK_EX)
             stack.callback(file.unlink, missing_ok=True)
         yield
 
 
-def server_at(url: str) -> Note | None:
+def server_at(url: str) -> ServerRecord | None:
     """This user's `rota serve`, if one is listening at this very URL now."""
     if not (parts := _PLAIN_URL.fullmatch(url.lower())):
         return None
@@ -72,7 +72,7 @@ def server_at(url: str) -> Note | None:
     return next(filter(None, map(_live, files)), None)
 
 
-def server_of(store: Path) -> Note | None:
+def server_of(store: Path) -> ServerRecord | None:
     notes = filter(None, map(_live, sorted(_notes().glob("[!.]*"))))
     return next((note for note in notes if note.store == str(store)), None)
 
@@ -93,13 +93,13 @@ def _note_file(address: str, port: int) -> Path:
     return _notes() / f"{address}-{port}"
 
 
-def _live(file: Path) -> Note | None:
+def _live(file: Path) -> ServerRecord | None:
     try:
         with file.open() as stream:
             try:
                 fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                return Note(*json.load(stream))
+                return ServerRecord(*json.load(stream))
     except OSError:
         pass
     return None

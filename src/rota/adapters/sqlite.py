@@ -5,13 +5,14 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from itertools import chain
 from operator import methodcaller
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rota.adapters import private_files
+from rota.adapters import files
 from rota.core.errors import RotaError, Unavailable, Unreadable
 from rota.ports.store import FORMAT, Add, Delete, Due, Expect, Item, Key, Put, Write
 
@@ -56,6 +57,11 @@ _ADVICE = {
     sqlite3.SQLITE_NOTADB: "; set ROTA_DB elsewhere",
 }
 
+# Places in the header of a SQLite file.
+_JOURNAL = slice(18, 20)
+_APPLICATION = slice(68, 72)
+_NO_WRITE_AHEAD_LOG = b"\x01\x01"
+
 
 class SqliteStore:
     shards = 1
@@ -67,7 +73,7 @@ class SqliteStore:
         self._lock = threading.Lock()
         try:
             if self._file:
-                private_files.create(self._file)
+                files.create(self._file)
             self._db = sqlite3.connect(
                 path, timeout=0, isolation_level=None, check_same_thread=False
             )
@@ -140,7 +146,7 @@ class SqliteStore:
         # Before anything is written, so that a file that is refused stays as it was.
         is_new = self._use(self._is_new)
         if self._file:
-            private_files.protect_store(self._file)
+            files.protect_store(self._file)
         self._execute("PRAGMA journal_mode = WAL")
         # Survives any crash of a process; a power cut may undo the last commits.
         self._execute("PRAGMA synchronous = NORMAL")
@@ -263,3 +269,23 @@ def _item(row: tuple[Any, ...]) -> Item:
         )
     except (TypeError, ValueError, OverflowError):
         return Item(key, "", revision, format=0)
+
+
+def copy(database: Path, empty_file: Path) -> None:
+    """The store is only read, so one of any format is copied as it is."""
+    try:
+        with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as db:
+            if db.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
+                raise Unreadable(f"{database} is not a Rota database")
+            # One read transaction, which holds up no writer and which no writer can restart.
+            db.execute("VACUUM INTO ?", [str(empty_file)])
+    except sqlite3.Error as error:
+        raise Unavailable(f"cannot copy {database} into {empty_file.parent}: {error}") from error
+
+
+def is_backup(file: Path) -> bool:
+    """Whether it is a copy that Rota has never opened, which would have given it a log."""
+    with file.open("rb") as stream:
+        header = stream.read(_APPLICATION.stop)
+    is_rotas = header[_APPLICATION] == APPLICATION_ID.to_bytes(4)
+    return is_rotas and header[_JOURNAL] == _NO_WRITE_AHEAD_LOG

@@ -3,6 +3,7 @@
 import socket
 import ssl
 import time
+from base64 import b64encode
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -10,19 +11,34 @@ from dataclasses import replace
 from functools import partial
 from http.client import HTTPException
 from http.cookiejar import CookieJar
-from ipaddress import ip_address
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 from threading import Lock, Thread
 from typing import Any, cast
-from urllib.parse import urljoin
+from urllib.parse import unquote_to_bytes, urljoin, urlsplit
 from urllib.request import Request as CookieRequest
+from urllib.request import getproxies, proxy_bypass
 
-from urllib3 import BaseHTTPResponse, PoolManager, exceptions
+from urllib3 import BaseHTTPResponse, PoolManager, ProxyManager, exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.util import Url, parse_url
 
-from rota.adapters.address_guard import Address, Network, permits
-from rota.adapters.proxies import basic_login, manager_for
 from rota.ports.web import Request, Response, WebError
+
+Address = IPv4Address | IPv6Address
+Network = IPv4Network | IPv6Network
+
+_NAT64 = IPv6Network("64:ff9b::/96")
+_GLOBAL_UNICAST = IPv6Network("2000::/3")
+# Special ranges that `is_global` lets through in some versions of Python.
+_SPECIAL = (
+    IPv4Network("192.0.0.0/24"),
+    IPv4Network("192.88.99.0/24"),
+    IPv6Network("2001::/23"),  # Teredo tunnels among them
+    IPv6Network("2002::/16"),  # 6to4 tunnels
+    IPv6Network("3fff::/20"),
+)
+
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 MAX_REDIRECTS = 10
 USER_AGENT = "Rota (scheduled agent)"
@@ -31,6 +47,43 @@ _REDIRECTS = {301, 302, 303, 307, 308}
 # Any other header may be a credential, so only these follow a redirect to another origin.
 _HARMLESS_HEADERS = {"accept", "content-type", "if-modified-since", "if-none-match", "user-agent"}
 _CHUNK_BYTES = 64 * 1024
+
+
+def permits(address: Address, allow: Sequence[Network] = ()) -> bool:
+    """Whether an address is public, or in a network that the operator allows."""
+    target = _target(address)
+    return _is_public(target) or any(target in each or address in each for each in allow)
+
+
+def _target(address: Address) -> Address:
+    """Where packets end up: some IPv6 addresses only wrap an IPv4 one."""
+    if isinstance(address, IPv6Address) and (address.ipv4_mapped or address in _NAT64):
+        return IPv4Address(address.packed[-4:])
+    return address
+
+
+def _is_public(address: Address) -> bool:
+    if isinstance(address, IPv6Address) and address not in _GLOBAL_UNICAST:
+        return False
+    special = address.is_multicast or any(address in network for network in _SPECIAL)
+    return address.is_global and not special
+
+
+def manager_for(url: str, **options: Any) -> PoolManager:
+    """What reaches a URL, directly or through its proxy. ValueError if the proxy's is malformed."""
+    parts = urlsplit(url)
+    given = getproxies().get(parts.scheme)
+    if not given or parts.hostname in _THIS_MACHINE or proxy_bypass(parts.netloc):
+        return PoolManager(**options)
+    proxy = parse_url(given if "://" in given else f"http://{given}")
+    login = {"Proxy-Authorization": basic_login(proxy.auth)} if proxy.auth else {}
+    return ProxyManager(proxy._replace(auth=None).url, proxy_headers=login, **options)
+
+
+def basic_login(login: str) -> str:
+    """The header's value for the percent-encoded `user:password` of a URL."""
+    pair = unquote_to_bytes(login if ":" in login else f"{login}:")
+    return f"Basic {b64encode(pair).decode()}"
 
 
 class HttpWeb:

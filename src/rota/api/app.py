@@ -11,9 +11,8 @@ from pydantic import BaseModel
 
 from rota.api import routes
 from rota.api.errors import error_response, refused
-from rota.api.http import Request, Response
-from rota.api.routing import Call, Route
-from rota.core.entities.caller import Caller
+from rota.api.http import ApiRequest, ApiResponse
+from rota.api.routing import Route, RouteCall
 from rota.core.entities.masking import masked
 from rota.core.errors import (
     AccessDenied,
@@ -24,6 +23,7 @@ from rota.core.errors import (
     Unavailable,
     refused_at,
 )
+from rota.core.ids import Caller
 from rota.core.limits import MAX_JSON_DEPTH
 from rota.core.payloads import JsonObject, check_json, to_json
 from rota.core.values import Model, check_id, check_user_id, read
@@ -41,7 +41,7 @@ class Nothing(Model):
     """The body or query of a route that has none. A `dryRun` must never go unnoticed."""
 
 
-def respond(operations: Operations, request: Request) -> Response:
+def respond(operations: Operations, request: ApiRequest) -> ApiResponse:
     allowed = []
     for route in routes.ALL:
         if match := route.pattern.fullmatch(request.path):
@@ -55,8 +55,8 @@ def respond(operations: Operations, request: Request) -> Response:
 
 
 def _answer(
-    operations: Operations, request: Request, route: Route, parameters: Mapping[str, str]
-) -> Response:
+    operations: Operations, request: ApiRequest, route: Route, parameters: Mapping[str, str]
+) -> ApiResponse:
     try:
         query = dict(request.query)
         arguments: dict[str, Any] = {
@@ -64,7 +64,7 @@ def _answer(
         }
         _authorize(request.caller, route, arguments.get("user"))
         body = _body(request, route)
-        call = Call(operations, _acting_for(request, body, query), request, route.statuses[0])
+        call = RouteCall(operations, _acting_for(request, body, query), request, route.statuses[0])
         for name, data in (("body", body), ("query", query)):
             if kind := route.hints.get(name):
                 arguments[name] = data if kind == JsonObject else read(kind, data)
@@ -78,7 +78,7 @@ def _answer(
         if not call.caller.is_operator:
             reply = masked(reply, call.user)
         text = reply.model_dump_json() if isinstance(reply, BaseModel) else to_json(reply)
-        return Response(call.status, text)
+        return ApiResponse(call.status, text)
     except RotaError as error:
         if isinstance(error, Unavailable):
             log.error(error.message, extra={"route": route.path})
@@ -109,7 +109,7 @@ def _authorize(caller: Caller, route: Route, named_user: str | None) -> None:
         raise AccessDenied("only an operator of the stack may do this")
 
 
-def _body(request: Request, route: Route) -> JsonObject:
+def _body(request: ApiRequest, route: Route) -> JsonObject:
     if len(request.body) > route.max_body_bytes:
         raise TooLarge(f"the body is over this route's limit of {route.max_body_bytes:,} bytes")
     if not request.body.strip():
@@ -129,7 +129,7 @@ def _body(request: Request, route: Route) -> JsonObject:
     return body
 
 
-def _acting_for(request: Request, *parts: JsonObject) -> Caller:
+def _acting_for(request: ApiRequest, *parts: JsonObject) -> Caller:
     """The caller, with the user whom they name. That key is taken out of the body and query."""
     caller, named = request.caller, [request.headers.get("x-rota-user")]
     named += [part.pop(key, None) for part in parts for key in _USER_KEYS]

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from rota.api.http import Response
+from rota.api.http import ApiResponse
 from rota.core.errors import (
     MAX_PROBLEMS,
     AccessDenied,
@@ -51,7 +51,7 @@ class ErrorReply(Model):
     error: ErrorView
 
 
-def error_response(error: RotaError, status: int | None = None) -> Response:
+def error_response(error: RotaError, status: int | None = None) -> ApiResponse:
     known = (code for kind, code in _STATUSES.items() if isinstance(error, kind))
     problems = [
         ProblemView(
@@ -64,10 +64,10 @@ def error_response(error: RotaError, status: int | None = None) -> Response:
     ]
     field = error.field and _text(error.field)
     view = ErrorView(code=error.code, message=_text(error.message), field=field, problems=problems)
-    return Response(status or next(known, 500), ErrorReply(error=view).model_dump_json())
+    return ApiResponse(status or next(known, 500), ErrorReply(error=view).model_dump_json())
 
 
-def refused(status: int, code: str, message: str) -> Response:
+def refused(status: int, code: str, message: str) -> ApiResponse:
     """For what is turned away before it reaches a route."""
     return error_response(RotaError(message, code=code), status)
 

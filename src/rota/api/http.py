@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rota.core.entities.caller import Caller
+from rota.core.ids import Caller
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class ApiRequest:
     method: str
     # Still percent-encoded.
     path: str
@@ -19,7 +19,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Response:
+class ApiResponse:
     status: int
     body: str  # JSON, unless the headers say otherwise
     headers: Mapping[str, str] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 
 from pydantic import Field
 
-from rota.api.routing import Call
+from rota.api.routing import RouteCall
 from rota.core.errors import Invalid
 from rota.core.ids import digest
 from rota.core.limits import KB
@@ -36,7 +36,7 @@ class Page(Model, Generic[ItemT]):
     next: str | None
 
 
-def place_of(call: Call, query: PageQuery, longest: int = LONGEST_PLACE) -> str | None:
+def place_of(call: RouteCall, query: PageQuery, longest: int = LONGEST_PLACE) -> str | None:
     if not query.cursor:
         return None
     try:
@@ -53,7 +53,9 @@ def foreign_cursor() -> Invalid:
     return Invalid.at("cursor", "is not one that this list gave", "invalid_cursor")
 
 
-def page(call: Call, query: PageQuery, placed: Iterable[tuple[str, ItemT | None]]) -> Page[ItemT]:
+def page(
+    call: RouteCall, query: PageQuery, placed: Iterable[tuple[str, ItemT | None]]
+) -> Page[ItemT]:
     """A page from (place, item) pairs, in which None stands for an item that was filtered out."""
     items: list[ItemT] = []
     size, last = 0, ""
@@ -68,6 +70,6 @@ def page(call: Call, query: PageQuery, placed: Iterable[tuple[str, ItemT | None]
     return Page(items=items, next=None)
 
 
-def _cursor(call: Call, place: str) -> str:
+def _cursor(call: RouteCall, place: str) -> str:
     checksum = digest(call.user, call.request.path.rstrip("/"), place, length=12)
     return f"{urlsafe_b64encode(place.encode()).decode().rstrip('=')}.{checksum}"

@@ -7,8 +7,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar, get_type_hints
 
-from rota.api.http import Request
-from rota.core.entities.caller import Caller
+from rota.api.http import ApiRequest
+from rota.core.ids import Caller
 from rota.core.limits import KB
 from rota.operations.assembly import Operations
 
@@ -20,12 +20,12 @@ MAX_BULK_BODY_BYTES = 4096 * KB
 
 
 @dataclass
-class Call:
+class RouteCall:
     """One request, once it is known which user it is for."""
 
     operations: Operations
     caller: Caller
-    request: Request
+    request: ApiRequest
     # A route may change this to another of its `statuses`.
     status: int
 

@@ -16,7 +16,7 @@ from rota.core.entities.definition import Priority
 from rota.core.entities.grant import Grant, Refusal
 from rota.core.entities.run import RunStatus, WaitingFor
 from rota.core.payloads import JsonObject
-from rota.core.plan.obstacles import stale_since
+from rota.core.plan.starts import stale_since
 from rota.core.values import Model, Time
 
 _STATUS_OF_MARK = {mark: status for status, mark in STATUS_MARKS.items()}

@@ -15,20 +15,20 @@ from rota.client.connection import Connection
 from rota.client.errors import ApiError, as_api_errors
 from rota.client.listing import Listing, Paging
 from rota.client.requests import When, given
-from rota.client.resources.actions import Actions, ScheduleGiven
-from rota.client.resources.agents import Agents, Documents, Drafts
-from rota.client.resources.approvals import Approvals
-from rota.client.resources.grants import Grants
-from rota.client.resources.pools import Pools
-from rota.client.resources.runs import Runs
-from rota.client.resources.secrets import Secrets
-from rota.client.resources.users import Users
+from rota.client.resources.actions import ActionsClient, ScheduleGiven
+from rota.client.resources.agents import AgentsClient, DocumentsClient, DraftsClient
+from rota.client.resources.approvals import ApprovalsClient
+from rota.client.resources.grants import GrantsClient
+from rota.client.resources.pools import PoolsClient
+from rota.client.resources.runs import RunsClient
+from rota.client.resources.secrets import SecretsClient
+from rota.client.resources.users import UsersClient
 from rota.client.transport import Transport
 from rota.core.errors import Misconfigured, Unavailable, refused_at
 from rota.core.payloads import JsonObject
-from rota.core.summaries.preview import Preview
+from rota.core.summaries import Preview
 from rota.core.values import check_user_id
-from rota.operations.exporting import Exported
+from rota.operations.transfer import Exported
 from rota.settings import Settings
 
 # A failure is in its reply or its run. Whether it is also logged is for the program to say.
@@ -67,16 +67,16 @@ class Client:
         self._api = api
         self._is_borrowed = False
         self.target = api.transport.target
-        self.actions = Actions(api)
-        self.runs = Runs(api)
-        self.approvals = Approvals(api)
-        self.agents = Agents(api)
-        self.drafts = Drafts(api)
-        self.documents = Documents(api)
-        self.grants = Grants(api)
-        self.secrets = Secrets(api)
-        self.pools = Pools(api)
-        self.users = Users(api)
+        self.actions = ActionsClient(api)
+        self.runs = RunsClient(api)
+        self.approvals = ApprovalsClient(api)
+        self.agents = AgentsClient(api)
+        self.drafts = DraftsClient(api)
+        self.documents = DocumentsClient(api)
+        self.grants = GrantsClient(api)
+        self.secrets = SecretsClient(api)
+        self.pools = PoolsClient(api)
+        self.users = UsersClient(api)
 
     def as_user(self, user: str) -> Self:
         """A client that acts for one user. It shares this one's connections, and costs nothing."""

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from rota.adapters import private_files
+from rota.adapters import files
 from rota.core.errors import Misconfigured
 
 
@@ -26,7 +26,7 @@ class FolderHandlers:
         noted = self._noted()
         if noted.get(str(folder), []) != list(modules):
             self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
-            with private_files.replacing(self._file) as draft:
+            with files.replacing(self._file) as draft:
                 draft.write_text(json.dumps(noted | {str(folder): list(modules)}))
 
     def of(self, folder: Path) -> list[str]:

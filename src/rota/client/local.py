@@ -10,20 +10,18 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from rota.adapters import private_files
+from rota.adapters import files
 from rota.adapters.clocks import SystemClock
 from rota.adapters.sqlite import SqliteStore
 from rota.api.app import respond
-from rota.api.http import Request
+from rota.api.http import ApiRequest
 from rota.client.folder_handlers import FolderHandlers, make_importable
 from rota.client.transport import Outgoing, Transport
-from rota.core.entities.caller import Caller
-from rota.core.ids import ActionRef
+from rota.core.ids import ActionRef, Caller
 from rota.core.plan import as_of
-from rota.core.plan.turns import NextStart, next_turn
+from rota.core.plan.planner import NextStart, next_turn
 from rota.engine.worker import Worker
-from rota.ports.clock import Clock
-from rota.ports.queue import WakeUp
+from rota.ports.runtime import Clock, WakeUp
 from rota.sdk import registry
 from rota.settings import Settings
 from rota.wiring.engine import Engine
@@ -70,7 +68,7 @@ class Local(Transport):
         self._lock = threading.Lock()
 
     def send(self, request: Outgoing) -> tuple[int, str]:
-        received = Request(
+        received = ApiRequest(
             method=request.method,
             path=request.path,
             query=request.query,
@@ -84,7 +82,7 @@ class Local(Transport):
     @contextmanager
     def serving(self) -> Iterator[None]:
         """Let other commands see that this process runs what is due. A crash frees the lock."""
-        private_files.create(self._lock_file)
+        files.create(self._lock_file)
         with self._lock_file.open("a") as file:
             fcntl.flock(file, fcntl.LOCK_SH)
             yield

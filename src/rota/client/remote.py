@@ -8,8 +8,8 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import urllib3
 
-from rota.adapters.proxies import manager_for
 from rota.adapters.server_tokens import server_at
+from rota.adapters.web import manager_for
 from rota.client.transport import Outgoing, Transport
 from rota.core.errors import Misconfigured, Unavailable
 
@@ -53,7 +53,7 @@ class Remote(Transport):
         if token is not None:
             self._headers["Authorization"] = f"Bearer {_checked_token(token)}"
         elif region := region or region_of(host):
-            from rota.adapters.aws.sigv4 import Signer
+            from rota.adapters.aws.clients import Signer
 
             self._sign = Signer(region)
         self._finds_token = token is None and self._sign is None

@@ -4,12 +4,11 @@ from rota.api.paging import Page
 from rota.api.routes.durable import LogPiece, StepView
 from rota.api.views import ActionView, AgentView, BackfillView, GrantView
 from rota.client.listing import Listing
+from rota.core.entities.budget import Quota
 from rota.core.entities.draft import Document, Draft
-from rota.core.entities.quota import Quota
 from rota.core.entities.run import Run
 from rota.core.entities.step import Approval
-from rota.core.summaries.agenda import Upcoming
-from rota.core.summaries.stats import Stats
+from rota.core.summaries import Stats, Upcoming
 
 __all__ = [
     "Action",

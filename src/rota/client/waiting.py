@@ -6,14 +6,13 @@ from datetime import timedelta
 
 from rota.client.connection import Connection
 from rota.client.errors import as_api_errors
-from rota.core.entities.caller import DEFAULT_USER
-from rota.core.ids import ActionRef
+from rota.core.ids import DEFAULT_USER, ActionRef
 
 _FIRST_POLL_SECONDS = 0.05
 _LONGEST_POLL_SECONDS = 1.0
 
 
-class Waiter:
+class Poller:
     def __init__(self, api: Connection, action_id: str, timeout: float | timedelta | None) -> None:
         seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
         self._transport = api.transport

@@ -1,9 +1,10 @@
-"""Every refusal that Rota gives. `rota.api.errors` maps them to HTTP statuses."""
+"""Every refusal that Rota gives, and failures beyond Rota. The API maps them to HTTP statuses."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from http import HTTPStatus
 
 # Past this many, looking for more costs time and helps no one.
 MAX_PROBLEMS = 2000
@@ -129,3 +130,18 @@ def choices(given: str, known: Iterable[str]) -> str:
         get_close_matches(given[:100], names, n=1) if len(names) <= _MOST_NAMES_COMPARED else []
     )
     return f"did you mean {nearest[0]!r}? Known: {shown}" if nearest else f"known: {shown}"
+
+
+class OutsideError(Exception):
+    """`transient`: it may pass. `after`: the seconds that the other side asked to be left alone."""
+
+    def __init__(
+        self, message: str, *, transient: bool = False, after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.transient = transient
+        self.after = after
+
+
+def is_passing(status: int) -> bool:
+    return status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or status >= 500

@@ -1,10 +1,16 @@
-"""How ids are made. Those that are listed sort by time, so a page of keys is a page of history."""
+"""How users, callers and actions are named, and how ids are made.
 
+Ids that are listed sort by time, so a page of keys is a page of history.
+"""
+
+from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
 
 _DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
+
+DEFAULT_USER = "default"
 
 
 class ActionRef(NamedTuple):
@@ -38,3 +44,18 @@ def slot_prefix(slot: datetime) -> str:
 def run_id(slot: datetime, origin: str) -> str:
     """`origin` is the id of what asked for the run: the action, a backfill or a trigger."""
     return f"{slot_prefix(slot)}-{origin}"
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Who is asking, and for which user."""
+
+    user: str = DEFAULT_USER
+    # As the history of changes shows them.
+    name: str = "operator"
+    is_operator: bool = True
+    # The folder in which this caller's file sources are. A request can never name one.
+    folder: str | None = None
+
+    def ref(self, action_id: str) -> ActionRef:
+        return ActionRef(self.user, action_id)

@@ -1,16 +1,13 @@
 """One message to one channel. Renderers load on first use: the API only checks configs."""
 
-from rota.core.entities.channel import Channel, EmailChannel, SlackChannel, WebhookChannel
+from rota.core.entities.agent import Channel, EmailChannel, SlackChannel, WebhookChannel
 from rota.core.errors import RotaError, Unavailable
 from rota.core.payloads import JsonObject, to_json
 from rota.core.secrets import SecretRef
-from rota.delivery.exchange import exchange, is_web_url
 from rota.delivery.markdown import one_line
-from rota.delivery.message import DeliveryError, Message
-from rota.delivery.signing import webhook_headers
+from rota.delivery.message import DeliveryError, Message, exchange, is_web_url, webhook_headers
 from rota.ports.host import Gateways
-from rota.ports.mail import MailError
-from rota.ports.web import Request
+from rota.ports.web import MailError, Request
 
 SEND_SECONDS = 9
 
@@ -32,7 +29,7 @@ def send(message: Message, channel: Channel, gateways: Gateways) -> None:
 
 
 def _to_slack(message: Message, channel: SlackChannel, gateways: Gateways) -> None:
-    from rota.delivery.slack import slack_payload
+    from rota.delivery.rendering import slack_payload
 
     url, body = _url(channel.slack, gateways), _encode(slack_payload(message))
     headers = {"Content-Type": "application/json"}
@@ -41,13 +38,13 @@ def _to_slack(message: Message, channel: SlackChannel, gateways: Gateways) -> No
 
 
 def _to_email(message: Message, channel: EmailChannel, gateways: Gateways) -> None:
-    from rota.delivery.mail import compose_mail
+    from rota.delivery.rendering import compose_mail
 
     gateways.mailer.send(compose_mail(message, channel.email, gateways.clock.now()))
 
 
 def _to_webhook(message: Message, channel: WebhookChannel, gateways: Gateways) -> None:
-    from rota.delivery.rewriting import safe_markdown
+    from rota.delivery.parsing import safe_markdown
 
     url = _url(channel.webhook, gateways)
     secret = gateways.reveal(channel.signing_secret) if channel.signing_secret else None

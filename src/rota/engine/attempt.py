@@ -1,6 +1,7 @@
-"""One stretch of a claimed attempt: make its job, have that run, and commit the outcome."""
+"""One invocation of a claimed attempt: make its job, mind it as it runs, and commit the outcome."""
 
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -10,30 +11,146 @@ from rota.core.copying import replace
 from rota.core.entities.action import NEVER, Action, LiveRun
 from rota.core.entities.agent import Agent
 from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, Usage
+from rota.core.entities.run import Outcome, Run, Usage
 from rota.core.entities.step import KeptConfig
-from rota.core.errors import NotFound, Unavailable, Unreadable
-from rota.core.ids import digest
+from rota.core.errors import NotFound, RotaError, Unavailable, Unreadable
+from rota.core.ids import ActionRef, digest
+from rota.core.limits import (
+    KILL_AFTER_STOP,
+    KILL_BEFORE_LEASE_ENDS,
+    LATER_LEASE,
+    LEASE_GRACE,
+    MAX_LOG_BYTES,
+    RENEW_AFTER,
+)
+from rota.core.payloads import JsonObject
 from rota.core.plan import Plan
-from rota.core.plan.attempts import has_lost_attempt
+from rota.core.plan.attempts import has_lost_attempt, new_approvals
 from rota.core.plan.notices import owners_channels
-from rota.core.plan.waits import new_approvals
-from rota.engine.results import WorkResult
-from rota.engine.supervisor import AttemptSupervisor
 from rota.ports.runner import Runner, Started, WarmRunner
+from rota.storage import keys
+from rota.storage.actions import ref_of
 from rota.storage.admission import Admission
 from rota.storage.budgets import recorded_usage
-from rota.storage.ledger import Committed, Decision, Ledger, names, ref_of
+from rota.storage.ledger import Committed, Decision, Ledger, Loaded, kept_agent, names
+from rota.storage.logs import AttemptLog
 from rota.storage.memory import RunMemory
 from rota.storage.steps import RunItems
-from rota.storage.teardowns import kept_agent
+
+log = logging.getLogger("rota")
 
 # An outcome that cannot be written means a second attempt, so it is worth most of the grace.
 _RETRIES = (0, 1, 2, 4, 8)
 _POSTPONED_BY = timedelta(seconds=5)
 _UNTOLD = "nobody is told of this run's question, as the action has no `notify`; see rota approvals"
 
-log = logging.getLogger("rota")
+
+@dataclass(frozen=True, slots=True)
+class WorkResult:
+    """The rows that a step left in an action's history, and its run if that is to go on."""
+
+    action: ActionRef
+    runs: tuple[Run, ...] = ()
+    # Set when Rota itself failed over the action: it is unreadable, or a write was lost.
+    error: str | None = None
+
+
+def results(reports: Iterable[WorkResult]) -> list[JsonObject]:
+    """The last word on each run that was attempted, and on each action that Rota failed over."""
+    found: dict[object, JsonObject] = {}
+    for report in reports:
+        names = {"actionId": report.action.id, "userId": report.action.user}
+        if report.error is not None:
+            found[report.action] = {**names, "success": False, "error": report.error}
+        for run in (each for each in report.runs if each.attempts):
+            success = run.status == "succeeded"
+            ending = {"result": run.result} if success else {"error": run.error or run.detail}
+            about = {"runId": run.id, "status": run.status, "success": success}
+            wait = {"waitingFor": run.waiting_for.written()} if run.waiting_for else {}
+            found[report.action, run.id] = {**names, **about, **ending, **wait}
+    return list(found.values())
+
+
+class AttemptSupervisor:
+    def __init__(self, ledger: Ledger, claimed: Loaded, run: LiveRun, log_every: timedelta) -> None:
+        began = plans.claimed_at(claimed.action, run)
+        self.deadline = began + claimed.action.schedule.timeout
+        self.stop_by: datetime | None = None
+        # The action as last seen. Usually nothing touches it meanwhile, which saves a read.
+        self.loaded = claimed
+        self._ledger = ledger
+        self._clock = ledger.records.clock
+        self._ref = ref_of(claimed.action)
+        self._run = run
+        self._token = run.token or ""
+        self._renew_at = began + RENEW_AFTER
+        self._log = AttemptLog(
+            ledger.records, claimed.action.home, run.id, run.attempts, run.logged
+        )
+        self._log_every = log_every
+        self._log_at = began + log_every
+        self._is_gone = False
+
+    @property
+    def lease_until(self) -> datetime:
+        return self._run.until - KILL_BEFORE_LEASE_ENDS
+
+    def printed(self, text: str) -> None:
+        self._log.add(text)
+
+    def check(self) -> None:
+        now = self._clock.now()
+        try:
+            if now >= self._renew_at and self._run.until < self.deadline + LEASE_GRACE:
+                self.renew(min(now + LATER_LEASE, self.deadline + LEASE_GRACE))
+            else:
+                self._see(self._ledger.find(self._ref))
+        except NotFound:
+            self._see(None)
+        except RotaError:
+            # The lease says for how long this may go on.
+            return
+        if now >= self._log_at:
+            self._log_at = now + self._log_every
+            self.store_log()
+
+    def renew(self, until: datetime) -> None:
+        asked_at = self._clock.now()
+        committed = self._ledger.change(
+            self._ref, lambda action, now: Decision(plans.renew(action, self._token, until, now))
+        )
+        self._renew_at = asked_at + RENEW_AFTER
+        self._see(committed.loaded)
+
+    def close_log(self, outcome: Outcome) -> int:
+        """Store the rest of the log, unless the run's row will hold it all; return its size."""
+        is_short = not self._log.is_stored and self._log.unstored <= MAX_LOG_BYTES
+        ends_run = self._run.is_new and outcome.kind in ("succeeded", "failed")
+        if not (is_short and ends_run):
+            self.store_log(is_durable=outcome.kind == "suspended")
+        return self._log.size
+
+    def store_log(self, *, is_durable: bool = False, is_gone: bool = False) -> None:
+        action, run = self.loaded.action, self._run
+        start = action.ends_by(run) if is_durable or run.has_suspended else self._clock.now()
+        entry = keys.of_user(action.user, keys.ENTRY, action.id)
+        try:
+            # A deleted action keeps its entry and its history, unless its user was deleted too.
+            if not (is_gone or self._is_gone) or self._ledger.records.item(entry):
+                self._log.store(start + self._ledger.history)
+        except RotaError as error:
+            log.warning("log not stored", extra={**names(action), "error": error.message})
+
+    def _see(self, loaded: Loaded | None) -> None:
+        self._is_gone = loaded is None
+        self.loaded = loaded or self.loaded
+        run = loaded.action.attempt(self._token) if loaded else None
+        if run is None:
+            self.stop_by = self._clock.now()
+            return
+        self._run = run
+        if run.stop_requested_at is not None:
+            self.stop_by = run.stop_requested_at + KILL_AFTER_STOP
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,32 +6,35 @@ On SQLite that thread also records quick runs' outcomes, and both go in groups, 
 
 import logging
 import math
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from rota.core.entities.action import Action
 from rota.core.errors import RotaError, Unavailable, Unreadable
 from rota.core.ids import ActionRef
-from rota.engine.attempt import Claim
-from rota.engine.line import Line, due_entries
-from rota.engine.local_queue import LocalQueue
-from rota.engine.read_ahead import HORIZON, SPARE, ReadAhead
-from rota.engine.results import WorkResult
-from rota.engine.threads import QUICK_AT_ONCE, QUICK_SECONDS, Held, RunThreads
+from rota.engine.attempt import Attempt, Claim, WorkResult
+from rota.engine.ready import HORIZON, SPARE, LocalQueue, ReadAhead, ReadyActions, due_entries
 from rota.engine.worker import Worker
-from rota.ports.clock import Clock
-from rota.ports.queue import WakeUp
-from rota.ports.runner import WarmRunner
+from rota.ports.runner import Started, WarmRunner
+from rota.ports.runtime import Clock, WakeUp
 from rota.ports.store import Store
 from rota.storage import keys
-from rota.storage.actions import action_of
+from rota.storage.actions import action_of, ref_of
 from rota.storage.heartbeat import Heartbeat
-from rota.storage.ledger import ref_of
+
+# Quick handlers finish fastest a few at a time. Only runs that outlast this make room for more.
+QUICK_SECONDS = 0.05
+QUICK_AT_ONCE = 8
+
+Work = Callable[[], None]
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -55,12 +58,113 @@ _SEEN_THROUGH_FOR = timedelta(seconds=10)
 log = logging.getLogger("rota")
 
 
+class HeldRun(NamedTuple):
+    attempt: Attempt
+    started: Started
+    # Sees the attempt to its end, on a thread.
+    work: Work
+
+
+class RunThreads:
+    def __init__(self, concurrency: int, on_end: Callable[[], None]) -> None:
+        self._concurrency = concurrency
+        self._on_end = on_end
+        # A run that terminates another starts while that one is still being killed.
+        self._pool = ThreadPoolExecutor(2 * concurrency + 1, "rota-run")
+        self._lock = threading.RLock()
+        # Each with its start on the monotonic clock.
+        self._running: dict[Work, tuple[ActionRef, float]] = {}
+        self._held: list[HeldRun] = []
+        self._is_minding = False
+
+    def actions(self) -> set[ActionRef]:
+        with self._lock:
+            return {ref for ref, _ in self._running.values()}
+
+    def users(self) -> Counter[str]:
+        with self._lock:
+            return Counter(ref.user for ref, _ in self._running.values())
+
+    def room(self, unrecorded: int) -> int:
+        """How many may start now, given how many were collected and still count as running."""
+        with self._lock:
+            recently = time.monotonic() - QUICK_SECONDS
+            quick = sum(started > recently for _, started in self._running.values())
+            free = self._concurrency - len(self._running) - unrecorded
+        return max(0, min(free, QUICK_AT_ONCE - quick))
+
+    def start(self, ref: ActionRef, work: Work) -> None:
+        with self._lock:
+            self._running[work] = ref, time.monotonic()
+        self._pool.submit(self._run, work)
+
+    def hold(self, held: HeldRun) -> None:
+        with self._lock:
+            self._running[held.work] = held.attempt.ref, time.monotonic()
+            self._held.append(held)
+            if not self._is_minding:
+                self._is_minding = True
+                self._pool.submit(self._mind)
+
+    def listen(self, seconds: float) -> bool:
+        """Wait that long at most for the oldest held run to end. False if none is held."""
+        with self._lock:
+            if self._held:
+                self._held[0].started.listen(seconds)
+            return bool(self._held)
+
+    def collect(self) -> list[HeldRun]:
+        """The held runs that have ended cleanly. The caller must see to their outcomes."""
+        ended = []
+        with self._lock:
+            for held in [each for each in self._held if each.started.listen(0)]:
+                if held.started.has_ended_cleanly:
+                    # This frees its process for the next run.
+                    held.started.wait()
+                    self._held.remove(held)
+                    del self._running[held.work]
+                    ended.append(held)
+                else:
+                    self._let_go(held)
+        return ended
+
+    def close(self) -> None:
+        """Wait for the runs to end."""
+        with self._lock:
+            while self._held:
+                self._let_go(self._held[0])
+        self._pool.shutdown()
+
+    def _mind(self) -> None:
+        while True:
+            time.sleep(QUICK_SECONDS / 2)
+            with self._lock:
+                recently = time.monotonic() - QUICK_SECONDS
+                while self._held and self._running[self._held[0].work][1] <= recently:
+                    self._let_go(self._held[0])
+                if not self._held:
+                    self._is_minding = False
+                    return
+
+    def _let_go(self, held: HeldRun) -> None:
+        self._held.remove(held)
+        self._pool.submit(self._run, held.work)
+
+    def _run(self, work: Work) -> None:
+        try:
+            work()
+        finally:
+            with self._lock:
+                del self._running[work]
+            self._on_end()
+
+
 @dataclass
 class _LoopState:
     """The terms and the state of one call of `drain` or `serve`."""
 
     threads: RunThreads
-    line: Line
+    line: ReadyActions
     ahead: ReadAhead
     report: Callable[[WorkResult], None]
     last_slot: datetime | None = None
@@ -171,7 +275,9 @@ class Dispatcher:
 
     def _loop(self, threads: RunThreads, report: Callable[[WorkResult], None]) -> _LoopState:
         ahead = ReadAhead(self._store)
-        return _LoopState(threads, Line(self._store, self._weight_of, ahead.actions), ahead, report)
+        return _LoopState(
+            threads, ReadyActions(self._store, self._weight_of, ahead.actions), ahead, report
+        )
 
     def _look(self, loop: _LoopState) -> bool:
         """Start what there is room for, record what has ended, and say whether to look again."""
@@ -251,7 +357,7 @@ class Dispatcher:
             attempt = self._worker.attempt(claim, run, loop.finish_by)
             work = partial(self._see_through, loop, plan.action, attempt.finish)
             if started := attempt.start(self._warm):
-                loop.threads.hold(Held(attempt, started, work))
+                loop.threads.hold(HeldRun(attempt, started, work))
             else:
                 loop.threads.start(ref, work)
         elif claim.has_work:
@@ -259,7 +365,7 @@ class Dispatcher:
             loop.threads.start(ref, partial(self._see_through, loop, plan.action, carry_out))
         return True
 
-    def _record(self, loop: _LoopState, ended: list[Held]) -> None:
+    def _record(self, loop: _LoopState, ended: list[HeldRun]) -> None:
         attempts = [each.attempt for each in ended]
         if results := self._together(self._worker.finish_together, attempts):
             for attempt, result in zip(attempts, results, strict=True):

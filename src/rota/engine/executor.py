@@ -9,9 +9,7 @@ from typing import Any, TypeVar
 
 from rota.core.errors import Unavailable
 from rota.core.limits import TICK_HORIZON
-from rota.ports.clock import Clock
-from rota.ports.metrics import Metrics
-from rota.ports.queue import BATCH, Queue, WakeUp
+from rota.ports.runtime import BATCH, Clock, Metrics, Queue, WakeUp
 from rota.ports.store import Due, Store
 from rota.storage import keys
 from rota.storage.heartbeat import Cursor, Heartbeat

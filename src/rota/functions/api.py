@@ -9,9 +9,9 @@ from urllib.parse import quote
 from rota.api import routes
 from rota.api.app import respond
 from rota.api.errors import error_response
-from rota.api.http import Request, Response
-from rota.core.entities.caller import DEFAULT_USER, Caller
+from rota.api.http import ApiRequest, ApiResponse
 from rota.core.errors import AccessDenied, RotaError
+from rota.core.ids import DEFAULT_USER, Caller
 from rota.core.values import check_user_id
 from rota.functions import invocation
 from rota.sdk import registry
@@ -55,9 +55,9 @@ def caller_of(authorizer: dict[str, Any]) -> Caller:
     return Caller()
 
 
-def _request(event: dict[str, Any]) -> Request:
+def _request(event: dict[str, Any]) -> ApiRequest:
     request_context, body = event["requestContext"], event.get("body") or ""
-    return Request(
+    return ApiRequest(
         method=request_context["http"]["method"],
         path=_path(event),
         query=event.get("queryStringParameters") or {},
@@ -83,7 +83,7 @@ def _path(event: dict[str, Any]) -> str:
     return quote(path, safe="/:@", errors="surrogatepass")
 
 
-def _reply(response: Response) -> dict[str, Any]:
+def _reply(response: ApiResponse) -> dict[str, Any]:
     return {
         "statusCode": response.status,
         "headers": {"Content-Type": "application/json", **response.headers},

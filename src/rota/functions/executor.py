@@ -12,7 +12,7 @@ from rota.ports.store import Store
 from rota.settings import Settings
 
 if TYPE_CHECKING:
-    from rota.engine.results import WorkResult
+    from rota.engine.attempt import WorkResult
 
 
 def handler(event: object, context: object) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def handler(event: object, context: object) -> dict[str, Any]:
 
 
 def _run_due_actions(logger: Logger, settings: Settings, context: object) -> dict[str, Any]:
-    from rota.engine.results import results
+    from rota.engine.attempt import results
 
     app = invocation.engine(settings)
     reports: list[WorkResult] = []

@@ -8,12 +8,11 @@ from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType
 from aws_lambda_powertools.utilities.batch.types import PartialItemFailureResponse
 from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 
-from rota.core.entities.caller import DEFAULT_USER
 from rota.core.errors import Unreadable
-from rota.core.ids import ActionRef
+from rota.core.ids import DEFAULT_USER, ActionRef
 from rota.core.values import Id, Model, Time, UserId
 from rota.functions import invocation
-from rota.ports.queue import BATCH, WakeUp
+from rota.ports.runtime import BATCH, WakeUp
 from rota.wiring.app import App
 
 

@@ -10,7 +10,7 @@ from pydantic import Field
 from rota.core.entities.draft import Draft
 from rota.core.payloads import JsonObject
 from rota.core.values import Duration, Large, Model, Time, between
-from rota.ports.workspace import Workspace
+from rota.ports.host import Workspace
 from rota.sdk.context import Context
 from rota.sdk.registry import handler
 
@@ -34,7 +34,7 @@ class CleanupConfig(Model):
     dry_run: bool = False
 
 
-class Progress(Model):
+class CleanupProgress(Model):
     """Where an action's pass over an agent's drafts stands. Those it keeps never block it."""
 
     after: str | None = None
@@ -101,7 +101,7 @@ def cleanup(ctx: Context, config: CleanupConfig) -> JsonObject:
     sweep = Sweep(ctx, config, dry_run=ctx.dry_run or config.dry_run)
     note = f"cleanup:{ctx.action_id}"
     workspaces = map(ctx.host.workspace, [ctx.agent.id] if ctx.agent else ctx.host.agent_ids())
-    queue = [(each, Progress.read(each.note(note) or {})) for each in workspaces]
+    queue = [(each, CleanupProgress.read(each.note(note) or {})) for each in workspaces]
     # Whoever has waited longest goes first, so that a run that is short of time starves no agent.
     queue.sort(key=lambda entry: entry[1].at.timestamp() if entry[1].at else 0)
     agents = 0
@@ -111,7 +111,7 @@ def cleanup(ctx: Context, config: CleanupConfig) -> JsonObject:
         after = sweep.drafts(workspace, progress.after)
         sweep.documents(workspace)
         if not sweep.dry_run:
-            workspace.save_note(note, Progress(after=after, at=ctx.now()).written())
+            workspace.save_note(note, CleanupProgress(after=after, at=ctx.now()).written())
         agents += 1
     counts: JsonObject = {change: sweep.changes[change] for change in _CHANGES}
     return {**counts, "agents": agents, "more": sweep.more, "dryRun": sweep.dry_run}

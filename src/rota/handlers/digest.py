@@ -1,25 +1,33 @@
 """The `digest` handler: all that an agent did since the action's last delivered digest."""
 
-from datetime import UTC, datetime
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 
 from pydantic import BaseModel, Field
 
-from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS, Draft
+from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS, Draft, Feedback
+from rota.core.ids import digest
 from rota.core.payloads import JsonObject
 from rota.core.text import counted, format_dollars
-from rota.core.values import STORED, Model
+from rota.core.values import STORED, Model, Time
 from rota.delivery import markdown
-from rota.handlers.writing.activity import (
+from rota.handlers.activity import (
     MAX_LISTED,
+    MAX_REPLY_TOKENS,
     Activity,
+    Commentary,
+    Event,
+    Highest,
+    Prose,
+    comment,
     events,
     linked,
     review_line,
+    sample,
+    time_of,
     wait_for_discovery,
 )
-from rota.handlers.writing.bookmark import Bookmark
-from rota.handlers.writing.commentary import MAX_REPLY_TOKENS, Commentary, Prose, comment, sample
-from rota.handlers.writing.document import (
+from rota.handlers.documents import (
     DocumentConfig,
     Writing,
     dated_title,
@@ -34,6 +42,9 @@ from rota.sdk.context import Context
 from rota.sdk.model import try_asking
 from rota.sdk.registry import handler
 
+LOOK_BACK = timedelta(days=1)
+MAX_REMEMBERED = 2000
+
 MAX_THEMES = 5
 # Of each list but the drafts, which have the rest of the document.
 MAX_SECTION_CHARACTERS = 8000
@@ -42,6 +53,37 @@ _THEMES = (
     f"Name up to {MAX_THEMES} themes that run through these drafts and bear on the goal, one short "
     'sentence each. Give no counts and no links. Shape: {"themes": ["...", "..."]}'
 )
+
+
+def _name(event: Event) -> str:
+    if isinstance(event, Draft):
+        return digest(event.id, length=12)
+    if isinstance(event, Feedback):
+        return digest(event.draft_id, event.at.timestamp(), event.score, length=12)
+    return digest(event.action_id, event.id, length=12)
+
+
+class Bookmark(Model):
+    """Covered is all up to `floor`, and after it whatever is in `shown`."""
+
+    end: Time | None = None
+    floor: Time = datetime(1970, 1, 1, tzinfo=UTC)
+    shown: frozenset[str] = frozenset()
+
+    def read_on(self, events: Iterable[Event], end: datetime) -> tuple[Activity, "Bookmark"]:
+        """What is new among all the events since the floor, and the bookmark once that is shown."""
+        news = Activity()
+        latest = Highest[tuple[datetime, str]](MAX_REMEMBERED + 1, lambda entry: entry)
+        for event in events:
+            latest.add((time_of(event), name := _name(event)))
+            if name not in self.shown:
+                news.add(event)
+        entries = latest.in_order()
+        floor = max(self.floor, end - LOOK_BACK)
+        if len(entries) > MAX_REMEMBERED:
+            floor = max(floor, entries[MAX_REMEMBERED][0])
+        shown = frozenset(name for time, name in entries if time > floor)
+        return news, Bookmark(end=end, floor=floor, shown=shown)
 
 
 class DigestConfig(DocumentConfig):
@@ -66,7 +108,7 @@ class Progress(Model):
 
 
 @handler("digest", needs_agent=True, previews=True)
-def digest(ctx: Context, config: DigestConfig) -> JsonObject:
+def write_digest(ctx: Context, config: DigestConfig) -> JsonObject:
     try:
         return write_once(ctx, config, lambda: _write(ctx, config))
     finally:

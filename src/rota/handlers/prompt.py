@@ -3,8 +3,16 @@
 from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
 from rota.core.payloads import JsonObject
 from rota.delivery import markdown
-from rota.handlers.writing.answer import AnswerConfig, Prompt, briefing, written_up
-from rota.handlers.writing.document import Writing, dated_title, joined, write_once
+from rota.handlers.documents import (
+    AnswerConfig,
+    Prompt,
+    Writing,
+    briefing,
+    dated_title,
+    joined,
+    write_once,
+    written_up,
+)
 from rota.sdk.context import Context
 from rota.sdk.conversation import NO_MODEL, has_model, most_input_tokens
 from rota.sdk.endings import Fail

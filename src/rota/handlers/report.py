@@ -10,15 +10,19 @@ from rota.core.payloads import JsonObject
 from rota.core.text import format_dollars
 from rota.core.values import STORED, Duration, Model, Time, between
 from rota.delivery import markdown
-from rota.handlers.writing.activity import (
+from rota.handlers.activity import (
+    MAX_REPLY_TOKENS,
     Activity,
+    Commentary,
+    Prose,
+    comment,
     events,
     review_line,
+    sample,
     time_of,
     wait_for_discovery,
 )
-from rota.handlers.writing.commentary import MAX_REPLY_TOKENS, Commentary, Prose, comment, sample
-from rota.handlers.writing.document import (
+from rota.handlers.documents import (
     DocumentConfig,
     Writing,
     dated_title,

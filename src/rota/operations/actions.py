@@ -6,16 +6,22 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from rota.core import plan as plans
-from rota.core.edits.searching import search_warnings
-from rota.core.edits.spec import ActionSpec, InitialState, new_action, require_a_future
-from rota.core.edits.submission import Submission, json_field_names, patched, split_patch
-from rota.core.entities.action import Action
+from rota.core.edits.diff import search_warnings
+from rota.core.edits.submission import (
+    ActionSpec,
+    InitialState,
+    Submission,
+    json_field_names,
+    new_action,
+    patched,
+    require_a_future,
+    split_patch,
+)
+from rota.core.entities.action import Action, ChangeKind, Entry
 from rota.core.entities.agent import Origin
-from rota.core.entities.caller import Caller
 from rota.core.entities.definition import fingerprint
-from rota.core.entities.entry import ChangeKind, Entry
 from rota.core.errors import Conflict, Invalid, NotFound, OverQuota, Unreadable, managed_by
-from rota.core.ids import timed_id
+from rota.core.ids import Caller, timed_id
 from rota.core.limits import LONGEST_RUN
 from rota.core.payloads import JsonObject
 from rota.operations.agents import Agents

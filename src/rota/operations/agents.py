@@ -1,3 +1,5 @@
+"""Agents, and what they and their actions remember."""
+
 from collections.abc import Iterator
 
 from rota.core.edits.diff import applied_agent
@@ -5,16 +7,18 @@ from rota.core.edits.submission import respelt
 from rota.core.entities.action import Counters
 from rota.core.entities.agent import Agent, AgentDefinition, Origin
 from rota.core.entities.budget import BudgetLeft, agent_limits
-from rota.core.entities.caller import Caller
 from rota.core.entities.definition import fingerprint
+from rota.core.entities.memory import Remembered, Whose
 from rota.core.errors import Conflict, Invalid, NotFound, managed_by
+from rota.core.ids import Caller
 from rota.core.payloads import JsonObject, merge_patch
 from rota.core.plan.budgets import left_of
 from rota.operations.checks import check_size
-from rota.ports.store import Write
+from rota.ports.store import Key, Write
 from rota.storage import keys
 from rota.storage.actions import ActionReader, deletion
 from rota.storage.budgets import balances
+from rota.storage.memory import memory_key
 from rota.storage.records import Records
 from rota.storage.users import Users
 from rota.storage.workspace import StoredWorkspace
@@ -130,3 +134,40 @@ def _merged(target: JsonObject, patch: JsonObject) -> object:
         if isinstance(value, dict) and isinstance(target.get(key), dict)
     }
     return merge_patch(target, patch | nested)
+
+
+class StoredMemories:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+
+    def get(self, caller: Caller, whose: Whose, owner_id: str) -> JsonObject:
+        stored = self._records.read(self._key(caller, whose, owner_id), Remembered)
+        return stored.value.values if stored.value else {}
+
+    def clear(self, caller: Caller, whose: Whose, owner_id: str) -> None:
+        """This reads nothing of it, so a damaged memory can be cleared too."""
+        if item := self._records.item(self._key(caller, whose, owner_id)):
+            self._records.save(deletion(item))
+
+    def forget(self, caller: Caller, whose: Whose, owner_id: str, name: str) -> JsonObject:
+        """Delete one key, and return the rest."""
+        records, key = self._records, self._key(caller, whose, owner_id)
+
+        def decide() -> tuple[JsonObject, list[Write]]:
+            stored = records.read(key, Remembered)
+            values = stored.value.values if stored.value else {}
+            if name not in values:
+                raise NotFound("key", name)
+            rest = {each: value for each, value in values.items() if each != name}
+            return rest, [records.put(key, Remembered(rest), stored.expect)]
+
+        return records.update(decide)
+
+    def _key(self, caller: Caller, whose: Whose, owner_id: str) -> Key:
+        is_agents = whose == "agent"
+        owner = (
+            keys.agent(caller.user, owner_id) if is_agents else keys.action(caller.ref(owner_id))
+        )
+        if not self._records.store.get([owner]):
+            raise NotFound(whose, owner_id)
+        return memory_key(whose, caller.user, owner_id)

@@ -7,10 +7,9 @@ from datetime import datetime
 from rota.core import plan as plans
 from rota.core.edits.submission import Submission
 from rota.core.entities.action import Action, LiveRun
-from rota.core.entities.caller import Caller
 from rota.core.entities.job import Job
 from rota.core.errors import Conflict, Invalid, OverQuota, RotaError, refused_at
-from rota.core.ids import digest, run_id
+from rota.core.ids import Caller, digest, run_id
 from rota.core.limits import MAX_CHAIN_DEPTH, MAX_CHAINED_PER_HOUR, MAX_INPUT_BYTES
 from rota.core.payloads import JsonObject, check_json
 from rota.operations.actions import Actions
@@ -18,8 +17,7 @@ from rota.operations.controls import Controls
 from rota.operations.grants import Grants
 from rota.sdk import registry
 from rota.storage.ledger import Decision, Ledger
-from rota.storage.quotas import consume, counters
-from rota.storage.users import Users
+from rota.storage.users import Users, consume, counters
 
 
 class ChainStopped(RotaError):

@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 from rota.core.edits.diff import Wanted, WantedAction, WantedAgent, WantedPool
 from rota.core.edits.manifest import ActionDocument, AgentDocument, Manifest, PoolDocument
 from rota.core.entities.agent import AgentDefinition
+from rota.core.entities.budget import Quota
 from rota.core.entities.definition import Definition
-from rota.core.entities.quota import Quota
 from rota.core.errors import MAX_PROBLEMS, Invalid, Problem, choices, refused_at
 from rota.core.limits import MAX_DEFINITION_BYTES
 from rota.core.payloads import JsonObject, check_json

@@ -1,13 +1,12 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from rota.core.edits.times import requested_time
+from rota.core.edits.submission import requested_time
 from rota.core.entities.action import Action
-from rota.core.entities.caller import Caller
 from rota.core.entities.grant import Grant, check_grant, narrowest_scope
 from rota.core.entities.masking import masked_sentence
 from rota.core.errors import Conflict, GrantRefused, Invalid, NotFound
-from rota.core.ids import timed_id
+from rota.core.ids import Caller, timed_id
 from rota.ports.store import Write
 from rota.storage import keys
 from rota.storage.actions import deletion

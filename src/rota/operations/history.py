@@ -1,27 +1,32 @@
-"""Reading what happened: runs, changes, failures across users, statistics and explanations."""
+"""Reading what happened and what will: runs, changes, failures, statistics and coming slots.
+
+There is no index of a user's runs, since every run would pay a write for it. Each action's rows
+are in order already, so a page merges them, reading little more from each than it uses.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from heapq import merge
-from itertools import islice
+from itertools import chain, islice
 
 from rota.core import plan as plans
-from rota.core.edits.times import requested_time
-from rota.core.entities.action import Action
-from rota.core.entities.caller import Caller
-from rota.core.entities.entry import Change, Entry
+from rota.core.edits.submission import requested_time
+from rota.core.entities.action import Action, Change, Entry
+from rota.core.entities.grant import Refusal
 from rota.core.entities.masking import masked
 from rota.core.entities.run import Run
-from rota.core.errors import NotFound
-from rota.core.ids import ActionRef, slot_prefix
+from rota.core.errors import NotFound, TooLarge
+from rota.core.explain import TOLD_CHANGES, Evidence, Explanation, explain
+from rota.core.ids import ActionRef, Caller, slot_prefix
 from rota.core.limits import REQUEST_BUDGET
-from rota.core.summaries.explain import TOLD_CHANGES, Evidence, Explanation, explain
-from rota.core.summaries.stats import Stats, stats_of
+from rota.core.summaries import Stats, Upcoming, coming, stats_of
 from rota.storage import keys
 from rota.storage.actions import ActionReader
 from rota.storage.heartbeat import Heartbeat
 from rota.storage.ledger import Ledger
+from rota.storage.records import Records
 from rota.timing import format_time
 
 # How far `why` looks back, past manual runs and backfills, for a slot's own row.
@@ -32,6 +37,11 @@ _CHANGES_SEARCHED = 2000
 
 MAX_ACTIONS_IN_STATS = 1000
 MAX_ROWS_IN_STATS = 50_000
+
+MAX_ACTIONS_MERGED = 5000
+_READERS = 8
+# Sorts before every character of an id, so a bound with this at its end takes that id in.
+_AND_ITSELF = "!"
 
 
 class History:
@@ -155,3 +165,88 @@ class History:
                 yield row.model_copy(update={"result": None, "input": None, "log": ""})
             elif row.trigger == "schedule":
                 return
+
+
+class Timeline:
+    def __init__(self, records: Records) -> None:
+        self._clock = records.clock
+        self._reader = ActionReader(records)
+
+    def runs(
+        self,
+        user: str,
+        entries: Iterable[Entry],
+        *,
+        since: datetime | None,
+        until: datetime | None,
+        after: tuple[str, str] | None,
+        wanted: int,
+        only_live: bool,
+    ) -> Iterator[Run]:
+        """Newest slot first, from past `after`, which is a run's id and its action's."""
+        actions = self._actions(user, entries)
+        share = wanted // (len(actions) or 1) + 2
+        latest = slot_prefix(until) + keys.END if until else keys.END
+
+        def opened(action: Action) -> Iterator[Run]:
+            before = latest
+            if after is not None:
+                before = min(before, after[0] + _AND_ITSELF * (action.id < after[1]))
+            if only_live:
+                rows = iter([run for run in self._reader.unwritten(action) if run.id < before])
+            else:
+                rows = self._reader.runs(ActionRef(user, action.id), action, before, share)
+            rows = _reaching(rows, since) if since else rows
+            return chain(list(islice(rows, 1)), rows)
+
+        # Deployed, each action's first rows are a round trip.
+        with ThreadPoolExecutor(_READERS) as readers:
+            each = list(readers.map(opened, actions))
+        return merge(*each, key=lambda run: (run.id, run.action_id), reverse=True)
+
+    def agenda(
+        self,
+        user: str,
+        entries: Iterable[Entry],
+        *,
+        until: datetime,
+        after: tuple[datetime, str] | None,
+    ) -> Iterator[Upcoming]:
+        """Soonest slot first, from past `after`, which is a slot and its action's id."""
+        actions = self._actions(user, (entry for entry in entries if entry.enabled))
+        refusals, now = self._reader.refusals(actions), self._clock.now()
+
+        def of(action: Action, refusal: Refusal | None) -> Iterator[Upcoming]:
+            # A slot inside its jitter is past, and has yet to run.
+            earliest = now - action.schedule.jitter
+            place = after or (earliest, "")
+            for slot, run_at in coming(action, max(earliest, place[0]), until):
+                if (slot, action.id) > place and run_at >= now:
+                    yield Upcoming(
+                        action_id=action.id,
+                        agent_id=action.definition.agent_id,
+                        title=action.definition.title,
+                        slot=slot,
+                        run_at=run_at,
+                        obstacle=refusal.detail if refusal else None,
+                    )
+
+        return merge(*map(of, actions, refusals), key=lambda each: (each.slot, each.action_id))
+
+    def _actions(self, user: str, entries: Iterable[Entry]) -> list[Action]:
+        chosen = list(islice(entries, MAX_ACTIONS_MERGED + 1))
+        if len(chosen) > MAX_ACTIONS_MERGED:
+            raise TooLarge(
+                f"this spans more than {MAX_ACTIONS_MERGED:,} actions; "
+                "narrow it to an agent, a project or an action"
+            )
+        return list(self._reader.readable_actions(user, chosen))
+
+
+def _reaching(rows: Iterator[Run], since: datetime) -> Iterator[Run]:
+    passed = 0
+    for row in rows:
+        if (row.last_slot or row.slot) >= since:
+            yield row
+        elif row.trigger == "schedule" or (passed := passed + 1) == _ROWS_BEYOND:
+            return

@@ -6,11 +6,10 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
-from rota.core.entities.caller import Caller
+from rota.core.entities.budget import USERS_OWN, Pool, Quota
 from rota.core.entities.definition import Priority
-from rota.core.entities.pool import USERS_OWN, Pool
-from rota.core.entities.quota import Quota
 from rota.core.errors import Conflict, Invalid, NotFound, Problem, choices
+from rota.core.ids import Caller
 from rota.core.payloads import JsonObject
 from rota.core.values import Model, Time
 from rota.ports.store import Delete, Write

@@ -1,26 +1,142 @@
 """All that a running handler can reach, already narrowed to its run and its user."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import Any, Protocol
 
 from rota.core.entities.agent import Search
+from rota.core.entities.budget import Pricing
+from rota.core.entities.draft import Document, Draft, Feedback
 from rota.core.entities.memory import Whose
-from rota.core.entities.price import Pricing
-from rota.core.entities.run import Usage
+from rota.core.entities.run import Run, Usage
 from rota.core.entities.step import Step
 from rota.core.errors import RotaError
 from rota.core.payloads import JsonObject
 from rota.core.secrets import SecretRef
-from rota.ports.clock import Clock
-from rota.ports.mail import Mailer
 from rota.ports.model import LanguageModel
-from rota.ports.targets import Targets
-from rota.ports.web import Files, Web
-from rota.ports.workspace import Workspace
+from rota.ports.runtime import Clock
+from rota.ports.web import Files, Mailer, Web
 
 # Ends a reservation with what was used, or with None if that will never be known.
 Settle = Callable[[Usage | None], None]
+
+
+class SecretStore(Protocol):
+    """Every method raises `Unavailable` when the store fails."""
+
+    def put(self, user: str, name: str, value: str) -> None: ...
+
+    def names(self, user: str) -> list[str]:
+        """In order."""
+
+    def delete(self, user: str, *names: str) -> int:
+        """How many of them were there."""
+
+
+class Workspace(Protocol):
+    def seen(self, marks: Collection[str]) -> set[str]:
+        """Those of these marks that a draft has claimed. Marks outlive their drafts."""
+
+    def claimant(self, mark: str) -> str | None:
+        """The id of the draft that claimed a mark."""
+
+    def add_draft(self, draft: Draft, marks: Collection[str]) -> bool:
+        """Save a draft and claim up to 20 marks, or do nothing if one of them is taken."""
+
+    def drafts(
+        self, since: datetime | None = None, *, oldest_first: bool = False, after: str | None = None
+    ) -> Iterator[Draft]:
+        """Drafts whose ids date from `since` on, newest first; past the id `after`, if given."""
+
+    def archive_draft(self, draft_id: str) -> bool:
+        """Archive a draft if it is still pending."""
+
+    def delete_draft(self, draft_id: str) -> bool:
+        """Delete a draft unless it has a review."""
+
+    def feedback(self) -> Iterator[Feedback]:
+        """The current review of each reviewed draft, the latest first."""
+
+    def document(self, document_id: str) -> Document | None: ...
+
+    def documents(self, *, oldest_first: bool = False) -> Iterator[Document]: ...
+
+    def save_document(self, document: Document) -> Document:
+        """The document as saved, which is with the run's secrets struck out."""
+
+    def delete_document(self, document_id: str) -> None: ...
+
+    def note(self, name: str) -> JsonObject | None:
+        """What a handler left for its next run."""
+
+    def save_note(self, name: str, value: JsonObject, *, until: datetime | None = None) -> None: ...
+
+    def runs(self, since: datetime, until: datetime) -> Iterator[Run]:
+        """The ended runs, of all the agent's actions, that finished in `since < t <= until`."""
+
+    def is_discovering(self, *, or_due: bool) -> bool:
+        """Whether one of the agent's discovery actions is running, or with `or_due` about to."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    arguments: Sequence[str]
+    # Beside the few that cron sets.
+    env: Mapping[str, str] = field(repr=False)
+    cwd: Path
+    stdin: bytes = field(repr=False)
+    # None for whoever runs the worker.
+    user: str | None
+    aws_credentials: bool
+
+
+class Commands(Protocol):
+    def run(
+        self, command: Command, on_output: Callable[[str], None], should_stop: Callable[[], bool]
+    ) -> int:
+        """The exit code, or a signal's number, negated, once all that it started has ended.
+
+        `OSError` or `TargetError` if it cannot be started.
+        """
+
+
+class TargetError(RotaError):
+    """Asking again would not help, or might do the work twice."""
+
+    code = "target_error"
+
+
+@dataclass(frozen=True)
+class Ending:
+    output: str = ""
+    error: str | None = None
+
+
+class Function(Protocol):
+    def invoke(self, payload: str, seconds: float, context: Mapping[str, str]) -> Ending:
+        """Ask once. `Unavailable` means that the function has not run, and may be asked again."""
+
+
+class StateMachine(Protocol):
+    def start(self, name: str, payload: str) -> str:
+        """The ARN of the execution of that name, which is started unless it has been already."""
+
+    def ending(self, execution: str) -> Ending | None:
+        """None while it runs. `NotFound` may be the answer for a moment after its start."""
+
+    def stop(self, execution: str, cause: str) -> None: ...
+
+
+class Targets(Protocol):
+    """Each method raises `AccessDenied` unless this user may use that target."""
+
+    def commands(self) -> Commands: ...
+
+    def function(self, arn: str) -> Function: ...
+
+    def state_machine(self, arn: str) -> StateMachine: ...
 
 
 class SecretMissing(RotaError):

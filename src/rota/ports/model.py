@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from rota.core.outside import OutsideError
+from rota.core.errors import OutsideError
 from rota.core.payloads import JsonObject
 
 StopReason = Literal["finished", "tool_calls", "cut_short", "refused", "malformed"]

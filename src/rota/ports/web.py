@@ -1,14 +1,15 @@
-"""Outgoing HTTP, and files that stand in for it."""
+"""Outgoing HTTP and mail, and files that stand in for the web."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from email.message import EmailMessage
 from email.utils import parsedate_to_datetime
 from typing import Protocol
 
+from rota.core.errors import OutsideError
 from rota.core.limits import LONGEST_RETRY_DELAY
-from rota.core.outside import OutsideError
 
 _NUMBER = r"[0-9]+(\.[0-9]*)?|\.[0-9]+"
 
@@ -71,3 +72,12 @@ class Web(Protocol):
 class Files(Protocol):
     def read(self, folder: str | None, path: str, max_bytes: int) -> bytes:
         """A file inside `folder`; or `WebError`."""
+
+
+class MailError(OutsideError):
+    """The mail was not sent."""
+
+
+class Mailer(Protocol):
+    def send(self, message: EmailMessage) -> None:
+        """Send to those in `To`, from the operator's address; or raise `MailError`."""

@@ -1,25 +1,141 @@
 """Reserving and settling the model requests of one pydantic-ai run."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from pydantic_ai.durable_exec import ModelCompactMessagesParams, ModelRequestParams
-from pydantic_ai.messages import ModelResponse
-from pydantic_ai.models import Model
+from pydantic_ai.exceptions import (
+    FallbackExceptionGroup,
+    ModelAPIError,
+    ModelConnectionError,
+    ModelHTTPError,
+    ModelInvalidResponseError,
+    ModelQuotaExceededError,
+    ModelRateLimitError,
+    ModelRequestTimeout,
+    ModelServerError,
+    ModelUnavailableError,
+    UserError,
+)
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse
+from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_core import to_jsonable_python
 
-from rota.core.entities.price import Pricing
-from rota.pydantic_ai.errors import may_be_billed, unmasked
-from rota.pydantic_ai.prompt_size import Prompt
+from rota.core.entities.budget import Pricing
+from rota.core.errors import is_passing
+from rota.core.model_failures import TIMED_OUT, error_in, has_output, status_of
+from rota.core.payloads import to_json
 from rota.sdk.context import Context
+from rota.sdk.conversation import TOKENS_AROUND_TURN, TOKENS_OF_PREAMBLE, TOKENS_OF_TOOL_PREAMBLE
 from rota.sdk.spending import Call
+
+_TURNED_AWAY = (ModelRateLimitError, ModelUnavailableError)
+_PASSING = (*_TURNED_AWAY, ModelServerError, ModelConnectionError, ModelRequestTimeout)
+
+# An allowance and no bound: a file's bytes say little of its tokens, and its URL nothing.
+TOKENS_OF_FILE = 5000
+
+_FILE_KINDS = {"binary", "image-url", "audio-url", "video-url", "document-url", "uploaded-file"}
+_NOT_SENT = {"timestamp", "part_kind", "metadata", "outcome"}
 
 # A reply needs a limit to have a worst case. Without the user's, each of these is tried in turn.
 REPLY_TOKENS = (4096, 16_384)
 LEAST_REPLY_TOKENS = 256
+
+
+def unmasked(error: Exception) -> Exception:
+    """A gateway's error under HTTP 200, which pydantic-ai takes for a bad reply, as what it is."""
+    if isinstance(error, ModelInvalidResponseError):
+        with suppress(ValueError):
+            content = json.loads(error.body) if isinstance(error.body, str) else error.body
+            if (said := error_in(content)) and not has_output(content):
+                return ModelHTTPError(status_of(said), error.model_name, said)
+    return error
+
+
+def is_transient(error: BaseException) -> bool:
+    if isinstance(error, FallbackExceptionGroup):
+        return any(map(is_transient, error.exceptions))
+    if isinstance(error, ModelHTTPError) and not isinstance(error, ModelQuotaExceededError):
+        return is_passing(error.status_code)
+    return isinstance(error, _PASSING)
+
+
+def may_be_billed(error: BaseException) -> bool:
+    """Whether the model may have done the work all the same."""
+    if isinstance(error, FallbackExceptionGroup):
+        return any(map(may_be_billed, error.exceptions))
+    if isinstance(error, ModelAPIError) and error.in_stream:
+        return True
+    if isinstance(error, ModelConnectionError):
+        return error.phase not in ("pool", "connect")
+    if isinstance(error, ModelHTTPError):
+        return error.status_code in TIMED_OUT
+    return not isinstance(error, (*_TURNED_AWAY, UserError))
+
+
+@dataclass(frozen=True)
+class Prompt:
+    messages: Sequence[ModelMessage]
+    parameters: ModelRequestParameters
+
+    def most_tokens(self, earlier: "Prompt | None" = None, reported: int = 0) -> int:
+        """What an earlier prompt also held counts for the tokens that its call reported."""
+        pieces = Counter(self._pieces())
+        if earlier is None or not reported:
+            return _total(pieces)
+        return min(_total(pieces), reported + _total(pieces - Counter(earlier._pieces())))
+
+    def _pieces(self) -> Iterator[tuple[str, int]]:
+        """Each piece as text, with its tokens at most."""
+        parameters = self.parameters
+        tools = [*parameters.function_tools, *parameters.output_tools]
+        yield "preamble", TOKENS_OF_PREAMBLE
+        if tools or parameters.native_tools or parameters.output_object:
+            yield "tool preamble", TOKENS_OF_TOOL_PREAMBLE
+            yield _piece([parameters.native_tools, parameters.output_object])
+        for tool in tools:
+            yield _piece(
+                [tool.name, tool.description, tool.parameters_json_schema, tool.return_schema]
+            )
+        requests = [each for each in self.messages if isinstance(each, ModelRequest)]
+        instructions = [each.content for each in parameters.instruction_parts or ()]
+        yield _piece(instructions or [each.instructions for each in requests[-1:]])
+        for message in self.messages:
+            for part in message.parts:
+                yield _piece(
+                    [each for key, each in vars(part).items() if each and key not in _NOT_SENT]
+                )
+
+
+def _total(pieces: Counter[tuple[str, int]]) -> int:
+    return sum(tokens * count for (_, tokens), count in pieces.items())
+
+
+def _piece(value: object) -> tuple[str, int]:
+    files = 0
+
+    def without_files(each: object) -> object:
+        nonlocal files
+        if isinstance(each, list):
+            return list(map(without_files, each))
+        if not isinstance(each, dict):
+            return each
+        if "media_type" in each and str(each.get("kind")) in _FILE_KINDS:
+            files += 1
+            return each.get("identifier")
+        return {key: without_files(inner) for key, inner in each.items()}
+
+    plain = to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=str)
+    text = to_json(without_files(plain))
+    return text, TOKENS_AROUND_TURN + len(text.encode(errors="replace")) + files * TOKENS_OF_FILE
 
 
 class Payer:

@@ -1,26 +1,26 @@
-"""What a handler knows and can do. The manual lists which of it is public."""
+"""The context of the handler that is running, for a library that it cannot be passed through."""
 
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping
-from contextlib import AbstractContextManager
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, MutableMapping
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any, ParamSpec, TypeVar, cast, overload
 
 from rota.core.entities.agent import Agent
+from rota.core.entities.budget import Price
 from rota.core.entities.draft import Document, Feedback
 from rota.core.entities.job import Job
-from rota.core.entities.price import Price
 from rota.core.entities.step import Answer
 from rota.core.errors import Invalid, refused_at
 from rota.core.ids import digest
 from rota.core.limits import MAX_INPUT_BYTES
 from rota.core.payloads import JsonObject, check_json, to_json
-from rota.ports.host import Host
-from rota.ports.workspace import Workspace
+from rota.ports.host import Host, Workspace
 from rota.sdk.endings import Fail
-from rota.sdk.fetch import Page, fetch
+from rota.sdk.fetch import Fetched, fetch
 from rota.sdk.identity import Arguments
 from rota.sdk.model import ask_for_text, ask_for_value
 from rota.sdk.spending import Call, Spending
@@ -175,7 +175,7 @@ class Context:
         json: object = None,
         timeout: float = 20,
         public_only: bool = False,
-    ) -> Page:
+    ) -> Fetched:
         """Make one HTTP request, which is no step. Raises `WebError` if no response comes.
 
         Give `public_only` for a URL that a model or a stranger chose: private addresses are then
@@ -280,3 +280,23 @@ class Context:
         """What is left of the attempt, less enough to report a request that gets no answer."""
         left = self.seconds_left()
         return max(left - _SPARE_SECONDS, left / 2, 0.1)
+
+
+_inherited: ContextVar[Context] = ContextVar("context")
+# A thread that a handler starts inherits nothing, but its process runs one handler at a time.
+_running: list[Context] = []
+
+
+def current_context() -> Context | None:
+    return _inherited.get(None) or next(reversed(_running), None)
+
+
+@contextmanager
+def as_current(ctx: Context) -> Iterator[None]:
+    token = _inherited.set(ctx)
+    _running.append(ctx)
+    try:
+        yield
+    finally:
+        _running.remove(ctx)
+        _inherited.reset(token)

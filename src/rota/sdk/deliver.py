@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from rota.core.entities.channel import Channel, Channels, EmailChannel, SlackChannel
+from rota.core.entities.agent import Channel, Channels, EmailChannel, SlackChannel
 from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS, Delivery, Document
 from rota.core.errors import Invalid
 from rota.core.ids import digest, timed_id

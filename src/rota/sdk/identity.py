@@ -13,7 +13,7 @@ import sys
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Reversible, Sequence, Set
 from contextlib import contextmanager, suppress
-from datetime import date, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from enum import Enum
 from functools import cache, cached_property, partial
 from hashlib import sha256
@@ -22,6 +22,8 @@ from numbers import Number
 from operator import is_
 from pathlib import Path, PurePath
 from threading import RLock
+from time import monotonic
+from time import time as machine_time
 from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -32,9 +34,18 @@ from rota.core.entities.job import Job
 from rota.core.entities.step import Identity
 from rota.core.ids import digest
 from rota.core.payloads import canonical_json
-from rota.core.secret_places import strike
+from rota.core.secrets import strike
 from rota.ports.host import Host
-from rota.sdk.clock_readings import TIME_IN_TEXT, ClockReadings
+from rota.ports.runtime import Clock
+from rota.timing import load_zone
+
+TIME_IN_TEXT = re.compile(
+    r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
+    r"|(?<!\d)\d{8}[-_T ]?\d{6}(?!\d)"
+    r"|(?<![\d.])\d{10}(?:\d{3})?(?:\.\d+)?(?!\d)"
+)
+_STAMP = re.compile(r"(\d{4})(\d\d)(\d\d)[-_T ]?(\d\d)(\d\d)(\d\d)")
+_MOMENT, _MINUTE, _DAY = 0.001, 60, 86_400
 
 _AS_TEXT = (date, time, timedelta, Number, UUID, PurePath, AnyUrl, range)
 _CONTAINERS = (Mapping, list, deque, Set, CellType)
@@ -46,6 +57,53 @@ _DEEPEST_OBJECT = 4
 # Anything with more values that is no argument is read once, or a loop over it would be quadratic.
 _LARGE = 256
 _MISSING = object()
+
+
+class ClockReadings:
+    """Of Rota's clock, which a test can move, and of the machine's."""
+
+    def __init__(self, job: Job, clock: Clock) -> None:
+        self._clock, self._timezone = clock, job.timezone
+        self._began, self._monotonic = self._now(), monotonic()
+        self._age = max(0, self._began[0] - job.started_at.timestamp())
+
+    def is_one(self, value: str | float) -> bool:
+        return self._is_monotonic(value) or any(
+            began - self._age < end and start <= now
+            for began, now in zip(self._began, self._now(), strict=True)
+            for start, end in self._meanings(value)
+        )
+
+    def is_fresh(self, value: str | float) -> bool:
+        """Whether the clock has shown it since the handler was called, and not as the run began."""
+        return self._is_monotonic(value) or any(
+            began < end and began - self._age < start <= now
+            for began, now in zip(self._began, self._now(), strict=True)
+            for start, end in self._meanings(value)
+        )
+
+    def _now(self) -> tuple[float, float]:
+        return self._clock.now().timestamp(), machine_time()
+
+    def _is_monotonic(self, value: object) -> bool:
+        seconds = value / 10**9 if isinstance(value, int) else value
+        return isinstance(seconds, float) and self._monotonic <= seconds <= monotonic()
+
+    def _meanings(self, value: str | float) -> Iterator[tuple[float, float]]:
+        """The start and end, in epoch seconds, of each time that it may stand for."""
+        if isinstance(value, str) and (stamp := _STAMP.fullmatch(value)):
+            value = "{}-{}-{}T{}:{}:{}".format(*stamp.groups())
+        if isinstance(value, str) and "-" in value:
+            with suppress(ValueError, OverflowError):
+                moment = datetime.fromisoformat(value)
+                length = _MOMENT if moment.microsecond else 1 if moment.second else _MINUTE
+                for zone in (None, UTC, load_zone(self._timezone)):
+                    start = moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+                    yield start, start + (length if ":" in value else _DAY)
+        elif isinstance(value, str) or 10**9 < value < 10**19:
+            for unit in (1, 10**3, 10**6, 10**9):
+                start = float(value) / unit
+                yield start, start + (_MOMENT if start % 1 else 1)
 
 
 class Arguments(NamedTuple):

@@ -19,10 +19,9 @@ from rota.core.secrets import fill_refs
 from rota.ports.host import Host
 from rota.ports.web import WebError
 from rota.sdk import registry
-from rota.sdk.context import Context
-from rota.sdk.current import as_current
+from rota.sdk.context import Context, as_current
 from rota.sdk.endings import Fail, TryAgain, TurnedAway
-from rota.sdk.failures import message_of, summary_of
+from rota.sdk.results import message_of, summary_of
 
 # Far more than is stored, so that secrets are struck out before the text is cut to size.
 _LONGEST_TRACEBACK = 100_000

@@ -15,8 +15,7 @@ from rota.core.entities.memory import Edit, Edits, Whose, check_size, difference
 from rota.core.entities.step import MemoryChanges, Step
 from rota.core.limits import MAX_MEMORY_BYTES, MAX_MEMORY_KEY_CHARACTERS
 from rota.core.payloads import check_json, size_of, to_json
-from rota.core.secret_places import restore, strike
-from rota.core.secrets import hide
+from rota.core.secrets import hide, restore, strike
 from rota.ports.host import Host
 from rota.sdk.scopes import Scope
 

@@ -26,8 +26,8 @@ RESERVED = ("cleanup", "digest", "discovery", "prompt", "report", "webhook")
 BUILT_IN = {name: name for name in RESERVED} | {
     "agent": "agent",
     "command": "command",
-    "lambda": "aws.function",
-    "step-functions": "aws.state_machine",
+    "lambda": "aws",
+    "step-functions": "aws",
     "watch": "watch",
 }
 

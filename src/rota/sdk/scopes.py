@@ -1,13 +1,23 @@
-"""Where in a handler a step is called, and so which key it gets. Order plays no part in a key."""
+"""Where in a handler a step is called, in any thread or task, and so which key it gets.
+
+Python hands a thread no context variable. Its steps would be keyed at the handler's top, where
+another's could be taken for them, and its changes to memory would be missing from a replay.
+"""
 
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache
+from threading import Thread
 from typing import TYPE_CHECKING, Any
 
 from rota.core.entities.step import StepKind
 from rota.core.ids import digest
+from rota.sdk.endings import Suspend
 from rota.sdk.identity import Reading
 from rota.sdk.replay import Namesakes
 
@@ -25,7 +35,7 @@ def strand() -> object:
 
 
 @dataclass(frozen=True)
-class Call:
+class StepCall:
     scope: "Scope"
     kind: StepKind
     name: str
@@ -72,7 +82,7 @@ class Scope:
         self._counts[key] = count + 1
         return path, count
 
-    def give_back(self, call: Call) -> None:
+    def give_back(self, call: StepCall) -> None:
         self.taken.discard(call.path)
         if call.place:
             key, count = call.place
@@ -80,3 +90,37 @@ class Scope:
 
     def _path_of(self, key: str, count: int) -> str:
         return f"{self.path}/{digest(key, count, length=20)}".removeprefix("/")
+
+
+# The step whose body is running, and the top scope of its handler.
+innermost: ContextVar[tuple[Scope, Scope] | None] = ContextVar("innermost", default=None)
+# A pool's thread does one piece of work after another, and this tells them apart.
+work_item: ContextVar[object] = ContextVar("work_item", default=None)
+
+
+@cache
+def carry_into_threads() -> None:
+    start, submit = Thread.start, ThreadPoolExecutor.submit
+
+    def start_inside(thread: Thread) -> None:
+        # A thread that waits ends there, and its run is suspended all the same.
+        vars(thread)["run"] = _carried(thread.run, Suspend)
+        start(thread)
+
+    def submit_inside(pool: ThreadPoolExecutor, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return submit(pool, _carried(work), *args, **kwargs)
+
+    Thread.start = start_inside  # type: ignore[method-assign, assignment]
+    ThreadPoolExecutor.submit = submit_inside  # type: ignore[method-assign, assignment]
+
+
+def _carried(work: Callable[..., Any], *quietly: type[BaseException]) -> Callable[..., Any]:
+    place = innermost.get()
+
+    def carry(*args: Any, **kwargs: Any) -> Any:
+        innermost.set(place)
+        work_item.set(carry)
+        with suppress(*quietly):
+            return work(*args, **kwargs)
+
+    return carry

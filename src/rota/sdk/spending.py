@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from threading import Thread
 
-from rota.core.entities.price import Pricing, TokenCounts, cost_of, most_cost
+from rota.core.entities.budget import Pricing, TokenCounts, cost_of, most_cost
 from rota.core.entities.run import Usage, Wait, WaitingFor
 from rota.core.entities.step import ancestors_of
 from rota.core.plan.budgets import next_look

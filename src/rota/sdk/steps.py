@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 from rota.core.copying import replace
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, OutcomeKind, Wait
-from rota.core.entities.step import Failure, Step, StepKind, parent_of
+from rota.core.entities.step import SavedFailure, Step, StepKind, parent_of
 from rota.core.errors import OverBudget, RotaError, Unavailable
 from rota.core.ids import digest
 from rota.core.limits import (
@@ -26,18 +26,16 @@ from rota.core.limits import (
     MAX_STEPS,
 )
 from rota.core.payloads import clip
-from rota.core.secret_places import restore, strike
-from rota.core.secrets import SecretRef, hide
+from rota.core.secrets import SecretRef, hide, restore, strike
 from rota.core.text import well_formed
 from rota.ports.host import Host
-from rota.sdk import failures
+from rota.sdk import results as failures
 from rota.sdk.endings import Fail, Suspend, TryAgain
 from rota.sdk.identity import Arguments, Reader, Reading
 from rota.sdk.memory import Memories
 from rota.sdk.replay import Namesakes, Past
 from rota.sdk.results import ResultType, is_async, result_type
-from rota.sdk.scopes import Call, Scope, strand
-from rota.sdk.threads import carry_into_threads, innermost, work_item
+from rota.sdk.scopes import Scope, StepCall, carry_into_threads, innermost, strand, work_item
 
 T = TypeVar("T")
 
@@ -53,8 +51,8 @@ class _Raised(NamedTuple):
     """One of a step's saved failures, as it has been raised in this call of the handler."""
 
     error: BaseException
-    call: Call
-    failure: Failure
+    call: StepCall
+    failure: SavedFailure
 
 
 class Steps:
@@ -167,7 +165,7 @@ class Steps:
         function: object = None,
         *,
         may_differ: bool = True,
-    ) -> Call:
+    ) -> StepCall:
         """Find which saved step a call is, or give it a path of its own.
 
         Unless it `may_differ`, one that should have been a finished step stops the run.
@@ -183,14 +181,14 @@ class Steps:
         is_old = self.is_format_2
         key = Reading(self.reader, arguments, by_type=True).key if is_old else reading.key
         with self.lock:
-            call = Call(
+            call = StepCall(
                 scope, kind, name, "", reading, None, not scope.unwound, self._crowded(kind)
             )
             call = self._placed(call, reading, digest(kind, name, key), may_differ=may_differ)
             self._note_survivors(call)
             return self.take(call)
 
-    def take(self, call: Call) -> Call:
+    def take(self, call: StepCall) -> StepCall:
         past, scope = self.past, call.scope
         scope.taken.add(call.path)
         past.meet(call.path)
@@ -200,28 +198,28 @@ class Steps:
             scope.reached = self._order
         return call
 
-    def has_past(self, call: Call) -> bool:
+    def has_past(self, call: StepCall) -> bool:
         """Whether a failure or a result is saved for it."""
         step = self.saved.get(call.path)
         return bool(step and (step.finished_at or self._next_failure(call)))
 
-    def replay(self, call: Call, results: ResultType) -> Any:
+    def replay(self, call: StepCall, results: ResultType) -> Any:
         self.raise_saved_failure(call)
         return self.result(call, self.saved[call.path], results)
 
-    def raise_saved_failure(self, call: Call) -> None:
+    def raise_saved_failure(self, call: StepCall) -> None:
         if failure := self._next_failure(call):
             error = failures.rebuilt(restore(failure.text, failure.secrets, self._reveal))
             self._has_raised(_Raised(error, call, failure))
             raise error
 
-    def results_of(self, call: Call, function: Callable[..., Any]) -> ResultType:
+    def results_of(self, call: StepCall, function: Callable[..., Any]) -> ResultType:
         try:
             return result_type(function)
         except ValueError as error:
             self.fail(f"{call.kind} {call.name!r} cannot be saved: its result {error}")
 
-    def begin(self, call: Call) -> Step:
+    def begin(self, call: StepCall) -> Step:
         """A new step or wait, if one may start now."""
         scope, now, is_step = call.scope, self.host.clock.now(), call.kind == "step"
         with self.lock:
@@ -255,7 +253,7 @@ class Steps:
             )
 
     @contextmanager
-    def inside(self, call: Call, step: Step, *, saves: bool = True) -> Iterator[None]:
+    def inside(self, call: StepCall, step: Step, *, saves: bool = True) -> Iterator[None]:
         """Run a body in a scope of its own. One that raises gives its path to the next like it."""
         scope = Scope(call.path, saves and call.scope.saves, step.crowded)
         token = innermost.set((scope, self.root))
@@ -282,7 +280,7 @@ class Steps:
                 self._under_way -= 1
                 self.lock.notify_all()
 
-    def finish(self, call: Call, step: Step, value: object, results: ResultType) -> Any:
+    def finish(self, call: StepCall, step: Step, value: object, results: ResultType) -> Any:
         """Save what a body returned, from inside it, and give it back as a replay will."""
         if self.scope.unwound:
             raise Suspend
@@ -312,7 +310,7 @@ class Steps:
         self.memories.undo(self.scope, call.scope)
         return self.result(call, stands, results)
 
-    def save(self, call: Call, step: Step) -> Step:
+    def save(self, call: StepCall, step: Step) -> Step:
         """The step that stands, which is another attempt's if that saved it first."""
         if self.job.dry_run or not call.scope.saves:
             return step
@@ -330,7 +328,7 @@ class Steps:
             self._fatal = self._fatal or TryAgain(error)
             raise
 
-    def record(self, call: Call, stored: Step) -> Step:
+    def record(self, call: StepCall, stored: Step) -> Step:
         with self.lock:
             if call.path not in self.saved:
                 self._new.add((call.scope.path, call.name))
@@ -338,7 +336,7 @@ class Steps:
         self.memories.note_saved(call.path, stored)
         return stored
 
-    def result(self, call: Call, step: Step, results: ResultType) -> Any:
+    def result(self, call: StepCall, step: Step, results: ResultType) -> Any:
         """What a saved step gave. Its changes to memory are made again."""
         if step.memory:
             with self._watching(call):
@@ -394,7 +392,7 @@ class Steps:
 
     async def _run_async(
         self,
-        call: Call,
+        call: StepCall,
         body: Callable[[], Awaitable[Any]],
         results: ResultType,
         begun: Step | None = None,
@@ -418,7 +416,7 @@ class Steps:
         return await as_a_body(self, call, lambda: run(begin()))
 
     @contextmanager
-    def _cancellable(self, call: Call, failure: Failure) -> Iterator[None]:
+    def _cancellable(self, call: StepCall, failure: SavedFailure) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
@@ -426,7 +424,7 @@ class Steps:
             raise
         self._drop(call, [failure])
 
-    def _placed(self, call: Call, reading: Reading, key: str, *, may_differ: bool) -> Call:
+    def _placed(self, call: StepCall, reading: Reading, key: str, *, may_differ: bool) -> StepCall:
         past, scope, group = self.past, call.scope, (call.kind, call.name)
         if group not in scope.namesakes:
             scope.namesakes[group] = Namesakes(past, past.paths(scope.path, *group))
@@ -455,20 +453,20 @@ class Steps:
             return strand() is not scope.owner
         return len(tasks.all_tasks()) > 1 + scope.depth
 
-    def _watching(self, call: Call) -> AbstractContextManager[None]:
+    def _watching(self, call: StepCall) -> AbstractContextManager[None]:
         reading = call.reading
         return self.reader.watching(reading) if reading and reading.holders else nullcontext()
 
-    def _after_its_body(self, call: Call, step: Step) -> Step:
+    def _after_its_body(self, call: StepCall, step: Step) -> Step:
         crowded = step.crowded or (call.kind == "step" and call.scope.last_begun != call.path)
         identity = call.reading.after_its_body() if call.reading else None
         return replace(step, crowded=crowded, identity=identity)
 
-    def _next_failure(self, call: Call) -> Failure | None:
+    def _next_failure(self, call: StepCall) -> SavedFailure | None:
         step, count = self.saved.get(call.path), call.scope.raised.get(call.path, 0)
         return step.failures[count] if step and count < len(step.failures) else None
 
-    def _save_failure(self, call: Call, step: Step, error: BaseException) -> None:
+    def _save_failure(self, call: StepCall, step: Step, error: BaseException) -> None:
         """Until the error is seen to end the attempt, the handler is taken to survive it."""
         is_cancelled = type(error).__name__ == "CancelledError" and not self.is_suspending
         is_cancelled &= call.kind == "step"
@@ -487,13 +485,13 @@ class Steps:
             return
         text, places = strike(failures.written(error), revealed)
         after = time.monotonic() - self._began if is_cancelled else None
-        failure = Failure(text=text, secrets=places, cancelled_after=after)
+        failure = SavedFailure(text=text, secrets=places, cancelled_after=after)
         step = replace(step, failures=(*step.failures, failure))
         if self._save_unfinished(call, step).failures != step.failures:
             self._start_over(call.scope)
         self._has_raised(_Raised(error, call, failure))
 
-    def _save_unfinished(self, call: Call, step: Step) -> Step:
+    def _save_unfinished(self, call: StepCall, step: Step) -> Step:
         step = self._after_its_body(call, step)
         earlier = self.saved.get(call.path)
         is_known = earlier and replace(step, started_at=earlier.started_at) == earlier
@@ -513,13 +511,13 @@ class Steps:
                 self._last_words.setdefault((work_item.get(), strand()), []).append(raised)
             self._give_back(call)
 
-    def _give_back(self, call: Call) -> None:
+    def _give_back(self, call: StepCall) -> None:
         with self.lock:
             call.scope.give_back(call)
             if call.path in self.saved:
                 call.scope.namesakes[call.kind, call.name].put_back(call.path)
 
-    def _note_survivors(self, call: Call) -> None:
+    def _note_survivors(self, call: StepCall) -> None:
         if call.crowded and strand() is not call.scope.owner:
             self._last_words.pop((work_item.get(), strand()), None)
             return
@@ -539,7 +537,7 @@ class Steps:
         for call in {each.call.path: each.call for each in dropped}.values():
             self._drop(call, [each.failure for each in dropped if each.call.path == call.path])
 
-    def _drop(self, call: Call, dropped: list[Failure]) -> None:
+    def _drop(self, call: StepCall, dropped: list[SavedFailure]) -> None:
         step = self.saved[call.path]
         kept = tuple(each for each in step.failures if not any(each is one for one in dropped))
         if step.finished_at is None and len(kept) < len(step.failures):

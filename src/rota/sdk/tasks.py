@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 from rota.sdk.endings import Suspend
-from rota.sdk.scopes import Call, Scope, strand
+from rota.sdk.scopes import Scope, StepCall, strand
 
 if TYPE_CHECKING:
     from rota.sdk.steps import Steps
@@ -23,7 +23,7 @@ class _Body(asyncio.Task[Any]):
 
 
 async def as_a_body(
-    steps: "Steps", call: Call, start: Callable[[], Coroutine[Any, Any, Any]]
+    steps: "Steps", call: StepCall, start: Callable[[], Coroutine[Any, Any, Any]]
 ) -> Any:
     scope = call.scope
     try:

@@ -25,7 +25,7 @@ from rota.core.secrets import hide
 from rota.core.text import well_formed
 from rota.core.values import check_id
 from rota.sdk.results import UNTYPED, ResultType, is_async
-from rota.sdk.scopes import Call, Scope, strand
+from rota.sdk.scopes import Scope, StepCall, strand
 from rota.sdk.steps import Steps
 from rota.timing import TimingError, format_duration, format_time, parse_duration, read_time
 
@@ -154,7 +154,7 @@ class Waits:
                 return finish(step, seen)
         return not_yet(step)
 
-    def _follow(self, call: Call, is_open: bool) -> bool:
+    def _follow(self, call: StepCall, is_open: bool) -> bool:
         """Keep the run marked while a poll with an `on_cancel` is open. False if it has ended."""
         with self._steps.lock:
             had_any = bool(self._followed)
@@ -181,7 +181,7 @@ class Waits:
         if not step.has_finished(self._now()):
             self._wait(call, step)
 
-    def _saved_sleep(self, marks: tuple[str, str]) -> tuple[Call, Step] | None:
+    def _saved_sleep(self, marks: tuple[str, str]) -> tuple[StepCall, Step] | None:
         """A sleep is known by its length. One that is random or from `now` is the next in turn."""
         steps, scope, saved = self._steps, self._steps.scope, self._steps.saved
         with steps.lock:
@@ -200,14 +200,14 @@ class Waits:
             is_next = is_next and (saved[in_turn[0]].marks[0] == marks[0] or steps.is_format_2)
             if not (paths := alike or (in_turn if is_next else None)):
                 return None
-            return steps.take(Call(scope, "sleep", "sleep", paths[0])), saved[paths[0]]
+            return steps.take(StepCall(scope, "sleep", "sleep", paths[0])), saved[paths[0]]
 
-    def _open(self, call: Call, timeout: Length | None) -> Step:
+    def _open(self, call: StepCall, timeout: Length | None) -> Step:
         step = self._steps.begin(call)
         until = None if timeout is None else step.started_at + self._length(timeout, "timeout")
         return replace(step, until=until)
 
-    def _unless_timed_out(self, call: Call, step: Step, now: datetime) -> Step:
+    def _unless_timed_out(self, call: StepCall, step: Step, now: datetime) -> Step:
         """An answer and its timeout race for one item, and whichever is saved first stands."""
         if step.finished_at is None and (self._job.dry_run or (step.until and step.until <= now)):
             result = to_json(asdict(Answer(timed_out=True)) if step.approval else None)
@@ -216,13 +216,13 @@ class Waits:
             )
         return step
 
-    def _wait(self, call: Call, step: Step, cleans_up: bool = False, **shown: Any) -> NoReturn:
+    def _wait(self, call: StepCall, step: Step, cleans_up: bool = False, **shown: Any) -> NoReturn:
         until = step.until or self._job.ends_by
         waiting_for = WaitingFor.model_validate({"kind": step.kind, "until": until, **shown})
         wait = Wait(shown=waiting_for, step=call.path, order=step.order, cleans_up=cleans_up)
         self._steps.wait(wait)
 
-    def _polled(self, call: Call, step: Step, results: ResultType) -> Any:
+    def _polled(self, call: StepCall, step: Step, results: ResultType) -> Any:
         self._steps.raise_saved_failure(call)
         if step.timed_out:
             until = step.until or step.started_at
@@ -232,7 +232,7 @@ class Waits:
             )
         return self._steps.result(call, step, results)
 
-    def _approval_data(self, call: Call, data: object) -> object:
+    def _approval_data(self, call: StepCall, data: object) -> object:
         try:
             shown = json.loads(_ANY_JSON.written(data))
             if size_of(shown) > MAX_APPROVAL_DATA_BYTES:

@@ -1,4 +1,4 @@
-"""Reading a user's actions and their rows."""
+"""Reading a user's actions and their rows, and the slots that a backfill still has to run."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -9,24 +9,27 @@ from itertools import groupby, islice
 from typing import Any
 
 from rota.core.copying import replace
-from rota.core.entities.action import Action
+from rota.core.entities.action import Action, Entry, Span
 from rota.core.entities.agent import Agent
-from rota.core.entities.entry import Entry
+from rota.core.entities.budget import Pool, pool_refusal
 from rota.core.entities.grant import Grant, Refusal
-from rota.core.entities.pool import Pool, pool_refusal
 from rota.core.entities.run import Run
 from rota.core.errors import NotFound, Unreadable
-from rota.core.ids import ActionRef
+from rota.core.ids import ActionRef, slot_prefix
 from rota.core.payloads import to_json
 from rota.core.plan import as_of, live_rows
-from rota.core.plan.fairness import rank, rank_in_dispatcher
-from rota.core.plan.obstacles import refusal_of
+from rota.core.plan.pools import rank, rank_in_dispatcher
+from rota.core.plan.starts import refusal_of
 from rota.ports.store import FORMAT, Delete, Item, Key
 from rota.storage import keys
 from rota.storage.records import FIRST_PAGE, Records, decode, encode
 from rota.timing import format_time
 
 _BATCH = 100
+
+
+def ref_of(action: Action) -> ActionRef:
+    return ActionRef(action.user, action.id)
 
 
 def action_item(action: Action, revision: str) -> Item:
@@ -176,3 +179,31 @@ class ActionReader:
 
 def _id(run: Run) -> str:
     return run.id
+
+
+def next_backfill_slot(records: Records, action: Action) -> datetime | None:
+    backfill = action.backfill
+    if backfill is None or backfill.remaining is None:
+        return None
+    return next(slots_to_run(records, action, backfill.remaining, backfill.force), None)
+
+
+def slots_to_run(records: Records, action: Action, span: Span, force: bool) -> Iterator[datetime]:
+    low, high = slot_prefix(span.first), slot_prefix(span.last) + keys.END
+    rows = (
+        ()
+        if force
+        else ActionReader(records).rows(ref_of(action), low=low, high=high, backwards=False)
+    )
+    succeeded = (
+        row.slot
+        for row in rows
+        if row.status == "succeeded"
+        and (row.trigger != "manual" or (row.rerun_of and not row.dry_run))
+    )
+    done = next(succeeded, None)
+    for slot in span.timetable.slots(span.first, span.last):
+        while done is not None and done < slot:
+            done = next(succeeded, None)
+        if slot != done:
+            yield slot

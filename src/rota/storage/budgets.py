@@ -1,34 +1,84 @@
-"""Reserving and settling. A counter and its list of reservations change in one commit."""
+"""Reserving and settling, and telling the owner once that a budget runs low."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache, partial
-from typing import TypeVar
+from typing import Literal, TypeVar
 
-from rota.core.entities.budget import Budget, Limit, agent_limits, quota_limits, run_limits
+from rota.core.entities.action import Action
+from rota.core.entities.budget import Budget, Limit, Quota, agent_limits, quota_limits, run_limits
+from rota.core.entities.definition import fingerprint
 from rota.core.entities.job import Job
-from rota.core.entities.quota import Quota
 from rota.core.entities.run import Usage
-from rota.core.errors import Conflict, OverBudget, Unavailable, Unreadable
-from rota.core.ids import ActionRef
+from rota.core.errors import Conflict, OverBudget, RotaError, Unavailable, Unreadable
+from rota.core.ids import ActionRef, digest
 from rota.core.limits import LEASE_GRACE
+from rota.core.plan import Plan
 from rota.core.plan import budgets as plans
+from rota.core.plan.attempts import settle
 from rota.core.plan.budgets import Balance, Reservations, Spender
+from rota.core.plan.notices import owners_channels
 from rota.ports.host import RoomReserved, Settle
 from rota.ports.store import Add, Expect, Key, Write
 from rota.storage import keys
 from rota.storage.actions import action_of
-from rota.storage.budget_notices import BudgetNotice
-from rota.storage.quotas import KEPT, Quotas
+from rota.storage.ledger import Decision, Ledger
 from rota.storage.records import Records
+from rota.storage.users import KEPT, Quotas
+
+log = logging.getLogger("rota")
 
 T = TypeVar("T")
 
 _RETRY_AFTER = (0, 1, 2)
 
-log = logging.getLogger("rota")
+
+@dataclass(frozen=True, slots=True)
+class BudgetNotice:
+    limit: Limit
+    state: Literal["nearly spent", "spent"]
+    text: str
+
+
+class BudgetNotices:
+    """Queues them on the running action at once, since its run may go on for hours, or crash."""
+
+    def __init__(self, ledger: Ledger, job: Job) -> None:
+        self._ledger = ledger
+        self._job = job
+        self._told: set[tuple[Limit, str]] = set()
+
+    def tell(self, notice: BudgetNotice) -> None:
+        if (notice.limit, notice.state) in self._told:
+            return
+        try:
+            self._ledger.change(self._job.ref, partial(self._decide, notice))
+        except RotaError as error:
+            # The next call against this budget tries again.
+            log.warning("the owner was not told of a budget: %s", error.message)
+        else:
+            self._told.add((notice.limit, notice.state))
+
+    def _decide(self, notice: BudgetNotice, action: Action, now: datetime) -> Decision:
+        records, limit = self._ledger.records, notice.limit
+        # Every run has a budget of its own, so of those an action tells once a day.
+        period = f"{action.id}#{now.date()}" if limit.period == "run" else limit.counter
+        channels = sorted(map(fingerprint, owners_channels(action, self._job.agent)))
+        name = digest(period, str(limit), notice.state, *channels)
+        key = keys.of_user(action.user, keys.TALLY, f"told#{name}")
+        if not channels or records.store.get([key]):
+            return Decision(Plan(action))
+        planner = settle(action, now)
+        whose = f"of agent {action.definition.agent_id} " if action.definition.agent_id else ""
+        planner.notify(
+            f"{whose}{'is' if notice.state == 'spent' else 'has'} {notice.text}",
+            headline=f"has {notice.state} its budget",
+            data={"budget": notice.state.replace(" ", "_"), "runId": self._job.run_id},
+        )
+        mark = records.put(key, {}, Expect.ABSENT, expires_at=now + KEPT)
+        return Decision(planner.plan(), writes=[mark])
 
 
 @dataclass(frozen=True, slots=True)

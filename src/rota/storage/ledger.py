@@ -1,35 +1,73 @@
 """Committing plans: the one way in which an action or its history ever changes."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from zlib import crc32
 
-from rota.core.entities.action import Action
-from rota.core.entities.caller import Caller
-from rota.core.entities.entry import Change, ChangeKind
+from rota.core.entities.action import Action, Change, ChangeKind, Entry
+from rota.core.entities.agent import Agent
+from rota.core.entities.job import Job
 from rota.core.entities.run import FAILURES, Run
 from rota.core.errors import NotFound, Unavailable, Unreadable
-from rota.core.ids import ActionRef, timed_id
+from rota.core.ids import ActionRef, Caller, timed_id
 from rota.core.limits import COMMIT_HORIZON, KILL_BEFORE_LEASE_ENDS
 from rota.core.payloads import JsonObject
 from rota.core.plan import Plan
-from rota.core.plan.teardowns import teardown_of
-from rota.core.plan.turns import overdue_at, wakes_for_a_lease
-from rota.ports.metrics import Metrics
-from rota.ports.queue import Queue, WakeUp
+from rota.core.plan.planner import overdue_at, wakes_for_a_lease
+from rota.core.plan.teardowns import is_teardown, teardown_of
+from rota.ports.runtime import Metrics, Queue, WakeUp
 from rota.ports.store import MAX_WRITES, Delete, Expect, Key, Put, Write
-from rota.storage import keys, teardowns
-from rota.storage.actions import action_item, action_of
+from rota.storage import keys
+from rota.storage.actions import action_item, action_of, ref_of
 from rota.storage.pools import mirror
 from rota.storage.records import Records, busy
 from rota.storage.steps import RunItems
 
+# In an action's partition, with a run's id. A replay needs the agent, even once it is deleted.
+_AGENT = "agent#"
+
 FAILURES_KEPT = timedelta(days=14)
 
 log = logging.getLogger("rota")
+
+
+def creation(records: Records, teardown: Action) -> list[Write]:
+    """Its entry lists no action, but lets an export and its user's deletion find it."""
+    item = action_item(teardown, records.new_token())
+    return [Put(item), records.put(_entry_key(teardown), Entry.of(teardown))]
+
+
+def unlisting(teardown: Action) -> Write:
+    return Delete(_entry_key(teardown))
+
+
+def of_user(records: Records, user: str) -> Iterator[Action]:
+    for entry in records.items(keys.user_partition(user), keys.ENTRY):
+        ref = ActionRef(user, entry.key.sort.removeprefix(keys.ENTRY))
+        if is_teardown(ref.id) and (item := records.item(keys.action(ref))):
+            yield action_of(item)
+
+
+def agent_writes(records: Records, job: Job, keep: bool, history: timedelta) -> list[Write]:
+    if job.agent is None:
+        return []
+    key, expires_at = _agent_key(job.ref, job.run_id), job.ends_by + history
+    return [records.put(key, job.agent, expires_at=expires_at) if keep else Delete(key)]
+
+
+def kept_agent(records: Records, ref: ActionRef, run_id: str) -> Agent | None:
+    return records.value(_agent_key(ref, run_id), Agent)
+
+
+def _entry_key(teardown: Action) -> Key:
+    return keys.of_user(teardown.user, keys.ENTRY, teardown.id)
+
+
+def _agent_key(ref: ActionRef, run_id: str) -> Key:
+    return keys.of_action(ref, _AGENT, run_id)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,10 +105,6 @@ class _Try:
     def committed(self) -> Committed:
         plan = self.decision.plan
         return Committed(plan, Loaded(plan.action, self.revision), changed=True)
-
-
-def ref_of(action: Action) -> ActionRef:
-    return ActionRef(action.user, action.id)
 
 
 def failure_key(user: str, run: Run) -> Key:
@@ -219,9 +253,9 @@ class Ledger:
         head = Delete(item.key, expect) if decision.deletes else Put(item, expect)
         writes = [head, *self._row_writes(plan), *decision.writes]
         if plan.action.tears_down and plan.action.wake_at is None:
-            writes = [Delete(item.key, expect), teardowns.unlisting(plan.action)]
+            writes = [Delete(item.key, expect), unlisting(plan.action)]
         if plan.abandoned:
-            writes += teardowns.creation(self.records, teardown_of(plan))
+            writes += creation(self.records, teardown_of(plan))
         writes += mirror(self.records, before.action if before else None, plan, decision.deletes)
         # What the very largest delete leaves in a pool is cleared away by that pool's waiters.
         return writes[:MAX_WRITES] if decision.deletes else writes

@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 from rota.core.copying import replace
 from rota.core.entities.action import Action, LiveRun
+from rota.core.entities.budget import USERS_OWN, Place, Pool, is_own
 from rota.core.entities.definition import Priority
-from rota.core.entities.pool import USERS_OWN, Place, Pool, is_own
 from rota.core.ids import digest, slot_prefix, time_prefix
 from rota.core.limits import END_AFTER_STOP
 from rota.core.plan import Plan
-from rota.core.plan.fairness import rank
-from rota.core.plan.turns import overdue_at
+from rota.core.plan.planner import overdue_at
+from rota.core.plan.pools import rank
 from rota.ports.store import Delete, Expect, Item, Key, Write
 from rota.storage import keys
 from rota.storage.records import Records

@@ -1,4 +1,4 @@
-"""Typed values in the store: encoding, the format version, expiry and paging."""
+"""Typed values in the store: encoding, earlier formats, expiry and paging."""
 
 import json
 import logging
@@ -11,11 +11,15 @@ from typing import Any, Generic, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from rota.core.errors import Conflict, Unavailable, Unreadable
+from rota.core.payloads import JsonObject, merge_patch, to_json
 from rota.core.values import STORED
-from rota.ports.clock import Clock
+from rota.ports.runtime import Clock
 from rota.ports.store import FORMAT, MAX_WRITES, Expect, Item, Key, Put, Store, Write
+from rota.storage import keys
 from rota.storage.keys import END
-from rota.storage.migrations import current_body
+
+# Format 2 kept the new fields of runs and quotas in this attribute, beside a body of format 1.
+ADDED = "added"
 
 T = TypeVar("T")
 
@@ -26,6 +30,29 @@ FIRST_PAGE = 50
 _LARGEST_PAGE = 500
 
 log = logging.getLogger("rota")
+
+
+def current_body(item: Item) -> str:
+    """The item's body in the current format. The item itself changes when it is next written."""
+    is_action, is_kept = item.key.sort == keys.ACTION, item.key.sort.startswith(keys.KEPT)
+    if item.format == FORMAT or not (is_action or is_kept or ADDED in item.attributes):
+        return item.body
+    body = merge_patch(json.loads(item.body), json.loads(item.attributes.get(ADDED, "{}")))
+    if is_action:
+        body["definition"].pop("newer_built_in", None)
+        _rename_secret(body["definition"])
+        for run in (*body.get("active", ()), *body.get("triggered", ())):
+            run["began_in_format_2"] = bool(run.get("attempts") or run.get("rerun_of"))
+    elif is_kept:
+        _rename_secret(body)
+    return to_json(body)
+
+
+def _rename_secret(holder: JsonObject) -> None:
+    """A webhook's signing secret could be called `secret`, in a definition or a run's copy."""
+    config = holder.get("config", {})
+    if holder["handler"] == "webhook" and "secret" in config:
+        config["signingSecret"] = config.pop("secret")
 
 
 @dataclass(frozen=True, slots=True)

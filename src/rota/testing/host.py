@@ -1,6 +1,7 @@
-"""A `Context` with nothing behind it but memory."""
+"""A `Context` with nothing behind it but memory, and the model and web that a test has written."""
 
-from collections.abc import Callable, Iterable, Mapping
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from email.message import EmailMessage
@@ -8,44 +9,116 @@ from functools import cached_property
 from secrets import token_hex
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from rota.adapters.clocks import ManualClock
 from rota.adapters.files import FolderFiles
 from rota.adapters.models.prices import listed_pricing
 from rota.adapters.sqlite import SqliteStore
 from rota.adapters.web import HttpWeb
-from rota.core.edits.secrets import without_secrets
+from rota.core.edits.submission import without_secrets
 from rota.core.entities.agent import Agent, Search
+from rota.core.entities.budget import Pricing, Quota
 from rota.core.entities.draft import Feedback
 from rota.core.entities.job import Job
 from rota.core.entities.memory import Edit, Edits, Whose
-from rota.core.entities.price import Pricing
-from rota.core.entities.quota import Quota
 from rota.core.entities.run import Usage
 from rota.core.errors import Conflict
 from rota.core.ids import digest, run_id
 from rota.core.payloads import JsonObject, to_json
 from rota.core.plan import time_to_run_again
 from rota.core.secrets import SecretRef, hide
-from rota.ports.host import Gateways, SavedSteps, SecretMissing
-from rota.ports.mail import Mailer
-from rota.ports.model import LanguageModel
-from rota.ports.targets import Targets
-from rota.ports.web import Files, Request, Web
+from rota.ports.host import Gateways, SavedSteps, SecretMissing, Targets
+from rota.ports.model import Completion, LanguageModel, Message, Tool
+from rota.ports.web import Files, Mailer, Request, Response, Web
 from rota.sdk.context import Context
 from rota.settings import Settings
 from rota.storage import keys
 from rota.storage.budgets import RunBudgets
 from rota.storage.memory import RunMemory
-from rota.storage.quotas import Quotas
 from rota.storage.records import Records
 from rota.storage.steps import StoredSteps
+from rota.storage.users import Quotas
 from rota.storage.workspace import StoredWorkspace
-from rota.testing.model import StandInModel
-from rota.testing.web import ChannelWeb, StandInWeb
-from rota.wiring.targets import UserTargets
+from rota.wiring.host import UserTargets
+
+_BYTES_A_TOKEN = 4
 
 KEPT = timedelta(days=400)
 SLOT = datetime(2027, 1, 4, 9, tzinfo=UTC)
+
+
+class StandInModel:
+    """A reply is text, any other value to send as JSON, or an exception to raise."""
+
+    def __init__(self, replies: Iterable[object]) -> None:
+        self.questions: list[str] = []
+        self._replies = list(replies)
+
+    def complete(
+        self,
+        system: str,
+        turns: Sequence[Message],
+        *,
+        max_tokens: int,
+        seconds: float,
+        tools: Sequence[Tool] = (),
+    ) -> Completion:
+        self.questions.append(question := "\n\n".join(turn.text for turn in turns))
+        if not self._replies:
+            raise AssertionError(f"the test's replies have run out, at the question: {question}")
+        reply = self._replies.pop(0)
+        if isinstance(reply, Exception):
+            raise reply
+        if isinstance(reply, Completion):
+            return reply
+        text = reply if isinstance(reply, str) else json.dumps(reply, default=to_jsonable_python)
+        return Completion(
+            text=text,
+            stop="finished",
+            input_tokens=_tokens(system + question),
+            output_tokens=min(_tokens(text), max_tokens),
+        )
+
+
+def _tokens(text: str) -> int:
+    return 1 + len(text.encode(errors="replace")) // _BYTES_A_TOKEN
+
+
+class StandInWeb:
+    """By URL, a page is text, a status, any other value to send as JSON, or an error to raise."""
+
+    def __init__(self, pages: Mapping[str, object]) -> None:
+        self.requests: list[Request] = []
+        self.pages = pages
+
+    def send(self, request: Request) -> Response:
+        self.requests.append(request)
+        if request.url not in self.pages:
+            raise AssertionError(f"the test has no page for {request.url}")
+        match page := self.pages[request.url]:
+            case Exception():
+                raise page
+            case int():
+                return Response(status=page, url=request.url, headers={}, body=b"")
+            case str():
+                headers, text = {}, page
+            case _:
+                headers, text = {"content-type": "application/json"}, to_json(page)
+        return Response(status=200, url=request.url, headers=headers, body=text.encode())
+
+
+class ChannelWeb:
+    """Takes each message and sends none. A test can give a channel a page, to have it fail."""
+
+    def __init__(self, web: Callable[[], Web], posted: list[Request]) -> None:
+        self._web, self._posted = web, posted
+
+    def send(self, request: Request) -> Response:
+        self._posted.append(request)
+        if isinstance(web := self._web(), StandInWeb) and request.url in web.pages:
+            return web.send(request)
+        return Response(status=200, url=request.url, headers={}, body=b"")
 
 
 @dataclass

@@ -12,7 +12,7 @@ from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Wait, WaitingFor
 from rota.core.entities.step import Answer, Approval, Signal, Step
 from rota.core.payloads import JsonObject, to_json
-from rota.core.plan.waits import resumes_at, shown
+from rota.core.plan.attempts import resumes_at, shown
 from rota.sdk import registry
 from rota.sdk.endings import Suspend
 from rota.sdk.invoke import invoke

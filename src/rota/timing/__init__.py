@@ -1,14 +1,11 @@
 """When things happen: rules, zones, durations and the slots that they name. No clock, no I/O."""
 
-from rota.timing.cron import Cron
+from rota.timing.cron import Cron, from_seconds_first
 from rota.timing.durations import format_duration, parse_duration
-from rota.timing.errors import TimingError
-from rota.timing.fields import from_seconds_first
-from rota.timing.instants import as_iso, format_time, parse_time
-from rota.timing.relative import fix_time, is_relative, read_time
-from rota.timing.rules import Interval, Manual, Once, Rule
+from rota.timing.instants import as_iso, fix_time, format_time, is_relative, parse_time, read_time
 from rota.timing.spellings import parse_rule, spelt_out
-from rota.timing.timetable import Timetable
+from rota.timing.text import TimingError
+from rota.timing.timetable import Interval, Manual, Once, Rule, Timetable
 from rota.timing.zones import load_zone, zone_name
 
 __all__ = [

@@ -5,8 +5,7 @@ from datetime import timedelta
 from fractions import Fraction
 from functools import lru_cache
 
-from rota.timing.errors import TimingError
-from rota.timing.pasted import tidy
+from rota.timing.text import TimingError, tidy
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 MAX_DURATION = timedelta(days=36500)

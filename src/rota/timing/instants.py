@@ -1,15 +1,32 @@
-"""Points in time, read and written."""
+"""Points in time, read and written: in ISO 8601, as people write dates, or counting from now."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from calendar import monthrange
+from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 
-from rota.timing.dates import iso_date
-from rota.timing.durations import DAY
-from rota.timing.errors import TimingError
-from rota.timing.offsets import instant_of
-from rota.timing.pasted import tidy
-from rota.timing.zones import zone_name
+from rota.timing.cron import MONTH_NAMES, WEEKDAY_NAMES
+from rota.timing.durations import DAY, HOUR, MINUTE, parse_duration
+from rota.timing.text import MAX_TEXT_LENGTH, TimingError, tidy
+from rota.timing.words import CLOCK, MONTHS, WEEKDAYS, time_of_day
+from rota.timing.zones import instant_of, load_zone, zone_name
+
+_DAY = r"(?:the )?(?P<day>[0-9]{1,2})(?:st|nd|rd|th|\.)?"
+_MONTH = rf"(?P<month>{'|'.join(MONTHS)})\.?"
+_YEAR = "(?P<year>[0-9]{4})"
+_DATES = (
+    rf"{_YEAR}[-/.](?P<month>[0-9]{{1,2}}|{'|'.join(MONTHS)})[-/.]{_DAY}",
+    rf"{_DAY}(?: of |[-/ ])?{_MONTH},?[-/ ]?{_YEAR}",
+    rf"{_MONTH}[-/ ]{_DAY}(?:, ?|[-/ ]){_YEAR}",
+    # Wherever dates are written with dots, the day comes first.
+    rf"(?P<day>[0-9]{{1,2}})\. ?(?P<month>[0-9]{{1,2}})\. ?{_YEAR}",
+    rf"(?P<either>[0-9]{{1,2}})[-/](?P<other>[0-9]{{1,2}})[-/]{_YEAR}",
+)
+_LEADING_WEEKDAY = rf"(?:(?P<weekday>{'|'.join(WEEKDAYS)})\.?,? )?"
+_TIME = (
+    rf"(?:(?:,? (?:at |@ ?)?|t)(?P<clock>[0-9]{{1,2}}:[0-9:.,]+(?: ?[ap]\.?m\.?)?|{CLOCK})"
+    r" ?(?P<offset>z|utc|gmt|[+-][0-9:]+)?)?"
+)
 
 FIRST_YEAR, LAST_YEAR = 1970, 2999
 SECOND = timedelta(seconds=1)
@@ -23,6 +40,70 @@ _ISO = re.compile(
     re.ASCII,
 )
 _FORMS = "Write 2027-03-01, 1 Mar 2027 at 9am or 2027-03-01T09:00:00Z."
+
+_NEAR_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_WEEKDAY = "|".join(WEEKDAYS)
+_LEAD = re.compile("^(once )?(at |on )?")
+# With no "at" before it, a bare number is a count and not an hour.
+_NO_COUNT = r"(?![0-9]+\b(?!:| [ap]\.?m))"
+_CLOCK_LAST = rf"(?P<day>.+?),? (?:at |@ ?|{_NO_COUNT})(?P<clock>{CLOCK})"
+_CLOCK_FIRST = rf"{_NO_COUNT}(?P<clock>{CLOCK})(?:,? (?:on )?(?P<day>.+))?"
+_ELAPSED = r"(?:in |\+)(?P<ahead>.+)|(?P<hence>.+) from now|(?P<ago>.+) ago|-(?P<minus>.+)"
+_BARE_DURATION = r"(?:[0-9.]+ ?[a-z]+(?:,? and |, | )?)+|[0-9]{1,3}|pt?[0-9].*"
+_MONTHS = r"(?P<count>[0-9]{1,3}) ?(?:mo|months?|(?P<years>y|yrs?|years?))"
+_RELATIVE_FORMS = "Write 2h ago, in 3 days, yesterday, next monday at 9:00 or 2027-03-01T09:00."
+_KEYWORD = rf"^in |\b(now|ago|{'|'.join(_NEAR_DAYS)})\b|\b(next|this|last) ({_WEEKDAY})\b(?! of)"
+
+
+def iso_date(text: str) -> str | None:
+    """The same date, and time if it has one; None if the text is no date."""
+    matches = (re.fullmatch(_LEADING_WEEKDAY + each + _TIME, text.lower()) for each in _DATES)
+    if not (match := next(filter(None, matches), None)):
+        return None
+    day = _date(text, match.groupdict())
+    weekday = day.isoweekday() % 7
+    if WEEKDAYS.get(match["weekday"], weekday) != weekday:
+        raise _refusal(f"{text!r} names the wrong day: {day} is a {WEEKDAY_NAMES[weekday]}.")
+    if not match["clock"]:
+        return day.isoformat()
+    offset = re.sub("z|utc|gmt", "Z", match["offset"] or "")
+    return f"{day}T{iso_clock(match['clock'])}{offset}"
+
+
+def iso_clock(clock: str) -> str:
+    """A time of day on the 24-hour clock, with its seconds if it has any."""
+    exact = re.fullmatch(r"([0-9]+:[0-9]{2})(:[0-9]{2}(?:[.,][0-9]+)?)(.*)", clock)
+    to_the_minute, seconds = (exact[1] + exact[3], exact[2]) if exact else (clock, "")
+    if not re.fullmatch(CLOCK, to_the_minute):
+        raise _refusal(f"{clock!r} is not a time of day. Write 17:30 or 5:30pm.")
+    hour, rest = divmod(time_of_day(to_the_minute, "invalid_time"), HOUR)
+    return f"{hour:02}:{rest // MINUTE:02}{seconds}"
+
+
+def _date(text: str, parts: dict[str, str]) -> date:
+    if "either" in parts:
+        month, day = sorted((int(parts["either"]), int(parts["other"])))
+    else:
+        month, day = MONTHS.get(parts["month"]) or int(parts["month"]), int(parts["day"])
+    try:
+        found = date(int(parts["year"]), month, day)
+    except ValueError as error:
+        raise _refusal(f"{text!r} does not exist: {error}.") from None
+    if "either" in parts and month != day <= len(MONTH_NAMES):
+        one, other = found, found.replace(month=day, day=month)
+        raise _refusal(
+            f"{text!r} is ambiguous: it could be {_named(one)} or {_named(other)}. "
+            f"Write {one} or {other}."
+        )
+    return found
+
+
+def _named(day: date) -> str:
+    return f"{day.day} {MONTH_NAMES[day.month - 1]} {day.year}"
+
+
+def _refusal(message: str) -> TimingError:
+    return TimingError("invalid_time", message)
 
 
 @lru_cache(maxsize=4096)
@@ -79,3 +160,88 @@ def _in_range(instant: int, text: str) -> int:
             "invalid_time", f"{text!r} is outside the years {FIRST_YEAR} to {LAST_YEAR} (UTC)."
         )
     return instant
+
+
+def read_time(
+    text: str,
+    now: datetime,
+    timezone: str = "UTC",
+    *,
+    end_of_day: bool = False,
+    looking_back: bool = False,
+) -> datetime:
+    """Read a date, or a time in words. Days and clocks are those of `timezone`.
+
+    A day with no clock is its first second, or with `end_of_day` its last. Words that give no
+    direction ("2h", "monday", "9am") point ahead, or with `looking_back` to the past.
+    """
+    fixed = fix_time(text, now, timezone, looking_back=looking_back)
+    return parse_time(fixed, timezone, end_of_day=end_of_day, advice=_RELATIVE_FORMS)
+
+
+def fix_time(text: str, now: datetime, timezone: str = "UTC", *, looking_back: bool = False) -> str:
+    """A time in words as the ISO text that it means now. Any other text is left as it is."""
+    if as_iso(text) != text:
+        return text
+    words, direction = _words(text), -1 if looking_back else 1
+    local = now.astimezone(load_zone(timezone)).replace(tzinfo=None)
+    match = re.fullmatch(_CLOCK_LAST, words) or re.fullmatch(_CLOCK_FIRST, words)
+    day_words, clock = (match["day"] or "", match["clock"]) if match else (words, None)
+    if days := _days(day_words, local.date(), direction, has_clock=clock is not None):
+        if clock is None:
+            return days[0].isoformat()
+        walls = [f"{day}T{iso_clock(clock)}" for day in days]
+        # Today's may be over, or still to come.
+        is_behind = parse_time(walls[0], timezone) <= now
+        return walls[0] if is_behind == looking_back else walls[-1]
+    elapsed = _elapsed(words, local.date(), direction)
+    return text if elapsed is None else format_time(now + elapsed)
+
+
+@lru_cache(maxsize=2048)
+def is_relative(text: str) -> bool:
+    """Whether the text can only count from now. As schedules, "2h" and "monday at 9am" repeat."""
+    return len(text) <= MAX_TEXT_LENGTH and bool(re.search(_KEYWORD, _words(text)))
+
+
+def _words(text: str) -> str:
+    return _LEAD.sub("", tidy(text, "invalid_time").lower())
+
+
+def _days(words: str, today: date, direction: int, *, has_clock: bool) -> list[date]:
+    """The day that is meant, and then the one to take if that is today at the wrong hour."""
+    if words in _NEAR_DAYS:
+        offsets = [_NEAR_DAYS[words]]
+    elif match := re.fullmatch(f"(?:(next|last)|this)? ?({_WEEKDAY})", words):
+        direction = {"next": 1, "last": -1}.get(match[1], direction)
+        apart = direction * (WEEKDAYS[match[2]] - today.isoweekday()) % 7
+        offsets = [direction * each for each in ([apart] if apart else [7] if match[1] else [0, 7])]
+    elif has_clock and not words:
+        offsets = [0, direction]
+    elif has_clock and re.fullmatch(_ELAPSED, words):
+        elapsed = _elapsed(words, today, direction)
+        offsets = [elapsed.days] if elapsed and not elapsed.seconds else []
+    else:
+        offsets = []
+    return [today + timedelta(days=offset) for offset in offsets]
+
+
+def _elapsed(words: str, today: date, direction: int) -> timedelta | None:
+    if words == "now":
+        return timedelta(0)
+    if match := re.fullmatch(_ELAPSED, words):
+        length = match[match.lastgroup or 0]
+        direction = -1 if match["ago"] or match["minus"] else 1
+    elif re.fullmatch(_BARE_DURATION, words):
+        length = words
+    else:
+        return None
+    length = re.sub("^(an?|one) ", "1 ", length)
+    if match := re.fullmatch(_MONTHS, length):
+        months = direction * int(match["count"]) * (12 if match["years"] else 1)
+        year, month = divmod(12 * today.year + today.month - 1 + months, 12)
+        return date(year, month + 1, min(today.day, monthrange(year, month + 1)[1])) - today
+    try:
+        return direction * parse_duration(length)
+    except TimingError as error:
+        raise TimingError("invalid_time", str(error)) from None

@@ -5,13 +5,11 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import lru_cache
 
-from rota.timing.cron import Cron
+from rota.timing.cron import Cron, parse_cron, parse_eventbridge
 from rota.timing.durations import parse_duration
-from rota.timing.errors import TimingError
-from rota.timing.fields import parse_cron, parse_eventbridge
 from rota.timing.instants import as_iso, ceil_seconds, from_seconds, parse_time
-from rota.timing.pasted import tidy
-from rota.timing.rules import Interval, Manual, Once, Rule
+from rota.timing.text import TimingError, tidy
+from rota.timing.timetable import Interval, Manual, Once, Rule
 from rota.timing.words import parse_words, starts_at_midnight
 from rota.timing.zones import zone_name
 

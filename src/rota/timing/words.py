@@ -2,11 +2,9 @@
 
 import re
 
-from rota.timing.cron import Cron
-from rota.timing.days import ALL_MONTHS, LAST, MONTH_NAMES, WEEKDAY_NAMES, Days
+from rota.timing.cron import ALL_MONTHS, LAST, MONTH_NAMES, WEEKDAY_NAMES, Cron, Days, numbered
 from rota.timing.durations import DAY, HOUR, MINUTE
-from rota.timing.errors import Code, TimingError
-from rota.timing.fields import numbered
+from rota.timing.text import Code, TimingError
 
 WEEKDAYS = numbered(WEEKDAY_NAMES, 0) | {"weds": 3}
 _ONE_WEEKDAY = frozenset(WEEKDAYS)

@@ -4,12 +4,11 @@ from datetime import timedelta
 from functools import cached_property, partial
 from pathlib import Path
 
+from rota.adapters.processes.child import Allowance
 from rota.adapters.processes.forkserver import ForkServer
-from rota.adapters.processes.leaks import Allowance
 from rota.adapters.processes.runner import ProcessRunner
 from rota.engine.dispatcher import Dispatcher
-from rota.engine.notifier import Notifier
-from rota.engine.worker import Worker
+from rota.engine.worker import Notifier, Worker
 from rota.ports.runner import Runner
 from rota.wiring.app import App
 from rota.wiring.host import prepare_handlers

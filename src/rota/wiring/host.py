@@ -12,37 +12,75 @@ from typing import Any, Protocol
 
 from rota.adapters.files import FolderFiles
 from rota.adapters.processes.child import Perform
-from rota.core.edits.secrets import without_secrets
+from rota.core.edits.submission import without_secrets
 from rota.core.entities.action import Action
+from rota.core.entities.budget import Pricing
+from rota.core.entities.grant import is_allowed
 from rota.core.entities.job import Job
-from rota.core.entities.price import Pricing
 from rota.core.entities.run import Outcome, Usage
-from rota.core.errors import Invalid, NotFound, OverQuota
+from rota.core.errors import AccessDenied, Invalid, NotFound, OverQuota
 from rota.core.payloads import JsonObject
 from rota.core.plan.teardowns import set_cleans_up
 from rota.core.secrets import hide
-from rota.ports.clock import Clock
-from rota.ports.host import Budgets, Recall, SavedSteps
+from rota.ports.host import Budgets, Commands, Function, Recall, SavedSteps, StateMachine, Workspace
 from rota.ports.model import LanguageModel
+from rota.ports.runtime import Clock
 from rota.ports.web import WebError
-from rota.ports.workspace import Workspace
 from rota.sdk import registry
 from rota.sdk.invoke import invoke
 from rota.settings import Settings
-from rota.storage.budget_notices import BudgetNotices
-from rota.storage.budgets import RunBudgets, has_lease
-from rota.storage.ledger import Decision
+from rota.storage.budgets import BudgetNotices, RunBudgets, has_lease
+from rota.storage.ledger import Decision, agent_writes
 from rota.storage.memory import RunMemory
-from rota.storage.quotas import consume
 from rota.storage.steps import StoredSteps
-from rota.storage.teardowns import agent_writes
+from rota.storage.users import consume
 from rota.storage.workspace import StoredWorkspace
-from rota.wiring.app import App
-from rota.wiring.gateways import UserGateways
-from rota.wiring.targets import UserTargets
+from rota.wiring.app import App, UserGateways
 
 
-class WorkerConnection(Protocol):
+class UserTargets:
+    def __init__(self, settings: Settings, user: str) -> None:
+        self._settings = settings
+        self._user = user
+
+    def commands(self) -> Commands:
+        from rota.adapters.processes.commands import LocalCommands
+
+        self._check_user("commands")
+        if not self._settings.allow_commands:
+            how = self._setting("ROTA_ALLOW_COMMANDS=1", "AllowCommands=1")
+            raise AccessDenied(f"commands are off; an operator allows them with {how}")
+        return LocalCommands()
+
+    def function(self, arn: str) -> Function:
+        from rota.adapters.aws.targets import LambdaFunction
+
+        return LambdaFunction(self._allowed(arn))
+
+    def state_machine(self, arn: str) -> StateMachine:
+        from rota.adapters.aws.targets import StepFunctions
+
+        return StepFunctions(self._allowed(arn))
+
+    def _allowed(self, arn: str) -> str:
+        self._check_user("AWS targets")
+        if not is_allowed(arn, self._settings.allow_targets):
+            where = self._setting("ROTA_ALLOW_TARGETS", "AllowTargets")
+            raise AccessDenied(f"{arn} is not allowed; an operator allows it in {where}")
+        return arn
+
+    def _check_user(self, what: str) -> None:
+        if not self._settings.trusts(self._user):
+            raise AccessDenied(
+                f"{what} act with the stack's own rights, so the user {self._user!r} may use them "
+                f"only if named in {self._setting('ROTA_TRUSTED_USERS', 'TrustedUsers')}"
+            )
+
+    def _setting(self, variable: str, parameter: str) -> str:
+        return f"the parameter {parameter} ({variable})" if self._settings.deployed else variable
+
+
+class Reporter(Protocol):
     def stop_requested(self) -> bool: ...
 
     def report_secret(self, secret: str) -> None: ...
@@ -51,7 +89,7 @@ class WorkerConnection(Protocol):
 
 
 class RunHost(UserGateways):
-    def __init__(self, app: App, job: Job, line: WorkerConnection) -> None:
+    def __init__(self, app: App, job: Job, line: Reporter) -> None:
         super().__init__(
             app.settings,
             app.clock,
@@ -175,7 +213,7 @@ def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
         for name in ("cleanup", "digest", "prompt", "report", "webhook"):
             registry.find(name)
 
-    def perform(job: Job, line: WorkerConnection) -> Outcome:
+    def perform(job: Job, line: Reporter) -> Outcome:
         try:
             handler = registry.find(job.handler)
         except Invalid:

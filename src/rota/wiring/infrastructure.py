@@ -5,9 +5,7 @@ from functools import cached_property
 
 from rota.adapters.clocks import SystemClock
 from rota.engine.executor import Executor
-from rota.ports.clock import Clock
-from rota.ports.metrics import Metrics, NoMetrics
-from rota.ports.queue import Queue
+from rota.ports.runtime import Clock, Metrics, NoMetrics, Queue
 from rota.ports.store import Store
 from rota.settings import Settings
 from rota.storage.heartbeat import Heartbeat

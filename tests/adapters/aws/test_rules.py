@@ -12,7 +12,7 @@ from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.adapters.aws.sqs import SqsQueue
 from rota.core.errors import Misconfigured, Unavailable
 from rota.core.ids import ActionRef
-from rota.ports.queue import WakeUp
+from rota.ports.runtime import WakeUp
 from rota.ports.store import Item, Key, Put
 
 NOW = datetime(2027, 1, 4, 9, tzinfo=UTC)

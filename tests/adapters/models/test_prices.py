@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from rota.adapters.models.prices import listed_pricing
-from rota.core.entities.price import TokenCounts, cost_of, most_cost
+from rota.core.entities.budget import TokenCounts, cost_of, most_cost
 
 NOW = datetime(2026, 12, 1, tzinfo=UTC)
 SONNET = "claude-sonnet-4-5"

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from rota.cli.convert import machines_zone
 from rota.cli.convert.crontab import CRONS_PATH, split_input
-from rota.cli.folder import load
-from rota.cli.tasks.converting import machines_zone
+from rota.project.loading import load
 from rota.timing import TimingError
 from tests.support.cli import items, rota
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.cli.folder import load
+from rota.project.loading import load
 from tests.support.cli import items, rota
 
 FUNCTION = "arn:aws:lambda:us-east-1:123456789012:function:report"

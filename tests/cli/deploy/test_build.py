@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from rota.adapters.sqlite import SqliteStore
-from rota.cli.deploy import artifact, packages
+from rota.cli.deploy import artifact
 from scripts import template
 from tests.support.cli import rota
 
@@ -39,7 +39,7 @@ def wheels(own_folder, monkeypatch):
     Path("wheels").mkdir()
     wheel("tzdata", "3000")
     Path("pins.txt").write_text("tzdata==3000\n")
-    monkeypatch.setattr(packages, "PINS", Path("pins.txt").absolute())
+    monkeypatch.setattr(artifact, "PINS", Path("pins.txt").absolute())
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(Path("wheels").absolute()))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.cli.deploy.ignored import GitIgnores
+from rota.cli.deploy.contents import GitIgnores
 from tests.support.git import git, home, unignored
 
 __all__ = ["home"]

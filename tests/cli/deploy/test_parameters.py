@@ -1,7 +1,6 @@
 import pytest
 
-from rota.cli.deploy.parameters import capacity_warnings, next_values, workers_for
-from rota.cli.deploy.template import Template
+from rota.cli.deploy.stack import Template, capacity_warnings, next_values, workers_for
 from rota.core.errors import Invalid
 from scripts import sam_deploy, template
 

@@ -1,4 +1,4 @@
-from rota.cli.deploy.parameters import folder_warnings
+from rota.cli.deploy.stack import folder_warnings
 from rota.core.edits.manifest import Filed, Manifest
 
 ARN = "arn:aws:lambda:eu-west-1:123456789012:function:report"

@@ -4,9 +4,8 @@ import io
 
 import pytest
 
-from rota.cli.show.drafts import show_excerpt
-from rota.cli.show.durable import LogWriter
-from rota.cli.show.terminal import Terminal
+from rota.cli.show.runs import LogWriter, show_excerpt
+from rota.cli.terminal import Terminal
 
 BREAKS = ["\n", "\r\n", "\r", "\u2028", "\x85", "\x0c", "\x1b[1E"]
 

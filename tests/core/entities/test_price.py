@@ -1,6 +1,6 @@
 import pytest
 
-from rota.core.entities.price import Price, TokenCounts, cost_of, micro_dollars
+from rota.core.entities.budget import Price, TokenCounts, cost_of, micro_dollars
 from rota.core.errors import Invalid
 from rota.core.text import format_dollars
 

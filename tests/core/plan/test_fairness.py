@@ -1,6 +1,6 @@
 import pytest
 
-from rota.core.plan.fairness import next_user, rank
+from rota.core.plan.pools import next_user, rank
 
 
 @pytest.mark.parametrize(

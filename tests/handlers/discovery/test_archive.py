@@ -1,6 +1,6 @@
 import pytest
 
-from rota.handlers.discovery import archive
+from rota.handlers.discovery import run
 from rota.ports.web import WebError
 
 FEED, OTHER = "https://news.test/feed", "https://other.test/feed"
@@ -74,7 +74,7 @@ def test_an_archive_outlasts_an_outage_of_its_source(scout):
 
 
 def test_one_too_large_to_list_is_whatever_is_old(scout, monkeypatch):
-    monkeypatch.setattr(archive, "MAX_ARCHIVED", 5)
+    monkeypatch.setattr(run, "MAX_ARCHIVED", 5)
     scout.publish(*OLD)
     scout.run()
     scout.publish("new", *OLD)

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rota.handlers.discovery.conditions import condition_of, used
+from rota.handlers.discovery.sources import condition_of, used
 
 
 @pytest.mark.parametrize("validator", ["last-modified", "etag"])

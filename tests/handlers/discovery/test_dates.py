@@ -2,9 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rota.handlers.discovery import dates
-from rota.handlers.discovery.dates import Dates
-from rota.handlers.discovery.feeds import read_feed
+from rota.handlers.discovery import feeds
+from rota.handlers.discovery.feeds import Dates, read_feed
 
 
 def published(text, language=""):
@@ -77,7 +76,7 @@ def test_what_depends_on_today_or_stands_for_none_is_no_date(text):
 
 
 def test_odd_forms_are_given_up_in_a_feed_that_is_full_of_unreadable_ones(monkeypatch):
-    monkeypatch.setattr(dates, "MAX_UNREADABLE_DATES", 2)
+    monkeypatch.setattr(feeds, "MAX_UNREADABLE_DATES", 2)
     reader = Dates()
     assert reader.read("soon", "15 December 2020")
     assert reader.read("later", "15 December 2020") is None

@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rota.handlers.discovery import decoding
-from rota.handlers.discovery.decoding import NotAFeed
-from rota.handlers.discovery.feeds import MAX_ENTRIES, read_feed
+from rota.handlers.discovery import feeds
+from rota.handlers.discovery.feeds import MAX_ENTRIES, NotAFeed, read_feed
 
 BASE = "https://news.test/blog/feed"
 LINK = "<link>https://news.test/1</link>"
@@ -187,7 +186,7 @@ def test_a_colour_code_goes_whole():
 def test_a_gzip_file_is_read_up_to_the_size_limit():
     assert len(read_feed(gzip.compress(rss(LINK).encode())).entries) == 1
     with pytest.raises(NotAFeed, match="unzips to more"):
-        read_feed(gzip.compress(b" " * (decoding.MAX_SOURCE_BYTES + 1)))
+        read_feed(gzip.compress(b" " * (feeds.MAX_SOURCE_BYTES + 1)))
     with pytest.raises(NotAFeed, match="gzip data is broken"):
         read_feed(b"\x1f\x8b not really")
 
@@ -198,7 +197,7 @@ def test_a_gzip_file_is_read_up_to_the_size_limit():
     ids=["nested", "closing", "attributes"],
 )
 def test_markup_past_the_limit_never_reaches_the_parser(monkeypatch, markup):
-    monkeypatch.setattr(decoding, "MAX_MARKUP", 1000)
+    monkeypatch.setattr(feeds, "MAX_MARKUP", 1000)
     with pytest.raises(NotAFeed, match="too many tags"):
         read_feed(rss(LINK + markup).encode())
     feed = read_feed(rss(f"{LINK}</item><item>{LINK}{markup}").encode())
@@ -208,7 +207,7 @@ def test_markup_past_the_limit_never_reaches_the_parser(monkeypatch, markup):
 
 def test_a_flood_of_ampersands_is_refused():
     with pytest.raises(NotAFeed, match="ampersands"):
-        read_feed(rss(LINK + "&" * (decoding.MAX_AMPERSANDS + 1)).encode())
+        read_feed(rss(LINK + "&" * (feeds.MAX_AMPERSANDS + 1)).encode())
 
 
 def labelled(label, title):

@@ -1,6 +1,6 @@
 import pytest
 
-from rota.handlers.discovery.links import shown
+from rota.handlers.discovery.entries import shown
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,8 @@ import sys
 
 import pytest
 
-from rota.handlers.discovery.entry import Entry
-from rota.handlers.discovery.ranking.interests import Interests, plain_query
-from rota.handlers.discovery.ranking.rating import rate
+from rota.handlers.discovery.entries import FeedEntry
+from rota.handlers.discovery.ranking.rating import Interests, plain_query, rate
 
 UNRELATED = [
     "Senate delays its vote on the budget",
@@ -18,7 +17,7 @@ UNRELATED = [
 
 
 def ratings(goal, instructions, *titles):
-    entries = [Entry(title=title, url="https://news.test/") for title in titles]
+    entries = [FeedEntry(title=title, url="https://news.test/") for title in titles]
     return rate(entries, goal, instructions)
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rota.adapters.files import FolderFiles
-from rota.handlers.discovery import reading
+from rota.handlers.discovery import sources
 from rota.sdk.endings import Fail
 
 SITE = "https://news.test/"
@@ -90,7 +90,7 @@ def test_a_list_within_a_list_and_an_empty_one_are_errors(scout):
 
 
 def test_feeds_past_the_limit_are_reported(scout, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_LISTED_FEEDS", 2)
+    monkeypatch.setattr(sources, "MAX_LISTED_FEEDS", 2)
     scout.web.pages[SITE] = opml("/A", "/B", "/C")
     for title in "ABC":
         scout.publish(title, at=SITE + title)

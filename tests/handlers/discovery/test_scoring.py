@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rota.handlers.discovery.links import domain_of
+from rota.handlers.discovery.entries import domain_of
 from rota.ports.model import ModelError
 from rota.sdk.endings import Fail, TryAgain
 from tests.support.model import ScriptedModel, throttled

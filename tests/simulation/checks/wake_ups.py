@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from datetime import datetime
 
-from rota.ports.queue import WakeUp
+from rota.ports.runtime import WakeUp
 from rota.ports.store import Due
 from rota.storage import keys
 from tests.simulation.checks.step import require

@@ -1,14 +1,17 @@
-"""AWS clients, with timeouts and retries chosen rather than inherited."""
+"""AWS clients, with timeouts and retries chosen rather than inherited, and signed requests."""
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import boto3
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.session import Session
 
 from rota.core.errors import Misconfigured, Unavailable
 
@@ -46,3 +49,25 @@ def failures_of(service: str) -> Iterator[None]:
 
 def error_code(error: ClientError) -> str:
     return error.response.get("Error", {}).get("Code", "")
+
+
+class Signer:
+    def __init__(self, region: str) -> None:
+        with failures_of("looking for AWS credentials"):
+            credentials = Session().get_credentials()
+        if credentials is None:
+            raise Misconfigured(
+                "found no AWS credentials to sign with; set AWS_PROFILE, or give --token"
+            )
+        self._credentials = credentials
+        self._region = region
+
+    def __call__(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes
+    ) -> dict[str, str]:
+        """The headers, with a signature among them."""
+        request = AWSRequest(method, url, dict(headers), body)
+        with failures_of("signing the request"):
+            frozen = self._credentials.get_frozen_credentials()
+            SigV4Auth(frozen, "execute-api", self._region).add_auth(request)
+        return dict(request.headers.items())

@@ -9,7 +9,7 @@ from typing import Any
 from rota.adapters.aws.clients import failures_of
 from rota.core.errors import Unavailable
 from rota.core.ids import digest
-from rota.ports.queue import WakeUp, delay_seconds
+from rota.ports.runtime import WakeUp, delay_seconds
 
 _LONGEST_DELAY = 900
 _TRIES = 3

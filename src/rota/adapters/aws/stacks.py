@@ -29,7 +29,7 @@ class DeployFailed(RotaError):
     code = "deploy_failed"
 
 
-class Change(NamedTuple):
+class ResourceChange(NamedTuple):
     action: str
     resource: str
     type: str
@@ -130,7 +130,7 @@ class Stack:
 
     def propose(
         self, template: str, parameters: Mapping[str, str], *, is_new: bool
-    ) -> tuple[str, list[Change] | None]:
+    ) -> tuple[str, list[ResourceChange] | None]:
         """A change set's id and its changes; None if there is nothing to execute."""
         with failures_of("CloudFormation"):
             change_set = self._cloudformation.create_change_set(
@@ -195,9 +195,9 @@ class Stack:
         return takewhile(lambda event: event["EventId"] != after, events)
 
 
-def _change(change: Mapping[str, str]) -> Change:
+def _change(change: Mapping[str, str]) -> ResourceChange:
     replaces = change.get("Replacement") == "True"
-    return Change(
+    return ResourceChange(
         change["Action"].lower(), change["LogicalResourceId"], change["ResourceType"], replaces
     )
 

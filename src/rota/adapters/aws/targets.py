@@ -20,10 +20,10 @@ from botocore.exceptions import (
 from botocore.exceptions import ConnectionError as NotConnected
 
 from rota.adapters.aws.clients import client, error_code
-from rota.core.arns import execution_arn, region_of, unqualified
+from rota.core.entities.grant import execution_arn, region_of, unqualified
 from rota.core.errors import NotFound, Unavailable
 from rota.core.payloads import json_or_none
-from rota.ports.targets import Ending, TargetError
+from rota.ports.host import Ending, TargetError
 
 # With these, Lambda says that it has not started the function, and may later.
 _NOT_STARTED = (

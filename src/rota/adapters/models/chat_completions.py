@@ -70,7 +70,7 @@ class _Usage(BaseModel):
     completion_tokens_details: TokenDetails | None = None
 
 
-class Reply(BaseModel):
+class ChatReply(BaseModel):
     choices: list[_Choice] = Field(min_length=1)
     usage: _Usage | None = None
 
@@ -97,7 +97,7 @@ def _written(call: ToolCall, extra_content: object = None) -> JsonObject:
     return {"id": call.id, "type": "function", "function": function, **extra}
 
 
-def completion(reply: Reply, tools: Sequence[Tool]) -> Completion:
+def completion(reply: ChatReply, tools: Sequence[Tool]) -> Completion:
     choice, usage = reply.choices[0], reply.usage or _Usage()
     message, cache = choice.message, usage.prompt_tokens_details or TokenDetails()
     # No prompt is empty, so a server that counts 0 tokens in it does not count.

@@ -64,7 +64,7 @@ class OpenAiModel:
             body |= {"model": self._name, dialect.limit_key: max_tokens}
             body |= {"reasoning_effort": dialect.effort} if dialect.effort else {}
             url = f"{self._base}/chat/completions{self._query}"
-            reply = self._endpoint.post(url, body, chat_completions.Reply, deadline)
+            reply = self._endpoint.post(url, body, chat_completions.ChatReply, deadline)
             return chat_completions.completion(reply, tools)
 
         def by_responses(dialect: _Dialect) -> Completion:
@@ -72,7 +72,7 @@ class OpenAiModel:
             body |= {"model": self._name, "max_output_tokens": max_tokens}
             body |= {"reasoning": {"effort": dialect.effort}} if dialect.effort else {}
             url = f"{self._base}/responses{self._query}"
-            reply = self._endpoint.post(url, body, responses.Reply, deadline)
+            reply = self._endpoint.post(url, body, responses.ResponsesReply, deadline)
             return responses.completion(reply, tools)
 
         dialect, tried = self._dialect, set()

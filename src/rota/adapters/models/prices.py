@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 
-from rota.core.entities.price import Pricing, TokenCounts
+from rota.core.entities.budget import Pricing, TokenCounts
 
 
 def listed_pricing(name: str, url: str | None, at: datetime) -> Pricing | None:

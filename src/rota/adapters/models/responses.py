@@ -29,7 +29,7 @@ class _Usage(BaseModel):
     input_tokens_details: TokenDetails | None = None
 
 
-class Reply(BaseModel):
+class ResponsesReply(BaseModel):
     output: list[_Item]
     incomplete_details: JsonObject | None = None
     usage: _Usage | None = None
@@ -61,7 +61,7 @@ def _items(message: Message) -> list[JsonObject]:
     ]
 
 
-def completion(reply: Reply, tools: Sequence[Tool]) -> Completion:
+def completion(reply: ResponsesReply, tools: Sequence[Tool]) -> Completion:
     usage, items = reply.usage or _Usage(), reply.output
     cache = usage.input_tokens_details or TokenDetails()
     parts = [part for item in items if item.type == "message" for part in item.content or ()]

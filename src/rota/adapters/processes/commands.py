@@ -15,10 +15,10 @@ from contextlib import contextmanager, suppress
 from tempfile import TemporaryFile
 from typing import Any
 
-from rota.adapters.processes.output import Output
+from rota.adapters.processes.child import Output
 from rota.adapters.processes.tree import ask_descendants_to_end, has_descendants
 from rota.core.limits import KB
-from rota.ports.targets import Command, TargetError
+from rota.ports.host import Command, TargetError
 
 _CHECK_SECONDS = 0.1
 # As much as a pipe can be made to hold.

@@ -1,31 +1,138 @@
-"""The worker's hold on the fork server, which is started afresh if it dies.
+"""The fork server, which imports the handlers once and forks children; and the worker's hold on it.
 
 `multiprocessing`'s own fork server would import the caller's `__main__` again in each child, and
 would leave busy children running if the worker were killed. This one ends them.
 """
 
+import gc
 import os
 import pickle
+import signal
 import socket
+import struct
 import subprocess
 import sys
 import threading
+import time
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NoReturn
 
-from rota.adapters.processes import forking
-from rota.adapters.processes.child import ChildDescriptors, Perform
-from rota.adapters.processes.leaks import Allowance
-from rota.adapters.processes.tree import kill_tree
+from rota.adapters.processes.child import Allowance, ChildDescriptors, Perform, serve_jobs
+from rota.adapters.processes.tree import adopt_orphans, children_of, kill_tree
+
+# A request is FORK with a child's descriptors, answered by a pid or a negated errno; or it is a pid
+# to end, answered by an exit code or UNKNOWN.
+NUMBER = struct.Struct("i")
+FORK = 0
+UNKNOWN = 1000
+# A process stuck in the kernel outlasts SIGKILL, and must not hold up every other run's start.
+_DYING_SECONDS = 2
 
 # Inside the lease's grace, and long enough for the handlers' imports.
 _REPLY_SECONDS = 25
 _EXIT_SECONDS = 5
 # PYTHONPATH would do, but would pass to any other Python that a handler starts.
 _PROGRAM = f"""import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); \
-import {forking.__name__} as server; server.main()"""
+import {__name__} as server; server.main()"""
+
+
+def main() -> NoReturn:
+    line = socket.socket(fileno=int(sys.argv[1]))
+    line.set_inheritable(False)
+    prepare, allowance = pickle.load(sys.stdin.buffer)
+    perform = prepare()
+    # A handler's module may have changed either.
+    line.setblocking(True)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    adopt_orphans()
+    # Keeps the collector from touching, and so copying, these pages in each child.
+    gc.freeze()
+    _Server(line, perform, allowance).serve()
+    os._exit(0)
+
+
+class _Server:
+    def __init__(self, line: socket.socket, perform: Perform, allowance: Allowance) -> None:
+        self._line = line
+        self._perform = perform
+        self._allowance = allowance
+        # Each stays unreaped until the worker has done with it, so its pid is never another's.
+        self._children: set[int] = set()
+        # What the handlers' modules started on import, and what would not die.
+        self._spared = children_of(os.getpid())
+
+    def serve(self) -> None:
+        with suppress(ConnectionError):
+            while (
+                request := socket.recv_fds(self._line, NUMBER.size, len(ChildDescriptors._fields))
+            )[0]:
+                (number,) = NUMBER.unpack(request[0])
+                reply = (
+                    self._fork(ChildDescriptors(*request[1]))
+                    if number == FORK
+                    else self._end(number)
+                )
+                self._line.sendall(NUMBER.pack(reply))
+        for pid in self._children:
+            kill_tree(pid)
+        for pid in self._children:
+            self._reap(pid)
+        self._spared.clear()
+        self._end_strays()
+
+    def _fork(self, descriptors: ChildDescriptors) -> int:
+        try:
+            if (pid := os.fork()) == 0:
+                self._be_child(descriptors)
+        except OSError as error:
+            return -(error.errno or 1)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        self._children.add(pid)
+        return pid
+
+    def _be_child(self, descriptors: ChildDescriptors) -> NoReturn:
+        try:
+            self._line.close()
+            serve_jobs(descriptors, self._perform, self._allowance)
+            os._exit(0)
+        except OSError:
+            # The worker has hung up and is about to do the same, so it always sees one ending.
+            os.kill(os.getpid(), signal.SIGKILL)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def _end(self, pid: int) -> int:
+        if pid not in self._children:
+            return UNKNOWN
+        kill_tree(pid)
+        exit_code = self._reap(pid)
+        self._children.remove(pid)
+        self._end_strays()
+        return exit_code
+
+    def _end_strays(self) -> None:
+        """Kill what dead children have left behind, and then whatever that leaves."""
+        while strays := children_of(os.getpid()) - self._children - self._spared:
+            for pid in strays:
+                kill_tree(pid)
+            for pid in strays:
+                self._reap(pid)
+
+    def _reap(self, pid: int) -> int:
+        deadline = time.monotonic() + _DYING_SECONDS
+        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+            if time.monotonic() > deadline:
+                self._spared.add(pid)
+                return UNKNOWN
+            time.sleep(0.001)
+        return os.waitstatus_to_exitcode(ended[1])
 
 
 class ForkServer:
@@ -48,9 +155,9 @@ class ForkServer:
     def fork(self, descriptors: ChildDescriptors) -> int:
         with self._lock:
             try:
-                reply = self._ask(forking.FORK, descriptors)
+                reply = self._ask(FORK, descriptors)
             except ConnectionError:
-                reply = self._ask(forking.FORK, descriptors)
+                reply = self._ask(FORK, descriptors)
         if reply < 0:
             raise OSError(-reply, os.strerror(-reply))
         return reply
@@ -60,7 +167,7 @@ class ForkServer:
         with self._lock, suppress(OSError):
             if self._running and self._has_answered:
                 reply = self._ask(pid)
-                return None if reply == forking.UNKNOWN else reply
+                return None if reply == UNKNOWN else reply
         return None
 
     def close(self) -> None:
@@ -70,8 +177,8 @@ class ForkServer:
     def _ask(self, number: int, descriptors: Sequence[int] = ()) -> int:
         try:
             line = self._line()
-            socket.send_fds(line, [forking.NUMBER.pack(number)], descriptors)
-            if not (reply := line.recv(forking.NUMBER.size)):
+            socket.send_fds(line, [NUMBER.pack(number)], descriptors)
+            if not (reply := line.recv(NUMBER.size)):
                 raise ConnectionResetError
         except TimeoutError:
             self._stop()
@@ -82,7 +189,7 @@ class ForkServer:
             self._stop()
             raise ConnectionError("the fork server, which imports ROTA_HANDLERS, died") from None
         self._has_answered = True
-        return int(forking.NUMBER.unpack(reply)[0])
+        return int(NUMBER.unpack(reply)[0])
 
     def _line(self) -> socket.socket:
         if self._running is None:

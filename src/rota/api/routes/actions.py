@@ -4,11 +4,10 @@ from typing import Annotated
 from pydantic import Field
 
 from rota.api.paging import Page, PageQuery, page, place_of
-from rota.api.routing import Call, route
+from rota.api.routing import RouteCall, route
 from rota.api.views import ActionView, Deleted
 from rota.core.edits.submission import Submission, without_echoes
-from rota.core.entities.action import Action, State
-from rota.core.entities.entry import Entry
+from rota.core.entities.action import Action, Entry, State
 from rota.core.entities.run import RunStatus
 from rota.core.errors import Unreadable
 from rota.core.payloads import JsonObject
@@ -48,7 +47,7 @@ class ActionPage(Page[ActionView]):
 
 
 @route("POST", "/actions", 201, 200)
-def create_action(call: Call, body: Submission, query: DryRun) -> ActionView:
+def create_action(call: RouteCall, body: Submission, query: DryRun) -> ActionView:
     """Create an action. The same body again changes nothing, and gives 200."""
     action, is_new = call.operations.actions.submit(call.caller, body, dry_run=query.dry_run)
     call.status = 201 if is_new else 200
@@ -56,7 +55,7 @@ def create_action(call: Call, body: Submission, query: DryRun) -> ActionView:
 
 
 @route("GET", "/actions")
-def list_actions(call: Call, query: ActionQuery) -> ActionPage:
+def list_actions(call: RouteCall, query: ActionQuery) -> ActionPage:
     """List actions by id."""
     reader, now, unreadable = call.operations.reader, call.now(), []
     entries = filter(query.matches, reader.entries(call.user, place_of(call, query)))
@@ -75,14 +74,14 @@ def list_actions(call: Call, query: ActionQuery) -> ActionPage:
 
 
 @route("GET", "/actions/{action_id}")
-def get_action(call: Call, action_id: str) -> ActionView:
+def get_action(call: RouteCall, action_id: str) -> ActionView:
     """Get an action."""
     action = call.operations.ledger.load(call.caller.ref(action_id)).action
     return ActionView.of(action, call.now(), *call.operations.reader.refusals([action]))
 
 
 @route("PATCH", "/actions/{action_id}")
-def patch_action(call: Call, action_id: str, body: JsonObject, query: DryRun) -> ActionView:
+def patch_action(call: RouteCall, action_id: str, body: JsonObject, query: DryRun) -> ActionView:
     """Change an action by a JSON merge patch. `grantId` moves it to another grant."""
     body = without_echoes(body, lambda: get_action(call, action_id).written())
     action = call.operations.actions.patch(call.caller, action_id, body, dry_run=query.dry_run)
@@ -90,12 +89,12 @@ def patch_action(call: Call, action_id: str, body: JsonObject, query: DryRun) ->
 
 
 @route("DELETE", "/actions/{action_id}")
-def delete_action(call: Call, action_id: str) -> Deleted:
+def delete_action(call: RouteCall, action_id: str) -> Deleted:
     """Delete an action, cancelling its runs. Its history stays until it expires."""
     call.operations.actions.delete(call.caller, action_id)
     return Deleted(id=action_id)
 
 
-def _with_warnings(call: Call, action: Action) -> ActionView:
+def _with_warnings(call: RouteCall, action: Action) -> ActionView:
     warnings = call.operations.actions.warnings(action)
     return ActionView.of(action, call.now()).model_copy(update={"warnings": warnings})

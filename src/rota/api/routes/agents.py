@@ -4,7 +4,7 @@ from pydantic import Field
 
 from rota.api.paging import Page, PageQuery, page, place_of
 from rota.api.routes.actions import DryRun
-from rota.api.routing import Call, route
+from rota.api.routing import RouteCall, route
 from rota.api.views import AgentView, Deleted
 from rota.core.entities.agent import AgentDefinition
 from rota.core.entities.draft import Document, Draft, DraftStatus, Review, Score
@@ -35,7 +35,7 @@ class ReviewRequest(Model):
 
 
 @route("POST", "/agents", 201, 200)
-def create_agent(call: Call, body: AgentRequest, query: DryRun) -> AgentView:
+def create_agent(call: RouteCall, body: AgentRequest, query: DryRun) -> AgentView:
     """Create an agent. The same body again changes nothing, and gives 200."""
     agent, is_new = call.operations.agents.create(
         call.caller, body.definition, dry_run=query.dry_run
@@ -45,7 +45,7 @@ def create_agent(call: Call, body: AgentRequest, query: DryRun) -> AgentView:
 
 
 @route("GET", "/agents")
-def list_agents(call: Call, query: AgentQuery) -> Page[AgentView]:
+def list_agents(call: RouteCall, query: AgentQuery) -> Page[AgentView]:
     """List agents by id."""
     placed = (
         (agent.id, AgentView.of(agent) if query.project in (None, agent.origin.project) else None)
@@ -55,7 +55,7 @@ def list_agents(call: Call, query: AgentQuery) -> Page[AgentView]:
 
 
 @route("GET", "/agents/{agent_id}")
-def get_agent(call: Call, agent_id: str) -> AgentView:
+def get_agent(call: RouteCall, agent_id: str) -> AgentView:
     """Get an agent, with the counters of its actions and what is left of its budget."""
     agents, user = call.operations.agents, call.user
     agent = agents.get(user, agent_id)
@@ -63,13 +63,13 @@ def get_agent(call: Call, agent_id: str) -> AgentView:
 
 
 @route("PATCH", "/agents/{agent_id}")
-def patch_agent(call: Call, agent_id: str, body: JsonObject) -> AgentView:
+def patch_agent(call: RouteCall, agent_id: str, body: JsonObject) -> AgentView:
     """Change an agent by a JSON merge patch. A `paused` agent's slots are skipped."""
     return AgentView.of(call.operations.agents.patch(call.caller, agent_id, body))
 
 
 @route("DELETE", "/agents/{agent_id}", 200, 202)
-def delete_agent(call: Call, agent_id: str) -> Deleted:
+def delete_agent(call: RouteCall, agent_id: str) -> Deleted:
     """Delete an agent with its drafts, reviews and documents. On 202, ask again."""
     is_done = call.operations.deletion.delete_agent(call.user, agent_id)
     call.status = 200 if is_done else 202
@@ -77,7 +77,7 @@ def delete_agent(call: Call, agent_id: str) -> Deleted:
 
 
 @route("GET", "/agents/{agent_id}/drafts")
-def list_drafts(call: Call, agent_id: str, query: DraftQuery) -> Page[Draft]:
+def list_drafts(call: RouteCall, agent_id: str, query: DraftQuery) -> Page[Draft]:
     """List an agent's drafts: the latest run's first, and each run's from best to worst."""
     workspace = call.operations.agents.workspace(call.user, agent_id)
     drafts = workspace.drafts(after=place_of(call, query))
@@ -86,7 +86,7 @@ def list_drafts(call: Call, agent_id: str, query: DraftQuery) -> Page[Draft]:
 
 
 @route("GET", "/agents/{agent_id}/drafts/{draft_id}")
-def get_draft(call: Call, agent_id: str, draft_id: str) -> Draft:
+def get_draft(call: RouteCall, agent_id: str, draft_id: str) -> Draft:
     """Get a draft."""
     draft = call.operations.agents.workspace(call.user, agent_id).draft(draft_id)
     if draft is None:
@@ -95,14 +95,14 @@ def get_draft(call: Call, agent_id: str, draft_id: str) -> Draft:
 
 
 @route("POST", "/agents/{agent_id}/drafts/{draft_id}/review")
-def review_draft(call: Call, agent_id: str, draft_id: str, body: ReviewRequest) -> Draft:
+def review_draft(call: RouteCall, agent_id: str, draft_id: str, body: ReviewRequest) -> Draft:
     """Review a draft, in place of any earlier review. The agent learns from it."""
     review = Review(score=body.score, note=body.note or "", at=call.now())
     return call.operations.agents.workspace(call.user, agent_id).review(draft_id, review)
 
 
 @route("GET", "/agents/{agent_id}/documents")
-def list_documents(call: Call, agent_id: str, query: DocumentQuery) -> Page[Document]:
+def list_documents(call: RouteCall, agent_id: str, query: DocumentQuery) -> Page[Document]:
     """List an agent's documents, newest first."""
     workspace = call.operations.agents.workspace(call.user, agent_id)
     documents = workspace.documents(before=place_of(call, query))
@@ -111,7 +111,7 @@ def list_documents(call: Call, agent_id: str, query: DocumentQuery) -> Page[Docu
 
 
 @route("GET", "/agents/{agent_id}/documents/{document_id}")
-def get_document(call: Call, agent_id: str, document_id: str) -> Document:
+def get_document(call: RouteCall, agent_id: str, document_id: str) -> Document:
     """Get a document."""
     document = call.operations.agents.workspace(call.user, agent_id).document(document_id)
     if document is None:

@@ -3,7 +3,7 @@ from typing import Annotated
 from pydantic import Field
 
 from rota.api.routes.actions import DryRun
-from rota.api.routing import Call, route
+from rota.api.routing import RouteCall, route
 from rota.api.views import ActionView, BackfillView
 from rota.core import plan as plans
 from rota.core.entities.action import Action
@@ -62,7 +62,7 @@ class BackfillReply(BackfillView):
 
 
 @route("POST", "/actions/{action_id}/pause")
-def pause(call: Call, action_id: str, body: PauseRequest, query: DryRun) -> ActionView:
+def pause(call: RouteCall, action_id: str, body: PauseRequest, query: DryRun) -> ActionView:
     """Pause an action, now or for a window. Slots in a pause are skipped."""
     action = call.operations.controls.pause(
         call.caller,
@@ -77,7 +77,7 @@ def pause(call: Call, action_id: str, body: PauseRequest, query: DryRun) -> Acti
 
 
 @route("POST", "/actions/{action_id}/resume")
-def resume(call: Call, action_id: str, body: ResumeRequest, query: DryRun) -> ActionView:
+def resume(call: RouteCall, action_id: str, body: ResumeRequest, query: DryRun) -> ActionView:
     """End the pauses in effect, else those to come. With `group`, only that group's."""
     action = call.operations.controls.resume(
         call.caller, action_id, body.group, body.reason, dry_run=query.dry_run
@@ -86,7 +86,7 @@ def resume(call: Call, action_id: str, body: ResumeRequest, query: DryRun) -> Ac
 
 
 @route("POST", "/actions/{action_id}/trigger", 202)
-def trigger(call: Call, action_id: str, body: TriggerRequest) -> Triggered:
+def trigger(call: RouteCall, action_id: str, body: TriggerRequest) -> Triggered:
     """Run an action now, paused or not, or as soon as its active run has ended."""
     run_id = call.operations.controls.trigger(
         call.caller,
@@ -100,7 +100,7 @@ def trigger(call: Call, action_id: str, body: TriggerRequest) -> Triggered:
 
 
 @route("POST", "/actions/{action_id}/backfill", 202, 200)
-def start_backfill(call: Call, action_id: str, body: BackfillRequest) -> BackfillReply:
+def start_backfill(call: RouteCall, action_id: str, body: BackfillRequest) -> BackfillReply:
     """Run each past slot in a range that has no successful run, in order."""
     backfills, asked = call.operations.backfills, (action_id, body.start, body.end, body.force)
     if body.dry_run:
@@ -118,13 +118,13 @@ def start_backfill(call: Call, action_id: str, body: BackfillRequest) -> Backfil
 
 
 @route("GET", "/actions/{action_id}/backfill")
-def get_backfill(call: Call, action_id: str) -> BackfillView:
+def get_backfill(call: RouteCall, action_id: str) -> BackfillView:
     """Get the progress of an action's latest backfill."""
     return _backfill_of(call.operations.ledger.load(call.caller.ref(action_id)).action)
 
 
 @route("DELETE", "/actions/{action_id}/backfill")
-def cancel_backfill(call: Call, action_id: str) -> BackfillView:
+def cancel_backfill(call: RouteCall, action_id: str) -> BackfillView:
     """Cancel a backfill, and the run that it has under way."""
     return _backfill_of(call.operations.backfills.cancel(call.caller, action_id))
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from rota.api.paging import Page, PageQuery, page, place_of
-from rota.api.routing import Call, route
+from rota.api.routing import RouteCall, route
 from rota.core.entities.run import Run
 from rota.core.entities.step import Approval, Signal, Step, StepKind, answer_of, parent_of
 from rota.core.errors import refused_at
@@ -95,7 +95,7 @@ class AnsweredApproval(Approval):
 
 
 @route("GET", f"{_RUN}/steps")
-def list_steps(call: Call, action_id: str, run_id: str, query: PageQuery) -> Page[StepView]:
+def list_steps(call: RouteCall, action_id: str, run_id: str, query: PageQuery) -> Page[StepView]:
     """List a run's saved steps and its waits, in the order in which they began."""
     after, ref = place_of(call, query) or "", call.caller.ref(action_id)
     run = call.operations.history.run(ref, run_id)
@@ -112,7 +112,7 @@ def list_steps(call: Call, action_id: str, run_id: str, query: PageQuery) -> Pag
 
 
 @route("GET", f"{_RUN}/logs")
-def list_log(call: Call, action_id: str, run_id: str, query: LogQuery) -> Page[LogPiece]:
+def list_log(call: RouteCall, action_id: str, run_id: str, query: LogQuery) -> Page[LogPiece]:
     """List what each of a run's attempts printed, in pieces, oldest first."""
     after = place_of(call, query) or query.after
     pieces = call.operations.durable.log(call.caller.ref(action_id), run_id, after)
@@ -120,7 +120,9 @@ def list_log(call: Call, action_id: str, run_id: str, query: LogQuery) -> Page[L
 
 
 @route("POST", f"{_RUN}/signals/{{name}}")
-def send_signal(call: Call, action_id: str, run_id: str, name: str, body: SignalRequest) -> Run:
+def send_signal(
+    call: RouteCall, action_id: str, run_id: str, name: str, body: SignalRequest
+) -> Run:
     """Send a run a signal. One that comes before its wait is kept."""
     with refused_at("name"):
         check_id(name)
@@ -130,7 +132,7 @@ def send_signal(call: Call, action_id: str, run_id: str, name: str, body: Signal
 
 
 @route("POST", f"{_RUN}/rerun", 202)
-def rerun(call: Call, action_id: str, run_id: str, body: RerunRequest) -> Run:
+def rerun(call: RouteCall, action_id: str, run_id: str, body: RerunRequest) -> Run:
     """Start a new run with an ended one's slot, input and saved steps, and today's config."""
     new_id = call.operations.durable.rerun(
         call.caller, action_id, run_id, start=body.start, fresh=body.fresh, key=body.idempotency_key
@@ -139,25 +141,25 @@ def rerun(call: Call, action_id: str, run_id: str, body: RerunRequest) -> Run:
 
 
 @route("GET", "/approvals")
-def list_approvals(call: Call, query: ApprovalQuery) -> Page[Approval]:
+def list_approvals(call: RouteCall, query: ApprovalQuery) -> Page[Approval]:
     """List the questions that wait for an answer, across actions, oldest first."""
     approvals = call.operations.approvals.open(call.user, query.action, place_of(call, query))
     return page(call, query, approvals)
 
 
 @route("POST", "/approvals/{approval_id}/approve")
-def approve(call: Call, approval_id: str, body: AnswerRequest) -> AnsweredApproval:
+def approve(call: RouteCall, approval_id: str, body: AnswerRequest) -> AnsweredApproval:
     """Answer yes."""
     return _answer(call, approval_id, True, body.note)
 
 
 @route("POST", "/approvals/{approval_id}/reject")
-def reject(call: Call, approval_id: str, body: AnswerRequest) -> AnsweredApproval:
+def reject(call: RouteCall, approval_id: str, body: AnswerRequest) -> AnsweredApproval:
     """Answer no."""
     return _answer(call, approval_id, False, body.note)
 
 
-def _answer(call: Call, approval_id: str, approved: bool, note: str) -> AnsweredApproval:
+def _answer(call: RouteCall, approval_id: str, approved: bool, note: str) -> AnsweredApproval:
     step = call.operations.approvals.answer(call.caller, approval_id, approved=approved, note=note)
     answer = answer_of(step)
     return AnsweredApproval(

@@ -1,6 +1,6 @@
 from rota.api.paging import Page, PageQuery, page, place_of
 from rota.api.routes.controls import When
-from rota.api.routing import Call, route
+from rota.api.routing import RouteCall, route
 from rota.api.views import Deleted, GrantView
 from rota.core.entities.grant import Scopes
 from rota.core.values import Id, Line, Model
@@ -14,7 +14,7 @@ class GrantRequest(Model):
 
 
 @route("POST", "/grants", 201, 200)
-def create_grant(call: Call, body: GrantRequest) -> GrantView:
+def create_grant(call: RouteCall, body: GrantRequest) -> GrantView:
     """Create a grant, with scopes `run:*`, `run:<type>` or `run:<type>:<action id>`."""
     grant, is_new = call.operations.grants.create(
         call.caller, body.id, body.scopes, body.expires_at, body.description
@@ -24,20 +24,20 @@ def create_grant(call: Call, body: GrantRequest) -> GrantView:
 
 
 @route("GET", "/grants")
-def list_grants(call: Call, query: PageQuery) -> Page[GrantView]:
+def list_grants(call: RouteCall, query: PageQuery) -> Page[GrantView]:
     """List grants by id."""
     grants = call.operations.grants.all(call.user, place_of(call, query))
     return page(call, query, ((grant.id, GrantView.of(grant, call.now())) for grant in grants))
 
 
 @route("GET", "/grants/{grant_id}")
-def get_grant(call: Call, grant_id: str) -> GrantView:
+def get_grant(call: RouteCall, grant_id: str) -> GrantView:
     """Get a grant."""
     return GrantView.of(call.operations.grants.get(call.user, grant_id), call.now())
 
 
 @route("POST", "/grants/{grant_id}/revoke")
-def revoke_grant(call: Call, grant_id: str) -> GrantView:
+def revoke_grant(call: RouteCall, grant_id: str) -> GrantView:
     """Revoke a grant for good. No further attempt starts under it, and its waiting runs fail."""
     grant = call.operations.grants.revoke(call.caller, grant_id)
     call.operations.durable.refuse_waiting(call.user, grant_id, grant)
@@ -45,7 +45,7 @@ def revoke_grant(call: Call, grant_id: str) -> GrantView:
 
 
 @route("DELETE", "/grants/{grant_id}")
-def delete_grant(call: Call, grant_id: str) -> Deleted:
+def delete_grant(call: RouteCall, grant_id: str) -> Deleted:
     """Delete a grant. Its actions' slots are skipped until they are moved to another."""
     call.operations.grants.delete(call.user, grant_id)
     call.operations.durable.refuse_waiting(call.user, grant_id, None)

@@ -2,11 +2,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from rota.api.routing import MAX_BULK_BODY_BYTES, Call, route
+from rota.api.routing import MAX_BULK_BODY_BYTES, RouteCall, route
 from rota.core.edits.diff import Verb
 from rota.core.edits.manifest import Manifest
 from rota.core.payloads import JsonObject
-from rota.core.summaries.preview import MAX_PREVIEWED, Preview, preview
+from rota.core.summaries import MAX_PREVIEWED, Preview, preview
 from rota.core.values import Line, Model
 
 
@@ -45,7 +45,7 @@ class PreviewRequest(Model):
 
 
 @route("POST", "/apply", max_body_bytes=MAX_BULK_BODY_BYTES)
-def apply(call: Call, body: ApplyRequest) -> ApplyReply:
+def apply(call: RouteCall, body: ApplyRequest) -> ApplyReply:
     """Bring agents and actions into step with their files. One bad document changes nothing."""
     applied = call.operations.applier.apply(call.caller, body, dry_run=body.dry_run)
     changes = [
@@ -72,6 +72,6 @@ def apply(call: Call, body: ApplyRequest) -> ApplyReply:
 
 
 @route("POST", "/preview")
-def preview_schedule(call: Call, body: PreviewRequest) -> Preview:
+def preview_schedule(call: RouteCall, body: PreviewRequest) -> Preview:
     """Say a schedule in words, with its next slots."""
     return preview(body.schedule, body.timezone, body.after, body.count, call.now())

@@ -7,13 +7,13 @@ from pydantic import Field
 from rota.api.paging import Page, PageQuery, page, place_of
 from rota.api.routes.actions import Selection
 from rota.api.routes.controls import When
-from rota.api.routing import Call, route
-from rota.core.edits.times import requested_time
-from rota.core.entities.entry import Change, Entry
+from rota.api.routing import RouteCall, route
+from rota.core.edits.submission import requested_time
+from rota.core.entities.action import Change, Entry
 from rota.core.entities.run import Run, RunStatus, Trigger
 from rota.core.errors import Invalid
-from rota.core.summaries.explain import Explanation
-from rota.core.summaries.stats import Stats
+from rota.core.explain import Explanation
+from rota.core.summaries import Stats
 from rota.core.values import AnyCase, Id, Model
 
 _LONGEST_PERIOD = timedelta(days=3661)
@@ -30,7 +30,7 @@ class RunFilter(Model):
 class AcrossActions(Selection):
     action: Id | None = None
 
-    def entries(self, call: Call) -> Iterator[Entry]:
+    def entries(self, call: RouteCall) -> Iterator[Entry]:
         reader = call.operations.reader
         if self.action is None:
             return filter(self.matches, reader.entries(call.user))
@@ -50,7 +50,7 @@ class StatsQuery(AcrossActions):
 
 
 @route("GET", "/actions/{action_id}/runs")
-def list_runs(call: Call, action_id: str, query: RunQuery) -> Page[Run]:
+def list_runs(call: RouteCall, action_id: str, query: RunQuery) -> Page[Run]:
     """List an action's runs and skipped slots, newest slot first."""
     runs = call.operations.history.runs(
         call.caller.ref(action_id), before=place_of(call, query), even_if_deleted=query.deleted
@@ -59,13 +59,13 @@ def list_runs(call: Call, action_id: str, query: RunQuery) -> Page[Run]:
 
 
 @route("GET", "/actions/{action_id}/runs/{run_id}")
-def get_run(call: Call, action_id: str, run_id: str) -> Run:
+def get_run(call: RouteCall, action_id: str, run_id: str) -> Run:
     """Get a run."""
     return call.operations.history.run(call.caller.ref(action_id), run_id)
 
 
 @route("POST", "/actions/{action_id}/runs/{run_id}/cancel")
-def cancel_run(call: Call, action_id: str, run_id: str) -> Run:
+def cancel_run(call: RouteCall, action_id: str, run_id: str) -> Run:
     """Cancel a run. A handler is asked to stop, and killed ten seconds later."""
     run = get_run(call, action_id, run_id)
     if run.finished_at is not None:
@@ -75,7 +75,7 @@ def cancel_run(call: Call, action_id: str, run_id: str) -> Run:
 
 
 @route("GET", "/actions/{action_id}/changes")
-def list_changes(call: Call, action_id: str, query: PageQuery) -> Page[Change]:
+def list_changes(call: RouteCall, action_id: str, query: PageQuery) -> Page[Change]:
     """List who did what to an action, newest first."""
     ref = call.caller.ref(action_id)
     call.operations.ledger.load(ref)
@@ -83,13 +83,13 @@ def list_changes(call: Call, action_id: str, query: PageQuery) -> Page[Change]:
 
 
 @route("GET", "/actions/{action_id}/why")
-def why(call: Call, action_id: str, query: WhyQuery) -> Explanation:
+def why(call: RouteCall, action_id: str, query: WhyQuery) -> Explanation:
     """Say what became of the slot at, or last before, a time; by default, the latest slot."""
     return call.operations.history.why(call.caller, action_id, query.at)
 
 
 @route("GET", "/stats")
-def stats(call: Call, query: StatsQuery) -> Stats:
+def stats(call: RouteCall, query: StatsQuery) -> Stats:
     """Sum up the runs of a period, for each agent and action."""
     now = call.now()
     since = requested_time("since", query.since, now, looking_back=True)

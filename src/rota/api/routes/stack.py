@@ -15,13 +15,13 @@ from rota.api.paging import (
     page,
     place_of,
 )
-from rota.api.routing import MAX_BULK_BODY_BYTES, Call, route
+from rota.api.routing import MAX_BULK_BODY_BYTES, RouteCall, route
 from rota.api.views import Deleted
-from rota.core.entities.quota import Quota
+from rota.core.entities.budget import Quota
 from rota.core.entities.run import Run
 from rota.core.payloads import JsonObject, to_json
 from rota.core.values import Model, Time, UserId
-from rota.operations.exporting import Exported, Place
+from rota.operations.transfer import Exported, ExportPosition
 from rota.ports.store import FORMAT
 
 _KeyPart = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=LONGEST_PLACE)]
@@ -56,7 +56,7 @@ class ImportReply(Model):
 
 
 @route("GET", "/health")
-def health(call: Call) -> HealthReply:
+def health(call: RouteCall) -> HealthReply:
     """Say whether the executor is ticking."""
     found = call.operations.heartbeat.health(call.now())
     return HealthReply(
@@ -68,19 +68,19 @@ def health(call: Call) -> HealthReply:
 
 
 @route("GET", "/openapi.json")
-def openapi(call: Call) -> JsonObject:
+def openapi(call: RouteCall) -> JsonObject:
     """Get this document."""
     return document()
 
 
 @route("GET", "/limits")
-def own_limits(call: Call) -> Quota:
+def own_limits(call: RouteCall) -> Quota:
     """Get the user's limits."""
     return call.operations.users.limits(call.user, has_token=not call.caller.is_operator)
 
 
 @route("GET", "/failures", for_operators=True)
-def list_failures(call: Call, query: PageQuery) -> Page[Failure]:
+def list_failures(call: RouteCall, query: PageQuery) -> Page[Failure]:
     """List the failed runs of all users in the last two weeks, the latest first."""
     failures = call.operations.history.failures(place_of(call, query))
     placed = ((name, Failure(**dict(run), user_id=user)) for name, user, run in failures)
@@ -88,32 +88,32 @@ def list_failures(call: Call, query: PageQuery) -> Page[Failure]:
 
 
 @route("GET", "/users", for_operators=True)
-def list_users(call: Call, query: PageQuery) -> Page[UserView]:
+def list_users(call: RouteCall, query: PageQuery) -> Page[UserView]:
     """List the users who have anything stored."""
     users = call.operations.users.ids(place_of(call, query))
     return page(call, query, ((user, UserView(id=user)) for user in users))
 
 
 @route("GET", "/users/{user}/limits", for_operators=True)
-def get_limits(call: Call, user: str) -> Quota:
+def get_limits(call: RouteCall, user: str) -> Quota:
     """Get a user's limits."""
     return call.operations.users.limits(user)
 
 
 @route("PUT", "/users/{user}/limits", for_operators=True)
-def set_limits(call: Call, user: str, body: Quota) -> Quota:
+def set_limits(call: RouteCall, user: str, body: Quota) -> Quota:
     """Replace a user's limits. Those left out are the stack's."""
     return call.operations.pools.set_limits(user, body)
 
 
 @route("PATCH", "/users/{user}/limits", for_operators=True)
-def patch_limits(call: Call, user: str, body: Quota) -> Quota:
+def patch_limits(call: RouteCall, user: str, body: Quota) -> Quota:
     """Change the limits given. One that is null goes back to the stack's."""
     return call.operations.pools.set_limits(user, body, keep_others=True)
 
 
 @route("DELETE", "/users/{user}", 200, 202, for_operators=True)
-def delete_user(call: Call, user: str) -> Deleted:
+def delete_user(call: RouteCall, user: str) -> Deleted:
     """Delete a user with all their data. On 202, ask again."""
     is_done = call.operations.deletion.delete_user(replace(call.caller, user=user))
     call.status = 200 if is_done else 202
@@ -121,11 +121,11 @@ def delete_user(call: Call, user: str) -> Deleted:
 
 
 @route("GET", "/export", for_operators=True)
-def export(call: Call, query: PageQuery) -> Page[Exported]:
+def export(call: RouteCall, query: PageQuery) -> Page[Exported]:
     """List every stored item of every user, for `POST /import`."""
     after = place_of(call, query, longest=3 * LONGEST_PLACE)
     try:
-        place = Place(*TypeAdapter(_ExportPlace).validate_json(after)) if after else None
+        place = ExportPosition(*TypeAdapter(_ExportPlace).validate_json(after)) if after else None
     except ValueError:
         raise foreign_cursor() from None
     items = call.operations.exporter.items(place)
@@ -133,7 +133,7 @@ def export(call: Call, query: PageQuery) -> Page[Exported]:
 
 
 @route("POST", "/import", for_operators=True, max_body_bytes=MAX_BULK_BODY_BYTES)
-def import_items(call: Call, body: ImportRequest) -> ImportReply:
+def import_items(call: RouteCall, body: ImportRequest) -> ImportReply:
     """Add exported items, in the order of their export. Nothing is overwritten."""
     added = call.operations.importer.add(call.caller, body.items, dry_run=body.dry_run)
     return ImportReply(added=added, kept=len(body.items) - added)

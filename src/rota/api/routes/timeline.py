@@ -7,10 +7,10 @@ from pydantic import AfterValidator, Field
 
 from rota.api.paging import Page, PageQuery, foreign_cursor, page, place_of
 from rota.api.routes.runs import AcrossActions, RunFilter
-from rota.api.routing import Call, route
-from rota.core.edits.times import requested_time
+from rota.api.routing import RouteCall, route
+from rota.core.edits.submission import requested_time
 from rota.core.entities.run import Run
-from rota.core.summaries.agenda import Upcoming
+from rota.core.summaries import Upcoming
 from rota.core.values import Line
 from rota.timing import TimingError, format_time, parse_time, zone_name
 
@@ -36,7 +36,7 @@ class AgendaQuery(TimelineQuery):
 
 
 @route("GET", "/runs")
-def list_all_runs(call: Call, query: RunsQuery) -> Page[Run]:
+def list_all_runs(call: RouteCall, query: RunsQuery) -> Page[Run]:
     """List the runs and skipped slots of all of the user's actions, newest slot first."""
     past = partial(requested_time, now=call.now(), timezone=query.timezone, looking_back=True)
     runs = call.operations.timeline.runs(
@@ -53,7 +53,7 @@ def list_all_runs(call: Call, query: RunsQuery) -> Page[Run]:
 
 
 @route("GET", "/agenda")
-def agenda(call: Call, query: AgendaQuery) -> Page[Upcoming]:
+def agenda(call: RouteCall, query: AgendaQuery) -> Page[Upcoming]:
     """List the coming slots of all of the user's actions, the soonest first."""
     try:
         after = (parse_time(place[0]), place[1]) if (place := _place(call, query)) else None
@@ -70,7 +70,7 @@ def agenda(call: Call, query: AgendaQuery) -> Page[Upcoming]:
     )
 
 
-def _place(call: Call, query: PageQuery) -> tuple[str, str] | None:
+def _place(call: RouteCall, query: PageQuery) -> tuple[str, str] | None:
     if (place := place_of(call, query)) is None:
         return None
     within, _, action_id = place.partition(" ")

@@ -1,16 +1,18 @@
+"""Agents, and what they produce: drafts to review, and documents."""
+
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rota.cli.command import Project, Yes, command, confirm, group
-from rota.cli.files.patches import PatchFile, PatchText, patch_of
-from rota.cli.session import Session
+from rota.cli.inputs import PatchFile, PatchText, patch_of
+from rota.cli.session import Limit, Project, Session, Yes, command, confirm, group
 from rota.cli.show.actions import counters_text
-from rota.cli.show.terminal import Styled, Terminal
-from rota.cli.show.words import compact, short, status
+from rota.cli.show.runs import show_documents, show_draft, show_drafts
+from rota.cli.terminal import Styled, Terminal, compact, short, status
 from rota.client.requests import given
+from rota.core.errors import RotaError
 from rota.core.payloads import JsonObject
 from rota.core.text import format_dollars
 
@@ -23,6 +25,16 @@ Instructions = Annotated[str | None, typer.Option(metavar="TEXT", help="How it s
 Sources = Annotated[
     list[str] | None, typer.Option("--source", metavar="URL", help="A feed; may be repeated.")
 ]
+
+drafts = group("List and review what agents found.")
+documents = group("Read digests and reports.")
+
+Owner = Annotated[
+    str | None, typer.Option("--agent", metavar="ID", help="Needed if there is more than one.")
+]
+DraftId = Annotated[str, typer.Argument(metavar="ID", help="The draft.")]
+
+_AGENTS_NAMED = 10
 
 
 @command(commands, "list")
@@ -56,7 +68,7 @@ def create(
     if bool(body) == bool(file):
         raise typer.BadParameter("give either an id, with its options, or --file")
     if file:
-        from rota.cli.tasks.creating import create_all
+        from rota.cli.creating import create_all
 
         create_all(session, file, dry_run=False, paused=False)
         return
@@ -147,3 +159,77 @@ def _budget_text(amounts: JsonObject, run: str, day: str, month: str) -> str:
         if (tokens := amounts.get(f"per{period}")) is not None:
             parts.append(f"{tokens:,} tokens {words}")
     return ", ".join(parts)
+
+
+@command(drafts, "list")
+def list_drafts(
+    session: Session,
+    agent: Owner = None,
+    status: Annotated[
+        str | None,
+        typer.Option("--status", metavar="WORD", help="pending, accepted, rejected or archived."),
+    ] = None,
+    limit: Limit = None,
+) -> None:
+    """List drafts: the latest run's first, best first."""
+    listing = session.api.drafts.list(
+        _owner(session, agent), status=status, limit=session.limit(limit)
+    )
+    session.show_list(listing, show_drafts, "No drafts.")
+
+
+@command(drafts, "show")
+def get_draft(session: Session, draft_id: DraftId, agent: Owner = None) -> None:
+    """Show a draft, and why it has its score."""
+    session.show(session.api.drafts.get(_owner(session, agent), draft_id), show_draft)
+
+
+@command(drafts)
+def review(
+    session: Session,
+    draft_id: DraftId,
+    score: Annotated[float, typer.Option(metavar="N", help="0 to 10; 5 or more accepts it.")],
+    agent: Owner = None,
+    note: Annotated[str | None, typer.Option(metavar="TEXT", help="For the agent.")] = None,
+) -> None:
+    """Score a draft. The agent learns from it."""
+    draft = session.api.drafts.review(_owner(session, agent), draft_id, score, note)
+    session.show(draft, f"{draft.status.capitalize()}: {draft.title}")
+
+
+@command(documents, "list")
+def list_documents(
+    session: Session,
+    agent: Owner = None,
+    kind: Annotated[
+        str | None, typer.Option("--type", metavar="WORD", help="Such as digest or report.")
+    ] = None,
+    limit: Limit = None,
+) -> None:
+    """List documents, newest first."""
+    listing = session.api.documents.list(
+        _owner(session, agent), type=kind, limit=session.limit(limit)
+    )
+    session.show_list(listing, show_documents, "No documents.")
+
+
+@command(documents, "show")
+def get_document(
+    session: Session,
+    document_id: Annotated[str, typer.Argument(metavar="ID", help="The document.")],
+    agent: Owner = None,
+) -> None:
+    """Print a document's Markdown."""
+    document = session.api.documents.get(_owner(session, agent), document_id)
+    session.show(document, lambda out, reply: out.text(reply["content"]))
+
+
+def _owner(session: Session, agent: str | None) -> str:
+    if agent is not None:
+        return agent
+    known = [each.id for each in session.api.agents.list(limit=_AGENTS_NAMED)]
+    if not known:
+        raise RotaError("there are no agents yet", code="agent_not_found")
+    if len(known) > 1:
+        raise typer.BadParameter(f"choose an agent with --agent, such as {', '.join(known)}")
+    return known[0]

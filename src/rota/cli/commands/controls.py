@@ -1,17 +1,23 @@
-"""Pausing and resuming."""
+"""Pausing and resuming, and starting and stopping runs by hand."""
 
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from rota.cli.command import Agent, DryRun, Project, command, group
-from rota.cli.session import Session
-from rota.cli.show.actions import outlook, pause_text
-from rota.cli.tasks.selection import Ids, for_each, select
+from rota.cli.choosing import Ids, for_each, select
+from rota.cli.inputs import json_object
+from rota.cli.session import ActionId, Agent, DryRun, Project, Session, Wait, command, group
+from rota.cli.show.actions import backfill_text, outlook, pause_text
+from rota.cli.show.runs import gist, show_run
+from rota.cli.terminal import Terminal
+from rota.cli.waiting import LIVE, note_if_unserved, wait_for_backfill, wait_for_run
 from rota.core.payloads import JsonObject
+from rota.core.text import counted
 
 commands = group()
+
+_SLOTS_SHOWN = 20
 
 
 @command(commands)
@@ -74,3 +80,151 @@ def resume(
             session.out.say(f"{verb} {action['id']}. {outlook(action)}")
 
     for_each(session, selection, act, tell)
+
+
+@command(commands)
+def trigger(
+    session: Session,
+    ids: Ids = None,
+    project: Project = None,
+    agent: Agent = None,
+    run_input: Annotated[
+        str | None, typer.Option("--input", metavar="JSON", help="Merged over the schedule's.")
+    ] = None,
+    key: Annotated[
+        str | None,
+        typer.Option(
+            "--idempotency-key", "--key", metavar="TEXT", help="The same key starts no second run."
+        ),
+    ] = None,
+    wait: Wait = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what the handler would do. Implies --wait.")
+    ] = False,
+) -> None:
+    """Run an action now, paused or not."""
+    selection, wait = select(session, ids, project, agent), wait or dry_run
+    data = None if run_input is None else json_object("--input", run_input)
+
+    def act(action_id: str) -> JsonObject:
+        run = session.api.actions.trigger(
+            action_id, input=data, idempotency_key=key, dry_run=dry_run
+        )
+        return run.written() | (wait_for_run(session, run).written() if wait else {})
+
+    def tell(run: JsonObject) -> None:
+        if wait and selection.is_single:
+            show_run(session.out, run)
+        elif run["status"] in LIVE:
+            session.out.say(f"Triggered {run['actionId']}: run {run['id']}")
+        else:
+            session.out.say(f"{run['actionId']}: run {run['id']} {run['status']}. {gist(run)}")
+
+    def is_good(run: JsonObject) -> bool:
+        return bool(run["status"] == "succeeded" if wait else run["status"] != "skipped")
+
+    for_each(session, selection, act, tell, is_good)
+    if not wait:
+        note_if_unserved(session)
+
+
+@command(commands)
+def cancel(
+    session: Session,
+    action_id: ActionId,
+    run_id: Annotated[
+        str | None, typer.Argument(metavar="RUN", help="By default, the active runs.")
+    ] = None,
+    whole_backfill: Annotated[
+        bool, typer.Option("--backfill", help="Cancel the backfill instead.")
+    ] = False,
+) -> None:
+    """Stop an action's run, or its backfill."""
+    if whole_backfill:
+        if run_id:
+            raise typer.BadParameter("give a run or --backfill, not both")
+        _cancel_backfill(session, action_id)
+        return
+    wanted = [run_id] if run_id is not None else _live_runs(session, action_id)
+    replies = [session.api.runs.cancel(action_id, each).written() for each in wanted]
+    if session.as_json:
+        session.out.json(replies[0] if run_id else {"items": replies, "next": None})
+        return
+    for run in replies:
+        told = {"running": "was asked to stop", "cancelled": "is cancelled"}
+        ended = f"had already ended: {run['status']}"
+        session.out.say(f"Run {run['id']} {told.get(run['status'], ended)}.")
+    if not replies:
+        session.out.say(f"{action_id} has no run to cancel.")
+
+
+def _live_runs(session: Session, action_id: str) -> list[str]:
+    """The active runs; with none, those that wait to start."""
+    action = session.api.actions.get(action_id)
+    if action.active_runs or not action.waiting_runs:
+        return action.active_runs
+    waiting = session.api.actions.history(action_id, status="pending", limit=action.waiting_runs)
+    return [run.id for run in waiting]
+
+
+@command(commands)
+def backfill(
+    session: Session,
+    action_id: ActionId,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="Such as yesterday or 3d.")
+    ] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Such as now.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Also slots that succeeded.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would run.")] = False,
+    wait: Wait = False,
+    stop: Annotated[bool, typer.Option("--cancel", help="Cancel the one under way.")] = False,
+) -> None:
+    """Run the past slots that have no successful run.
+
+    Both ends count, and a time with no offset is in the action's zone. With no range, show the
+    progress of the latest backfill.
+    """
+    has_range = start is not None and end is not None
+    if not has_range and (start or end or force or dry_run):
+        raise typer.BadParameter("a backfill needs both --from and --to")
+    if stop:
+        if has_range or wait:
+            raise typer.BadParameter("--cancel takes no other option")
+        _cancel_backfill(session, action_id)
+        return
+    actions = session.api.actions
+    if start is None or end is None:
+        reply = actions.get_backfill(action_id).written()
+    else:
+        reply = actions.backfill(action_id, start, end, force=force, dry_run=dry_run).written()
+    if dry_run:
+        session.show(reply, _show_survey)
+        return
+    if wait:
+        reply |= wait_for_backfill(session, action_id).written()
+    session.show(reply, _backfill_news(action_id, reply))
+    if reply["status"] == "running":
+        note_if_unserved(session)
+    elif wait and (reply["failed"] or reply["status"] != "done"):
+        raise typer.Exit(1)
+
+
+def _backfill_news(action_id: str, reply: JsonObject) -> str:
+    if "slotsInRange" in reply and not reply["total"]:
+        return f"Nothing to run, of {counted(reply['slotsInRange'], 'slot')} in that range."
+    return f"Backfill of {action_id}: {backfill_text(reply)}."
+
+
+def _cancel_backfill(session: Session, action_id: str) -> None:
+    reply = session.api.actions.cancel_backfill(action_id).written()
+    session.show(reply, _backfill_news(action_id, reply))
+
+
+def _show_survey(out: Terminal, reply: JsonObject) -> None:
+    out.say(f"Would run {reply['total']:,} of {counted(reply['slotsInRange'], 'slot')}.")
+    shown = reply["slots"][:_SLOTS_SHOWN]
+    for slot in shown:
+        out.say(slot, indent=2)
+    if more := reply["total"] - len(shown):
+        out.say(f"and {more:,} more", "dim", indent=2)

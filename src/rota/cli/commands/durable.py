@@ -4,19 +4,17 @@ from typing import Annotated
 
 import typer
 
-from rota.cli.command import ActionId, Limit, Wait, command, group
-from rota.cli.files.rows import json_value
-from rota.cli.session import Session
-from rota.cli.show.durable import LogWriter, show_approval, show_approvals, show_steps
-from rota.cli.show.runs import show_run
-from rota.cli.tasks.choosing import (
+from rota.cli.choosing import (
     approval_to_answer,
     approvals_named,
     run_to_read,
     run_to_rerun,
     run_to_signal,
 )
-from rota.cli.tasks.waiting import note_if_unserved, read_log, wait_for_run
+from rota.cli.inputs import json_value
+from rota.cli.session import ActionId, Limit, Session, Wait, command, group
+from rota.cli.show.runs import LogWriter, show_approval, show_approvals, show_run, show_steps
+from rota.cli.waiting import note_if_unserved, read_log, wait_for_run
 
 commands = group()
 

@@ -1,13 +1,13 @@
-"""Starting out, and running actions on this machine."""
+"""Starting out, and running Rota: on this machine, on AWS, or for an assistant."""
 
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from rota.cli.command import command, group
-from rota.cli.session import Session
+from rota.cli.session import Session, Yes, command, group
 from rota.core.errors import Conflict, Misconfigured
 
 commands = group()
@@ -17,6 +17,9 @@ Folder = Annotated[
 ]
 
 _STARTER = Path(__file__).parent.parent / "starter"
+
+# A model chooses how often its tasks run, so their agent is never without a cap.
+DEFAULT_TOKENS_PER_DAY = 1_000_000
 
 
 @command(commands)
@@ -57,7 +60,7 @@ def tick(
             "tick runs actions on this machine, and a server ticks by itself. "
             "Leave out --url and ROTA_URL, or give --db"
         )
-    from rota.cli.tasks import ticking
+    from rota.cli import ticking
 
     ticking.tick(session, folder, now)
 
@@ -79,7 +82,7 @@ def serve(
         raise typer.BadParameter("serve takes --host and --port, not --url")
     # ROTA_URL may well name this very server, for the other commands in the shell.
     session.url = None
-    from rota.cli.tasks import serving
+    from rota.cli import serving
 
     serving.serve(session, folder, host, port, quiet=quiet)
 
@@ -98,3 +101,64 @@ def token(session: Session) -> None:
         raise Misconfigured(f"there is no database at {store}; see --db")
     found = found or server_tokens.kept_token(store)
     session.show({"token": found}, lambda out, reply: out.line(reply["token"]))
+
+
+@command(commands)
+def deploy(
+    session: Session,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="YAML, and your handlers.")],
+    stack: Annotated[str, typer.Option(metavar="NAME", help="The CloudFormation stack.")] = "rota",
+    parameter: Annotated[
+        list[str] | None,
+        typer.Option("--parameter", "-p", metavar="NAME=VALUE", help="Set one of the stack's."),
+    ] = None,
+    architecture: Annotated[
+        Literal["arm64", "x86_64"], typer.Option(help="Lambda's processor.")
+    ] = "arm64",
+    build_only: Annotated[
+        Path | None,
+        typer.Option(metavar="OUT", help="Only write the template and its code; needs no AWS."),
+    ] = None,
+    yes: Yes = False,
+) -> None:
+    """Build a folder, deploy it to AWS and apply it."""
+    if session.options.url or session.options.db:
+        raise typer.BadParameter("deploy takes --stack and --region, not --url or --db")
+    from rota.cli.deploy import stack as deploying
+
+    release = deploying.prepare(session, folder, parameter or [], architecture)
+    if build_only is None:
+        deploying.deploy(session, release, stack, yes=yes)
+    else:
+        deploying.build_only(session, release, build_only)
+
+
+@command(commands)
+def mcp(
+    session: Session,
+    agent: Annotated[str, typer.Option(metavar="ID", help="The agent whose tasks these are.")],
+    grant: Annotated[
+        str | None, typer.Option(metavar="ID", help="By default mcp-AGENT, made at first use.")
+    ] = None,
+    timezone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="For tasks that name none; by default, UTC.")
+    ] = None,
+) -> None:
+    """Let an assistant schedule its own tasks, over MCP."""
+    # Only the protocol may use stdout.
+    session.out = session.aside = session.err
+    if find_spec("mcp") is None:
+        raise Misconfigured("rota mcp needs an extra: pip install 'agent-rota[mcp]'")
+    api = session.api
+    found = api.agents.get(agent)
+    # A misspelt zone or grant stops the server here, where a person will read why.
+    api.preview("daily", timezone=timezone)
+    from rota.mcp import Tasks, build_server, default_grant
+
+    grant = default_grant(api, agent) if grant is None else api.grants.get(grant).id
+    if all(cap is None for name, cap in found.budget if name.endswith(("_day", "_month"))):
+        if found.file:
+            raise Misconfigured(f"give {agent} a daily or monthly budget in {found.file} first")
+        api.agents.update(agent, budget={"per_day": DEFAULT_TOKENS_PER_DAY})
+        session.err.say(f"{agent} now has a budget of {DEFAULT_TOKENS_PER_DAY:,} tokens a day.")
+    build_server(Tasks(api, agent, grant, timezone)).run()

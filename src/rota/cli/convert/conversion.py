@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from rota.cli.show.terminal import plain
+from rota.cli.terminal import plain
 from rota.core.edits.manifest import MAX_DOCUMENTS, Filed, Manifest
 from rota.core.errors import TooLarge
 from rota.core.limits import LONGEST_TIMEOUT

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from rota.cli.convert.conversion import Conversion
-from rota.cli.folder.findings import BadFile
 from rota.core.limits import LONGEST_TIMEOUT
 from rota.core.payloads import JsonObject
+from rota.project.nodes import BadFile
 from rota.timing import format_duration
-from rota.timing.days import MONTH_NAMES, WEEKDAY_NAMES
-from rota.timing.fields import numbered
+from rota.timing.cron import MONTH_NAMES, WEEKDAY_NAMES, numbered
 
 _VARIABLE = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1\s*=\s*(.*)""", re.ASCII)
 _JOB = re.compile(r"(@every\s+\S+|@\S+|[^@#\s]\S*(?:\s+\S+){4})\s+((\S+)\s*(.*))")
@@ -30,7 +29,7 @@ _AS_CRON = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Origin:
+class CrontabOrigin:
     """What cron knows of a crontab that is not in its text."""
 
     # Asked only for a job with no CRON_TZ, since it may refuse.
@@ -47,7 +46,7 @@ class _Refused(Exception):
     """A job would not do what it does under cron."""
 
 
-def convert_crontab(text: str, origin: Origin) -> Conversion:
+def convert_crontab(text: str, origin: CrontabOrigin) -> Conversion:
     conversion, variables = Conversion(), {"PATH": CRONS_PATH}
     conversion.comment("These run where ROTA_ALLOW_COMMANDS=1 is set.")
     for number, line in enumerate(_lines(text), 1):
@@ -94,7 +93,7 @@ def _lines(text: str) -> list[str]:
     return [line.lstrip().rstrip("\r") for line in text.split("\n")]
 
 
-def _action(line: str, variables: dict[str, str], origin: Origin) -> JsonObject:
+def _action(line: str, variables: dict[str, str], origin: CrontabOrigin) -> JsonObject:
     if not (job := _JOB.fullmatch(line)):
         raise _Refused("it is not five fields and a command, nor NAME=value")
     cron, command, first_word, rest = job.groups()

@@ -10,12 +10,12 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_pascal
 
 from rota.cli.convert.conversion import Conversion
-from rota.cli.folder.findings import BadFile
-from rota.core.arns import FUNCTION, STATE_MACHINE
+from rota.core.entities.grant import FUNCTION, STATE_MACHINE
 from rota.core.errors import Invalid, refused_at
 from rota.core.limits import LONGEST_LAMBDA_TIMEOUT, MAX_ATTEMPTS
 from rota.core.payloads import JsonObject, json_or_none
 from rota.core.values import read
+from rota.project.nodes import BadFile
 from rota.timing import Once, format_duration, format_time, parse_rule
 
 # A list of schedules reads the same as several in a row.

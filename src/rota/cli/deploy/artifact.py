@@ -1,26 +1,174 @@
 """The one archive that all three functions run: Rota, its dependencies and the folder's code."""
 
+import json
 import os
 import re
+import subprocess
 import sys
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import metadata
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from rota.cli.deploy import contents
-from rota.cli.deploy.bundled import PACKAGE
-from rota.cli.deploy.packages import BuildFailed, Platform, install
-from rota.cli.folder import Folder
+from rota.cli.deploy.contents import BuildFailed
+from rota.core.errors import choices
+from rota.project.loading import Folder
+
+_HERE = Path(__file__).parent
+PACKAGE = _HERE.parent.parent
+
+DISTRIBUTION = "agent-rota"
+# Lambda runs on Amazon Linux 2023, whose glibc is 2.34.
+_GLIBC_MINORS = range(34, 16, -1)
+# pip picks wheels for `--platform`, yet would judge markers such as `sys_platform` by this machine.
+_PIP = """import json, runpy, sys
+from pip._vendor.packaging import markers
+environment = markers.default_environment() | json.loads(sys.argv.pop(1))
+markers.default_environment = environment.copy
+runpy.run_module("pip", run_name="__main__")"""
+_LINES_OF_PIP_SHOWN = 12
+_HASH = re.compile(r"[ \t]+--hash[= ]\S+|^--require-hashes", re.MULTILINE)
 
 MB = 1024 * 1024
 # Lambda's limit on a function's code, unzipped.
 MAX_BYTES = 250 * MB
 _LARGEST_NAMED = 5
 _WITHHELD_NAMED = 20
+
+
+def _find(path: str) -> Path:
+    """Beside this module in a wheel, and in its own place in a checkout."""
+    in_wheel = _HERE / Path(path).name
+    return in_wheel if in_wheel.exists() else PACKAGE.parent.parent / path
+
+
+TEMPLATE = _find("template.yaml")
+PINS = _find("src/requirements.txt")
+
+
+@dataclass(frozen=True)
+class Platform:
+    python: str
+    architecture: str
+
+    def __str__(self) -> str:
+        return f"Python {self.python} on {self.architecture}"
+
+    @property
+    def machine(self) -> str:
+        return "aarch64" if self.architecture == "arm64" else self.architecture
+
+    @property
+    def markers(self) -> dict[str, str]:
+        return {
+            "implementation_name": "cpython",
+            "platform_python_implementation": "CPython",
+            "python_version": self.python,
+            "python_full_version": f"{self.python}.0",
+            "sys_platform": "linux",
+            "platform_system": "Linux",
+            "platform_machine": self.machine,
+        }
+
+    @property
+    def pip_options(self) -> list[str]:
+        systems = [*(f"manylinux_2_{minor}" for minor in _GLIBC_MINORS), "manylinux2014"]
+        platforms = [f"--platform={system}_{self.machine}" for system in systems]
+        return [*platforms, f"--python-version={self.python}", "--implementation=cp"]
+
+
+def install(
+    target: Path, platform: Platform, extras: Collection[str], own: Path, cwd: Path
+) -> bool:
+    """Install Rota's dependencies and the requirements in `own`; say whether Rota's pins held."""
+    offered = metadata.metadata(DISTRIBUTION).get_all("Provides-Extra") or []
+    if unknown := sorted(set(extras) - set(offered)):
+        raise BuildFailed(f"Rota has no extra {unknown[0]!r}; {choices(unknown[0], offered)}")
+    _check_and_drop_hashes(target, platform, own, cwd)
+    base = set(_declared(platform, ""))
+    added = {each for extra in extras for each in _declared(platform, extra)} - base
+    wanted = [*sorted(map(str, added)), f"--requirement={own}"]
+    said = _pip(target, platform, [f"--requirement={PINS}", *wanted], cwd)
+    pins_held = said is None or "ResolutionImpossible" not in said
+    if not pins_held:
+        pinned = set(re.findall(r"(?m)^([\w-]+)==", PINS.read_text()))
+        ranges = sorted(str(each) for each in base if canonicalize_name(each.name) in pinned)
+        said = _pip(target, platform, [*ranges, *wanted], cwd)
+    if said is not None:
+        raise BuildFailed(_failure(said, platform))
+    if foreign := sorted(_built_for_others(target, platform)):
+        raise BuildFailed(f"{', '.join(foreign)} was built for this machine, not for {platform}")
+    return pins_held
+
+
+def _check_and_drop_hashes(target: Path, platform: Platform, own: Path, cwd: Path) -> None:
+    """One hash makes pip want them for everything, and Rota's own pins have none."""
+    text = own.read_text(encoding="utf-8")
+    if not _HASH.search(text):
+        return
+    hashed = (line for line in text.splitlines() if _HASH.search(line) or line.startswith("-"))
+    own.write_text("\n".join(hashed), encoding="utf-8")
+    if said := _pip(target, platform, ["--dry-run", "--no-deps", f"--requirement={own}"], cwd):
+        raise BuildFailed(_failure(said, platform))
+    own.write_text(_HASH.sub("", text), encoding="utf-8")
+
+
+def _declared(platform: Platform, extra: str) -> Iterator[Requirement]:
+    for each in map(Requirement, metadata.requires(DISTRIBUTION) or ()):
+        if each.marker is None or each.marker.evaluate(platform.markers | {"extra": extra}):
+            each.marker = None
+            yield each
+
+
+def _pip(target: Path, platform: Platform, wanted: Sequence[str], cwd: Path) -> str | None:
+    """None, or what pip said as it failed."""
+    pip = [sys.executable, "-P", "-c", _PIP, json.dumps(platform.markers)]
+    manners = ["--no-input", "--disable-pip-version-check", "--no-warn-conflicts", "--no-user"]
+    # Bytecode would be for this Python, not Lambda's.
+    options = [f"--target={target}", "--only-binary=:all:", "--no-compile", *platform.pip_options]
+    finished = subprocess.run(
+        [*pip, "install", *manners, *options, *wanted],
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    return finished.stdout if finished.returncode else None
+
+
+def _failure(said: str, platform: Platform) -> str:
+    if cut_off := re.search(r"Retrying .* after connection broken by (.*)", said):
+        return f"pip cannot reach its package index: {cut_off[1]}"
+    if missing := re.search(r"No matching distribution found for (.*)", said):
+        return (
+            f"{missing[1]} has no wheel for Lambda ({platform}), or does not exist. Choose a "
+            "version that has one, or build one and name its file in requirements.txt"
+        )
+    lines = said[said.find("ERROR:") :].partition("To fix this")[0] if "ERROR:" in said else said
+    kept = [line.strip() for line in lines.splitlines() if line.strip()][-_LINES_OF_PIP_SHOWN:]
+    return f"pip found no set of wheels for Lambda ({platform}): {' '.join(kept)}"
+
+
+def _built_for_others(target: Path, platform: Platform) -> Iterator[str]:
+    """pip builds a folder or a git URL here, whatever the platform that it was given."""
+    for package in metadata.distributions(path=[str(target)]):
+        tags = re.findall(r"(?m)^Tag: .*-(\S+)", package.read_text("WHEEL") or "")
+        fits = [
+            tag == "any" or (tag.endswith(f"_{platform.machine}") and "linux" in tag)
+            for tag in tags
+        ]
+        if package.read_text("direct_url.json") and not any(fits):
+            yield package.name
 
 
 @dataclass(frozen=True)

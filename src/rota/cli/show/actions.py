@@ -1,8 +1,21 @@
+"""Actions, pools and what an apply changes, as a person reads them."""
+
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from rota.cli.show.terminal import Cell, Styled, Terminal
-from rota.cli.show.words import compact, local, relative, short, status, waiting, when
+from rota.cli.terminal import (
+    Cell,
+    Styled,
+    Terminal,
+    compact,
+    local,
+    relative,
+    short,
+    status,
+    waiting,
+    when,
+)
 from rota.core.payloads import JsonObject
 from rota.core.text import counted
 
@@ -20,6 +33,16 @@ _EDITABLE = (
     "taskConfig",
     "notify",
 )
+
+_SIGNS = {
+    "create": Styled("+", "green"),
+    "update": Styled("~", "yellow"),
+    "enable": Styled("+", "green"),
+    "disable": Styled("-", "red"),
+}
+_VALUE_CHARACTERS = 300
+
+_SHOWN_IN_A_LIST = 10
 
 
 def show_actions(out: Terminal, actions: Sequence[JsonObject], now: datetime | None = None) -> None:
@@ -87,7 +110,7 @@ def show_edits(out: Terminal, old: JsonObject, new: JsonObject) -> None:
 
 def _with_block(action: JsonObject) -> JsonObject:
     """A schedule in one string is spelt out as a block, so that the two forms compare."""
-    from rota.core.entities.schedule import Schedule
+    from rota.core.entities.definition import Schedule
 
     task = action["taskConfig"]
     return action | {"taskConfig": task | {"schedule": Schedule.read(task["schedule"]).written()}}
@@ -169,3 +192,61 @@ def _policies(schedule: JsonObject) -> str:
         for key, value in schedule.items()
         if key not in told and value not in (None, {}, "0s")
     )
+
+
+def show_applied(out: Terminal, reply: JsonObject) -> None:
+    for change in reply["changes"]:
+        out.line(
+            _SIGNS[change["change"]],
+            f" {change['change']} {change['kind']} ",
+            Styled(change["id"], "bold"),
+            Styled(f"  {change['file']}" if change["file"] else "", "dim"),
+        )
+        for field in change["fields"] if change["change"] != "create" else ():
+            old, new = (short(compact(field[key]), _VALUE_CHARACTERS) for key in ("old", "new"))
+            out.say(f"{field['field']}: {old} -> {new}", indent=4)
+    out.say(applied_text(reply))
+
+
+def applied_text(reply: JsonObject) -> str:
+    verbs = Counter(change["change"] for change in reply["changes"])
+    form = "{n:,} to {verb}" if reply["dryRun"] else "{n:,} {verb}d"
+    counts = [form.format(n=n, verb=verb) for verb, n in verbs.items()]
+    counts += [f"{reply['unchanged']:,} unchanged"] * bool(reply["unchanged"])
+    ending = ". Nothing was written." if reply["dryRun"] else "."
+    return (", ".join(counts) or "Nothing to apply") + ending
+
+
+def pool_text(pool: JsonObject) -> str:
+    text = f"{pool['running']:,} of {counted(pool['concurrency'], 'place')} taken"
+    text += f", {pool['waiting']:,} waiting"
+    users = pool["users"]
+    return text if users is None else f"{text}; serves {', '.join(users) or 'nobody'}"
+
+
+def show_pools(out: Terminal, pools: list[JsonObject]) -> None:
+    for number, pool in enumerate(pools):
+        if number:
+            out.line()
+        show_pool(out, pool, _SHOWN_IN_A_LIST)
+
+
+def show_pool(out: Terminal, pool: JsonObject, most: int | None = None) -> None:
+    out.line(Styled(pool["id"], "bold"), f"  {pool_text(pool)}")
+    if pool["description"]:
+        out.say(pool["description"], "dim", indent=2)
+    holders, waiters = pool["holders"][:most], pool["waiters"][:most]
+    rows = [*(_row("running", run) for run in holders), *(_row("waiting", run) for run in waiters)]
+    notes = [f"run {run['runId']}" for run in (*holders, *waiters)]
+    out.table(("State", "User", "Priority", "Since", "Action"), rows, notes=notes, indent=2)
+    left_out = {
+        "running": pool["running"] - len(holders),
+        "waiting": pool["waiting"] - len(waiters),
+    }
+    if more := [f"{count:,} more {state}" for state, count in left_out.items() if count]:
+        out.say(f"and {' and '.join(more)}", "dim", indent=2)
+
+
+def _row(state: str, run: JsonObject) -> tuple[Cell, ...]:
+    priority = run.get("priority") or ""
+    return status(state), run["userId"], priority, relative(run["since"]), run["actionId"]

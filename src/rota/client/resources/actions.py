@@ -14,19 +14,19 @@ from rota.client.connection import Resource
 from rota.client.errors import as_api_errors
 from rota.client.listing import Listing, Paging
 from rota.client.requests import When, as_text, given, path_of
-from rota.client.waiting import Waiter
-from rota.core.entities.entry import Change
+from rota.client.waiting import Poller
+from rota.core.entities.action import Change
+from rota.core.entities.definition import block_of
 from rota.core.entities.run import Run
-from rota.core.entities.schedule import block_of
 from rota.core.errors import refused_at
+from rota.core.explain import Explanation
 from rota.core.payloads import JsonObject
-from rota.core.summaries.explain import Explanation
 
 # Text such as "weekdays at 9:00", a block of keys as in YAML, one time, or an interval.
 ScheduleGiven = str | Mapping[str, Any] | datetime | timedelta
 
 
-class Actions(Resource):
+class ActionsClient(Resource):
     def create(
         self,
         id: str | None = None,
@@ -181,7 +181,7 @@ class Actions(Resource):
         on_progress: Callable[[BackfillView], None] = lambda backfill: None,
     ) -> BackfillView:
         """The latest backfill once it has ended, as `runs.wait` gives a run."""
-        waiter = Waiter(self._api, id, timeout)
+        waiter = Poller(self._api, id, timeout)
         while (backfill := self.get_backfill(id)).status == "running":
             on_progress(backfill)
             waiter.step(f"the backfill of {id} is still running")

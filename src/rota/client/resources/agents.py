@@ -12,7 +12,7 @@ from rota.client.requests import given, path_of
 from rota.core.entities.draft import Document, Draft
 
 
-class Agents(Resource):
+class AgentsClient(Resource):
     def create(
         self,
         id: str,
@@ -71,7 +71,7 @@ class Agents(Resource):
         return self._api.erase(path_of("agents", id))
 
 
-class Drafts(Resource):
+class DraftsClient(Resource):
     def list(
         self, agent: str, *, status: str | None = None, **paging: Unpack[Paging]
     ) -> Listing[Draft]:
@@ -88,7 +88,7 @@ class Drafts(Resource):
         return self._api.send(Draft, "POST", path, given(score=score, note=note), repeatable=True)
 
 
-class Documents(Resource):
+class DocumentsClient(Resource):
     def list(
         self, agent: str, *, type: str | None = None, **paging: Unpack[Paging]
     ) -> Listing[Document]:

@@ -8,7 +8,7 @@ from rota.client.requests import path_of
 from rota.core.entities.step import Approval
 
 
-class Approvals(Resource):
+class ApprovalsClient(Resource):
     def list(self, *, action: str | None = None, **paging: Unpack[Paging]) -> Listing[Approval]:
         """The questions that wait for an answer, oldest first."""
         return Listing(self._api, Page[Approval], "/approvals", action=action, **paging)

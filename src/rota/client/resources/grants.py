@@ -8,7 +8,7 @@ from rota.client.listing import Listing, Paging
 from rota.client.requests import When, given, path_of
 
 
-class Grants(Resource):
+class GrantsClient(Resource):
     def create(
         self,
         id: str | None = None,

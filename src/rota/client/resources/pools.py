@@ -9,7 +9,7 @@ from rota.client.requests import given, path_of
 from rota.operations.pools import PoolStatus
 
 
-class Pools(Resource):
+class PoolsClient(Resource):
     """All but `list` and `get` are for operators."""
 
     def create(

@@ -10,14 +10,13 @@ from rota.client.connection import Resource
 from rota.client.errors import ApiError
 from rota.client.listing import Listing, Paging
 from rota.client.requests import HowLong, When, given, path_of
-from rota.client.waiting import Waiter
+from rota.client.waiting import Poller
 from rota.core.entities.run import Run
 from rota.core.errors import Conflict
-from rota.core.summaries.agenda import Upcoming
-from rota.core.summaries.stats import Stats
+from rota.core.summaries import Stats, Upcoming
 
 
-class Runs(Resource):
+class RunsClient(Resource):
     def list(
         self,
         *,
@@ -65,7 +64,7 @@ class Runs(Resource):
 
         On a file that no `rota serve` is serving, this does the action's due work itself.
         """
-        waiter = Waiter(self._api, run.action_id, timeout)
+        waiter = Poller(self._api, run.action_id, timeout)
         while (run := self.get(run.action_id, run.id)).status in ("pending", "running"):
             if run.dry_run and waiter.would_run_for_real():
                 self.cancel(run.action_id, run.id)

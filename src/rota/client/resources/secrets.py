@@ -8,7 +8,7 @@ from rota.client.listing import Listing, Paging
 from rota.client.requests import path_of
 
 
-class Secrets(Resource):
+class SecretsClient(Resource):
     def put(self, name: str, value: str) -> SecretView:
         """Store or replace the value of `{secret: name}`. Only the user's runs can read it."""
         path = path_of("secrets", name)

@@ -7,12 +7,12 @@ from rota.api.views import Deleted
 from rota.client.connection import Resource
 from rota.client.listing import Listing, Paging
 from rota.client.requests import user_path
-from rota.core.entities.quota import Quota
+from rota.core.entities.budget import Quota
 
 Limit = float | str | timedelta | None
 
 
-class Users(Resource):
+class UsersClient(Resource):
     """All but `own_limits` are for operators."""
 
     def list(self, **paging: Unpack[Paging]) -> Listing[UserView]:

@@ -1,23 +1,126 @@
-"""What applying a manifest would change."""
+"""What applying a manifest would change, and which of the actions that it lacks are to stop.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+A project says which actions are a folder's own. Without one there is only where they were applied
+from, and that is proof only on the store's own machine: two CI jobs may well share a path.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import PurePath
 from typing import Literal
 
-from rota.core.edits.manifest import Manifest
-from rota.core.edits.removals import Removals, takes_over
-from rota.core.edits.spec import ActionSpec
-from rota.core.entities.agent import Agent, AgentDefinition, Origin
+from rota.core.edits.manifest import Manifest, source_of
+from rota.core.edits.submission import ActionSpec
+from rota.core.entities.action import Entry
+from rota.core.entities.agent import Agent, AgentDefinition, Origin, Search
+from rota.core.entities.budget import Pool, Quota
 from rota.core.entities.definition import Definition, Differences, differences, fingerprint
-from rota.core.entities.entry import Entry
-from rota.core.entities.pool import Pool
-from rota.core.entities.quota import Quota
-from rota.core.errors import Problem
+from rota.core.errors import Conflict, Problem
 from rota.timing import Manual
 
+_MOST_NAMED = 20
+
 Verb = Literal["create", "update", "enable", "disable"]
+
+
+class Removals:
+    def __init__(
+        self,
+        manifest: Manifest,
+        wanted: Sequence[Entry],
+        stored: Mapping[str, Entry],
+        folder: str | None,
+        exists: Callable[[PurePath], bool],
+    ) -> None:
+        """`wanted` are the manifest's actions. `exists` looks for a file on this machine."""
+        self._manifest, self._exists = manifest, exists
+        self._root = folder if manifest.is_from(folder) else None
+        staying = [(stored[new.id].origin, new.origin) for new in wanted if new.id in stored]
+        self._projects_left = {old.project for old, _ in staying}
+        self._files_left = {old for old, _ in staying}
+        self._places_left = {
+            (old.project, _place(old)) for old, new in staying if old.file == new.file
+        }
+        self._files = {new.origin.file for new in wanted}
+        created = [new for new in wanted if new.id not in stored]
+        self._new_in = {new.origin.file for new in created}
+        self._new_as = {new.fingerprint for new in created}
+        ids = {new.id for new in wanted}
+        self._absent = [
+            old for old in stored.values() if old.enabled and old.origin.file and old.id not in ids
+        ]
+
+    def to_disable(self) -> list[Entry]:
+        """Or `Conflict`, if that is in doubt and the manifest does not settle it."""
+        prune = self._manifest.prune
+        if prune is False:
+            return []
+        removed = [old for old in self._absent if self._is_removed(old) or self._may_be(old)]
+        if not prune and (doubts := [old for old in removed if not self._is_removed(old)]):
+            names = ", ".join(f"{old.id} ({old.origin.file})" for old in doubts[:_MOST_NAMED])
+            names += f" and {len(doubts) - _MOST_NAMED:,} more" if doubts[_MOST_NAMED:] else ""
+            raise Conflict(
+                f"these actions are not in the files, and may have been renamed or removed: "
+                f"{names}. Nothing was applied. Run `rota apply` with --prune to disable them, "
+                "or with --no-prune to leave them running",
+                code="removal_in_doubt",
+            )
+        return removed
+
+    def _is_removed(self, old: Entry) -> bool:
+        manifest, origin = self._manifest, old.origin
+        if not manifest.whole_project:
+            return False
+        if origin.project is None:
+            is_own = bool(self._root) and origin.source == manifest.source
+            # A folder with nothing at all in it may be a volume that is not mounted.
+            return is_own and bool(manifest.project or manifest.documents)
+        if origin.project != manifest.project:
+            return False
+        if manifest.source in (None, _place(origin)) or origin.project in self._projects_left:
+            return True
+        # Another folder, with none of the project's actions, may have only its name in common.
+        return _place(origin) is None and bool(manifest.documents)
+
+    def _may_be(self, old: Entry) -> bool:
+        manifest, origin = self._manifest, old.origin
+        if manifest.source is None:
+            return False
+        in_project = manifest.project is not None and origin.project == manifest.project
+        is_read = manifest.whole_project or origin.file == manifest.only_file
+        if is_read and (in_project or _place(origin) == manifest.source):
+            return True
+        # Others that were applied with it are here: the folder has moved, or was copied.
+        if is_read and (origin.project, _place(origin)) in self._places_left:
+            return True
+        if _place(origin) is None:
+            return origin.project is None and origin.file in self._new_in
+        return self._has_left_its_file(old)
+
+    def _has_left_its_file(self, old: Entry) -> bool:
+        """Its file is read from another root, or is gone and something here takes after it."""
+        origin = old.origin
+        if not (self._root and origin.folder and _place(origin) == source_of(origin.folder)):
+            return False
+        file = PurePath(origin.folder, origin.file or "")
+        is_under = file.is_relative_to(self._root)
+        if is_under and file.relative_to(self._root).as_posix() in self._files:
+            return True
+        has_heir = origin.file in self._new_in or old.fingerprint in self._new_as
+        is_related = has_heir or origin in self._files_left
+        return (is_related or (is_under and self._manifest.whole_project)) and not self._exists(
+            file
+        )
+
+
+def takes_over(manifest: Manifest, origin: Origin) -> bool:
+    """Whether the user has said that an action's project is this folder's, by its old name."""
+    return bool(manifest.prune and manifest.source) and _place(origin) == manifest.source
+
+
+def _place(origin: Origin) -> str | None:
+    return origin.source or (source_of(origin.folder) if origin.folder else None)
 
 
 @dataclass(frozen=True)
@@ -82,7 +185,7 @@ class Current:
 
 
 @dataclass(frozen=True)
-class Step:
+class ApplyStep:
     kind: Literal["agent", "action", "quota", "pool"]
     id: str
     verb: Verb
@@ -94,7 +197,9 @@ class Step:
     old_project: str | None = None
 
 
-def steps(manifest: Manifest, wanted: Wanted, current: Current, folder: str | None) -> list[Step]:
+def steps(
+    manifest: Manifest, wanted: Wanted, current: Current, folder: str | None
+) -> list[ApplyStep]:
     """In an order that never takes a project past its quota, nor an action ahead of its needs."""
     actions = [
         *_removals(manifest, wanted, current, folder),
@@ -108,7 +213,7 @@ def steps(manifest: Manifest, wanted: Wanted, current: Current, folder: str | No
     ]
 
 
-def spec_after(step: Step, old: ActionSpec) -> ActionSpec:
+def spec_after(step: ApplyStep, old: ActionSpec) -> ActionSpec:
     if isinstance(step.wanted, WantedAction):
         return step.wanted.spec(step.origin, old)
     # Another project may have taken the action over since the step was planned.
@@ -116,7 +221,7 @@ def spec_after(step: Step, old: ActionSpec) -> ActionSpec:
     return replace(old, definition=old.definition.disabled()) if is_own else old
 
 
-def ownership_problem(step: Step, owner: Origin, enabled: bool) -> Problem | None:
+def ownership_problem(step: ApplyStep, owner: Origin, enabled: bool) -> Problem | None:
     """An action can move to another project only once its own has let go of it."""
     if enabled and owner.project not in (None, step.origin.project, step.old_project):
         where = f" ({owner.file})" if owner.file else ""
@@ -136,7 +241,7 @@ def applied_agent(wanted: AgentDefinition, origin: Origin, old: Agent | None) ->
     return agent.model_copy(update={"status": status, "applied_status": wanted.status})
 
 
-def warnings(manifest: Manifest, step: Step, current: Current, now: datetime) -> Iterator[str]:
+def warnings(manifest: Manifest, step: ApplyStep, current: Current, now: datetime) -> Iterator[str]:
     """What the author of a step may not have meant."""
     if not isinstance(step.wanted, WantedAction | WantedAgent):
         return
@@ -156,60 +261,60 @@ def warnings(manifest: Manifest, step: Step, current: Current, now: datetime) ->
             yield f"{subject} has no slot left, so it will not run"
 
 
-def _quota_step(manifest: Manifest, current: Current) -> Iterator[Step]:
+def _quota_step(manifest: Manifest, current: Current) -> Iterator[ApplyStep]:
     # Part of a project that says nothing of its quota does not lift it.
     speaks = manifest.whole_project or manifest.quota != Quota()
     fields = differences(current.project_quota, manifest.quota)
     if manifest.project and speaks and fields:
         origin = Origin(project=manifest.project, file="rota.yaml")
-        yield Step("quota", manifest.project, "update", origin, manifest.quota, fields)
+        yield ApplyStep("quota", manifest.project, "update", origin, manifest.quota, fields)
 
 
-def _pool_steps(wanted: Wanted, current: Current) -> Iterator[Step]:
+def _pool_steps(wanted: Wanted, current: Current) -> Iterator[ApplyStep]:
     """A pool is the stack's, so it stays when its document is gone."""
     for name, new in wanted.pools.items():
         old, origin = current.pools.get(name), Origin(file=new.file)
         if old is None:
-            yield Step("pool", name, "create", origin, new)
+            yield ApplyStep("pool", name, "create", origin, new)
         elif fields := differences(old, new.pool):
-            yield Step("pool", name, "update", origin, new, fields)
+            yield ApplyStep("pool", name, "update", origin, new, fields)
 
 
 def _removals(
     manifest: Manifest, wanted: Wanted, current: Current, folder: str | None
-) -> Iterator[Step]:
+) -> Iterator[ApplyStep]:
     # A document that is not sound would look as if it had been removed.
     if not wanted.problems:
         entries = [action.entry for action in wanted.actions.values()]
         removals = Removals(manifest, entries, current.entries, folder, current.has_file)
         for entry in removals.to_disable():
-            yield Step("action", entry.id, "disable", entry.origin, None)
+            yield ApplyStep("action", entry.id, "disable", entry.origin, None)
 
 
 def _agent_steps(
     manifest: Manifest, wanted: Wanted, current: Current, folder: str | None
-) -> Iterator[Step]:
+) -> Iterator[ApplyStep]:
     for name, agent in wanted.agents.items():
         old = current.agents.get(name)
         origin = _origin(manifest, agent.file, folder, old)
         new = applied_agent(agent.definition, origin, old)
         if old is None:
-            yield Step("agent", name, "create", origin, agent)
+            yield ApplyStep("agent", name, "create", origin, agent)
         elif differences(old, new):
             fields = differences(old.definition, new.definition) | differences(old.origin, origin)
-            yield Step("agent", name, "update", origin, agent, fields)
+            yield ApplyStep("agent", name, "update", origin, agent, fields)
 
 
 def _action_steps(
     manifest: Manifest, wanted: Wanted, current: Current, folder: str | None
-) -> Iterator[Step]:
+) -> Iterator[ApplyStep]:
     for name, action in wanted.actions.items():
         entry = current.entries.get(name)
         origin = _origin(manifest, action.file, folder, entry)
         origin = origin.model_copy(update={"source": _source(manifest, origin, entry)})
         old_project = entry.origin.project if entry and takes_over(manifest, entry.origin) else None
         if verb := _verb(action, entry, origin):
-            yield Step("action", name, verb, origin, action, old_project=old_project)
+            yield ApplyStep("action", name, verb, origin, action, old_project=old_project)
 
 
 def _origin(manifest: Manifest, file: str, folder: str | None, old: Agent | Entry | None) -> Origin:
@@ -236,3 +341,30 @@ def _verb(wanted: WantedAction, entry: Entry | None, origin: Origin) -> Verb | N
     if entry.enabled == wanted.definition.schedule.enabled:
         return "update"
     return "disable" if entry.enabled else "enable"
+
+
+def search_warnings(
+    action: Definition, find_agent: Callable[[str], AgentDefinition | None], to_set: str | None
+) -> list[str]:
+    """Sentences whose subject is the action. `to_set` is what the stack's search lacks."""
+    discovers = action.handler == "discovery" and not action.config.get("sources")
+    # `tools` is stored as typed: one name or a list, in any case.
+    has_tool = action.handler == "agent" and "search" in str(action.config.get("tools")).lower()
+    agent = find_agent(action.agent_id) if action.agent_id and (discovers or has_tool) else None
+    if agent is None or any(discovers or isinstance(each, Search) for each in agent.sources):
+        return []
+    warnings = []
+    if to_set:
+        warnings.append(f"has nowhere to search: give its agent `sources`, or set {to_set}")
+    if discovers and not agent.goal:
+        warnings.append("has no sources, and its agent has no `goal` to search for")
+    return warnings
+
+
+def manifest_warnings(
+    wanted: Wanted, stored: Mapping[str, AgentDefinition], to_set: str | None
+) -> Iterator[tuple[WantedAction, str]]:
+    agents = {**stored, **{name: each.definition for name, each in wanted.agents.items()}}
+    for action in wanted.actions.values():
+        for warning in search_warnings(action.definition, agents.get, to_set):
+            yield action, f"action {action.id} {warning}"

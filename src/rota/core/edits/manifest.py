@@ -4,12 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from rota.core.entities.agent import AgentDefinition
-from rota.core.entities.channel import Channels
-from rota.core.entities.definition import Definition, Priority
-from rota.core.entities.pool import Pool
-from rota.core.entities.quota import Quota
-from rota.core.entities.schedule import Schedule
+from rota.core.entities.agent import AgentDefinition, Channels
+from rota.core.entities.budget import Pool, Quota
+from rota.core.entities.definition import Definition, Priority, Schedule
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject
 from rota.core.values import Id, Line, Model, Text

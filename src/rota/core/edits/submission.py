@@ -1,22 +1,33 @@
-"""An action in its JSON shape: what `POST /actions` takes, and what `PATCH` changes."""
+"""An action as a request or a handler gives it: its JSON shape, its times, and what that makes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, Field, model_validator
 from pydantic.alias_generators import to_camel, to_snake
 
-from rota.core.edits.times import fixed_schedule, requested_time
-from rota.core.entities.channel import Channels
-from rota.core.entities.definition import Definition, Priority
-from rota.core.entities.schedule import RULE_KEYS, Schedule, block_of
-from rota.core.errors import MAX_PROBLEMS, Invalid, Problem
+from rota.core.entities.action import Action, Pause
+from rota.core.entities.agent import Channels, Origin
+from rota.core.entities.definition import (
+    RULE_KEYS,
+    Definition,
+    Differences,
+    Priority,
+    Schedule,
+    block_of,
+    differences,
+)
+from rota.core.errors import MAX_PROBLEMS, Invalid, Keys, Problem, refused_at
 from rota.core.limits import MAX_RESULT_BYTES
-from rota.core.payloads import JsonObject, merge_patch
+from rota.core.payloads import JsonObject, merge_patch, summary_json
+from rota.core.secrets import hide, name_of
 from rota.core.values import AnyCase, Id, Line, Model, Text, UserId, check_id, storable
+from rota.timing import Once, TimingError, fix_time, is_relative, read_time
+
+_BOUNDS = ("start_at", "startAt", "end_at", "endAt")
 
 # Keys that only replies have. They are passed over, so that a reply can be submitted again.
 _REPLY_ONLY = frozenset(
@@ -47,6 +58,126 @@ _JSON_PATHS: dict[str | int, tuple[str, ...]] = {
     "agent": ("agentId",),
     "grant": ("grantId",),
 }
+
+_ONLY_READ = ("title", "description", "last_run_result")
+_CHANNEL_KEYS = ("slack", "webhook", "signing_secret")
+_REFUSAL = (
+    "holds the value of the secret {!r}, which is never stored; a secret can be passed on only "
+    "as a whole value in the config, or as a channel's URL or signing secret"
+)
+
+
+def requested_time(
+    field: str,
+    text: str,
+    now: datetime,
+    timezone: str = "UTC",
+    *,
+    end_of_day: bool = False,
+    looking_back: bool = False,
+) -> datetime:
+    """As `read_time`, with a refusal that names the field."""
+    with refused_at(field):
+        return read_time(text, now, timezone, end_of_day=end_of_day, looking_back=looking_back)
+
+
+def fixed_schedule(written: object, now: datetime) -> object:
+    """A schedule with each time in words replaced by the time that it means now."""
+    if isinstance(written, str):
+        return _fixed("", written, now, "UTC") if is_relative(written) else written
+    if not isinstance(written, dict):
+        return written
+    block: JsonObject = dict(written)
+    texts = {key: value for key, value in block.items() if isinstance(value, str)}
+    for key in texts.keys() & {"at", "cron"}:
+        if key == "at" or is_relative(texts[key]):
+            block[key] = _fixed(key, texts[key], now, texts.get("timezone", "UTC"))
+    if bounds := [key for key in _BOUNDS if key in texts]:
+        # The rule may name its own zone.
+        zone = Schedule.read(block | dict.fromkeys(bounds)).rule.timezone
+        block |= {key: _fixed(key, texts[key], now, zone) for key in bounds}
+    return block
+
+
+def _fixed(key: str, text: str, now: datetime, zone: str) -> str:
+    try:
+        return fix_time(text, now, zone)
+    except TimingError as error:
+        field = "timezone" if error.code == "invalid_timezone" else key
+        raise Invalid.at(field, str(error), error.code) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActionSpec:
+    definition: Definition
+    origin: Origin = field(default_factory=Origin)
+    named_grant: str | None = None
+
+    @classmethod
+    def of(cls, action: Action) -> Self:
+        return cls(
+            definition=action.definition, origin=action.origin, named_grant=action.named_grant
+        )
+
+    @property
+    def counts_toward(self) -> str | None:
+        """The project in whose quota the action takes a place."""
+        return self.origin.project if self.definition.schedule.enabled else None
+
+    def changes_from(self, old: "ActionSpec") -> Differences:
+        changes = differences(old.definition, self.definition)
+        if old.named_grant != self.named_grant:
+            changes["grant"] = (old.named_grant, self.named_grant)
+        return changes | differences(old.origin, self.origin)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitialState:
+    """How a new action starts out."""
+
+    paused_by: str | None = None
+    last_run_at: datetime | None = None
+    last_run_result: Any = None
+    # How many handlers, each made to run by the one before, led to its creation.
+    depth: int = 0
+    # What its times in words counted from, and so when it was created.
+    asked_at: datetime | None = None
+
+
+def new_action(
+    user: str,
+    action_id: str,
+    incarnation: str,
+    spec: ActionSpec,
+    start: InitialState,
+    now: datetime,
+) -> Action:
+    second = now.replace(microsecond=0)
+    action = Action(
+        user=user,
+        id=action_id,
+        incarnation=incarnation,
+        definition=spec.definition,
+        origin=spec.origin,
+        named_grant=spec.named_grant,
+        depth=start.depth,
+        created_at=second,
+        anchor=second,
+        last_run_at=start.last_run_at,
+    )
+    if start.last_run_result is not None:
+        action = replace(action, last_run_result=summary_json(start.last_run_result))
+    if start.paused_by is not None:
+        pause = Pause(start=second, by=start.paused_by, reason="created paused")
+        action = replace(action, pauses=(pause,))
+    return action
+
+
+def require_a_future(action: Action) -> None:
+    """A file may outlive its schedule, but a request for one that is over is a mistake."""
+    if not action.origin.file and action.state(action.created_at) == "ended":
+        cause = "its time has passed" if isinstance(action.schedule.rule, Once) else "it has ended"
+        raise Invalid.at("schedule", f"would never run: {cause}", "invalid_schedule")
 
 
 class Submission(Model):
@@ -212,3 +343,43 @@ def respelt(patch: JsonObject, target: JsonObject) -> JsonObject:
     if len(spelt) < len(patch):
         raise Invalid.at("", "a key is given twice, in camelCase and in snake_case")
     return spelt
+
+
+def without_secrets(action: JsonObject, revealed: Mapping[str, str]) -> JsonObject:
+    """The action with `{secret: name}` for each whole value that may be one.
+
+    Text that is only read has its secrets struck out. Anywhere else that would make an action
+    which cannot work, so it is `Invalid`.
+    """
+
+    def require_none(value: object, path: Keys) -> None:
+        for name, secret in revealed.items():
+            if hide(value, [secret]) != value:
+                raise Invalid(Problem(path, _REFUSAL.format(name)))
+
+    def clean(value: Any, path: Keys) -> Any:
+        if len(path) == 1 and to_snake(str(path[0])) in _ONLY_READ:
+            return hide(value, revealed.values())
+        if isinstance(value, dict):
+            if value.keys() == {"secret"} and str(value["secret"]) in revealed:
+                return value
+            require_none(list(value), path)
+            return {key: clean(child, (*path, key)) for key, child in value.items()}
+        if isinstance(value, list | tuple):
+            return [clean(child, (*path, index)) for index, child in enumerate(value)]
+        if _takes_a_secret(path) and (name := name_of(value, revealed)):
+            return {"secret": name}
+        require_none(value, path)
+        return value
+
+    cleaned: JsonObject = clean(action, ()) if revealed else action
+    return cleaned
+
+
+def _takes_a_secret(path: Keys) -> bool:
+    match [to_snake(str(key)) for key in path]:
+        case ["task_config", key, *_]:
+            return key not in ("schedule", "scheduled_type")
+        case ["notify", *_, key]:
+            return key in _CHANNEL_KEYS
+    return False

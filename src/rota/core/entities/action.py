@@ -1,21 +1,21 @@
-"""An action as it is stored: its definition and its small live state.
+"""An action as it is stored: its definition, its small live state, and the entry that lists it.
 
 Every run rewrites this item and pays by its size, so the parts of the state are terse.
 """
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, PlainSerializer
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from rota.core.entities.agent import Origin
-from rota.core.entities.definition import Definition
-from rota.core.entities.pool import Place
+from rota.core.entities.budget import Place
+from rota.core.entities.definition import Definition, Schedule, fingerprint
 from rota.core.entities.run import AttemptError, RunStatus, SkipReason, Trigger, Usage, WaitingFor
-from rota.core.entities.schedule import Schedule
 from rota.core.ids import ActionRef, run_id
 from rota.core.payloads import JsonObject
+from rota.core.values import Model, Time
 from rota.timing import Manual, Timetable, parse_rule
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -309,3 +309,60 @@ STATUS_MARKS: dict[RunStatus, str] = {
     "terminated": "k",
     "skipped": "-",
 }
+
+
+class Entry(Model):
+    """An action's line in its user's list: enough to filter on, and to see that it is in step."""
+
+    id: str
+    handler: str
+    agent_id: str | None = None
+    origin: Origin = Field(default_factory=Origin)
+    named_grant: str | None = None
+    enabled: bool
+    fingerprint: str
+    # A deleted action keeps its entry for as long as its history, so that both can be found.
+    deleted: bool = False
+
+    @classmethod
+    def of(cls, action: Action) -> Self:
+        return cls(
+            id=action.id,
+            handler=action.definition.handler,
+            agent_id=action.definition.agent_id,
+            origin=action.origin,
+            named_grant=action.named_grant,
+            enabled=action.schedule.enabled,
+            fingerprint=fingerprint(action.definition),
+            deleted=action.tears_down is not None,
+        )
+
+    @classmethod
+    def of_deleted(cls, action_id: str) -> Self:
+        return cls(id=action_id, handler="", enabled=False, fingerprint="", deleted=True)
+
+
+ChangeKind = Literal[
+    "created",
+    "edited",
+    "disabled",
+    "enabled",
+    "paused",
+    "resumed",
+    "triggered",
+    "cancelled",
+    "backfilled",
+    "deleted",
+    "chain_stopped",
+    "answered",
+    "signalled",
+]
+
+
+class Change(Model):
+    """Who did what to an action, and when."""
+
+    at: Time
+    by: str
+    kind: ChangeKind
+    detail: str = ""

@@ -1,22 +1,168 @@
-"""What an agent may spend, and the counters that hold a run to every budget above it."""
+"""What may be spent: prices, an agent's budget, the quotas of users and projects, and pools.
 
+A user's or a project's `max_concurrent_runs` is a pool too, of the user's own. Its name starts
+with a slash, which no id can.
+"""
+
+import math
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal, Self
+from decimal import Decimal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from rota.core.entities.price import MICRO, Dollars, micro_dollars
-from rota.core.entities.quota import Count, Quota
+from rota.core.entities.grant import Refusal
 from rota.core.entities.run import Usage
+from rota.core.limits import MAX_POOL_SIZE, MAX_USERS_OF_A_POOL
 from rota.core.text import format_dollars
-from rota.core.values import Model
+from rota.core.values import Duration, Id, Large, Line, Model, NoFlag, OneOrMore, UserId
+
+MICRO = 1_000_000
+
+USERS_OWN = "/"
+
+PoolSize = Annotated[int, Field(ge=1, le=MAX_POOL_SIZE), NoFlag]
+
+Count = Annotated[int, Field(ge=0, le=10**12), Large]
+Weight = Annotated[float, Field(ge=0.001, le=1000), NoFlag]
 
 Unit = Literal["tokens", "usd"]
 Period = Literal["run", "day", "month"]
 Holder = Literal["agent", "project", "user"]
 
 DEFAULT_PER_RUN = 50_000
+
+
+def _without_sign(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    # With no dollar sign, `1,500` may be one and a half.
+    if "," in text and not re.fullmatch(r"\$[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?", text):
+        raise ValueError("has a comma; write dollars as 0.25 or 1500")
+    return text.removeprefix("$").replace(",", "")
+
+
+Dollars = Annotated[float, Field(ge=0, le=10**9), NoFlag, BeforeValidator(_without_sign)]
+
+
+@dataclass(frozen=True, slots=True)
+class TokenCounts:
+    # With those read from a cache or written to one.
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+# A call's cost in dollars.
+Pricing = Callable[[TokenCounts], Decimal]
+
+
+class Price(Model):
+    """Dollars a million tokens. Cached input costs the same as other input unless it is priced."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+    def cost(self, tokens: TokenCounts) -> Decimal:
+        parts = [
+            (tokens.input - tokens.cache_read - tokens.cache_write, self.input),
+            (tokens.cache_read, self.cache_read),
+            (tokens.cache_write, self.cache_write),
+            (tokens.output, self.output),
+        ]
+        costs = (count * _exact(self.input if rate is None else rate) for count, rate in parts)
+        return sum(costs, Decimal()) / MICRO
+
+
+def cost_of(tokens: TokenCounts, pricing: Pricing) -> float:
+    """Dollars, rounded up to a whole micro-dollar."""
+    # A server that reports more cached tokens than it took does not earn a refund by that.
+    read = min(tokens.cache_read, tokens.input)
+    written = min(tokens.cache_write, tokens.input - read)
+    return (
+        math.ceil(pricing(TokenCounts(tokens.input, tokens.output, read, written)) * MICRO) / MICRO
+    )
+
+
+def most_cost(input_tokens: int, output_tokens: int, pricing: Pricing) -> float:
+    """The worst case, in which the input costs the dearest of its three rates."""
+    cases = [(0, 0), (input_tokens, 0), (0, input_tokens)]
+    return max(cost_of(TokenCounts(input_tokens, output_tokens, *each), pricing) for each in cases)
+
+
+def micro_dollars(dollars: float) -> int:
+    return math.floor(_exact(dollars) * MICRO)
+
+
+def _exact(dollars: float) -> Decimal:
+    """The number as it was written, so that 0.1 is a tenth."""
+    return Decimal(repr(dollars))
+
+
+class PoolTerms(Model):
+    concurrency: PoolSize = Field(description="The most runs at once.")
+    users: Annotated[list[UserId], Field(max_length=MAX_USERS_OF_A_POOL), OneOrMore] | None = Field(
+        None, description="The only users that it serves. By default, all."
+    )
+    description: Line = ""
+
+    def serves(self, user: str) -> bool:
+        return self.users is None or user in self.users
+
+
+class Pool(PoolTerms):
+    id: Id
+
+
+def pool_refusal(name: str | None, pool: Pool | None, user: str) -> Refusal | None:
+    """Why an action that names a pool may not run. It never runs without the pool's limit."""
+    if name is None or (pool and pool.serves(user)):
+        return None
+    return Refusal("quota", f"pool {name} {'does not serve this user' if pool else 'is missing'}")
+
+
+@dataclass(frozen=True)
+class Place:
+    pool: str
+    number: int
+
+
+def projects_own(project: str | None) -> str:
+    return f"{USERS_OWN}{project}"
+
+
+def is_own(pool: str) -> bool:
+    return pool.startswith(USERS_OWN)
+
+
+class Quota(Model):
+    max_actions: Count | None = None
+    max_runs_per_day: Count | None = None
+    min_interval: Duration | None = None
+    max_tokens_per_day: Count | None = None
+    max_usd_per_day: Dollars | None = None
+    max_searches_per_day: Count | None = Field(None, description="Requests to the stack's search.")
+    max_concurrent_runs: PoolSize | None = None
+    weight: Weight | None = Field(None, description="A user's share of a full pool. By default 1.")
+
+    def over(self, defaults: "Quota") -> "Quota":
+        given = self.model_dump(include=set(Quota.model_fields), exclude_none=True, by_alias=False)
+        return defaults.model_copy(update=given)
+
+
+# An end user's limits, where an operator has set none.
+END_USER_ACTIONS = 100
+END_USER_SEARCHES = 100
+# These bind only calls of the stack's model: in dollars or, if it has no price, in tokens.
+END_USER_USD = 1.0
+END_USER_TOKENS = 200_000
 
 
 class Budget(Model):

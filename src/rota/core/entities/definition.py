@@ -1,20 +1,176 @@
-"""What a user says that an action is, whether they say it in JSON or in YAML."""
+"""What a user says that an action is, in JSON or in YAML, with its schedule and its policies."""
 
-from typing import Annotated, Literal
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from rota.core.entities.channel import Channels
-from rota.core.entities.schedule import Schedule
+from rota.core.entities.agent import Channels
+from rota.core.errors import Problem
 from rota.core.ids import digest
+from rota.core.limits import LONGEST_RETRY_DELAY, LONGEST_RUN, LONGEST_TIMEOUT, MAX_ATTEMPTS
 from rota.core.payloads import JsonObject, canonical_json
-from rota.core.values import AnyCase, Model
+from rota.core.values import AnyCase, Duration, Input, Line, Model, NestedProblems, NoFlag, between
+from rota.timing import (
+    Cron,
+    Interval,
+    Manual,
+    Once,
+    Rule,
+    Timetable,
+    TimingError,
+    as_iso,
+    is_relative,
+    parse_rule,
+    parse_time,
+    spelt_out,
+    zone_name,
+)
+
+T = TypeVar("T")
+
+OverlapPolicy = Literal["skip", "allow", "buffer", "buffer_all", "cancel", "terminate"]
+CatchUp = Literal["latest", "none", "all"]
+RULE_KEYS = ("cron", "every", "at")
+
+_SECOND = timedelta(seconds=1)
+_Rule = Annotated[Line, AfterValidator(lambda text: spelt_out(_absolute(text)))]
+_Every = Annotated[
+    Line, AfterValidator(lambda text: spelt_out(f"every {text}").removeprefix("every "))
+]
+_Bound = Annotated[Line, AfterValidator(lambda text: as_iso(_absolute(text)))]
+_BufferOne = BeforeValidator(lambda policy: "buffer" if policy == "buffer_one" else policy)
 
 Priority = Annotated[Literal["low", "medium", "normal", "high", "urgent", "critical"], AnyCase]
 Differences = dict[str, tuple[object, object]]
 
 _TERSE = "schedule as one string"
 _SHOWN_AS = {"handler": "type", "agent_id": "agent", "terse": _TERSE}
+
+
+class Schedule(Model):
+    """Rules and bounds are kept as text, so a bare date follows a change of zone."""
+
+    cron: _Rule | None = None
+    every: _Every | None = None
+    at: _Rule | None = None
+    timezone: Annotated[Line, AfterValidator(zone_name)] | None = None
+    enabled: bool = True
+    jitter: Annotated[Duration, between(timedelta(0), timedelta(days=7))] = timedelta(0)
+    overlap_policy: Annotated[OverlapPolicy, _BufferOne, AnyCase] = "skip"
+    start_at: _Bound | None = None
+    end_at: _Bound | None = None
+    input: Input = Field(default_factory=dict)
+    catch_up: Annotated[CatchUp, AnyCase] = "latest"
+    catch_up_window: Annotated[Duration, between(timedelta(minutes=1), timedelta(days=366))] = (
+        timedelta(hours=24)
+    )
+    timeout: Annotated[Duration, between(_SECOND, LONGEST_TIMEOUT)] = timedelta(minutes=5)
+    max_duration: Annotated[Duration, between(_SECOND, LONGEST_RUN)] = timedelta(days=30)
+    max_attempts: Annotated[int, Field(ge=1, le=MAX_ATTEMPTS), NoFlag] = 3
+    retry_delay: Annotated[Duration, between(_SECOND, LONGEST_RETRY_DELAY)] = timedelta(seconds=5)
+    pause_after_failures: Annotated[int, Field(ge=1, le=1000), NoFlag] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return block_of(_absolute(value))
+        if isinstance(value, dict):
+            # `jitter:` with nothing after it is a key not given.
+            return {key: each for key, each in value.items() if each is not None}
+        if isinstance(value, Schedule):
+            return value
+        raise ValueError('should be text, such as "daily" or "0 9 * * 1-5", or a block of keys')
+
+    @model_validator(mode="after")
+    def _can_fire(self) -> Self:
+        given = [key for key in RULE_KEYS if getattr(self, key) is not None]
+        if len(given) != 1:
+            found = f"has {' and '.join(given)}, but " if given else ""
+            message = f"{found}needs exactly one of cron, every and at"
+            raise NestedProblems(Problem((), message, "invalid_schedule"))
+        rule = _at_key(given[0], lambda: self.rule)
+        start, end = _at_key("start_at", lambda: self.start), _at_key("end_at", lambda: self.end)
+        if isinstance(rule, Manual):
+            return self
+        if (start and end) or (isinstance(rule, Once) and (start or end)):
+            earliest = rule.at if isinstance(rule, Once) else start
+            if earliest and self.timetable(earliest).first_from(earliest) is None:
+                message = "would never run: it has no slot from start_at to end_at"
+                raise NestedProblems(Problem(("end_at",) * bool(end), message, "invalid_schedule"))
+        return self
+
+    @property
+    def rule_text(self) -> str:
+        if self.every is not None:
+            return _with_word("every", self.every)
+        return _with_word("at", self.at) if self.at is not None else self.cron or ""
+
+    @property
+    def rule(self) -> Rule:
+        return parse_rule(self.rule_text, self.timezone)
+
+    @property
+    def start(self) -> datetime | None:
+        if self.start_at is None:
+            return None
+        return parse_time(self.start_at, self.rule.timezone).replace(microsecond=0)
+
+    @property
+    def end(self) -> datetime | None:
+        if self.end_at is None:
+            return None
+        return parse_time(self.end_at, self.rule.timezone, end_of_day=True)
+
+    def timetable(self, anchor: datetime) -> Timetable:
+        return Timetable(self.rule, anchor, self.start, self.end)
+
+    def anchor_for(self, now: datetime, last_run: datetime | None) -> datetime:
+        """Where an interval's grid starts: `start_at`, else the last run's rhythm, else now."""
+        rule = self.rule
+        if self.start is not None:
+            return self.start
+        if isinstance(rule, Interval) and last_run is not None:
+            now = max(now, last_run + rule.every)
+        return now.replace(microsecond=0)
+
+
+def block_of(text: str) -> JsonObject:
+    """The block that means the same as a schedule in one string."""
+    kind = Once if is_relative(text) else type(parse_rule(text))
+    return {{Cron: "cron", Interval: "every"}.get(kind, "at"): text}
+
+
+def _absolute(text: str) -> str:
+    """A request's times in words are fixed before this; a file's would move with each apply."""
+    if is_relative(text):
+        raise TimingError(
+            "invalid_schedule",
+            f"{text!r} counts from now, so it would move each time that the file is applied. "
+            "Write a date, such as 2027-03-01T09:00, or create the action through the API.",
+        )
+    return text
+
+
+@lru_cache(maxsize=1024)
+def _with_word(word: str, text: str) -> str:
+    """`every: 90m` leaves out the rule's first word, and `every: daily` does not."""
+    try:
+        if isinstance(parse_rule(text), (Interval if word == "every" else Once, Manual)):
+            return text
+    except TimingError:
+        pass
+    return f"{word} {text}"
+
+
+def _at_key(key: str, parse: Callable[[], T]) -> T:
+    try:
+        return parse()
+    except TimingError as error:
+        raise NestedProblems(Problem((key,), str(error), error.code)) from None
 
 
 class Definition(Model):

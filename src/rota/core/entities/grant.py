@@ -1,6 +1,9 @@
-"""A grant: durable, revocable permission to run on a user's behalf."""
+"""Permission to run: a user's revocable grants, and the ARNs that an operator allows."""
 
+import re
+from collections.abc import Iterable
 from datetime import datetime
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
@@ -14,6 +17,11 @@ _SCOPE = matching(
     "should be run:*, run:<type> or run:<type>:<action id>",
 )
 Scopes = Annotated[list[Annotated[str, _SCOPE]], Field(min_length=1, max_length=50)]
+
+_HEAD = r"arn:aws[a-z-]*:{}:[a-z0-9-]+:[0-9]{{12}}"
+# Either may end in a version or an alias.
+FUNCTION = re.compile(_HEAD.format("lambda") + r":function:[\w.-]+(:[\w$.-]+)?", re.ASCII)
+STATE_MACHINE = re.compile(_HEAD.format("states") + r":stateMachine:[^\s:*?]+(:[\w.-]+)?")
 
 
 class Grant(Model):
@@ -59,3 +67,25 @@ def check_grant(
     else:
         return None
     return Refusal(reason, f"grant {grant_id} {cause}")
+
+
+def region_of(arn: str) -> str:
+    return arn.split(":")[3]
+
+
+def unqualified(state_machine: str) -> str:
+    return ":".join(state_machine.split(":")[:7])
+
+
+def execution_arn(state_machine: str, name: str) -> str:
+    """An execution's ARN names its state machine, without a version or an alias."""
+    parts = state_machine.split(":")
+    return ":".join([*parts[:5], "execution", parts[6], name])
+
+
+def is_express(execution: str) -> bool:
+    return execution.split(":")[5] == "express"
+
+
+def is_allowed(arn: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(arn, pattern) for pattern in patterns)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
 
-from rota.core.entities.caller import DEFAULT_USER
+from rota.core.ids import DEFAULT_USER
 
 T = TypeVar("T")
 

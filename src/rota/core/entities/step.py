@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from rota.core.payloads import JsonObject
-from rota.core.secret_places import Place
+from rota.core.secrets import SecretPosition
 from rota.core.values import Model, Time
 
 StepKind = Literal["step", "sleep", "approval", "signal", "poll"]
@@ -63,7 +63,7 @@ class MemoryChanges:
     text: str = ""
     base: str = ""
     pieces: tuple[str | tuple[int, int], ...] = ()
-    secrets: tuple[Place, ...] = ()
+    secrets: tuple[SecretPosition, ...] = ()
     # Counts from 1, as the run's steps that changed memory finished.
     order: int
 
@@ -83,12 +83,12 @@ class Identity:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Failure:
+class SavedFailure:
     """An error that a step raised and its handler survived."""
 
     # JSON text, with its secrets struck out.
     text: str
-    secrets: tuple[Place, ...] = ()
+    secrets: tuple[SecretPosition, ...] = ()
     # For a step that was cancelled, as by a timeout: how long after its handler was called.
     cancelled_after: float | None = None
 
@@ -105,7 +105,7 @@ class Step:
     finished_at: datetime | None = None
     # JSON text, with its secrets struck out.
     result: str = "null"
-    secrets: tuple[Place, ...] = ()
+    secrets: tuple[SecretPosition, ...] = ()
     # Its function was not declared `async`, but returned something to await.
     awaited: bool = False
     until: datetime | None = None
@@ -123,7 +123,7 @@ class Step:
     # In a rerun: it had finished before a wait of the run that it comes from.
     settled: bool = False
     # A replay raises each in turn, before the call gets its result or is made again.
-    failures: tuple[Failure, ...] = ()
+    failures: tuple[SavedFailure, ...] = ()
     # Its latest error, survived or not.
     error: str | None = None
 

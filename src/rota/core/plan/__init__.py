@@ -8,6 +8,9 @@ from rota.core.plan.attempts import finish, renew
 from rota.core.plan.controls import (
     cancel_backfill,
     cancel_run,
+    create,
+    delete,
+    edit,
     end_wait,
     is_backfilling,
     pause,
@@ -18,10 +21,8 @@ from rota.core.plan.controls import (
     time_to_run_again,
     trigger,
 )
-from rota.core.plan.lifecycle import create, delete, edit
 from rota.core.plan.notices import notice_sent
-from rota.core.plan.planner import Plan
-from rota.core.plan.rows import active_row, live_rows
+from rota.core.plan.planner import Plan, active_row, live_rows
 from rota.core.plan.slots import as_of
 from rota.core.plan.starts import Facts, claimed_at, wake
 

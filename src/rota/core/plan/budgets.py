@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from rota.core.entities.action import Action
-from rota.core.entities.budget import BudgetLeft, Limit
-from rota.core.entities.price import MICRO
+from rota.core.entities.budget import MICRO, BudgetLeft, Limit
 from rota.core.entities.run import Usage
 from rota.core.limits import FIRST_LEASE, MAX_ATTEMPTS
 

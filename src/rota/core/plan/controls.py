@@ -1,12 +1,17 @@
-"""What an operator can do to a running schedule: pause, resume, trigger, cancel, backfill."""
+"""What a caller can do to an action: create, edit, delete, pause, trigger, cancel and rerun."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
 from rota.core.copying import replace
 from rota.core.entities.action import Action, Backfill, LiveRun, Pause
+from rota.core.entities.agent import Origin
+from rota.core.entities.definition import Definition
 from rota.core.entities.grant import Refusal
-from rota.core.entities.run import WaitingFor
-from rota.core.errors import Conflict, Invalid, OverQuota, refused_at
+from rota.core.entities.memory import standing_alone
+from rota.core.entities.run import Outcome, WaitingFor
+from rota.core.entities.step import Step, ancestors_of
+from rota.core.errors import Conflict, Invalid, OverQuota, choices, refused_at
 from rota.core.ids import run_id
 from rota.core.limits import (
     LONGEST_RUN,
@@ -16,12 +21,12 @@ from rota.core.limits import (
     MAX_WAITING_TRIGGERS,
 )
 from rota.core.payloads import size_of
-from rota.core.plan.attempts import refuse, request_stop, settle
-from rota.core.plan.planner import Plan
-from rota.core.plan.rows import Slots
-from rota.core.plan.waits import may_await, ready
-from rota.timing import format_duration, read_time
+from rota.core.plan.attempts import end, may_await, ready, refuse, request_stop, settle
+from rota.core.plan.planner import Plan, Planner, Slots
+from rota.timing import Interval, format_duration, read_time
 from rota.timing.spellings import MIN_INTERVAL
+
+DELETED_BY = "the action was deleted by"
 
 
 def pause(action: Action, new: Pause, now: datetime) -> Plan:
@@ -164,3 +169,97 @@ def is_backfilling(action: Action) -> bool:
 
 def _backfill_runs(action: Action, backfill: Backfill) -> list[LiveRun]:
     return [run for run in action.active if run.id == run_id(run.slot, backfill.id)]
+
+
+def create(action: Action, now: datetime) -> Plan:
+    planner = Planner(action, now)
+    _restart(planner, anchor=action.schedule.anchor_for(now, action.last_run_at))
+    return planner.plan()
+
+
+def edit(
+    action: Action, definition: Definition, origin: Origin, named_grant: str | None, now: datetime
+) -> Plan:
+    planner = settle(action, now, within_jitter=True)
+    old, new = action.schedule, definition.schedule
+    if old.enabled and not new.enabled:
+        reason = "the action was disabled"
+        for run in planner.action.active:
+            if run.started_at is None and run.is_unbidden:
+                end(planner, run, "cancelled", Outcome("failed", error=reason))
+        planner.cancel_waiting(reason)
+    planner.action = replace(
+        planner.action, definition=definition, origin=origin, named_grant=named_grant
+    )
+    last_slot = planner.action.last_slot
+    if not _same_grid(action, definition, now) or (last_slot is None and not old.enabled):
+        _restart(planner, anchor=new.anchor_for(now, last_slot or action.last_run_at))
+    elif (old.timetable(action.anchor), old.enabled) != (new.timetable(action.anchor), new.enabled):
+        _restart(planner, anchor=action.anchor)
+    return planner.plan()
+
+
+def delete(action: Action, by: str, now: datetime) -> Plan:
+    """The last rows of an action. The plan's action is to be deleted rather than written."""
+    planner = settle(action, now, within_jitter=True)
+    reason = f"{DELETED_BY} {by}"
+    for run in (*planner.action.active, *planner.action.triggered, *planner.action.later):
+        end(planner, run, "cancelled", Outcome("failed", error=reason))
+    planner.cancel_waiting(reason)
+    return planner.plan()
+
+
+def _same_grid(action: Action, definition: Definition, now: datetime) -> bool:
+    old, new = action.schedule, definition.schedule
+    if isinstance(old.rule, Interval) and isinstance(new.rule, Interval):
+        # Dropping a `start_at` that has passed moves nothing; dropping one to come ends the wait.
+        dropped_a_past_start = new.start is None and (old.start or now) <= now
+        return old.rule.every == new.rule.every and (new.start == old.start or dropped_a_past_start)
+    return old.rule == new.rule
+
+
+def _restart(planner: Planner, anchor: datetime) -> None:
+    """Have the schedule name its slots from this moment on, and none that was already decided."""
+    action = replace(planner.action, anchor=anchor, stretch=None)
+    earliest = planner.now.replace(microsecond=0)
+    if action.last_slot is not None:
+        earliest = max(earliest, action.last_slot + timedelta(seconds=1))
+    if isinstance(action.schedule.rule, Interval):
+        earliest = max(earliest, anchor)
+    next_slot = action.timetable.first_from(earliest) if action.schedule.enabled else None
+    planner.action = replace(action, next_slot=next_slot)
+
+
+def steps_to_keep(
+    steps: Mapping[str, Step], start: str | None, failed_step: str | None, ended_at: datetime
+) -> dict[str, Step]:
+    """All but the waits that timed out or never ended, and the steps from `start` on.
+
+    A step is done again if anything inside it is, or that would never be reached.
+    """
+    waits = {path: step for path, step in steps.items() if step.kind != "step"}
+    again = {path for path, s in waits.items() if s.timed_out or not s.has_finished(ended_at)}
+    named = {path: step.order for path, step in steps.items() if step.name == start}
+    if named:
+        first = min(named.values())
+        again |= {path for path, step in steps.items() if step.order >= first}
+        again |= {path for path in steps if not named.keys().isdisjoint(ancestors_of(path))}
+    elif start not in (None, failed_step):
+        known = {step.name for step in steps.values()} | set(filter(None, [failed_step]))
+        raise Invalid.at("from", f"the run has no step {start!r}; {choices(start or '', known)}")
+    again |= {ancestor for path in again for ancestor in ancestors_of(path)}
+    kept = {path: step for path, step in steps.items() if path not in again}
+    # A wait that is dropped can no longer show which steps had finished before it.
+    dropped = (step for path, step in waits.items() if path in again and not step.crowded)
+    last_wait = max((step.order for step in dropped), default=0)
+    return {
+        path: replace(
+            step,
+            # An answer is kept, but the question remains the old run's.
+            approval=None,
+            settled=step.settled or step.order < last_wait,
+            progress_of=None,
+            memory=step.memory and standing_alone(path, steps, kept),
+        )
+        for path, step in kept.items()
+    }

@@ -5,12 +5,10 @@ from datetime import datetime, timedelta
 
 from rota.core.copying import replace
 from rota.core.entities.action import Action, Notice
-from rota.core.entities.agent import Agent
-from rota.core.entities.channel import Channel
+from rota.core.entities.agent import Agent, Channel
 from rota.core.entities.masking import masked_sentence
-from rota.core.plan.attempts import settle
+from rota.core.plan.attempts import how_to_answer, settle, user_option
 from rota.core.plan.planner import Plan, Planner
-from rota.core.plan.waits import how_to_answer, user_option
 from rota.timing import format_time
 
 MAX_TRIES = 5

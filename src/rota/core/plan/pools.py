@@ -1,23 +1,52 @@
-"""A run's way through its pools: it takes a place in each, or waits in line and holds none."""
+"""A run's way through its pools, and who starts next where there is not room for all."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import count, islice
 
 from rota.core.copying import replace
 from rota.core.entities.action import Action, LiveRun
+from rota.core.entities.budget import Place, is_own
+from rota.core.entities.definition import Priority
 from rota.core.entities.grant import Refusal
-from rota.core.entities.pool import Place, is_own
 from rota.core.entities.run import WaitingFor
 from rota.core.plan.attempts import settle
 from rota.core.plan.planner import Plan, Planner
+
+_RANKS: dict[Priority | None, int] = {"critical": -3, "urgent": -2, "high": -1, "low": 1}
 
 # A waiter is woken by whoever frees its place. In case they die first, it also looks for itself,
 # after 1, 4 and 16 minutes, and then every quarter of an hour.
 FIRST_LOOK = timedelta(minutes=1)
 LONGEST_BETWEEN_LOOKS = timedelta(minutes=15)
 _BACK_OFF_FACTOR = 3
+
+
+def rank(priority: Priority | None) -> int:
+    """Among one user's runs the lowest rank goes first, and within a rank the earliest slot."""
+    return _RANKS.get(priority, 0)
+
+
+def rank_in_dispatcher(action: Action) -> int:
+    """A run that has been handed a place goes first, since that place is idle until it starts."""
+    has_place = any(run.places and not run.token for run in action.active)
+    return rank("critical") - 1 if has_place else rank(action.definition.priority)
+
+
+def next_user(
+    waiting: Iterable[str], under_way: Mapping[str, int], weights: Mapping[str, float]
+) -> str | None:
+    """The waiting user with the fewest runs under way for their weight.
+
+    The first of equals wins, so `waiting` must begin with whoever has gone longest unserved.
+    """
+    loads: dict[str, float] = {}
+    for user in waiting:
+        if not under_way.get(user):
+            return user
+        loads[user] = under_way[user] / weights.get(user, 1)
+    return min(loads, key=loads.__getitem__, default=None)
 
 
 @dataclass(frozen=True, slots=True)

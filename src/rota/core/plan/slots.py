@@ -11,8 +11,7 @@ from itertools import islice
 from rota.core.copying import replace
 from rota.core.entities.action import NEVER, Action, Pause
 from rota.core.limits import MAX_ACTIVE_RUNS, MAX_BACKLOG_SPANS, MAX_WAITING_SLOTS, OUTAGE
-from rota.core.plan.planner import Plan, Planner
-from rota.core.plan.rows import Slots
+from rota.core.plan.planner import Plan, Planner, Slots
 from rota.timing import Timetable
 
 _INSTANT = timedelta(microseconds=1)

@@ -1,4 +1,4 @@
-"""The plan for a wake-up: the only one that starts a run."""
+"""The plan for a wake-up, the only one that starts a run, and what keeps one from starting."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -6,23 +6,55 @@ from datetime import datetime, timedelta
 from rota.core.copying import replace
 from rota.core.entities.action import Action, LiveRun, Span
 from rota.core.entities.agent import Agent
-from rota.core.entities.grant import Grant, Refusal
+from rota.core.entities.grant import Grant, Refusal, check_grant
 from rota.core.entities.run import Outcome
 from rota.core.ids import run_id
-from rota.core.limits import FIRST_LEASE, LEASE_GRACE
+from rota.core.limits import FIRST_LEASE, LEASE_GRACE, SILENT_EXECUTOR
 from rota.core.plan.attempts import end, refuse, request_stop, settle
 from rota.core.plan.notices import claim_notice, owners_channels
-from rota.core.plan.obstacles import refusal_of
-from rota.core.plan.planner import Plan, Planner
+from rota.core.plan.planner import (
+    NextStart,
+    Plan,
+    Planner,
+    has_room,
+    is_ready_to_retry,
+    next_turn,
+    trigger_is_first,
+)
 from rota.core.plan.pools import NO_POOL, Room, enter, out_of_line
 from rota.core.plan.slots import pause_detail
-from rota.core.plan.turns import NextStart, has_room, is_ready_to_retry, next_turn, trigger_is_first
 from rota.timing import format_duration
 
 # A run's start trails its slot, so two starts can be a little closer than their slots.
 _INTERVAL_SLACK = timedelta(seconds=30)
 # How often a run that is ready to go on looks whether its agent is still paused.
 _PAUSED_AGENT = timedelta(minutes=5)
+
+
+def refusal_of(
+    action: Action, grant: Grant | None, agent: Agent | None, now: datetime
+) -> Refusal | None:
+    if action.tears_down:
+        # Work that was rightly started may always be stopped.
+        return None
+    definition = action.definition
+    if refusal := check_grant(action.grant_id, grant, definition.handler, action.id, now):
+        return refusal
+    if definition.agent_id is not None and not (agent and agent.status == "active"):
+        cause = "is paused" if agent else "does not exist"
+        return Refusal("agent_inactive", f"agent {definition.agent_id} {cause}")
+    return None
+
+
+def stale_since(action: Action, now: datetime) -> datetime | None:
+    """When an action that is overdue, and not running, should have been woken."""
+    if action.wake_at is None or now - action.wake_at <= SILENT_EXECUTOR:
+        return None
+    if any(run.token and run.until > now for run in action.active):
+        return None
+    # A paused action wakes only to skip its slots, unless it has a run to start or go on with.
+    is_idle = action.state(now) == "paused" and not (action.active or action.triggered)
+    return None if is_idle else action.wake_at
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

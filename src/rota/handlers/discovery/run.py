@@ -1,30 +1,99 @@
-"""One run of discovery, from sources to drafts."""
+"""One run of discovery, from sources to drafts.
 
-from collections.abc import Mapping, Sequence
+Without it, a feed that reaches back years would give `max_drafts` of them as each day's news.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
 from math import ceil
 
 from rota.core.entities.draft import Draft, draft_id
+from rota.core.ids import digest
 from rota.core.payloads import JsonObject
-from rota.handlers.discovery.archive import Archives
-from rota.handlers.discovery.cache import Cache
-from rota.handlers.discovery.candidates import Candidate, best_first
-from rota.handlers.discovery.conditions import Condition
-from rota.handlers.discovery.config import DiscoveryConfig
-from rota.handlers.discovery.fetching import LONGEST_WAIT_SECONDS, Fetcher
-from rota.handlers.discovery.identity import Sighting, unseen
-from rota.handlers.discovery.questions import MAX_QUERY_CHARACTERS, write_queries
-from rota.handlers.discovery.reading import Reader, Reading, written
-from rota.handlers.discovery.scoring import Scoring, reviews_digest, score
-from rota.handlers.discovery.sources import Source, prepare, stacks_search
+from rota.handlers.discovery.entries import Sighting, unseen
+from rota.handlers.discovery.scoring import (
+    MAX_QUERY_CHARACTERS,
+    Cache,
+    Candidate,
+    Scoring,
+    best_first,
+    reviews_digest,
+    score,
+    write_queries,
+)
+from rota.handlers.discovery.sources import (
+    LONGEST_WAIT_SECONDS,
+    Condition,
+    DiscoveryConfig,
+    Fetcher,
+    Source,
+    SourceReader,
+    SourceReading,
+    prepare,
+    stacks_search,
+    written,
+)
 from rota.sdk.context import Context
 from rota.sdk.conversation import has_model
 from rota.sdk.endings import Fail, NoAnswer, TryAgain
 from rota.sdk.registry import handler
 
+OLD = timedelta(days=30)
+# Past this many in all, a source's archive is not listed, and is whatever is old.
+MAX_ARCHIVED = 15_000
+
+_WHATEVER_IS_OLD = "*"
+
 _PREVIEWED = {"title", "url", "score", "why"}
 MAX_ERRORS = 100
 # If other sources answered, a host that asks for a longer pause is left to the next run.
 LONGEST_SLEEP_SECONDS = 15 * 60
+
+
+class Archives:
+    def __init__(
+        self, stored: Mapping[str, str], readings: Sequence[SourceReading], now: datetime
+    ) -> None:
+        """`stored` has the names of each source's archived entries, by a hash of the source."""
+        self.stored = dict(stored)
+        self._readings = readings
+        self._now = now
+        self._entries = {
+            (each.source, each.entry)
+            for reading in readings
+            if (names := set(stored.get(_key(reading), "").split()))
+            for each in self._old(reading)
+            if not names.isdisjoint((_name(each), _WHATEVER_IS_OLD))
+        }
+
+    def outside(self, sightings: Iterable[Sighting]) -> list[Sighting]:
+        return [each for each in sightings if (each.source, each.entry) not in self._entries]
+
+    def after_this_run(self) -> "Archives":
+        read = {_key(each): each for each in self._readings if each.sightings}
+        unread = set(map(_key, self._readings)) - read.keys()
+        # A list that failed has not named its feeds, whose archives must outlast it.
+        if any(each.status == "failed" for each in self._readings):
+            unread = self.stored.keys() - read.keys()
+        stored = {key: names for key, names in self.stored.items() if key in unread}
+        room = MAX_ARCHIVED - sum(len(names.split()) for names in stored.values())
+        for key, reading in read.items():
+            if names := sorted(map(_name, self._old(reading))):
+                room -= len(names)
+                stored[key] = _WHATEVER_IS_OLD if room < 0 else " ".join(names)
+        return Archives(stored, self._readings, self._now)
+
+    def _old(self, reading: SourceReading) -> list[Sighting]:
+        dated = ((each, each.entry.published) for each in reading.sightings)
+        return [each for each, published in dated if published and self._now - published > OLD]
+
+
+def _key(reading: SourceReading) -> str:
+    return digest(reading.source.place, length=12)
+
+
+def _name(sighting: Sighting) -> str:
+    return digest(sighting.marks.get("link", sighting.key), sighting.entry.published, length=7)
 
 
 @handler("discovery", needs_agent=True, previews=True)
@@ -85,16 +154,16 @@ def _read(
     sources: Sequence[Source],
     queries: Sequence[str],
     conditions: Mapping[str, Condition],
-) -> list[Reading]:
+) -> list[SourceReading]:
     pauses = Cache(ctx, "pauses")
     fetcher = Fetcher(ctx, pauses.values)
-    readings = Reader(ctx, fetcher, queries, conditions).read_all(sources)
+    readings = SourceReader(ctx, fetcher, queries, conditions).read_all(sources)
     # At once, since a pause holds whether or not this run succeeds.
     pauses.save(fetcher.pauses)
     return readings
 
 
-def _wait_for_paused_hosts(ctx: Context, readings: Sequence[Reading]) -> None:
+def _wait_for_paused_hosts(ctx: Context, readings: Sequence[SourceReading]) -> None:
     """The run then starts from the top and adds to its drafts. A replay does not sleep again."""
     waits = [each.retry_after or 0 for each in readings if each.status == "failed"]
     worth_it = [wait for wait in waits if LONGEST_WAIT_SECONDS < wait <= LONGEST_SLEEP_SECONDS]
@@ -102,7 +171,7 @@ def _wait_for_paused_hosts(ctx: Context, readings: Sequence[Reading]) -> None:
         ctx.sleep(ceil(max(worth_it)))
 
 
-def _failure(readings: Sequence[Reading], errors: Sequence[str]) -> Exception:
+def _failure(readings: Sequence[SourceReading], errors: Sequence[str]) -> Exception:
     message = f"every source failed: {'; '.join(errors)}"
     waits = [each.retry_after for each in readings if each.retry_after is not None]
     return TryAgain(message, after=min(waits) or None) if waits else Fail(message)
@@ -115,7 +184,7 @@ def _queries(ctx: Context, config: DiscoveryConfig) -> tuple[list[str], Scoring]
             return write_queries(ctx, config.draft_type), Scoring(used_model=True)
         except NoAnswer as error:
             note = f"searched for the goal's own words: {error}"
-    from rota.handlers.discovery.ranking.interests import plain_query  # slow to import
+    from rota.handlers.discovery.ranking.rating import plain_query
 
     query = plain_query(ctx.owner.goal)[:MAX_QUERY_CHARACTERS]
     return [query] if query else [], Scoring(note=note)
@@ -136,7 +205,7 @@ def _archived(ctx: Context, config: DiscoveryConfig) -> Cache:
     return Cache(ctx, "archives", asked, ctx.owner.goal, ctx.owner.instructions)
 
 
-def _settled(readings: Sequence[Reading], left: Sequence[Sighting]) -> dict[str, Condition]:
+def _settled(readings: Sequence[SourceReading], left: Sequence[Sighting]) -> dict[str, Condition]:
     """The conditions of the sources that carry none of the entries left for later."""
     marks = {mark for sighting in left for mark in sighting.marks.values()}
     return {

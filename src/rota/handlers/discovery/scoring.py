@@ -1,23 +1,295 @@
-"""Scoring new entries: without a model always, and by the model where there is one and it works."""
+"""Scoring new entries into candidates: without a model always, and by the model where there is one.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+It is not in `ctx.memory`, which drops the changes of a run that fails: a host's pause and a
+verdict that was paid for must outlast that.
+"""
 
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+
+from pydantic import BaseModel, Field
+
+from rota.core.entities.draft import ACCEPTING_SCORE
 from rota.core.ids import digest
-from rota.core.payloads import JsonObject
-from rota.handlers.discovery import questions
-from rota.handlers.discovery.cache import Cache
-from rota.handlers.discovery.candidates import Candidate, best_first, from_findings, whole
-from rota.handlers.discovery.config import DiscoveryConfig
-from rota.handlers.discovery.identity import Sighting
-from rota.handlers.discovery.questions import Finding
+from rota.core.payloads import JsonObject, size_of
+from rota.core.text import shorten
+from rota.handlers.discovery.entries import (
+    MAX_SUMMARY_CHARACTERS,
+    MAX_TITLE_CHARACTERS,
+    FeedEntry,
+    Sighting,
+    absolute,
+    domain_of,
+    fold,
+    host_of,
+    page_of,
+    phrase_form,
+    without_session,
+)
+from rota.handlers.discovery.feeds import one_line, plain
+from rota.handlers.discovery.sources import DiscoveryConfig
 from rota.sdk.context import Context
 from rota.sdk.conversation import has_model
 from rota.sdk.endings import NoAnswer
+from rota.sdk.model import try_asking
+
+KEPT_FOR = timedelta(days=90)
+MAX_CACHE_BYTES = 200_000
+
+MAX_QUERIES = 3
+MAX_QUERY_CHARACTERS = 200
+MAX_FINDINGS_IN_ENTRY = 5
+MAX_WHY_CHARACTERS = 300
+EXAMPLES_A_SIDE = 4
+SHOWN_CHARACTERS = 600
+SHOWN_LINKS = 5
+
+_LEGAL_FORM = re.compile(r"\W+(ab|ag|bv|co|corp|gmbh|inc|llc|ltd|oy|plc|sa|sas|srl)\W*$")
 
 ENTRIES_PER_CALL = 10
 # The model sees this many entries a run, or twice `max_drafts` if that is more.
 SHORTLIST = 40
+
+
+class Cache:
+    """Values that hold only while their `basis` does. The first are the last to be dropped."""
+
+    def __init__(self, ctx: Context, name: str, *basis: object) -> None:
+        self._ctx = ctx
+        self._name = f"discovery {name} {ctx.action_id}"
+        self._basis = digest(*basis)
+        note = ctx.workspace.note(self._name) or {}
+        self.values: JsonObject = note["values"] if note.get("basis") == self._basis else {}
+        self._was_empty = not note.get("values")
+        self._is_recent = note.get("at", 0) > (ctx.now() - KEPT_FOR / 3).timestamp()
+
+    def save(self, values: JsonObject) -> None:
+        is_saved = (values == self.values and self._is_recent) if values else self._was_empty
+        if self._ctx.dry_run or is_saved:
+            return
+        kept, room = {}, MAX_CACHE_BYTES
+        for key, value in values.items():
+            if (room := room - size_of((key, value))) < 0:
+                break
+            kept[key] = value
+        note = {"basis": self._basis, "values": kept, "at": self._ctx.now().timestamp()}
+        self._ctx.workspace.save_note(self._name, note, until=self._ctx.now() + KEPT_FOR)
+
+
+class Queries(BaseModel):
+    queries: list[str] = Field(min_length=1)
+
+
+class Scored(BaseModel):
+    entry: int
+    score: float = Field(ge=0, le=10)
+    why: str
+
+
+class Scores(BaseModel):
+    candidates: list[Scored] = Field(min_length=1)
+
+
+class Found(Scored):
+    """A scored entry or, with a name, something that an entry tells of."""
+
+    name: str = ""
+    url: str | None = None
+    summary: str = ""
+
+
+class Findings(BaseModel):
+    candidates: list[Found]
+
+
+def is_extracted(draft_type: str) -> bool:
+    """Whether drafts are things that entries tell of, and not the entries themselves."""
+    return draft_type.lower() in {"company", "person", "job"}
+
+
+def write_queries(ctx: Context, draft_type: str) -> list[str]:
+    last = ctx.previous_result
+    data = {**_examples(ctx), "lastQueries": last.get("queries") if isinstance(last, dict) else []}
+    task = (
+        f"Write up to {MAX_QUERIES} short web search queries that would each find a new "
+        f"{draft_type} that serves the goal. Take other angles than `lastQueries` did."
+    )
+    reply = try_asking(ctx, task, data, Queries, max_tokens=200)
+    queries = dict.fromkeys(one_line(query)[:MAX_QUERY_CHARACTERS] for query in reply.queries)
+    if usable := list(filter(None, queries))[:MAX_QUERIES]:
+        return usable
+    raise NoAnswer("the model wrote only blank queries")
+
+
+def judge(ctx: Context, entries: Sequence[FeedEntry], draft_type: str) -> list[list[Found]]:
+    """For each entry, what the model found in it, best first."""
+    extracting = is_extracted(draft_type)
+    data = {
+        **_examples(ctx),
+        "entries": [_shown(number, entry, extracting) for number, entry in enumerate(entries, 1)],
+    }
+    scale = (
+        "from 0 (useless) to 10 (ideal) for the goal, and say `why` in one short sentence. "
+        "`liked` and `disliked` are the owner's own scores of earlier finds: follow their taste."
+    )
+    if extracting:
+        task = (
+            f"List each {draft_type} that the entries tell of, with the number of its `entry`, its "
+            "`name` as written there, a one-sentence `summary`, and the `url` of its own site or "
+            f"page if that is among the entry's links. Score it {scale}"
+        )
+        findings = try_asking(
+            ctx, task, data, Findings, max_tokens=200 + 200 * len(entries)
+        ).candidates
+    else:
+        task = f"Score every one of the entries, by the number of its `entry`, {scale}"
+        reply = try_asking(ctx, task, data, Scores, max_tokens=200 + 80 * len(entries))
+        findings = [Found(**each.model_dump()) for each in reply.candidates]
+    judged: list[list[Found]] = [[] for _ in entries]
+    for finding in sorted(findings, key=lambda finding: -finding.score):
+        if 1 <= finding.entry <= len(entries):
+            grounded = _grounded(finding, entries[finding.entry - 1], extracting)
+            judged[finding.entry - 1] += [grounded] if grounded else []
+    if findings and not any(judged):
+        raise NoAnswer("the model's reply was not about the entries that it was given")
+    return [each[: MAX_FINDINGS_IN_ENTRY if extracting else 1] for each in judged]
+
+
+def _shown(number: int, entry: FeedEntry, with_links: bool) -> JsonObject:
+    shown = {"entry": number, "title": entry.title, "text": shorten(entry.text, SHOWN_CHARACTERS)}
+    if not with_links:
+        return {**shown, "site": host_of(entry.url)}
+    outward = [link for link in entry.links if host_of(link) != host_of(entry.url)]
+    return {**shown, "links": [link[:200] for link in (entry.url, *outward[:SHOWN_LINKS])]}
+
+
+def _examples(ctx: Context) -> JsonObject:
+    best = sorted(ctx.feedback, key=lambda review: -review.score)
+    worst = sorted(ctx.feedback, key=lambda review: review.score)
+    sides = {
+        "liked": [review for review in best if review.score >= ACCEPTING_SCORE],
+        "disliked": [review for review in worst if review.score < ACCEPTING_SCORE],
+    }
+    return {
+        side: [
+            {
+                "title": shorten(review.title, 120),
+                "summary": shorten(review.summary, 160),
+                "score": review.score,
+                "note": shorten(review.note, 200),
+            }
+            for review in reviews[:EXAMPLES_A_SIDE]
+        ]
+        for side, reviews in sides.items()
+    }
+
+
+def _grounded(finding: Found, entry: FeedEntry, extracting: bool) -> Found | None:
+    """The finding with only a link that the entry has; None if the entry does not name it."""
+    name = shorten(plain(finding.name), MAX_TITLE_CHARACTERS)
+    if extracting:
+        material = phrase_form(f"{entry.title} {entry.text} {entry.url} {' '.join(entry.links)}")
+        words = phrase_form(name).split()
+        # Half will do: models add "GmbH", or join a job's title to its employer.
+        if not words or 2 * sum(f" {word} " in material for word in words) < len(words):
+            return None
+    return Found(
+        entry=finding.entry,
+        score=finding.score,
+        why=shorten(plain(finding.why), MAX_WHY_CHARACTERS) or "Scored by the model.",
+        name=name,
+        url=_fetched_link(absolute(finding.url or ""), entry),
+        summary=shorten(plain(finding.summary), MAX_SUMMARY_CHARACTERS),
+    )
+
+
+def _fetched_link(claimed: str | None, entry: FeedEntry) -> str | None:
+    if claimed is None:
+        return None
+    on_host = [link for link in (entry.url, *entry.links) if host_of(link) == host_of(claimed)]
+    return min(on_host, key=lambda link: page_of(link) != page_of(claimed), default=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    sighting: Sighting
+    title: str
+    url: str
+    summary: str
+    score: float
+    why: str
+    marks: frozenset[str]
+
+
+def whole(sighting: Sighting, score: float, why: str) -> Candidate:
+    """The entry itself."""
+    return Candidate(
+        sighting=sighting,
+        title=sighting.entry.title,
+        url=sighting.entry.url,
+        summary=sighting.entry.summary,
+        score=score,
+        why=why,
+        marks=frozenset(sighting.marks.values()),
+    )
+
+
+def from_findings(
+    sighting: Sighting, findings: Sequence[Found], draft_type: str
+) -> list[Candidate]:
+    """`findings` are the model's for one entry, best first."""
+    candidates = [
+        _extracted(sighting, each, draft_type.lower())
+        if each.name
+        else whole(sighting, each.score, each.why)
+        for each in findings
+    ]
+    # The last to be saved claims the entry, which so stays new while any of them is waiting.
+    last = [replace(c, marks=c.marks.union(sighting.marks.values())) for c in candidates[-1:]]
+    return candidates[:-1] + last
+
+
+def best_first(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Among equals the newest comes first, and then the source's own order holds."""
+
+    def rank(candidate: Candidate) -> tuple[float, float]:
+        published = candidate.sighting.entry.published
+        return -candidate.score, -published.timestamp() if published else 0
+
+    return sorted(candidates, key=rank)
+
+
+def _extracted(sighting: Sighting, finding: Found, draft_type: str) -> Candidate:
+    url = finding.url or sighting.entry.url
+    name = re.sub(r"\W", "", _LEGAL_FORM.sub("", fold(finding.name)))
+    # Many jobs have one title, so a job is known only together with its page.
+    marks = {digest(draft_type, name, page_of(without_session(url)) if draft_type == "job" else "")}
+    if draft_type == "company" and _is_own_site(finding, sighting):
+        marks.add(digest("company domain", domain_of(url)))
+    return Candidate(
+        sighting=sighting,
+        title=finding.name,
+        url=url,
+        summary=finding.summary or sighting.entry.summary,
+        score=finding.score,
+        why=finding.why,
+        marks=frozenset(marks),
+    )
+
+
+def _is_own_site(finding: Found, sighting: Sighting) -> bool:
+    """A newspaper's or a directory's domain, once claimed, would hide every company on it."""
+    if finding.url is None:
+        return False
+    domain = domain_of(finding.url)
+    label = domain.partition(".")[0].replace("-", "")
+    words = re.findall(r"\w+", fold(finding.name))
+    if words and (label.startswith(words[0]) or label in words) and len(words[0]) > 2:
+        return True
+    is_front_page = "/" not in page_of(finding.url).partition("?")[0]
+    return is_front_page and domain != domain_of(sighting.entry.url)
 
 
 @dataclass
@@ -99,7 +371,7 @@ class _Judge:
 
     def _ask(self, batch: list[Candidate]) -> None:
         draft_type = self._config.draft_type
-        judged = questions.judge(self._ctx, [each.sighting.entry for each in batch], draft_type)
+        judged = judge(self._ctx, [each.sighting.entry for each in batch], draft_type)
         self._scoring.used_model = True
         for each, findings in zip(batch, judged, strict=True):
             passing = [
@@ -110,13 +382,13 @@ class _Judge:
             verdict = {"reviews": self._reviews, "findings": passing} if passing else {}
             self._verdicts[each.sighting.key] = verdict
 
-    def _passed_over(self, ranked: Candidate) -> Finding:
+    def _passed_over(self, ranked: Candidate) -> Found:
         draft_type = self._config.draft_type
-        if questions.is_extracted(draft_type):
-            return Finding(entry=0, score=0, why=f"The model found no {draft_type} in it.")
-        return Finding(entry=0, score=ranked.score, why=f"The model skipped it. {ranked.why}")
+        if is_extracted(draft_type):
+            return Found(entry=0, score=0, why=f"The model found no {draft_type} in it.")
+        return Found(entry=0, score=ranked.score, why=f"The model skipped it. {ranked.why}")
 
     def _recall(self, ranked: Candidate) -> list[Candidate]:
         kept = self._verdicts[ranked.sighting.key].get("findings", ())
-        findings = [Finding.model_validate(each) for each in kept]
+        findings = [Found.model_validate(each) for each in kept]
         return from_findings(ranked.sighting, findings, self._config.draft_type)

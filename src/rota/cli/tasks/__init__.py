@@ -1,1 +1,0 @@
-"""The work of those commands that take more than one request."""

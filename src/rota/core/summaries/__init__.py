@@ -1,1 +1,0 @@
-"""Explanations, statistics and previews."""

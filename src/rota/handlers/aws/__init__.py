@@ -1,1 +1,0 @@
-"""The handlers that start work on AWS: `lambda` and `step-functions`."""

@@ -1,0 +1,173 @@
+"""The `watch` handler: says when a part of a page, or of a JSON document, has changed.
+
+A run that finds no change saves no step, writes no memory and asks no model.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+
+from rota.core.entities.agent import Url
+from rota.core.errors import Invalid, is_passing
+from rota.core.ids import digest
+from rota.core.payloads import JsonObject, clip
+from rota.core.text import counted
+from rota.core.values import Model
+from rota.delivery import markdown
+from rota.handlers.documents import DocumentConfig, Prompt, joined, section
+from rota.ports.web import retry_after
+from rota.sdk.context import Context
+from rota.sdk.conversation import has_model
+from rota.sdk.endings import Fail, TryAgain, first_work
+from rota.sdk.model import is_silence
+from rota.sdk.registry import handler
+
+# Of memory's 256 KB. A change past this is noticed, but cannot be shown.
+MAX_KEPT_BYTES = 200_000
+MAX_LINES_SHOWN = 20
+MAX_EXCERPT_BYTES = 4000
+_SECTION_CHARACTERS = 20_000
+
+_BASELINE = "baseline"
+_ABOUT_THE_CHANGE = (
+    "The data shows how a page that you watch has changed. Your answer is sent to its owner. If "
+    "by their words below there is nothing to tell them, answer with NO_REPLY alone."
+)
+
+
+class Snapshot(Model):
+    # Of the URL and the selector. A look at something else is nothing to compare with.
+    subject: str
+    digest: str
+    text: str
+
+    @classmethod
+    def of(cls, subject: str, lines: Sequence[str]) -> "Snapshot":
+        text = "\n".join(lines)
+        return cls(subject=subject, digest=digest(text), text=clip(text, MAX_KEPT_BYTES))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    """The first of the lines that went and came, and the start of each look."""
+
+    removed: list[str]
+    added: list[str]
+    removed_count: int
+    added_count: int
+    before: str
+    after: str
+
+
+def compare(old: Snapshot, new: Snapshot) -> Difference:
+    """By counting lines, since the time of a true diff grows with the square of a page."""
+    before, after = Counter(old.text.splitlines()), Counter(new.text.splitlines())
+    removed, added = list((before - after).elements()), list((after - before).elements())
+    return Difference(
+        removed=removed[:MAX_LINES_SHOWN],
+        added=added[:MAX_LINES_SHOWN],
+        removed_count=len(removed),
+        added_count=len(added),
+        before=clip(old.text, MAX_EXCERPT_BYTES),
+        after=clip(new.text, MAX_EXCERPT_BYTES),
+    )
+
+
+def described(change: Difference) -> str:
+    def listed(heading: str, lines: list[str], total: int) -> str:
+        return section(heading, [*map(markdown.text, lines)], _SECTION_CHARACTERS, total=total)
+
+    if not (change.removed or change.added):
+        return f"Its lines were reordered, or it changed past its first {MAX_KEPT_BYTES:,} bytes."
+    is_swap = change.removed and change.added
+    return joined(
+        listed("Was" if is_swap else "Removed", change.removed, change.removed_count),
+        listed("Now" if is_swap else "Added", change.added, change.added_count),
+    ).rstrip()
+
+
+class WatchConfig(DocumentConfig):
+    url: Url
+    select: (
+        Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=1000)]
+        | None
+    ) = Field(None, description="A CSS selector, or a dotted path in JSON.")
+    ask: Prompt | None = Field(None, description="Put to the model, only on a change.")
+    headers: dict[str, str] = Field(default_factory=dict, max_length=20)
+
+
+@handler("watch", previews=True)
+def watch(ctx: Context, config: WatchConfig) -> JsonObject:
+    lines = _read(ctx, config)
+    look = Snapshot.of(digest(config.url, config.select), lines)
+    last = _baseline(ctx, look.subject)
+    if ctx.dry_run:
+        is_changed = last is not None and last.digest != look.digest
+        return {"changed": is_changed, "selected": clip(look.text, MAX_EXCERPT_BYTES)}
+    if last is None:
+        # Now, and not at the first change, which may be months away.
+        if config.ask and not has_model(ctx):
+            raise Fail("`ask` needs a model: name an agent that has one, or set ROTA_MODEL")
+        ctx.memory[_BASELINE] = look.written()
+        ctx.log("Kept %s as the baseline.", counted(len(lines), "line"))
+        if not lines:
+            ctx.log.warning("The watched part is empty. If a script fills it, it will stay so.")
+        return {"changed": False, "baseline": True}
+    if last.digest == look.digest:
+        return {"changed": False}
+
+    def note() -> Difference:
+        ctx.memory[_BASELINE] = look.written()
+        return compare(last, look)
+
+    # A step, so that a retry tells of the same change even if the page has moved on.
+    change = ctx.steps.named("compare", note)
+    return {"changed": True, "removed": change.removed, "added": change.added} | _tell(
+        ctx, config, change
+    )
+
+
+def _read(ctx: Context, config: WatchConfig) -> list[str]:
+    from rota.handlers.pages import selected
+
+    page = ctx.fetch(config.url, headers=config.headers)
+    if not page.ok:
+        problem = f"the page answered with HTTP {page.status}"
+        if is_passing(page.status):
+            raise TryAgain(problem, retry_after(page.headers, ctx.now()))
+        raise Fail(problem)
+    try:
+        return selected(page, config.select)
+    except RecursionError:
+        raise Fail("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise Fail(str(error)) from None
+
+
+def _baseline(ctx: Context, subject: str) -> Snapshot | None:
+    with suppress(Invalid):
+        if (look := Snapshot.read(ctx.memory.get(_BASELINE))).subject == subject:
+            return look
+    return None
+
+
+def _tell(ctx: Context, config: WatchConfig, change: Difference) -> JsonObject:
+    words = described(change)
+    if config.ask:
+        with first_work():
+            words = ctx.ask(f"{_ABOUT_THE_CHANGE}\n\n{config.ask}", data=asdict(change))
+    if is_silence(words) or not (config.deliver or ctx.agent):
+        return {"documentId": None, "deliveredTo": []}
+    # A URL that is a secret arrives filled in, and only the stored config says so.
+    can_link = ctx.job.config["url"] == config.url and markdown.safe_url(config.url)
+    link = markdown.link("See the page", config.url) if can_link else ""
+    title = config.title or f"{ctx.action_id} has changed"
+    document = ctx.deliver(title, joined(words, link))
+    return {
+        "documentId": document.id if ctx.agent else None,
+        "deliveredTo": [each.channel for each in document.deliveries],
+    }

@@ -1,1 +1,0 @@
-"""What the built-in handlers write their documents with."""

@@ -1,0 +1,283 @@
+"""`apply`: bringing stored agents and actions into step with a manifest.
+
+Each request checks the whole manifest, then makes as many changes as fit in a request. Sending
+it again goes on from there, so an apply that is cut short needs no state to be resumed.
+"""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cache
+
+from rota.core.edits import diff
+from rota.core.edits.diff import (
+    ApplyStep,
+    Current,
+    WantedAction,
+    WantedAgent,
+    WantedPool,
+    manifest_warnings,
+    ownership_problem,
+)
+from rota.core.edits.manifest import Manifest
+from rota.core.edits.submission import ActionSpec, InitialState
+from rota.core.entities.action import Action
+from rota.core.entities.budget import Pool, Quota
+from rota.core.errors import (
+    MAX_PROBLEMS,
+    AccessDenied,
+    GrantRefused,
+    Invalid,
+    NotFound,
+    Problem,
+    Unreadable,
+)
+from rota.core.ids import Caller
+from rota.core.limits import REQUEST_BUDGET
+from rota.operations.actions import Actions
+from rota.operations.agents import Agents
+from rota.operations.checks import check_manifest, interval_problems, unknown_agent
+from rota.operations.grants import Grants
+from rota.operations.pools import Pools, unusable_pool
+from rota.storage import keys
+from rota.storage.actions import ActionReader
+from rota.storage.ledger import Ledger
+from rota.storage.users import Census, Quotas, Users
+
+MAX_STEPS = 250
+# Checking a larger manifest again costs more than that many steps, so only time ends its request.
+SMALL_MANIFEST = 1000
+
+
+class ApplyChecks:
+    def __init__(
+        self, users: Users, grants: Grants, user: str, manifest: Manifest, current: Current
+    ) -> None:
+        self._grants = grants
+        self._user = user
+        self._manifest = manifest
+        self._current = current
+        # From the documents as they came, so that one fault in a file hides no other.
+        self._defined = defaultdict[str, set[str]](set)
+        for filed in manifest.documents:
+            self._defined[str(filed.document.get("kind"))].add(str(filed.document.get("id")))
+        self._stored_quotas = cache(lambda project: users.quotas(user, project))
+
+    def problems(
+        self, steps: Sequence[ApplyStep], stored: Mapping[str, Action | Unreadable]
+    ) -> Iterator[Problem]:
+        """`stored` holds the actions that the steps would edit."""
+        yield from self._unknown_agents()
+        new_quotas = {step.id: step.wanted for step in steps if isinstance(step.wanted, Quota)}
+        pools = dict(self._current.pools)
+        for step in steps:
+            if isinstance(step.wanted, WantedPool):
+                pools[step.id] = step.wanted.pool
+            elif isinstance(step.wanted, WantedAction):
+                quotas = self._stored_quotas(step.origin.project)
+                # A manifest has been checked against the quota that it brings.
+                quotas = Quotas(quotas.user, Quota()) if new_quotas else quotas
+                old = stored.get(step.id)
+                for problem in self._of_action(step, step.wanted, old, quotas, pools):
+                    yield problem.under("documents", step.wanted.index)
+        yield from self._overcrowding([step for step in steps if step.kind == "action"], new_quotas)
+
+    def _unknown_agents(self) -> Iterator[Problem]:
+        documents = [filed.document for filed in self._manifest.documents]
+        known = {*self._current.agents, *self._defined["agent"]}
+        unknown = [
+            (index, str(agent))
+            for index, each in enumerate(documents)
+            if isinstance(agent := each.get("agent"), str | int) and str(agent) not in known
+        ]
+        for index, name in unknown[:MAX_PROBLEMS]:
+            yield unknown_agent(name, known).under("documents", index)
+
+    def _of_action(
+        self,
+        step: ApplyStep,
+        wanted: WantedAction,
+        old: Action | Unreadable | None,
+        quotas: Quotas,
+        pools: Mapping[str, Pool],
+    ) -> Iterator[Problem]:
+        if isinstance(old, Unreadable):
+            yield Problem(("id",), old.message, old.code)
+            return
+        definition = wanted.definition
+        if old and (problem := ownership_problem(step, old.origin, old.schedule.enabled)):
+            yield problem
+        if old is None or old.schedule.rule != definition.schedule.rule:
+            yield from interval_problems(definition, quotas.min_interval)
+        if (name := definition.pool) and name != (old and old.definition.pool):
+            is_usable = (
+                pools[name].serves(self._user) if name in pools else name in self._defined["pool"]
+            )
+            if not is_usable:
+                yield unusable_pool(self._user, name, pools.values())
+        if wanted.grant and wanted.grant != (old and old.named_grant):
+            try:
+                self._grants.require(self._user, wanted.grant, definition.handler, wanted.id)
+            except GrantRefused as refusal:
+                yield Problem(("grant",), refusal.message, refusal.code)
+
+    def _overcrowding(
+        self, steps: Sequence[ApplyStep], new_quotas: Mapping[str, Quota]
+    ) -> Iterator[Problem]:
+        entries = self._current.entries
+        total = len({*entries, *(step.id for step in steps)})
+        most = self._stored_quotas(None).user.max_actions
+        if most is not None and total > max(most, len(entries)):
+            message = f"this would make {total} actions; the user's quota is {most}"
+            yield Problem((), message, "quota_exceeded")
+        before = {name: entry.origin.project for name, entry in entries.items() if entry.enabled}
+        after = before | {step.id: _counts_toward(step) for step in steps}
+        joined = {project for name, project in after.items() if project != before.get(name)}
+        counts = Counter(after.values())
+        for project in sorted(filter(None, joined)):
+            most = (new_quotas.get(project) or self._stored_quotas(project).project).max_actions
+            if most is not None and counts[project] > most:
+                message = f"is {most}, but project {project} would have {counts[project]} actions"
+                yield Problem(("quota", "max_actions"), message, "quota_exceeded")
+
+
+def _counts_toward(step: ApplyStep) -> str | None:
+    wanted = step.wanted
+    return (
+        wanted.spec(step.origin, None).counts_toward if isinstance(wanted, WantedAction) else None
+    )
+
+
+@dataclass(frozen=True)
+class Applied:
+    # Those made, or in a dry run all that would be.
+    steps: Sequence[ApplyStep]
+    remaining: int
+    unchanged: int
+    warnings: list[str]
+
+
+class Applier:
+    def __init__(
+        self,
+        ledger: Ledger,
+        users: Users,
+        agents: Agents,
+        grants: Grants,
+        pools: Pools,
+        actions: Actions,
+    ) -> None:
+        self._clock = ledger.records.clock
+        self._reader = ActionReader(ledger.records)
+        self._users = users
+        self._agents = agents
+        self._grants = grants
+        self._pools = pools
+        self._actions = actions
+
+    def apply(self, caller: Caller, manifest: Manifest, *, dry_run: bool = False) -> Applied:
+        began, user = self._clock.now(), caller.user
+        wanted = check_manifest(manifest, self._actions.longest_timeout)
+        if wanted.pools and not caller.is_operator:
+            name, each = next(iter(wanted.pools.items()))
+            raise AccessDenied(f"{each.file}: only an operator of the stack may define pool {name}")
+        uses_pools = wanted.pools or any(each.definition.pool for each in wanted.actions.values())
+        current = Current(
+            entries={entry.id: entry for entry in self._reader.entries(user)},
+            agents={agent.id: agent for agent in self._agents.all(user)},
+            project_quota=self._users.quotas(user, manifest.project).project,
+            pools={pool.id: pool for pool in self._pools.all(caller)} if uses_pools else {},
+            has_file=os.path.lexists,
+        )
+        planned = diff.steps(manifest, wanted, current, caller.folder)
+        stored = self._edited_by(planned, user, current)
+        checks = ApplyChecks(self._users, self._grants, user, manifest, current)
+        if problems := [*wanted.problems, *checks.problems(planned, stored)]:
+            raise Invalid(*_in_order(problems))
+        for kind, prefix in (("agent", keys.AGENT), ("quota", keys.PROJECT)):
+            self._users.claim_room(caller, prefix, *(s.id for s in planned if s.kind == kind))
+        warnings = [each for s in planned for each in diff.warnings(manifest, s, current, began)]
+        unmet = manifest_warnings(wanted, current.agents, self._actions.search_lacks)
+        warnings += (f"{action.file}: {warning}" for action, warning in unmet)
+        steps = []
+        for step in planned:
+            old = stored.get(step.id) if step.kind == "action" else None
+            if isinstance(old, Unreadable):
+                warnings.append(f"action {step.id} cannot be disabled: {old.message}")
+            elif old is None:
+                steps.append(step)
+            # An entry's fingerprint may be of a spelling that a migration has since replaced.
+            elif (described := _described(step, old)).fields:
+                steps.append(described)
+        batch = steps[:MAX_STEPS] if len(manifest.documents) <= SMALL_MANIFEST else steps
+        made = steps if dry_run else self._make_some(caller, batch, began + REQUEST_BUDGET)
+        changed = sum(
+            isinstance(step.wanted, WantedAction | WantedAgent | WantedPool) for step in steps
+        )
+        unchanged = len(wanted.agents) + len(wanted.actions) + len(wanted.pools) - changed
+        return Applied(made, len(steps) - len(made), unchanged, warnings)
+
+    def _edited_by(
+        self, steps: Sequence[ApplyStep], user: str, current: Current
+    ) -> Mapping[str, Action | Unreadable]:
+        names = (step.id for step in steps if step.kind == "action" and step.verb != "create")
+        found = self._reader.actions(user, (current.entries[name] for name in names))
+        return {each.id if isinstance(each, Action) else each.field or "": each for each in found}
+
+    def _make_some(
+        self, caller: Caller, steps: list[ApplyStep], stop_at: datetime
+    ) -> list[ApplyStep]:
+        census = Census()
+        for made, step in enumerate(steps):
+            if made and self._clock.now() > stop_at:
+                return steps[:made]
+            self._make(caller, step, census)
+        return steps
+
+    def _make(self, caller: Caller, step: ApplyStep, census: Census) -> None:
+        match step.wanted:
+            case Quota() as quota:
+                self._pools.set_project_quota(caller, step.id, quota)
+            case WantedPool(pool=pool):
+                self._pools.put(pool)
+            case WantedAgent(definition=definition):
+                self._agents.apply(caller, definition, step.origin)
+            case WantedAction() as wanted:
+                self._save(caller, step, wanted, census)
+            case None:
+                with suppress(NotFound):
+                    self._actions.edit(
+                        caller, step.id, lambda old: diff.spec_after(step, ActionSpec.of(old))
+                    )
+
+    def _save(self, caller: Caller, step: ApplyStep, wanted: WantedAction, census: Census) -> None:
+        """Create or edit, whichever is needed now: a rival may have come since the plan."""
+
+        def spec_for(old: Action) -> ActionSpec:
+            if problem := diff.ownership_problem(step, old.origin, old.schedule.enabled):
+                raise Invalid(problem.under("documents", wanted.index))
+            return diff.spec_after(step, ActionSpec.of(old))
+
+        if step.verb != "create":
+            with suppress(NotFound):
+                self._actions.edit(caller, step.id, spec_for, census)
+                return
+        spec = wanted.spec(step.origin, None)
+        _, is_new = self._actions.create(caller, step.id, spec, InitialState(), census=census)
+        if not is_new:
+            self._actions.edit(caller, step.id, spec_for, census)
+
+
+def _described(step: ApplyStep, action: Action) -> ApplyStep:
+    old = ActionSpec.of(action)
+    return replace(step, fields=diff.spec_after(step, old).changes_from(old))
+
+
+def _in_order(problems: Sequence[Problem]) -> list[Problem]:
+    """By document, with one problem a field."""
+    first = {problem.path: problem for problem in reversed(problems)}
+    kept = (each for each in problems if first[each.path] is each)
+    return sorted(kept, key=lambda each: each.path[:2])

@@ -1,1 +1,0 @@
-"""`apply`: bringing stored agents and actions into step with a manifest."""

@@ -1,0 +1,261 @@
+"""Export and import: every stored item, in a form that either store takes beside what it has."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
+from itertools import islice
+from typing import Annotated
+
+from pydantic import Field
+
+from rota.core.entities.action import Action, Entry
+from rota.core.entities.draft import Draft, Feedback
+from rota.core.entities.run import Run
+from rota.core.errors import Invalid, Problem, Unreadable
+from rota.core.ids import Caller
+from rota.core.limits import KB
+from rota.core.plan.pools import unplaced
+from rota.core.plan.recovery import decides_a_slot, restore
+from rota.core.values import Model, Time
+from rota.ports.store import FORMAT, Expect, Item, Key, Put, Write
+from rota.storage import keys
+from rota.storage.actions import ActionReader, action_item, action_of, ref_of
+from rota.storage.ledger import Ledger
+from rota.storage.records import ADDED, Records, batches
+from rota.storage.users import Users
+from rota.timing import format_duration
+
+_KeyPart = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=1000)]
+
+_MAX_ITEM_BYTES = 390 * KB
+# How far back, past triggered runs, a deleted action's last slot is looked for.
+_ROWS_SEARCHED = 1000
+
+
+class Exported(Model):
+    partition: _KeyPart
+    sort: _KeyPart
+    format: int = Field(ge=0, le=10**6)
+    body: str
+    wake_at: Time | None = None
+    expires_at: Time | None = None
+    last_run_at: str | None = None
+    last_run_result: str | None = None
+    tally: int = Field(0, ge=-(10**15), le=10**15)
+    # Only what format 2 wrote has one.
+    added: str | None = Field(None, exclude_if=lambda added: added is None)
+
+    @classmethod
+    def of(cls, item: Item) -> "Exported":
+        return cls(
+            partition=item.key.partition,
+            sort=item.key.sort,
+            format=item.format,
+            body=item.body,
+            wake_at=item.wake_at,
+            expires_at=item.expires_at,
+            last_run_at=item.attributes.get("lastRunAt"),
+            last_run_result=item.attributes.get("lastRunResult"),
+            tally=item.tally,
+            added=item.attributes.get(ADDED),
+        )
+
+    def item(self, revision: str) -> Item:
+        beside = {"lastRunAt": self.last_run_at, "lastRunResult": self.last_run_result}
+        beside[ADDED] = self.added
+        return Item(
+            Key(self.partition, self.sort),
+            self.body,
+            revision,
+            wake_at=self.wake_at,
+            expires_at=self.expires_at,
+            attributes={name: text for name, text in beside.items() if text is not None},
+            tally=self.tally,
+            format=self.format,
+        )
+
+
+@dataclass(frozen=True)
+class ExportPosition:
+    """Where an export stopped. With no user, it is among the items that belong to none."""
+
+    user: str | None
+    partition: str
+    sort: str
+
+
+class Exporter:
+    def __init__(self, records: Records, users: Users) -> None:
+        self._records = records
+        self._users = users
+
+    def items(self, after: ExportPosition | None) -> Iterator[tuple[ExportPosition, Exported]]:
+        """Grants and agents come before actions, so that an import cut short skips no slot."""
+        for user, partition in self._partitions(after):
+            low = after.sort if after and after.partition == partition else ""
+            for item in filter(self._records.is_live, self._records.items(partition, "", low=low)):
+                # The cursor belongs to the executor of the store that it is in.
+                if item.key != keys.CURSOR:
+                    yield ExportPosition(user, partition, item.key.sort), Exported.of(item)
+
+    def _partitions(self, after: ExportPosition | None) -> Iterator[tuple[str | None, str]]:
+        if after is None or after.user is None:
+            shared = [
+                keys.USERS,
+                keys.POOLS,
+                keys.EXECUTOR,
+                *map(keys.failure_partition, range(keys.FAILURE_SHARDS)),
+            ]
+            start = shared.index(after.partition) if after and after.partition in shared else 0
+            yield from ((None, partition) for partition in shared[start:])
+        reader = ActionReader(self._records)
+        if after and after.user is not None:
+            # A user's partitions come in descending order.
+            rest = (each for each in reader.partitions(after.user) if each <= after.partition)
+            yield from ((after.user, partition) for partition in rest)
+        for user in self._users.ids(after.user if after else None):
+            yield from ((user, partition) for partition in reader.partitions(user))
+
+
+class Importer:
+    def __init__(self, ledger: Ledger, longest_timeout: timedelta) -> None:
+        self._ledger = ledger
+        self._records = ledger.records
+        self._reader = ActionReader(ledger.records)
+        self._longest_timeout = longest_timeout
+
+    def add(self, caller: Caller, exported: Sequence[Exported], *, dry_run: bool = False) -> int:
+        """Add the items that the store lacks, and say how many."""
+        items = {(item := each.item(self._records.new_token())).key: item for each in exported}
+        actions = self._checked_actions(list(items.values()))
+        of_actions = {key.partition for key in actions}
+        others = [item for item in items.values() if item.key not in actions]
+        # An action needs its grant and agent at once, and must not meet the history that it brings.
+        added = self._add_all(
+            (each for each in others if each.key.partition not in of_actions), dry_run
+        )
+        for key, action in actions.items():
+            decide = partial(self._action_writes, caller, action, items[key], dry_run)
+            if restored := self._records.update(decide):
+                added += 1
+                if not dry_run:
+                    self._ledger.wake_up(restored, None)
+        history = (each for each in others if each.key.partition in of_actions)
+        return added + self._add_all(history, dry_run)
+
+    def _add_all(self, items: Iterable[Item], dry_run: bool) -> int:
+        def decide(batch: list[Item]) -> tuple[int, list[Write]]:
+            stored = self._records.store.get([item.key for item in batch])
+            lacking = [item for item in batch if self._lacks(item, stored.get(item.key))]
+            puts = [self._put(item, stored.get(item.key)) for item in lacking]
+            return len(puts), [] if dry_run else puts
+
+        return sum(self._records.update(partial(decide, batch)) for batch in batches(items))
+
+    def _lacks(self, item: Item, stored: Item | None) -> bool:
+        records = self._records
+        if stored is None:
+            return not self._is_superseded_review(item)
+        if stored.format > FORMAT or not records.is_live(item):
+            return False
+        # DynamoDB holds an expired item for days.
+        return not records.is_live(stored) or bool(self._listed(item) and not self._listed(stored))
+
+    def _put(self, item: Item, stored: Item | None) -> Write:
+        if entry := self._listed(item):
+            # An action is listed only by its own commit, or an import cut short would leave an
+            # entry that `apply` takes for the action. Until then this lets its history be found.
+            expires_at = self._records.clock.now() + self._ledger.history
+            unlisted = Entry.of_deleted(entry.id)
+            return self._records.put(item.key, unlisted, _expect(stored), expires_at=expires_at)
+        return Put(item, _expect(stored))
+
+    def _listed(self, item: Item | None) -> Entry | None:
+        """The entry that an item is, unless it is a deleted action's."""
+        if item is None or not item.key.sort.startswith(keys.ENTRY):
+            return None
+        return next((e for e in self._records.values([item], Entry) if not e.deleted), None)
+
+    def _is_superseded_review(self, item: Item) -> bool:
+        """A draft has one review, and a later one removed this from the store."""
+        is_review = item.key.sort.startswith(keys.FEEDBACK)
+        for review in self._records.values([item] * is_review, Feedback):
+            key = Key(item.key.partition, keys.DRAFT + review.draft_id)
+            for draft in self._records.values(self._records.store.get([key]).values(), Draft):
+                return draft.review is None or Feedback.of(draft, draft.review) != review
+        return False
+
+    def _action_writes(
+        self, caller: Caller, action: Action, item: Item, dry_run: bool
+    ) -> tuple[Action | None, list[Write]]:
+        """The action as it is added, if it is, and the writes that add and list it."""
+        records, entry_key = self._records, keys.of_user(action.user, keys.ENTRY, action.id)
+        stored = records.store.get([item.key, entry_key])
+        if dry_run:
+            return None if item.key in stored else action, []
+
+        def entry_of(listed: Action) -> Write:
+            return records.put(entry_key, Entry.of(listed), _expect(stored.get(entry_key)))
+
+        if item.key in stored:
+            # The first release's import could leave an action running but not listed.
+            if self._listed(stored.get(entry_key)):
+                return None, []
+            return None, [entry_of(each) for each in records.values([stored[item.key]], Action)]
+        writes, exported = [entry_of(action)], action
+        if any(records.items(item.key.partition, keys.CHANGE)):
+            owner = replace(caller, user=action.user)
+            writes.append(self._ledger.change_record(owner, action.id, "created", "by an import"))
+            action = restore(action, self._rows_since(action), records.clock.now()).action
+        action = unplaced(action, records.clock.now())
+        if action is not exported:
+            item = action_item(action, item.revision)
+        return action, [Put(item, Expect.ABSENT), *writes]
+
+    def _rows_since(self, action: Action) -> list[Run]:
+        """What the store knows of the action's work since its export, as `restore` takes it."""
+        ref, records = ref_of(action), self._records
+        runs = (*action.active, *action.triggered, *action.later)
+        live = [keys.of_action(ref, keys.RUN, run.id) for run in runs]
+        latest = islice(self._reader.rows(ref), _ROWS_SEARCHED)
+        return [
+            *records.values(records.store.get(live).values(), Run),
+            *islice(filter(partial(decides_a_slot, action), latest), 1),
+        ]
+
+    def _checked_actions(self, items: Sequence[Item]) -> dict[Key, Action]:
+        actions, problems = {}, []
+        for index, item in enumerate(items):
+            try:
+                if action := self._check(item):
+                    actions[item.key] = action
+            except Unreadable as error:
+                problems.append(Problem(("items", index), error.message, error.code))
+        if problems:
+            raise Invalid(*problems)
+        return actions
+
+    def _check(self, item: Item) -> Action | None:
+        if item.format > FORMAT:
+            raise Unreadable(
+                f"has format {item.format}, from a newer Rota; upgrade this one",
+                code="newer_format",
+            )
+        if len("".join([item.body, *item.attributes.values()]).encode()) > _MAX_ITEM_BYTES:
+            raise Unreadable(f"is larger than {_MAX_ITEM_BYTES:,} bytes")
+        if item.key != keys.action(keys.action_ref(item.key.partition)):
+            if item.wake_at is not None:
+                raise Unreadable("has a wake time, but is not an action")
+            return None
+        action = action_of(item)
+        if action.schedule.timeout > self._longest_timeout:
+            longest = format_duration(self._longest_timeout)
+            raise Unreadable(
+                f"action {action.id!r} has a timeout above {longest}; shorten it first"
+            )
+        return action
+
+
+def _expect(stored: Item | None) -> str | Expect:
+    return stored.revision if stored else Expect.ABSENT

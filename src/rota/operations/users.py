@@ -1,0 +1,174 @@
+"""A user's secrets, and deleting an agent or a user with all of their data."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from rota.core.entities.run import FAILURES, Run
+from rota.core.errors import Conflict, Invalid, NotFound, OverQuota
+from rota.core.ids import ActionRef, Caller
+from rota.core.limits import KB, REQUEST_BUDGET
+from rota.core.secrets import SecretRef
+from rota.operations.actions import Actions
+from rota.operations.agents import Agents
+from rota.operations.pools import Pools
+from rota.ports.host import SecretStore
+from rota.ports.store import Delete, Item
+from rota.storage import keys, ledger
+from rota.storage.actions import ActionReader, deletion
+from rota.storage.ledger import failure_key
+from rota.storage.records import Records, batches
+from rota.storage.users import Users
+
+# What Parameter Store's free tier holds in one parameter.
+MAX_SECRET_BYTES = 4 * KB
+# That tier has 10,000 parameters for a whole account, which no one user may use up.
+MAX_SECRETS = 100
+
+# A worker notices within this that its action is gone, and kills the handler.
+_HANDLERS_END = timedelta(seconds=3)
+# A teardown that is this late has no worker coming for it.
+_UNATTENDED = timedelta(seconds=20)
+# The items of a user's own partition through which the other partitions are found.
+_LISTINGS = (keys.ENTRY, keys.AGENT, keys.FORMER_AGENT)
+
+
+class UserSecrets:
+    def __init__(self, store: Callable[[], SecretStore], users: Users) -> None:
+        # Opened at first use: most requests, and most runs, touch no secret.
+        self._store = store
+        self._users = users
+
+    def put(self, user: str, name: str, value: str) -> None:
+        """No refusal repeats the value."""
+        _check(name, value)
+        names = self.names(user)
+        if name not in names and len(names) >= MAX_SECRETS:
+            raise OverQuota(f"a user may have {MAX_SECRETS} secrets; delete one first")
+        self._users.register(user)
+        self._store().put(user, name, value)
+
+    def names(self, user: str) -> list[str]:
+        return self._store().names(user)
+
+    def delete(self, user: str, name: str) -> None:
+        if not (_is_name(name) and self._store().delete(user, name)):
+            raise NotFound("secret", name[:200])
+
+    def delete_all(self, user: str) -> bool:
+        """Whether there were any."""
+        return self._store().delete(user, *self.names(user)) > 0
+
+
+def _check(name: str, value: str) -> None:
+    if not _is_name(name):
+        rule = "up to 100 letters and digits, in words joined by one of _ . -, such as openai-key"
+        raise Invalid.at("name", f"should be {rule}")
+    if not value.strip():
+        raise Invalid.at("value", "is empty")
+    if len(value.encode()) > MAX_SECRET_BYTES:
+        raise Invalid.at("value", f"is over the limit of {MAX_SECRET_BYTES:,} bytes")
+
+
+def _is_name(name: str) -> bool:
+    try:
+        return SecretRef.read({"secret": name}).secret == name
+    except Invalid:
+        return False
+
+
+class Deletion:
+    """Each method says whether it finished. If it did not, calling it again goes on."""
+
+    def __init__(
+        self, records: Records, agents: Agents, actions: Actions, secrets: UserSecrets, pools: Pools
+    ) -> None:
+        self._records = records
+        self._reader = ActionReader(records)
+        self._agents = agents
+        self._actions = actions
+        self._secrets = secrets
+        self._pools = pools
+
+    def delete_agent(self, user: str, agent_id: str) -> bool:
+        stop_at = self._records.clock.now() + REQUEST_BUDGET
+        self._agents.remove(user, agent_id)
+        items = self._records.items(keys.agent_partition(user, agent_id), "")
+        return self._delete(user, items, stop_at)
+
+    def delete_user(self, caller: Caller) -> bool:
+        records, user = self._records, caller.user
+        stop_at = records.clock.now() + REQUEST_BUDGET
+        if not records.store.get([keys.user(user)]):
+            # An operator may have made secrets for them by hand.
+            if self._secrets.delete_all(user):
+                return True
+            raise NotFound("user", user)
+        if not (self._delete_actions(caller, stop_at) and self._await_teardowns(user, stop_at)):
+            return False
+        own = keys.user_partition(user)
+        for kind in _LISTINGS:
+            for listing in records.items(own, kind):
+                listed = records.items(_listed_by(user, kind, listing), "")
+                if not all(self._delete(user, items, stop_at) for items in (listed, [listing])):
+                    return False
+        rest = (item for item in records.items(own, "") if not item.key.sort.startswith(_LISTINGS))
+        # What the user has made in the meantime is still listed, for the next step to find.
+        if not self._delete(user, rest, stop_at) or any(records.items(own, "")):
+            return False
+        self._secrets.delete_all(user)
+        self._pools.forget(user)
+        records.save(Delete(keys.user(user)))
+        records.store.scrub()
+        return True
+
+    def _delete_actions(self, caller: Caller, stop_at: datetime) -> bool:
+        clock, entries = self._records.clock, list(self._reader.entries(caller.user))
+        # What a handler wrote after the user was gone could never be found again.
+        was_running = self._actions.has_deleted_within(caller.user, _HANDLERS_END) or any(
+            action.active for action in self._reader.readable_actions(caller.user, entries)
+        )
+        for entry in entries:
+            if clock.now() > stop_at:
+                return False
+            with suppress(NotFound):
+                self._actions.delete(caller, entry.id)
+        if was_running:
+            clock.sleep(_HANDLERS_END.total_seconds())
+        return True
+
+    def _await_teardowns(self, user: str, stop_at: datetime) -> bool:
+        """They need the user's steps and secrets, to stop what the deleted runs had started."""
+        clock = self._records.clock
+        while left := next(ledger.of_user(self._records, user), None):
+            if left.wake_at and clock.now() - left.wake_at > _UNATTENDED:
+                raise Conflict(
+                    f"action {left.tears_down!r} is deleted, but no worker has yet stopped what "
+                    "its run started; on one machine, run `rota tick`; then delete the user again",
+                    code="still_stopping",
+                )
+            if clock.now() > stop_at:
+                return False
+            clock.sleep(1)
+        return True
+
+    def _delete(self, user: str, items: Iterable[Item], stop_at: datetime) -> bool:
+        records = self._records
+        for batch in batches(items):
+            if records.clock.now() > stop_at:
+                return False
+            rows = records.values(
+                (each for each in batch if each.key.sort.startswith(keys.RUN)), Run
+            )
+            records.save(
+                *(Delete(failure_key(user, row)) for row in rows if row.status in FAILURES)
+            )
+            records.save(*map(deletion, batch))
+        return True
+
+
+def _listed_by(user: str, kind: str, listing: Item) -> str:
+    name = listing.key.sort.removeprefix(kind)
+    if kind == keys.ENTRY:
+        return keys.action_partition(ActionRef(user, name))
+    return keys.agent_partition(user, name)
