@@ -20,6 +20,8 @@ from rota.engine.executor import Executor
 from rota.engine.worker import Worker
 from rota.operations import durable
 from rota.ports.store import Expect, Put
+from rota.sdk import failures
+from rota.sdk.replay import Past
 from rota.sdk.steps import Steps
 from rota.sdk.waits import Waits
 from rota.storage import ledger
@@ -263,12 +265,12 @@ def handler_ends_before_its_lease():
     return [patch.object(AttemptSupervisor, "lease_until", property(lambda self: self.deadline))]
 
 
-@breaks("no saved step runs again", seed=6)
+@breaks("no saved step runs again", seed=7)
 def steps_are_replayed():
     return [patch.object(StoredSteps, "load", lambda self: {})]
 
 
-@breaks("no saved step runs again", seed=7)
+@breaks("no saved step runs again", seed=6)
 def config_is_kept_before_a_step():
     return [patch.object(StoredSteps, "_keep_config", _nothing)]
 
@@ -297,6 +299,68 @@ def loser_takes_the_saved_result():
         return step if step.kind == "step" else stands
 
     return [around(Steps, "save", save)]
+
+
+@breaks("no survived failure runs again", seed=6)
+def survived_failure_is_replayed():
+    return [patch.object(Steps, "_next_failure", _nothing)]
+
+
+@breaks("replays agree", seed=6)
+def failures_come_before_the_result():
+    def next_failure(real, self, call):
+        return (failure := real(self, call)) and not self.saved[call.path].finished_at and failure
+
+    return [around(Steps, "_next_failure", next_failure)]
+
+
+@breaks("replays agree", seed=29)
+def loser_follows_the_saved_failure():
+    return [patch.object(Steps, "_start_over", _nothing)]
+
+
+@breaks("what is saved stands", seed=6)
+def survived_failure_outlasts_its_attempt():
+    def drop(real, self, error, within=""):
+        real(self, ExceptionGroup("", [error, *(each.error for each in self._raised)]), within)
+
+    return [around(Steps, "_drop_failures", drop)]
+
+
+@breaks("a failure that ends an attempt runs again", seed=6)
+def fatal_failure_is_dropped():
+    return [around(Steps, "conclude", lambda real, self, outcome, *error: real(self, outcome))]
+
+
+@breaks("a failure that ends an attempt runs again", seed=17)
+def cause_of_a_failure_is_dropped():
+    return [patch.object(failures, "causes_of", lambda error: {id(error)})]
+
+
+@breaks("no survived failure runs again", seed=6)
+def rerun_keeps_survived_failures():
+    def steps_to_keep(real, *arguments):
+        return {path: step for path, step in real(*arguments).items() if step.finished_at}
+
+    return [around(durable, "steps_to_keep", steps_to_keep)]
+
+
+@breaks("progress earns an attempt", seed=27)
+def progress_is_not_counted_against_a_run():
+    def is_last_attempt(self, run):
+        return run.attempts >= self.schedule.max_attempts
+
+    return [patch.object(Action, "is_last_attempt", is_last_attempt)]
+
+
+@breaks("progress earns an attempt", seed=7)
+def killed_attempt_keeps_its_progress():
+    return [patch.object(RunItems, "has_progressed", lambda self, attempt: False)]
+
+
+@breaks("attempts are bounded", seed=6)
+def progress_needs_a_whole_replay():
+    return [patch.object(Past, "unmet", property(lambda self: set(), _nothing), create=True)]
 
 
 @breaks("never early", seed=7)
@@ -342,7 +406,7 @@ def signal_is_taken_with_its_step():
     return [around(StoredSteps, "_try", save)]
 
 
-@breaks("each signal once", seed=7)
+@breaks("each signal once", seed=8)
 def signals_queue():
     def write(real, self, signal, unread, expires_at):
         return real(self, signal, [], expires_at)
@@ -376,7 +440,7 @@ def rerun_repeats_timed_out_waits():
     return [patch.object(durable, "steps_to_keep", lambda steps, *arguments: steps)]
 
 
-@breaks("keys are not shared", seed=8)
+@breaks("keys are not shared", seed=6)
 def rerun_keeps_step_keys():
     def begin_with(real, self, kept, *arguments):
         real(self, replace(kept, step_keys=self._run_id), *arguments)

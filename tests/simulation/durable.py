@@ -1,5 +1,6 @@
 """Handlers with steps and waits, on the real context, and the people who answer them."""
 
+from functools import partial
 from types import SimpleNamespace
 
 from rota.core.entities.run import Outcome
@@ -9,6 +10,8 @@ from rota.core.payloads import to_json
 from rota.sdk.context import Context
 from rota.sdk.endings import Fail, Suspend, TryAgain
 from rota.wiring.host import RunHost
+from tests.simulation.checks.durable import AGREE
+from tests.simulation.checks.step import require
 from tests.simulation.handlers import RandomRunner
 from tests.simulation.loop import Actor
 from tests.simulation.operators import CALLER, Operators
@@ -17,8 +20,19 @@ _STALLS = "handler stalled"
 # As one does whose worker is frozen, or whose last request is still on its way.
 _OUTLIVES = "handler outlives its claim"
 HANDLER_FAULTS = {_STALLS: 0.25, _OUTLIVES: 0.8}
-_MOVES = ["work"] * 4 + ["sleep", "approval", "approval", "tool", "signal", "signal", "poll"]
+_MOVES = [
+    *["work"] * 6,
+    *["approval", "signal"] * 4,
+    *["fallback", "tries"] * 3,
+    *["sleep", "tool", "poll"] * 2,
+    "drift",
+]
 _SIGNAL = "go"
+_TRIES = 3
+
+
+class Declined(Exception):
+    """The failure that scripts catch."""
 
 
 class Script:
@@ -27,32 +41,63 @@ class Script:
     def __init__(self, ctx, faults, checks):
         self._ctx, self._faults, self._checks = ctx, faults, checks
         self._loop, self._random = faults.loop, faults.random
+        # The messages of the steps' failures that it has not caught. No two bodies give the same.
+        self._uncaught = []
+        self._store_failed = False
+        ctx.host.steps.save = partial(self._save, ctx.host.steps.save)
 
     def outcome(self):
+        job, steps = self._ctx.job, self._ctx.steps
         try:
-            for number, (move, seconds) in enumerate(self._ctx.job.config["moves"]):
+            for number, (move, seconds) in enumerate(job.config["moves"]):
                 name = f"{move} {number}"
-                self._checks.saw(self._ctx.job, name, getattr(self, move)(name, seconds))
-            outcome = Outcome("succeeded", result={"mark": self._random.getrandbits(48)})
-        except Suspend:
-            outcome = Outcome("suspended")
-        except (TryAgain, Unavailable):
-            outcome = Outcome("try_again", error="it broke")
-        except (Fail, TimeoutError):
-            outcome = Outcome("failed", error="it broke")
-        return self._ctx.steps.conclude(outcome)
+                self._checks.saw(job, name, getattr(self, move)(name, seconds))
+        except Suspend as suspension:
+            return steps.conclude(Outcome("suspended"), suspension)
+        except (TryAgain, Unavailable, Declined, Fail, TimeoutError) as error:
+            is_stopped = isinstance(error, Fail) and str(error) not in self._uncaught
+            require(not is_stopped, AGREE, "{} was stopped: {}", job.run_id, error)
+            kind = "failed" if isinstance(error, Fail | TimeoutError) else "try_again"
+            outcome = steps.conclude(Outcome(kind, error="it broke"), error)
+            if not self._store_failed:
+                self._checks.ended_by(job, self._uncaught)
+            return outcome
+        return steps.conclude(Outcome("succeeded", result={"mark": self._mark()}))
 
-    def work(self, name, seconds):
+    def work(self, name, seconds, declines=0, turn=0):
         def body():
-            self._checks.body_began(self._loop.actor, self._ctx.job, name, self._ctx.step_key)
+            job, key = self._ctx.job, self._ctx.step_key
+            self._checks.body_began(self._loop.actor, job, name, turn, key)
             self._loop.sleep(self._random.uniform(0, (seconds or 200) / 10))
             if self._faults.strikes(_STALLS):
                 self._loop.sleep(self._random.uniform(60, 200))
             if self._random.random() < 0.1:
-                raise self._random.choice([TryAgain, Fail])
-            return self._random.getrandbits(48)
+                raise self._random.choice([TryAgain, TryAgain, Fail])(self._mark())
+            if self._random.random() < declines:
+                raise Declined(self._mark())
+            return self._mark()
 
-        return self._ctx.step(name, body)
+        return self._step(name, body)
+
+    def fallback(self, name, seconds):
+        """A step that may be declined, and another that then runs instead."""
+        paid = self._try(f"work of {name}", seconds, 0)
+        return paid or self.work(f"work instead of {name}", seconds)
+
+    def tries(self, name, seconds):
+        """A loop of tries at one step, perhaps with sleeps between. The last is not caught."""
+        step = f"work of {name}"
+        for turn in range(_TRIES - 1):
+            if paid := self._try(step, seconds, turn):
+                return paid
+            if seconds == 10:
+                self.sleep(f"sleep {turn} of {name}", seconds)
+        return self.work(step, seconds, 0.5, _TRIES - 1)
+
+    def drift(self, name, seconds):
+        """A new step in each attempt, as with an agent whose requests differ each time."""
+        self.work(f"work {self._mark()} of {name}", seconds)
+        raise TryAgain("it gets no further")
 
     def sleep(self, name, seconds):
         self._checks.sleep_began(self._ctx.job, name, seconds or 200)
@@ -65,31 +110,61 @@ class Script:
 
     def tool(self, name, seconds):
         """A step with a step and a wait inside it."""
-        return self._ctx.step(
-            name, lambda: [self.work(f"work in {name}", 10), self.approval(f"in {name}", seconds)]
-        )
+
+        def body():
+            try:
+                return [self.work(f"work in {name}", 10), self.approval(f"in {name}", seconds)]
+            except (TryAgain, Fail) as error:
+                raise type(error)(self._mark()) from error
+
+        return self._step(name, body)
 
     def signal(self, name, seconds):
         return self._ctx.wait_for(_SIGNAL, seconds)
 
     def poll(self, name, seconds):
+        # A poll is known by what its look closes over, and `self` holds the whole world.
+        random = self._random
+
         def look():
-            return self._random.choice([None, None, self._random.getrandbits(48)])
+            return random.choice([None, None, random.getrandbits(48)])
 
         return self._ctx.poll(name, look, every=15, timeout=seconds)
 
+    def _try(self, name, seconds, turn):
+        """The step's result, or None if it was declined."""
+        paid = declined = None
+        try:
+            paid = self.work(name, seconds, 0.6, turn)
+        except Declined as error:
+            self._uncaught.remove(declined := str(error))
+            self._checks.survived(self._ctx.job, name, turn, declined)
+        self._checks.saw(self._ctx.job, f"try {turn} of {name}", [paid, declined])
+        return paid
 
-def _stalling(save, faults):
-    """Have a handler that has just saved a wait stall until its timeout, now and then."""
+    def _step(self, name, body):
+        self._loop.actor.met.add(name)
+        try:
+            return self._ctx.steps.named(name, body)
+        except (TryAgain, Fail, Declined) as error:
+            self._checks.failed(self._loop.actor, self._ctx.job, name, str(error))
+            self._uncaught.append(str(error))
+            raise
 
-    def stalling(path, step):
-        stands = save(path, step)
-        left = (step.until - faults.loop.now()).total_seconds() if step.until else 0
-        if 0 < left < 50 and faults.strikes(_STALLS):
-            faults.loop.sleep(left)
+    def _mark(self):
+        return f"{self._random.getrandbits(48):012x}"
+
+    def _save(self, save, path, step):
+        """A handler that has just saved a wait stalls until its timeout, now and then."""
+        try:
+            stands = save(path, step)
+        except Unavailable:
+            self._store_failed = True
+            raise
+        left = (step.until - self._loop.now()).total_seconds() if step.until else 0
+        if 0 < left < 50 and self._faults.strikes(_STALLS):
+            self._loop.sleep(left)
         return stands
-
-    return stalling
 
 
 class ScriptRunner(RandomRunner):
@@ -100,12 +175,12 @@ class ScriptRunner(RandomRunner):
     def _attempt(self, job, supervisor):
         if "moves" not in job.config or (self.behaves and not job.step_keys):
             return super()._attempt(job, supervisor)
-        loop, process = self._loop, Actor("handler", since=self._loop.actor.claimed_at)
+        loop = self._loop
+        process = Actor("handler", since=loop.actor.claimed_at, attempt=job.attempt)
         line = SimpleNamespace(stop_requested=lambda: bool(supervisor.stop_by), report_secret=None)
 
         def work():
-            ctx = Context(job, host := RunHost(self.app, job, line))
-            host.steps.save = _stalling(host.steps.save, self._faults)
+            ctx = Context(job, RunHost(self.app, job, line))
             process.outcome = Script(ctx, self._faults, self._observer.durable).outcome()
 
         loop.spawn(process, work)

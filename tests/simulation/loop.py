@@ -37,6 +37,9 @@ class Actor:
     claim: tuple | None = None
     held: tuple | None = None
     outcome: Outcome | None = None
+    # A handler's attempt, and the names of the steps that it has called.
+    attempt: int = 0
+    met: set = field(default_factory=set)
     listed: list = field(default_factory=list)
     sent: list = field(default_factory=list)
     failed: bool = False

@@ -6,6 +6,7 @@ The handler is real, with its context, steps and waits; only its process and the
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 from random import Random
 from unittest.mock import patch
@@ -42,7 +43,7 @@ def _spends(ctx):
     world, random = ctx.host.world, Random(ctx.idempotency_key)
     for number in range(random.randint(1, 3)):
         most = (random.randint(100, 900), random.randint(100, 1500))
-        ctx.step("call", world.call_model, ctx, number, most)
+        ctx.steps.named("call", partial(world.call_model, ctx), number, most)
 
 
 def simulate_spending(seed, show=None):

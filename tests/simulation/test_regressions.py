@@ -1,13 +1,19 @@
 """Faults of the protocol, each in the fewest steps that show it."""
 
+from dataclasses import replace
 from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
 
+from rota import TryAgain
+from rota.core.entities.step import Failure
 from rota.core.ids import Caller
 from rota.ports.runtime import WakeUp
+from rota.sdk.results import UNTYPED
+from rota.storage.steps import StoredSteps
 from tests.simulation.store import MemoryStore
+from tests.support.durable import Calls, Runs
 from tests.support.world import World
 
 DANA = Caller(name="dana")
@@ -17,8 +23,13 @@ class RacedStore(MemoryStore):
     """Runs `before` ahead of the next commit, or `after` behind it and then loses its reply."""
 
     before = after = None
+    # The next commit meets another transaction, so is refused though its conditions hold.
+    conflicts = False
 
     def commit(self, writes):
+        if self.conflicts:
+            self.conflicts = False
+            return False
         before, after, self.before, self.after = self.before, self.after, None, None
         if before:
             before()
@@ -130,3 +141,43 @@ def test_a_silence_is_recorded_though_the_reply_is_lost(world):
     heartbeat.beat(began + timedelta(hours=1))
 
     assert list(heartbeat.silences(began)) == [(began, began + timedelta(hours=1))]
+
+
+@pytest.mark.parametrize("fault", ["its saving loses a reply", "its dropping meets a conflict"])
+def test_a_failure_that_ends_an_attempt_runs_again_though(world, fault):
+    calls = Calls()
+
+    def pay():
+        if calls("pay") and len(calls) == 1:
+            world.store.after = (lambda: None) if "reply" in fault else None
+            raise TryAgain("busy")
+
+    def handler(ctx):
+        ctx.step("first", int)
+        try:
+            ctx.step("pay", pay)
+        except TryAgain:
+            world.store.conflicts = "conflict" in fault
+            raise
+
+    (runs := Runs(world)).start(handler)
+    run = runs.after("1h")
+
+    assert (run["status"], run["attempts"], calls) == ("succeeded", 2, ["pay", "pay"])
+
+
+def test_a_step_that_yields_to_a_stale_attempts_failure_is_no_progress(world):
+    def handler(ctx):
+        call = ctx.steps.call("step", "pay")
+        if ctx.steps.has_past(call):
+            raise TryAgain("busy")
+        step = ctx.steps.begin(call)
+        rival = StoredSteps(world.app.operations.ledger.records, ctx.job, timedelta(days=1))
+        rival.save(call.path, replace(step, failures=(Failure(text="{}"),)))
+        with ctx.steps.inside(call, step):
+            ctx.steps.finish(call, step, "paid", UNTYPED)
+
+    (runs := Runs(world)).start(handler, max_attempts=2)
+    run = runs.after("1h")
+
+    assert (run["status"], run["attempts"]) == ("failed", 2)

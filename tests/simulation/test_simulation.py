@@ -26,6 +26,8 @@ def test_the_promises_hold_inside_runs():
 
     assert result.violation is None
     assert all(result.counts[each] > 5 for each in ("saved steps", "signals", "answers", "reruns"))
+    for seen in ("survived failures replayed", "failures that ended attempts", "attempts earned"):
+        assert result.counts[seen] > 0
 
 
 def test_the_promises_of_budgets_hold():

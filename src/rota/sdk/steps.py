@@ -302,7 +302,7 @@ class Steps:
             error=None,
         )
         stands = self.save(call, step)
-        self._progressed |= is_progress
+        self._progressed |= stands.progress_of == self.job.attempt
         if stands is step:
             return value
         if len(stands.failures) > len(step.failures):
@@ -322,11 +322,15 @@ class Steps:
                 self.fail(f"{call.kind} {call.name!r} is past {limit}")
         try:
             self.memories.pin()
-            return self.record(call, self.host.steps.save(call.path, step))
+            stands = self.host.steps.save(call.path, step)
         except Unavailable as error:
             # A handler that caught this would take a path that no replay could.
             self._fatal = self._fatal or TryAgain(error)
             raise
+        if stands is not step and stands.failures == step.failures:
+            # It was read back, and failures that look alike are told apart by identity.
+            stands = replace(stands, failures=step.failures)
+        return self.record(call, stands)
 
     def record(self, call: StepCall, stored: Step) -> Step:
         with self.lock:

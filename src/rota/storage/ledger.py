@@ -237,15 +237,19 @@ class Ledger:
 
     def _decide(self, decide: Decide, action: Action) -> Decision:
         """Any plan may find an attempt lost, and then only its steps tell whether it progressed."""
-        now, active = self.records.clock.now(), list(action.active)
+        now, active, credited = self.records.clock.now(), list(action.active), action
         for index, run in enumerate(active):
             is_lost = run.token and overdue_at(run) - KILL_BEFORE_LEASE_ENDS <= now
             if is_lost and run.attempts_without_progress:
                 with suppress(Unreadable):
                     if RunItems(self.records, action.home, run.id).has_progressed(run.attempts):
                         active[index] = replace(run, progressed_in=run.attempts)
-                        action = replace(action, active=tuple(active))
-        return decide(action, now)
+                        credited = replace(action, active=tuple(active))
+        decision = decide(credited, now)
+        if decision.plan.action is credited:
+            # A plan that changes nothing must not become a write.
+            return replace(decision, plan=replace(decision.plan, action=action))
+        return decision
 
     def _writes(self, decision: Decision, before: Loaded | None, revision: str) -> list[Write]:
         plan, expect = decision.plan, before.revision if before else Expect.ABSENT

@@ -206,6 +206,9 @@ class StoredSteps:
             revision: str | Expect = writes[0].item.revision
         else:
             stored = self._items.step(path)
+            if stored.expect == expect:
+                # No rival has written it: the commit only met another transaction.
+                return None
             stands, revision = stored.value, stored.expect
         if isinstance(revision, str) and not (stands and stands.finished_at):
             self._revisions[path] = revision

@@ -7,7 +7,9 @@ import pytest
 from rota.core.entities.run import Outcome, Wait, WaitingFor
 from rota.core.entities.step import Step
 from rota.core.ids import ActionRef
+from rota.core.plan.planner import Plan
 from rota.ports.store import Expect
+from rota.storage.ledger import Decision
 from rota.storage.steps import RunItems
 from tests.support.world import SUCCEEDED, TIMED_OUT, TRY_AGAIN
 
@@ -79,6 +81,16 @@ def test_the_progress_of_a_lost_attempt_counts_whoever_finds_it_lost(world, reap
             world.call("POST", "/actions/a/resume")
     world.tick()
     assert [(run["status"], run["attempts"]) for run in world.runs()] == [("succeeded", 5)]
+
+
+def test_finding_progress_makes_no_write_of_a_plan_that_changes_nothing(world):
+    world.create(schedule={"every": "30d"})
+    (claim,) = world.claims()
+    save_progress(world, claim)
+    world.advance("10m")
+    ledger, ref = world.app.operations.ledger, ActionRef("default", "a")
+
+    assert not ledger.change(ref, lambda action, now: Decision(Plan(action))).changed
 
 
 def test_the_first_error_and_the_latest_are_kept(world):

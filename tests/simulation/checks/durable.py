@@ -1,4 +1,4 @@
-"""The checks on what is inside runs: steps, waits, signals, answers and reruns."""
+"""The checks on what is inside runs: steps, failures, progress, waits, signals and reruns."""
 
 import json
 from collections import defaultdict
@@ -12,6 +12,11 @@ from rota.storage.records import decode
 from tests.simulation.checks.step import require
 
 ONCE = "no saved step runs again"
+AGREE = "replays agree"
+SURVIVED = "no survived failure runs again"
+RETRIED = "a failure that ends an attempt runs again"
+BOUNDED = "attempts are bounded"
+PROGRESS = "progress earns an attempt"
 STANDS = "what is saved stands"
 EACH_SIGNAL = "each signal once"
 NOT_MISSED = "no signal or answer is missed"
@@ -34,6 +39,13 @@ class Inside:
     seen: dict = field(default_factory=dict)
     step_keys: dict = field(default_factory=dict)
     sleeps_end: dict = field(default_factory=dict)
+    # By a step's name and which try it was, when a handler first caught its failure, and what.
+    survived: dict = field(default_factory=dict)
+    # By a failure's message, when it had ended an attempt.
+    fatal: dict = field(default_factory=dict)
+    # The attempts that may have made progress; and, for those that surely did, when.
+    may_have_progressed: set = field(default_factory=set)
+    progressed_at: dict = field(default_factory=dict)
     is_rerun: bool = False
 
 
@@ -44,7 +56,7 @@ class Durable:
         self._key_owners = {}
         self.on_wait = None
 
-    def committed(self, writes):
+    def committed(self, actor, writes):
         own = [each for each in writes if each.key.sort.startswith((keys.STEP, keys.SIGNAL))]
         if not own:
             return
@@ -63,6 +75,8 @@ class Durable:
             else:
                 step = decode(write.item, Step)
                 self._step_stored(name, write.key, step, is_copy=is_copy)
+                if step.kind in ("step", "poll") and step.finished_at and not is_copy:
+                    self._note_progress(actor, run, step)
                 if step.kind == "signal" and step.finished_at and not step.timed_out:
                     given.append(step.result)
         require(is_copy or taken == given, EACH_SIGNAL, "{} took {} for {}", name, taken, given)
@@ -79,34 +93,70 @@ class Durable:
         earlier, run.steps[key] = run.steps.get(key), step
         if earlier and earlier != step:
             ends_it = step.finished_at and not earlier.finished_at
-            require(ends_it, STANDS, "{}: {} was written again", name, step.name)
+            is_open = step.kind == "step" and not earlier.finished_at
+            require(ends_it or is_open, STANDS, "{}: {} was written again", name, step.name)
+            lost = "".join(each.text for each in earlier.failures if each not in step.failures)
+            kept = all(message not in lost for _, message in run.survived.values())
+            require(kept, STANDS, "{}: {} lost a survived failure", name, step.name)
         if step.finished_at:
             run.saved_at.setdefault(step.name, self._loop.now())
         if is_copy:
             return
         if step.finished_at:
             self._counts[f"saved {step.kind}s{' timed out' * step.timed_out}"] += 1
-        elif step.kind != "poll":
+        elif step.kind in ("approval", "signal"):
             self.on_wait(*name, step)
         if step.kind == "signal" and step.timed_out:
             in_time = [data for data, at in run.unread.values() if at < step.until]
             require(not in_time, NOT_MISSED, "{} timed out beside signal {}", name, in_time)
 
+    def _note_progress(self, actor, run, step):
+        """What a rival saved after the handler's claim, it may or may not have seen."""
+        outermost = (each for key, each in run.steps.items() if "/" not in key.sort)
+        unmet = {each.name for each in outermost if each.kind == "step"} - actor.met
+        if all(run.saved_at.get(name, actor.since) >= actor.since for name in unmet):
+            run.may_have_progressed.add(actor.attempt)
+        else:
+            self._counts["steps that were no progress"] += 1
+        # A rerun may also have waits that are still to be met.
+        if step.kind == "step" and not (unmet or run.is_rerun):
+            run.progressed_at.setdefault(actor.attempt, self._loop.now())
+
     def took(self, step):
         """Take a commit to an action."""
         earlier = {run.id: run for run in step.before.active}
+        for run in step.before.active:
+            if run.token and (inside := self._runs.get((step.before.id, run.id))):
+                self._check_credit(step, run, inside)
         for run in step.active:
-            saved = self._runs[step.before.id, run.id].steps.values() if run.progressed_in else ()
-            is_earned = not run.progressed_in or run.progressed_in in (s.progress_of for s in saved)
-            require(is_earned, "attempts are bounded", "{} saved no step that was progress", run.id)
+            if run.progressed_in:
+                is_earned = (
+                    run.progressed_in in self._runs[step.before.id, run.id].may_have_progressed
+                )
+                require(is_earned, BOUNDED, "{} saved no step that was progress", run.id)
             if run.token is None:
                 self._check_wait(step, run)
         for run in step.started:
             if (last := earlier.get(run.id)) and not (last.token or last.errors):
-                require(run.attempts == 1, "attempts are bounded", "{} paid to resume", run.id)
+                require(run.attempts == 1, BOUNDED, "{} paid to resume", run.id)
         for run in step.after.triggered if step.after else ():
             if run.rerun_of and run not in step.before.triggered:
                 self._check_rerun(step, run)
+
+    def _check_credit(self, step, run, inside):
+        """However an attempt ends, the progress that it had saved by then counts."""
+        after = next((each for each in step.active if each.id == run.id), None)
+        has_progressed = inside.progressed_at.get(run.attempts, step.since) < step.since
+        if not has_progressed or run.stop_requested_at or (after and after.token == run.token):
+            return
+        outcome, most = step.actor.outcome, step.before.schedule.max_attempts
+        if after:
+            counts = after.progressed_in == run.attempts
+            require(counts, PROGRESS, "attempt {} of {} was not credited", run.attempts, run.id)
+            self._counts["attempts earned"] += run.attempts >= most and after.errors != run.errors
+        elif outcome and outcome.kind == "try_again" and step.actor.held[1] == run.id:
+            gave_up = any(row.id == run.id and row.status == "failed" for row in step.rows)
+            require(most == 1 or not gave_up, PROGRESS, "{} ran out of attempts", run.id)
 
     def _check_wait(self, step, run):
         inside, wait = self._runs[step.before.id, run.id], run.waiting_for
@@ -132,27 +182,47 @@ class Durable:
         old, new = (self._runs[step.before.id, each] for each in (run.rerun_of, run.id))
         new.is_rerun = True
         self._counts["reruns"] += 1
-        ended = all(each.finished_at and not each.timed_out for each in new.steps.values())
+        waits = (each for each in new.steps.values() if each.kind != "step")
+        ended = all(each.finished_at and not each.timed_out for each in waits)
+        began = step.actor.began_at
+        new.fatal = {message: at for message, at in old.fatal.items() if at < began}
         require(ended, RERUNS, "{} keeps a wait that came to nothing", run.id)
         if step.actor.reruns_whole:
             new.step_keys = old.step_keys
-            began = step.actor.began_at
+            new.survived = {key: each for key, each in old.survived.items() if each[0] < began}
             done = {name for name, at in old.saved_at.items() if "work" in name and at < began}
             require(done <= new.saved_at.keys(), RERUNS, "{} lacks some of {}", run.id, done)
 
-    def body_began(self, actor, job, name, key):
+    def body_began(self, actor, job, name, turn, key):
         """The handler's `since` is its claim. What a rival saved after that, it may not see."""
         run = self._runs[job.action_id, job.run_id]
         is_new = run.saved_at.get(name, actor.since) >= actor.since
         require(is_new, ONCE, "{} of {} in {}", name, job.run_id, job.action_id)
+        caught_at, _ = run.survived.get((name, turn), (actor.since, None))
+        require(caught_at >= actor.since, SURVIVED, "try {} of {} of {}", turn, name, job.run_id)
         same = run.step_keys.setdefault(name, key) == key
         own = self._key_owners.setdefault(key, (run.step_keys, name))
         is_own = own[0] is run.step_keys and own[1] == name
         require(same and is_own, "keys are not shared", "{} of {}", name, job.run_id)
 
+    def survived(self, job, name, turn, message):
+        survived = self._runs[job.action_id, job.run_id].survived
+        self._counts[f"survived failures{' replayed' * ((name, turn) in survived)}"] += 1
+        survived.setdefault((name, turn), (self._loop.now(), message))
+
+    def ended_by(self, job, messages):
+        """The attempt has concluded, and the store took all that it saved."""
+        for message in messages:
+            self._runs[job.action_id, job.run_id].fatal.setdefault(message, self._loop.now())
+            self._counts["failures that ended attempts"] += 1
+
+    def failed(self, actor, job, name, message):
+        ended_at = self._runs[job.action_id, job.run_id].fatal.get(message, actor.since)
+        require(ended_at >= actor.since, RETRIED, "{} of {} only failed again", name, job.run_id)
+
     def saw(self, job, name, value):
         same = self._runs[job.action_id, job.run_id].seen.setdefault(name, value) == value
-        require(same, "replays agree", "{} of {} in {}", name, job.run_id, job.action_id)
+        require(same, AGREE, "{} of {} in {}", name, job.run_id, job.action_id)
 
     def sleep_began(self, job, name, seconds):
         end = self._loop.now() + timedelta(seconds=seconds)

@@ -49,7 +49,7 @@ class Observer:
         fits = len({write.key for write in writes}) == len(writes) <= _MOST_WRITES
         require(fits, "commits fit", "{} writes, which must differ in key", len(writes))
         self.most_writes = max(self.most_writes, len(writes))
-        self.durable.committed(writes)
+        self.durable.committed(actor, writes)
         for write in writes:
             if write.key.sort.startswith((keys.GRANT, keys.AGENT)):
                 body = None if isinstance(write, Delete) else json.loads(write.item.body)

@@ -9,7 +9,9 @@ from rota.core.entities.run import Run
 from tests.simulation.loop import Actor
 
 
-class Violation(Exception):
+class Violation(BaseException):
+    """No `Exception`, or a step would save it as its own failure."""
+
     def __init__(self, check, detail):
         super().__init__(check, detail)
         self.check, self.detail = check, detail
