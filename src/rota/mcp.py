@@ -11,9 +11,9 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
-from rota.api.views import ActionView
 from rota.client.client import Client
 from rota.client.errors import ApiError
+from rota.contract.actions import ActionView
 from rota.core.entities.run import Run
 from rota.core.errors import AccessDenied, Conflict, NotFound, OverQuota, RotaError, choices
 from rota.core.ids import digest

@@ -1,8 +1,7 @@
 """Errors as HTTP: the one place where a kind of error gets its status."""
 
-from pydantic import Field
-
 from rota.api.http import ApiResponse
+from rota.contract.verbs import ErrorReply, ErrorView, ProblemView
 from rota.core.errors import (
     MAX_PROBLEMS,
     AccessDenied,
@@ -16,7 +15,6 @@ from rota.core.errors import (
     Unreadable,
 )
 from rota.core.payloads import clip
-from rota.core.values import Model
 
 _STATUSES: dict[type[RotaError], int] = {
     Invalid: 400,
@@ -29,26 +27,6 @@ _STATUSES: dict[type[RotaError], int] = {
     Unavailable: 503,
 }
 _LONGEST_MESSAGE = 2000
-
-
-class ProblemView(Model):
-    code: str
-    message: str
-    field: str | None
-    path: list[str | int]
-
-
-class ErrorView(Model):
-    code: str
-    message: str
-    field: str | None = None
-    problems: list[ProblemView] = Field(
-        [], exclude_if=lambda found: not found, description="All that is wrong with bad input."
-    )
-
-
-class ErrorReply(Model):
-    error: ErrorView
 
 
 def error_response(error: RotaError, status: int | None = None) -> ApiResponse:

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
-from rota.api.errors import ErrorReply
 from rota.api.routing import ROUTES, Route
+from rota.contract.verbs import ErrorReply
 from rota.core.payloads import JsonObject
 
 _References = dict[tuple[Any, JsonSchemaMode], JsonObject]

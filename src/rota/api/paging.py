@@ -6,11 +6,12 @@ so no cursor can lead to another user's data; its checksum turns a misplaced one
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from pydantic import Field
 
 from rota.api.routing import RouteCall
+from rota.contract.verbs import Page
 from rota.core.errors import Invalid
 from rota.core.ids import digest
 from rota.core.limits import KB
@@ -29,11 +30,6 @@ LONGEST_PLACE = 900
 class PageQuery(Model):
     limit: int = Field(100, ge=1, le=MAX_PAGE_ITEMS)
     cursor: str | None = Field(None, max_length=4000, description="`next` from the page before.")
-
-
-class Page(Model, Generic[ItemT]):
-    items: list[ItemT]
-    next: str | None
 
 
 def place_of(call: RouteCall, query: PageQuery, longest: int = LONGEST_PLACE) -> str | None:

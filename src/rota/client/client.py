@@ -8,9 +8,6 @@ from typing import Any, Self, Unpack
 
 from pydantic import RootModel
 
-from rota.api.paging import Page
-from rota.api.routes.projects import ApplyReply
-from rota.api.routes.stack import HealthReply, ImportReply
 from rota.client.connection import Connection
 from rota.client.errors import ApiError, as_api_errors
 from rota.client.listing import Listing, Paging
@@ -24,11 +21,13 @@ from rota.client.resources.runs import RunsClient
 from rota.client.resources.secrets import SecretsClient
 from rota.client.resources.users import UsersClient
 from rota.client.transport import Transport
+from rota.contract.actions import ApplyReply
+from rota.contract.stack import Exported, HealthReply, ImportReply
+from rota.contract.verbs import Page
 from rota.core.errors import Misconfigured, Unavailable, refused_at
 from rota.core.payloads import JsonObject
 from rota.core.summaries import Preview
 from rota.core.values import check_user_id
-from rota.operations.transfer import Exported
 from rota.settings import Settings
 
 # A failure is in its reply or its run. Whether it is also logged is for the program to say.

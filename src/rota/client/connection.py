@@ -7,10 +7,10 @@ from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, ValidationError
 
-from rota.api.views import Deleted
 from rota.client.errors import ApiError, as_api_errors
 from rota.client.requests import encoded, query_of
 from rota.client.transport import Outgoing, Transport
+from rota.contract.verbs import Deleted
 from rota.core.payloads import json_or_none
 
 ReplyT = TypeVar("ReplyT", bound=BaseModel)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
-from rota.api.paging import MAX_PAGE_ITEMS, ItemT, Page
+from rota.api.paging import MAX_PAGE_ITEMS, ItemT
 from rota.client.connection import Connection
+from rota.contract.verbs import Page
 
 # Whoever takes only the first few items should not wait for a thousand.
 _FIRST_PAGE_ITEMS = 100

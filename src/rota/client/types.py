@@ -1,9 +1,11 @@
 """The classes of the client's replies, for annotations."""
 
-from rota.api.paging import Page
-from rota.api.routes.durable import LogPiece, StepView
-from rota.api.views import ActionView, AgentView, BackfillView, GrantView
 from rota.client.listing import Listing
+from rota.contract.actions import ActionView, BackfillView
+from rota.contract.agents import AgentView
+from rota.contract.runs import LogPiece, StepView
+from rota.contract.stack import GrantView
+from rota.contract.verbs import Page
 from rota.core.entities.budget import Quota
 from rota.core.entities.draft import Document, Draft
 from rota.core.entities.run import Run

@@ -4,14 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, zip_longest
 from typing import Any, TypeVar
 
-from pydantic import Field
-
+from rota.contract.stack import PoolRun, PoolStatus, WaitingRun
 from rota.core.entities.budget import USERS_OWN, Pool, Quota
-from rota.core.entities.definition import Priority
 from rota.core.errors import Conflict, Invalid, NotFound, Problem, choices
 from rota.core.ids import Caller
 from rota.core.payloads import JsonObject
-from rota.core.values import Model, Time
 from rota.ports.store import Delete, Write
 from rota.storage import keys
 from rota.storage.actions import ActionReader
@@ -25,28 +22,6 @@ RunT = TypeVar("RunT", Holder, Waiter)
 MAX_WAITERS_COUNTED = 10_000
 MAX_WAITERS_SHOWN = 100
 MAX_ACTIONS_NAMED = 20
-
-
-class PoolRun(Model):
-    user_id: str
-    action_id: str
-    run_id: str
-    since: Time
-
-
-class WaitingRun(PoolRun):
-    priority: Priority | None
-
-
-class PoolStatus(Pool):
-    """An end user is shown the counts of all, and only their own runs."""
-
-    running: int
-    waiting: int = Field(description=f"Counted up to {MAX_WAITERS_COUNTED:,}.")
-    holders: list[PoolRun]
-    waiters: list[WaitingRun] = Field(
-        description=f"At most {MAX_WAITERS_SHOWN}: each user's next, then each user's second..."
-    )
 
 
 class Pools:

@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from itertools import islice
-from typing import Annotated
 
-from pydantic import Field
-
+from rota.contract.stack import Exported
 from rota.core.entities.action import Action, Entry
 from rota.core.entities.draft import Draft, Feedback
 from rota.core.entities.run import Run
@@ -17,7 +15,6 @@ from rota.core.ids import Caller
 from rota.core.limits import KB
 from rota.core.plan.pools import unplaced
 from rota.core.plan.recovery import decides_a_slot, restore
-from rota.core.values import Model, Time
 from rota.ports.store import FORMAT, Expect, Item, Key, Put, Write
 from rota.storage import keys
 from rota.storage.actions import ActionReader, action_item, action_of, ref_of
@@ -26,54 +23,39 @@ from rota.storage.records import ADDED, Records, batches
 from rota.storage.users import Users
 from rota.timing import format_duration
 
-_KeyPart = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=1000)]
+# An item's attributes, each with its field in an export.
+_ATTRIBUTES = {"lastRunAt": "last_run_at", "lastRunResult": "last_run_result", ADDED: "added"}
 
 _MAX_ITEM_BYTES = 390 * KB
 # How far back, past triggered runs, a deleted action's last slot is looked for.
 _ROWS_SEARCHED = 1000
 
 
-class Exported(Model):
-    partition: _KeyPart
-    sort: _KeyPart
-    format: int = Field(ge=0, le=10**6)
-    body: str
-    wake_at: Time | None = None
-    expires_at: Time | None = None
-    last_run_at: str | None = None
-    last_run_result: str | None = None
-    tally: int = Field(0, ge=-(10**15), le=10**15)
-    # Only what format 2 wrote has one.
-    added: str | None = Field(None, exclude_if=lambda added: added is None)
+def _exported(item: Item) -> Exported:
+    return Exported(
+        partition=item.key.partition,
+        sort=item.key.sort,
+        format=item.format,
+        body=item.body,
+        wake_at=item.wake_at,
+        expires_at=item.expires_at,
+        tally=item.tally,
+        **{field: item.attributes.get(name) for name, field in _ATTRIBUTES.items()},
+    )
 
-    @classmethod
-    def of(cls, item: Item) -> "Exported":
-        return cls(
-            partition=item.key.partition,
-            sort=item.key.sort,
-            format=item.format,
-            body=item.body,
-            wake_at=item.wake_at,
-            expires_at=item.expires_at,
-            last_run_at=item.attributes.get("lastRunAt"),
-            last_run_result=item.attributes.get("lastRunResult"),
-            tally=item.tally,
-            added=item.attributes.get(ADDED),
-        )
 
-    def item(self, revision: str) -> Item:
-        beside = {"lastRunAt": self.last_run_at, "lastRunResult": self.last_run_result}
-        beside[ADDED] = self.added
-        return Item(
-            Key(self.partition, self.sort),
-            self.body,
-            revision,
-            wake_at=self.wake_at,
-            expires_at=self.expires_at,
-            attributes={name: text for name, text in beside.items() if text is not None},
-            tally=self.tally,
-            format=self.format,
-        )
+def _imported(exported: Exported, revision: str) -> Item:
+    beside = {name: getattr(exported, field) for name, field in _ATTRIBUTES.items()}
+    return Item(
+        Key(exported.partition, exported.sort),
+        exported.body,
+        revision,
+        wake_at=exported.wake_at,
+        expires_at=exported.expires_at,
+        attributes={name: text for name, text in beside.items() if text is not None},
+        tally=exported.tally,
+        format=exported.format,
+    )
 
 
 @dataclass(frozen=True)
@@ -97,7 +79,7 @@ class Exporter:
             for item in filter(self._records.is_live, self._records.items(partition, "", low=low)):
                 # The cursor belongs to the executor of the store that it is in.
                 if item.key != keys.CURSOR:
-                    yield ExportPosition(user, partition, item.key.sort), Exported.of(item)
+                    yield ExportPosition(user, partition, item.key.sort), _exported(item)
 
     def _partitions(self, after: ExportPosition | None) -> Iterator[tuple[str | None, str]]:
         if after is None or after.user is None:
@@ -127,7 +109,9 @@ class Importer:
 
     def add(self, caller: Caller, exported: Sequence[Exported], *, dry_run: bool = False) -> int:
         """Add the items that the store lacks, and say how many."""
-        items = {(item := each.item(self._records.new_token())).key: item for each in exported}
+        items = {
+            (item := _imported(each, self._records.new_token())).key: item for each in exported
+        }
         actions = self._checked_actions(list(items.values()))
         of_actions = {key.partition for key in actions}
         others = [item for item in items.values() if item.key not in actions]

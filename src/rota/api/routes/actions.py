@@ -3,9 +3,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rota.api.paging import Page, PageQuery, page, place_of
+from rota.api.paging import PageQuery, page, place_of
 from rota.api.routing import RouteCall, route
-from rota.api.views import ActionView, Deleted
+from rota.contract.actions import ActionPage, ActionView, UnreadableAction
+from rota.contract.verbs import Deleted
 from rota.core.edits.submission import Submission, without_echoes
 from rota.core.entities.action import Action, Entry, State
 from rota.core.entities.run import RunStatus
@@ -35,15 +36,6 @@ class ActionQuery(PageQuery, Selection):
         if self.stale and view.stale_since is None:
             return False
         return self.state in (None, view.state) and self.status in (None, view.last_run_status)
-
-
-class UnreadableAction(Model):
-    id: str
-    message: str
-
-
-class ActionPage(Page[ActionView]):
-    unreadable: list[UnreadableAction] = Field([], exclude_if=lambda found: not found)
 
 
 @route("POST", "/actions", 201, 200)

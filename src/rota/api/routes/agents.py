@@ -1,20 +1,16 @@
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
-from rota.api.paging import Page, PageQuery, page, place_of
+from rota.api.paging import PageQuery, page, place_of
 from rota.api.routes.actions import DryRun
 from rota.api.routing import RouteCall, route
-from rota.api.views import AgentView, Deleted
-from rota.core.entities.agent import AgentDefinition
+from rota.contract.agents import AgentRequest, AgentView
+from rota.contract.verbs import Deleted, Page
 from rota.core.entities.draft import Document, Draft, DraftStatus, Review, Score
 from rota.core.errors import NotFound
 from rota.core.payloads import JsonObject
 from rota.core.values import Id, Line, Model, NoFlag
-
-
-class AgentRequest(AgentDefinition):
-    kind: Literal["agent"] = "agent"
 
 
 class AgentQuery(PageQuery):

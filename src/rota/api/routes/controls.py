@@ -4,12 +4,11 @@ from pydantic import Field
 
 from rota.api.routes.actions import DryRun
 from rota.api.routing import RouteCall, route
-from rota.api.views import ActionView, BackfillView
+from rota.contract.actions import ActionView, BackfillReply, BackfillView, Triggered
 from rota.core import plan as plans
 from rota.core.entities.action import Action
-from rota.core.entities.run import Run
 from rota.core.errors import NotFound
-from rota.core.values import Input, Line, Model, Time
+from rota.core.values import Input, Line, Model
 
 MAX_PREVIEWED_SLOTS = 1000
 
@@ -44,21 +43,11 @@ class TriggerRequest(Model):
     dry_run: bool = Field(False, description="Preview, with a handler that can.")
 
 
-class Triggered(Run):
-    run_id: str
-
-
 class BackfillRequest(Model):
     start: When = Field(alias="from")
     end: When = Field(alias="to")
     force: bool = Field(False, description="Also run the slots that succeeded.")
     dry_run: bool = Field(False, description="Only say what would run.")
-
-
-class BackfillReply(BackfillView):
-    dry_run: bool
-    slots_in_range: int
-    slots: list[Time] = Field(description="The first 1,000 of those to run.")
 
 
 @route("POST", "/actions/{action_id}/pause")

@@ -1,61 +1,21 @@
-import json
-from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rota.api.paging import Page, PageQuery, page, place_of
+from rota.api.paging import PageQuery, page, place_of
 from rota.api.routing import RouteCall, route
+from rota.contract.runs import AnsweredApproval, LogPiece, StepView
+from rota.contract.verbs import Page
 from rota.core.entities.run import Run
-from rota.core.entities.step import Approval, Signal, Step, StepKind, answer_of, parent_of
+from rota.core.entities.step import Approval, Signal, answer_of
 from rota.core.errors import refused_at
 from rota.core.limits import MAX_INPUT_BYTES
 from rota.core.payloads import to_json
-from rota.core.values import Id, Line, Model, Time, check_id, storable
+from rota.core.values import Id, Line, Model, check_id, storable
 
 _RUN = "/actions/{action_id}/runs/{run_id}"
 _StepStatus = Literal["finished", "waiting", "timed_out", "failed", "unfinished"]
 _Key = Annotated[Line | None, Field(description="The same key again does nothing more.")]
-
-
-class StepView(Model):
-    id: str
-    parent: str | None = Field(description="The id of the step that it is inside.")
-    name: str
-    kind: StepKind
-    status: _StepStatus = Field(description="A wait is `unfinished` if its run ended first.")
-    result: Any
-    error: str | None = Field(None, description="What it raised, if it has failed.")
-    started_at: Time
-    finished_at: Time | None
-    duration_seconds: float | None
-    until: Time | None
-
-    @classmethod
-    def of(cls, path: str, step: Step, run: Run, now: datetime) -> Self:
-        ended = step.finished_at if step.has_finished(run.finished_at or now) else None
-        while_open: _StepStatus = "unfinished" if run.finished_at else "waiting"
-        while_open = "failed" if step.error and step.kind == "step" else while_open
-        return cls(
-            id=path,
-            parent=parent_of(path) or None,
-            name=step.name,
-            kind=step.kind,
-            status="timed_out" if step.timed_out else "finished" if ended else while_open,
-            result=json.loads(step.result),
-            error=step.error,
-            started_at=step.started_at,
-            finished_at=ended,
-            duration_seconds=max(0, (ended - step.started_at).total_seconds()) if ended else None,
-            until=step.until,
-        )
-
-
-class LogPiece(Model):
-    id: str = Field(description="Give it as `after` to get only what has been printed since.")
-    attempt: int
-    at: Time
-    text: str
 
 
 class LogQuery(PageQuery):
@@ -85,13 +45,6 @@ class ApprovalQuery(PageQuery):
 
 class AnswerRequest(Model):
     note: str = Field("", max_length=2000)
-
-
-class AnsweredApproval(Approval):
-    approved: bool
-    note: str
-    by: str | None
-    answered_at: Time | None
 
 
 @route("GET", f"{_RUN}/steps")

@@ -1,7 +1,8 @@
-from rota.api.paging import Page, PageQuery, page, place_of
+from rota.api.paging import PageQuery, page, place_of
 from rota.api.routes.controls import When
 from rota.api.routing import RouteCall, route
-from rota.api.views import Deleted, GrantView
+from rota.contract.stack import GrantView
+from rota.contract.verbs import Deleted, Page
 from rota.core.entities.grant import Scopes
 from rota.core.values import Id, Line, Model
 

@@ -1,13 +1,9 @@
 from pydantic import Field
 
 from rota.api.routing import RouteCall, route
+from rota.contract.actions import MemoryView
 from rota.core.entities.memory import Whose
-from rota.core.payloads import JsonObject
 from rota.core.values import Model
-
-
-class MemoryView(Model):
-    values: JsonObject
 
 
 class ClearQuery(Model):

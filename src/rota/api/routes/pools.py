@@ -1,15 +1,10 @@
-from rota.api.paging import Page, PageQuery, page, place_of
+from rota.api.paging import PageQuery, page, place_of
 from rota.api.routing import RouteCall, route
-from rota.api.views import Deleted
-from rota.core.entities.budget import Pool, PoolTerms
+from rota.contract.stack import PoolRequest, PoolStatus
+from rota.contract.verbs import Deleted, Page
+from rota.core.entities.budget import Pool
 from rota.core.errors import Invalid
 from rota.core.payloads import JsonObject
-from rota.core.values import Id
-from rota.operations.pools import PoolStatus
-
-
-class PoolRequest(PoolTerms):
-    id: Id | None = None
 
 
 @route("GET", "/pools")

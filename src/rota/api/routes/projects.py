@@ -1,40 +1,10 @@
-from typing import Any, Literal
-
 from pydantic import Field
 
 from rota.api.routing import MAX_BULK_BODY_BYTES, RouteCall, route
-from rota.core.edits.diff import Verb
-from rota.core.edits.manifest import Manifest
+from rota.contract.actions import AppliedChange, ApplyReply, ApplyRequest, FieldChange
 from rota.core.payloads import JsonObject
 from rota.core.summaries import MAX_PREVIEWED, Preview, preview
 from rota.core.values import Line, Model
-
-
-class ApplyRequest(Manifest):
-    dry_run: bool = False
-
-
-class FieldChange(Model):
-    field: str
-    old: Any
-    new: Any
-
-
-class AppliedChange(Model):
-    kind: Literal["agent", "action", "quota", "pool"]
-    id: str
-    change: Verb
-    file: str | None
-    fields: list[FieldChange]
-
-
-class ApplyReply(Model):
-    project: str | None
-    dry_run: bool
-    changes: list[AppliedChange]
-    unchanged: int
-    remaining: int = Field(description="Changes yet to be made. Send the same request again.")
-    warnings: list[str]
 
 
 class PreviewRequest(Model):

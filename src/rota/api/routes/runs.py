@@ -4,10 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rota.api.paging import Page, PageQuery, page, place_of
+from rota.api.paging import PageQuery, page, place_of
 from rota.api.routes.actions import Selection
 from rota.api.routes.controls import When
 from rota.api.routing import RouteCall, route
+from rota.contract.verbs import Page
 from rota.core.edits.submission import requested_time
 from rota.core.entities.action import Change, Entry
 from rota.core.entities.run import Run, RunStatus, Trigger

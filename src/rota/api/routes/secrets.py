@@ -1,17 +1,14 @@
 from pydantic import Field
 
-from rota.api.paging import Page, PageQuery, page, place_of
+from rota.api.paging import PageQuery, page, place_of
 from rota.api.routing import RouteCall, route
-from rota.api.views import Deleted
+from rota.contract.stack import SecretView
+from rota.contract.verbs import Deleted, Page
 from rota.core.values import Model
 
 
 class SecretRequest(Model):
     value: str = Field(repr=False, json_schema_extra={"writeOnly": True})
-
-
-class SecretView(Model):
-    name: str
 
 
 @route("PUT", "/secrets/{secret}")

@@ -1,58 +1,29 @@
 """Routes about the stack as a whole, most of them for its operators."""
 
 from dataclasses import astuple, replace
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field, TypeAdapter
 
 from rota.api.openapi import document
-from rota.api.paging import (
-    LONGEST_PLACE,
-    MAX_PAGE_ITEMS,
-    Page,
-    PageQuery,
-    foreign_cursor,
-    page,
-    place_of,
-)
+from rota.api.paging import LONGEST_PLACE, MAX_PAGE_ITEMS, PageQuery, foreign_cursor, page, place_of
 from rota.api.routing import MAX_BULK_BODY_BYTES, RouteCall, route
-from rota.api.views import Deleted
+from rota.contract.runs import Failure
+from rota.contract.stack import Exported, HealthReply, ImportReply, UserView
+from rota.contract.verbs import Deleted, Page
 from rota.core.entities.budget import Quota
-from rota.core.entities.run import Run
 from rota.core.payloads import JsonObject, to_json
-from rota.core.values import Model, Time, UserId
-from rota.operations.transfer import Exported, ExportPosition
+from rota.core.values import Model, UserId
+from rota.operations.transfer import ExportPosition
 from rota.ports.store import FORMAT
 
 _KeyPart = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=LONGEST_PLACE)]
 _ExportPlace = tuple[UserId | None, _KeyPart, _KeyPart]
 
 
-class HealthReply(Model):
-    status: Literal["ok", "silent", "ahead"] = Field(
-        description="`silent`: no tick for three minutes. `ahead`: a tick used up future slots."
-    )
-    last_tick_at: Time | None
-    ahead_until: Time | None = Field(None, exclude_if=lambda time: time is None)
-    format: int = Field(description="The format of stored data that this Rota writes.")
-
-
-class UserView(Model):
-    id: str
-
-
-class Failure(Run):
-    user_id: str
-
-
 class ImportRequest(Model):
     items: list[Exported] = Field(max_length=MAX_PAGE_ITEMS)
     dry_run: bool = False
-
-
-class ImportReply(Model):
-    added: int
-    kept: int = Field(description="Items that were there already, and are left as they were.")
 
 
 @route("GET", "/health")

@@ -5,9 +5,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from rota.api.paging import Page, PageQuery, foreign_cursor, page, place_of
+from rota.api.paging import PageQuery, foreign_cursor, page, place_of
 from rota.api.routes.runs import AcrossActions, RunFilter
 from rota.api.routing import RouteCall, route
+from rota.contract.verbs import Page
 from rota.core.edits.submission import requested_time
 from rota.core.entities.run import Run
 from rota.core.summaries import Upcoming

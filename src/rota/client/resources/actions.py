@@ -5,16 +5,20 @@ from typing import Any, Unpack
 
 from pydantic.alias_generators import to_camel
 
-from rota.api.paging import Page
-from rota.api.routes.actions import ActionPage
-from rota.api.routes.controls import BackfillReply, Triggered
-from rota.api.routes.memory import MemoryView
-from rota.api.views import ActionView, BackfillView, Deleted
 from rota.client.connection import Resource
 from rota.client.errors import as_api_errors
 from rota.client.listing import Listing, Paging
 from rota.client.requests import When, as_text, given, path_of
 from rota.client.waiting import Poller
+from rota.contract.actions import (
+    ActionPage,
+    ActionView,
+    BackfillReply,
+    BackfillView,
+    MemoryView,
+    Triggered,
+)
+from rota.contract.verbs import Deleted, Page
 from rota.core.entities.action import Change
 from rota.core.entities.definition import block_of
 from rota.core.entities.run import Run

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
-from rota.api.paging import Page
-from rota.api.routes.memory import MemoryView
-from rota.api.views import AgentView, Deleted
 from rota.client.connection import Resource
 from rota.client.listing import Listing, Paging
 from rota.client.requests import given, path_of
+from rota.contract.actions import MemoryView
+from rota.contract.agents import AgentView
+from rota.contract.verbs import Deleted, Page
 from rota.core.entities.draft import Document, Draft
 
 

@@ -1,10 +1,10 @@
 from typing import Unpack
 
-from rota.api.paging import Page
-from rota.api.routes.durable import AnsweredApproval
 from rota.client.connection import Resource
 from rota.client.listing import Listing, Paging
 from rota.client.requests import path_of
+from rota.contract.runs import AnsweredApproval
+from rota.contract.verbs import Page
 from rota.core.entities.step import Approval
 
 

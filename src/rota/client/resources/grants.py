@@ -1,11 +1,11 @@
 from collections.abc import Sequence
 from typing import Unpack
 
-from rota.api.paging import Page
-from rota.api.views import Deleted, GrantView
 from rota.client.connection import Resource
 from rota.client.listing import Listing, Paging
 from rota.client.requests import When, given, path_of
+from rota.contract.stack import GrantView
+from rota.contract.verbs import Deleted, Page
 
 
 class GrantsClient(Resource):

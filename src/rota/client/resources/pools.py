@@ -1,12 +1,11 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from rota.api.paging import Page
-from rota.api.views import Deleted
 from rota.client.connection import Resource
 from rota.client.listing import Listing, Paging
 from rota.client.requests import given, path_of
-from rota.operations.pools import PoolStatus
+from rota.contract.stack import PoolStatus
+from rota.contract.verbs import Deleted, Page
 
 
 class PoolsClient(Resource):

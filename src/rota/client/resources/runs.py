@@ -3,14 +3,13 @@ from datetime import timedelta
 from secrets import token_hex
 from typing import Unpack
 
-from rota.api.paging import Page
-from rota.api.routes.durable import LogPiece, StepView
-from rota.api.routes.stack import Failure
 from rota.client.connection import Resource
 from rota.client.errors import ApiError
 from rota.client.listing import Listing, Paging
 from rota.client.requests import HowLong, When, given, path_of
 from rota.client.waiting import Poller
+from rota.contract.runs import Failure, LogPiece, StepView
+from rota.contract.verbs import Page
 from rota.core.entities.run import Run
 from rota.core.errors import Conflict
 from rota.core.summaries import Stats, Upcoming

@@ -1,11 +1,10 @@
 from typing import Unpack
 
-from rota.api.paging import Page
-from rota.api.routes.secrets import SecretView
-from rota.api.views import Deleted
 from rota.client.connection import Resource
 from rota.client.listing import Listing, Paging
 from rota.client.requests import path_of
+from rota.contract.stack import SecretView
+from rota.contract.verbs import Deleted, Page
 
 
 class SecretsClient(Resource):

@@ -1,12 +1,11 @@
 from datetime import timedelta
 from typing import Unpack
 
-from rota.api.paging import Page
-from rota.api.routes.stack import UserView
-from rota.api.views import Deleted
 from rota.client.connection import Resource
 from rota.client.listing import Listing, Paging
 from rota.client.requests import user_path
+from rota.contract.stack import UserView
+from rota.contract.verbs import Deleted, Page
 from rota.core.entities.budget import Quota
 
 Limit = float | str | timedelta | None

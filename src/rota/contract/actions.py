@@ -1,0 +1,380 @@
+"""Actions: defining them, one at a time or by a manifest, and steering them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, asdict
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
+
+from rota.contract.verbs import (
+    MAX_BULK_BODY_BYTES,
+    ById,
+    Deleted,
+    DryRun,
+    Page,
+    Paged,
+    Selection,
+    Verb,
+    When,
+    read_as,
+    verb,
+)
+from rota.core import plan as plans
+from rota.core.edits import diff
+from rota.core.edits.manifest import Manifest
+from rota.core.edits.submission import Submission, submitted
+from rota.core.entities.action import (
+    STATUS_MARKS,
+    Action,
+    Backfill,
+    Change,
+    Counters,
+    Health,
+    State,
+)
+from rota.core.entities.definition import Priority
+from rota.core.entities.grant import Refusal
+from rota.core.entities.run import Run, RunStatus, WaitingFor
+from rota.core.payloads import JsonObject
+from rota.core.plan.starts import stale_since
+from rota.core.summaries import MAX_PREVIEWED, Preview
+from rota.core.values import AnyCase, Input, Line, Model, Time
+
+# Text such as "weekdays at 9:00", a block of keys as in YAML, one time, or an interval.
+ScheduleGiven = str | Mapping[str, Any] | datetime | timedelta
+StatusGiven = Annotated[str, read_as(RunStatus), AnyCase]
+MemoryKey = Annotated[str | None, Field(min_length=1, description="Delete only this key.")]
+_Group = Annotated[
+    str, Field(max_length=200, description="Names a pause that several actions share.")
+]
+
+_STATUS_OF_MARK = {mark: status for status, mark in STATUS_MARKS.items()}
+
+
+class CountersView(Model):
+    succeeded: int
+    failed: int
+    skipped: int
+    tokens: int
+
+    @classmethod
+    def of(cls, counters: Counters) -> Self:
+        return cls.model_validate(counters, from_attributes=True)
+
+
+class PauseView(Model):
+    start: Time = Field(alias="from")
+    until: Time | None
+    reason: str
+    by: str
+    group: str | None
+
+
+class BackfillView(Model):
+    id: str
+    start: Time = Field(alias="from")
+    end: Time = Field(alias="to")
+    force: bool
+    status: Literal["running", "done", "cancelled"]
+    total: int = Field(description="The slots that it had to run.")
+    succeeded: int
+    failed: int = Field(description="Those that ended in any other way.")
+
+    @classmethod
+    def of(cls, backfill: Backfill, *, is_running: bool) -> Self:
+        return cls(
+            id=backfill.id,
+            start=backfill.start,
+            end=backfill.end,
+            force=backfill.force,
+            status="cancelled" if backfill.cancelled else "running" if is_running else "done",
+            total=backfill.total,
+            succeeded=backfill.succeeded,
+            failed=backfill.failed,
+        )
+
+
+class ActionView(Model):
+    id: str
+    user_id: str
+    agent_id: str | None
+    title: str
+    description: str
+    priority: Priority | None
+    pool: str | None = None
+    task_type: Literal["scheduled"]
+    state: State
+    task_config: JsonObject
+    notify: list[JsonObject]
+    schedule_text: str
+    timezone: str
+    next_run_at: Time | None
+    last_run_at: Time | None
+    last_run_status: RunStatus | None
+    last_run_result: Any
+    grant_id: str
+    project: str | None
+    file: str | None
+    created_at: Time
+    health: Health
+    pauses: list[PauseView]
+    active_runs: list[str]
+    waiting_runs: int
+    waiting_for: WaitingFor | None = Field(None, description="Of one run; an approval first.")
+    backfill: BackfillView | None
+    counters: CountersView
+    recent: list[RunStatus] = Field(description="The statuses of the latest rows, oldest first.")
+    stale_since: Time | None = Field(None, description="If it is overdue, and not running.")
+    obstacle: str | None = Field(None, description="Why it cannot run. Only a GET looks for one.")
+    warnings: list[str] = Field([], description="What it still needs, in the reply to a change.")
+
+    @classmethod
+    def of(cls, stored: Action, now: datetime, refusal: Refusal | None = None) -> Self:
+        action = plans.as_of(stored, now).action
+        backfill, live = action.backfill, plans.live_rows(action)
+        waits = [row.waiting_for for row in live if row.waiting_for]
+        return cls(
+            **submitted(action.definition, with_defaults=True),
+            id=action.id,
+            user_id=action.user,
+            state=action.state(now),
+            schedule_text=action.timetable.describe(),
+            timezone=action.schedule.rule.timezone,
+            next_run_at=action.next_run_at(now),
+            last_run_at=action.last_run_at,
+            last_run_status=action.last_run_status,
+            last_run_result=_result(action.last_run_result),
+            grant_id=action.grant_id,
+            project=action.origin.project,
+            file=action.origin.file,
+            created_at=action.created_at,
+            health=action.health,
+            pauses=[PauseView(**asdict(pause)) for pause in action.pauses],
+            active_runs=[run.id for run in action.active],
+            waiting_runs=sum(row.count for row in live) - len(action.active),
+            waiting_for=min(waits, key=lambda wait: wait.kind != "approval", default=None),
+            backfill=BackfillView.of(backfill, is_running=plans.is_backfilling(action))
+            if backfill
+            else None,
+            counters=CountersView.of(action.counters),
+            recent=[_STATUS_OF_MARK[mark] for mark in action.recent],
+            stale_since=stale_since(stored, now),
+            obstacle=refusal.detail if refusal else None,
+        )
+
+
+def _result(text: str | None) -> Any:
+    try:
+        return None if text is None else json.loads(text)
+    except ValueError:
+        # Someone has edited the attribute in the table.
+        return text
+
+
+@verb("POST", "/actions", 201, 200, repeatable=lambda it: it.dry_run or bool(it.body.get("id")))
+class CreateAction(Verb[ActionView]):
+    """Create an action. The same body again changes nothing, and gives 200."""
+
+    body: Submission
+    dry_run: DryRun = False
+
+
+class UnreadableAction(Model):
+    id: str
+    message: str
+
+
+class ActionPage(Page[ActionView]):
+    unreadable: list[UnreadableAction] = Field([], exclude_if=lambda found: not found)
+
+
+@verb("GET", "/actions")
+class ListActions(Paged[ActionView], Selection):
+    """List actions by id."""
+
+    _: KW_ONLY
+    state: Annotated[str, read_as(State), AnyCase] | None = None
+    status: Annotated[StatusGiven | None, Field(description="Of the last run.")] = None
+    stale: Annotated[bool, Field(description="Only those that are overdue, and not running.")] = (
+        False
+    )
+
+    @classmethod
+    def reply(cls) -> Any:
+        return ActionPage
+
+    def shows(self, view: ActionView) -> bool:
+        if self.stale and view.stale_since is None:
+            return False
+        return self.state in (None, view.state) and self.status in (None, view.last_run_status)
+
+
+@verb("GET", "/actions/{action_id}")
+class GetAction(ById, Verb[ActionView]):
+    """Get an action."""
+
+
+@verb("PATCH", "/actions/{action_id}")
+class PatchAction(ById, Verb[ActionView]):
+    """Change an action by a JSON merge patch. `grantId` moves it to another grant."""
+
+    body: JsonObject
+    dry_run: DryRun = False
+
+
+@verb("DELETE", "/actions/{action_id}")
+class DeleteAction(ById, Verb[Deleted]):
+    """Delete an action, cancelling its runs. Its history stays until it expires."""
+
+
+@verb("GET", "/actions/{action_id}/changes")
+class ListChanges(ById, Paged[Change]):
+    """List who did what to an action, newest first."""
+
+
+class MemoryView(Model):
+    values: JsonObject
+
+
+@verb("GET", "/actions/{action_id}/memory")
+class GetMemory(ById, Verb[MemoryView]):
+    """Get what an action remembers from run to run."""
+
+
+@verb("DELETE", "/actions/{action_id}/memory", repeatable=lambda it: it.key is None)
+class ClearMemory(ById, Verb[MemoryView]):
+    """Clear an action's memory, or one key of it, and get what is left."""
+
+    key: MemoryKey = None
+
+
+@verb("POST", "/actions/{action_id}/pause", body_name="PauseRequest")
+class PauseAction(ById, Verb[ActionView]):
+    """Pause an action, now or for a window. Slots in a pause are skipped."""
+
+    _: KW_ONLY
+    reason: Line = ""
+    start: Annotated[When | None, Field(alias="from")] = None
+    until: When | None = None
+    group: _Group | None = None
+    dry_run: DryRun = False
+
+
+@verb("POST", "/actions/{action_id}/resume", body_name="ResumeRequest")
+class ResumeAction(ById, Verb[ActionView]):
+    """End the pauses in effect, else those to come. With `group`, only that group's."""
+
+    _: KW_ONLY
+    reason: Line = ""
+    group: _Group | None = None
+    dry_run: DryRun = False
+
+
+class Triggered(Run):
+    run_id: str
+
+
+@verb("POST", "/actions/{action_id}/trigger", 202, body_name="TriggerRequest", repeatable=True)
+class TriggerAction(ById, Verb[Triggered]):
+    """Run an action now, paused or not, or as soon as its active run has ended."""
+
+    _: KW_ONLY
+    input: Annotated[
+        Mapping[str, Any] | None,
+        read_as(Input | None),
+        Field(description="Merged over the schedule's input."),
+    ] = None
+    idempotency_key: Annotated[Line | None, Field(description="Or the Idempotency-Key header.")] = (
+        None
+    )
+    dry_run: Annotated[bool, Field(description="Preview, with a handler that can.")] = False
+
+
+class BackfillReply(BackfillView):
+    dry_run: bool
+    slots_in_range: int
+    slots: list[Time] = Field(description="The first 1,000 of those to run.")
+
+
+_BACKFILL = "/actions/{action_id}/backfill"
+
+
+@verb("POST", _BACKFILL, 202, 200, body_name="BackfillRequest", repeatable=lambda it: it.dry_run)
+class StartBackfill(ById, Verb[BackfillReply]):
+    """Run each past slot in a range that has no successful run, in order."""
+
+    start: Annotated[When, Field(alias="from")]
+    end: Annotated[When, Field(alias="to")]
+    _: KW_ONLY
+    force: Annotated[bool, Field(description="Also run the slots that succeeded.")] = False
+    dry_run: Annotated[bool, Field(description="Only say what would run.")] = False
+
+
+@verb("GET", _BACKFILL)
+class GetBackfill(ById, Verb[BackfillView]):
+    """Get the progress of an action's latest backfill."""
+
+
+@verb("DELETE", _BACKFILL, repeatable=True)
+class CancelBackfill(ById, Verb[BackfillView]):
+    """Cancel a backfill, and the run that it has under way."""
+
+
+class ApplyRequest(Manifest):
+    dry_run: bool = False
+
+
+class FieldChange(Model):
+    field: str
+    old: Any
+    new: Any
+
+
+class AppliedChange(Model):
+    kind: Literal["agent", "action", "quota", "pool"]
+    id: str
+    change: diff.Verb
+    file: str | None
+    fields: list[FieldChange]
+
+    @classmethod
+    def of(cls, step: diff.ApplyStep) -> Self:
+        fields = [
+            FieldChange(field=name, old=old, new=new) for name, (old, new) in step.fields.items()
+        ]
+        return cls(
+            kind=step.kind, id=step.id, change=step.verb, file=step.origin.file, fields=fields
+        )
+
+
+class ApplyReply(Model):
+    project: str | None
+    dry_run: bool
+    changes: list[AppliedChange]
+    unchanged: int
+    remaining: int = Field(description="Changes yet to be made. Send the same request again.")
+    warnings: list[str]
+
+
+@verb("POST", "/apply", repeatable=True, max_body_bytes=MAX_BULK_BODY_BYTES)
+class Apply(Verb[ApplyReply]):
+    """Bring agents and actions into step with their files. One bad document changes nothing."""
+
+    body: ApplyRequest
+
+
+@verb("POST", "/preview", body_name="PreviewRequest", repeatable=True)
+class PreviewSchedule(Verb[Preview]):
+    """Say a schedule in words, with its next slots."""
+
+    schedule: Annotated[
+        ScheduleGiven, read_as(str | JsonObject), Field(examples=["weekdays at 9:00"])
+    ]
+    _: KW_ONLY
+    timezone: Line | None = None
+    after: Annotated[
+        str | datetime | None, read_as(Line | None), Field(description="By default, now.")
+    ] = None
+    count: Annotated[int, Field(ge=1, le=MAX_PREVIEWED)] = 5

@@ -1,0 +1,235 @@
+"""Runs: those that were and will be, what is inside one, and the questions that they ask."""
+
+import json
+from dataclasses import KW_ONLY, dataclass
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field
+
+from rota.contract.actions import StatusGiven
+from rota.contract.verbs import ById, Paged, Selection, Verb, When, WhenOrHowLong, read_as, verb
+from rota.core.entities.run import Run, Trigger
+from rota.core.entities.step import Approval, Step, StepKind, answer_of, parent_of
+from rota.core.explain import Explanation
+from rota.core.limits import MAX_INPUT_BYTES
+from rota.core.summaries import Stats, Upcoming
+from rota.core.values import AnyCase, Id, Line, Model, Time, storable
+from rota.timing import zone_name
+
+_RUN = "/actions/{action_id}/runs/{run_id}"
+_StepStatus = Literal["finished", "waiting", "timed_out", "failed", "unfinished"]
+_Key = Annotated[Line | None, Field(description="The same key again does nothing more.")]
+_Note = Annotated[str, Field(max_length=2000)]
+_Bound = Annotated[
+    str | datetime | timedelta,
+    read_as(str),
+    Field(max_length=100, examples=["1d", "yesterday", "2027-01-04T14:00:00Z"]),
+]
+_Zone = Annotated[
+    Annotated[Line, AfterValidator(zone_name)] | None,
+    Field("UTC", description="For a time that names none."),
+]
+
+
+@dataclass(eq=False, repr=False)
+class OfRun:
+    action_id: str
+    run_id: str
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class RunFilter:
+    status: StatusGiven | None = None
+    trigger: Annotated[str, read_as(Trigger), AnyCase] | None = None
+
+    def shows(self, run: Run) -> bool:
+        return self.status in (None, run.status) and self.trigger in (None, run.trigger)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AcrossActions(Selection):
+    action: Id | None = None
+
+
+@verb("GET", "/actions/{action_id}/runs")
+class ListRuns(ById, RunFilter, Paged[Run]):
+    """List an action's runs and skipped slots, newest slot first."""
+
+    _: KW_ONLY
+    deleted: Annotated[bool, Field(description="Answer even if the action has been deleted.")] = (
+        False
+    )
+
+
+@verb("GET", "/runs")
+class ListAllRuns(RunFilter, Paged[Run], AcrossActions):
+    """List the runs and skipped slots of all of the user's actions, newest slot first."""
+
+    _: KW_ONLY
+    timezone: _Zone = None
+    since: Annotated[_Bound | None, Field(description="The earliest slot, or how long ago.")] = None
+    until: Annotated[_Bound | None, Field(description="The latest slot, or how long ago.")] = None
+
+
+@verb("GET", "/agenda")
+class ListAgenda(Paged[Upcoming], AcrossActions):
+    """List the coming slots of all of the user's actions, the soonest first."""
+
+    _: KW_ONLY
+    timezone: _Zone = None
+    after: Annotated[_Bound | None, Field(description="By default, now.")] = None
+    until: Annotated[
+        _Bound | None, Field("1d", description="The latest slot, or how far ahead.")
+    ] = None
+
+
+@verb("GET", "/stats")
+class GetStats(AcrossActions, Verb[Stats]):
+    """Sum up the runs of a period, for each agent and action."""
+
+    _: KW_ONLY
+    since: Annotated[WhenOrHowLong | None, Field("30d", description="A time, or how long ago.")] = (
+        None
+    )
+
+
+@verb("GET", "/actions/{action_id}/why")
+class ExplainSlot(ById, Verb[Explanation]):
+    """Say what became of the slot at, or last before, a time; by default, the latest slot."""
+
+    at: When | None = None
+
+
+class Failure(Run):
+    user_id: str
+
+
+@verb("GET", "/failures", for_operators=True)
+class ListFailures(Paged[Failure]):
+    """List the failed runs of all users in the last two weeks, the latest first."""
+
+
+@verb("GET", _RUN)
+class GetRun(OfRun, Verb[Run]):
+    """Get a run."""
+
+
+@verb("POST", f"{_RUN}/cancel", repeatable=True)
+class CancelRun(OfRun, Verb[Run]):
+    """Cancel a run. A handler is asked to stop, and killed ten seconds later."""
+
+
+class StepView(Model):
+    id: str
+    parent: str | None = Field(description="The id of the step that it is inside.")
+    name: str
+    kind: StepKind
+    status: _StepStatus = Field(description="A wait is `unfinished` if its run ended first.")
+    result: Any
+    error: str | None = Field(None, description="What it raised, if it has failed.")
+    started_at: Time
+    finished_at: Time | None
+    duration_seconds: float | None
+    until: Time | None
+
+    @classmethod
+    def of(cls, path: str, step: Step, run: Run, now: datetime) -> Self:
+        ended = step.finished_at if step.has_finished(run.finished_at or now) else None
+        while_open: _StepStatus = "unfinished" if run.finished_at else "waiting"
+        while_open = "failed" if step.error and step.kind == "step" else while_open
+        return cls(
+            id=path,
+            parent=parent_of(path) or None,
+            name=step.name,
+            kind=step.kind,
+            status="timed_out" if step.timed_out else "finished" if ended else while_open,
+            result=json.loads(step.result),
+            error=step.error,
+            started_at=step.started_at,
+            finished_at=ended,
+            duration_seconds=max(0, (ended - step.started_at).total_seconds()) if ended else None,
+            until=step.until,
+        )
+
+
+@verb("GET", f"{_RUN}/steps")
+class ListSteps(OfRun, Paged[StepView]):
+    """List a run's saved steps and its waits, in the order in which they began."""
+
+
+class LogPiece(Model):
+    id: str = Field(description="Give it as `after` to get only what has been printed since.")
+    attempt: int
+    at: Time
+    text: str
+
+
+@verb("GET", f"{_RUN}/logs")
+class ListLog(OfRun, Paged[LogPiece]):
+    """List what each of a run's attempts printed, in pieces, oldest first."""
+
+    _: KW_ONLY
+    after: Annotated[str | None, Field("", pattern=r"^[0-9]{0,17}(~[0-9]{0,15})?$")] = None
+
+
+@verb("POST", f"{_RUN}/signals/{{name}}", body_name="SignalRequest", repeatable=True)
+class SendSignal(OfRun, Verb[Run]):
+    """Send a run a signal. One that comes before its wait is kept."""
+
+    name: str
+    data: Annotated[Any, storable(MAX_INPUT_BYTES), Field(default_factory=dict)] = None
+    _: KW_ONLY
+    idempotency_key: _Key = None
+
+
+@verb("POST", f"{_RUN}/rerun", 202, body_name="RerunRequest", repeatable=True)
+class Rerun(OfRun, Verb[Run]):
+    """Start a new run with an ended one's slot, input and saved steps, and today's config."""
+
+    _: KW_ONLY
+    from_step: Annotated[Line | None, Field(alias="from", description="A step's name.")] = None
+    fresh: bool = False
+    idempotency_key: _Key = None
+
+
+@verb("GET", "/approvals")
+class ListApprovals(Paged[Approval]):
+    """List the questions that wait for an answer, across actions, oldest first."""
+
+    _: KW_ONLY
+    action: Id | None = None
+
+
+class AnsweredApproval(Approval):
+    approved: bool
+    note: str
+    by: str | None
+    answered_at: Time | None
+
+    @classmethod
+    def of(cls, step: Step) -> Self:
+        answer = answer_of(step)
+        return cls(
+            **dict(step.approval or {}),
+            approved=answer.approved,
+            note=answer.note,
+            by=answer.by,
+            answered_at=step.finished_at,
+        )
+
+
+@verb("POST", "/approvals/{approval_id}/approve", body_name="AnswerRequest", repeatable=True)
+class Approve(ById, Verb[AnsweredApproval]):
+    """Answer yes."""
+
+    _: KW_ONLY
+    note: _Note = ""
+
+
+@verb("POST", "/approvals/{approval_id}/reject", body_name="AnswerRequest", repeatable=True)
+class Reject(ById, Verb[AnsweredApproval]):
+    """Answer no."""
+
+    _: KW_ONLY
+    note: _Note = ""
