@@ -87,7 +87,7 @@ def test_a_file_past_a_limit_is_refused_without_being_decoded(monkeypatch, start
     monkeypatch.setattr(creating, "_HEAD_CHARACTERS", 1000)
     monkeypatch.setattr(creating, "MAX_ROW_SIZE", 1000)
     Path("f.json").write_text(start + each * 1_000_000)
-    monkeypatch.setattr(creating, "Source", partial(InputFile, max_bytes=4_000_000))
+    monkeypatch.setattr(creating, "InputFile", partial(InputFile, max_bytes=4_000_000))
     tracemalloc.start()
     try:
         assert cause in rota("create", "-f", "f.json", status=1).err

@@ -13,7 +13,7 @@ from rota.project import loading
 from rota.project.loading import check, load, unknown_names
 from rota.project.schema import json_schema
 
-REPO = Path(__file__).parents[3]
+REPO = Path(__file__).parents[2]
 PAGE = (REPO / "docs/reference/yaml.md").read_text()
 EXAMPLES = dict(re.findall(r"```yaml\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
 SETTINGS = 'project: p\ndefaults:\n  type: webhook\n  config: {url: "https://e.example/{id}"}\n'
