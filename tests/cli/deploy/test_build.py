@@ -6,9 +6,11 @@ import sys
 import zipfile
 from contextlib import closing
 from hashlib import sha256
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from rota.adapters.sqlite import SqliteStore
 from rota.cli.deploy import artifact
@@ -119,6 +121,42 @@ def test_a_package_with_no_wheel_is_named():
     write({"requirements.txt": "intel"})
     assert "intel has no wheel for Lambda (Python 3.13 on arm64)" in build(status=1).err
     assert not Path("d/out").exists()
+
+
+def offer_pip():
+    """This environment's pip as a wheel, under a version that no environment has."""
+    wheel("pip", "999")
+    own = metadata.distribution("pip")
+    with zipfile.ZipFile("wheels/pip-999-py3-none-any.whl", "a") as zipped:
+        for file in own.files:
+            if file.parts[0] == "pip" and file.suffix != ".pyc":
+                zipped.write(file.locate(), str(file))
+
+
+def hide_pip(monkeypatch):
+    every = metadata.distributions
+
+    def others(**query):
+        return iter(()) if query.get("name") == "pip" else every(**query)
+
+    monkeypatch.setattr(metadata, "distributions", others)
+
+
+def test_a_pip_that_does_not_fit_is_left_as_it_is_and_another_is_fetched(monkeypatch):
+    before = metadata.version("pip")
+    monkeypatch.setattr(artifact, "PIP", Requirement("pip==999"))
+    assert "needs pip==999, and could not fetch it" in build(status=1).err
+    offer_pip()
+    build()
+    assert "tzdata.py" in packed()
+    assert not any(name.startswith("pip") for name in packed())
+    assert metadata.version("pip") == before
+
+
+def test_a_python_that_can_have_no_pip_is_told_what_to_do(monkeypatch):
+    hide_pip(monkeypatch)
+    monkeypatch.setattr(sys, "executable", "false")
+    assert "uv pip install --python false pip" in build(status=1).err
 
 
 def test_what_is_too_large_is_named(installs):

@@ -7,8 +7,9 @@ import subprocess
 import sys
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from itertools import islice
 from pathlib import Path
@@ -28,12 +29,18 @@ PACKAGE = _HERE.parent.parent
 DISTRIBUTION = "agent-rota"
 # Lambda runs on Amazon Linux 2023, whose glibc is 2.34.
 _GLIBC_MINORS = range(34, 16, -1)
+# Earlier ones check wheels against this Python, not Lambda's. Later ones may break `_RUN_PIP`.
+PIP = Requirement("pip>=24.2,<27")
 # pip picks wheels for `--platform`, yet would judge markers such as `sys_platform` by this machine.
-_PIP = """import json, runpy, sys
+_RUN_PIP = """import json, runpy, sys
+sys.path.insert(0, sys.argv.pop(1))
 from pip._vendor.packaging import markers
 environment = markers.default_environment() | json.loads(sys.argv.pop(1))
 markers.default_environment = environment.copy
 runpy.run_module("pip", run_name="__main__")"""
+_INSTALL = ["install", "--no-input", "--disable-pip-version-check", "--no-warn-conflicts"]
+# Bytecode would be for this Python, not Lambda's.
+_AS_FILES = ["--no-user", "--only-binary=:all:", "--no-compile"]
 _LINES_OF_PIP_SHOWN = 12
 _HASH = re.compile(r"[ \t]+--hash[= ]\S+|^--require-hashes", re.MULTILINE)
 
@@ -92,16 +99,17 @@ def install(
     offered = metadata.metadata(DISTRIBUTION).get_all("Provides-Extra") or []
     if unknown := sorted(set(extras) - set(offered)):
         raise BuildFailed(f"Rota has no extra {unknown[0]!r}; {choices(unknown[0], offered)}")
-    _check_and_drop_hashes(target, platform, own, cwd)
+    pip = _pip(target, platform, cwd)
+    _check_and_drop_hashes(pip, platform, own)
     base = set(_declared(platform, ""))
     added = {each for extra in extras for each in _declared(platform, extra)} - base
     wanted = [*sorted(map(str, added)), f"--requirement={own}"]
-    said = _pip(target, platform, [f"--requirement={PINS}", *wanted], cwd)
+    said = pip(f"--requirement={PINS}", *wanted)
     pins_held = said is None or "ResolutionImpossible" not in said
     if not pins_held:
         pinned = set(re.findall(r"(?m)^([\w-]+)==", PINS.read_text()))
         ranges = sorted(str(each) for each in base if canonicalize_name(each.name) in pinned)
-        said = _pip(target, platform, [*ranges, *wanted], cwd)
+        said = pip(*ranges, *wanted)
     if said is not None:
         raise BuildFailed(_failure(said, platform))
     if foreign := sorted(_built_for_others(target, platform)):
@@ -109,14 +117,14 @@ def install(
     return pins_held
 
 
-def _check_and_drop_hashes(target: Path, platform: Platform, own: Path, cwd: Path) -> None:
+def _check_and_drop_hashes(pip: Callable[..., str | None], platform: Platform, own: Path) -> None:
     """One hash makes pip want them for everything, and Rota's own pins have none."""
     text = own.read_text(encoding="utf-8")
     if not _HASH.search(text):
         return
     hashed = (line for line in text.splitlines() if _HASH.search(line) or line.startswith("-"))
     own.write_text("\n".join(hashed), encoding="utf-8")
-    if said := _pip(target, platform, ["--dry-run", "--no-deps", f"--requirement={own}"], cwd):
+    if said := pip("--dry-run", "--no-deps", f"--requirement={own}"):
         raise BuildFailed(_failure(said, platform))
     own.write_text(_HASH.sub("", text), encoding="utf-8")
 
@@ -128,14 +136,39 @@ def _declared(platform: Platform, extra: str) -> Iterator[Requirement]:
             yield each
 
 
-def _pip(target: Path, platform: Platform, wanted: Sequence[str], cwd: Path) -> str | None:
-    """None, or what pip said as it failed."""
-    pip = [sys.executable, "-P", "-c", _PIP, json.dumps(platform.markers)]
-    manners = ["--no-input", "--disable-pip-version-check", "--no-warn-conflicts", "--no-user"]
-    # Bytecode would be for this Python, not Lambda's.
-    options = [f"--target={target}", "--only-binary=:all:", "--no-compile", *platform.pip_options]
+def _pip(target: Path, platform: Platform, cwd: Path) -> Callable[..., str | None]:
+    """A function that installs into `target`, and gives None or what pip said as it failed."""
+    folder = target.with_name("pip")
+    _fetch_pip_if_needed(folder)
+    pip = [sys.executable, "-P", "-c", _RUN_PIP, str(folder), json.dumps(platform.markers)]
+    options = [*_INSTALL, *_AS_FILES, f"--target={target}", *platform.pip_options]
+    return partial(_run, *pip, *options, cwd=cwd)
+
+
+def _fetch_pip_if_needed(folder: Path) -> None:
+    """The user's own pip is never changed, and an environment from uv has none."""
+    own, python = next(metadata.distributions(name="pip"), None), sys.executable
+    if own and PIP.specifier.contains(own.version):
+        return
+    if own is None:
+        environment = folder.with_name("environment")
+        python = str(environment / "bin/python")
+        if _run(sys.executable, "-P", "-m", "venv", str(environment)) is not None:
+            raise BuildFailed(
+                f"the build needs pip, which {sys.executable} neither has nor can set up. Add it "
+                f"with `uv pip install --python {sys.executable} pip`, or install python3-venv"
+            )
+    if said := _run(python, "-P", "-m", "pip", *_INSTALL, *_AS_FILES, f"-t{folder}", str(PIP)):
+        raise BuildFailed(
+            f"the build needs {PIP}, and could not fetch it; install it beside Rota. "
+            f"pip said: {said.strip().splitlines()[-1]}"
+        )
+
+
+def _run(*command: str, cwd: Path | None = None) -> str | None:
+    """None, or what it said as it failed."""
     finished = subprocess.run(
-        [*pip, "install", *manners, *options, *wanted],
+        command,
         cwd=cwd,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
