@@ -15,10 +15,10 @@ from tempfile import TemporaryDirectory
 from rota.adapters.models.openai import OpenAiModel
 from rota.adapters.web import HttpWeb
 from rota.core.payloads import JsonObject
+from rota.durable.endings import Fail
+from rota.models.conversation import most_input_tokens
 from rota.ports.model import Completion, LanguageModel, Message, Tool
 from rota.sdk import registry
-from rota.sdk.conversation import most_input_tokens
-from rota.sdk.endings import Fail
 from rota.testing import StandInHost, context
 
 AGENT = {"id": "scout", "goal": "Find companies that build home batteries"}

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from rota.client.errors import ApiError
     from rota.core.entities.step import Answer
     from rota.core.errors import OverBudget
+    from rota.durable.endings import NoAnswer, StepFailed, TryAgain
     from rota.ports.web import WebError
     from rota.sdk.context import Context
-    from rota.sdk.endings import NoAnswer, StepFailed, TryAgain
     from rota.sdk.registry import handler
 
 __all__ = [
@@ -34,10 +34,10 @@ _HOMES = {
     "ApiError": "client.errors",
     "Client": "client.client",
     "Context": "sdk.context",
-    "NoAnswer": "sdk.endings",
+    "NoAnswer": "durable.endings",
     "OverBudget": "core.errors",
-    "StepFailed": "sdk.endings",
-    "TryAgain": "sdk.endings",
+    "StepFailed": "durable.endings",
+    "TryAgain": "durable.endings",
     "WebError": "ports.web",
     "handler": "sdk.registry",
 }

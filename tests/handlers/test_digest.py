@@ -8,9 +8,9 @@ import pytest
 
 from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
 from rota.core.ids import Caller
+from rota.durable.endings import Fail, TryAgain
 from rota.handlers import digest
 from rota.ports.runtime import WakeUp
-from rota.sdk.endings import Fail, TryAgain
 from tests.support.documents import Desk
 from tests.support.model import ScriptedModel, throttled
 from tests.support.world import World

@@ -3,8 +3,8 @@ import pytest
 from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
 from rota.core.errors import Invalid, OverQuota
 from rota.core.payloads import summary_json
+from rota.durable.endings import Fail, TryAgain
 from rota.ports.model import ModelError
-from rota.sdk.endings import Fail, TryAgain
 from tests.support.documents import Desk
 from tests.support.model import ScriptedModel, completion, throttled
 

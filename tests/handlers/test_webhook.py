@@ -6,7 +6,7 @@ from standardwebhooks import Webhook
 
 from rota.core.errors import Invalid
 from rota.core.payloads import check_json
-from rota.sdk.endings import Fail, TryAgain
+from rota.durable.endings import Fail, TryAgain
 from rota.sdk.registry import find
 from rota.testing import context
 from tests.support.web import loopback

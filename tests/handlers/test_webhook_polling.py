@@ -3,8 +3,8 @@ from datetime import timedelta
 
 import pytest
 
+from rota.durable.endings import Fail
 from rota.handlers.webhook import webhook
-from rota.sdk.endings import Fail
 from rota.testing import SLOT, StandInHost, start
 from tests.support.web import loopback
 

@@ -10,8 +10,8 @@ from rota.adapters.mail import SmtpMailer
 from rota.core.entities.agent import EmailChannel, SlackChannel, WebhookChannel
 from rota.core.entities.draft import Document
 from rota.delivery import DeliveryError, Message, send
+from rota.durable.endings import Fail, Suspend, TryAgain
 from rota.sdk.deliver import publish
-from rota.sdk.endings import Fail, Suspend, TryAgain
 from rota.testing import StandInHost, context, start
 from tests.support.durable import runs
 from tests.support.mail import mail_server

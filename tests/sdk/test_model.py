@@ -5,10 +5,11 @@ import pytest
 from pydantic import BaseModel
 
 from rota.core.entities.run import Usage
+from rota.durable.endings import NoAnswer, Suspend, TryAgain
+from rota.models.asking import try_asking
+from rota.models.conversation import most_input_tokens
 from rota.ports.model import ChatMessage, ModelError, Tool, ToolResult
-from rota.sdk.conversation import has_model, most_input_tokens
-from rota.sdk.endings import NoAnswer, Suspend, TryAgain
-from rota.sdk.model import converse, try_asking
+from rota.sdk.context import runtime_of
 from tests.support.documents import Desk
 from tests.support.model import ScriptedModel, calling, completion, throttled
 
@@ -22,7 +23,11 @@ GOOD = '{"word": "yes"}'
 
 def put(desk, data=None, **job):
     return try_asking(
-        desk.context(**job), "Pick a word.", data or {"a": 1}, Reply, max_tokens=50
+        runtime_of(desk.context(**job)).model,
+        "Pick a word.",
+        data or {"a": 1},
+        Reply,
+        max_tokens=50,
     ).word
 
 
@@ -145,8 +150,8 @@ def test_a_model_that_is_set_wrongly_is_reported_rather_than_ignored():
                 raise ModelError("the model needs a URL", transient=False)
             return super().__getattribute__(name)
 
-    assert not has_model(Desk().context())
-    assert has_model(Miswired().context())
+    assert not runtime_of(Desk().context()).model.is_set
+    assert runtime_of(Miswired().context()).model.is_set
     with pytest.raises(NoAnswer, match="needs a URL"):
         put(Miswired())
 
@@ -169,7 +174,12 @@ def thinker(tokens, cut):
 def test_a_model_that_thinks_gets_room_with_no_setting(tokens, cut):
     desk = Desk(ScriptedModel(*[thinker(tokens, cut)] * 6))
     assert put(desk) == "yes"
-    assert converse(desk.context(), "", [ChatMessage("user", "Go")], max_tokens=50).text == GOOD
+    assert (
+        runtime_of(desk.context())
+        .model.converse("", [ChatMessage("user", "Go")], max_tokens=50)
+        .text
+        == GOOD
+    )
 
 
 def test_musing_with_no_mark_at_all_gets_room_in_the_repair():
@@ -187,7 +197,7 @@ def test_a_model_that_is_told_to_reason_has_its_room_at_once():
 def test_the_last_calls_reported_tokens_bound_the_part_of_the_prompt_that_it_held():
     desk, tools = Desk(ScriptedModel(calling("fetch"))), [Tool("fetch", "Read a page.", {})]
     opening = ChatMessage("user", "word " * 4000)
-    reply = converse(desk.context(), "Be brief.", [opening], tools, max_tokens=50)
+    reply = runtime_of(desk.context()).model.converse("Be brief.", [opening], tools, max_tokens=50)
     assert desk.model.calls[0].tools == tuple(tools)
     rest = [reply, ToolResult("call_0", "x" * 1000)]
     assert 1100 < most_input_tokens("Be brief.", [opening, *rest], tools) < 1200

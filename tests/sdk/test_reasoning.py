@@ -1,6 +1,6 @@
 import pytest
 
-from rota.sdk.reasoning import without_reasoning
+from rota.models.conversation import without_reasoning
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ from itertools import count
 from rota.core.entities.draft import Draft, Review, draft_id
 from rota.core.entities.run import Outcome, Run
 from rota.core.plan.attempts import resumes_at
+from rota.durable.endings import Suspend
 from rota.ports.web import Response
 from rota.sdk import registry
 from rota.sdk.context import Context
-from rota.sdk.endings import Suspend
 from rota.storage.workspace import StoredWorkspace
 from rota.testing import StandInHost, context
 

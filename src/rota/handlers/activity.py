@@ -20,11 +20,10 @@ from rota.core.entities.run import FAILURES, Run, Usage
 from rota.core.payloads import JsonObject, clip
 from rota.core.text import counted
 from rota.delivery import markdown
+from rota.durable.endings import NoAnswer
 from rota.handlers.documents import MAX_ERROR_CHARACTERS, moment, plain
 from rota.ports.host import Workspace
-from rota.sdk.context import Context
-from rota.sdk.conversation import has_model
-from rota.sdk.endings import NoAnswer
+from rota.sdk.context import Context, runtime_of
 
 T = TypeVar("T")
 
@@ -247,7 +246,7 @@ class Commentary:
 
 def comment(ctx: Context, heading: str, write: Callable[[], str]) -> Commentary:
     """What `write` gets from the model, under a heading; else a line on why there is none."""
-    if not has_model(ctx):
+    if not runtime_of(ctx).model.is_set:
         return Commentary()
     if ctx.dry_run:
         return Commentary(f"No {heading.lower()}: a preview does not ask the model.")

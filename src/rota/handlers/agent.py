@@ -15,13 +15,13 @@ from rota.core.payloads import JsonObject, clip, size_of, to_json
 from rota.core.secrets import hide
 from rota.core.values import read
 from rota.delivery.markdown import visible
+from rota.durable.endings import Fail, TryAgain, first_work
 from rota.handlers.documents import briefing, dated_title, written_up
 from rota.handlers.tools import BUILT_IN, MAX_TOOLS, AgentConfig, ToolFailed
+from rota.models.asking import compose
 from rota.ports.model import ChatMessage, Completion, Message, Tool, ToolCall, ToolResult
 from rota.ports.web import WebError
-from rota.sdk.context import Context
-from rota.sdk.endings import Fail, TryAgain, first_work
-from rota.sdk.model import compose, converse
+from rota.sdk.context import Context, runtime_of
 from rota.sdk.registry import handler
 
 MAX_RESULT_BYTES = 32 * KB
@@ -184,7 +184,7 @@ def _opening(ctx: Context, config: AgentConfig) -> Opening:
     if "memory" in config.tools and (notes := dict(ctx.memory)):
         fits = size_of(notes) <= MAX_MEMORY_SHOWN_BYTES
         data |= {"memory": notes} if fits else {"memoryKeys": list(notes)[:100]}
-    system, (question,) = compose(ctx, config.task, data)
+    system, (question,) = compose(ctx.agent, config.task, data)
     return Opening(
         task=question.text, system=f"{system}\n\n{_HOW_TO_WORK}", tools=offer(ctx, config)
     )
@@ -197,7 +197,9 @@ def _converse(ctx: Context, config: AgentConfig, opening: Opening) -> Completion
 
     def ask(turn: int, latest: list[ToolResult]) -> Completion:
         """The arguments only tell the turn's step from another."""
-        return converse(ctx, opening.system, messages, toolbox.tools, max_tokens=config.max_tokens)
+        return runtime_of(ctx).model.converse(
+            opening.system, messages, toolbox.tools, max_tokens=config.max_tokens
+        )
 
     def use(turn: int, call: ToolCall) -> str:
         return toolbox.use(call)

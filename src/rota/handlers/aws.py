@@ -14,9 +14,9 @@ from rota.core.limits import KB, MAX_ERROR_BYTES
 from rota.core.payloads import JsonObject, check_json, clip, to_json
 from rota.core.secrets import hide
 from rota.core.values import Model, matching
+from rota.durable.endings import Fail, Suspend, TryAgain
 from rota.ports.host import Ending, Function, TargetError
 from rota.sdk.context import Context
-from rota.sdk.endings import Fail, Suspend, TryAgain
 from rota.sdk.registry import handler
 
 MAX_OUTPUT_BYTES = 200 * KB

@@ -13,9 +13,9 @@ from rota.core.limits import KB
 from rota.core.payloads import JsonObject, to_json
 from rota.core.secrets import hide
 from rota.core.values import Model
+from rota.durable.endings import Fail
 from rota.ports.host import Command
 from rota.sdk.context import Context
-from rota.sdk.endings import Fail
 from rota.sdk.registry import handler
 from rota.timing import format_time
 

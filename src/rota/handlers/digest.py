@@ -38,8 +38,8 @@ from rota.handlers.documents import (
     section,
     write_once,
 )
-from rota.sdk.context import Context
-from rota.sdk.model import try_asking
+from rota.models.asking import try_asking
+from rota.sdk.context import Context, runtime_of
 from rota.sdk.registry import handler
 
 LOOK_BACK = timedelta(days=1)
@@ -167,7 +167,9 @@ def _write(ctx: Context, config: DigestConfig) -> Writing:
 
 
 def _themes(ctx: Context, news: Activity) -> str:
-    reply = try_asking(ctx, _THEMES, sample(news), Themes, max_tokens=MAX_REPLY_TOKENS)
+    reply = try_asking(
+        runtime_of(ctx).model, _THEMES, sample(news), Themes, max_tokens=MAX_REPLY_TOKENS
+    )
     themes = list(dict.fromkeys(reply.themes))[:MAX_THEMES]
     return "\n".join(f"- {plain(theme)}" for theme in themes)
 

@@ -13,10 +13,10 @@ from rota.core.ids import timed_id
 from rota.core.payloads import JsonObject, clip, to_json
 from rota.core.values import Large, Line, Model
 from rota.delivery import markdown
+from rota.models.asking import MAX_ANSWER_TOKENS, is_silence
 from rota.ports.model import Completion
 from rota.sdk.context import Context
 from rota.sdk.deliver import publish
-from rota.sdk.model import MAX_ANSWER_TOKENS, is_silence
 from rota.timing import format_time, load_zone
 
 MAX_TEXT_CHARACTERS = 240

@@ -3,6 +3,7 @@
 from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
 from rota.core.payloads import JsonObject
 from rota.delivery import markdown
+from rota.durable.endings import Fail
 from rota.handlers.documents import (
     AnswerConfig,
     Prompt,
@@ -13,10 +14,9 @@ from rota.handlers.documents import (
     write_once,
     written_up,
 )
-from rota.sdk.context import Context
-from rota.sdk.conversation import NO_MODEL, has_model, most_input_tokens
-from rota.sdk.endings import Fail
-from rota.sdk.model import compose, converse
+from rota.models.asking import compose
+from rota.models.conversation import NO_MODEL, most_input_tokens
+from rota.sdk.context import Context, runtime_of
 from rota.sdk.registry import handler
 
 
@@ -30,18 +30,20 @@ def prompt(ctx: Context, config: PromptConfig) -> JsonObject:
 
 
 def _write(ctx: Context, config: PromptConfig) -> Writing:
-    if not has_model(ctx):
+    if not runtime_of(ctx).model.is_set:
         raise Fail(NO_MODEL)
     title, data = dated_title(ctx, config, ctx.action_id, ctx.slot), briefing(ctx)
     if ctx.dry_run:
         return _preview(ctx, config, title, data)
-    answer = converse(ctx, *compose(ctx, config.prompt, data), max_tokens=config.max_tokens)
+    answer = runtime_of(ctx).model.converse(
+        *compose(ctx.agent, config.prompt, data), max_tokens=config.max_tokens
+    )
     content, result = written_up(ctx, answer)
     return Writing(title=title, content=content, result=result)
 
 
 def _preview(ctx: Context, config: PromptConfig, title: str, data: JsonObject) -> Writing:
-    system, turns = compose(ctx, config.prompt, data)
+    system, turns = compose(ctx.agent, config.prompt, data)
     tokens = most_input_tokens(system, turns) + config.max_tokens
     lines = [line for text in (system, turns[0].text) for line in text.splitlines()]
     return Writing(

@@ -32,8 +32,8 @@ from rota.handlers.documents import (
     section,
     write_once,
 )
-from rota.sdk.context import Context
-from rota.sdk.model import try_asking
+from rota.models.asking import try_asking
+from rota.sdk.context import Context, runtime_of
 from rota.sdk.registry import handler
 
 MAX_ACCEPTED_LISTED = 10
@@ -127,7 +127,9 @@ def _write(ctx: Context, config: ReportConfig) -> Writing:
 
 
 def _assess(ctx: Context, data: JsonObject) -> str:
-    reply = try_asking(ctx, _ASSESSMENT, data, Assessment, max_tokens=MAX_REPLY_TOKENS)
+    reply = try_asking(
+        runtime_of(ctx).model, _ASSESSMENT, data, Assessment, max_tokens=MAX_REPLY_TOKENS
+    )
     return plain(reply.assessment, MAX_PROSE_CHARACTERS)
 
 

@@ -18,12 +18,11 @@ from rota.core.payloads import JsonObject, clip
 from rota.core.text import counted
 from rota.core.values import Model
 from rota.delivery import markdown
+from rota.durable.endings import Fail, TryAgain, first_work
 from rota.handlers.documents import DocumentConfig, Prompt, joined, section
+from rota.models.asking import is_silence
 from rota.ports.web import retry_after
-from rota.sdk.context import Context
-from rota.sdk.conversation import has_model
-from rota.sdk.endings import Fail, TryAgain, first_work
-from rota.sdk.model import is_silence
+from rota.sdk.context import Context, runtime_of
 from rota.sdk.registry import handler
 
 # Of memory's 256 KB. A change past this is noticed, but cannot be shown.
@@ -110,7 +109,7 @@ def watch(ctx: Context, config: WatchConfig) -> JsonObject:
         return {"changed": is_changed, "selected": clip(look.text, MAX_EXCERPT_BYTES)}
     if last is None:
         # Now, and not at the first change, which may be months away.
-        if config.ask and not has_model(ctx):
+        if config.ask and not runtime_of(ctx).model.is_set:
             raise Fail("`ask` needs a model: name an agent that has one, or set ROTA_MODEL")
         ctx.memory[_BASELINE] = look.written()
         ctx.log("Kept %s as the baseline.", counted(len(lines), "line"))

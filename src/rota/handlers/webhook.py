@@ -24,9 +24,9 @@ from rota.delivery.message import (
     signing_key,
     webhook_headers,
 )
+from rota.durable.endings import Fail, TryAgain
 from rota.ports.web import Request, Response, retry_after
 from rota.sdk.context import Context
-from rota.sdk.endings import Fail, TryAgain
 from rota.sdk.registry import handler
 from rota.timing import format_duration, format_time
 

@@ -42,20 +42,21 @@ from pydantic_core import to_jsonable_python
 from rota.core.entities.budget import Price
 from rota.core.ids import digest
 from rota.core.limits import LONGEST_RETRY_DELAY, MAX_STEP_NAME_CHARACTERS
+from rota.durable.endings import Fail, Suspend, TryAgain
+from rota.durable.results import UNTYPED
+from rota.durable.waits import Length
 from rota.pydantic_ai.paying import Payer, is_transient
-from rota.sdk.context import Context, current_context
-from rota.sdk.endings import Fail, Suspend, TryAgain
-from rota.sdk.results import UNTYPED
-from rota.sdk.waits import Length
+from rota.sdk.context import current_runtime
+from rota.sdk.runtime import Runtime
 
 Operation = DurableOperation[Any, Any, Any]
 
 
 @dataclass(frozen=True)
 class AgentRun:
-    """One call of `agent.run`, in one stretch of a handler."""
+    """One call of `agent.run`, in one invocation of a handler."""
 
-    rota: Context
+    rota: Runtime
     key: str
     payer: Payer
 
@@ -76,7 +77,7 @@ class StepBackend(DurableOperationBackend[None]):
 
     def execution_attempt(self) -> int:
         run = self._agent_run()
-        return run.rota.attempt if run else 1
+        return run.rota.job.attempt if run else 1
 
 
 class _AsStep(BoundDurableOperation[Any, Any, Any]):
@@ -185,16 +186,16 @@ class RotaDurability(BaseDurabilityCapability[AgentDepsT]):
 
     @property
     def in_durable_context(self) -> bool:
-        return current_context() is not None
+        return current_runtime() is not None
 
     def get_durable_operation_backend(self) -> StepBackend:
         return StepBackend(self.name, self._agent_run)
 
     def get_default_run_id(self) -> str | None:
-        if (rota := current_context()) is None:
+        if (rota := current_runtime()) is None:
             return None
-        place = rota.steps.call("step", "run id", self.name).path
-        return digest(rota.job.step_keys or rota.idempotency_key, place)
+        path = rota.steps.call("step", "run id", self.name).path
+        return digest(rota.job.step_keys or rota.job.idempotency_key, path)
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
         return conversation_id_from_run_id(run_id) if self.in_durable_context else None
@@ -202,7 +203,7 @@ class RotaDurability(BaseDurabilityCapability[AgentDepsT]):
     async def wrap_run(
         self, ctx: RunContext[AgentDepsT], *, handler: WrapRunHandler
     ) -> AgentRunResult[Any]:
-        if (rota := current_context()) is None:
+        if (rota := current_runtime()) is None:
             return await handler()
         token = _agent_run.set(self._begin(rota, ctx.prompt))
         try:
@@ -215,7 +216,7 @@ class RotaDurability(BaseDurabilityCapability[AgentDepsT]):
         self, ctx: RunContext[AgentDepsT], *, error: BaseException
     ) -> AgentRunResult[Any]:
         """Only here, so that the agent's fallbacks have met the error first."""
-        rota = current_context()
+        rota = current_runtime()
         if rota and is_transient(error) and not rota.steps.is_last_attempt:
             after = model_error_retry_after(error, maximum=LONGEST_RETRY_DELAY.total_seconds())
             raise TryAgain(f"the model failed: {error}", after) from error
@@ -231,7 +232,7 @@ class RotaDurability(BaseDurabilityCapability[AgentDepsT]):
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[AgentDepsT], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
-        if (rota := current_context()) is None:
+        if (rota := current_runtime()) is None:
             return None
 
         async def decide(call: ToolCallPart) -> tuple[str, bool | ToolDenied]:
@@ -240,7 +241,7 @@ class RotaDurability(BaseDurabilityCapability[AgentDepsT]):
             if metadata := requests.metadata.get(call.tool_call_id):
                 data["metadata"] = metadata
             question = f"May {self.name} call {call.tool_name}?"
-            answer = rota.approval(question, data, self._approval_timeout)
+            answer = rota.waits.approval(question, data, self._approval_timeout)
             why = "Nobody approved it in time." if answer.timed_out else answer.note
             return call.tool_call_id, bool(answer) or ToolDenied(
                 f"The call was denied. {why}".strip()
@@ -251,17 +252,17 @@ class RotaDurability(BaseDurabilityCapability[AgentDepsT]):
         return requests.build_results(approvals=dict(answers))
 
     async def durable_sleep(self, seconds: float) -> None:
-        if rota := current_context():
-            rota.sleep(seconds)
+        if rota := current_runtime():
+            rota.waits.sleep(seconds)
 
     def _agent_run(self) -> AgentRun | None:
-        rota, run = current_context(), _agent_run.get(None)
+        rota, run = current_runtime(), _agent_run.get(None)
         if rota is None or (run and run.rota is rota):
             return run if rota else None
         # A workspace can be used after its agent's run has ended.
         return AgentRun(rota, "", Payer(rota, self._pricing))
 
-    def _begin(self, rota: Context, prompt: object) -> AgentRun:
+    def _begin(self, rota: Runtime, prompt: object) -> AgentRun:
         # Known by its prompt, as a step is by its arguments, so parallel runs cannot swap results.
         key = rota.steps.call("step", "run", (self.name, prompt)).path
         return AgentRun(rota, key, Payer(rota, self._pricing))

@@ -30,11 +30,16 @@ from pydantic_core import to_jsonable_python
 
 from rota.core.entities.budget import Pricing
 from rota.core.errors import is_passing
-from rota.core.model_failures import TIMED_OUT, error_in, has_output, status_of
 from rota.core.payloads import to_json
-from rota.sdk.context import Context
-from rota.sdk.conversation import TOKENS_AROUND_TURN, TOKENS_OF_PREAMBLE, TOKENS_OF_TOOL_PREAMBLE
-from rota.sdk.spending import Call
+from rota.models.failures import TIMED_OUT, error_in, has_output, status_of
+from rota.models.meter import (
+    TOKENS_AROUND_TURN,
+    TOKENS_OF_PREAMBLE,
+    TOKENS_OF_TOOL_PREAMBLE,
+    ModelCall,
+    Receipt,
+)
+from rota.sdk.runtime import Runtime
 
 _TURNED_AWAY = (ModelRateLimitError, ModelUnavailableError)
 _PASSING = (*_TURNED_AWAY, ModelServerError, ModelConnectionError, ModelRequestTimeout)
@@ -142,7 +147,7 @@ class Payer:
     # The one that the next request goes to.
     model: Model
 
-    def __init__(self, rota: Context, pricing: Pricing | None) -> None:
+    def __init__(self, rota: Runtime, pricing: Pricing | None) -> None:
         self._rota = rota
         self._given_pricing = pricing
         self._last: tuple[Prompt | None, int] = (None, 0)
@@ -157,20 +162,12 @@ class Payer:
     ) -> Any:
         models, settings = _models_behind(self.model), params.model_settings or {}
         taken = Prompt(params.messages, params.model_request_parameters).most_tokens(*self._last)
-
-        async def within(limit: int) -> Any:
-            limited = replace(params, model_settings={**settings, "max_tokens": limit})
-            return await self._pay(partial(send, limited), models, taken, limit)
-
         own_limits = [(each.settings or {}).get("max_tokens") or 0 for each in models]
-        if limit := settings.get("max_tokens") or max(own_limits):
-            return await within(limit)
-        spending, pricing = self._rota.spending, self._pricing(models)
-        for wanted in REPLY_TOKENS:
-            limit = spending.affordable(
-                taken, wanted, pricing, least=LEAST_REPLY_TOKENS, tried=limit
-            )
-            result = await within(limit)
+        given = settings.get("max_tokens") or max(own_limits)
+        limits, least = ((given,), given) if given else (REPLY_TOKENS, LEAST_REPLY_TOKENS)
+        for call in self._rota.meter.calls(taken, limits, self._pricing(models), least=least):
+            limited = replace(params, model_settings={**settings, "max_tokens": call.output_tokens})
+            result = await _send(call, partial(send, limited), models)
             if _response(result).finish_reason != "length":
                 break
         return result
@@ -183,25 +180,8 @@ class Payer:
         request = params.request_context
         taken = Prompt(request.messages, request.model_request_parameters).most_tokens(*self._last)
         models = _models_behind(request.model)
-        return await self._pay(partial(send, params), models, taken, REPLY_TOKENS[0])
-
-    async def _pay(
-        self, send: Callable[[], Awaitable[Any]], models: list[Model], taken: int, limit: int
-    ) -> Any:
-        for model in models:
-            # A provider's SDK would retry under one reservation. The run is tried again instead.
-            client: Any = getattr(model, "client", None)
-            if hasattr(client, "max_retries"):
-                client.max_retries = 0
-        with self._rota.spending.spend(taken, limit, self._pricing(models)) as call:
-            try:
-                result = await send()
-            except Exception as raised:
-                if not may_be_billed(error := unmasked(raised)):
-                    call.unused()
-                raise error from error.__cause__
-            _record(call, _response(result))
-        return result
+        call = self._rota.meter.call(taken, REPLY_TOKENS[0], self._pricing(models))
+        return await _send(call, partial(send, params), models)
 
     def _pricing(self, models: list[Model]) -> Pricing | None:
         """Of several that may answer, the dearest."""
@@ -214,6 +194,23 @@ class Payer:
                 return None
             found.append(pricing)
         return lambda tokens: max(pricing(tokens) for pricing in found)
+
+
+async def _send(call: ModelCall, send: Callable[[], Awaitable[Any]], models: list[Model]) -> Any:
+    for model in models:
+        # A provider's SDK would retry under one reservation. The run is tried again instead.
+        client: Any = getattr(model, "client", None)
+        if hasattr(client, "max_retries"):
+            client.max_retries = 0
+    with call as receipt:
+        try:
+            result = await send()
+        except Exception as raised:
+            if not may_be_billed(error := unmasked(raised)):
+                receipt.unused()
+            raise error from error.__cause__
+        _record(receipt, _response(result))
+    return result
 
 
 def _models_behind(model: Model) -> list[Model]:
@@ -230,10 +227,10 @@ def _response(result: Any) -> ModelResponse:
     return response
 
 
-def _record(call: Call, response: ModelResponse) -> None:
+def _record(receipt: Receipt, response: ModelResponse) -> None:
     usage = response.usage
     if usage.input_tokens or usage.output_tokens:
-        call.used(
+        receipt.used(
             input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens,
             cache_read_tokens=usage.cache_read_tokens,
@@ -241,4 +238,4 @@ def _record(call: Call, response: ModelResponse) -> None:
         )
     elif response.state == "suspended":
         # The provider is still at work, and the request that gets the answer reports its usage.
-        call.unused()
+        receipt.unused()

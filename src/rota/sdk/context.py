@@ -18,14 +18,14 @@ from rota.core.errors import Invalid, refused_at
 from rota.core.ids import digest
 from rota.core.limits import MAX_INPUT_BYTES
 from rota.core.payloads import JsonObject, check_json, to_json
+from rota.durable.endings import Fail
+from rota.durable.identity import Arguments
+from rota.durable.waits import Length
+from rota.models.asking import ask_for_text, ask_for_value
+from rota.models.meter import Receipt
 from rota.ports.host import Host, Workspace
-from rota.sdk.endings import Fail
 from rota.sdk.fetch import Fetched, fetch
-from rota.sdk.identity import Arguments
-from rota.sdk.model import ask_for_text, ask_for_value
-from rota.sdk.spending import Call, Spending
-from rota.sdk.steps import Steps
-from rota.sdk.waits import Length, Waits
+from rota.sdk.runtime import Runtime
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -57,9 +57,8 @@ class Context:
         self.deadline: datetime = job.deadline
         self.dry_run: bool = job.dry_run
         self.log = RunLog(logging.getLogger("rota.run"))
-        self.steps = Steps(job, host)
-        self.spending = Spending(self.steps)
-        self._waits = Waits(self.steps)
+        self._runtime = Runtime(job, host)
+        self.steps, self._waits = self._runtime.steps, self._runtime.waits
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a function once in this run; a replay gets its saved result. Await an async one."""
@@ -147,8 +146,8 @@ class Context:
         Raises `OverBudget`, or `NoAnswer` if the model gives nothing usable.
         """
         if schema in (None, str):
-            return ask_for_text(self, prompt, data, max_tokens)
-        return ask_for_value(self, prompt, data, schema, max_tokens)
+            return ask_for_text(self._runtime.model, prompt, data, max_tokens)
+        return ask_for_value(self._runtime.model, prompt, data, schema, max_tokens)
 
     def spend(
         self,
@@ -157,13 +156,13 @@ class Context:
         output_tokens: int,
         model: str | None = None,
         price: Mapping[str, float] | None = None,
-    ) -> AbstractContextManager[Call]:
+    ) -> AbstractContextManager[Receipt]:
         """Reserve the worst case of a call by your own client, or raise `OverBudget`.
 
-        Tell the `Call` what was used. `model` defaults to the agent's, and `price` to the model's.
+        Tell the receipt what was used. `model` defaults to the agent's, and `price` to the model's.
         """
         pricing = self.host.pricing(model) if price is None else Price.read(price).cost
-        return self.spending.spend(input_tokens, output_tokens, pricing)
+        return self._runtime.meter.call(input_tokens, output_tokens, pricing)
 
     def fetch(
         self,
@@ -285,6 +284,14 @@ class Context:
 _inherited: ContextVar[Context] = ContextVar("context")
 # A thread that a handler starts inherits nothing, but its process runs one handler at a time.
 _running: list[Context] = []
+
+
+def runtime_of(ctx: Context) -> Runtime:
+    return ctx._runtime
+
+
+def current_runtime() -> Runtime | None:
+    return runtime_of(ctx) if (ctx := current_context()) else None
 
 
 def current_context() -> Context | None:

@@ -13,8 +13,8 @@ from rota.core.values import Model
 from rota.delivery import markdown
 from rota.delivery.message import DeliveryError, Message
 from rota.delivery.sending import send
+from rota.durable.endings import Fail, TryAgain
 from rota.sdk.context import Context
-from rota.sdk.endings import Fail, TryAgain
 
 MAX_TITLE_CHARACTERS = 250
 

@@ -16,12 +16,12 @@ from rota.core.errors import Invalid, OverQuota, RotaError, Unavailable
 from rota.core.limits import LONGEST_RETRY_DELAY, MAX_RESULT_BYTES
 from rota.core.payloads import check_json
 from rota.core.secrets import fill_refs
+from rota.durable.endings import Fail, TryAgain, TurnedAway
+from rota.durable.results import message_of, summary_of
 from rota.ports.host import Host
 from rota.ports.web import WebError
 from rota.sdk import registry
 from rota.sdk.context import Context, as_current
-from rota.sdk.endings import Fail, TryAgain, TurnedAway
-from rota.sdk.results import message_of, summary_of
 
 # Far more than is stored, so that secrets are struck out before the text is cut to size.
 _LONGEST_TRACEBACK = 100_000
@@ -92,7 +92,7 @@ def _call(ctx: Context, handler: registry.Handler) -> Any:
     reader.given = {"ctx": ctx, "agent": ctx.agent, "config": config}
     result = handler.function(ctx, config) if handler.takes_config else handler.function(ctx)
     if inspect.iscoroutine(result):
-        from rota.sdk.tasks import run_handler
+        from rota.durable.tasks import run_handler
 
         result = run_handler(ctx.steps, result)
     return result.model_dump(mode="json") if isinstance(result, BaseModel) else result

@@ -13,8 +13,8 @@ from rota.core.entities.run import Outcome, Wait, WaitingFor
 from rota.core.entities.step import Answer, Approval, Signal, Step
 from rota.core.payloads import JsonObject, to_json
 from rota.core.plan.attempts import resumes_at, shown
+from rota.durable.endings import Suspend
 from rota.sdk import registry
-from rota.sdk.endings import Suspend
 from rota.sdk.invoke import invoke
 from rota.storage.steps import RunItems, StoredSteps
 from rota.testing.host import KEPT, SLOT, StandInHost, context

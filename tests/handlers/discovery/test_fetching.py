@@ -4,8 +4,8 @@ from email.utils import format_datetime
 import pytest
 
 from rota.adapters.web import HttpWeb
+from rota.durable.endings import Fail, TryAgain
 from rota.ports.web import Response, WebError
-from rota.sdk.endings import Fail, TryAgain
 from rota.testing import start
 from tests.support.web import loopback
 

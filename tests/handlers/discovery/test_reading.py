@@ -3,8 +3,8 @@ import json
 import pytest
 
 from rota.adapters.files import FolderFiles
+from rota.durable.endings import Fail
 from rota.handlers.discovery import sources
-from rota.sdk.endings import Fail
 
 SITE = "https://news.test/"
 

@@ -8,9 +8,9 @@ import pytest
 
 from rota.adapters.web import HttpWeb
 from rota.core.errors import Invalid, Unavailable
+from rota.durable.endings import Fail, TryAgain
 from rota.handlers.discovery import DiscoveryConfig
 from rota.ports.web import WebError
-from rota.sdk.endings import Fail, TryAgain
 from rota.storage.workspace import StoredWorkspace
 from tests.support.web import loopback
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from rota.durable.endings import Fail, TryAgain
 from rota.handlers.discovery.entries import domain_of
 from rota.ports.model import ModelError
-from rota.sdk.endings import Fail, TryAgain
 from tests.support.model import ScriptedModel, throttled
 
 

@@ -9,8 +9,8 @@ import pytest
 from rota import Client
 from rota.core.entities.agent import Search
 from rota.core.errors import Misconfigured
+from rota.durable.endings import Fail
 from rota.handlers.discovery.sources import TAVILY_URL
-from rota.sdk.endings import Fail
 from rota.settings import Settings
 from tests.support.cli import items, own_folder, rota
 from tests.support.web import loopback

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from rota.core.errors import is_passing
-from rota.core.model_failures import BUSY, TIMED_OUT, error_in, has_output, status_of
 from rota.core.payloads import JsonObject, clip
 from rota.core.secrets import hide
+from rota.models.failures import BUSY, TIMED_OUT, error_in, has_output, status_of
 from rota.ports.model import ModelError
 from rota.ports.web import Request, Response, Web, WebError, retry_after
 

@@ -10,6 +10,7 @@ from math import ceil
 from rota.core.entities.draft import Draft, draft_id
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject
+from rota.durable.endings import Fail, NoAnswer, TryAgain
 from rota.handlers.discovery.entries import Sighting, unseen
 from rota.handlers.discovery.scoring import (
     MAX_QUERY_CHARACTERS,
@@ -33,9 +34,7 @@ from rota.handlers.discovery.sources import (
     stacks_search,
     written,
 )
-from rota.sdk.context import Context
-from rota.sdk.conversation import has_model
-from rota.sdk.endings import Fail, NoAnswer, TryAgain
+from rota.sdk.context import Context, runtime_of
 from rota.sdk.registry import handler
 
 OLD = timedelta(days=30)
@@ -179,7 +178,7 @@ def _failure(readings: Sequence[SourceReading], errors: Sequence[str]) -> Except
 
 def _queries(ctx: Context, config: DiscoveryConfig) -> tuple[list[str], Scoring]:
     note = None
-    if has_model(ctx):
+    if runtime_of(ctx).model.is_set:
         try:
             return write_queries(ctx, config.draft_type), Scoring(used_model=True)
         except NoAnswer as error:
@@ -194,7 +193,13 @@ def _conditions(ctx: Context, config: DiscoveryConfig) -> Cache:
     """ETags and dates, good until something changes that could let a passed-over entry in."""
     agent = ctx.owner
     settings = config.model_dump_json(exclude={"sources"})
-    basis = (agent.goal, agent.instructions, agent.model, has_model(ctx), reviews_digest(ctx))
+    basis = (
+        agent.goal,
+        agent.instructions,
+        agent.model,
+        runtime_of(ctx).model.is_set,
+        reviews_digest(ctx),
+    )
     # Format 1's "conditions" have another shape, and its workers may still be reading them.
     return Cache(ctx, "trusted conditions", settings, *basis)
 

@@ -15,6 +15,7 @@ from rota.core.entities.draft import ACCEPTING_SCORE
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, size_of
 from rota.core.text import shorten
+from rota.durable.endings import NoAnswer
 from rota.handlers.discovery.entries import (
     MAX_SUMMARY_CHARACTERS,
     MAX_TITLE_CHARACTERS,
@@ -30,10 +31,8 @@ from rota.handlers.discovery.entries import (
 )
 from rota.handlers.discovery.feeds import one_line, plain
 from rota.handlers.discovery.sources import DiscoveryConfig
-from rota.sdk.context import Context
-from rota.sdk.conversation import has_model
-from rota.sdk.endings import NoAnswer
-from rota.sdk.model import try_asking
+from rota.models.asking import try_asking
+from rota.sdk.context import Context, runtime_of
 
 KEPT_FOR = timedelta(days=90)
 MAX_CACHE_BYTES = 200_000
@@ -116,7 +115,7 @@ def write_queries(ctx: Context, draft_type: str) -> list[str]:
         f"Write up to {MAX_QUERIES} short web search queries that would each find a new "
         f"{draft_type} that serves the goal. Take other angles than `lastQueries` did."
     )
-    reply = try_asking(ctx, task, data, Queries, max_tokens=200)
+    reply = try_asking(runtime_of(ctx).model, task, data, Queries, max_tokens=200)
     queries = dict.fromkeys(one_line(query)[:MAX_QUERY_CHARACTERS] for query in reply.queries)
     if usable := list(filter(None, queries))[:MAX_QUERIES]:
         return usable
@@ -141,11 +140,13 @@ def judge(ctx: Context, entries: Sequence[FeedEntry], draft_type: str) -> list[l
             f"page if that is among the entry's links. Score it {scale}"
         )
         findings = try_asking(
-            ctx, task, data, Findings, max_tokens=200 + 200 * len(entries)
+            runtime_of(ctx).model, task, data, Findings, max_tokens=200 + 200 * len(entries)
         ).candidates
     else:
         task = f"Score every one of the entries, by the number of its `entry`, {scale}"
-        reply = try_asking(ctx, task, data, Scores, max_tokens=200 + 80 * len(entries))
+        reply = try_asking(
+            runtime_of(ctx).model, task, data, Scores, max_tokens=200 + 80 * len(entries)
+        )
         findings = [Found(**each.model_dump()) for each in reply.candidates]
     judged: list[list[Found]] = [[] for _ in entries]
     for finding in sorted(findings, key=lambda finding: -finding.score):
@@ -307,7 +308,7 @@ def reviews_digest(ctx: Context) -> str:
 
 def score(ctx: Context, config: DiscoveryConfig, fresh: Sequence[Sighting]) -> Scoring:
     ranked = _ranked(ctx, fresh) if fresh else []
-    if not has_model(ctx):
+    if not runtime_of(ctx).model.is_set:
         return Scoring(ranked, note="no model is set")
     if not fresh:
         return Scoring(note="there was nothing new to score")

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
-from rota.sdk.endings import Suspend
-from rota.sdk.scopes import Scope, StepCall, strand
+from rota.durable.endings import Suspend
+from rota.durable.scopes import Scope, StepCall, thread_or_task
 
 if TYPE_CHECKING:
-    from rota.sdk.steps import Steps
+    from rota.durable.steps import Steps
 
 _SLACK_SECONDS = 1
 
@@ -34,7 +34,7 @@ async def as_a_body(
         return await body
     except Suspend:
         with steps.lock:
-            scope.unwound.add(strand())
+            scope.unwound.add(thread_or_task())
         # Here, before the handler's `async with` blocks close what the others are using.
         await _others(scope)
         raise
@@ -46,7 +46,7 @@ async def until_cancelled(seconds: float) -> None:
 
 def run_handler(steps: "Steps", handler: Coroutine[Any, Any, Any]) -> Any:
     async def run() -> Any:
-        steps.root.owner = strand()
+        steps.root.owner = thread_or_task()
         try:
             return await handler
         except BaseException:

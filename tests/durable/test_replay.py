@@ -21,7 +21,7 @@ from pydantic import BaseModel, ValidationError
 
 import rota
 from rota import TryAgain
-from rota.sdk import results as failures
+from rota.durable import results as failures
 from rota.testing import start
 from tests.support.durable import Calls, runs
 

@@ -19,7 +19,7 @@ from rota.core.limits import KB, MAX_STEP_BYTES
 from rota.core.payloads import check_json, to_json
 from rota.core.text import well_formed
 from rota.core.values import STORED
-from rota.sdk.endings import StepFailed
+from rota.durable.endings import StepFailed
 
 _DEEPEST = 64
 

@@ -17,15 +17,15 @@ from typing import TYPE_CHECKING, Any
 
 from rota.core.entities.step import StepKind
 from rota.core.ids import digest
-from rota.sdk.endings import Suspend
-from rota.sdk.identity import Reading
-from rota.sdk.replay import Namesakes
+from rota.durable.endings import Suspend
+from rota.durable.identity import Reading
+from rota.durable.replay import Namesakes
 
 if TYPE_CHECKING:
     import asyncio
 
 
-def strand() -> object:
+def thread_or_task() -> object:
     """The task, or else the thread, that is running."""
     tasks = sys.modules.get("asyncio")
     try:
@@ -56,7 +56,7 @@ class Scope:
     # False inside a poll's look, which is made afresh each time.
     saves: bool = True
     crowded: bool = False
-    owner: object = field(default_factory=strand)
+    owner: object = field(default_factory=thread_or_task)
     # The strands in which `Suspend` has been raised. After that, no new step starts here.
     unwound: set[object] = field(default_factory=set)
     # The bodies of its async steps that are under way.

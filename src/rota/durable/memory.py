@@ -16,8 +16,8 @@ from rota.core.entities.step import MemoryChanges, Step
 from rota.core.limits import MAX_MEMORY_BYTES, MAX_MEMORY_KEY_CHARACTERS
 from rota.core.payloads import check_json, size_of, to_json
 from rota.core.secrets import hide, restore, strike
+from rota.durable.scopes import Scope
 from rota.ports.host import Host
-from rota.sdk.scopes import Scope
 
 # By key, the new value as JSON text, or None for a key that is deleted.
 Changes = dict[str, str | None]

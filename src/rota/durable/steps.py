@@ -28,14 +28,21 @@ from rota.core.limits import (
 from rota.core.payloads import clip
 from rota.core.secrets import SecretRef, hide, restore, strike
 from rota.core.text import well_formed
+from rota.durable import results as failures
+from rota.durable.endings import Fail, Suspend, TryAgain
+from rota.durable.identity import Arguments, Reader, Reading
+from rota.durable.memory import Memories
+from rota.durable.replay import Namesakes, Past
+from rota.durable.results import ResultType, is_async, result_type
+from rota.durable.scopes import (
+    Scope,
+    StepCall,
+    carry_into_threads,
+    innermost,
+    thread_or_task,
+    work_item,
+)
 from rota.ports.host import Host
-from rota.sdk import results as failures
-from rota.sdk.endings import Fail, Suspend, TryAgain
-from rota.sdk.identity import Arguments, Reader, Reading
-from rota.sdk.memory import Memories
-from rota.sdk.replay import Namesakes, Past
-from rota.sdk.results import ResultType, is_async, result_type
-from rota.sdk.scopes import Scope, StepCall, carry_into_threads, innermost, strand, work_item
 
 T = TypeVar("T")
 
@@ -125,6 +132,9 @@ class Steps:
     def is_last_attempt(self) -> bool:
         """Progress earns another attempt, unless the action allows only one."""
         return self.job.last_attempt and not (self._progressed and self.job.attempt > 1)
+
+    def seconds_left(self) -> float:
+        return (self.job.deadline - self.host.clock.now()).total_seconds()
 
     def named(self, name: str, function: Callable[..., T], *args: object) -> T:
         """A step that is known by its name and arguments alone, whatever its function holds."""
@@ -227,7 +237,7 @@ class Steps:
                 raise self._fatal
             # Code that has swallowed the suspension lacks what it waited for. Other strands may
             # still open waits of their own, so that they all wait side by side.
-            is_blocked = (is_step and not call.is_early) or strand() in {
+            is_blocked = (is_step and not call.is_early) or thread_or_task() in {
                 scope.owner,
                 *scope.unwound,
             }
@@ -361,7 +371,7 @@ class Steps:
     def unwind(self, scope: Scope) -> NoReturn:
         with self.lock:
             self.is_suspending = True
-            scope.unwound.add(strand())
+            scope.unwound.add(thread_or_task())
         raise Suspend
 
     def fail(self, reason: str) -> NoReturn:
@@ -401,7 +411,7 @@ class Steps:
         results: ResultType,
         begun: Step | None = None,
     ) -> Any:
-        from rota.sdk.tasks import as_a_body, until_cancelled
+        from rota.durable.tasks import as_a_body, until_cancelled
 
         while (failure := self._next_failure(call)) and failure.cancelled_after is not None:
             # What cancelled it then, such as a timeout, has to do so again.
@@ -451,10 +461,10 @@ class Steps:
         scope, tasks = self.scope, sys.modules.get("asyncio")
         if threading.current_thread() is not self._thread or self._under_way > scope.depth:
             return True
-        if scope.crowded or scope.bodies or strand() is self._thread or not tasks:
+        if scope.crowded or scope.bodies or thread_or_task() is self._thread or not tasks:
             return scope.crowded or bool(scope.bodies)
         if kind == "step":
-            return strand() is not scope.owner
+            return thread_or_task() is not scope.owner
         return len(tasks.all_tasks()) > 1 + scope.depth
 
     def _watching(self, call: StepCall) -> AbstractContextManager[None]:
@@ -512,7 +522,7 @@ class Steps:
             call.scope.raised[call.path] = call.scope.raised.get(call.path, 0) + 1
             self._raised.append(raised)
             if self.saved[call.path].crowded or raised.failure.cancelled_after is not None:
-                self._last_words.setdefault((work_item.get(), strand()), []).append(raised)
+                self._last_words.setdefault((work_item.get(), thread_or_task()), []).append(raised)
             self._give_back(call)
 
     def _give_back(self, call: StepCall) -> None:
@@ -522,8 +532,8 @@ class Steps:
                 call.scope.namesakes[call.kind, call.name].put_back(call.path)
 
     def _note_survivors(self, call: StepCall) -> None:
-        if call.crowded and strand() is not call.scope.owner:
-            self._last_words.pop((work_item.get(), strand()), None)
+        if call.crowded and thread_or_task() is not call.scope.owner:
+            self._last_words.pop((work_item.get(), thread_or_task()), None)
             return
         for caller, raised in list(self._last_words.items()):
             if raised[-1].call.scope is call.scope:

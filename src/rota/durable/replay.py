@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from rota.core.entities.step import Identity, Step, StepKind, ancestors_of, parent_of
 from rota.core.limits import MAX_STEPS
-from rota.sdk.identity import Reading
+from rota.durable.identity import Reading
 
 _Labels = tuple[str, ...]
 _LOOPED: list[Iterable[object]] = [[0], (0,), {0}, {0: 0}, {0: 0}.values(), {0: 0}.items()]

@@ -24,9 +24,9 @@ from rota.core.payloads import clip, size_of, to_json
 from rota.core.secrets import hide
 from rota.core.text import well_formed
 from rota.core.values import check_id
-from rota.sdk.results import UNTYPED, ResultType, is_async
-from rota.sdk.scopes import Scope, StepCall, strand
-from rota.sdk.steps import Steps
+from rota.durable.results import UNTYPED, ResultType, is_async
+from rota.durable.scopes import Scope, StepCall, thread_or_task
+from rota.durable.steps import Steps
 from rota.timing import TimingError, format_duration, format_time, parse_duration, read_time
 
 Length = str | float | timedelta
@@ -196,7 +196,7 @@ class Waits:
             # The handler has gone past one whose condition, such as the time of day, has changed.
             while in_turn and saved[in_turn[0]].order <= scope.reached:
                 in_turn.popleft()
-            is_next = in_turn and strand() is scope.owner
+            is_next = in_turn and thread_or_task() is scope.owner
             is_next = is_next and (saved[in_turn[0]].marks[0] == marks[0] or steps.is_format_2)
             if not (paths := alike or (in_turn if is_next else None)):
                 return None

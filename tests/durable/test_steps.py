@@ -143,7 +143,7 @@ def test_a_result_that_cannot_be_saved_fails_the_run_once_even_if_caught(runs, f
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_STEPS", 3), ("MAX_BYTES_OF_STEPS", 3)])
 def test_a_run_past_a_limit_fails_naming_the_step(runs, monkeypatch, limit, value):
-    monkeypatch.setattr(f"rota.sdk.steps.{limit}", value)
+    monkeypatch.setattr(f"rota.durable.steps.{limit}", value)
     run = runs.start(lambda ctx: [ctx.step(f"s{n}", int, n) for n in range(9)])
     assert (run["status"], len(runs.steps())) == ("failed", 3)
     assert "step 's3' is past a run's limit of 3" in run["error"]

@@ -1,0 +1,1 @@
+"""Durable execution: the steps, waits and memory by which a handler is replayed as it went."""

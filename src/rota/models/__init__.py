@@ -1,0 +1,1 @@
+"""Calls of language models: paying for each, asking, and making sense of what comes back."""

@@ -1,0 +1,237 @@
+"""A turn of a conversation with the agent's model, within the run's budgets and its deadline."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rota.core.entities.agent import REASONING_TOKENS
+from rota.core.payloads import to_json
+from rota.core.text import well_formed
+from rota.durable.endings import NoAnswer, TryAgain
+from rota.models.meter import (
+    TOKENS_AROUND_TURN,
+    TOKENS_OF_PREAMBLE,
+    TOKENS_OF_TOOL_PREAMBLE,
+    Meter,
+    Receipt,
+)
+from rota.ports.host import SecretMissing
+from rota.ports.model import Completion, LanguageModel, Message, ModelError, Tool
+
+SHORTEST_CALL_SECONDS = 2
+# A third of the time left, within these bounds, is kept for finishing without the model.
+LEAST_SPARE_SECONDS, MOST_SPARE_SECONDS = 3, 30
+
+NO_MODEL = (
+    "no model is set: give the agent a `model`, or set ROTA_MODEL to bedrock:ID, anthropic:NAME, "
+    "or openai:NAME with ROTA_MODEL_URL"
+)
+
+_NAME = r"(?:\w{1,20}:)?(?:think|thinking|thoughts?|reasoning|scratchpad)"
+_OPENING = (
+    rf"<{_NAME}(?: [^<>\n]{{0,80}})?>|\[THINK\]|◁think▷"
+    rf"|<\|(?:{_NAME}|begin_of_thought|START_THINKING)\|>"
+    r"|<\|channel\|?>(?:analysis|thought)"
+)
+_CLOSING = re.compile(
+    rf"</{_NAME} ?>|\[/THINK\]|◁/think▷|<\|(?:/{_NAME}|end_of_thought|END_THINKING)\|>"
+    r"|\n\.\.\.done thinking\.\n|\[BEGIN FINAL RESPONSE\]"
+    # The last is what is left of the tag before it, once a server has dropped special tokens.
+    r"|<channel\|>|<\|channel\|>final.{0,40}?<\|message\|>|assistantfinal",
+    re.IGNORECASE,
+)
+_TAG = re.compile(
+    rf"(?P<code>^```.*?^```|`[^`\n]+`)|(?P<opening>{_OPENING})|{_CLOSING.pattern}",
+    re.DOTALL | re.MULTILINE | re.IGNORECASE,
+)
+_WRAPPED = re.compile(
+    r"(?:<answer>|<output>|<\|begin_of_solution\|>|<\|START_RESPONSE\|>)(.*?)"
+    r"(?:</answer>|</output>|<\|end_of_solution\|>|<\|END_RESPONSE\|>)?",
+    re.DOTALL,
+)
+
+
+class AgentModel:
+    """The agent's model, else the stack's. Its turns are metered, and are no steps by themselves.
+
+    A turn raises `OverBudget`; `TryAgain`, for a passing failure while the run has attempts left;
+    or `NoAnswer`, which fails the run unless it is caught.
+    """
+
+    def __init__(self, meter: Meter) -> None:
+        self.steps = meter.steps
+        self._meter = meter
+        # What the model's reasoning last proved to need, so that it is not cut off at every turn.
+        self._reasoning_room = 0
+
+    @property
+    def is_set(self) -> bool:
+        """One that is set wrongly counts, so that asking can say so."""
+        try:
+            return self.steps.host.model is not None
+        except (ModelError, SecretMissing):
+            return True
+
+    def converse(
+        self,
+        system: str,
+        messages: Sequence[Message],
+        tools: Sequence[Tool] = (),
+        *,
+        max_tokens: int,
+        timeout: float = math.inf,
+    ) -> Completion:
+        """The next turn. To go on, append it to `messages`, then a `ToolResult` for each call."""
+        reply = self.take_turn(system, messages, tools, max_tokens=max_tokens, timeout=timeout)
+        if reply.stop == "malformed":
+            raise NoAnswer("the model's reply was malformed")
+        return reply
+
+    def take_turn(
+        self,
+        system: str,
+        messages: Sequence[Message],
+        tools: Sequence[Tool] = (),
+        *,
+        max_tokens: int,
+        timeout: float = math.inf,
+        more_room: bool = False,
+    ) -> Completion:
+        """A reply with `max_tokens` for its answer, and as many more as its reasoning needs."""
+        model, taken = self._model(), most_input_tokens(system, messages, tools)
+        rooms, pricing = self._rooms(more_room), self.steps.host.pricing()
+        limits = (max_tokens + room for room in rooms)
+        calls = self._meter.calls(taken, limits, pricing, least=max_tokens)
+        for room, call in zip(rooms, calls, strict=True):
+            limit, seconds = call.output_tokens, self._seconds(timeout)
+            with call as receipt:
+                try:
+                    reply = model.complete(
+                        system, messages, max_tokens=limit, seconds=seconds, tools=tools
+                    )
+                except ModelError as error:
+                    raise self._failure(error, receipt) from error
+                _record(receipt, reply, taken, limit)
+            reply = _cleaned(reply, _prompt_size(system, messages, tools))
+            if reply.text or reply.stop != "cut_short":
+                self._reasoning_room = room
+            if not _lacked_room(reply, max_tokens):
+                break
+        if reply.stop == "cut_short" and not reply.text:
+            raise NoAnswer(f"the model used its {limit:,} tokens before it began to answer")
+        return reply
+
+    def _model(self) -> LanguageModel:
+        try:
+            model = self.steps.host.model
+        except (ModelError, SecretMissing) as error:
+            raise NoAnswer(f"the model cannot be used: {error}") from error
+        if model is None:
+            raise NoAnswer(NO_MODEL)
+        return model
+
+    def _rooms(self, more_room: bool) -> list[int]:
+        """The amounts of reasoning to allow for, in turn."""
+        choice = (agent := self.steps.job.agent) and agent.model
+        asked = REASONING_TOKENS[choice.reasoning] if choice and choice.reasoning else 0
+        least = max(asked, self._reasoning_room)
+        rooms = [each for each in REASONING_TOKENS.values() if each >= least]
+        return rooms[more_room and len(rooms) > 1 :]
+
+    def _seconds(self, timeout: float) -> float:
+        left = self.steps.seconds_left()
+        seconds = left - min(max(left / 3, LEAST_SPARE_SECONDS), MOST_SPARE_SECONDS)
+        if seconds < SHORTEST_CALL_SECONDS:
+            raise NoAnswer("too little of the run's time was left to ask the model")
+        return min(seconds, timeout)
+
+    def _failure(self, error: ModelError, receipt: Receipt) -> Exception:
+        if not error.billed:
+            receipt.unused()
+        if error.transient and not self.steps.is_last_attempt:
+            return TryAgain(f"the model failed: {error}", error.after)
+        return NoAnswer(f"the model failed: {error}")
+
+
+def _lacked_room(reply: Completion, max_tokens: int) -> bool:
+    # At some four bytes a token, an answer that long was cut for its own length.
+    is_short = len(reply.text.encode()) < 3 * max_tokens
+    return reply.stop == "cut_short" and (not reply.text or (reply.reasoned and is_short))
+
+
+def most_input_tokens(system: str, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> int:
+    """An upper bound that needs no tokenizer, since no token is shorter than a byte.
+
+    The part of a conversation that an earlier call held counts for what that call reported.
+    """
+    size, excess = _prompt_size(system, (), tools), 0
+    for message in messages:
+        if isinstance(message, Completion) and message.input_tokens and message.prompt_size == size:
+            excess = size - message.input_tokens
+        size += _size(message)
+    return size - excess
+
+
+def _prompt_size(system: str, messages: Sequence[Message], tools: Sequence[Tool]) -> int:
+    declared = TOKENS_OF_TOOL_PREAMBLE + _bytes(to_json(list(map(vars, tools)))) if tools else 0
+    opening = TOKENS_OF_PREAMBLE + TOKENS_AROUND_TURN + _bytes(system) + declared
+    return opening + sum(map(_size, messages))
+
+
+def _size(message: Message) -> int:
+    blocks = message.blocks if isinstance(message, Completion) else None
+    call_id = getattr(message, "call_id", "")
+    return TOKENS_AROUND_TURN + _bytes(to_json(blocks) if blocks else message.text + call_id)
+
+
+def _bytes(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def _record(receipt: Receipt, reply: Completion, most_input: int, most_output: int) -> None:
+    """What the endpoint does not report cost all that it could have."""
+    if reply.input_tokens is not None or reply.output_tokens is not None:
+        receipt.used(
+            input_tokens=most_input if reply.input_tokens is None else reply.input_tokens,
+            output_tokens=most_output if reply.output_tokens is None else reply.output_tokens,
+            cache_read_tokens=reply.cache_read_tokens,
+            cache_write_tokens=reply.cache_write_tokens,
+        )
+
+
+def _cleaned(reply: Completion, prompt_size: int) -> Completion:
+    if reply.stop == "refused":
+        raise NoAnswer("the model refused to answer")
+    whole = well_formed(reply.text).strip()
+    text = without_reasoning(whole)
+    reasoned = reply.reasoned or text != whole
+    return replace(reply, text=text, reasoned=reasoned, prompt_size=prompt_size)
+
+
+def without_reasoning(reply: str) -> str:
+    """A closing tag alone ends reasoning that the chat template opened; one unclosed runs on."""
+    kept: list[str] = []
+    start = position = 0
+    while tag := _TAG.search(reply, position):
+        position = tag.end()
+        if tag["code"] or _is_mentioned(tag):
+            continue
+        if tag["opening"]:
+            kept.append(reply[start : tag.start()])
+            closing = _CLOSING.search(reply, position)
+            position = closing.end() if closing else len(reply)
+        else:
+            kept.clear()
+        start = position
+    answer = ("".join(kept) + reply[start:]).strip()
+    wrapped = _WRAPPED.fullmatch(answer) if start else None
+    answer = wrapped[1] if wrapped else answer
+    return answer.removesuffix("<|return|>").removesuffix("[END FINAL RESPONSE]").strip()
+
+
+def _is_mentioned(tag: re.Match[str]) -> bool:
+    """Whether the tag stands in quotes or in mid-sentence, as in an answer about such tags."""
+    text, (start, end) = tag.string, tag.span()
+    around = f"{text[max(0, start - 2) : start]}\0{text[end : end + 2]}"
+    return bool(re.match(r"""(?s).?["'(]\0["')]|[\w,] \0(?:[,.;:"]| (?![A-Z]))""", around))
