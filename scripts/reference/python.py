@@ -9,9 +9,9 @@ from typing import Any
 import rota
 from rota import testing
 from rota.client.connection import Resource
+from rota.models.meter import Receipt
 from rota.pydantic_ai import RotaDurability
 from rota.sdk.fetch import Fetched
-from rota.sdk.spending import Call
 from scripts.reference.markdown import code, codes, table
 from scripts.reference.meanings import MEANINGS
 
@@ -35,7 +35,7 @@ def blocks() -> Iterator[str]:
     yield "## rota.Context"
     values = ((code(f"ctx.{name}"), about) for name, about in MEANINGS["Context"].items())
     yield _table([*_members("ctx", rota.Context), *values])
-    results = {"ctx.approval": rota.Answer, "ctx.fetch": Fetched, "ctx.spend": Call}
+    results = {"ctx.approval": rota.Answer, "ctx.fetch": Fetched, "ctx.spend": Receipt}
     yield table(
         ("What this gives", "Has"),
         ((code(call), codes(_names(kind))) for call, kind in results.items()),

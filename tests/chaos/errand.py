@@ -5,7 +5,7 @@ import subprocess
 import time
 
 from rota import handler
-from rota.sdk.endings import Fail
+from rota.durable.endings import Fail
 from tests.support.journal import Journal
 from tests.support.rogue_handlers import SLEEPER
 

@@ -15,15 +15,15 @@ from rota.core.ids import digest, run_id
 from rota.core.plan import attempts, controls, starts
 from rota.core.plan import planner as turns
 from rota.core.plan.planner import Planner
+from rota.durable import results as failures
+from rota.durable.replay import Past
+from rota.durable.steps import Steps
+from rota.durable.waits import Waits
 from rota.engine.attempt import AttemptSupervisor
 from rota.engine.executor import Executor
 from rota.engine.worker import Worker
 from rota.operations import durable
 from rota.ports.store import Expect, Put
-from rota.sdk import failures
-from rota.sdk.replay import Past
-from rota.sdk.steps import Steps
-from rota.sdk.waits import Waits
 from rota.storage import ledger
 from rota.storage.heartbeat import Heartbeat
 from rota.storage.ledger import Ledger

@@ -7,8 +7,8 @@ from rota.core.entities.run import Outcome
 from rota.core.entities.step import Signal
 from rota.core.errors import Unavailable
 from rota.core.payloads import to_json
+from rota.durable.endings import Fail, Suspend, TryAgain
 from rota.sdk.context import Context
-from rota.sdk.endings import Fail, Suspend, TryAgain
 from rota.wiring.host import RunHost
 from tests.simulation.checks.durable import AGREE
 from tests.simulation.checks.step import require

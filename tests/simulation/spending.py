@@ -17,8 +17,8 @@ from rota.core.entities.run import Outcome, Usage
 from rota.core.errors import OverBudget, Unavailable
 from rota.core.ids import digest
 from rota.core.limits import LEASE_GRACE
+from rota.durable.endings import Suspend, TryAgain
 from rota.ports.store import Add
-from rota.sdk.endings import Suspend, TryAgain
 from rota.sdk.invoke import invoke
 from rota.sdk.registry import handler
 from rota.storage.users import KEPT, counters

@@ -9,8 +9,8 @@ import pytest
 from rota import TryAgain
 from rota.core.entities.step import Failure
 from rota.core.ids import Caller
+from rota.durable.results import UNTYPED
 from rota.ports.runtime import WakeUp
-from rota.sdk.results import UNTYPED
 from rota.storage.steps import StoredSteps
 from tests.simulation.store import MemoryStore
 from tests.support.durable import Calls, Runs
