@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 CLI_ONLY = frozenset(
-    {"dulwich", "packaging", "pip", "prometheus-client", "pyyaml", "rich", "typer", "waitress"}
+    {"dulwich", "packaging", "prometheus-client", "pyyaml", "rich", "typer", "waitress"}
 )
 # The lock says that pydantic needs it, but only an extra of pydantic does, which a test asks for.
 TEST_ONLY = frozenset({"email-validator"})
