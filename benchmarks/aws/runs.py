@@ -12,10 +12,10 @@ from functools import cache
 from benchmarks.aws.meter import Meter, Used
 from benchmarks.aws.tables import metered_table
 from benchmarks.stack import CALLER, MINUTE, Stack
-from rota.adapters.aws.cloudwatch import CloudWatchMetrics, structured_logger
 from rota.adapters.sqlite import SqliteStore
 from rota.core.edits.manifest import Manifest
 from rota.engine.executor import earliest_wake
+from rota.functions.invocation import CloudWatchMetrics, structured_logger
 from rota.ports.runtime import WakeUp
 from rota.storage import keys
 

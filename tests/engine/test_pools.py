@@ -14,7 +14,7 @@ from rota.operations.pools import Pools
 from rota.ports.runtime import WakeUp
 from rota.ports.store import Delete
 from rota.storage import keys
-from rota.storage.pools import mark_of
+from rota.storage.pools import user_digest
 from tests.simulation.store import MemoryStore
 from tests.support.world import START, SUCCEEDED, TRY_AGAIN, World
 
@@ -322,7 +322,7 @@ def test_a_deleted_user_leaves_nothing_in_a_pool():
     add(world, "mine")
     world.call("DELETE", "/users/leaver")
     assert "leaver" not in repr(world.store.items)
-    assert mark_of("leaver") not in repr(world.store.items)
+    assert user_digest("leaver") not in repr(world.store.items)
     assert ids(world.claims()) == ["mine"]
 
 

@@ -38,7 +38,7 @@ def statuses(world):
 
 
 def left(world):
-    return list(ledger.of_user(world.app.operations.ledger.records, "default"))
+    return list(ledger.teardowns_of(world.app.operations.ledger.records, "default"))
 
 
 def delete(world):

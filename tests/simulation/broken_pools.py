@@ -29,11 +29,11 @@ def place_is_taken_once():
 
 @crowds(SIZE, seed=2)
 def shrunk_pool_counts_all_holders():
-    def free_place(real, pool, size, taken, draw):
+    def free_permit(real, pool, size, taken, draw):
         return real(pool, size, {number for number in taken if number < size}, draw)
 
     return [
-        around(admission, "free_place", free_place),
+        around(admission, "free_permit", free_permit),
         patch.object(admission.Vacancies, "_has_room", lambda *arguments: True),
     ]
 

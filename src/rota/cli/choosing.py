@@ -15,7 +15,7 @@ from rota.core.errors import Conflict, RotaError
 from rota.core.payloads import JsonObject
 
 if TYPE_CHECKING:
-    from rota.api.views import ActionView
+    from rota.contract.actions import ActionView
     from rota.core.entities.run import Run
     from rota.core.entities.step import Approval
     from rota.core.values import Model

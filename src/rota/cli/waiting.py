@@ -13,7 +13,7 @@ from rota.cli.terminal import waiting
 from rota.core.payloads import JsonObject
 
 if TYPE_CHECKING:
-    from rota.api.views import BackfillView
+    from rota.contract.actions import BackfillView
     from rota.core.entities.run import Run
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)

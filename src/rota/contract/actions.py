@@ -26,7 +26,7 @@ from rota.core.edits import diff
 from rota.core.edits.manifest import Manifest
 from rota.core.edits.submission import Submission, submitted
 from rota.core.entities.action import (
-    STATUS_MARKS,
+    STATUS_LETTERS,
     Action,
     Backfill,
     Change,
@@ -50,7 +50,7 @@ _Group = Annotated[
     str, Field(max_length=200, description="Names a pause that several actions share.")
 ]
 
-_STATUS_OF_MARK = {mark: status for status, mark in STATUS_MARKS.items()}
+_STATUS_OF_LETTER = {letter: status for status, letter in STATUS_LETTERS.items()}
 
 
 class CountersView(Model):
@@ -159,7 +159,7 @@ class ActionView(Model):
             if backfill
             else None,
             counters=CountersView.of(action.counters),
-            recent=[_STATUS_OF_MARK[mark] for mark in action.recent],
+            recent=[_STATUS_OF_LETTER[each] for each in action.recent],
             stale_since=stale_since(stored, now),
             obstacle=refusal.detail if refusal else None,
         )

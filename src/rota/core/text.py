@@ -1,7 +1,11 @@
-"""Numbers and waits in words, and text cut to size. The command line needs no pydantic for it."""
+"""Text cleaned and cut to size, and numbers and waits in words. It needs no pydantic."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
+
+# Controls that are not white space, halves of surrogate pairs, and overrides of text direction.
+_UNSEEN = "[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufeff]"
 
 
 def counted(count: int, noun: str) -> str:
@@ -17,6 +21,18 @@ def format_dollars(dollars: float) -> str:
 def shorten(text: str, characters: int, ending: str = "…") -> str:
     """Discovery's stored marks are made from this text, so a change has it find entries again."""
     return text if len(text) <= characters else text[: characters - len(ending)].rstrip() + ending
+
+
+def visible(text: str) -> str:
+    return re.sub(_UNSEEN, "", text)
+
+
+def one_line(text: str) -> str:
+    return " ".join(visible(text).split())
+
+
+def short_line(text: str, characters: int) -> str:
+    return shorten(one_line(text), characters)
 
 
 def well_formed(text: str) -> str:

@@ -1,10 +1,10 @@
-"""The base of every model that crosses an edge, and the field types that they share."""
+"""The base of every model, the field types that they share, and quick copies of dataclasses."""
 
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from difflib import get_close_matches
-from typing import Annotated, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -238,3 +238,15 @@ Duration = Annotated[
     PlainSerializer(format_duration, return_type=str, when_used="json"),
     WithJsonSchema({"type": "string", "examples": ["30s", "5m", "1h30m"]}),
 ]
+
+
+# `dataclasses.replace`, for plain, frozen dataclasses. A run copies its action about a dozen times,
+# and passing each field through `__init__`, as the standard one does, took a sixth of its time.
+if TYPE_CHECKING:
+    from dataclasses import replace as replace
+else:
+
+    def replace(original, /, **changes):
+        copy = object.__new__(type(original))
+        copy.__dict__.update(original.__dict__, **changes)
+        return copy

@@ -1,14 +1,14 @@
-"""Putting strangers' text into a Markdown document, so that it stays text."""
+"""A message in Markdown, and putting strangers' text into one so that it stays text."""
 
 import re
+from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
-from rota.core.text import shorten
+from rota.core.payloads import JsonObject
+from rota.core.text import one_line
 
 MAX_URL_CHARACTERS = 2000
 
-# Controls that are not white space, halves of surrogate pairs, and overrides of text direction.
-_UNSEEN = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufeff]")
 _ENTITY = r"&(?=\#?\w+;)"
 _MARKUP = re.compile(
     rf"""
@@ -21,6 +21,15 @@ _MARKUP = re.compile(
     re.VERBOSE,
 )
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
+
+
+@dataclass(frozen=True)
+class Message:
+    id: str  # the same in every retry, so that a receiver can drop a double
+    type: str
+    title: str  # plain text
+    markdown: str
+    data: JsonObject  # for webhooks only
 
 
 def text(value: str) -> str:
@@ -53,15 +62,3 @@ def safe_url(url: str) -> str | None:
     # https://bank.example@evil.example is a disguise.
     is_web = parts.scheme in ("http", "https") and parts.hostname and "@" not in parts.netloc
     return quoted if is_web and len(quoted) <= MAX_URL_CHARACTERS else None
-
-
-def visible(value: str) -> str:
-    return _UNSEEN.sub("", value)
-
-
-def one_line(value: str) -> str:
-    return " ".join(visible(value).split())
-
-
-def short_line(value: str, characters: int) -> str:
-    return shorten(one_line(value), characters)

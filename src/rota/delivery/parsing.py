@@ -19,16 +19,8 @@ from markdown_it.rules_inline.state_inline import Scanned, StateInline
 from markdown_it.token import Token
 from markdown_it.utils import EnvType
 
-from rota.core.text import shorten
-from rota.delivery.markdown import (
-    MAX_URL_CHARACTERS,
-    destination,
-    escaped,
-    one_line,
-    safe_url,
-    visible,
-)
-from rota.delivery.message import Message
+from rota.core.text import one_line, shorten, visible
+from rota.delivery.markdown import MAX_URL_CHARACTERS, Message, destination, escaped, safe_url
 
 # Thai, Lao, Myanmar, Khmer, and the letters and punctuation of Chinese, Japanese and Korean.
 _UNSPACED = re.compile(

@@ -13,9 +13,8 @@ from markdown_it.token import Token
 
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject
-from rota.core.text import shorten
-from rota.delivery.markdown import one_line, safe_url
-from rota.delivery.message import Message
+from rota.core.text import one_line, shorten
+from rota.delivery.markdown import Message, safe_url
 from rota.delivery.parsing import PARSER, TextLine, TextSpan, lines, parse
 
 MAX_HEADER_CHARACTERS = 150

@@ -1,15 +1,33 @@
-"""One message to one channel. Renderers load on first use: the API only checks configs."""
+"""Sending a message to a channel, and the signed HTTP request that takes it to a receiver.
+
+Renderers load on first use, since the API only checks configs.
+"""
+
+import hmac
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Collection
+from datetime import datetime
+from urllib.parse import urlsplit
 
 from rota.core.entities.agent import Channel, EmailChannel, SlackChannel, WebhookChannel
-from rota.core.errors import RotaError, Unavailable
+from rota.core.errors import OutsideError, RotaError, Unavailable, is_passing
+from rota.core.ids import digest
 from rota.core.payloads import JsonObject, to_json
-from rota.core.secrets import SecretRef
-from rota.delivery.markdown import one_line
-from rota.delivery.message import DeliveryError, Message, exchange, is_web_url, webhook_headers
+from rota.core.secrets import SecretRef, hide
+from rota.core.text import one_line, shorten
+from rota.delivery.markdown import Message
 from rota.ports.host import Gateways
-from rota.ports.web import MailError, Request
+from rota.ports.web import MailError, Request, Response, WebError, retry_after
 
 SEND_SECONDS = 9
+MAX_EXCERPT_CHARACTERS = 200
+# A part of a URL as long as this may be a token.
+_SHORTEST_TOKEN = 16
+
+
+class DeliveryError(OutsideError):
+    """A receiver did not take what was sent. The text holds no URL and no secret."""
 
 
 def send(message: Message, channel: Channel, gateways: Gateways) -> None:
@@ -74,3 +92,79 @@ def _url(value: str | SecretRef, gateways: Gateways) -> str:
 
 def _encode(payload: JsonObject) -> bytes:
     return to_json(payload).encode(errors="replace")
+
+
+def signing_key(secret: str) -> bytes:
+    """The key within a secret, or ValueError."""
+    encoded = secret.strip().removeprefix("whsec_").rstrip("=")
+    try:
+        key = b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+    except ValueError:
+        key = b""
+    if not key:
+        raise ValueError(
+            "should be whsec_ and then base64; make one with: echo whsec_$(openssl rand -base64 32)"
+        )
+    return key
+
+
+def webhook_headers(unique: str, body: bytes, now: datetime, secret: str | None) -> dict[str, str]:
+    """The headers of a JSON webhook. Its id follows from `unique`; a secret adds the signature."""
+    # A digest, since the id may not hold a full stop.
+    webhook_id, timestamp = f"msg_{digest(unique)}", str(int(now.timestamp()))
+    headers = {
+        "Content-Type": "application/json",
+        "webhook-id": webhook_id,
+        "webhook-timestamp": timestamp,
+    }
+    if secret is not None:
+        signed = f"{webhook_id}.{timestamp}.".encode() + body
+        signature = hmac.digest(signing_key(secret), signed, "sha256")
+        headers["webhook-signature"] = f"v1,{b64encode(signature).decode()}"
+    return headers
+
+
+def exchange(request: Request, gateways: Gateways, secrets: Collection[str] = ()) -> Response:
+    """A 2xx response, or `DeliveryError`."""
+    private = {*secrets, *_private_parts(request.url)}
+    try:
+        response = gateways.web.send(request)
+    except WebError as error:
+        raise DeliveryError(excerpt(str(error), private), transient=error.transient) from None
+    status = response.status
+    if 200 <= status < 300:
+        return response
+    if 300 <= status < 400:
+        said = "redirects are not followed; give the final URL"
+    else:
+        said = excerpt(response.body.decode(errors="replace"), private)
+    raise DeliveryError(
+        f"HTTP {status}: {said}" if said else f"HTTP {status}",
+        transient=is_passing(status),
+        after=retry_after(response.headers, gateways.clock.now()),
+    )
+
+
+def excerpt(text: str, secrets: Collection[str]) -> str:
+    """The start of a receiver's words, which often echo the request, with no secret or URL."""
+    # Secrets go before the cut, which could leave half of one.
+    line = re.sub(r"(?i)https?:\\?/\\?/[^\s\"'<>]+", "[URL]", one_line(hide(text, secrets)))
+    return shorten(line, MAX_EXCERPT_CHARACTERS)
+
+
+def is_web_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_address = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    # Parsers disagree on the host of http://a.example\@b.example.
+    is_plain = url.isprintable() and " " not in url and "\\" not in parts.netloc
+    return has_address and is_plain and parts.scheme in ("http", "https")
+
+
+def _private_parts(url: str) -> set[str]:
+    parts = urlsplit(url)
+    pieces = re.split(r"[/&=]", f"{parts.path}/{parts.query}")
+    tokens = (piece for piece in pieces if len(piece) >= _SHORTEST_TOKEN)
+    return {url, parts.path, parts.query, parts.password or "", *tokens}

@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from threading import RLock
 from typing import Any, NoReturn
 
-from rota.core.copying import replace
 from rota.core.entities.memory import Edit, Edits, Whose, check_size, difference, text_of
 from rota.core.entities.step import MemoryChanges, Step
 from rota.core.limits import MAX_MEMORY_BYTES, MAX_MEMORY_KEY_CHARACTERS
 from rota.core.payloads import check_json, size_of, to_json
 from rota.core.secrets import hide, restore, strike
+from rota.core.values import replace
 from rota.durable.scopes import Scope
 from rota.ports.host import Host
 

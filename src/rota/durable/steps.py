@@ -11,7 +11,6 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
-from rota.core.copying import replace
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, OutcomeKind, Wait
 from rota.core.entities.step import SavedFailure, Step, StepKind, parent_of
@@ -28,6 +27,7 @@ from rota.core.limits import (
 from rota.core.payloads import clip
 from rota.core.secrets import SecretRef, hide, restore, strike
 from rota.core.text import well_formed
+from rota.core.values import replace
 from rota.durable import results as failures
 from rota.durable.endings import Fail, Suspend, TryAgain
 from rota.durable.identity import Arguments, Reader, Reading

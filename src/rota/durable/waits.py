@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, NoReturn
 
-from rota.core.copying import replace
 from rota.core.entities.run import Wait, WaitingFor
 from rota.core.entities.step import Answer, Approval, Step, answer_of
 from rota.core.ids import digest, timed_id
@@ -23,7 +22,7 @@ from rota.core.limits import (
 from rota.core.payloads import clip, size_of, to_json
 from rota.core.secrets import hide
 from rota.core.text import well_formed
-from rota.core.values import check_id
+from rota.core.values import check_id, replace
 from rota.durable.results import UNTYPED, ResultType, is_async
 from rota.durable.scopes import Scope, StepCall, thread_or_task
 from rota.durable.steps import Steps

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rota.core import plan as plans
-from rota.core.copying import replace
 from rota.core.entities.action import NEVER, Action, LiveRun
 from rota.core.entities.agent import Agent
 from rota.core.entities.job import Job
@@ -27,9 +26,9 @@ from rota.core.payloads import JsonObject
 from rota.core.plan import Plan
 from rota.core.plan.attempts import has_lost_attempt, new_approvals
 from rota.core.plan.notices import owners_channels
+from rota.core.values import replace
 from rota.ports.runner import Runner, Started, WarmRunner
 from rota.storage import keys
-from rota.storage.actions import ref_of
 from rota.storage.admission import Admission
 from rota.storage.budgets import recorded_usage
 from rota.storage.ledger import Committed, Decision, Ledger, Loaded, kept_agent, names
@@ -80,7 +79,7 @@ class AttemptSupervisor:
         self.loaded = claimed
         self._ledger = ledger
         self._clock = ledger.records.clock
-        self._ref = ref_of(claimed.action)
+        self._ref = claimed.action.ref
         self._run = run
         self._token = run.token or ""
         self._renew_at = began + RENEW_AFTER
@@ -187,7 +186,7 @@ class Attempt:
         self._supervisor = AttemptSupervisor(ledger, claim.committed.loaded, run, log_every)
         self._log_fields = {**names(self.action), "run_id": run.id, "attempt": run.attempts}
         self._started: Started | None = None
-        self.ref = ref_of(self.action)
+        self.ref = self.action.ref
         self._items = RunItems(ledger.records, self.action.home, run.id)
         # What attempts whose worker was lost had used. Only the run's budget knows it.
         self._unreported = Usage()

@@ -27,7 +27,7 @@ from rota.ports.runner import Started, WarmRunner
 from rota.ports.runtime import Clock, WakeUp
 from rota.ports.store import Store
 from rota.storage import keys
-from rota.storage.actions import action_of, ref_of
+from rota.storage.actions import action_of
 from rota.storage.heartbeat import Heartbeat
 
 # Quick handlers finish fastest a few at a time. Only runs that outlast this make room for more.
@@ -346,7 +346,7 @@ class Dispatcher:
         if not claim.committed.changed:
             return False
         plan = claim.committed.plan
-        ref, run = ref_of(plan.action), plan.start
+        ref, run = plan.action.ref, plan.start
         # An action whose runs outlast its interval would otherwise never let a drain end.
         if loop.last_slot and run and run.trigger == "schedule" and run.slot > loop.last_slot:
             loop.passed_over[ref] = math.inf
@@ -381,7 +381,7 @@ class Dispatcher:
             result = work()
         except Exception as error:
             # The attempt's lease will run out, and the run will be tried again.
-            result = _fault(ref_of(action), "an outcome was not recorded", error)
+            result = _fault(action.ref, "an outcome was not recorded", error)
             if isinstance(error, Unavailable):
                 loop.store_failure = error
         loop.ended(action, result)

@@ -20,7 +20,7 @@ from rota.ports.host import Gateways
 from rota.ports.runner import Runner
 from rota.ports.runtime import Queue, WakeUp
 from rota.storage import keys
-from rota.storage.actions import next_backfill_slot, ref_of
+from rota.storage.actions import next_backfill_slot
 from rota.storage.admission import Admission
 from rota.storage.ledger import Committed, Decision, Ledger, Loaded, names
 from rota.storage.users import UsageCounter, Users, first_full
@@ -67,7 +67,7 @@ class Notifier:
                     continue
             sent.append(channel_name)
         self._ledger.change(
-            ref_of(action),
+            action.ref,
             lambda current, now: Decision(
                 plans.notice_sent(current, notice.id, sent, now, done=done)
             ),
@@ -138,7 +138,7 @@ class Worker:
                 self._notifier.send(action, claim.agent, plan.notice)
         except NotFound:
             log.info("the action was deleted meanwhile", extra=names(action))
-        return WorkResult(ref_of(action))
+        return WorkResult(action.ref)
 
     def attempt(self, claim: Claim, run: LiveRun, finish_by: datetime | None) -> Attempt:
         return Attempt(
@@ -150,7 +150,7 @@ class Worker:
 
     def _claim(self, loaded: Loaded) -> Claim:
         claiming = _Claiming(self._ledger, self._users, self._admission)
-        ref = ref_of(loaded.action)
+        ref = loaded.action.ref
         return claiming.claim(self._ledger.change(ref, claiming.decide, loaded=loaded))
 
 

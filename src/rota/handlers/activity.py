@@ -18,7 +18,7 @@ from pydantic import AfterValidator, StringConstraints
 from rota.core.entities.draft import ACCEPTING_SCORE, Draft, Feedback
 from rota.core.entities.run import FAILURES, Run, Usage
 from rota.core.payloads import JsonObject, clip
-from rota.core.text import counted
+from rota.core.text import counted, one_line, short_line
 from rota.delivery import markdown
 from rota.durable.endings import NoAnswer
 from rota.handlers.documents import MAX_ERROR_CHARACTERS, moment, plain
@@ -212,9 +212,7 @@ class Activity:
 
 
 def linked(item: Draft | Feedback) -> str:
-    return markdown.link(
-        markdown.short_line(item.title or item.url, MAX_TITLE_CHARACTERS), item.url
-    )
+    return markdown.link(short_line(item.title or item.url, MAX_TITLE_CHARACTERS), item.url)
 
 
 def review_line(review: Feedback) -> str:
@@ -225,7 +223,7 @@ def review_line(review: Feedback) -> str:
 
 def _without_addresses(text: str) -> str:
     # Mail readers make a link of a bare address, and a feed may have talked the model into one.
-    return re.sub(r"(?i)(https?://|www\.)\S+", "(link removed)", markdown.one_line(text))
+    return re.sub(r"(?i)(https?://|www\.)\S+", "(link removed)", one_line(text))
 
 
 Prose = Annotated[

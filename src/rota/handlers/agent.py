@@ -13,8 +13,8 @@ from rota.core.errors import Invalid, RotaError, Unavailable, choices
 from rota.core.limits import KB
 from rota.core.payloads import JsonObject, clip, size_of, to_json
 from rota.core.secrets import hide
+from rota.core.text import visible
 from rota.core.values import read
-from rota.delivery.markdown import visible
 from rota.durable.endings import Fail, TryAgain, first_work
 from rota.handlers.documents import briefing, dated_title, written_up
 from rota.handlers.tools import BUILT_IN, MAX_TOOLS, AgentConfig, ToolFailed

@@ -11,6 +11,7 @@ from rota.core.entities.agent import Channels
 from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS, Document
 from rota.core.ids import timed_id
 from rota.core.payloads import JsonObject, clip, to_json
+from rota.core.text import short_line
 from rota.core.values import Large, Line, Model
 from rota.delivery import markdown
 from rota.models.asking import MAX_ANSWER_TOKENS, is_silence
@@ -100,11 +101,11 @@ def local(ctx: Context, time: datetime) -> datetime:
 def dated_title(ctx: Context, config: DocumentConfig, kind: str, time: datetime) -> str:
     day = local(ctx, time)
     name = config.title or f"{ctx.owner.name or ctx.owner.id}: {kind}"
-    return f"{markdown.short_line(name, 200)}, {day.day} {day:%b %Y}"
+    return f"{short_line(name, 200)}, {day.day} {day:%b %Y}"
 
 
 def plain(text: str, characters: int = MAX_TEXT_CHARACTERS) -> str:
-    return markdown.text(markdown.short_line(text, characters))
+    return markdown.text(short_line(text, characters))
 
 
 def moment(ctx: Context, time: datetime) -> str:

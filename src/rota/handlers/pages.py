@@ -11,7 +11,7 @@ from urllib.parse import urljoin
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
-from rota.delivery.markdown import one_line
+from rota.core.text import one_line
 from rota.sdk.fetch import Fetched
 
 MAX_TAGS = 200_000

@@ -14,10 +14,9 @@ from rota.core.entities.draft import Draft, draft_id
 from rota.core.limits import LONGEST_RUN
 from rota.core.payloads import to_json
 from rota.core.secrets import hide
-from rota.core.text import shorten
+from rota.core.text import short_line, shorten
 from rota.core.values import AnyCase, Duration, Line, Model, NoFlag, OneOrMore, between
-from rota.delivery.markdown import short_line
-from rota.delivery.message import is_web_url
+from rota.delivery.sending import is_web_url
 from rota.handlers.documents import AnswerConfig, Prompt
 from rota.ports.model import Tool
 from rota.ports.web import WebError

@@ -16,7 +16,7 @@ from rota.core.secrets import hide
 from rota.core.text import well_formed
 from rota.core.values import Duration, Model, Time, between, matching
 from rota.delivery.markdown import MAX_URL_CHARACTERS
-from rota.delivery.message import (
+from rota.delivery.sending import (
     DeliveryError,
     excerpt,
     exchange,

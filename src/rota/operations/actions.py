@@ -248,7 +248,7 @@ class Actions:
             for problem in interval_problems(definition, quotas.min_interval):
                 raise OverQuota(f"the schedule {problem.message}", field="taskConfig.schedule")
         joined = new.counts_toward if new.counts_toward != (old and old.counts_toward) else None
-        return self._users.claim_place(
+        return self._users.claim_action_quota(
             caller.user, action_id, quotas, joined, census or Census(), is_new=old is None
         )
 

@@ -40,7 +40,7 @@ class Agents:
         def decide() -> tuple[tuple[Agent, bool], list[Write]]:
             stored = records.read(key, Agent)
             if stored.value is None:
-                room = self._users.claim_room(caller, keys.AGENT, agent.id)
+                room = self._users.claim_item_quota(caller, keys.AGENT, agent.id)
                 writes = [records.put(key, agent, stored.expect), *room]
                 return (agent, True), [] if dry_run else writes
             if fingerprint(stored.value.definition) != fingerprint(definition):
@@ -92,7 +92,9 @@ class Agents:
             stored = records.read(key, Agent)
             agent = applied_agent(definition, origin, stored.value)
             dated = agent.model_copy(update={"created_at": agent.created_at or records.clock.now()})
-            room = [] if stored.value else self._users.claim_room(caller, keys.AGENT, agent.id)
+            room = (
+                [] if stored.value else self._users.claim_item_quota(caller, keys.AGENT, agent.id)
+            )
             return None, [records.put(key, dated, stored.expect), *room]
 
         self._users.register(caller.user)

@@ -198,7 +198,7 @@ class Applier:
         if problems := [*wanted.problems, *checks.problems(planned, stored)]:
             raise Invalid(*_in_order(problems))
         for kind, prefix in (("agent", keys.AGENT), ("quota", keys.PROJECT)):
-            self._users.claim_room(caller, prefix, *(s.id for s in planned if s.kind == kind))
+            self._users.claim_item_quota(caller, prefix, *(s.id for s in planned if s.kind == kind))
         warnings = [each for s in planned for each in diff.warnings(manifest, s, current, began)]
         unmet = manifest_warnings(wanted, current.agents, self._actions.search_lacks)
         warnings += (f"{action.file}: {warning}" for action, warning in unmet)

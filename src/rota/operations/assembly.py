@@ -24,7 +24,7 @@ from rota.operations.users import Deletion, UserSecrets
 from rota.ports.host import SecretStore
 from rota.ports.store import Delete, Item
 from rota.storage import keys
-from rota.storage.actions import ActionReader, ref_of
+from rota.storage.actions import ActionReader
 from rota.storage.admission import Admission
 from rota.storage.heartbeat import Heartbeat
 from rota.storage.ledger import Decision, Ledger
@@ -115,7 +115,7 @@ def rewind_all(operations: Operations, by: str, *, dry_run: bool = False) -> lis
 
 
 def _rewind(ledger: Ledger, found: Action, caller: Caller, dry_run: bool) -> Action | None:
-    records, ref = ledger.records, ref_of(found)
+    records, ref = ledger.records, found.ref
     rows: list[tuple[Item, Run]] = []
 
     def decide(action: Action, now: datetime) -> Decision:

@@ -20,11 +20,11 @@ from rota.core.plan.controls import steps_to_keep
 from rota.operations.history import History
 from rota.ports.store import Delete
 from rota.storage import keys
-from rota.storage.actions import ActionReader, ref_of
+from rota.storage.actions import ActionReader
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.logs import log_pieces
 from rota.storage.memory import pin_for_rerun
-from rota.storage.steps import ApprovalPlace, RunItems
+from rota.storage.steps import ApprovalPointer, RunItems
 from rota.timing import format_time
 
 
@@ -145,7 +145,7 @@ class DurableRuns:
         for action in reader.readable_actions(user, entries):
             if action.grant_id == grant_id and any(run.has_suspended for run in action.active):
                 with suppress(NotFound):
-                    self._ledger.change(ref_of(action), decide)
+                    self._ledger.change(action.ref, decide)
 
 
 class Approvals:
@@ -160,7 +160,7 @@ class Approvals:
         records = self._records
         for item in records.items(keys.user_partition(user), keys.APPROVAL, low=after or ""):
             name, approval = item.key.sort.removeprefix(keys.APPROVAL), None
-            for place in records.values([item], ApprovalPlace):
+            for place in records.values([item], ApprovalPointer):
                 if action_id not in (None, place.action):
                     continue
                 loaded = self._ledger.find(ActionRef(user, place.action))
@@ -206,14 +206,14 @@ class Approvals:
         self._ledger.change(caller.ref(place.action), decide)
         return answered[-1]
 
-    def _place(self, user: str, approval_id: str) -> ApprovalPlace:
+    def _place(self, user: str, approval_id: str) -> ApprovalPointer:
         # In this order, one that is answered between the two reads is still found.
         for kind in (keys.APPROVAL, keys.ANSWERED):
-            if place := self._records.value(keys.of_user(user, kind, approval_id), ApprovalPlace):
+            if place := self._records.value(keys.of_user(user, kind, approval_id), ApprovalPointer):
                 return place
         raise NotFound("approval", approval_id)
 
-    def _run_items(self, user: str, place: ApprovalPlace) -> RunItems:
+    def _run_items(self, user: str, place: ApprovalPointer) -> RunItems:
         return RunItems(self._records, ActionRef(user, place.action), place.run)
 
 

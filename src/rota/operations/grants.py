@@ -47,7 +47,7 @@ class Grants:
             if (old := stored.value) is None:
                 if grant.status_at(now) == "expired":
                     raise Invalid.at("expiresAt", "is in the past")
-                room = self._users.claim_room(caller, keys.GRANT, grant.id)
+                room = self._users.claim_item_quota(caller, keys.GRANT, grant.id)
                 self._users.register(caller.user)
                 return (grant, True), [records.put(key, grant, stored.expect), *room]
             # When it is sent again, "in 3 days" means what it meant the first time.

@@ -13,11 +13,11 @@ from rota.ports.store import Delete, Write
 from rota.storage import keys
 from rota.storage.actions import ActionReader
 from rota.storage.admission import Admission
-from rota.storage.pools import Holder, PoolItems, Waiter, partition_of
+from rota.storage.pools import PermitHolder, PoolItems, Waiter, partition_of
 from rota.storage.records import Records
 from rota.storage.users import Users
 
-RunT = TypeVar("RunT", Holder, Waiter)
+RunT = TypeVar("RunT", PermitHolder, Waiter)
 
 MAX_WAITERS_COUNTED = 10_000
 MAX_WAITERS_SHOWN = 100
@@ -113,15 +113,15 @@ class Pools:
         holders = sorted(
             (h for h, _ in self._items.occupancy(partition).held), key=lambda h: h.since
         )
-        line = list(islice(self._items.line(partition), MAX_WAITERS_COUNTED))
+        waiting = list(islice(self._items.waiting(partition), MAX_WAITERS_COUNTED))
         return PoolStatus(
             **dict(pool) | ({} if caller.is_operator else {"users": None}),
             running=len(holders),
-            waiting=len(line),
+            waiting=len(waiting),
             holders=[PoolRun(**_about(each)) for each in _seen_by(caller, holders)],
             waiters=[
                 WaitingRun(**_about(each), priority=each.priority)
-                for each in islice(_by_turns(_seen_by(caller, line)), MAX_WAITERS_SHOWN)
+                for each in islice(_by_turns(_seen_by(caller, waiting)), MAX_WAITERS_SHOWN)
             ],
         )
 
@@ -163,7 +163,7 @@ def _seen_by(caller: Caller, runs: Iterable[RunT]) -> list[RunT]:
     return [each for each in runs if caller.is_operator or each.user == caller.user]
 
 
-def _about(run: Holder | Waiter) -> dict[str, Any]:
+def _about(run: PermitHolder | Waiter) -> dict[str, Any]:
     return {
         "user_id": run.user,
         "action_id": run.action_id,
@@ -172,8 +172,8 @@ def _about(run: Holder | Waiter) -> dict[str, Any]:
     }
 
 
-def _by_turns(line: Iterable[Waiter]) -> Iterator[Waiter]:
+def _by_turns(waiting: Iterable[Waiter]) -> Iterator[Waiter]:
     by_user: dict[str, list[Waiter]] = {}
-    for waiter in sorted(line, key=lambda waiter: waiter.order):
+    for waiter in sorted(waiting, key=lambda waiter: waiter.order):
         by_user.setdefault(waiter.user, []).append(waiter)
     return filter(None, chain.from_iterable(zip_longest(*by_user.values())))

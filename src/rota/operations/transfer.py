@@ -13,11 +13,11 @@ from rota.core.entities.run import Run
 from rota.core.errors import Invalid, Problem, Unreadable
 from rota.core.ids import Caller
 from rota.core.limits import KB
-from rota.core.plan.pools import unplaced
+from rota.core.plan.pools import without_permits
 from rota.core.plan.recovery import decides_a_slot, restore
 from rota.ports.store import FORMAT, Expect, Item, Key, Put, Write
 from rota.storage import keys
-from rota.storage.actions import ActionReader, action_item, action_of, ref_of
+from rota.storage.actions import ActionReader, action_item, action_of
 from rota.storage.ledger import Ledger
 from rota.storage.records import ADDED, Records, batches
 from rota.storage.users import Users
@@ -192,14 +192,14 @@ class Importer:
             owner = replace(caller, user=action.user)
             writes.append(self._ledger.change_record(owner, action.id, "created", "by an import"))
             action = restore(action, self._rows_since(action), records.clock.now()).action
-        action = unplaced(action, records.clock.now())
+        action = without_permits(action, records.clock.now())
         if action is not exported:
             item = action_item(action, item.revision)
         return action, [Put(item, Expect.ABSENT), *writes]
 
     def _rows_since(self, action: Action) -> list[Run]:
         """What the store knows of the action's work since its export, as `restore` takes it."""
-        ref, records = ref_of(action), self._records
+        ref, records = action.ref, self._records
         runs = (*action.active, *action.triggered, *action.later)
         live = [keys.of_action(ref, keys.RUN, run.id) for run in runs]
         latest = islice(self._reader.rows(ref), _ROWS_SEARCHED)

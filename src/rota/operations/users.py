@@ -140,7 +140,7 @@ class Deletion:
     def _await_teardowns(self, user: str, stop_at: datetime) -> bool:
         """They need the user's steps and secrets, to stop what the deleted runs had started."""
         clock = self._records.clock
-        while left := next(ledger.of_user(self._records, user), None):
+        while left := next(ledger.teardowns_of(self._records, user), None):
             if left.wake_at and clock.now() - left.wake_at > _UNATTENDED:
                 raise Conflict(
                     f"action {left.tears_down!r} is deleted, but no worker has yet stopped what "

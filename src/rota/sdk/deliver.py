@@ -8,11 +8,9 @@ from rota.core.errors import Invalid
 from rota.core.ids import digest, timed_id
 from rota.core.limits import MAX_STEP_NAME_CHARACTERS
 from rota.core.secrets import fill_refs, hide
-from rota.core.text import well_formed
+from rota.core.text import short_line, well_formed
 from rota.core.values import Model
-from rota.delivery import markdown
-from rota.delivery.message import DeliveryError, Message
-from rota.delivery.sending import send
+from rota.delivery import DeliveryError, Message, send
 from rota.durable.endings import Fail, TryAgain
 from rota.sdk.context import Context
 
@@ -41,7 +39,7 @@ def deliver(ctx: Context, title: str, content: str) -> Document:
             id=timed_id(ctx.job.started_at, ctx.step_key),
             agent_id=ctx.agent.id if ctx.agent else "",
             type=ctx.job.handler,
-            title=markdown.short_line(heading, MAX_TITLE_CHARACTERS),
+            title=short_line(heading, MAX_TITLE_CHARACTERS),
             content=body,
             action_id=ctx.action_id,
             run_id=ctx.run_id,

@@ -8,7 +8,6 @@ from heapq import merge
 from itertools import groupby, islice
 from typing import Any
 
-from rota.core.copying import replace
 from rota.core.entities.action import Action, Entry, Span
 from rota.core.entities.agent import Agent
 from rota.core.entities.budget import Pool, pool_refusal
@@ -20,16 +19,13 @@ from rota.core.payloads import to_json
 from rota.core.plan import as_of, live_rows
 from rota.core.plan.pools import rank, rank_in_dispatcher
 from rota.core.plan.starts import refusal_of
+from rota.core.values import replace
 from rota.ports.store import FORMAT, Delete, Item, Key
 from rota.storage import keys
 from rota.storage.records import FIRST_PAGE, Records, decode, encode
 from rota.timing import format_time
 
 _BATCH = 100
-
-
-def ref_of(action: Action) -> ActionRef:
-    return ActionRef(action.user, action.id)
 
 
 def action_item(action: Action, revision: str) -> Item:
@@ -191,9 +187,7 @@ def next_backfill_slot(records: Records, action: Action) -> datetime | None:
 def slots_to_run(records: Records, action: Action, span: Span, force: bool) -> Iterator[datetime]:
     low, high = slot_prefix(span.first), slot_prefix(span.last) + keys.END
     rows = (
-        ()
-        if force
-        else ActionReader(records).rows(ref_of(action), low=low, high=high, backwards=False)
+        () if force else ActionReader(records).rows(action.ref, low=low, high=high, backwards=False)
     )
     succeeded = (
         row.slot

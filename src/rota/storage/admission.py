@@ -12,17 +12,25 @@ from datetime import datetime
 from functools import cache
 from itertools import groupby
 
-from rota.core.entities.action import Action, LiveRun
-from rota.core.entities.budget import USERS_OWN, Place, is_own, pool_refusal, projects_own
+from rota.core.entities.action import Action, LiveRun, Permit
+from rota.core.entities.budget import USERS_OWN, is_own, pool_refusal, projects_own
 from rota.core.errors import NotFound, RotaError, Unreadable
 from rota.core.ids import ActionRef
 from rota.core.limits import REQUEST_BUDGET
 from rota.core.plan import Plan
 from rota.core.plan import pools as plans
-from rota.core.plan.pools import NO_POOL, Room, free_place, next_user
+from rota.core.plan.pools import NO_POOL, PoolOffer, free_permit, next_user
 from rota.storage import keys
 from rota.storage.ledger import Decision, Ledger
-from rota.storage.pools import Holder, InLine, PoolItems, holdings, mark_of, partition_of, waiters
+from rota.storage.pools import (
+    InLine,
+    PermitHolder,
+    PoolItems,
+    holdings,
+    partition_of,
+    user_digest,
+    waiters,
+)
 from rota.storage.records import Records
 from rota.storage.users import Quotas, Users
 
@@ -60,19 +68,19 @@ class Vacancies:
         }
         return {name: size for name, size in sizes.items() if size}
 
-    def room(self, user: str, sizes: Mapping[str, int]) -> Room:
+    def room(self, user: str, sizes: Mapping[str, int]) -> PoolOffer:
         free = []
         for name, size in sizes.items():
             held = self._occupancy(partition_of(name, user)).held
             taken = {holder.place.number for holder, _ in held if holder.place.pool == name}
-            if not (place := free_place(name, size, taken, int(self._records.new_token(), 16))):
-                return Room(tuple(sizes), in_the_way=name)
+            if not (place := free_permit(name, size, taken, int(self._records.new_token(), 16))):
+                return PoolOffer(tuple(sizes), in_the_way=name)
             free.append(place)
-        return Room(tuple(sizes), tuple(free))
+        return PoolOffer(tuple(sizes), tuple(free))
 
     def next_in_line(
         self, pool: str | None, user: str | None
-    ) -> tuple[InLine, tuple[Place, ...]] | None:
+    ) -> tuple[InLine, tuple[Permit, ...]] | None:
         """Of a pool's line and a user's, the first waiter for whom all of its pools have room."""
         own = list(self._items.heads(partition_of(USERS_OWN, user))) if user else []
         if pool and self._has_room(pool):
@@ -99,13 +107,15 @@ class Vacancies:
         served = {mark: turn for turn, mark in enumerate(turns)}
 
         def in_turn(rivals: Rivals) -> Rivals:
-            return dict(sorted(rivals.items(), key=lambda each: served.get(mark_of(each[0]), -1)))
+            return dict(
+                sorted(rivals.items(), key=lambda each: served.get(user_digest(each[0]), -1))
+            )
 
         heads = self._items.heads(partition, after=turns[-1] if turns else None)
         batch: Rivals = {}
         for user, own in groupby(heads, lambda head: head.waiter.user):
             batch[user] = list(own)
-            if len(batch) == MAX_RIVALS or not (under_way.get(user) or mark_of(user) in served):
+            if len(batch) == MAX_RIVALS or not (under_way.get(user) or user_digest(user) in served):
                 yield in_turn(batch)
                 batch = {}
         if batch:
@@ -113,7 +123,7 @@ class Vacancies:
 
     def _fairest(
         self, rivals: Rivals, under_way: Mapping[str, int]
-    ) -> tuple[InLine, tuple[Place, ...]] | None:
+    ) -> tuple[InLine, tuple[Permit, ...]] | None:
         users = self._users
         owners = {(each.user, each.project) for heads in rivals.values() for each, _ in heads}
         wanted = {key for owner in owners for key in users.quota_keys(*owner)}
@@ -136,22 +146,22 @@ class Admission:
         self._users = users
         self._items = PoolItems(ledger.records)
 
-    def room_for(self, action: Action, quotas: Quotas) -> Room:
+    def room_for(self, action: Action, quotas: Quotas) -> PoolOffer:
         """For an action in no pool, this reads nothing."""
         user, named = action.user, action.definition.pool
         if not (named or quotas.user.max_concurrent_runs or quotas.project.max_concurrent_runs):
             return NO_POOL
         vacancies = Vacancies(self._records, self._users)
         if named and (refusal := pool_refusal(named, vacancies.pool(named), user)):
-            return Room(refusal=refusal)
+            return PoolOffer(refusal=refusal)
         sizes = vacancies.sizes(user, action.origin.project, named, quotas)
-        room = Room(tuple(sizes))
+        room = PoolOffer(tuple(sizes))
         if any(run.token is None and room.held_by(run) for run in action.active):
             return room
         offer = vacancies.room(user, sizes)
         for place in offer.free:
             if self._items.has_line(partition_of(place.pool, user)):
-                return Room(room.pools, in_the_way=place.pool)
+                return PoolOffer(room.pools, in_the_way=place.pool)
         return offer
 
     def follow(self, before: Action | None, after: Action) -> None:
@@ -213,7 +223,7 @@ class Admission:
                 return found is not None
         return False
 
-    def _hand_over(self, head: InLine, places: tuple[Place, ...]) -> bool:
+    def _hand_over(self, head: InLine, places: tuple[Permit, ...]) -> bool:
         """Say whether the waiter has left the line, or a rival got in the way."""
         waiter, tried = head.waiter, False
 
@@ -240,7 +250,7 @@ class Admission:
         sample = (held[first:] + held[:first])[:_AUDITED]
         self._items.clear([item for holder, item in sample if not self._holds(holder)])
 
-    def _holds(self, holder: Holder) -> bool:
+    def _holds(self, holder: PermitHolder) -> bool:
         try:
             loaded = self._ledger.find(ActionRef(holder.user, holder.action_id))
         except Unreadable as error:

@@ -16,12 +16,12 @@ from rota.core.ids import ActionRef, Caller, timed_id
 from rota.core.limits import COMMIT_HORIZON, KILL_BEFORE_LEASE_ENDS
 from rota.core.payloads import JsonObject
 from rota.core.plan import Plan
+from rota.core.plan.attempts import is_teardown, teardown_of
 from rota.core.plan.planner import overdue_at, wakes_for_a_lease
-from rota.core.plan.teardowns import is_teardown, teardown_of
 from rota.ports.runtime import Metrics, Queue, WakeUp
 from rota.ports.store import MAX_WRITES, Delete, Expect, Key, Put, Write
 from rota.storage import keys
-from rota.storage.actions import action_item, action_of, ref_of
+from rota.storage.actions import action_item, action_of
 from rota.storage.pools import mirror
 from rota.storage.records import Records, busy
 from rota.storage.steps import RunItems
@@ -44,7 +44,7 @@ def unlisting(teardown: Action) -> Write:
     return Delete(_entry_key(teardown))
 
 
-def of_user(records: Records, user: str) -> Iterator[Action]:
+def teardowns_of(records: Records, user: str) -> Iterator[Action]:
     for entry in records.items(keys.user_partition(user), keys.ENTRY):
         ref = ActionRef(user, entry.key.sort.removeprefix(keys.ENTRY))
         if is_teardown(ref.id) and (item := records.item(keys.action(ref))):
@@ -306,7 +306,7 @@ class Ledger:
             return
         if at != earlier_wake_at or at <= now:
             try:
-                self._queue.send([WakeUp(ref_of(action), at)], now)
+                self._queue.send([WakeUp(action.ref, at)], now)
             except Unavailable as error:
                 # The commit stands, and the executor's sweep will find the action overdue.
                 log.warning("wake-up not sent", extra={**names(action), "error": error.message})
@@ -323,7 +323,7 @@ class Ledger:
         )
 
     def _row_writes(self, plan: Plan) -> list[Write]:
-        ref, now, writes = ref_of(plan.action), self.records.clock.now(), []
+        ref, now, writes = plan.action.ref, self.records.clock.now(), []
         for row in plan.rows:
             key = keys.of_action(ref, keys.RUN, row.id)
             writes.append(self.records.put(key, row, expires_at=now + self.history))

@@ -11,15 +11,15 @@ from datetime import datetime, timedelta
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from rota.core.copying import replace
-from rota.core.entities.action import Action, LiveRun
-from rota.core.entities.budget import USERS_OWN, Place, Pool, is_own
+from rota.core.entities.action import Action, LiveRun, Permit
+from rota.core.entities.budget import USERS_OWN, Pool, is_own
 from rota.core.entities.definition import Priority
 from rota.core.ids import digest, slot_prefix, time_prefix
 from rota.core.limits import END_AFTER_STOP
 from rota.core.plan import Plan
 from rota.core.plan.planner import overdue_at
 from rota.core.plan.pools import rank
+from rota.core.values import replace
 from rota.ports.store import Delete, Expect, Item, Key, Write
 from rota.storage import keys
 from rota.storage.records import Records
@@ -34,11 +34,11 @@ _LINE_PAGE = 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Holder:
+class PermitHolder:
     user: str
     action_id: str
     run_id: str
-    place: Place
+    place: Permit
     since: datetime
     # Set once the attempt with this token has been ended by force, until its handler has stopped.
     stopping: str | None = None
@@ -64,7 +64,7 @@ class Waiter:
 
 
 class Held(NamedTuple):
-    holder: Holder
+    holder: PermitHolder
     item: Item
 
 
@@ -75,21 +75,21 @@ class InLine(NamedTuple):
 
 class Occupancy(NamedTuple):
     held: list[Held]
-    # The last users to be given a place, the latest last, each as `mark_of` gives them.
+    # The last users to be given a place, the latest last, each as `user_digest` gives them.
     turns: list[str]
 
 
-def mark_of(user: str) -> str:
+def user_digest(user: str) -> str:
     """Stands for a user where their id would outlive them."""
     return digest(user, length=20)
 
 
 def partition_of(pool: str, user: str) -> str:
     """A user's own pools share one, and one line."""
-    return keys.pool_partition(USERS_OWN + mark_of(user) if is_own(pool) else pool)
+    return keys.pool_partition(USERS_OWN + user_digest(user) if is_own(pool) else pool)
 
 
-def holdings(action: Action | None) -> dict[Place, LiveRun]:
+def holdings(action: Action | None) -> dict[Permit, LiveRun]:
     return {place: run for run in action.active for place in run.places} if action else {}
 
 
@@ -117,7 +117,7 @@ def mirror(records: Records, before: Action | None, plan: Plan, deletes: bool) -
     forced = {row.id for row in plan.rows if deletes or row.status == "terminated"}
     for place, run in (held | holds).items():
         key = Key(partition_of(place.pool, action.user), f"{_PLACE}{place.pool}#{place.number}")
-        holder = Holder(
+        holder = PermitHolder(
             user=action.user, action_id=action.id, run_id=run.id, place=place, since=now
         )
         if place not in held:
@@ -151,7 +151,7 @@ class PoolItems:
         for item in records.items(partition, "", low=_PLACE):
             if item.key.sort == _TURNS:
                 found.turns.extend(next(records.values([item], list), ()))
-            elif holder := next(records.values([item], Holder), None):
+            elif holder := next(records.values([item], PermitHolder), None):
                 found.held.append(Held(holder, item))
             else:
                 self.clear([item])
@@ -164,7 +164,11 @@ class PoolItems:
 
     def note_turn(self, pool: str, user: str) -> None:
         """Outside any run's commit, where rivals would conflict: it only settles ties."""
-        records, key, mark = self._records, Key(keys.pool_partition(pool), _TURNS), mark_of(user)
+        records, key, mark = (
+            self._records,
+            Key(keys.pool_partition(pool), _TURNS),
+            user_digest(user),
+        )
         turns: list[str] = next(records.values(records.store.get([key]).values(), list), [])
         if turns[-1:] != [mark]:
             turns = [*(each for each in turns if each != mark), mark][-_TURNS_REMEMBERED:]
@@ -173,15 +177,15 @@ class PoolItems:
 
     def forget(self, partition: str, user: str) -> None:
         self.clear([item for holder, item in self.occupancy(partition).held if holder.user == user])
-        self.clear(list(self._records.items(partition, f"{_LINE}{mark_of(user)}#")))
+        self.clear(list(self._records.items(partition, f"{_LINE}{user_digest(user)}#")))
         # They only settle ties, so the others' can go too.
         turns = self._records.store.get([Key(partition, _TURNS)]).values()
-        self.clear([item for item in turns if mark_of(user) in item.body])
+        self.clear([item for item in turns if user_digest(user) in item.body])
 
     def has_line(self, partition: str) -> bool:
         return bool(self._records.store.page(partition, _LINE, _LINE + keys.END, limit=1))
 
-    def line(self, partition: str) -> Iterator[Waiter]:
+    def waiting(self, partition: str) -> Iterator[Waiter]:
         return self._records.values(self._records.items(partition, _LINE), Waiter)
 
     def heads(self, partition: str, after: str | None = None) -> Iterator[InLine]:
@@ -229,7 +233,7 @@ def _waiter(action: Action, run: LiveRun, since: datetime) -> Waiter:
 def _line_key(waiter: Waiter, pool: str) -> Key:
     group = digest(waiter.project or "", waiter.pool or "", length=12)
     name = waiter.order + digest(waiter.action_id, waiter.run_id, length=16)
-    return Key(partition_of(pool, waiter.user), f"{_LINE}{mark_of(waiter.user)}#{group}#{name}")
+    return Key(partition_of(pool, waiter.user), f"{_LINE}{user_digest(waiter.user)}#{group}#{name}")
 
 
 def _group_of(item: Item) -> str:

@@ -23,7 +23,7 @@ _SAVE_RETRIES = (0, 1, 2, 4)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ApprovalPlace:
+class ApprovalPointer:
     """Where the step that holds an approval is."""
 
     action: str
@@ -80,7 +80,7 @@ class RunItems:
                 records.save(Put(replace(put.item, key=key, body=part)))
         if step.approval is None:
             return (put,)
-        place = ApprovalPlace(
+        place = ApprovalPointer(
             action=self._ref.id, run=self._run_id, path=path, expires_at=expires_at
         )
         listed = keys.of_user(self._ref.user, keys.APPROVAL, step.approval.id)

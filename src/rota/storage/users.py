@@ -225,9 +225,11 @@ class Users:
     def set_project_quota(self, caller: Caller, project: str, quota: Quota) -> None:
         put = self._records.put(keys.of_user(caller.user, keys.PROJECT, project), quota)
         self.register(caller.user)
-        self._records.update(lambda: (None, [put, *self.claim_room(caller, keys.PROJECT, project)]))
+        self._records.update(
+            lambda: (None, [put, *self.claim_item_quota(caller, keys.PROJECT, project)])
+        )
 
-    def claim_room(self, caller: Caller, kind: str, *names: str) -> list[Write]:
+    def claim_item_quota(self, caller: Caller, kind: str, *names: str) -> list[Write]:
         """Refuse an end user new items of a kind past the limit. An operator has no limit.
 
         The write that this gives makes rivals for the last place count again.
@@ -243,7 +245,7 @@ class Users:
             raise OverQuota(f"an end user can have at most {MAX_OF_A_KIND} {_KINDS[kind]}")
         return [records.put(keys.census(user), {}, census.expect)]
 
-    def claim_place(
+    def claim_action_quota(
         self,
         user: str,
         action_id: str,

@@ -5,11 +5,15 @@ from calendar import monthrange
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 
-from rota.timing.cron import MONTH_NAMES, WEEKDAY_NAMES
+from rota.timing.cron import MONTH_NAMES, WEEKDAY_NAMES, numbered
 from rota.timing.durations import DAY, HOUR, MINUTE, parse_duration
-from rota.timing.text import MAX_TEXT_LENGTH, TimingError, tidy
-from rota.timing.words import CLOCK, MONTHS, WEEKDAYS, time_of_day
+from rota.timing.text import MAX_TEXT_LENGTH, Code, TimingError, tidy
 from rota.timing.zones import instant_of, load_zone, zone_name
+
+ONE_WEEKDAY = numbered(WEEKDAY_NAMES, 0) | {"weds": 3}
+WEEKDAYS = ONE_WEEKDAY | {f"{name.lower()}s": number for number, name in enumerate(WEEKDAY_NAMES)}
+MONTHS = numbered(MONTH_NAMES, 1)
+CLOCK = r"(?:noon|midday|midnight|[0-9]{1,2}(?::[0-9]{2})?(?: ?[ap]\.?m\.?)?)"
 
 _DAY = r"(?:the )?(?P<day>[0-9]{1,2})(?:st|nd|rd|th|\.)?"
 _MONTH = rf"(?P<month>{'|'.join(MONTHS)})\.?"
@@ -68,6 +72,24 @@ def iso_date(text: str) -> str | None:
         return day.isoformat()
     offset = re.sub("z|utc|gmt", "Z", match["offset"] or "")
     return f"{day}T{iso_clock(match['clock'])}{offset}"
+
+
+def time_of_day(clock: str, code: Code) -> int:
+    """Seconds after midnight, of text that matches `CLOCK`."""
+    if not (match := re.match("([0-9]+)(?::([0-9]+))? ?([ap])?", clock)):
+        return 0 if clock == "midnight" else 12 * HOUR
+    hour, minute, half = int(match[1]), int(match[2] or 0), match[3]
+    if minute > 59 or hour not in (range(1, 13) if half else range(24)):
+        raise TimingError(
+            code, f"{clock!r} is not a time of day. Write 0:00 to 23:59, or 9am or 5:30pm."
+        )
+    if half:
+        hour = hour % 12 + (12 if half == "p" else 0)
+    elif not match[2] and 1 <= hour <= 12:
+        raise TimingError(
+            code, f"'at {clock}' is ambiguous. Write {hour}am, {hour}pm or {hour}:00."
+        )
+    return hour * HOUR + minute * MINUTE
 
 
 def iso_clock(clock: str) -> str:

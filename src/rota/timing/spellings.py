@@ -1,16 +1,32 @@
-"""Telling which spelling a schedule uses, and reading it as a rule."""
+"""Reading a schedule as a rule, in any of its spellings: cron, an interval, a time or words."""
 
 import re
 from collections.abc import Callable
 from datetime import timedelta
 from functools import lru_cache
 
-from rota.timing.cron import Cron, parse_cron, parse_eventbridge
-from rota.timing.durations import parse_duration
-from rota.timing.instants import as_iso, ceil_seconds, from_seconds, parse_time
+from rota.timing.cron import (
+    ALL_MONTHS,
+    LAST,
+    Cron,
+    Days,
+    parse_cron,
+    parse_eventbridge,
+)
+from rota.timing.durations import DAY, HOUR, MINUTE, parse_duration
+from rota.timing.instants import (
+    CLOCK,
+    MONTHS,
+    ONE_WEEKDAY,
+    WEEKDAYS,
+    as_iso,
+    ceil_seconds,
+    from_seconds,
+    parse_time,
+    time_of_day,
+)
 from rota.timing.text import TimingError, tidy
 from rota.timing.timetable import Interval, Manual, Once, Rule
-from rota.timing.words import parse_words, starts_at_midnight
 from rota.timing.zones import zone_name
 
 MIN_INTERVAL = timedelta(minutes=1)
@@ -41,6 +57,23 @@ _FORMS = (
     "separately."
 )
 
+# Rules in words.
+_GROUPS = {"weekday": range(1, 6), "weekend": (0, 6)}
+_WHICH = {"first": 1, "second": 2, "third": 3, "fourth": 4, "fifth": 5, "last": LAST}
+_AND = re.compile(r",? and | ?[,&] ?")
+_CLOCKS = rf"(?P<clocks>{CLOCK}(?:(?:{_AND.pattern}){CLOCK})*)"
+_ORDERS = (
+    re.compile(rf"(?P<days>.+?),? (?:at |@ ?){_CLOCKS}"),
+    re.compile(rf"(?:at )?{_CLOCKS},? (?P<days>[a-z].*)"),
+    re.compile(rf"(?P<days>.*?[a-z]),? {_CLOCKS}"),
+)
+_MONTHLY = re.compile(
+    r"(?:monthly|every month|each month),? on (?:the )?(.+)"
+    # "Every second day of the month" is a step, not a date.
+    r"|(?:on |every (?!.*\b(?<!last )days? of))?(?:the )?(.+) of (?:the|each|every) month"
+)
+_YEARLY = re.compile(r"(?:(?:yearly|annually|every year),? on|every) (?:the )?(\w+) (?:of )?(\w+)")
+
 
 @lru_cache(maxsize=2048)
 def parse_rule(text: str, timezone: str | None = None) -> Rule:
@@ -63,7 +96,7 @@ def spelt_out(text: str) -> str:
     parts = _PARTS.fullmatch(tidied)
     assert parts is not None
     zone, lead, body, closing = parts.groups("")
-    if starts_at_midnight(tidied.removeprefix(zone)):
+    if _starts_at_midnight(tidied.removeprefix(zone)):
         return f"{tidied} at 0:00"
     date = body.replace(" at ", " ")
     return text if as_iso(date) == date else f"{zone}{lead}{as_iso(body)}{closing}"
@@ -96,7 +129,7 @@ def _read(text: str, zone: str) -> Rule:
         return parse_cron(_MACROS[lower], zone)
     if once := _ONCE.fullmatch(text):
         return _once(once[1], zone)
-    if rule := parse_words(text, zone):
+    if rule := _parse_words(text, zone):
         return rule
     _refuse_misleading(lower)
     if (every := _EVERY.fullmatch(text)) and (every[1] or len(text.split()) < 5):
@@ -142,3 +175,89 @@ def _interval(text: str, zone: str) -> Interval:
 def _once(text: str, zone: str) -> Once:
     # A fraction rounds up, since a run is never early.
     return Once(from_seconds(ceil_seconds(parse_time(text.replace(" at ", " "), zone))), zone)
+
+
+def _parse_words(text: str, timezone: str) -> Cron | None:
+    """A rule such as "weekdays at 9:00", or None unless every word is understood."""
+    text = text.lower()
+    if match := re.fullmatch(r"(?:hourly|every hour) at :([0-5][0-9])", text):
+        times = range(int(match[1]) * MINUTE, DAY, HOUR)
+        return Cron(tuple(times), Days(), timezone, follows_clock=True)
+    for order in _ORDERS:
+        if (match := order.fullmatch(text)) and (days := _days(match["days"])):
+            return Cron(_times(_AND.split(match["clocks"])), days, timezone)
+    if _days(text):
+        raise _refusal(f"{text!r} has no time of day. Write '{text} at 9:00'.")
+    if re.fullmatch(f"at {_CLOCKS}", text):
+        raise _refusal(f"{text!r} names no day. Write 'daily {text}', or 'at 2027-03-01T09:00'.")
+    return None
+
+
+def _starts_at_midnight(text: str) -> bool:
+    """Whether the text is days that repeat, with no time. A bare "monday" may be just one."""
+    text = text.lower()
+    return _days(text) not in (None, Days()) and text.removeprefix("on ") not in ONE_WEEKDAY
+
+
+def _times(clocks: list[str]) -> tuple[int, ...]:
+    has_halves = any(clock.rstrip(".").endswith("m") for clock in clocks)
+    for clock in clocks:
+        # In "5:30 and 6:30pm" the last word may be meant for both; in "9:00,15" the hour may.
+        if has_halves and re.fullmatch("([1-9]|1[0-2]):[0-9]+", clock):
+            raise _refusal(f"{clock!r} is ambiguous here. Write {clock}am or {clock}pm.")
+        if len(clocks) > 1 and clock.isdigit():
+            raise _refusal(f"{clock!r} is ambiguous here. Write each time in full, as in 17:30.")
+    return tuple(sorted({time_of_day(clock, "invalid_schedule") for clock in clocks}))
+
+
+def _days(text: str) -> Days | None:
+    if text in ("daily", "every day", "each day", "everyday"):
+        return Days()
+    if match := _MONTHLY.fullmatch(text):
+        return _monthly(match[1] or match[2], ALL_MONTHS)
+    if match := _YEARLY.fullmatch(text):
+        for month, date in (match.groups(), match.groups()[::-1]):
+            if month in MONTHS and _ordinal(date):
+                return _monthly(date, frozenset({MONTHS[month]}))
+    return _weekly(re.sub("^((weekly|every week),? )?(on |every |each )?", "", text))
+
+
+def _weekly(text: str) -> Days | None:
+    weekdays: set[int] = set()
+    for item in re.split(f"{_AND.pattern}| |/", re.sub(" ?- ?| to | through | thru ", "-", text)):
+        ends = item.split("-")
+        if group := _GROUPS.get(item.removesuffix("s")):
+            weekdays.update(group)
+        elif len(ends) <= 2 and all(end in WEEKDAYS for end in ends):
+            first, last = WEEKDAYS[ends[0]], WEEKDAYS[ends[-1]]
+            weekdays.update((first + n) % 7 for n in range((last - first) % 7 + 1))
+        else:
+            return None
+    return Days(weekdays=frozenset(weekdays))
+
+
+def _monthly(text: str, months: frozenset[int]) -> Days | None:
+    """Read "1st and 15th", "last day", "last weekday" or "first and third monday"."""
+    if text in ("first weekday", "last weekday"):
+        return Days(frozenset(), frozenset({_WHICH[text.split()[0]]}), months)
+    rest, _, noun = text.rpartition(" ")
+    listed = rest if noun in WEEKDAYS or noun in ("day", "days") else text
+    ordinals = [_ordinal(re.sub("^(the|days?) ", "", item)) for item in _AND.split(listed)]
+    numbers = frozenset(number for number in ordinals if number)
+    if None in ordinals or (listed != text and listed[-1:].isdigit()):  # "2 days" is a count.
+        return None
+    if noun not in WEEKDAYS:
+        return Days(dates=numbers, months=months)
+    if max(numbers) > 5:
+        return None
+    nth = frozenset((which, WEEKDAYS[noun]) for which in numbers)
+    return Days(months=months, weekdays=frozenset(), nth=nth)
+
+
+def _ordinal(text: str) -> int | None:
+    match = re.fullmatch("(0?[1-9]|[12][0-9]|3[01])(?:st|nd|rd|th)?", text)
+    return int(match[1]) if match else _WHICH.get(text)
+
+
+def _refusal(message: str) -> TimingError:
+    return TimingError("invalid_schedule", message)

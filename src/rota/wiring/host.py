@@ -20,7 +20,7 @@ from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage
 from rota.core.errors import AccessDenied, Invalid, NotFound, OverQuota
 from rota.core.payloads import JsonObject
-from rota.core.plan.teardowns import set_cleans_up
+from rota.core.plan.attempts import set_cleans_up
 from rota.core.secrets import hide
 from rota.ports.host import Budgets, Commands, Function, Recall, SavedSteps, StateMachine, Workspace
 from rota.ports.model import LanguageModel

@@ -202,7 +202,7 @@ def test_ranking_leaves_the_process_as_it_was_and_loads_no_hub_client():
     code = """if True:
         import logging, os, sys
         before = dict(os.environ)
-        from rota.handlers.discovery.entry import Entry
+        from rota.core.entities.action import Entry
         from rota.handlers.discovery.ranking.rating import rate
         assert rate([Entry(title="Football", url="")], "sports")[0].score >= 3
         assert (dict(os.environ), logging.root.handlers) == (before, [])

@@ -18,12 +18,12 @@ from typing import Any
 from rota.adapters.processes.child import ChildDescriptors, Output
 from rota.adapters.processes.forkserver import ForkServer
 from rota.adapters.processes.tree import kill_tree
-from rota.core.copying import replace
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage, Wait
 from rota.core.limits import KB, MAX_MEMORY_BYTES, MAX_RESULT_BYTES
 from rota.core.payloads import size_of
 from rota.core.secrets import hide
+from rota.core.values import replace
 from rota.ports.runner import Started, Supervisor
 from rota.ports.runtime import Clock
 from rota.timing import format_duration

@@ -36,7 +36,7 @@ from rota.core.payloads import JsonObject
 from rota.core.text import counted
 
 if TYPE_CHECKING:
-    from rota.api.views import ActionView
+    from rota.contract.actions import ActionView
 
 commands = group()
 

@@ -46,7 +46,7 @@ def health(session: Session) -> None:
 @command(commands)
 def rewind(session: Session, dry_run: DryRun = False) -> None:
     """Give back the slots that a wrong clock used up."""
-    from rota.api.views import ActionView
+    from rota.contract.actions import ActionView
     from rota.operations.assembly import rewind_all
 
     if session.url is not None:

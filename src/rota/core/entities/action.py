@@ -10,7 +10,6 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, PlainSerializer
 
 from rota.core.entities.agent import Origin
-from rota.core.entities.budget import Place
 from rota.core.entities.definition import Definition, Schedule, fingerprint
 from rota.core.entities.run import AttemptError, RunStatus, SkipReason, Trigger, Usage, WaitingFor
 from rota.core.ids import ActionRef, run_id
@@ -43,6 +42,14 @@ class Pause:
 
     def covers(self, time: datetime) -> bool:
         return self.start <= time < (self.until or NEVER)
+
+
+@dataclass(frozen=True)
+class Permit:
+    """Leave for one run to be under way in a pool, which the manual calls a place."""
+
+    pool: str
+    number: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +92,7 @@ class LiveRun:
     # Bytes in the log of the attempt's earlier stretches.
     logged: int = 0
     # Held from just before a stretch until its end. A run in line holds none.
-    places: tuple[Place, ...] = ()
+    places: tuple[Permit, ...] = ()
     in_line_since: datetime | None = None
     seconds_in_line: float = 0
 
@@ -217,7 +224,7 @@ class Action:
     notices: tuple[Notice, ...] = ()
     failures_in_a_row: int = 0
     counters: Counters = Counters()
-    # The latest rows' statuses as `STATUS_MARKS`, oldest first.
+    # The latest rows' statuses as `STATUS_LETTERS`, oldest first.
     recent: str = ""
     last_success: str | None = None
     last_run_status: RunStatus | None = None
@@ -232,6 +239,10 @@ class Action:
     @property
     def timetable(self) -> Timetable:
         return self.schedule.timetable(self.anchor)
+
+    @property
+    def ref(self) -> ActionRef:
+        return ActionRef(self.user, self.id)
 
     @property
     def home(self) -> ActionRef:
@@ -301,7 +312,7 @@ class Action:
         return "paused" if self.pause_at(now) else "scheduled"
 
 
-STATUS_MARKS: dict[RunStatus, str] = {
+STATUS_LETTERS: dict[RunStatus, str] = {
     "succeeded": "s",
     "failed": "f",
     "timed_out": "t",

@@ -128,12 +128,6 @@ def pool_refusal(name: str | None, pool: Pool | None, user: str) -> Refusal | No
     return Refusal("quota", f"pool {name} {'does not serve this user' if pool else 'is missing'}")
 
 
-@dataclass(frozen=True)
-class Place:
-    pool: str
-    number: int
-
-
 def projects_own(project: str | None) -> str:
     return f"{USERS_OWN}{project}"
 

@@ -1,18 +1,23 @@
-"""How an attempt ends, by its outcome, a wait or its silence, and what that makes of the run."""
+"""How an attempt ends, and what that makes of its run: a row, a retry, a wait or a teardown."""
 
 import shlex
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from rota.core.copying import replace
 from rota.core.entities.action import NEVER, Action, LiveRun, Pause
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import FAILURES, AttemptError, Outcome, RunStatus, Wait, WaitingFor
 from rota.core.ids import DEFAULT_USER
-from rota.core.limits import LONGEST_RETRY_DELAY, MAX_ATTEMPTS, MAX_ERROR_BYTES
+from rota.core.limits import (
+    KILL_BEFORE_LEASE_ENDS,
+    LONGEST_RETRY_DELAY,
+    MAX_ATTEMPTS,
+    MAX_ERROR_BYTES,
+)
 from rota.core.payloads import clip
 from rota.core.plan.planner import Plan, Planner, Slots, is_idle, overdue_at
 from rota.core.plan.slots import decide_blocked, decide_overdue
+from rota.core.values import replace
 from rota.timing import format_duration, format_time
 
 _QUESTIONS_TOLD = 3
@@ -23,6 +28,17 @@ _AUTOMATIC = "pause_after_failures"
 _UNFINISHED = ("try_again", "timed_out", "postponed")
 _NOT_STOPPED = "what its run started may still be going on, as `on_cancel` failed: "
 _LOST = Outcome("try_again", error="the worker was lost: no outcome came before its lease ran out")
+
+# No id that a user gives can hold this.
+_TEARDOWN_SEPARATOR = "+"
+# A teardown's attempts span seven minutes, for which the deletion of its user has to wait.
+_TEARDOWN_POLICIES = {
+    "max_attempts": 5,
+    "retry_delay": timedelta(seconds=5),
+    "pause_after_failures": None,
+}
+# For a machine that was switched off meanwhile.
+_TEARDOWN_LIFETIME = timedelta(days=30)
 
 
 def suspend(planner: Planner, run: LiveRun, outcome: Outcome) -> None:
@@ -257,3 +273,62 @@ def _pause_after_failures(planner: Planner, failures: int) -> None:
         pause = Pause(start=planner.now, reason=reason, by=_AUTOMATIC)
         planner.action = replace(action, pauses=(*action.pauses, pause))
         planner.notify(f"is paused until someone resumes it: {reason}")
+
+
+def set_cleans_up(action: Action, run_id: str, attempt: int, value: bool, now: datetime) -> Plan:
+    """Note whether a running attempt has work elsewhere that is to be stopped if the run ends."""
+    planner = settle(action, now)
+    for run in planner.action.active:
+        if run.token and (run.id, run.attempts) == (run_id, attempt) and run.cleans_up != value:
+            planner.replace_run(replace(run, cleans_up=value))
+    return planner.plan()
+
+
+def teardown_of(plan: Plan) -> Action:
+    """What stops the work that the plan's abandoned runs had started elsewhere.
+
+    It is an unlisted action with no slots and no history, whose active runs are copies of them. It
+    outlives a deleted action and holds up no new run, yet it is woken, leased and retried as any
+    action is. Each handler is replayed as far as its open polls, which call their `on_cancel`.
+    With nothing left to do, the teardown is deleted.
+    """
+    action, ended = plan.action, plan.abandoned
+    schedule = action.schedule.model_copy(update=_TEARDOWN_POLICIES)
+    teardown = Action(
+        user=action.user,
+        id=f"{action.id}{_TEARDOWN_SEPARATOR}{ended[0].id}",
+        tears_down=action.id,
+        incarnation=action.incarnation,
+        definition=action.definition.model_copy(update={"schedule": schedule, "pool": None}),
+        origin=action.origin,
+        named_grant=action.named_grant,
+        created_at=action.created_at,
+        anchor=action.anchor,
+        last_success=action.last_success,
+        active=tuple(map(_to_stop, ended)),
+    )
+    return replace(teardown, wake_at=min(run.until for run in teardown.active))
+
+
+def is_teardown(action_id: str) -> bool:
+    return _TEARDOWN_SEPARATOR in action_id
+
+
+def _to_stop(run: LiveRun) -> LiveRun:
+    """The run, ready for an attempt after its last, so that the log goes on where it ended."""
+    now = run.until.replace(microsecond=0)
+    return replace(
+        run,
+        token=None,
+        # A handler that is still running may yet start the work, until its worker kills it.
+        until=now + KILL_BEFORE_LEASE_ENDS if run.token else now,
+        ends_by=now + _TEARDOWN_LIFETIME,
+        errors=(AttemptError(attempt=run.attempts, at=now, error="the run has ended"),),
+        progressed_in=run.attempts,
+        stop_requested_at=None,
+        waiting_for=None,
+        cleans_up=False,
+        logged=0,
+        places=(),
+        in_line_since=None,
+    )

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
-from rota.core.copying import replace
 from rota.core.entities.action import Action, Backfill, LiveRun, Pause
 from rota.core.entities.agent import Origin
 from rota.core.entities.definition import Definition
@@ -23,6 +22,7 @@ from rota.core.limits import (
 from rota.core.payloads import size_of
 from rota.core.plan.attempts import end, may_await, ready, refuse, request_stop, settle
 from rota.core.plan.planner import Plan, Planner, Slots
+from rota.core.values import replace
 from rota.timing import Interval, format_duration, read_time
 from rota.timing.spellings import MIN_INTERVAL
 

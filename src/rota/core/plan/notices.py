@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
-from rota.core.copying import replace
 from rota.core.entities.action import Action, Notice
 from rota.core.entities.agent import Agent, Channel
 from rota.core.entities.masking import masked_sentence
 from rota.core.plan.attempts import how_to_answer, settle, user_option
 from rota.core.plan.planner import Plan, Planner
+from rota.core.values import replace
 from rota.timing import format_time
 
 MAX_TRIES = 5

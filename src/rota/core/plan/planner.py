@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
-from rota.core.copying import replace
 from rota.core.entities.action import (
     NEVER,
-    STATUS_MARKS,
+    STATUS_LETTERS,
     Action,
     Health,
     LiveRun,
@@ -20,6 +19,7 @@ from rota.core.entities.run import FAILURES, Run, RunStatus, SkipReason
 from rota.core.ids import run_id, timed_id
 from rota.core.limits import END_AFTER_STOP, MAX_ACTIVE_RUNS, MAX_NOTICES, MAX_ROWS_FOR_WAITING
 from rota.core.payloads import JsonObject, summary_json
+from rota.core.values import replace
 from rota.timing import Timetable, format_time
 
 _RECENT = 10
@@ -365,7 +365,7 @@ class Planner:
     def _record(self, row: Run, is_new: bool = True) -> None:
         self._rows[row.id] = row
         if is_new and not row.dry_run:
-            recent = (self.action.recent + STATUS_MARKS[row.status])[-_RECENT:]
+            recent = (self.action.recent + STATUS_LETTERS[row.status])[-_RECENT:]
             self.action = replace(self.action, recent=recent)
 
     def _count_skipped(self, reason: SkipReason, count: int) -> None:

@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import count, islice
 
-from rota.core.copying import replace
-from rota.core.entities.action import Action, LiveRun
-from rota.core.entities.budget import Place, is_own
+from rota.core.entities.action import Action, LiveRun, Permit
+from rota.core.entities.budget import is_own
 from rota.core.entities.definition import Priority
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import WaitingFor
 from rota.core.plan.attempts import settle
 from rota.core.plan.planner import Plan, Planner
+from rota.core.values import replace
 
 _RANKS: dict[Priority | None, int] = {"critical": -3, "urgent": -2, "high": -1, "low": 1}
 
 # A waiter is woken by whoever frees its place. In case they die first, it also looks for itself,
 # after 1, 4 and 16 minutes, and then every quarter of an hour.
-FIRST_LOOK = timedelta(minutes=1)
-LONGEST_BETWEEN_LOOKS = timedelta(minutes=15)
+FIRST_RECHECK = timedelta(minutes=1)
+LONGEST_BETWEEN_RECHECKS = timedelta(minutes=15)
 _BACK_OFF_FACTOR = 3
 
 
@@ -50,26 +50,26 @@ def next_user(
 
 
 @dataclass(frozen=True, slots=True)
-class Room:
+class PoolOffer:
     """What an action's pools have to offer its next start."""
 
     pools: tuple[str, ...] = ()
     # A place in each of them, or none at all.
-    free: tuple[Place, ...] = ()
+    free: tuple[Permit, ...] = ()
     # The first that is full, or has a line.
     in_the_way: str | None = None
     refusal: Refusal | None = None
 
-    def held_by(self, run: LiveRun) -> tuple[Place, ...] | None:
+    def held_by(self, run: LiveRun) -> tuple[Permit, ...] | None:
         """The places that a run was handed, unless a limit has been added since."""
         held = tuple(place for place in run.places if place.pool in self.pools)
         return held if len(held) == len(self.pools) else None
 
 
-NO_POOL = Room()
+NO_POOL = PoolOffer()
 
 
-def free_place(pool: str, size: int, taken: Collection[int], draw: int) -> Place | None:
+def free_permit(pool: str, size: int, taken: Collection[int], draw: int) -> Permit | None:
     """One of the places left, by a random `draw`, so that rivals seldom want the same one.
 
     A pool that has shrunk has holders past its last number, and as many fewer to give.
@@ -78,10 +78,10 @@ def free_place(pool: str, size: int, taken: Collection[int], draw: int) -> Place
     if left <= 0:
         return None
     numbers = (number for number in count() if number not in taken)
-    return Place(pool, next(islice(numbers, draw % left, None)))
+    return Permit(pool, next(islice(numbers, draw % left, None)))
 
 
-def enter(planner: Planner, run: LiveRun, room: Room) -> LiveRun | None:
+def enter(planner: Planner, run: LiveRun, room: PoolOffer) -> LiveRun | None:
     """The run with its places, ready to start; or None, and it is left in line."""
     if not (room.pools or run.places or run.in_line_since):
         return run
@@ -92,7 +92,7 @@ def enter(planner: Planner, run: LiveRun, room: Room) -> LiveRun | None:
     return None
 
 
-def admit(action: Action, wanted: str, places: tuple[Place, ...], now: datetime) -> Plan:
+def admit(action: Action, wanted: str, places: tuple[Permit, ...], now: datetime) -> Plan:
     """Hand places to a run that is in line. Its own wake-up starts it."""
     # A rival has given one to another of its runs, which the commit's own guard would not notice.
     if any(place in places for run in action.active for place in run.places):
@@ -104,7 +104,7 @@ def admit(action: Action, wanted: str, places: tuple[Place, ...], now: datetime)
     return planner.plan()
 
 
-def unplaced(action: Action, now: datetime) -> Action:
+def without_permits(action: Action, now: datetime) -> Action:
     """For an import, which brings no pool's places or line: its runs ask for theirs again."""
     planner = Planner(action, now)
     for run in action.active:
@@ -114,7 +114,7 @@ def unplaced(action: Action, now: datetime) -> Action:
     return planner.plan().action
 
 
-def out_of_line(run: LiveRun, places: tuple[Place, ...], now: datetime) -> LiveRun:
+def out_of_line(run: LiveRun, places: tuple[Permit, ...], now: datetime) -> LiveRun:
     if run.in_line_since is None:
         return replace(run, places=places)
     waited = max(0, (now - run.in_line_since).total_seconds())
@@ -130,7 +130,7 @@ def out_of_line(run: LiveRun, places: tuple[Place, ...], now: datetime) -> LiveR
 def _wait_in_line(planner: Planner, run: LiveRun, pool: str) -> None:
     now = planner.now
     since = run.in_line_since or now
-    look_in = min(max(FIRST_LOOK, _BACK_OFF_FACTOR * (now - since)), LONGEST_BETWEEN_LOOKS)
+    look_in = min(max(FIRST_RECHECK, _BACK_OFF_FACTOR * (now - since)), LONGEST_BETWEEN_RECHECKS)
     wait = WaitingFor(kind="pool", name=None if is_own(pool) else pool)
     planner.activate(
         replace(run, places=(), in_line_since=since, waiting_for=wait, until=now + look_in)

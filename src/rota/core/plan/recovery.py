@@ -6,7 +6,6 @@ Those that it skipped are decided again when their time comes. Those that it ran
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 
-from rota.core.copying import replace
 from rota.core.entities.action import Action, LiveRun, Pause
 from rota.core.entities.run import Run
 from rota.core.ids import run_id
@@ -14,6 +13,7 @@ from rota.core.limits import MAX_PAUSES
 from rota.core.plan.attempts import ready, request_stop
 from rota.core.plan.controls import DELETED_BY
 from rota.core.plan.planner import Plan, Planner, Slots
+from rota.core.values import replace
 
 _SECOND = timedelta(seconds=1)
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import islice
 
-from rota.core.copying import replace
 from rota.core.entities.action import NEVER, Action, Pause
 from rota.core.limits import MAX_ACTIVE_RUNS, MAX_BACKLOG_SPANS, MAX_WAITING_SLOTS, OUTAGE
 from rota.core.plan.planner import Plan, Planner, Slots
+from rota.core.values import replace
 from rota.timing import Timetable
 
 _INSTANT = timedelta(microseconds=1)

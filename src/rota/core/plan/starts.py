@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from rota.core.copying import replace
 from rota.core.entities.action import Action, LiveRun, Span
 from rota.core.entities.agent import Agent
 from rota.core.entities.grant import Grant, Refusal, check_grant
@@ -21,8 +20,9 @@ from rota.core.plan.planner import (
     next_turn,
     trigger_is_first,
 )
-from rota.core.plan.pools import NO_POOL, Room, enter, out_of_line
+from rota.core.plan.pools import NO_POOL, PoolOffer, enter, out_of_line
 from rota.core.plan.slots import pause_detail
+from rota.core.values import replace
 from rota.timing import format_duration
 
 # A run's start trails its slot, so two starts can be a little closer than their slots.
@@ -66,7 +66,7 @@ class Facts:
     min_interval: timedelta | None = None
     # The first slot that the action's backfill still has to run, if there is one.
     backfill_slot: datetime | None = None
-    room: Room = NO_POOL
+    room: PoolOffer = NO_POOL
     # Set while the day's quota allows no more runs to begin.
     used_up: Refusal | None = None
 
