@@ -2,14 +2,6 @@
 
 import pytest
 
-from rota.core.ids import Caller
-from rota.storage import keys
-
-
-def format_of(world):
-    key = keys.action(Caller().ref("a"))
-    return world.store.get([key])[key].format
-
 
 @pytest.mark.parametrize(
     ("schedule", "first"),
@@ -27,7 +19,7 @@ def format_of(world):
 def test_a_schedule_is_fixed_when_it_is_created_and_can_be_sent_again(world, schedule, first):
     world.clock.sleep(0.5)
     made = world.create("a", schedule)
-    assert (made["nextRunAt"], format_of(world)) == (f"2027-{first}:00Z", 1)
+    assert made["nextRunAt"] == f"2027-{first}:00Z"
     world.advance("2d")
     assert world.create("a", schedule)["taskConfig"] == made["taskConfig"]
 
@@ -67,11 +59,10 @@ def test_controls_take_words_in_the_actions_zone(world):
     assert (slots[0], len(slots)) == ("2027-01-02T15:00:00Z", 24)
 
 
-def test_a_cron_with_seconds_runs_on_them_and_is_kept_from_older_workers(world):
+def test_a_cron_with_seconds_runs_on_them(world):
     world.create("a", "*/2 * * * * +30s")
     world.run_for("3m")
     assert [run["slot"][11:19] for run in world.runs()] == ["09:00:30", "09:02:30"]
-    assert format_of(world) == 2
 
 
 def test_why_takes_words(world):

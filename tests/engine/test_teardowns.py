@@ -8,6 +8,9 @@ from rota.storage import ledger
 from tests.support.durable import Calls, Runs
 from tests.support.world import FAILED, TIMED_OUT, World
 
+# The first finishes a step, so it does not count toward the three.
+ATTEMPTS = 4
+
 
 class Remote:
     """A handler that starts a job elsewhere, and follows it."""
@@ -50,11 +53,11 @@ def revoke(world):
 
 
 def time_out(world):
-    world.runner.script = [TIMED_OUT] * 3
+    world.runner.script = [TIMED_OUT] * ATTEMPTS
 
 
 def lose_workers(world):
-    for _ in range(3):
+    for _ in range(ATTEMPTS):
         world.advance("10m")
         assert world.claims()
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from rota import TryAgain
-from rota.contract.runs import Failure
+from rota.contract.runs import SavedFailure
 from rota.core.ids import Caller
 from rota.durable.results import UNTYPED
 from rota.ports.runtime import WakeUp
@@ -173,7 +173,7 @@ def test_a_step_that_yields_to_a_stale_attempts_failure_is_no_progress(world):
             raise TryAgain("busy")
         step = ctx.steps.begin(call)
         rival = StoredSteps(world.app.operations.ledger.records, ctx.job, timedelta(days=1))
-        rival.save(call.path, replace(step, failures=(Failure(text="{}"),)))
+        rival.save(call.path, replace(step, failures=(SavedFailure(text="{}"),)))
         with ctx.steps.inside(call, step):
             ctx.steps.finish(call, step, "paid", UNTYPED)
 

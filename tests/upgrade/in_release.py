@@ -7,12 +7,12 @@ import traceback
 from datetime import datetime
 
 import pytest
+from rota.ports.queue import WakeUp
 
 from rota import handler
 from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.adapters.sqlite import SqliteStore
 from rota.core.ids import ActionRef
-from rota.ports.runtime import WakeUp
 from scripts.local_aws import LocalAws
 from tests.support import cli, world
 
