@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from rota import TryAgain
-from rota.contract.runs import SavedFailure
+from rota.core.entities.step import SavedFailure
 from rota.core.ids import Caller
 from rota.durable.results import UNTYPED
 from rota.ports.runtime import WakeUp
