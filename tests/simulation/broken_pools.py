@@ -52,7 +52,10 @@ def delete_frees_places():
     def mirror(real, records, before, plan, deletes):
         return [] if deletes else real(records, before, plan, deletes)
 
-    return [around(ledger, "mirror", mirror), patch.object(PoolItems, "clear", lambda *_: None)]
+    def clear(real, pools, items):
+        real(pools, [each for each in items if "place#" not in each.key.sort])
+
+    return [around(ledger, "mirror", mirror), around(PoolItems, "clear", clear)]
 
 
 @crowds("all drains", seed=0)

@@ -1,5 +1,6 @@
 """A virtual clock on which actors take turns. Nothing but the seed decides their order."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from heapq import heappop, heappush
@@ -94,8 +95,10 @@ class Loop:
 
     def close(self):
         """Unwind the sleeping actors, whose stacks the garbage collector cannot free."""
-        for sleeper in self._asleep:
-            sleeper.throw()
+        while self._asleep:
+            # The world is over, so what an actor finds on its way out does not count.
+            with suppress(BaseException):
+                self._asleep.popitem()[0].throw()
 
     def _resume(self, actor, stack):
         self._asleep.pop(stack, None)

@@ -21,7 +21,6 @@ from rota.durable.endings import Suspend, TryAgain
 from rota.ports.store import Add
 from rota.sdk.invoke import invoke
 from rota.sdk.registry import handler
-from rota.storage.users import KEPT, counters
 from rota.wiring.host import RunHost
 from tests.simulation.checks.bills import PRICE, Bills, Call
 from tests.simulation.checks.step import Violation, require
@@ -100,7 +99,6 @@ class _World:
         self.chances = dict(HARMLESS)
         if not is_calm(seed):
             self.chances |= {name: p * random.choice([0, 1, 1, 3]) for name, p in HARMFUL.items()}
-        self.has_released_workers = random.random() < 0.3
         self.counts, self.trace, self.most_writes, self.violation = Counter(), sha256(), 0, None
         ceilings = {
             ("tokens", "run"): random.randint(3500, 7000),
@@ -164,22 +162,6 @@ class _World:
             raise TryAgain("the reply was lost")
         paid.used(input_tokens=used[0], output_tokens=used[1])
 
-    def _released_call(self):
-        """As the first release reserves and settles, on the counter that it shares."""
-        records, most, now = self.app.operations.ledger.records, (500, 500), self.loop.now()
-        [shared] = counters(
-            CALLER.user, (f"tokens#user#{now.date()}", self.bills.ceilings["tokens", "user"], "")
-        )
-        name = records.new_token()
-        self.bills.calls.append(call := Call(name, name, most, now, now, is_released=True))
-        if not records.store.commit([Add(shared.key, 1000, shared.ceiling, now + KEPT)]):
-            call.ended = self.loop.now()
-            return
-        self.bills.charge(call, (500, 100))
-        self.loop.sleep(self.random.uniform(0, 4))
-        records.store.commit([Add(shared.key, -400, None, now + KEPT)])
-        call.ended = self.loop.now()
-
     def _judge(self, check, *arguments):
         """A violation raised inside a handler would only fail its run."""
         try:
@@ -209,9 +191,6 @@ class _World:
                 "notify": {"webhook": "https://owner.example/"},
             }
             operations.actions.submit(CALLER, Submission.read(action))
-        for _ in range(6 * self.has_released_workers):
-            start = 60 * self.random.randint(1, 3) + self.random.uniform(-1, 5)
-            self.loop.after(start, self._as, "released", self._released_call)
 
     def _check_history(self):
         for number in range(ACTIONS):

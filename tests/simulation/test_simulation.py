@@ -1,3 +1,5 @@
+from collections import Counter
+from itertools import count, islice
 from pathlib import Path
 
 import pytest
@@ -6,7 +8,7 @@ from tests.simulation import punctuality
 from tests.simulation.rules import all_rules, catch
 from tests.simulation.sharing import simulate_sharing
 from tests.simulation.spending import simulate_spending
-from tests.simulation.world import is_calm, simulate
+from tests.simulation.world import is_calm, is_durable, simulate
 
 MANUAL = Path(__file__).parents[2] / "docs" / "explanation" / "promises.md"
 RULES = all_rules()
@@ -22,12 +24,13 @@ def test_the_promises_hold(seed):
 
 
 def test_the_promises_hold_inside_runs():
-    result = simulate(7)
+    results = [simulate(seed) for seed in islice(filter(is_durable, count(7)), 2)]
+    counts = sum((each.counts for each in results), Counter())
 
-    assert result.violation is None
-    assert all(result.counts[each] > 5 for each in ("saved steps", "signals", "answers", "reruns"))
+    assert [each.violation for each in results] == [None] * 2
+    assert all(counts[each] > 5 for each in ("saved steps", "signals", "answers", "reruns"))
     for seen in ("survived failures replayed", "failures that ended attempts", "attempts earned"):
-        assert result.counts[seen] > 0
+        assert counts[seen] > 0
 
 
 def test_the_promises_of_budgets_hold():

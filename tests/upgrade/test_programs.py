@@ -15,6 +15,7 @@ from tests.upgrade.release import TREE
 __all__ = ["own_folder"]
 
 EXAMPLES = TREE / "examples"
+TOKEN = "open-sesame-0123456789"
 NOWHERE = "https://example.com"
 VARIABLES = dict.fromkeys(["FUNDING_FEED", "NEWS_FEED", "BILLING_URL", "ENGINE_URL"], NOWHERE)
 # A session that the release's manual could have taught. A few lines are refused.
@@ -45,9 +46,14 @@ SESSION = f"""
     users list
     users limits u-1
     export out.jsonl
-    delete tidy
+    delete tidy --yes
     import out.jsonl
     users delete u-2 --yes
+"""
+SIGN_UP = """
+import backend, rota
+backend.Backend(rota.Client()).sign_up("a@b", goal="Goal", zone="Asia/Tokyo", model_key="dummy-key")
+print(rota.Client().as_user("a@b").actions.get("brief"))
 """
 ACTION = {"id": "tidy", "taskConfig": {"scheduledType": "cleanup", "schedule": "0 3 1 1 *"}}
 
@@ -91,15 +97,21 @@ def test_the_releases_command_lines_give_what_they_gave(expected, tmp_path):
     assert_alike(expected, session(tmp_path, lambda *words: vars(rota(*words, status=None))))
 
 
-def test_the_releases_cli_and_backend_work_with_the_new_server(release, expected, tmp_path):
-    with serve(tmp_path / "rota.db", "--token", "open-sesame-0123456789") as served:
-        env = {"ROTA_URL": served.url, "ROTA_TOKEN": "open-sesame-0123456789"}
+def test_the_releases_cli_works_with_the_new_server(release, expected, tmp_path):
+    with serve(tmp_path / "rota.db", "--token", TOKEN) as served:
+        env = {"ROTA_URL": served.url, "ROTA_TOKEN": TOKEN}
         found = session(tmp_path, lambda *words: release.rota(str(tmp_path), *words, env=env))
-        signup = [sys.executable, EXAMPLES / "backend" / "signup.py", "a@b", "Goal", "Asia/Tokyo"]
-        said = subprocess.check_output(signup, env=os.environ | env, text=True)
 
     assert_alike(expected, found)
-    assert "Asia/Tokyo" in said
+
+
+def test_the_releases_backend_works_with_the_new_client_and_server(release, tmp_path):
+    folder = EXAMPLES / "backend"
+    with serve(tmp_path / "rota.db", str(folder), "--token", TOKEN) as served:
+        env = os.environ | {"ROTA_URL": served.url, "ROTA_TOKEN": TOKEN}
+        said = subprocess.check_output([sys.executable, "-c", SIGN_UP], cwd=folder, env=env)
+
+    assert b"Asia/Tokyo" in said
 
 
 @pytest.mark.parametrize("name", ["scout", "on-call", "git/workflows", "starter"])

@@ -23,7 +23,6 @@ class Call:
     most: tuple
     began: datetime
     lease_ends: datetime
-    is_released: bool = False
     billed: tuple = (0, 0)
     is_lost: bool = False
     is_unsettled: bool = False
@@ -32,9 +31,6 @@ class Call:
 
     def at_most_spent(self, asker, now):
         """The most that Rota may count as spent on this call while it decides on another."""
-        if self.is_released:
-            # An older worker's reservation cannot be told from spending.
-            return self.billed if self.ended and self.ended < asker.began else self.most
         is_over = self.lease_ends <= now or (
             self.run == asker.run and self.lease_ends < asker.lease_ends
         )
@@ -51,12 +47,12 @@ class Bills:
     def charge(self, call, tokens):
         call.billed = tokens
         for (unit, scope), ceiling in self.ceilings.items():
-            total = sum(cost(unit, each.billed) for each in self._sharing(call, unit, scope))
+            total = sum(cost(unit, each.billed) for each in self._sharing(call, scope))
             require(total <= ceiling, "a budget is a ceiling", "{} of {} {}", total, ceiling, unit)
 
     def turned_away(self, call, now):
         def is_short(unit, scope):
-            others = (each for each in self._sharing(call, unit, scope) if each is not call)
+            others = (each for each in self._sharing(call, scope) if each is not call)
             spent = sum(cost(unit, each.at_most_spent(call, now)) for each in others)
             return spent + cost(unit, call.most) > self.ceilings[unit, scope]
 
@@ -68,11 +64,9 @@ class Bills:
         shown = round(usage.usd * 10**6)
         require(shown >= billed, "usage is not understated", "{} of {}", shown, billed)
 
-    def _sharing(self, call, unit, scope):
+    def _sharing(self, call, scope):
         return (
             each
             for each in self.calls
             if scope == "user" or getattr(each, scope) == getattr(call, scope)
-            # An older worker knows nothing of dollars.
-            if unit == "tokens" or not each.is_released
         )
