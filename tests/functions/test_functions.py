@@ -104,14 +104,14 @@ def test_with_nothing_due_the_executor_says_when_the_next_run_is(stack):
 def test_when_the_table_fails_the_invocation_does_and_the_next_tick_recovers(stack, logged):
     create("a")
     store = invocation.engine(Settings.from_env()).store
-    store._table = "gone"
+    store.table = "gone"
     with pytest.raises(Unavailable, match="ResourceNotFound"):
         tick()
     with pytest.raises(BatchProcessingError):
         worker.handler(batch({"actionId": "a"}), CONTEXT)
     assert {"the tick failed", "a wake-up failed"} <= {line["message"] for line in logged()}
 
-    store._table = stack.table
+    store.table = stack.table
     assert call("GET", "/actions/a")["lastRunAt"] is None
     assert tick()["a"]["success"]
 

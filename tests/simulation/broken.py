@@ -100,8 +100,8 @@ def no_change_sends_nothing():
 @breaks("never early")
 def early_worker_waits():
     def claim(real, self, wake_up):
-        soon = timedelta(0) < wake_up.at - self._clock.now() <= timedelta(seconds=5)
-        loaded = soon and self._ledger.find(wake_up.action)
+        soon = timedelta(0) < wake_up.at - self.ledger.records.clock.now() <= timedelta(seconds=5)
+        loaded = soon and self.ledger.find(wake_up.action)
         is_current = loaded and loaded.action.wake_at == wake_up.at
         return self._claim(loaded) if is_current else real(self, wake_up)
 
@@ -115,7 +115,7 @@ def early_worker_waits():
 @breaks("on time", seed=1)
 def earlier_worker_resends():
     def claim(real, self, wake_up):
-        too_early = wake_up.at - self._clock.now() > timedelta(seconds=5)
+        too_early = wake_up.at - self.ledger.records.clock.now() > timedelta(seconds=5)
         return None if too_early else real(self, wake_up)
 
     return [around(Worker, "claim", claim)]
@@ -124,7 +124,7 @@ def earlier_worker_resends():
 @breaks("wake-ups do not multiply")
 def stale_wake_up_is_dropped():
     def claim(real, self, wake_up):
-        is_due = wake_up.at <= self._clock.now()
+        is_due = wake_up.at <= self.ledger.records.clock.now()
         return real(self, wake_up._replace(at=None) if is_due else wake_up)
 
     return [around(Worker, "claim", claim)]

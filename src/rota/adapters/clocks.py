@@ -1,3 +1,5 @@
+"""The real clock, and one that moves only when it is told to."""
+
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta

@@ -27,16 +27,116 @@ if TYPE_CHECKING:
 CONNECT_SECONDS = 20
 # Servers hold back their greeting, or any other reply, to put off senders of spam.
 REPLY_SECONDS = 90
+# Within a run's default `timeout`.
+SEND_SECONDS = 240
 GOODBYE_SECONDS = 2
 MAX_REASON_BYTES = 250
 
 _PORTS = {"smtp": 25, "smtp+starttls": 587, "smtps": 465}
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
-# Within a run's default `timeout`.
-SEND_SECONDS = 240
-
 _SES_BUSY = ("TooManyRequestsException", "LimitExceededException", "ThrottlingException")
+
+
+@dataclass(frozen=True)
+class OperatorsMailer:
+    """A setting that is missing matters only to a run that sends mail."""
+
+    settings: Settings
+    # For the operator's own user, who needs no list of allowed addresses.
+    trusted: bool
+
+    def send(self, message: EmailMessage) -> None:
+        allowed = self.settings.mail_allow
+        for address in _recipients(message):
+            if not (_is_listed(address, allowed) if allowed else self.trusted):
+                raise MailError(f"the operator has not allowed mail to {address} (ROTA_MAIL_ALLOW)")
+        self._transport().send(message)
+
+    def _transport(self) -> Mailer:
+        sender, url = self.settings.mail_from, self.settings.smtp_url
+        if sender and self.settings.deployed:
+            return SesMailer(sender)
+        if sender and url:
+            return SmtpMailer(sender, url)
+        is_set = {"ROTA_MAIL_FROM": sender, "ROTA_SMTP_URL": url or self.settings.deployed}
+        unset = " and ".join(name for name, value in is_set.items() if not value)
+        raise MailError(f"mail is not set up: set {unset}")
+
+
+def _is_listed(address: str, allowed: Sequence[str]) -> bool:
+    name, _, domain = address.lower().rpartition("@")
+    listed = {entry.lower() for entry in allowed}
+    # Some servers relay a%b.example@ours and b.example!a@ours on to b.example.
+    return address.lower() in listed or (f"@{domain}" in listed and not set(name) & set("%!@"))
+
+
+@dataclass(frozen=True)
+class SesMailer:
+    sender: str
+    client: "SESV2Client | None" = None
+
+    def send(self, message: EmailMessage) -> None:
+        from botocore import exceptions as aws
+
+        recipients, raw = _recipients(message), _as_sent(message, self.sender)
+        try:
+            (self.client or _ses_client()).send_email(
+                FromEmailAddress=formataddr(parseaddr(self.sender)),
+                Destination={"ToAddresses": recipients},
+                Content={"Raw": {"Data": raw}},
+            )
+        except (Misconfigured, Unavailable) as error:
+            raise MailError(error.message) from None
+        except aws.ClientError as error:
+            code, reason = (error.response["Error"].get(key, "") for key in ("Code", "Message"))
+            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+            raise MailError(
+                f"SES refused the mail: {code}: {clip(str(reason), MAX_REASON_BYTES)}",
+                transient=code in _SES_BUSY or status >= 500,
+            ) from None
+        except aws.BotoCoreError as error:
+            raise MailError(
+                f"cannot reach SES: {type(error).__name__}",
+                transient=isinstance(error, aws.ConnectionError | aws.HTTPClientError),
+            ) from None
+
+
+def _ses_client() -> "SESV2Client":
+    from botocore.config import Config
+
+    from rota.adapters.aws.clients import client
+
+    # SES has no idempotency token, so a retry that nobody sees could mail twice.
+    config = Config(
+        connect_timeout=CONNECT_SECONDS,
+        read_timeout=REPLY_SECONDS,
+        retries={"total_max_attempts": 1},
+    )
+    ses: SESV2Client = client("sesv2", config)
+    return ses
+
+
+@dataclass(frozen=True)
+class SmtpMailer:
+    sender: str
+    url: str = field(repr=False)
+    seconds: float = SEND_SECONDS
+
+    def send(self, message: EmailMessage) -> None:
+        recipients, raw = _recipients(message), _as_sent(message, self.sender)
+        sender, server = _address_of(self.sender), SmtpServer.at(self.url)
+        try:
+            with _session(server, sender.rpartition("@")[2], self.seconds) as smtp:
+                _expect(smtp.mail(sender), sender)
+                # One refusal stops the mail for all, so that a retry sends nobody a double.
+                for address in recipients:
+                    _expect(smtp.rcpt(address), address)
+                # To give up on a server that is scanning the mail would be to send it twice.
+                _wait_up_to(self.seconds, smtp)
+                _expect(smtp.data(raw), "the mail")
+        except (OSError, UnicodeError) as error:
+            raise _smtp_error(error, server) from None
 
 
 @dataclass(frozen=True)
@@ -65,21 +165,6 @@ class SmtpServer:
         """As asked; and also where a password would cross a network in the clear."""
         exposed = self.scheme == "smtp" and bool(self.user) and self.host not in _THIS_MACHINE
         return exposed or self.scheme == "smtp+starttls"
-
-
-def submit(url: str, sender: str, recipients: Sequence[str], raw: bytes, seconds: float) -> None:
-    server = SmtpServer.at(url)
-    try:
-        with _session(server, sender.rpartition("@")[2], seconds) as smtp:
-            _expect(smtp.mail(sender), sender)
-            # One refusal stops the mail for all, so that a retry sends nobody a double.
-            for address in recipients:
-                _expect(smtp.rcpt(address), address)
-            # To give up on a server that is scanning the mail would be to send it twice.
-            _wait_up_to(seconds, smtp)
-            _expect(smtp.data(raw), "the mail")
-    except (OSError, UnicodeError) as error:
-        raise _smtp_error(error, server) from None
 
 
 @contextmanager
@@ -157,96 +242,6 @@ def _smtp_error(error: OSError | UnicodeError, server: SmtpServer) -> MailError:
         transient = not isinstance(error, smtplib.SMTPException | ssl.SSLCertVerificationError)
     line = " ".join(hide(text, [server.password]).split())
     return MailError(clip(line, MAX_REASON_BYTES), transient=transient)
-
-
-@dataclass(frozen=True)
-class OperatorsMailer:
-    """A setting that is missing matters only to a run that sends mail."""
-
-    settings: Settings
-    # For the operator's own user, who needs no list of allowed addresses.
-    trusted: bool
-
-    def send(self, message: EmailMessage) -> None:
-        allowed = self.settings.mail_allow
-        for address in _recipients(message):
-            if not (_is_listed(address, allowed) if allowed else self.trusted):
-                raise MailError(f"the operator has not allowed mail to {address} (ROTA_MAIL_ALLOW)")
-        self._transport().send(message)
-
-    def _transport(self) -> Mailer:
-        sender, url = self.settings.mail_from, self.settings.smtp_url
-        if sender and self.settings.deployed:
-            return SesMailer(sender)
-        if sender and url:
-            return SmtpMailer(sender, url)
-        is_set = {"ROTA_MAIL_FROM": sender, "ROTA_SMTP_URL": url or self.settings.deployed}
-        unset = " and ".join(name for name, value in is_set.items() if not value)
-        raise MailError(f"mail is not set up: set {unset}")
-
-
-def _is_listed(address: str, allowed: Sequence[str]) -> bool:
-    name, _, domain = address.lower().rpartition("@")
-    listed = {entry.lower() for entry in allowed}
-    # Some servers relay a%b.example@ours and b.example!a@ours on to b.example.
-    return address.lower() in listed or (f"@{domain}" in listed and not set(name) & set("%!@"))
-
-
-class SesMailer:
-    def __init__(self, sender: str, client: "SESV2Client | None" = None) -> None:
-        self._sender = sender
-        self._client = client
-
-    def send(self, message: EmailMessage) -> None:
-        from botocore import exceptions as aws
-
-        recipients, raw = _recipients(message), _as_sent(message, self._sender)
-        try:
-            (self._client or _ses_client()).send_email(
-                FromEmailAddress=formataddr(parseaddr(self._sender)),
-                Destination={"ToAddresses": recipients},
-                Content={"Raw": {"Data": raw}},
-            )
-        except (Misconfigured, Unavailable) as error:
-            raise MailError(error.message) from None
-        except aws.ClientError as error:
-            code, reason = (error.response["Error"].get(key, "") for key in ("Code", "Message"))
-            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-            raise MailError(
-                f"SES refused the mail: {code}: {clip(str(reason), MAX_REASON_BYTES)}",
-                transient=code in _SES_BUSY or status >= 500,
-            ) from None
-        except aws.BotoCoreError as error:
-            raise MailError(
-                f"cannot reach SES: {type(error).__name__}",
-                transient=isinstance(error, aws.ConnectionError | aws.HTTPClientError),
-            ) from None
-
-
-def _ses_client() -> "SESV2Client":
-    from botocore.config import Config
-
-    from rota.adapters.aws.clients import client
-
-    # SES has no idempotency token, so a retry that nobody sees could mail twice.
-    config = Config(
-        connect_timeout=CONNECT_SECONDS,
-        read_timeout=REPLY_SECONDS,
-        retries={"total_max_attempts": 1},
-    )
-    ses: SESV2Client = client("sesv2", config)
-    return ses
-
-
-class SmtpMailer:
-    def __init__(self, sender: str, url: str, *, seconds: float = SEND_SECONDS) -> None:
-        self._sender = sender
-        self._url = url
-        self._seconds = seconds
-
-    def send(self, message: EmailMessage) -> None:
-        recipients, raw = _recipients(message), _as_sent(message, self._sender)
-        submit(self._url, _address_of(self._sender), recipients, raw, self._seconds)
 
 
 def _recipients(message: EmailMessage) -> list[str]:

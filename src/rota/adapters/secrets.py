@@ -28,18 +28,45 @@ _OPERATORS_KEY_KEPT_SECONDS = 60
 Service = Literal["model", "search"]
 
 
-class SecretsFile:
-    """The file is made by the first `put`, and is open only during a call."""
+class Secrets(Protocol):
+    def of_user(self, user: str, name: str) -> str:
+        """A user's secret, or `SecretMissing` saying where to put it."""
 
-    def __init__(self, database: str) -> None:
+    def of_operator(self, service: Service) -> str | None:
+        """The key for the stack's model, or for its search."""
+
+
+class LocalSecrets:
+    """Those in a file beside the store, and then the environment's.
+
+    The file is made by the first `put`, and is open only during a call.
+    """
+
+    def __init__(self, database: str, operators_keys: Mapping[Service, str | None]) -> None:
+        self._operators_keys = operators_keys
         self._store = Path(database).resolve()
         self._path = Path(f"{self._store}{files.SECRETS}")
         self._memory = _connect(database) if database == ":memory:" else None
         self._lock = threading.Lock()
 
-    def get(self, user: str, name: str) -> str | None:
+    def of_user(self, user: str, name: str) -> str:
         rows = self._execute("SELECT value FROM secrets WHERE user = ? AND name = ?", user, name)
-        return str(rows[0][0]) if rows else None
+        if rows and rows[0][0]:
+            return str(rows[0][0])
+        upper = re.sub(r"[.-]", "_", name).upper()
+        if user != DEFAULT_USER:
+            variables = [f"ROTA_USER_SECRET_{path_name(user)}__{upper}"]
+        elif _RESERVED.match(upper):
+            variables = [f"ROTA_SECRET_{upper}"]
+        else:
+            variables = [upper, name, f"ROTA_SECRET_{upper}"]
+        for variable in variables:
+            if value := os.environ.get(variable):
+                return value
+        raise _missing(name, f"export {variables[0]}")
+
+    def of_operator(self, service: Service) -> str | None:
+        return self._operators_keys[service]
 
     def put(self, user: str, name: str, value: str) -> None:
         self._execute("REPLACE INTO secrets VALUES (?, ?, ?)", user, name, value, creates=True)
@@ -76,49 +103,6 @@ def _connect(path: str) -> sqlite3.Connection:
     db.execute("PRAGMA secure_delete = ON")
     db.execute(_SCHEMA)
     return db
-
-
-class Secrets(Protocol):
-    def of_user(self, user: str, name: str) -> str:
-        """A user's secret, or `SecretMissing` saying where to put it."""
-
-    def of_operator(self, service: Service) -> str | None:
-        """The key for the stack's model, or for its search."""
-
-
-def path_name(user: str) -> str:
-    """A user's id in letters, digits and hyphens, with `_` and hex for each other byte."""
-    return re.sub(
-        r"[^A-Za-z0-9-]",
-        lambda match: "".join(f"_{byte:02x}" for byte in match[0].encode()),
-        user,
-    )
-
-
-class LocalSecrets(SecretsFile):
-    """Those that were stored, and then the environment's."""
-
-    def __init__(self, database: str, operators_keys: Mapping[Service, str | None]) -> None:
-        super().__init__(database)
-        self._operators_keys = operators_keys
-
-    def of_user(self, user: str, name: str) -> str:
-        if stored := self.get(user, name):
-            return stored
-        upper = re.sub(r"[.-]", "_", name).upper()
-        if user != DEFAULT_USER:
-            variables = [f"ROTA_USER_SECRET_{path_name(user)}__{upper}"]
-        elif _RESERVED.match(upper):
-            variables = [f"ROTA_SECRET_{upper}"]
-        else:
-            variables = [upper, name, f"ROTA_SECRET_{upper}"]
-        for variable in variables:
-            if value := os.environ.get(variable):
-                return value
-        raise _missing(name, f"export {variables[0]}")
-
-    def of_operator(self, service: Service) -> str | None:
-        return self._operators_keys[service]
 
 
 class SsmSecrets:
@@ -177,6 +161,15 @@ class SsmSecrets:
             except self._client.exceptions.ParameterNotFound:
                 return None
         return str(reply["Parameter"]["Value"])
+
+
+def path_name(user: str) -> str:
+    """A user's id in letters, digits and hyphens, with `_` and hex for each other byte."""
+    return re.sub(
+        r"[^A-Za-z0-9-]",
+        lambda match: "".join(f"_{byte:02x}" for byte in match[0].encode()),
+        user,
+    )
 
 
 def _missing(name: str, other_way: str) -> SecretMissing:

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from rota.adapters import files as private_files
+from rota.adapters import files
 from rota.core.errors import Unavailable
 
 _NOTES = "~/.local/state/rota/servers"
@@ -35,14 +35,14 @@ class ServerRecord(NamedTuple):
 
 def kept_token(store: Path) -> str:
     """The token beside a store. The first to ask makes it."""
-    file = Path(f"{store}{private_files.TOKEN}")
+    file = Path(f"{store}{files.TOKEN}")
     try:
-        private_files.create(file)
-        private_files.protect_store(store)
+        files.create(file)
+        files.protect_store(store)
         with file.open("r+", encoding="utf-8-sig") as stream:
             fcntl.flock(stream, fcntl.LOCK_EX)
             if not (token := stream.read().strip()):
-                token = private_files.TOKEN_PREFIX + secrets.token_urlsafe(32)
+                token = files.TOKEN_PREFIX + secrets.token_urlsafe(32)
                 file.write_text(f"{token}\n")
     except (OSError, UnicodeError) as error:
         raise Unavailable(f"cannot keep a token in {file}: {error}; set ROTA_TOKEN") from error
@@ -56,7 +56,7 @@ def announced(host: str, port: int, store: Path, token: str) -> Iterator[None]:
         for address in _ADDRESSES.get(host, (host,)):
             file = _note_file(address, port)
             file.parent.mkdir(0o700, parents=True, exist_ok=True)
-            with private_files.replacing(file) as draft:
+            with files.replacing(file) as draft:
                 draft.write_text(json.dumps(ServerRecord(_url(address, port), str(store), token)))
                 fcntl.flock(stack.enter_context(draft.open("r+")), fcntl.LOCK_EX)
             stack.callback(file.unlink, missing_ok=True)
@@ -68,8 +68,8 @@ def server_at(url: str) -> ServerRecord | None:
     if not (parts := _PLAIN_URL.fullmatch(url.lower())):
         return None
     host, port = parts[1].strip("[]"), int(parts[2] or 80)
-    files = (_note_file(address, port) for address in _ADDRESSES.get(host, (host,)))
-    return next(filter(None, map(_live, files)), None)
+    notes = (_note_file(address, port) for address in _ADDRESSES.get(host, (host,)))
+    return next(filter(None, map(_live, notes)), None)
 
 
 def server_of(store: Path) -> ServerRecord | None:

@@ -57,7 +57,7 @@ _ADVICE = {
     sqlite3.SQLITE_NOTADB: "; set ROTA_DB elsewhere",
 }
 
-# Places in the header of a SQLite file.
+# Offsets in the header of a SQLite file.
 _JOURNAL = slice(18, 20)
 _APPLICATION = slice(68, 72)
 _NO_WRITE_AHEAD_LOG = b"\x01\x01"

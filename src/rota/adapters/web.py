@@ -24,7 +24,7 @@ from urllib3.util import Url, parse_url
 
 from rota.ports.web import Request, Response, WebError
 
-Address = IPv4Address | IPv6Address
+IpAddress = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
 
 _NAT64 = IPv6Network("64:ff9b::/96")
@@ -39,7 +39,6 @@ _SPECIAL = (
 )
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
-
 MAX_REDIRECTS = 10
 USER_AGENT = "Rota (scheduled agent)"
 
@@ -47,43 +46,6 @@ _REDIRECTS = {301, 302, 303, 307, 308}
 # Any other header may be a credential, so only these follow a redirect to another origin.
 _HARMLESS_HEADERS = {"accept", "content-type", "if-modified-since", "if-none-match", "user-agent"}
 _CHUNK_BYTES = 64 * 1024
-
-
-def permits(address: Address, allow: Sequence[Network] = ()) -> bool:
-    """Whether an address is public, or in a network that the operator allows."""
-    target = _target(address)
-    return _is_public(target) or any(target in each or address in each for each in allow)
-
-
-def _target(address: Address) -> Address:
-    """Where packets end up: some IPv6 addresses only wrap an IPv4 one."""
-    if isinstance(address, IPv6Address) and (address.ipv4_mapped or address in _NAT64):
-        return IPv4Address(address.packed[-4:])
-    return address
-
-
-def _is_public(address: Address) -> bool:
-    if isinstance(address, IPv6Address) and address not in _GLOBAL_UNICAST:
-        return False
-    special = address.is_multicast or any(address in network for network in _SPECIAL)
-    return address.is_global and not special
-
-
-def manager_for(url: str, **options: Any) -> PoolManager:
-    """What reaches a URL, directly or through its proxy. ValueError if the proxy's is malformed."""
-    parts = urlsplit(url)
-    given = getproxies().get(parts.scheme)
-    if not given or parts.hostname in _THIS_MACHINE or proxy_bypass(parts.netloc):
-        return PoolManager(**options)
-    proxy = parse_url(given if "://" in given else f"http://{given}")
-    login = {"Proxy-Authorization": basic_login(proxy.auth)} if proxy.auth else {}
-    return ProxyManager(proxy._replace(auth=None).url, proxy_headers=login, **options)
-
-
-def basic_login(login: str) -> str:
-    """The header's value for the percent-encoded `user:password` of a URL."""
-    pair = unquote_to_bytes(login if ":" in login else f"{login}:")
-    return f"Basic {b64encode(pair).decode()}"
 
 
 class HttpWeb:
@@ -111,7 +73,7 @@ class HttpWeb:
             raise _too_slow(host, request)
         return outcome.result()
 
-    def _permits(self, request: Request, address: Address) -> bool:
+    def _permits(self, request: Request, address: IpAddress) -> bool:
         return not request.public_only or permits(address, self._allow)
 
     def _follow(self, request: Request, dialer: "_Dialer") -> Response:
@@ -156,11 +118,11 @@ class HttpWeb:
 class _Dialer:
     """Opens the sockets of one exchange, to checked addresses only, and can cut them all."""
 
-    def __init__(self, permitted: Callable[[Address], bool], seconds: float) -> None:
+    def __init__(self, permitted: Callable[[IpAddress], bool], seconds: float) -> None:
         self._permitted = permitted
         self._deadline = time.monotonic() + seconds
         self._lock = Lock()
-        self._lines: list[socket.socket] = []
+        self._sockets: list[socket.socket] = []
 
     def seconds_left(self) -> float:
         left = self._deadline - time.monotonic()
@@ -180,39 +142,78 @@ class _Dialer:
         return self._connect(checked[-1][0], checked[-1][4], self.seconds_left())
 
     def _connect(self, family: int, address: tuple[Any, ...], seconds: float) -> socket.socket:
-        line = socket.socket(family, socket.SOCK_STREAM)
+        connection = socket.socket(family, socket.SOCK_STREAM)
         try:
-            line.settimeout(seconds)
-            line.connect(address)
-            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.settimeout(seconds)
+            connection.connect(address)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with self._lock:
-                line.settimeout(self.seconds_left())
+                connection.settimeout(self.seconds_left())
                 # A copy, since TLS takes the original over.
-                self._lines.append(line.dup())
+                self._sockets.append(connection.dup())
         except OSError:
-            line.close()
+            connection.close()
             raise
-        return line
+        return connection
 
     def hang_up(self) -> None:
         with self._lock:
             self._deadline = 0
-            for line in self._lines:
-                with line, suppress(OSError):
-                    line.shutdown(socket.SHUT_RDWR)
+            for connection in self._sockets:
+                with connection, suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
 
 
 class _Plain(HTTPConnection):
-    def __init__(self, *args: Any, dialer: _Dialer, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self._dialer = dialer
+    """urllib3 has no public hook for opening a socket. This is the one that its SOCKS uses."""
+
+    def __init__(self, host: str, port: int, *, dialer: _Dialer, **options: Any) -> None:
+        super().__init__(host, port, **options)
+        self._dial = partial(dialer.dial, host.strip("[]"), port)
 
     def _new_conn(self) -> socket.socket:
-        return self._dialer.dial(self._dns_host.strip("[]"), self.port)
+        return self._dial()
 
 
 class _Secure(_Plain, HTTPSConnection):
     pass
+
+
+def permits(address: IpAddress, allow: Sequence[Network] = ()) -> bool:
+    """Whether an address is public, or in a network that the operator allows."""
+    target = _target(address)
+    return _is_public(target) or any(target in each or address in each for each in allow)
+
+
+def _target(address: IpAddress) -> IpAddress:
+    """Where packets end up: some IPv6 addresses only wrap an IPv4 one."""
+    if isinstance(address, IPv6Address) and (address.ipv4_mapped or address in _NAT64):
+        return IPv4Address(address.packed[-4:])
+    return address
+
+
+def _is_public(address: IpAddress) -> bool:
+    if isinstance(address, IPv6Address) and address not in _GLOBAL_UNICAST:
+        return False
+    special = address.is_multicast or any(address in network for network in _SPECIAL)
+    return address.is_global and not special
+
+
+def manager_for(url: str, **options: Any) -> PoolManager:
+    """What reaches a URL, directly or through its proxy. ValueError if the proxy's is malformed."""
+    parts = urlsplit(url)
+    given = getproxies().get(parts.scheme)
+    if not given or parts.hostname in _THIS_MACHINE or proxy_bypass(parts.netloc):
+        return PoolManager(**options)
+    proxy = parse_url(given if "://" in given else f"http://{given}")
+    login = {"Proxy-Authorization": _basic_login(proxy.auth)} if proxy.auth else {}
+    return ProxyManager(proxy._replace(auth=None).url, proxy_headers=login, **options)
+
+
+def _basic_login(login: str) -> str:
+    """The header's value for the percent-encoded `user:password` of a URL."""
+    pair = unquote_to_bytes(login if ":" in login else f"{login}:")
+    return f"Basic {b64encode(pair).decode()}"
 
 
 def _parse(text: str) -> Url:
@@ -229,7 +230,7 @@ def _with_login_as_header(request: Request) -> Request:
     url = _parse(request.url)
     headers = dict(request.headers)
     if url.auth and "authorization" not in map(str.lower, headers):
-        headers["Authorization"] = basic_login(url.auth)
+        headers["Authorization"] = _basic_login(url.auth)
     return replace(request, url=url._replace(auth=None, fragment=None).url, headers=headers)
 
 

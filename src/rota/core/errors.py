@@ -8,6 +8,8 @@ from http import HTTPStatus
 
 # Past this many, looking for more costs time and helps no one.
 MAX_PROBLEMS = 2000
+_MOST_NAMES_SHOWN = 30
+_MOST_NAMES_COMPARED = 200
 
 # The way to a value inside some JSON or YAML.
 Keys = tuple[str | int, ...]
@@ -111,27 +113,6 @@ class Misconfigured(RotaError):
     code = "misconfigured"
 
 
-def managed_by(kind: str, name: str, file: str) -> Conflict:
-    message = f"{kind} {name!r} is defined in {file}; edit that file and apply it"
-    return Conflict(message, code="managed_by_yaml")
-
-
-_MOST_NAMES_SHOWN = 30
-_MOST_NAMES_COMPARED = 200
-
-
-def choices(given: str, known: Iterable[str]) -> str:
-    """The end of a refusal: the nearest known name, and the others."""
-    names = sorted(known)
-    if not names:
-        return "there are none yet"
-    shown = ", ".join(names[:_MOST_NAMES_SHOWN]) + (", ..." * (len(names) > _MOST_NAMES_SHOWN))
-    nearest = (
-        get_close_matches(given[:100], names, n=1) if len(names) <= _MOST_NAMES_COMPARED else []
-    )
-    return f"did you mean {nearest[0]!r}? Known: {shown}" if nearest else f"known: {shown}"
-
-
 class OutsideError(Exception):
     """`transient`: it may pass. `after`: the seconds that the other side asked to be left alone."""
 
@@ -145,3 +126,20 @@ class OutsideError(Exception):
 
 def is_passing(status: int) -> bool:
     return status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or status >= 500
+
+
+def managed_by(kind: str, name: str, file: str) -> Conflict:
+    message = f"{kind} {name!r} is defined in {file}; edit that file and apply it"
+    return Conflict(message, code="managed_by_yaml")
+
+
+def choices(given: str, known: Iterable[str]) -> str:
+    """The end of a refusal: the nearest known name, and the others."""
+    names = sorted(known)
+    if not names:
+        return "there are none yet"
+    shown = ", ".join(names[:_MOST_NAMES_SHOWN]) + (", ..." * (len(names) > _MOST_NAMES_SHOWN))
+    nearest = (
+        get_close_matches(given[:100], names, n=1) if len(names) <= _MOST_NAMES_COMPARED else []
+    )
+    return f"did you mean {nearest[0]!r}? Known: {shown}" if nearest else f"known: {shown}"

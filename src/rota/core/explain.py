@@ -65,114 +65,7 @@ class Evidence:
         for began, ended in self.silences:
             # The silence after a tick is not the cause of what that very tick found late.
             if began + SILENT_EXECUTOR < end and start < ended:
-                yield f"There was no executor heartbeat {between(began, ended)}."
-
-
-def told(change: Change) -> str:
-    fields = f" ({change.detail})" if change.kind == "edited" else ""
-    return f"{change.kind} by {change.by} at {format_time(change.at)}{fields}"
-
-
-def between(start: datetime, end: datetime) -> str:
-    return f"from {format_time(start)} to {format_time(end)}"
-
-
-def span(seconds: float) -> str:
-    return f"{seconds:.1f}s" if seconds < 10 else format_duration(timedelta(seconds=round(seconds)))
-
-
-def sentence(text: str) -> str:
-    """End text that may close with a user's or a handler's own words."""
-    text = text.rstrip()
-    return text if text.endswith((".", "!", "?", "…")) else f"{text}."
-
-
-def about_row(evidence: Evidence, row: Run, slot: datetime) -> Iterator[str]:
-    subject = f"The slot at {format_time(slot)}"
-    if row.reason is not None:
-        yield from _about_skip(evidence, row, subject, slot)
-    elif row.started_at is not None:
-        yield from _about_run(evidence, row, subject, row.started_at)
-    elif row.status != "pending":
-        yield sentence(f"{subject} never started: {row.error or row.detail}")
-    elif row.waiting_for:
-        yield sentence(f"{subject} {ending(row)}")
-    elif active := [run for run in evidence.action.active if run.id != row.id]:
-        yield f"{subject} is waiting, blocked by run {', '.join(run.id for run in active)}."
-    else:
-        yield f"{subject} is waiting for a worker to start it."
-    for error in row.attempt_errors:
-        yield sentence(f"Attempt {error.attempt} ended at {format_time(error.at)}: {error.error}")
-    if changes := list(evidence.since(slot, "edited", "deleted")):
-        yield f"Since then, the action was {told(changes[-1])}."
-
-
-def ending(run: Run) -> str:
-    if run.waiting_for:
-        return waits_text(run.waiting_for.written())
-    return _ENDINGS.get(run.status, run.status)
-
-
-def _about_run(evidence: Evidence, run: Run, subject: str, started_at: datetime) -> Iterator[str]:
-    delay = run.delay_seconds or 0
-    due_at = started_at - timedelta(seconds=delay)
-    lateness = "on time" if delay <= ON_TIME_SECONDS else f"{span(delay)} late"
-    attempt = f", on attempt {run.attempts}" if run.attempts > 1 else ""
-    if run.finished_at is not None:
-        outcome = f"{ending(run)} after {span(run.duration_seconds or 0)}{attempt}"
-    elif run.retry_at is not None:
-        outcome = f"is to be tried again at {format_time(run.retry_at)}"
-    elif run.waiting_for:
-        outcome = ending(run)
-    else:
-        outcome = f"is still running{attempt}"
-    yield sentence(f"{subject} started {lateness}, as run {run.id}, and {outcome}")
-    if due_at - run.slot >= timedelta(seconds=1):
-        yield f"Its jitter made it due at {format_time(due_at)}."
-    if run.seconds_in_line:
-        yield f"It waited {span(run.seconds_in_line)} for a place in its pool or under its quota."
-    if delay > ON_TIME_SECONDS:
-        yield from _about_lateness(evidence, due_at, started_at)
-    if run.finished_at is None and run.detail:
-        yield sentence(f"It has been asked to stop: {run.detail}")
-    elif run.error and run.error not in (each.error for each in run.attempt_errors):
-        yield sentence(f"The cause: {run.error}")
-
-
-def _about_lateness(evidence: Evidence, due_at: datetime, started_at: datetime) -> Iterator[str]:
-    for other in evidence.rows:
-        began, ended = other.started_at, other.finished_at
-        # Only a run whose end let this one start was in its way.
-        if began and ended and max(began, due_at, started_at - _HANDOVER) < ended <= started_at:
-            yield f"It was blocked by run {other.id}, which ended at {format_time(ended)}."
-            break
-    yield from evidence.silence_within(due_at, started_at)
-
-
-def _about_skip(evidence: Evidence, row: Run, subject: str, slot: datetime) -> Iterator[str]:
-    blocker = f"it was blocked by run {row.blocked_by}, and " if row.blocked_by else ""
-    yield sentence(f"{subject} was skipped ({row.reason}): {blocker}{row.detail}")
-    if row.last_slot is not None:
-        yield f"It is one of {row.count:,} slots skipped {between(row.slot, row.last_slot)}."
-    if row.reason == "paused":
-        yield from about_pause(evidence, slot, row.detail or "")
-    elif row.reason == "missed":
-        yield from evidence.silence_within(slot, row.finished_at or slot)
-        yield f"The catch-up policy is {evidence.action.schedule.catch_up}."
-        backfilled = (run for run in evidence.rows if run.trigger == "backfill")
-        if not any(run.slot == slot for run in backfilled):
-            yield "A backfill can still run it."
-
-
-def about_pause(evidence: Evidence, slot: datetime, detail: str) -> Iterator[str]:
-    """When the pause that `detail` names was set, and who ended it."""
-    change, current = evidence.latest(slot, "paused"), evidence.action.pause_at(evidence.now)
-    is_its_own = change and detail.startswith(f"paused by {change.by}")
-    # A pause that still holds gets a sentence of its own.
-    if change and is_its_own and not (current and current.covers(slot)):
-        yield f"That pause was set at {format_time(change.at)}."
-    if change := next(evidence.since(slot, "resumed"), None):
-        yield f"The action was {told(change)}."
+                yield f"There was no executor heartbeat {_between(began, ended)}."
 
 
 class Explanation(Model):
@@ -197,7 +90,7 @@ def explain(evidence: Evidence, asked: datetime) -> Explanation:
             sentences += [f"Nothing was due at {format_time(slot)}: {edit}."]
     if row:
         slot = _slot_in(evidence, row, slot, asked)
-        sentences += about_row(evidence, row, slot)
+        sentences += _about_row(evidence, row, slot)
     elif isinstance(evidence.action.schedule.rule, Manual):
         sentences += ["The action's schedule is manual, so it runs only when it is triggered."]
     elif slot is None:
@@ -206,7 +99,7 @@ def explain(evidence: Evidence, asked: datetime) -> Explanation:
     sentences += _about_other_runs(evidence, slot)
     told_of = " ".join(sentences)
     sentences += (
-        sentence(f"Run {run.id} {waits_text(run.waiting_for.written())}")
+        _sentence(f"Run {run.id} {waits_text(run.waiting_for.written())}")
         for run in evidence.action.active
         if run.waiting_for and waits_text(run.waiting_for.written()) not in told_of
     )
@@ -230,6 +123,89 @@ def _slot_in(evidence: Evidence, row: Run, named: datetime | None, asked: dateti
     return last if last <= asked else row.slot
 
 
+def _about_row(evidence: Evidence, row: Run, slot: datetime) -> Iterator[str]:
+    subject = f"The slot at {format_time(slot)}"
+    if row.reason is not None:
+        yield from _about_skip(evidence, row, subject, slot)
+    elif row.started_at is not None:
+        yield from _about_run(evidence, row, subject, row.started_at)
+    elif row.status != "pending":
+        yield _sentence(f"{subject} never started: {row.error or row.detail}")
+    elif row.waiting_for:
+        yield _sentence(f"{subject} {_ending(row)}")
+    elif active := [run for run in evidence.action.active if run.id != row.id]:
+        yield f"{subject} is waiting, blocked by run {', '.join(run.id for run in active)}."
+    else:
+        yield f"{subject} is waiting for a worker to start it."
+    for error in row.attempt_errors:
+        yield _sentence(f"Attempt {error.attempt} ended at {format_time(error.at)}: {error.error}")
+    if changes := list(evidence.since(slot, "edited", "deleted")):
+        yield f"Since then, the action was {_change_text(changes[-1])}."
+
+
+def _about_run(evidence: Evidence, run: Run, subject: str, started_at: datetime) -> Iterator[str]:
+    delay = run.delay_seconds or 0
+    due_at = started_at - timedelta(seconds=delay)
+    lateness = "on time" if delay <= ON_TIME_SECONDS else f"{_seconds_text(delay)} late"
+    attempt = f", on attempt {run.attempts}" if run.attempts > 1 else ""
+    if run.finished_at is not None:
+        outcome = f"{_ending(run)} after {_seconds_text(run.duration_seconds or 0)}{attempt}"
+    elif run.retry_at is not None:
+        outcome = f"is to be tried again at {format_time(run.retry_at)}"
+    elif run.waiting_for:
+        outcome = _ending(run)
+    else:
+        outcome = f"is still running{attempt}"
+    yield _sentence(f"{subject} started {lateness}, as run {run.id}, and {outcome}")
+    if due_at - run.slot >= timedelta(seconds=1):
+        yield f"Its jitter made it due at {format_time(due_at)}."
+    if run.seconds_in_line:
+        waited = _seconds_text(run.seconds_in_line)
+        yield f"It waited {waited} for a place in its pool or under its quota."
+    if delay > ON_TIME_SECONDS:
+        yield from _about_lateness(evidence, due_at, started_at)
+    if run.finished_at is None and run.detail:
+        yield _sentence(f"It has been asked to stop: {run.detail}")
+    elif run.error and run.error not in (each.error for each in run.attempt_errors):
+        yield _sentence(f"The cause: {run.error}")
+
+
+def _about_lateness(evidence: Evidence, due_at: datetime, started_at: datetime) -> Iterator[str]:
+    for other in evidence.rows:
+        began, ended = other.started_at, other.finished_at
+        # Only a run whose end let this one start was in its way.
+        if began and ended and max(began, due_at, started_at - _HANDOVER) < ended <= started_at:
+            yield f"It was blocked by run {other.id}, which ended at {format_time(ended)}."
+            break
+    yield from evidence.silence_within(due_at, started_at)
+
+
+def _about_skip(evidence: Evidence, row: Run, subject: str, slot: datetime) -> Iterator[str]:
+    blocker = f"it was blocked by run {row.blocked_by}, and " if row.blocked_by else ""
+    yield _sentence(f"{subject} was skipped ({row.reason}): {blocker}{row.detail}")
+    if row.last_slot is not None:
+        yield f"It is one of {row.count:,} slots skipped {_between(row.slot, row.last_slot)}."
+    if row.reason == "paused":
+        yield from _about_pause(evidence, slot, row.detail or "")
+    elif row.reason == "missed":
+        yield from evidence.silence_within(slot, row.finished_at or slot)
+        yield f"The catch-up policy is {evidence.action.schedule.catch_up}."
+        backfilled = (run for run in evidence.rows if run.trigger == "backfill")
+        if not any(run.slot == slot for run in backfilled):
+            yield "A backfill can still run it."
+
+
+def _about_pause(evidence: Evidence, slot: datetime, detail: str) -> Iterator[str]:
+    """When the pause that `detail` names was set, and who ended it."""
+    change, current = evidence.latest(slot, "paused"), evidence.action.pause_at(evidence.now)
+    is_its_own = change and detail.startswith(f"paused by {change.by}")
+    # A pause that still holds gets a sentence of its own.
+    if change and is_its_own and not (current and current.covers(slot)):
+        yield f"That pause was set at {format_time(change.at)}."
+    if change := next(evidence.since(slot, "resumed"), None):
+        yield f"The action was {_change_text(change)}."
+
+
 def _about_no_row(evidence: Evidence, slot: datetime) -> Iterator[str]:
     next_slot, at = evidence.action.next_slot, format_time(slot)
     if next_slot is not None and slot >= next_slot:
@@ -246,9 +222,13 @@ def _why_disabled(evidence: Evidence, at: datetime) -> str | None:
     before = evidence.latest(at, "disabled", "enabled")
     after = next(evidence.since(at, "disabled", "enabled"), None)
     if before:
-        return f"the action was {told(before)}" if before.kind == "disabled" else None
+        return f"the action was {_change_text(before)}" if before.kind == "disabled" else None
     if after:
-        return f"the action was disabled, until {told(after)}" if after.kind == "enabled" else None
+        return (
+            f"the action was disabled, until {_change_text(after)}"
+            if after.kind == "enabled"
+            else None
+        )
     return None if evidence.action.schedule.enabled else "the action is disabled"
 
 
@@ -256,13 +236,13 @@ def _about_undecided(evidence: Evidence, slot: datetime) -> Iterator[str]:
     subject, due_at = f"The slot at {format_time(slot)}", evidence.action.due_at(slot)
     if pause := evidence.action.pause_at(slot):
         verb = "will be" if due_at > evidence.now else "was"
-        yield sentence(f"{subject} {verb} skipped (paused): {pause_detail(pause)}")
-        yield from about_pause(evidence, slot, pause_detail(pause))
+        yield _sentence(f"{subject} {verb} skipped (paused): {pause_detail(pause)}")
+        yield from _about_pause(evidence, slot, pause_detail(pause))
     elif due_at > evidence.now:
         jitter = f"; its jitter makes it due at {format_time(due_at)}" if due_at > slot else ""
         yield f"{subject} is still to come{jitter}."
     else:
-        overdue = span((evidence.now - due_at).total_seconds())
+        overdue = _seconds_text((evidence.now - due_at).total_seconds())
         yield f"{subject} is {overdue} overdue: no worker has looked at it yet."
 
 
@@ -275,7 +255,7 @@ def _about_other_runs(evidence: Evidence, slot: datetime | None) -> Iterator[str
         origin = "a backfill of" if trigger == "backfill" else "triggered at"
         reason = None if run.waiting_for else run.error or run.detail
         cause = f": {reason}" if reason else ""
-        yield sentence(f"Run {run.id}, {origin} {format_time(run.slot)}, {ending(run)}{cause}")
+        yield _sentence(f"Run {run.id}, {origin} {format_time(run.slot)}, {_ending(run)}{cause}")
 
 
 def _about_now(evidence: Evidence) -> Iterator[str]:
@@ -291,7 +271,7 @@ def _about_now(evidence: Evidence) -> Iterator[str]:
         until = f", until {format_time(pause.until)}" if pause.until else ""
         reason = f": {pause.reason}" if pause.reason else ""
         since = f"since {format_time(pause.start)}{until}"
-        yield sentence(f"The action is paused now, by {pause.by} {since}{reason}")
+        yield _sentence(f"The action is paused now, by {pause.by} {since}{reason}")
     elif evidence.obstacle:
         yield f"The action cannot run now: {evidence.obstacle}."
     elif (next_run := action.next_run_at(now)) and next_run > now:
@@ -307,3 +287,28 @@ def _about_executor(evidence: Evidence) -> Iterator[str]:
         yield "There is no executor heartbeat: no executor has ever run here."
     elif evidence.now - last_tick > SILENT_EXECUTOR:
         yield f"There has been no executor heartbeat since {format_time(last_tick)}."
+
+
+def _change_text(change: Change) -> str:
+    fields = f" ({change.detail})" if change.kind == "edited" else ""
+    return f"{change.kind} by {change.by} at {format_time(change.at)}{fields}"
+
+
+def _between(start: datetime, end: datetime) -> str:
+    return f"from {format_time(start)} to {format_time(end)}"
+
+
+def _seconds_text(seconds: float) -> str:
+    return f"{seconds:.1f}s" if seconds < 10 else format_duration(timedelta(seconds=round(seconds)))
+
+
+def _sentence(text: str) -> str:
+    """End text that may close with a user's or a handler's own words."""
+    text = text.rstrip()
+    return text if text.endswith((".", "!", "?", "…")) else f"{text}."
+
+
+def _ending(run: Run) -> str:
+    if run.waiting_for:
+        return waits_text(run.waiting_for.written())
+    return _ENDINGS.get(run.status, run.status)

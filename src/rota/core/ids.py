@@ -18,9 +18,24 @@ class ActionRef(NamedTuple):
     id: str
 
 
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Who is asking, and for which user."""
+
+    user: str = DEFAULT_USER
+    # As the history of changes shows them.
+    name: str = "operator"
+    is_operator: bool = True
+    # The folder in which this caller's file sources are. A request can never name one.
+    folder: str | None = None
+
+    def ref(self, action_id: str) -> ActionRef:
+        return ActionRef(self.user, action_id)
+
+
 def base32(number: int, width: int) -> str:
     """The low digits of a number, in an alphabet that sorts as the numbers do."""
-    return "".join(_DIGITS[number >> 5 * place & 31] for place in reversed(range(width)))
+    return "".join(_DIGITS[number >> 5 * digit & 31] for digit in reversed(range(width)))
 
 
 def digest(*parts: object, length: int = 32) -> str:
@@ -44,18 +59,3 @@ def slot_prefix(slot: datetime) -> str:
 def run_id(slot: datetime, origin: str) -> str:
     """`origin` is the id of what asked for the run: the action, a backfill or a trigger."""
     return f"{slot_prefix(slot)}-{origin}"
-
-
-@dataclass(frozen=True, slots=True)
-class Caller:
-    """Who is asking, and for which user."""
-
-    user: str = DEFAULT_USER
-    # As the history of changes shows them.
-    name: str = "operator"
-    is_operator: bool = True
-    # The folder in which this caller's file sources are. A request can never name one.
-    folder: str | None = None
-
-    def ref(self, action_id: str) -> ActionRef:
-        return ActionRef(self.user, action_id)

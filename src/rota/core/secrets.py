@@ -85,11 +85,11 @@ def name_of(value: object, revealed: Mapping[str, str]) -> str | None:
 
 def hide(value: Any, secrets: Collection[str]) -> Any:
     """JSON or text with each secret struck out, also where escaped for a URL, JSON or Markdown."""
-    pattern = pattern_of(secrets)
+    pattern = _pattern_of(secrets)
     return _struck(value, pattern) if pattern else value
 
 
-def pattern_of(secrets: Collection[str]) -> re.Pattern[str] | None:
+def _pattern_of(secrets: Collection[str]) -> re.Pattern[str] | None:
     # One that was stored with `echo` ends in a line break, which its handler will strip.
     texts = {text for each in secrets for text in (each, each.strip())}
     longest_first = sorted(texts, key=lambda text: (-len(text), text))
@@ -141,7 +141,7 @@ class SecretPosition(NamedTuple):
 
 
 def strike(text: str, revealed: Mapping[str, str]) -> tuple[str, tuple[SecretPosition, ...]]:
-    pattern = pattern_of(revealed.values())
+    pattern = _pattern_of(revealed.values())
     if pattern is None:
         return text, ()
     spellings = {
@@ -149,7 +149,7 @@ def strike(text: str, revealed: Mapping[str, str]) -> tuple[str, tuple[SecretPos
         for name, secret in sorted(revealed.items())
         for form, spell in reversed(_FORMS.items())
     }
-    places: list[SecretPosition] = []
+    positions: list[SecretPosition] = []
     numbers = count()
 
     def struck(scalar: re.Match[str]) -> str:
@@ -157,23 +157,25 @@ def strike(text: str, revealed: Mapping[str, str]) -> tuple[str, tuple[SecretPos
         if not isinstance(value, str):
             if scalar[0] not in spellings or not pattern.fullmatch(scalar[0]):
                 return scalar[0]
-            places.append(SecretPosition(number, 0, spellings[scalar[0]][0], _NUMBER))
+            positions.append(SecretPosition(number, 0, spellings[scalar[0]][0], _NUMBER))
             return to_json(HIDDEN)
         shift = 0
         for found in pattern.finditer(value):
             if found[0] in spellings:
-                places.append(SecretPosition(number, found.start() + shift, *spellings[found[0]]))
+                positions.append(
+                    SecretPosition(number, found.start() + shift, *spellings[found[0]])
+                )
             shift += len(HIDDEN) - len(found[0])
         return to_json(pattern.sub(HIDDEN, value))
 
-    return _SCALAR.sub(struck, text), tuple(places)
+    return _SCALAR.sub(struck, text), tuple(positions)
 
 
-def restore(text: str, places: Iterable[SecretPosition], reveal: Callable[[str], str]) -> str:
+def restore(text: str, positions: Iterable[SecretPosition], reveal: Callable[[str], str]) -> str:
     """The text with each secret's present value, which may have been rotated meanwhile."""
     within: dict[int, list[SecretPosition]] = defaultdict(list)
-    for place in places:
-        within[place.scalar].append(place)
+    for position in positions:
+        within[position.scalar].append(position)
     numbers = count()
 
     def restored(scalar: re.Match[str]) -> str:
@@ -183,9 +185,12 @@ def restore(text: str, places: Iterable[SecretPosition], reveal: Callable[[str],
             secret = reveal(own[0].secret).strip()
             return secret if _SCALAR.fullmatch(secret) else to_json(secret)
         value, parts, start = json.loads(scalar[0]), [], 0
-        for place in own:
-            parts += [value[start : place.offset], _FORMS[place.form](reveal(place.secret))]
-            start = place.offset + len(HIDDEN)
+        for position in own:
+            parts += [
+                value[start : position.offset],
+                _FORMS[position.form](reveal(position.secret)),
+            ]
+            start = position.offset + len(HIDDEN)
         return to_json("".join([*parts, value[start:]]))
 
     return _SCALAR.sub(restored, text) if within else text

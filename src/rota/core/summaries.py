@@ -19,7 +19,6 @@ from rota.core.values import Model, Time
 from rota.timing import zone_name
 
 ON_TIME_SECONDS = 2
-
 MAX_PREVIEWED = 1000
 
 
@@ -78,17 +77,17 @@ def stats_of(
     agents = sorted(filter(None, {*of_agent, *(entry.agent_id for entry, _ in counted)}))
     return Stats(
         since=since,
-        total=summarize(every),
-        agents=[AgentStats(**dict(summarize(of_agent[name])), agent_id=name) for name in agents],
+        total=_summarize(every),
+        agents=[AgentStats(**dict(_summarize(of_agent[name])), agent_id=name) for name in agents],
         actions=[
-            ActionStats(**dict(summarize(rows)), action_id=entry.id, agent_id=entry.agent_id)
+            ActionStats(**dict(_summarize(rows)), action_id=entry.id, agent_id=entry.agent_id)
             for entry, rows in counted
         ],
         truncated=truncated,
     )
 
 
-def summarize(rows: Sequence[Run]) -> Summary:
+def _summarize(rows: Sequence[Run]) -> Summary:
     """Previews count only toward usage."""
     runs = [row for row in rows if row.attempts and not row.dry_run and row.status != "skipped"]
     succeeded = sum(run.status == "succeeded" for run in runs)

@@ -1,25 +1,15 @@
 """Text cleaned and cut to size, and numbers and waits in words. It needs no pydantic."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 # Controls that are not white space, halves of surrogate pairs, and overrides of text direction.
 _UNSEEN = "[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufeff]"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def format_dollars(dollars: float) -> str:
-    """With cents, and as many more places as the amount has."""
-    whole, _, places = f"{dollars:,.6f}".partition(".")
-    return f"${whole}.{places.rstrip('0'):0<2}"
-
-
 def shorten(text: str, characters: int, ending: str = "…") -> str:
-    """Discovery's stored marks are made from this text, so a change has it find entries again."""
+    """Discovery's stored digests are made from this text, so a change has it find entries again."""
     return text if len(text) <= characters else text[: characters - len(ending)].rstrip() + ending
 
 
@@ -40,16 +30,33 @@ def well_formed(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+def utf8_pieces(text: bytes | bytearray, most_bytes: int) -> Iterator[str]:
+    """Encoded text in pieces, each of which ends with a whole character."""
+    while text:
+        yield (piece := text[:most_bytes].decode(errors="ignore"))
+        text = text[len(piece.encode()) :]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def format_dollars(dollars: float) -> str:
+    """With cents, and as many more places as the amount has."""
+    whole, _, places = f"{dollars:,.6f}".partition(".")
+    return f"${whole}.{places.rstrip('0'):0<2}"
+
+
 def waits_text(wait: Mapping[str, Any], time_text: Callable[[str], str] = str) -> str:
     """A `waitingFor`, as the API writes it, in words that can follow "The run"."""
     name, until = wait["name"], wait["until"] and f" until {time_text(wait['until'])}"
-    place = f"in the pool {name}" if name else "under the quota max_concurrent_runs"
+    where = f"in the pool {name}" if name else "under the quota max_concurrent_runs"
     doing = {
         "sleep": "sleeps",
         "approval": f"waits for approval {wait['approvalId']}",
         "signal": f"waits for the signal {name}",
         "poll": f"waits for the poll {name}",
-        "pool": f"waits for a place {place}",
+        "pool": f"waits for a place {where}",
         "budget": "waits for room in its budget",
     }[wait["kind"]]
     clauses = [f"{doing}{until or ''}"]

@@ -60,20 +60,20 @@ _UNFIT_FOR_CODE = re.compile(rf"[`|]|\]\(|{_MARKUP.pattern}")
 _RULES = {"text-align:left": ":--", "text-align:center": ":-:", "text-align:right": "--:"}
 
 
-class Inline(ParserInline):
+class _InlineParser(ParserInline):
     def __init__(self) -> None:
         super().__init__()
         self.ruler.after("text", "bare_url", _bare_url)
 
     def parse(self, src: str, md: MarkdownIt, env: EnvType, tokens: list[Token]) -> list[Token]:
-        state = _State(src, md, env, tokens)
+        state = _InlineState(src, md, env, tokens)
         self.tokenize(state)
         for rule in self.ruler2.getRules(""):
             rule(state)
         return state.tokens
 
 
-class _State(StateInline):
+class _InlineState(StateInline):
     def scanDelims(self, start: int, canSplitWord: bool) -> Scanned:  # noqa: N802, N803
         """CommonMark wants a space outside a mark that has punctuation inside it."""
         scanned = super().scanDelims(start, canSplitWord)
@@ -107,18 +107,18 @@ def _bare_url(state: StateInline, silent: bool) -> bool:
 def _trimmed(url: str, open_marks: str) -> str:
     """Less what belongs to the sentence: its punctuation, and the brackets and marks it opened."""
     depths = dict.fromkeys(_BRACKETS.values(), 0)
-    for place, character in enumerate(url):
+    for index, character in enumerate(url):
         if character in depths:
             depths[character] += 1
         elif opening := _BRACKETS.get(character):
             depths[opening] -= 1
             if depths[opening] < 0:
-                url = url[:place]
+                url = url[:index]
                 break
     return url.rstrip(f".,:;!?'*\\{open_marks}")
 
 
-def hidden_host(url: str, label: str, before: str, after: str) -> str | None:
+def _hidden_host(url: str, label: str, before: str, after: str) -> str | None:
     """The URL's host, if the label seems to name another: alone, or with the text it touches."""
     host = _host(url)
     named = _NAMED_HOST.fullmatch(label.strip().lower())
@@ -143,10 +143,10 @@ def _host(url: str) -> str | None:
     )
 
 
-class _Parser(MarkdownIt):
+class _SafeParser(MarkdownIt):
     def __init__(self, *without: str) -> None:
         super().__init__("js-default", {"breaks": True})
-        self.inline = Inline()
+        self.inline = _InlineParser()
         self.disable(without)
 
     def validateLink(self, url: str) -> bool:  # noqa: N802
@@ -155,20 +155,20 @@ class _Parser(MarkdownIt):
 
 
 # Without references, a short text cannot repeat a long URL ten thousand times.
-PARSER = _Parser("reference")
-_LINKLESS = _Parser("reference", "link", "image", "bare_url")
+PARSER = _SafeParser("reference")
+_LINKLESS = _SafeParser("reference", "link", "image", "bare_url")
 
 
 def parse(message: Message) -> list[Token]:
     """The message's body, less a first heading that only repeats its title."""
-    tokens = safe_tokens(visible(message.markdown))
+    tokens = _safe_tokens(visible(message.markdown))
     has_heading = tokens and tokens[0].type == "heading_open"
     if has_heading and one_line(_words(tokens[1])) == one_line(message.title):
         return tokens[3:]
     return tokens
 
 
-def safe_tokens(source: str) -> list[Token]:
+def _safe_tokens(source: str) -> list[Token]:
     """A token's `info` is "host" if it was added, and "plain" for a `[label](url)` that is kept."""
     brackets = source.count("[") - source.replace("\\\\", "").count("\\[")
     tokens = (PARSER if brackets <= MAX_BRACKETS else _LINKLESS).parse(source)
@@ -207,7 +207,7 @@ def _made_safe(inline: Sequence[Token]) -> Iterator[Token]:
                     yield token
                 before = words[max(0, start - NEARBY_CHARACTERS) : start]
                 after = words[end : end + NEARBY_CHARACTERS]
-                if host := hidden_host(href, words[start:end], before, after):
+                if host := _hidden_host(href, words[start:end], before, after):
                     yield Token("text", "", 0, content=f" ({host})", info="host")
         else:
             yield token
@@ -246,6 +246,8 @@ def lines(tokens: Sequence[Token]) -> list[TextLine]:
 
 
 class _Walk:
+    """Flattens tokens into lines, for a channel that has no blocks."""
+
     def __init__(self) -> None:
         self.lines: list[TextLine] = []
         self._inside: list[str] = []
@@ -325,8 +327,8 @@ def _spans(inline: Sequence[Token]) -> Iterator[TextSpan]:
 def _row(labels: Sequence[str], cells: Sequence[list[TextSpan]]) -> Iterator[TextSpan]:
     """A table's row as words, since columns do not survive a proportional font."""
     filled = [(label, cell) for label, cell in zip(labels, cells, strict=True) if cell]
-    for place, (label, cell) in enumerate(filled):
-        if place:
+    for index, (label, cell) in enumerate(filled):
+        if index:
             yield TextSpan(" · ")
         if label:
             yield TextSpan(f"{shorten(label, MAX_COLUMN_LABEL)}: ")
@@ -336,7 +338,7 @@ def _row(labels: Sequence[str], cells: Sequence[list[TextSpan]]) -> Iterator[Tex
 def safe_markdown(source: str) -> str:
     """As it was written if that is harmless, and else written afresh from its safe tokens."""
     source = visible(source)
-    tokens = safe_tokens(source)
+    tokens = _safe_tokens(source)
     notes = [child.info for token in tokens for child in token.children or ()]
     has_only_plain_links = source.count("](") == notes.count("plain") and "host" not in notes
     if has_only_plain_links and not _MARKUP.search(source):
@@ -348,6 +350,8 @@ def safe_markdown(source: str) -> str:
 
 
 class _Writer:
+    """Writes safe tokens as Markdown again."""
+
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._margins: list[str] = []

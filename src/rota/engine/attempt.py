@@ -1,4 +1,4 @@
-"""One invocation of a claimed attempt: make its job, mind it as it runs, and commit the outcome."""
+"""One invocation of a claimed attempt: making its job, renewing its lease, and its outcome."""
 
 import logging
 from collections.abc import Iterable
@@ -45,6 +45,18 @@ _UNTOLD = "nobody is told of this run's question, as the action has no `notify`;
 
 
 @dataclass(frozen=True, slots=True)
+class Claim:
+    """A committed plan. If it starts a run or claims a notice, `carry_out` must follow."""
+
+    committed: Committed
+    agent: Agent | None
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.committed.plan.start or self.committed.plan.notice)
+
+
+@dataclass(frozen=True, slots=True)
 class WorkResult:
     """The rows that a step left in an action's history, and its run if that is to go on."""
 
@@ -54,23 +66,9 @@ class WorkResult:
     error: str | None = None
 
 
-def results(reports: Iterable[WorkResult]) -> list[JsonObject]:
-    """The last word on each run that was attempted, and on each action that Rota failed over."""
-    found: dict[object, JsonObject] = {}
-    for report in reports:
-        names = {"actionId": report.action.id, "userId": report.action.user}
-        if report.error is not None:
-            found[report.action] = {**names, "success": False, "error": report.error}
-        for run in (each for each in report.runs if each.attempts):
-            success = run.status == "succeeded"
-            ending = {"result": run.result} if success else {"error": run.error or run.detail}
-            about = {"runId": run.id, "status": run.status, "success": success}
-            wait = {"waitingFor": run.waiting_for.written()} if run.waiting_for else {}
-            found[report.action, run.id] = {**names, **about, **ending, **wait}
-    return list(found.values())
-
-
 class AttemptSupervisor:
+    """Renews a running attempt's lease, stores its log, and sees when it is asked to stop."""
+
     def __init__(self, ledger: Ledger, claimed: Loaded, run: LiveRun, log_every: timedelta) -> None:
         began = plans.claimed_at(claimed.action, run)
         self.deadline = began + claimed.action.schedule.timeout
@@ -132,10 +130,9 @@ class AttemptSupervisor:
     def store_log(self, *, is_durable: bool = False, is_gone: bool = False) -> None:
         action, run = self.loaded.action, self._run
         start = action.ends_by(run) if is_durable or run.has_suspended else self._clock.now()
-        entry = keys.of_user(action.user, keys.ENTRY, action.id)
         try:
             # A deleted action keeps its entry and its history, unless its user was deleted too.
-            if not (is_gone or self._is_gone) or self._ledger.records.item(entry):
+            if not (is_gone or self._is_gone) or self._ledger.records.item(keys.entry(action.ref)):
                 self._log.store(start + self._ledger.history)
         except RotaError as error:
             log.warning("log not stored", extra={**names(action), "error": error.message})
@@ -150,18 +147,6 @@ class AttemptSupervisor:
         self._run = run
         if run.stop_requested_at is not None:
             self.stop_by = run.stop_requested_at + KILL_AFTER_STOP
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """A committed plan. If it starts a run or claims a notice, `carry_out` must follow."""
-
-    committed: Committed
-    agent: Agent | None
-
-    @property
-    def has_work(self) -> bool:
-        return bool(self.committed.plan.start or self.committed.plan.notice)
 
 
 class Attempt:
@@ -331,3 +316,19 @@ def _job(
         began_in_format_2=run.began_in_format_2,
         stopping=bool(run.stop_requested_at or action.tears_down),
     )
+
+
+def results(reports: Iterable[WorkResult]) -> list[JsonObject]:
+    """The last word on each run that was attempted, and on each action that Rota failed over."""
+    found: dict[object, JsonObject] = {}
+    for report in reports:
+        names = {"actionId": report.action.id, "userId": report.action.user}
+        if report.error is not None:
+            found[report.action] = {**names, "success": False, "error": report.error}
+        for run in (each for each in report.runs if each.attempts):
+            success = run.status == "succeeded"
+            ending = {"result": run.result} if success else {"error": run.error or run.detail}
+            about = {"runId": run.id, "status": run.status, "success": success}
+            wait = {"waitingFor": run.waiting_for.written()} if run.waiting_for else {}
+            found[report.action, run.id] = {**names, **about, **ending, **wait}
+    return list(found.values())

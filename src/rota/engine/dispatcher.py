@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
@@ -42,7 +42,7 @@ R = TypeVar("R")
 # How soon another process's commit is seen.
 _POLL_SECONDS = 0.1
 _LISTEN_SECONDS = 0.004
-# How often a full dispatcher looks for slots that are due to end runs of its own.
+# How often a full dispatcher checks for slots that are due to end runs of its own.
 _DISPLACE_SECONDS = 0.5
 # How long an action is passed over after a fault of its own, and after one of the store's.
 _BROKEN_SECONDS = 60
@@ -66,6 +66,8 @@ class HeldRun(NamedTuple):
 
 
 class RunThreads:
+    """The runs under way. A quick one is held, with no thread, until it ends or proves slow."""
+
     def __init__(self, concurrency: int, on_end: Callable[[], None]) -> None:
         self._concurrency = concurrency
         self._on_end = on_end
@@ -75,7 +77,7 @@ class RunThreads:
         # Each with its start on the monotonic clock.
         self._running: dict[Work, tuple[ActionRef, float]] = {}
         self._held: list[HeldRun] = []
-        self._is_minding = False
+        self._is_watching = False
 
     def actions(self) -> set[ActionRef]:
         with self._lock:
@@ -102,9 +104,9 @@ class RunThreads:
         with self._lock:
             self._running[held.work] = held.attempt.ref, time.monotonic()
             self._held.append(held)
-            if not self._is_minding:
-                self._is_minding = True
-                self._pool.submit(self._mind)
+            if not self._is_watching:
+                self._is_watching = True
+                self._pool.submit(self._let_slow_runs_go)
 
     def listen(self, seconds: float) -> bool:
         """Wait that long at most for the oldest held run to end. False if none is held."""
@@ -135,7 +137,7 @@ class RunThreads:
                 self._let_go(self._held[0])
         self._pool.shutdown()
 
-    def _mind(self) -> None:
+    def _let_slow_runs_go(self) -> None:
         while True:
             time.sleep(QUICK_SECONDS / 2)
             with self._lock:
@@ -143,7 +145,7 @@ class RunThreads:
                 while self._held and self._running[self._held[0].work][1] <= recently:
                     self._let_go(self._held[0])
                 if not self._held:
-                    self._is_minding = False
+                    self._is_watching = False
                     return
 
     def _let_go(self, held: HeldRun) -> None:
@@ -164,7 +166,7 @@ class _LoopState:
     """The terms and the state of one call of `drain` or `serve`."""
 
     threads: RunThreads
-    line: ReadyActions
+    ready: ReadyActions
     ahead: ReadAhead
     report: Callable[[WorkResult], None]
     last_slot: datetime | None = None
@@ -174,13 +176,13 @@ class _LoopState:
     passed_over: dict[ActionRef, float] = field(default_factory=dict)
     displace_at: float = 0
     store_failure: Unavailable | None = None
-    next_looks: list[datetime] = field(default_factory=list)
-    # Since when there has been nothing to do but look again.
+    next_checks: list[datetime] = field(default_factory=list)
+    # Since when there has been nothing to do but check again.
     idle_at: datetime | None = None
 
-    def will_look_again(self, now: datetime) -> bool:
+    def will_check_again(self, now: datetime) -> bool:
         self.idle_at = self.idle_at or now
-        return any(now < at <= self.idle_at + _SEEN_THROUGH_FOR for at in self.next_looks)
+        return any(now < at <= self.idle_at + _SEEN_THROUGH_FOR for at in self.next_checks)
 
     def is_passed_over(self, ref: ActionRef) -> bool:
         return ref in self.passed_over and self.passed_over[ref] > time.monotonic()
@@ -190,9 +192,9 @@ class _LoopState:
             if (wait := run.waiting_for) is None:
                 self.idle_at = None
             elif wait.kind == "budget" and wait.until:
-                self.next_looks.append(wait.until)
+                self.next_checks.append(wait.until)
             elif wait.next_look_at and action.definition.handler in SEEN_THROUGH:
-                self.next_looks.append(wait.next_look_at)
+                self.next_checks.append(wait.next_look_at)
         self.tell(result)
 
     def tell(self, report: WorkResult) -> None:
@@ -202,28 +204,18 @@ class _LoopState:
             log.exception("a run could not be shown")
 
 
+@dataclass
 class Dispatcher:
-    def __init__(
-        self,
-        worker: Worker,
-        store: Store,
-        heartbeat: Heartbeat,
-        clock: Clock,
-        local_queue: LocalQueue,
-        concurrency: int,
-        weight_of: Callable[[str], float],
-        warm: WarmRunner | None,
-    ) -> None:
-        """Without `warm`, each run has a thread and commits of its own, as suits a remote store."""
-        self._weight_of = weight_of
-        self._warm = warm
-        self._worker = worker
-        self._store = store
-        self._heartbeat = heartbeat
-        self._clock = clock
-        self._woken = local_queue.woken
-        self._concurrency = concurrency
-        self._stopping = False
+    worker: Worker
+    store: Store
+    heartbeat: Heartbeat
+    clock: Clock
+    local_queue: LocalQueue
+    concurrency: int
+    weight_of: Callable[[str], float]
+    # Without it, each run has a thread and commits of its own, as suits a remote store.
+    warm: WarmRunner | None
+    _stopping: bool = field(default=False, init=False)
 
     def stop(self) -> None:
         """Start nothing more; `drain` or `serve` returns once the active runs have ended."""
@@ -237,18 +229,17 @@ class Dispatcher:
 
         If the store fails, the active runs are still waited for before that is raised.
         """
-        began = self._clock.now()
-        self._heartbeat.beat(began)
+        began = self.clock.now()
+        self.heartbeat.beat(began)
         # A run started in the last moments would only use up an attempt.
         start_by = finish_by and began + (finish_by - began) / 2
-        with closing(RunThreads(self._concurrency, self._woken.set)) as threads:
-            loop = self._loop(threads, report)
+        with self._loop(report) as loop:
             loop.last_slot, loop.start_by, loop.finish_by = began, start_by, finish_by
             while not (self._stopping or loop.store_failure):
-                self._woken.clear()
-                was_busy, now = bool(threads.actions()), self._clock.now()
-                if not self._look(loop):
-                    if not (was_busy or loop.will_look_again(now)):
+                self.local_queue.woken.clear()
+                was_busy, now = bool(loop.threads.actions()), self.clock.now()
+                if not self._step(loop):
+                    if not (was_busy or loop.will_check_again(now)):
                         break
                     self._rest(loop, now)
         if loop.store_failure:
@@ -257,30 +248,30 @@ class Dispatcher:
     def serve(self, report: Callable[[WorkResult], None], each_minute: Callable[[], None]) -> None:
         """Run what falls due until `stop`. Every failure is logged and outlasted."""
         beaten_at = None
-        with closing(RunThreads(self._concurrency, self._woken.set)) as threads:
-            loop = self._loop(threads, report)
+        with self._loop(report) as loop:
             while not self._stopping:
-                self._woken.clear()
-                now = self._clock.now()
+                self.local_queue.woken.clear()
+                now = self.clock.now()
                 try:
                     if beaten_at is None or abs(now - beaten_at) >= _MINUTE:
                         beaten_at = now
-                        self._heartbeat.beat(now)
+                        self.heartbeat.beat(now)
                         each_minute()
-                    if not self._look(loop):
+                    if not self._step(loop):
                         self._rest(loop, now)
                 except Exception as error:
                     log.error("%s", error, exc_info=not isinstance(error, RotaError))
                     time.sleep(_REST_SECONDS)
 
-    def _loop(self, threads: RunThreads, report: Callable[[WorkResult], None]) -> _LoopState:
-        ahead = ReadAhead(self._store)
-        return _LoopState(
-            threads, ReadyActions(self._store, self._weight_of, ahead.actions), ahead, report
-        )
+    @contextmanager
+    def _loop(self, report: Callable[[WorkResult], None]) -> Iterator[_LoopState]:
+        ahead = ReadAhead(self.store)
+        ready = ReadyActions(self.store, self.weight_of, ahead.actions)
+        with closing(RunThreads(self.concurrency, self.local_queue.woken.set)) as threads:
+            yield _LoopState(threads, ready, ahead, report)
 
-    def _look(self, loop: _LoopState) -> bool:
-        """Start what there is room for, record what has ended, and say whether to look again."""
+    def _step(self, loop: _LoopState) -> bool:
+        """Start what there is room for, record what has ended, and say whether to go on at once."""
         ended = loop.threads.collect()
         try:
             # Starts go first, so that handlers work while the outcomes are written.
@@ -297,18 +288,18 @@ class Dispatcher:
                 for ref in self._displacing(loop):
                     self._wake(loop, ref)
             return False
-        loop.line.refresh(self._clock.now(), loop.is_passed_over)
-        refs = loop.line.take(room, loop.threads.users())
+        loop.ready.refresh(self.clock.now(), loop.is_passed_over)
+        refs = loop.ready.take(room, loop.threads.users())
         known = {ref: loop.ahead.actions.pop(ref) for ref in refs if ref in loop.ahead.actions}
-        if claims := self._together(partial(self._worker.claim_together, known=known), refs):
+        if claims := self._together(partial(self.worker.claim_together, known=known), refs):
             changes = [self._act_on(loop, claim) for claim in claims]
         else:
             changes = [self._wake(loop, ref) for ref in refs]
-        return any(changes) or bool(loop.line)
+        return any(changes) or bool(loop.ready)
 
     def _together(self, commit: Callable[[list[T]], list[R]], group: list[T]) -> list[R]:
         """Empty if each must go by itself, and then a fault is put down to its own action."""
-        if self._warm and len(group) > 1:
+        if self.warm and len(group) > 1:
             with suppress(Exception):
                 return commit(group)
         return []
@@ -316,21 +307,21 @@ class Dispatcher:
     def _displacing(self, loop: _LoopState) -> Iterator[ActionRef]:
         """The actions whose next slot is due to end a run of ours. They wait for no room."""
         running = {keys.action(ref): ref for ref in loop.threads.actions()}
-        for key, item in self._store.get(list(running)).items():
-            if item.wake_at and item.wake_at <= self._clock.now():
+        for key, item in self.store.get(list(running)).items():
+            if item.wake_at and item.wake_at <= self.clock.now():
                 with suppress(Unreadable):
                     if action_of(item).schedule.overlap_policy in ("cancel", "terminate"):
                         yield running[key]
 
     def _must_not_start(self, loop: _LoopState) -> bool:
-        return self._stopping or bool(loop.start_by and self._clock.now() > loop.start_by)
+        return self._stopping or bool(loop.start_by and self.clock.now() > loop.start_by)
 
     def _wake(self, loop: _LoopState, ref: ActionRef) -> bool:
         """Claim what an action has due and set it going; say whether that changed anything."""
         if self._must_not_start(loop) or loop.is_passed_over(ref):
             return False
         try:
-            claim = self._worker.claim(WakeUp(ref))
+            claim = self.worker.claim(WakeUp(ref))
         except Unavailable:
             # In case it is only this action's write that fails, the others go first next time.
             loop.passed_over[ref] = time.monotonic() + _UNAVAILABLE_SECONDS
@@ -353,21 +344,21 @@ class Dispatcher:
         if plan.rows:
             loop.tell(WorkResult(ref, plan.rows))
         # Any other has items to read first, which is for a thread to do.
-        if self._warm and run and run.is_new and not run.rerun_of:
-            attempt = self._worker.attempt(claim, run, loop.finish_by)
+        if self.warm and run and run.is_new and not run.rerun_of:
+            attempt = self.worker.attempt(claim, run, loop.finish_by)
             work = partial(self._see_through, loop, plan.action, attempt.finish)
-            if started := attempt.start(self._warm):
+            if started := attempt.start(self.warm):
                 loop.threads.hold(HeldRun(attempt, started, work))
             else:
                 loop.threads.start(ref, work)
         elif claim.has_work:
-            carry_out = partial(self._worker.carry_out, claim, loop.finish_by)
+            carry_out = partial(self.worker.carry_out, claim, loop.finish_by)
             loop.threads.start(ref, partial(self._see_through, loop, plan.action, carry_out))
         return True
 
     def _record(self, loop: _LoopState, ended: list[HeldRun]) -> None:
         attempts = [each.attempt for each in ended]
-        if results := self._together(self._worker.finish_together, attempts):
+        if results := self._together(self.worker.finish_together, attempts):
             for attempt, result in zip(attempts, results, strict=True):
                 loop.ended(attempt.action, result)
         else:
@@ -386,19 +377,19 @@ class Dispatcher:
                 loop.store_failure = error
         loop.ended(action, result)
 
-    def _rest(self, loop: _LoopState, looked_at: datetime) -> None:
+    def _rest(self, loop: _LoopState, checked_at: datetime) -> None:
         """Wait until there may be something to do."""
         if loop.threads.listen(_LISTEN_SECONDS):
             return
-        if loop.line:
-            self._woken.wait(QUICK_SECONDS / 4)
+        if loop.ready:
+            self.local_queue.woken.wait(QUICK_SECONDS / 4)
             return
-        soon = self._clock.now() + HORIZON
-        due = next(due_entries(self._store, keys.due_after(looked_at), soon), None)
-        now = self._clock.now()
+        soon = self.clock.now() + HORIZON
+        due = next(due_entries(self.store, keys.due_after(checked_at), soon), None)
+        now = self.clock.now()
         left = (due.wake_at if due else soon) - now
-        if not (due and self._warm and left > SPARE and self._prepare(loop, self._warm, now)):
-            self._woken.wait(min(left.total_seconds(), _POLL_SECONDS))
+        if not (due and self.warm and left > SPARE and self._prepare(loop, self.warm, now)):
+            self.local_queue.woken.wait(min(left.total_seconds(), _POLL_SECONDS))
 
     def _prepare(self, loop: _LoopState, warm: WarmRunner, now: datetime) -> bool:
         """Do one small piece of the work for the runs that are about to start, if there is any."""

@@ -27,7 +27,7 @@ _FIRST_REMINDER = timedelta(seconds=5)
 _FAR_FUTURE = datetime(9999, 1, 1, tzinfo=UTC)
 
 
-def reminders_due(overdue_by: timedelta) -> int:
+def _reminders_due(overdue_by: timedelta) -> int:
     """How many of the ages 5 s and 1, 2, 4, 8, 10, 20... minutes an overdue action has reached."""
     minutes = max(0, overdue_by // _MINUTE)
     return (
@@ -37,7 +37,7 @@ def reminders_due(overdue_by: timedelta) -> int:
     )
 
 
-def side_by_side(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def _side_by_side(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if len(items) <= 1:
         return [function(item) for item in items]
     with ThreadPoolExecutor(len(items)) as pool:
@@ -66,7 +66,7 @@ class Executor:
     heartbeat: Heartbeat
     clock: Clock
     metrics: Metrics
-    each: Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]] = side_by_side
+    each: Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]] = _side_by_side
 
     def tick(self) -> int:
         """Send the wake-ups that are due or nearly, and return how many."""
@@ -110,8 +110,8 @@ class Executor:
         sent_through = cursor.positions[shard]
         for due in self.store.due(shard, None, min(now - _FIRST_REMINDER, sent_through.wake_at)):
             progress.overdue += now - due.wake_at >= _MINUTE
-            before = reminders_due(cursor.ticked_at - due.wake_at) if cursor.ticked_at else 0
-            if due <= sent_through and reminders_due(now - due.wake_at) > before:
+            before = _reminders_due(cursor.ticked_at - due.wake_at) if cursor.ticked_at else 0
+            if due <= sent_through and _reminders_due(now - due.wake_at) > before:
                 yield due
             if not self._has_time(now):
                 return

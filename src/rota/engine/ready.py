@@ -1,8 +1,4 @@
-"""The due actions that wait for a dispatcher's workers: in a fair order, and read ahead of time.
-
-One that has changed since only fails its claim's commit, and is read again. Grants are never read
-ahead, since no commit would notice a stale one.
-"""
+"""The due actions that wait for a dispatcher's workers: in a fair order, and read ahead of time."""
 
 import threading
 import time
@@ -34,7 +30,7 @@ _MOST_KEPT = 2000
 
 
 class LocalQueue:
-    """The queue of a process that has a dispatcher: a wake-up only makes it look at the index."""
+    """The queue of a process that has a dispatcher: a wake-up only makes it read the index."""
 
     def __init__(self) -> None:
         self.woken = threading.Event()
@@ -124,6 +120,12 @@ class ReadyActions:
 
 
 class ReadAhead:
+    """The actions that are about to fall due.
+
+    One that has changed since only fails its claim's commit, and is read again. Grants are never
+    read ahead, since no commit would notice a stale one.
+    """
+
     def __init__(self, store: Store) -> None:
         self.actions: dict[ActionRef, Loaded] = {}
         self._store = store

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rota.core import plan as plans
@@ -36,12 +37,75 @@ _HEADLINES = {
 }
 
 
-class Notifier:
-    def __init__(self, ledger: Ledger, gateways_for: Callable[[str], Gateways]) -> None:
-        self._ledger = ledger
-        self._gateways_for = gateways_for
+@dataclass
+class Worker:
+    ledger: Ledger
+    users: Users
+    admission: Admission
+    runner: Runner
+    gateways_for: Callable[[str], Gateways]
+    queue: Queue | None
+    log_every: timedelta
 
-    def send(self, action: Action, agent: Agent | None, notice: Notice) -> None:
+    def wake(self, wake_up: WakeUp, finish_by: datetime | None = None) -> None:
+        """Do all that one message from the queue calls for."""
+        claim = self.claim(wake_up)
+        if claim and claim.has_work:
+            self.carry_out(claim, finish_by)
+
+    def claim(self, wake_up: WakeUp) -> Claim | None:
+        """Commit the plan for a wake-up; None if it is stale or early, or the action is gone."""
+        (ref, at), clock = wake_up, self.ledger.records.clock
+        early = at - clock.now() if at else None
+        if early and early.total_seconds() > 0 and early <= LONGEST_EARLY_WAIT:
+            clock.sleep(early.total_seconds())
+        loaded = self.ledger.find(ref)
+        if loaded is None or at not in (None, loaded.action.wake_at):
+            return None
+        if at and at > (now := clock.now()):
+            if self.queue:
+                self.queue.send([wake_up], now)
+            return None
+        try:
+            return self._claim(loaded)
+        except NotFound:
+            return None
+
+    def claim_together(
+        self, refs: Sequence[ActionRef], known: Mapping[ActionRef, Loaded]
+    ) -> list[Claim]:
+        """Commit several actions' plans as one; or none, and each must be claimed by itself."""
+        found = [known.get(ref) or self.ledger.load(ref) for ref in refs]
+        claimings = [_Claiming(self) for _ in found]
+        committed = self.ledger.change_together(
+            [(loaded, each.decide) for loaded, each in zip(found, claimings, strict=True)]
+        )
+        return list(map(_Claiming.claim, claimings, committed))
+
+    def carry_out(self, claim: Claim, finish_by: datetime | None = None) -> WorkResult:
+        action, plan = claim.committed.loaded.action, claim.committed.plan
+        if plan.start is not None:
+            return self.attempt(claim, plan.start, finish_by).finish()
+        try:
+            if plan.notice is not None:
+                self._notify(action, claim.agent, plan.notice)
+        except NotFound:
+            log.info("the action was deleted meanwhile", extra=names(action))
+        return WorkResult(action.ref)
+
+    def attempt(self, claim: Claim, run: LiveRun, finish_by: datetime | None) -> Attempt:
+        return Attempt(
+            self.ledger, self.admission, self.runner, claim, run, self.log_every, finish_by
+        )
+
+    def finish_together(self, attempts: list[Attempt]) -> list[WorkResult]:
+        return Attempt.finish_together(self.ledger, attempts)
+
+    def _claim(self, loaded: Loaded) -> Claim:
+        claiming = _Claiming(self)
+        return claiming.claim(self.ledger.change(loaded.action.ref, claiming.decide, loaded=loaded))
+
+    def _notify(self, action: Action, agent: Agent | None, notice: Notice) -> None:
         """Send to the channels that lack the notice. It stays queued while any may yet take it."""
         from rota.delivery import DeliveryError, Message, markdown, send
 
@@ -59,14 +123,14 @@ class Notifier:
             if (channel_name := fingerprint(channel)) in sent:
                 continue
             try:
-                send(message, channel, self._gateways_for(action.user))
+                send(message, channel, self.gateways_for(action.user))
             except DeliveryError as error:
                 log.error("notice not delivered", extra={**names(action), "error": str(error)})
                 if error.transient:
                     done = False
                     continue
             sent.append(channel_name)
-        self._ledger.change(
+        self.ledger.change(
             action.ref,
             lambda current, now: Decision(
                 plans.notice_sent(current, notice.id, sent, now, done=done)
@@ -74,95 +138,14 @@ class Notifier:
         )
 
 
-class Worker:
-    def __init__(
-        self,
-        ledger: Ledger,
-        users: Users,
-        admission: Admission,
-        runner: Runner,
-        notifier: Notifier,
-        queue: Queue | None,
-        log_every: timedelta,
-    ) -> None:
-        self._log_every = log_every
-        self._ledger = ledger
-        self._users = users
-        self._admission = admission
-        self._runner = runner
-        self._notifier = notifier
-        self._queue = queue
-        self._clock = ledger.records.clock
-
-    def wake(self, wake_up: WakeUp, finish_by: datetime | None = None) -> None:
-        """Do all that one message from the queue calls for."""
-        claim = self.claim(wake_up)
-        if claim and claim.has_work:
-            self.carry_out(claim, finish_by)
-
-    def claim(self, wake_up: WakeUp) -> Claim | None:
-        """Commit the plan for a wake-up; None if it is stale or early, or the action is gone."""
-        ref, at = wake_up
-        early = at - self._clock.now() if at else None
-        if early and early.total_seconds() > 0 and early <= LONGEST_EARLY_WAIT:
-            self._clock.sleep(early.total_seconds())
-        loaded = self._ledger.find(ref)
-        if loaded is None or at not in (None, loaded.action.wake_at):
-            return None
-        if at and at > (now := self._clock.now()):
-            if self._queue:
-                self._queue.send([wake_up], now)
-            return None
-        try:
-            return self._claim(loaded)
-        except NotFound:
-            return None
-
-    def claim_together(
-        self, refs: Sequence[ActionRef], known: Mapping[ActionRef, Loaded]
-    ) -> list[Claim]:
-        """Commit several actions' plans as one; or none, and each must be claimed by itself."""
-        found = [known.get(ref) or self._ledger.load(ref) for ref in refs]
-        claimings = [_Claiming(self._ledger, self._users, self._admission) for _ in found]
-        committed = self._ledger.change_together(
-            [(loaded, each.decide) for loaded, each in zip(found, claimings, strict=True)]
-        )
-        return list(map(_Claiming.claim, claimings, committed))
-
-    def carry_out(self, claim: Claim, finish_by: datetime | None = None) -> WorkResult:
-        action, plan = claim.committed.loaded.action, claim.committed.plan
-        if plan.start is not None:
-            return self.attempt(claim, plan.start, finish_by).finish()
-        try:
-            if plan.notice is not None:
-                self._notifier.send(action, claim.agent, plan.notice)
-        except NotFound:
-            log.info("the action was deleted meanwhile", extra=names(action))
-        return WorkResult(action.ref)
-
-    def attempt(self, claim: Claim, run: LiveRun, finish_by: datetime | None) -> Attempt:
-        return Attempt(
-            self._ledger, self._admission, self._runner, claim, run, self._log_every, finish_by
-        )
-
-    def finish_together(self, attempts: list[Attempt]) -> list[WorkResult]:
-        return Attempt.finish_together(self._ledger, attempts)
-
-    def _claim(self, loaded: Loaded) -> Claim:
-        claiming = _Claiming(self._ledger, self._users, self._admission)
-        ref = loaded.action.ref
-        return claiming.claim(self._ledger.change(ref, claiming.decide, loaded=loaded))
-
-
 class _Claiming:
     """The tries at one claim. They share a token, by which each knows another's work."""
 
-    def __init__(self, ledger: Ledger, users: Users, admission: Admission) -> None:
-        self._admission = admission
+    def __init__(self, worker: Worker) -> None:
+        self._admission, self._users = worker.admission, worker.users
+        self._records = worker.ledger.records
+        self._token = self._records.new_token()
         self._agent: Agent | None = None
-        self._records = ledger.records
-        self._users = users
-        self._token = ledger.records.new_token()
 
     def decide(self, action: Action, now: datetime) -> Decision:
         if run := action.attempt(self._token):
@@ -193,7 +176,7 @@ class _Claiming:
             agent=self._records.stored(agent_item, Agent).value,
             min_interval=quotas.min_interval,
             backfill_slot=next_backfill_slot(self._records, action),
-            room=NO_POOL if action.tears_down else self._admission.room_for(action, quotas),
+            offer=NO_POOL if action.tears_down else self._admission.offer_for(action, quotas),
             used_up=Refusal("quota", full.refusal) if full else None,
         )
         return facts, counters

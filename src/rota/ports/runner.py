@@ -1,4 +1,4 @@
-"""Runs one stretch of an attempt somewhere that it can be killed."""
+"""Invokes a handler somewhere that it can be killed."""
 
 from datetime import datetime
 from typing import Protocol
@@ -8,7 +8,7 @@ from rota.core.entities.run import Outcome
 
 
 class Supervisor(Protocol):
-    """The worker's side of a stretch. Only `check` waits for the store."""
+    """The worker's side of an invocation. Only `check` waits for the store."""
 
     @property
     def stop_by(self) -> datetime | None:

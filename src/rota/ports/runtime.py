@@ -32,7 +32,7 @@ class NoMetrics:
 
 class WakeUp(NamedTuple):
     action: ActionRef
-    # The action's `wake_at` when this was sent. With None, the action is looked at regardless.
+    # The action's `wake_at` when this was sent. With None, the action is woken regardless.
     at: datetime | None = None
 
 

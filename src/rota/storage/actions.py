@@ -1,4 +1,4 @@
-"""Reading a user's actions and their rows, and the slots that a backfill still has to run."""
+"""Actions as items; and reading a user's actions, their rows and the slots left to backfill."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -36,7 +36,7 @@ def action_item(action: Action, revision: str) -> Item:
     if action.last_run_result is not None:
         attributes["lastRunResult"] = action.last_run_result
     body = encode(replace(action, wake_at=None, last_run_at=None, last_run_result=None))
-    key = keys.action(ActionRef(action.user, action.id))
+    key = keys.action(action.ref)
     return Item(key, body, revision, wake_at=action.wake_at, attributes=attributes)
 
 
@@ -55,7 +55,7 @@ def action_of(item: Item) -> Action:
 
 
 def rank_of(item: Item | None) -> int:
-    """Most actions have neither a priority nor a place, and are not decoded to find that out."""
+    """Most actions have neither a priority nor a permit, and are not decoded to find that out."""
     with suppress(Unreadable):
         if item and ('"priority"' in item.body or '"places"' in item.body):
             return rank_in_dispatcher(action_of(item))
@@ -80,7 +80,7 @@ class ActionReader:
         return (entry for entry in self._records.values(items, Entry) if not entry.deleted)
 
     def entry(self, ref: ActionRef) -> Entry:
-        entry = self._records.value(keys.of_user(ref.user, keys.ENTRY, ref.id), Entry)
+        entry = self._records.value(keys.entry(ref), Entry)
         if entry is None or entry.deleted:
             raise NotFound("action", ref.id)
         return entry
@@ -152,7 +152,7 @@ class ActionReader:
         backwards: bool = True,
         first_page: int = FIRST_PAGE,
     ) -> Iterator[Run]:
-        """Ended runs and skipped stretches whose ids are between `low` and `high`."""
+        """Ended runs and ranges of skipped slots whose ids are between `low` and `high`."""
         partition = keys.action_partition(ref)
         items = self._records.items(
             partition, keys.RUN, low=low, high=high, backwards=backwards, first_page=first_page
@@ -165,7 +165,7 @@ class ActionReader:
         """Newest slot first: the stored rows, and the runs that live in the action as yet."""
         live = [run for run in self.unwritten(action) if run.id < before] if action else []
         stored = self.rows(ref, high=before, first_page=first_page)
-        # A stretch that has grown since it was written is in both; the live one comes first.
+        # A range that has grown since it was written is in both; the live one comes first.
         return (next(same) for _, same in groupby(merge(live, stored, key=_id, reverse=True), _id))
 
     def unwritten(self, action: Action) -> list[Run]:
@@ -186,9 +186,8 @@ def next_backfill_slot(records: Records, action: Action) -> datetime | None:
 
 def slots_to_run(records: Records, action: Action, span: Span, force: bool) -> Iterator[datetime]:
     low, high = slot_prefix(span.first), slot_prefix(span.last) + keys.END
-    rows = (
-        () if force else ActionReader(records).rows(action.ref, low=low, high=high, backwards=False)
-    )
+    reader = ActionReader(records)
+    rows = () if force else reader.rows(action.ref, low=low, high=high, backwards=False)
     succeeded = (
         row.slot
         for row in rows

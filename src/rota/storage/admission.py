@@ -1,7 +1,7 @@
-"""Letting runs into pools: an arrival if nobody is in line, and the next in line as places free.
+"""Letting runs into pools: an arrival if nobody is queued, and the next waiter as permits free up.
 
-Whoever frees a place looks at the line after their commit, and whoever joins the line looks at
-the places after theirs. Of two that race, at least one sees the other, so no place is left idle.
+Whoever frees a permit checks the queue after their commit, and whoever joins the queue checks the
+permits after theirs. Of two that race, at least one sees the other, so no permit is left idle.
 """
 
 import logging
@@ -23,9 +23,9 @@ from rota.core.plan.pools import NO_POOL, PoolOffer, free_permit, next_user
 from rota.storage import keys
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.pools import (
-    InLine,
     PermitHolder,
     PoolItems,
+    Queued,
     holdings,
     partition_of,
     user_digest,
@@ -34,20 +34,20 @@ from rota.storage.pools import (
 from rota.storage.records import Records
 from rota.storage.users import Quotas, Users
 
-# The most users among whom one place is awarded. The next award goes on from its winner.
+# The most users among whom one permit is awarded. The next award goes on from its winner.
 MAX_RIVALS = 50
 
 # The heads of each user's groups of waiters.
-Rivals = dict[str, list[InLine]]
+Rivals = dict[str, list[Queued]]
 
-# How many of a pool's holders a waiter checks at each of its looks.
+# How many of a pool's holders a waiter checks at each of its own checks.
 _AUDITED = 3
 
 log = logging.getLogger("rota")
 
 
 class Vacancies:
-    """It reads each item once, so make a new one for each try at a commit."""
+    """The free permits, and who is owed them. It reads each item once, so it serves one try."""
 
     def __init__(self, records: Records, users: Users) -> None:
         self._records = records
@@ -59,7 +59,7 @@ class Vacancies:
     def sizes(
         self, user: str, project: str | None, named: str | None, quotas: Quotas
     ) -> dict[str, int]:
-        """The pools in which a run needs a place. Its claim refuses one that is missing."""
+        """The pools in which a run needs a permit. Its claim refuses one that is missing."""
         pool = self.pool(named) if named else None
         sizes = {
             named or "": pool.concurrency if pool and pool.serves(user) else None,
@@ -68,26 +68,26 @@ class Vacancies:
         }
         return {name: size for name, size in sizes.items() if size}
 
-    def room(self, user: str, sizes: Mapping[str, int]) -> PoolOffer:
+    def offer(self, user: str, sizes: Mapping[str, int]) -> PoolOffer:
         free = []
         for name, size in sizes.items():
             held = self._occupancy(partition_of(name, user)).held
             taken = {holder.place.number for holder, _ in held if holder.place.pool == name}
-            if not (place := free_permit(name, size, taken, int(self._records.new_token(), 16))):
+            if not (permit := free_permit(name, size, taken, int(self._records.new_token(), 16))):
                 return PoolOffer(tuple(sizes), in_the_way=name)
-            free.append(place)
+            free.append(permit)
         return PoolOffer(tuple(sizes), tuple(free))
 
-    def next_in_line(
+    def next_waiter(
         self, pool: str | None, user: str | None
-    ) -> tuple[InLine, tuple[Permit, ...]] | None:
-        """Of a pool's line and a user's, the first waiter for whom all of its pools have room."""
+    ) -> tuple[Queued, tuple[Permit, ...]] | None:
+        """Of a pool's queue and a user's, the first waiter for whom all of its pools have room."""
         own = list(self._items.heads(partition_of(USERS_OWN, user))) if user else []
         if pool and self._has_room(pool):
             held = self._occupancy(keys.pool_partition(pool)).held
             under_way = Counter(holder.user for holder, _ in held)
             for rivals in self._rivals(pool, under_way):
-                # The user's own place may be owed to a run of theirs that is not in this pool.
+                # The user's own permit may be owed to a run of theirs that is not in this pool.
                 rivals |= {user: own} if user in rivals and own else {}
                 if found := self._fairest(rivals, under_way):
                     return found
@@ -104,7 +104,7 @@ class Vacancies:
         """
         partition = keys.pool_partition(pool)
         turns = self._occupancy(partition).turns
-        served = {mark: turn for turn, mark in enumerate(turns)}
+        served = {digest: turn for turn, digest in enumerate(turns)}
 
         def in_turn(rivals: Rivals) -> Rivals:
             return dict(
@@ -123,7 +123,7 @@ class Vacancies:
 
     def _fairest(
         self, rivals: Rivals, under_way: Mapping[str, int]
-    ) -> tuple[InLine, tuple[Permit, ...]] | None:
+    ) -> tuple[Queued, tuple[Permit, ...]] | None:
         users = self._users
         owners = {(each.user, each.project) for heads in rivals.values() for each, _ in heads}
         wanted = {key for owner in owners for key in users.quota_keys(*owner)}
@@ -133,9 +133,9 @@ class Vacancies:
             for head in sorted(rivals.pop(user), key=lambda head: head.waiter.order):
                 waiter = head.waiter
                 quotas = users.quotas_in(items, user, waiter.project)
-                room = self.room(user, self.sizes(user, waiter.project, waiter.pool, quotas))
-                if room.in_the_way is None:
-                    return head, room.free
+                offer = self.offer(user, self.sizes(user, waiter.project, waiter.pool, quotas))
+                if offer.in_the_way is None:
+                    return head, offer.free
         return None
 
 
@@ -146,7 +146,7 @@ class Admission:
         self._users = users
         self._items = PoolItems(ledger.records)
 
-    def room_for(self, action: Action, quotas: Quotas) -> PoolOffer:
+    def offer_for(self, action: Action, quotas: Quotas) -> PoolOffer:
         """For an action in no pool, this reads nothing."""
         user, named = action.user, action.definition.pool
         if not (named or quotas.user.max_concurrent_runs or quotas.project.max_concurrent_runs):
@@ -155,13 +155,13 @@ class Admission:
         if named and (refusal := pool_refusal(named, vacancies.pool(named), user)):
             return PoolOffer(refusal=refusal)
         sizes = vacancies.sizes(user, action.origin.project, named, quotas)
-        room = PoolOffer(tuple(sizes))
-        if any(run.token is None and room.held_by(run) for run in action.active):
-            return room
-        offer = vacancies.room(user, sizes)
-        for place in offer.free:
-            if self._items.has_line(partition_of(place.pool, user)):
-                return PoolOffer(room.pools, in_the_way=place.pool)
+        nothing = PoolOffer(tuple(sizes))
+        if any(run.token is None and nothing.held_by(run) for run in action.active):
+            return nothing
+        offer = vacancies.offer(user, sizes)
+        for permit in offer.free:
+            if self._items.has_waiters(partition_of(permit.pool, user)):
+                return PoolOffer(offer.pools, in_the_way=permit.pool)
         return offer
 
     def follow(self, before: Action | None, after: Action) -> None:
@@ -171,29 +171,29 @@ class Admission:
         if not (held or holds or now_is):
             return
         joined = {key: each for key, each in now_is.items() if was.get(key) != each}
-        stirred = {place.pool for place in held if place not in holds}
+        stirred = {permit.pool for permit in held if permit not in holds}
         stirred |= {each.pool or USERS_OWN for each in joined.values()}
         with _outlasting_failure():
-            for place in holds.keys() - held.keys():
-                if not is_own(place.pool):
-                    self._items.note_turn(place.pool, after.user)
-            # One that was in line already has woken by itself, so something may be amiss.
+            for permit in holds.keys() - held.keys():
+                if not is_own(permit.pool):
+                    self._items.note_turn(permit.pool, after.user)
+            # One that was queued already has woken by itself, so something may be amiss.
             for partition in sorted({key.partition for key in joined if key in was}):
                 self._audit(partition)
         self._admit_to(stirred, after.user)
 
     def release(self, user: str, run: LiveRun) -> None:
-        """Free the places of an attempt that was ended by force, now that its handler has."""
+        """Free the permits of an attempt that was ended by force, now that its handler has."""
         with _outlasting_failure():
-            for partition in sorted({partition_of(place.pool, user) for place in run.places}):
+            for partition in sorted({partition_of(permit.pool, user) for permit in run.places}):
                 held = self._items.occupancy(partition).held
                 self._items.clear([item for holder, item in held if holder.stopping == run.token])
-        self._admit_to({place.pool for place in run.places}, user)
+        self._admit_to({permit.pool for permit in run.places}, user)
 
     def admit(self, *, pool: str | None = None, user: str | None = None) -> None:
-        """Hand out the places that waiters in a pool's line, or a user's, can have.
+        """Hand out the permits that waiters in a pool's queue, or a user's, can have.
 
-        Those for whom there is no time find theirs when they next look.
+        Those for whom there is no time find theirs when they next check.
         """
         clock = self._records.clock
         stop_at = clock.now() + REQUEST_BUDGET
@@ -203,7 +203,7 @@ class Admission:
                     return
 
     def ahead_of(self, action: Action) -> list[ActionRef]:
-        """The actions that hold the places for which this one's runs wait."""
+        """The actions that hold the permits for which this one's runs wait."""
         partitions = sorted({key.partition for key in waiters(action)})
         held = (each for name in partitions for each, _ in self._items.occupancy(name).held)
         return [ActionRef(holder.user, holder.action_id) for holder in held]
@@ -218,21 +218,21 @@ class Admission:
 
     def _admit_next(self, pool: str | None, user: str | None) -> bool:
         for _ in self._records.races():
-            found = Vacancies(self._records, self._users).next_in_line(pool, user)
+            found = Vacancies(self._records, self._users).next_waiter(pool, user)
             if found is None or self._hand_over(*found):
                 return found is not None
         return False
 
-    def _hand_over(self, head: InLine, places: tuple[Permit, ...]) -> bool:
-        """Say whether the waiter has left the line, or a rival got in the way."""
+    def _hand_over(self, head: Queued, permits: tuple[Permit, ...]) -> bool:
+        """Say whether the waiter has left the queue, or a rival got in the way."""
         waiter, tried = head.waiter, False
 
         def decide(action: Action, now: datetime) -> Decision:
             nonlocal tried
             if head.item.key not in waiters(action):
                 raise NotFound("run", waiter.run_id)
-            # After a lost race the places may be gone, so the choice is made afresh.
-            plan = Plan(action) if tried else plans.admit(action, waiter.run_id, places, now)
+            # After a lost race the permits may be gone, so the choice is made afresh.
+            plan = Plan(action) if tried else plans.admit(action, waiter.run_id, permits, now)
             tried = True
             return Decision(plan)
 
@@ -244,7 +244,7 @@ class Admission:
             return True
 
     def _audit(self, partition: str) -> None:
-        """Free the places whose actions were damaged, or deleted behind Rota's back."""
+        """Free the permits whose actions were damaged, or deleted behind Rota's back."""
         held = [each for each in self._items.occupancy(partition).held if not each.holder.stopping]
         first = int(self._records.new_token(), 16) % (len(held) or 1)
         sample = (held[first:] + held[:first])[:_AUDITED]
@@ -260,8 +260,8 @@ class Admission:
 
 @contextmanager
 def _outlasting_failure() -> Iterator[None]:
-    """The commit that called for this stands, and a waiter's next look does what is left."""
+    """The commit that called for this stands, and a waiter's next check does what is left."""
     try:
         yield
     except RotaError as error:
-        log.warning("a pool's line was not served", extra={"error": error.message})
+        log.warning("a pool's waiters were not served", extra={"error": error.message})

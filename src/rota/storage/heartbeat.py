@@ -28,20 +28,20 @@ class Cursor:
 
 
 @dataclass(frozen=True)
-class Health:
+class ExecutorHealth:
     status: Literal["ok", "silent", "ahead"]
     ticked_at: datetime | None
     # The time that a tick's clock showed, if that is still to come.
     ahead_until: datetime | None
 
 
+@dataclass(frozen=True)
 class Heartbeat:
-    def __init__(self, store: Store, history: timedelta) -> None:
-        self._store = store
-        self._history = history
+    store: Store
+    history: timedelta
 
     def read(self) -> Cursor:
-        item = self._store.get([keys.CURSOR]).get(keys.CURSOR)
+        item = self.store.get([keys.CURSOR]).get(keys.CURSOR)
         if item is None:
             return Cursor()
         if item.format > FORMAT:
@@ -70,30 +70,30 @@ class Heartbeat:
             # A clock that goes back leaves a silence of no length, to show how far it had come.
             end = max(start, ticked_at)
             key = Key(keys.EXECUTOR, _silence_name(end) + ("#back" if end == start else ""))
-            writes.append(Put(_item(key, {"start": start, "end": end}, end + self._history)))
-        self._store.commit(writes)
+            writes.append(Put(_item(key, {"start": start, "end": end}, end + self.history)))
+        self.store.commit(writes)
 
     def beat(self, now: datetime) -> None:
         """For an executor that runs the actions itself, and so sends nothing."""
         cursor = self.read()
         self.write(cursor, now, cursor.positions)
 
-    def health(self, now: datetime) -> Health:
+    def health(self, now: datetime) -> ExecutorHealth:
         ticked_at, soon = self.read().ticked_at, now + SILENT_EXECUTOR
         latest = max([ticked_at or now, *(end for _, end in self._spans(soon))])
         if latest > soon:
-            return Health("ahead", ticked_at, latest)
+            return ExecutorHealth("ahead", ticked_at, latest)
         is_ticking = ticked_at is not None and now - ticked_at <= SILENT_EXECUTOR
-        return Health("ok" if is_ticking else "silent", ticked_at, None)
+        return ExecutorHealth("ok" if is_ticking else "silent", ticked_at, None)
 
     def rewind(self, now: datetime) -> None:
         """Forget the ticks that are dated after `now`."""
         cursor = self.read()
         if cursor.ticked_at and cursor.ticked_at > now:
             last = max((start for start, _ in self._spans(now) if start <= now), default=None)
-            self._store.commit([Put(_item(keys.CURSOR, {"ticked_at": last, "positions": {}}))])
+            self.store.commit([Put(_item(keys.CURSOR, {"ticked_at": last, "positions": {}}))])
         while items := self._silences(now):
-            if not self._store.commit([Delete(item.key) for item in items]):
+            if not self.store.commit([Delete(item.key) for item in items]):
                 raise Unreadable("the executor's records are from a newer Rota; upgrade Rota")
 
     def silences(self, since: datetime) -> Iterator[tuple[datetime, datetime]]:
@@ -110,7 +110,7 @@ class Heartbeat:
 
     def _silences(self, since: datetime) -> list[Item]:
         low, high = _silence_name(since), keys.SILENCE + keys.END
-        return self._store.page(keys.EXECUTOR, low, high, limit=_SILENCES_READ)
+        return self.store.page(keys.EXECUTOR, low, high, limit=_SILENCES_READ)
 
 
 def _silence_name(end: datetime) -> str:

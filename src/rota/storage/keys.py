@@ -37,6 +37,7 @@ CHANGE = "change#"
 RECEIPT = "trigger#"
 # These go on with a run's id.
 KEPT = "kept#"
+KEPT_AGENT = "agent#"
 STEP = "step#"
 SIGNAL = "signal#"
 LOG = "log#"
@@ -46,6 +47,7 @@ PINNED = "pinned#"
 MEMORY = "memory"
 # In an agent's partition.
 DRAFT = "draft#"
+# Each says which draft has claimed a URL or a title.
 MARK = "mark#"
 FEEDBACK = "feedback#"
 DOCUMENT = "document#"
@@ -74,7 +76,7 @@ def failure_partition(shard: int) -> str:
 
 
 def pool_partition(name: str) -> str:
-    """Of a pool's places and its line."""
+    """Of a pool's holders and waiters."""
     return f"pool#{name}"
 
 
@@ -85,7 +87,7 @@ def action_ref(partition: str) -> ActionRef:
 
 
 def due_after(time: datetime) -> Due:
-    """The place in the due index past all the entries of that time."""
+    """The position in the due index past all the entries of that time."""
     return Due(time, END)
 
 
@@ -119,6 +121,10 @@ def agent(user: str, agent_id: str) -> Key:
 
 def action(ref: ActionRef) -> Key:
     return Key(action_partition(ref), ACTION)
+
+
+def entry(ref: ActionRef) -> Key:
+    return of_user(ref.user, ENTRY, ref.id)
 
 
 def of_action(ref: ActionRef, kind: str, name: str) -> Key:

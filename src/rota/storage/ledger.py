@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from zlib import crc32
 
@@ -26,48 +26,9 @@ from rota.storage.pools import mirror
 from rota.storage.records import Records, busy
 from rota.storage.steps import RunItems
 
-# In an action's partition, with a run's id. A replay needs the agent, even once it is deleted.
-_AGENT = "agent#"
-
 FAILURES_KEPT = timedelta(days=14)
 
 log = logging.getLogger("rota")
-
-
-def creation(records: Records, teardown: Action) -> list[Write]:
-    """Its entry lists no action, but lets an export and its user's deletion find it."""
-    item = action_item(teardown, records.new_token())
-    return [Put(item), records.put(_entry_key(teardown), Entry.of(teardown))]
-
-
-def unlisting(teardown: Action) -> Write:
-    return Delete(_entry_key(teardown))
-
-
-def teardowns_of(records: Records, user: str) -> Iterator[Action]:
-    for entry in records.items(keys.user_partition(user), keys.ENTRY):
-        ref = ActionRef(user, entry.key.sort.removeprefix(keys.ENTRY))
-        if is_teardown(ref.id) and (item := records.item(keys.action(ref))):
-            yield action_of(item)
-
-
-def agent_writes(records: Records, job: Job, keep: bool, history: timedelta) -> list[Write]:
-    if job.agent is None:
-        return []
-    key, expires_at = _agent_key(job.ref, job.run_id), job.ends_by + history
-    return [records.put(key, job.agent, expires_at=expires_at) if keep else Delete(key)]
-
-
-def kept_agent(records: Records, ref: ActionRef, run_id: str) -> Agent | None:
-    return records.value(_agent_key(ref, run_id), Agent)
-
-
-def _entry_key(teardown: Action) -> Key:
-    return keys.of_user(teardown.user, keys.ENTRY, teardown.id)
-
-
-def _agent_key(ref: ActionRef, run_id: str) -> Key:
-    return keys.of_action(ref, _AGENT, run_id)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,22 +68,14 @@ class _Try:
         return Committed(plan, Loaded(plan.action, self.revision), changed=True)
 
 
-def failure_key(user: str, run: Run) -> Key:
-    """Where operators' list of failures, across users, points at a failed run."""
-    name = timed_id(run.finished_at or run.slot, f"{user}/{run.action_id}/{run.id}")
-    return Key(keys.failure_partition(crc32(name.encode()) % keys.FAILURE_SHARDS), name)
-
-
+@dataclass
 class Ledger:
-    def __init__(
-        self, records: Records, queue: Queue | None, metrics: Metrics, history: timedelta
-    ) -> None:
-        self.records = records
-        self.history = history
-        self._queue = queue
-        self._metrics = metrics
-        # Each is told of every commit, with the action as it was and as it is.
-        self.followers: list[Callable[[Action | None, Action], None]] = []
+    records: Records
+    queue: Queue | None
+    metrics: Metrics
+    history: timedelta
+    # Each is told of every commit, with the action as it was and as it is.
+    followers: list[Callable[[Action | None, Action], None]] = field(default_factory=list)
 
     def find(self, ref: ActionRef) -> Loaded | None:
         item = self.records.item(keys.action(ref))
@@ -257,9 +210,12 @@ class Ledger:
         head = Delete(item.key, expect) if decision.deletes else Put(item, expect)
         writes = [head, *self._row_writes(plan), *decision.writes]
         if plan.action.tears_down and plan.action.wake_at is None:
-            writes = [Delete(item.key, expect), unlisting(plan.action)]
+            writes = [Delete(item.key, expect), Delete(keys.entry(plan.action.ref))]
         if plan.abandoned:
-            writes += creation(self.records, teardown_of(plan))
+            teardown = teardown_of(plan)
+            writes.append(Put(action_item(teardown, self.records.new_token())))
+            # This entry lists no action, but lets an export and its user's deletion find it.
+            writes.append(self.records.put(keys.entry(teardown.ref), Entry.of(teardown)))
         writes += mirror(self.records, before.action if before else None, plan, decision.deletes)
         # What the very largest delete leaves in a pool is cleared away by that pool's waiters.
         return writes[:MAX_WRITES] if decision.deletes else writes
@@ -295,18 +251,18 @@ class Ledger:
                 "slots skipped", extra={**names(plan.action), "reason": reason, "count": count}
             )
         if measured := _measurements(plan):
-            self._metrics.record(measured)
+            self.metrics.record(measured)
         for follow in self.followers:
             follow(old, plan.action)
 
     def wake_up(self, action: Action, earlier_wake_at: datetime | None) -> None:
         """Send a wake-up that is too near for the executor to be counted on to see it in time."""
         at, now = action.wake_at, self.records.clock.now()
-        if self._queue is None or at is None or at - now > COMMIT_HORIZON:
+        if self.queue is None or at is None or at - now > COMMIT_HORIZON:
             return
         if at != earlier_wake_at or at <= now:
             try:
-                self._queue.send([WakeUp(action.ref, at)], now)
+                self.queue.send([WakeUp(action.ref, at)], now)
             except Unavailable as error:
                 # The commit stands, and the executor's sweep will find the action overdue.
                 log.warning("wake-up not sent", extra={**names(action), "error": error.message})
@@ -333,6 +289,31 @@ class Ledger:
                 key = failure_key(ref.user, row)
                 writes.append(self.records.put(key, pointer, expires_at=expires_at))
         return list(writes)
+
+
+def failure_key(user: str, run: Run) -> Key:
+    """Where operators' list of failures, across users, points at a failed run."""
+    name = timed_id(run.finished_at or run.slot, f"{user}/{run.action_id}/{run.id}")
+    return Key(keys.failure_partition(crc32(name.encode()) % keys.FAILURE_SHARDS), name)
+
+
+def teardowns_of(records: Records, user: str) -> Iterator[Action]:
+    for entry in records.items(keys.user_partition(user), keys.ENTRY):
+        ref = ActionRef(user, entry.key.sort.removeprefix(keys.ENTRY))
+        if is_teardown(ref.id) and (item := records.item(keys.action(ref))):
+            yield action_of(item)
+
+
+def agent_writes(records: Records, job: Job, keep: bool, history: timedelta) -> list[Write]:
+    """A teardown replays the handler, which needs its agent even once that is deleted."""
+    if job.agent is None:
+        return []
+    key, expires_at = keys.of_action(job.ref, keys.KEPT_AGENT, job.run_id), job.ends_by + history
+    return [records.put(key, job.agent, expires_at=expires_at) if keep else Delete(key)]
+
+
+def kept_agent(records: Records, ref: ActionRef, run_id: str) -> Agent | None:
+    return records.value(keys.of_action(ref, keys.KEPT_AGENT, run_id), Agent)
 
 
 def names(action: Action) -> dict[str, object]:

@@ -14,6 +14,7 @@ from datetime import datetime
 from rota.core.ids import ActionRef
 from rota.core.limits import KB, MAX_LOG_END_BYTES, MAX_LOG_START_BYTES
 from rota.core.payloads import JsonObject
+from rota.core.text import utf8_pieces
 from rota.ports.store import Delete
 from rota.storage import keys
 from rota.storage.records import Records, batches
@@ -30,12 +31,12 @@ def log_pieces(
     """Oldest first, each with its name. One that follows a gap begins by saying so."""
     prefix = keys.of_run(keys.LOG, run_id)
     # How far each part of an attempt's log has been read, by what its pieces' names begin with.
-    part, offset = _place(after)
+    part, offset = _position(after)
     read = {part: offset if _OF_THE_END in after else sys.maxsize}
     for item in records.items(keys.action_partition(ref), prefix, low=after):
         for piece in records.values([item], dict):
             name, size = item.key.sort.removeprefix(prefix), len(piece["text"].encode())
-            part, offset = _place(name)
+            part, offset = _position(name)
             start = offset - size if _OF_THE_END in name else offset
             if (gap := start - read.get(part, 0)) > 0:
                 piece["text"] = f"\n[{gap:,} bytes left out]\n{piece['text']}"
@@ -43,9 +44,9 @@ def log_pieces(
             yield name, piece
 
 
-def _place(name: str) -> tuple[str, int]:
-    attempt, mark, offset = name.partition(_OF_THE_END)
-    return (attempt + mark, int(offset or 0)) if mark else (name[:-8], int(name[-8:] or 0))
+def _position(name: str) -> tuple[str, int]:
+    attempt, sign, offset = name.partition(_OF_THE_END)
+    return (attempt + sign, int(offset or 0)) if sign else (name[:-8], int(name[-8:] or 0))
 
 
 class AttemptLog:
@@ -86,14 +87,14 @@ class AttemptLog:
             # While the store is down, no more than one end is held for it.
             self._save(expires_at)
             with self._adding:
-                for piece in _pieces(self._start):
-                    self._pieces.append((f"{self._start_size:08}", piece.decode()))
-                    self._start_size += len(piece)
+                for piece in utf8_pieces(self._start, _PIECE_BYTES):
+                    self._pieces.append((f"{self._start_size:08}", piece))
+                    self._start_size += len(piece.encode())
                 end, stop = _whole(self._end), self.size - MAX_LOG_START_BYTES
                 offset = stop - len(end)
-                for piece in _pieces(end):
-                    offset += len(piece)
-                    self._pieces.append((_end_name(offset), piece.decode()))
+                for piece in utf8_pieces(end, _PIECE_BYTES):
+                    offset += len(piece.encode())
+                    self._pieces.append((_end_name(offset), piece))
                 self._start, self._end = bytearray(), bytearray()
             self._save(expires_at)
             if end and stop > MAX_LOG_END_BYTES:
@@ -120,9 +121,3 @@ def _end_name(offset: int) -> str:
 def _whole(text: bytes | bytearray) -> bytes:
     """Less the parts of characters that a cut has left at its ends."""
     return text.decode(errors="ignore").encode()
-
-
-def _pieces(text: bytes | bytearray) -> Iterator[bytes]:
-    while text:
-        yield (piece := _whole(text[:_PIECE_BYTES]))
-        text = text[len(piece) :]

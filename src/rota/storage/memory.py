@@ -25,7 +25,7 @@ def memory_key(whose: Whose, user: str, owner_id: str) -> Key:
 
 
 class RunMemory:
-    """The two memories of the run that a job is a stretch of."""
+    """The two memories of a job's run: its action's and its agent's."""
 
     def __init__(self, records: Records, job: Job, history: timedelta) -> None:
         self._records = records

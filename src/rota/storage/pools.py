@@ -1,7 +1,7 @@
-"""Pools, with an item for each place that is held and each run that is in line.
+"""Pools, with an item for each permit that is held and each run that is queued for one.
 
 A run's action says what the run holds and waits for. These items mirror that, and are written in
-the action's own commit. So a place lasts exactly as long as its attempt's lease, with no renewal
+the action's own commit. So a permit lasts exactly as long as its attempt's lease, with no renewal
 of its own, and the plan that ends a lost attempt frees it.
 """
 
@@ -25,12 +25,12 @@ from rota.storage import keys
 from rota.storage.records import Records
 
 # In a pool's partition. One query reads the last two.
-_LINE = "line#"
-_PLACE = "place#"
+_WAITER = "line#"
+_HOLDER = "place#"
 _TURNS = "turns"
 _TURNS_REMEMBERED = 20
 _TURNS_KEPT = timedelta(days=1)
-_LINE_PAGE = 20
+_WAITERS_PAGE = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +54,7 @@ class Waiter:
     priority: Priority | None
     slot: datetime
     since: datetime
+    # When it next checks for itself. Each check rewrites the item, which prompts an audit.
     looks_at: datetime
 
     @property
@@ -68,14 +69,14 @@ class Held(NamedTuple):
     item: Item
 
 
-class InLine(NamedTuple):
+class Queued(NamedTuple):
     waiter: Waiter
     item: Item
 
 
 class Occupancy(NamedTuple):
     held: list[Held]
-    # The last users to be given a place, the latest last, each as `user_digest` gives them.
+    # The last users to be given a permit, the latest last, each as `user_digest` gives them.
     turns: list[str]
 
 
@@ -85,47 +86,45 @@ def user_digest(user: str) -> str:
 
 
 def partition_of(pool: str, user: str) -> str:
-    """A user's own pools share one, and one line."""
+    """A user's own pools share one, and one queue."""
     return keys.pool_partition(USERS_OWN + user_digest(user) if is_own(pool) else pool)
 
 
 def holdings(action: Action | None) -> dict[Permit, LiveRun]:
-    return {place: run for run in action.active for place in run.places} if action else {}
+    return {permit: run for run in action.active for permit in run.places} if action else {}
 
 
 def waiters(action: Action | None) -> dict[Key, Waiter]:
-    """A run is in its user's line as well as its pool's, since either may make room for it."""
+    """A run is in its user's queue as well as its pool's, since either may make room for it."""
     if action is None:
         return {}
-    in_line = (
-        _waiter(action, run, run.in_line_since) for run in action.active if run.in_line_since
-    )
+    queued = (_waiter(action, run, run.in_line_since) for run in action.active if run.in_line_since)
     return {
-        _line_key(waiter, pool): waiter
-        for waiter in in_line
+        _waiter_key(waiter, pool): waiter
+        for waiter in queued
         for pool in filter(None, (waiter.pool, USERS_OWN))
     }
 
 
 def mirror(records: Records, before: Action | None, plan: Plan, deletes: bool) -> list[Write]:
-    """The writes that keep places and lines in step with a plan."""
+    """The writes that keep permits and waiters in step with a plan."""
     was, now_is = waiters(before), waiters(plan.action)
     held, holds = holdings(before), holdings(plan.action)
     if not (was or now_is or held or holds):
         return []
     action, now, writes = plan.action, records.clock.now(), list[Write]()
     forced = {row.id for row in plan.rows if deletes or row.status == "terminated"}
-    for place, run in (held | holds).items():
-        key = Key(partition_of(place.pool, action.user), f"{_PLACE}{place.pool}#{place.number}")
+    for permit, run in (held | holds).items():
+        key = Key(partition_of(permit.pool, action.user), f"{_HOLDER}{permit.pool}#{permit.number}")
         holder = PermitHolder(
-            user=action.user, action_id=action.id, run_id=run.id, place=place, since=now
+            user=action.user, action_id=action.id, run_id=run.id, place=permit, since=now
         )
-        if place not in held:
+        if permit not in held:
             writes.append(records.put(key, holder, Expect.ABSENT))
-        elif place in holds:
+        elif permit in holds:
             continue
         elif run.token and run.id in forced and overdue_at(run) > now:
-            # Its handler goes on until its worker notices, and then that frees the place.
+            # Its handler goes on until its worker notices, and then that frees the permit.
             stopping = replace(holder, stopping=run.token)
             writes.append(records.put(key, stopping, expires_at=now + END_AFTER_STOP))
         else:
@@ -146,9 +145,9 @@ class PoolItems:
         return self._records.values(self._records.items(keys.POOLS, "", low=after or ""), Pool)
 
     def occupancy(self, partition: str) -> Occupancy:
-        """A place that has expired or is damaged is cleared away, so that it can be taken."""
+        """A permit that has expired or is damaged is cleared away, so that it can be taken."""
         records, found = self._records, Occupancy([], [])
-        for item in records.items(partition, "", low=_PLACE):
+        for item in records.items(partition, "", low=_HOLDER):
             if item.key.sort == _TURNS:
                 found.turns.extend(next(records.values([item], list), ()))
             elif holder := next(records.values([item], PermitHolder), None):
@@ -164,53 +163,53 @@ class PoolItems:
 
     def note_turn(self, pool: str, user: str) -> None:
         """Outside any run's commit, where rivals would conflict: it only settles ties."""
-        records, key, mark = (
+        records, key, own = (
             self._records,
             Key(keys.pool_partition(pool), _TURNS),
             user_digest(user),
         )
         turns: list[str] = next(records.values(records.store.get([key]).values(), list), [])
-        if turns[-1:] != [mark]:
-            turns = [*(each for each in turns if each != mark), mark][-_TURNS_REMEMBERED:]
+        if turns[-1:] != [own]:
+            turns = [*(each for each in turns if each != own), own][-_TURNS_REMEMBERED:]
             expires_at = records.clock.now() + _TURNS_KEPT
             records.store.commit([records.put(key, turns, expires_at=expires_at)])
 
     def forget(self, partition: str, user: str) -> None:
         self.clear([item for holder, item in self.occupancy(partition).held if holder.user == user])
-        self.clear(list(self._records.items(partition, f"{_LINE}{user_digest(user)}#")))
+        self.clear(list(self._records.items(partition, f"{_WAITER}{user_digest(user)}#")))
         # They only settle ties, so the others' can go too.
         turns = self._records.store.get([Key(partition, _TURNS)]).values()
         self.clear([item for item in turns if user_digest(user) in item.body])
 
-    def has_line(self, partition: str) -> bool:
-        return bool(self._records.store.page(partition, _LINE, _LINE + keys.END, limit=1))
+    def has_waiters(self, partition: str) -> bool:
+        return bool(self._records.store.page(partition, _WAITER, _WAITER + keys.END, limit=1))
 
     def waiting(self, partition: str) -> Iterator[Waiter]:
-        return self._records.values(self._records.items(partition, _LINE), Waiter)
+        return self._records.values(self._records.items(partition, _WAITER), Waiter)
 
-    def heads(self, partition: str, after: str | None = None) -> Iterator[InLine]:
+    def heads(self, partition: str, after: str | None = None) -> Iterator[Queued]:
         """The first of each group of waiters that need the same pools, user by user.
 
-        It goes once round the users, from past the one whose mark is `after`, and reads at most
-        a page of any group: the cost does not grow with the length of the line.
+        It goes once round the users, from past the one whose digest is `after`, and reads at most
+        a page of any group: the cost does not grow with the length of the queue.
         """
-        turn = f"{_LINE}{after}{keys.END}" if after else _LINE
-        yield from self._heads(partition, turn, _LINE + keys.END)
+        turn = f"{_WAITER}{after}{keys.END}" if after else _WAITER
+        yield from self._heads(partition, turn, _WAITER + keys.END)
         if after:
-            yield from self._heads(partition, _LINE, turn)
+            yield from self._heads(partition, _WAITER, turn)
 
-    def _heads(self, partition: str, low: str, high: str) -> Iterator[InLine]:
+    def _heads(self, partition: str, low: str, high: str) -> Iterator[Queued]:
         records = self._records
         while True:
-            page = records.store.page(partition, low, high, limit=_LINE_PAGE)
+            page = records.store.page(partition, low, high, limit=_WAITERS_PAGE)
             for _, group in groupby(page, _group_of):
                 readable = (
-                    InLine(waiter, item)
+                    Queued(waiter, item)
                     for item in group
                     for waiter in records.values([item], Waiter)
                 )
                 yield from islice(readable, 1)
-            if len(page) < _LINE_PAGE:
+            if len(page) < _WAITERS_PAGE:
                 return
             low = _group_of(page[-1]) + keys.END
 
@@ -230,10 +229,12 @@ def _waiter(action: Action, run: LiveRun, since: datetime) -> Waiter:
     )
 
 
-def _line_key(waiter: Waiter, pool: str) -> Key:
+def _waiter_key(waiter: Waiter, pool: str) -> Key:
     group = digest(waiter.project or "", waiter.pool or "", length=12)
     name = waiter.order + digest(waiter.action_id, waiter.run_id, length=16)
-    return Key(partition_of(pool, waiter.user), f"{_LINE}{user_digest(waiter.user)}#{group}#{name}")
+    return Key(
+        partition_of(pool, waiter.user), f"{_WAITER}{user_digest(waiter.user)}#{group}#{name}"
+    )
 
 
 def _group_of(item: Item) -> str:

@@ -16,7 +16,6 @@ from rota.core.values import STORED
 from rota.ports.runtime import Clock
 from rota.ports.store import FORMAT, MAX_WRITES, Expect, Item, Key, Put, Store, Write
 from rota.storage import keys
-from rota.storage.keys import END
 
 # Format 2 kept the new fields of runs and quotas in this attribute, beside a body of format 1.
 ADDED = "added"
@@ -32,29 +31,6 @@ _LARGEST_PAGE = 500
 log = logging.getLogger("rota")
 
 
-def current_body(item: Item) -> str:
-    """The item's body in the current format. The item itself changes when it is next written."""
-    is_action, is_kept = item.key.sort == keys.ACTION, item.key.sort.startswith(keys.KEPT)
-    if item.format == FORMAT or not (is_action or is_kept or ADDED in item.attributes):
-        return item.body
-    body = merge_patch(json.loads(item.body), json.loads(item.attributes.get(ADDED, "{}")))
-    if is_action:
-        body["definition"].pop("newer_built_in", None)
-        _rename_secret(body["definition"])
-        for run in (*body.get("active", ()), *body.get("triggered", ())):
-            run["began_in_format_2"] = bool(run.get("attempts") or run.get("rerun_of"))
-    elif is_kept:
-        _rename_secret(body)
-    return to_json(body)
-
-
-def _rename_secret(holder: JsonObject) -> None:
-    """A webhook's signing secret could be called `secret`, in a definition or a run's copy."""
-    config = holder.get("config", {})
-    if holder["handler"] == "webhook" and "secret" in config:
-        config["signingSecret"] = config.pop("secret")
-
-
 @dataclass(frozen=True, slots=True)
 class Stored(Generic[T]):
     """What a key held, if anything, and how a commit can require that it still does."""
@@ -63,11 +39,11 @@ class Stored(Generic[T]):
     expect: str | Expect
 
 
+@dataclass
 class Records:
-    def __init__(self, store: Store, clock: Clock, new_token: Callable[[], str]) -> None:
-        self.store = store
-        self.clock = clock
-        self.new_token = new_token
+    store: Store
+    clock: Clock
+    new_token: Callable[[], str]
 
     def item(self, key: Key) -> Item | None:
         return self.store.get([key]).get(key)
@@ -92,7 +68,7 @@ class Records:
         kind: str,
         *,
         low: str = "",
-        high: str = END,
+        high: str = keys.END,
         backwards: bool = False,
         first_page: int = FIRST_PAGE,
     ) -> Iterator[Item]:
@@ -189,7 +165,7 @@ def decode(item: Item, kind: type[T]) -> T:
             code="newer_format",
         )
     try:
-        value: T = _adapter(kind).validate_json(current_body(item))
+        value: T = _adapter(kind).validate_json(_current_body(item))
     except (json.JSONDecodeError, TypeError, KeyError, AttributeError) as error:
         raise Unreadable(f"{where} is unreadable: {error}") from None
     except OverflowError:
@@ -199,3 +175,26 @@ def decode(item: Item, kind: type[T]) -> T:
         at = ".".join(map(str, cause["loc"])) or "body"
         raise Unreadable(f"{where} is unreadable: {at}: {cause['msg']}") from None
     return value
+
+
+def _current_body(item: Item) -> str:
+    """The item's body in the current format. The item itself changes when it is next written."""
+    is_action, is_kept = item.key.sort == keys.ACTION, item.key.sort.startswith(keys.KEPT)
+    if item.format == FORMAT or not (is_action or is_kept or ADDED in item.attributes):
+        return item.body
+    body = merge_patch(json.loads(item.body), json.loads(item.attributes.get(ADDED, "{}")))
+    if is_action:
+        body["definition"].pop("newer_built_in", None)
+        _rename_secret(body["definition"])
+        for run in (*body.get("active", ()), *body.get("triggered", ())):
+            run["began_in_format_2"] = bool(run.get("attempts") or run.get("rerun_of"))
+    elif is_kept:
+        _rename_secret(body)
+    return to_json(body)
+
+
+def _rename_secret(holder: JsonObject) -> None:
+    """A webhook's signing secret could be called `secret`, in a definition or a run's copy."""
+    config = holder.get("config", {})
+    if holder["handler"] == "webhook" and "secret" in config:
+        config["signingSecret"] = config.pop("secret")

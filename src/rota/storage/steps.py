@@ -11,6 +11,7 @@ from rota.core.entities.step import KeptConfig, Signal, Step
 from rota.core.errors import Unavailable
 from rota.core.ids import ActionRef, digest
 from rota.core.limits import KB
+from rota.core.text import utf8_pieces
 from rota.ports.store import Delete, Expect, Item, Key, Put, Write
 from rota.storage import keys
 from rota.storage.records import Records, Stored, batches, decode
@@ -75,19 +76,19 @@ class RunItems:
         put = records.put(self._key(path), step, expect, expires_at=expires_at)
         if len(body := put.item.body.encode()) > _PART_BYTES:
             put = Put(replace(put.item, body=_IN_PARTS + records.new_token()), expect)
-            for number, part in enumerate(_pieces(body)):
+            for number, part in enumerate(utf8_pieces(body, _PART_BYTES)):
                 key = Key(self._partition, f"{self._parts(put.item)}{number:03}")
                 records.save(Put(replace(put.item, key=key, body=part)))
         if step.approval is None:
             return (put,)
-        place = ApprovalPointer(
+        pointer = ApprovalPointer(
             action=self._ref.id, run=self._run_id, path=path, expires_at=expires_at
         )
         listed = keys.of_user(self._ref.user, keys.APPROVAL, step.approval.id)
         if step.finished_at is None:
-            return put, records.put(listed, place, expires_at=expires_at)
+            return put, records.put(listed, pointer, expires_at=expires_at)
         answered = keys.of_user(self._ref.user, keys.ANSWERED, step.approval.id)
-        return put, Delete(listed), records.put(answered, place, expires_at=expires_at)
+        return put, Delete(listed), records.put(answered, pointer, expires_at=expires_at)
 
     def begin_with(
         self,
@@ -118,7 +119,7 @@ class RunItems:
         return self._records.put(key, signal, expires_at=expires_at)
 
     def any_has_ended(self, waits: Sequence[Wait]) -> bool:
-        """Whether an answer or a signal has come for one of these since the handler looked."""
+        """Whether an answer or a signal has come for one of these since the handler checked."""
         names = {wait.shown.name for wait in waits if wait.shown.kind == "signal"}
         if names and any(signal.name in names for _, signal in self.signals()):
             return True
@@ -152,15 +153,8 @@ def has_durable_runs(records: Records, ref: ActionRef) -> bool:
     )
 
 
-def _pieces(body: bytes) -> Iterator[str]:
-    while body:
-        piece = body[:_PART_BYTES].decode(errors="ignore")
-        yield piece
-        body = body[len(piece.encode()) :]
-
-
 class StoredSteps:
-    """The steps of the run that a job is a stretch of."""
+    """The steps of a job's run."""
 
     def __init__(self, records: Records, job: Job, history: timedelta) -> None:
         self._records = records
@@ -219,7 +213,7 @@ class StoredSteps:
         return None if lead > 0 or (step.finished_at and lead == 0) else stands
 
     def _keep_config(self) -> None:
-        """Before the first step, since a later stretch looks for steps only if it finds this."""
+        """Before the first step, since a later invocation reads the steps only if it finds this."""
         key = self._items.kept_key
         for _ in () if self._has_kept else self._records.races():
             put = self._records.put(key, self._kept(), Expect.ABSENT, expires_at=self._expires_at)

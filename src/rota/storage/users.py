@@ -124,7 +124,7 @@ class _Account(Quota):
 class Census:
     """A user's actions as last counted, which lets a batch of claims count them once.
 
-    While the stored census has this revision no rival has taken a place, so no count is too low.
+    While the stored census has this revision no rival has added one, so no count is too low.
     """
 
     revision: str | None = None
@@ -232,7 +232,7 @@ class Users:
     def claim_item_quota(self, caller: Caller, kind: str, *names: str) -> list[Write]:
         """Refuse an end user new items of a kind past the limit. An operator has no limit.
 
-        The write that this gives makes rivals for the last place count again.
+        The write that this gives makes rivals for the last of the quota count again.
         """
         if caller.is_operator or not names:
             return []
@@ -257,7 +257,7 @@ class Users:
     ) -> list[Write]:
         """Refuse an action that is new, or joins a project's enabled ones, past either quota.
 
-        The write that this gives makes rivals for the last place count again.
+        The write that this gives makes rivals for the last of the quota count again.
         """
         of_user = quotas.user.max_actions if is_new else None
         of_project = quotas.project.max_actions if joined else None
@@ -265,7 +265,7 @@ class Users:
             return []
         stored = self._records.read(keys.census(user), dict)
         if stored.expect != census.revision or census.refusal(of_user, joined, of_project):
-            # A rival that has just made this same action has not taken its place.
+            # A rival that has just made this same action has not used up its quota.
             entries = ActionReader(self._records).entries(user)
             others = [each for each in entries if each.id != action_id]
             census.actions = len(others)

@@ -1,6 +1,7 @@
 """One agent's drafts, reviews, documents and notes, and what its actions have done."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import islice
 
@@ -22,58 +23,23 @@ from rota.storage.records import Records
 _OLD_ROWS_IN_A_ROW = 50
 
 
-class AgentActivity:
-    def __init__(self, records: Records, user: str, agent_id: str) -> None:
-        self._reader = ActionReader(records)
-        self._clock = records.clock
-        self._user = user
-        self._agent_id = agent_id
-
-    def runs(self, since: datetime, until: datetime) -> Iterator[Run]:
-        for entry in self._entries():
-            old = 0
-            for run in self._reader.rows(ActionRef(self._user, entry.id)):
-                finished_at = run.finished_at or run.slot
-                old = old + 1 if finished_at <= since else 0
-                if old == _OLD_ROWS_IN_A_ROW:
-                    break
-                if since < finished_at <= until and run.agent_id == self._agent_id:
-                    yield masked(run, self._user) if run.error else run
-
-    def is_discovering(self, *, or_due: bool) -> bool:
-        entries = (entry for entry in self._entries() if entry.handler == "discovery")
-        actions = self._reader.readable_actions(self._user, entries)
-        return any(_is_working(action, self._clock.now(), or_due) for action in actions)
-
-    def _entries(self) -> Iterator[Entry]:
-        entries = self._reader.entries(self._user)
-        return (entry for entry in entries if entry.agent_id == self._agent_id)
-
-
-def _is_working(action: Action, now: datetime, or_due: bool) -> bool:
-    due = or_due and action.wake_at is not None and action.wake_at <= now
-    return due or any((run.token or run.in_line_since) and run.until > now for run in action.active)
-
-
+@dataclass(frozen=True)
 class StoredWorkspace:
-    def __init__(
-        self, records: Records, user: str, agent_id: str, secrets: Collection[str] = ()
-    ) -> None:
-        """`secrets`, which may grow, are struck out of all that is saved."""
-        self._secrets = secrets
-        self._records = records
-        self._partition = keys.agent_partition(user, agent_id)
-        self._activity = AgentActivity(records, user, agent_id)
+    records: Records
+    user: str
+    agent_id: str
+    # These, which may grow, are struck out of all that is saved.
+    secrets: Collection[str] = field(default=(), repr=False)
 
     def seen(self, marks: Collection[str]) -> set[str]:
         by_key = {self._mark(mark): mark for mark in marks}
-        return {by_key[key] for key in self._records.store.get(list(by_key))}
+        return {by_key[key] for key in self.records.store.get(list(by_key))}
 
     def claimant(self, mark: str) -> str | None:
-        return self._records.value(self._mark(mark), str)
+        return self.records.value(self._mark(mark), str)
 
     def add_draft(self, draft: Draft, marks: Collection[str]) -> bool:
-        records, draft = self._records, self._without_secrets(draft)
+        records, draft = self.records, self._without_secrets(draft)
         values: dict[Key, object] = {self._mark(mark): draft.id for mark in marks}
         values[self._key(keys.DRAFT, draft.id)] = draft
 
@@ -85,7 +51,7 @@ class StoredWorkspace:
         return records.update(add)
 
     def draft(self, draft_id: str) -> Draft | None:
-        return self._records.value(self._key(keys.DRAFT, draft_id), Draft)
+        return self.records.value(self._key(keys.DRAFT, draft_id), Draft)
 
     def drafts(
         self, since: datetime | None = None, *, oldest_first: bool = False, after: str | None = None
@@ -93,28 +59,37 @@ class StoredWorkspace:
         low, high = time_prefix(since) if since else "", keys.END
         if after is not None:
             low, high = (max(low, after), high) if oldest_first else (low, after)
-        items = self._records.items(
+        items = self.records.items(
             self._partition, keys.DRAFT, low=low, high=high, backwards=not oldest_first
         )
-        return self._records.values(items, Draft)
+        return self.records.values(items, Draft)
 
     def archive_draft(self, draft_id: str) -> bool:
-        return self._change_draft(
-            draft_id,
-            lambda draft: draft.status == "pending",
-            lambda key, draft, expect: self._records.put(
-                key, draft.model_copy(update={"status": "archived"}), expect
-            ),
-        )
+        key = self._key(keys.DRAFT, draft_id)
+
+        def decide() -> tuple[bool, list[Write]]:
+            stored = self.records.read(key, Draft)
+            if stored.value is None or stored.value.status != "pending":
+                return False, []
+            archived = stored.value.model_copy(update={"status": "archived"})
+            return True, [self.records.put(key, archived, stored.expect)]
+
+        return self.records.update(decide)
 
     def delete_draft(self, draft_id: str) -> bool:
-        return self._change_draft(
-            draft_id, lambda draft: draft.review is None, lambda key, _, expect: Delete(key, expect)
-        )
+        key = self._key(keys.DRAFT, draft_id)
+
+        def decide() -> tuple[bool, list[Write]]:
+            stored = self.records.read(key, Draft)
+            if stored.value is None or stored.value.review is not None:
+                return False, []
+            return True, [Delete(key, stored.expect)]
+
+        return self.records.update(decide)
 
     def review(self, draft_id: str, review: Review) -> Draft:
         """Review a draft, in place of any earlier review of it."""
-        records, key = self._records, self._key(keys.DRAFT, draft_id)
+        records, key = self.records, self._key(keys.DRAFT, draft_id)
         review = review.model_copy(update={"at": self._after_all_written(review.at)})
 
         def decide() -> tuple[Draft, list[Write]]:
@@ -133,19 +108,19 @@ class StoredWorkspace:
         return records.update(decide)
 
     def feedback(self) -> Iterator[Feedback]:
-        items = self._records.items(self._partition, keys.FEEDBACK, backwards=True)
-        return self._records.values(items, Feedback)
+        items = self.records.items(self._partition, keys.FEEDBACK, backwards=True)
+        return self.records.values(items, Feedback)
 
     def document(self, document_id: str) -> Document | None:
-        return self._records.value(self._key(keys.DOCUMENT, document_id), Document)
+        return self.records.value(self._key(keys.DOCUMENT, document_id), Document)
 
     def documents(
         self, *, oldest_first: bool = False, before: str | None = None
     ) -> Iterator[Document]:
-        items = self._records.items(
+        items = self.records.items(
             self._partition, keys.DOCUMENT, high=before or keys.END, backwards=not oldest_first
         )
-        return self._records.values(items, Document)
+        return self.records.values(items, Document)
 
     def save_document(self, document: Document) -> Document:
         document = self._without_secrets(document)
@@ -153,58 +128,60 @@ class StoredWorkspace:
         content = document.content[:MAX_DOCUMENT_CHARACTERS]
         deliveries = [self._without_secrets(each) for each in document.deliveries]
         document = document.model_copy(update={"content": content, "deliveries": deliveries})
-        self._records.save(self._records.put(self._key(keys.DOCUMENT, document.id), document))
+        self.records.save(self.records.put(self._key(keys.DOCUMENT, document.id), document))
         return document
 
     def delete_document(self, document_id: str) -> None:
-        self._records.save(Delete(self._key(keys.DOCUMENT, document_id)))
+        self.records.save(Delete(self._key(keys.DOCUMENT, document_id)))
 
     def note(self, name: str) -> JsonObject | None:
-        return self._records.value(self._key(keys.NOTE, digest(name)), dict)
+        return self.records.value(self._key(keys.NOTE, digest(name)), dict)
 
     def save_note(self, name: str, value: JsonObject, *, until: datetime | None = None) -> None:
         key = self._key(keys.NOTE, digest(name))
-        self._records.save(self._records.put(key, hide(value, self._secrets), expires_at=until))
+        self.records.save(self.records.put(key, hide(value, self.secrets), expires_at=until))
 
     def runs(self, since: datetime, until: datetime) -> Iterator[Run]:
-        return self._activity.runs(since, until)
+        for entry in self._entries():
+            old = 0
+            for run in ActionReader(self.records).rows(ActionRef(self.user, entry.id)):
+                finished_at = run.finished_at or run.slot
+                old = old + 1 if finished_at <= since else 0
+                if old == _OLD_ROWS_IN_A_ROW:
+                    break
+                if since < finished_at <= until and run.agent_id == self.agent_id:
+                    yield masked(run, self.user) if run.error else run
 
     def is_discovering(self, *, or_due: bool) -> bool:
-        return self._activity.is_discovering(or_due=or_due)
+        entries = (entry for entry in self._entries() if entry.handler == "discovery")
+        actions = ActionReader(self.records).readable_actions(self.user, entries)
+        return any(_is_working(action, self.records.clock.now(), or_due) for action in actions)
+
+    def _entries(self) -> Iterator[Entry]:
+        entries = ActionReader(self.records).entries(self.user)
+        return (entry for entry in entries if entry.agent_id == self.agent_id)
 
     def _without_secrets(self, item: ModelT) -> ModelT:
         texts = {name: value for name, value in item if isinstance(value, str)}
         # These are Rota's own words, and are stored elsewhere already.
         for name in ("agent_id", "action_id", "run_id", "status", "channel"):
             texts.pop(name, None)
-        return item.model_copy(update={k: hide(text, self._secrets) for k, text in texts.items()})
+        return item.model_copy(update={k: hide(text, self.secrets) for k, text in texts.items()})
 
     def _after_all_written(self, now: datetime) -> datetime:
         """`now`, unless a clock that ran ahead, as `tick --now` does, has left later records.
 
         A review dated before those would fall in a period that digests and reports have closed.
         """
-        items = self._records.items(self._partition, keys.DOCUMENT, low=time_prefix(now))
-        times = [document.created_at for document in self._records.values(items, Document)]
+        items = self.records.items(self._partition, keys.DOCUMENT, low=time_prefix(now))
+        times = [document.created_at for document in self.records.values(items, Document)]
         times += [draft.created_at for draft in islice(self.drafts(now), 1)]
         latest = max(times, default=now)
         return latest + timedelta(milliseconds=1) if latest > now else now
 
-    def _change_draft(
-        self,
-        draft_id: str,
-        applies: Callable[[Draft], bool],
-        write: Callable[[Key, Draft, str | Expect], Write],
-    ) -> bool:
-        key = self._key(keys.DRAFT, draft_id)
-
-        def decide() -> tuple[bool, list[Write]]:
-            stored = self._records.read(key, Draft)
-            if stored.value is None or not applies(stored.value):
-                return False, []
-            return True, [write(key, stored.value, stored.expect)]
-
-        return self._records.update(decide)
+    @property
+    def _partition(self) -> str:
+        return keys.agent_partition(self.user, self.agent_id)
 
     def _key(self, kind: str, name: str) -> Key:
         return Key(self._partition, kind + name)
@@ -214,3 +191,8 @@ class StoredWorkspace:
 
     def _feedback(self, draft: Draft, review: Review) -> Key:
         return self._key(keys.FEEDBACK, time_prefix(review.at) + draft.id)
+
+
+def _is_working(action: Action, now: datetime, or_due: bool) -> bool:
+    due = or_due and action.wake_at is not None and action.wake_at <= now
+    return due or any((run.token or run.in_line_since) and run.until > now for run in action.active)

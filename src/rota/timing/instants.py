@@ -59,75 +59,6 @@ _RELATIVE_FORMS = "Write 2h ago, in 3 days, yesterday, next monday at 9:00 or 20
 _KEYWORD = rf"^in |\b(now|ago|{'|'.join(_NEAR_DAYS)})\b|\b(next|this|last) ({_WEEKDAY})\b(?! of)"
 
 
-def iso_date(text: str) -> str | None:
-    """The same date, and time if it has one; None if the text is no date."""
-    matches = (re.fullmatch(_LEADING_WEEKDAY + each + _TIME, text.lower()) for each in _DATES)
-    if not (match := next(filter(None, matches), None)):
-        return None
-    day = _date(text, match.groupdict())
-    weekday = day.isoweekday() % 7
-    if WEEKDAYS.get(match["weekday"], weekday) != weekday:
-        raise _refusal(f"{text!r} names the wrong day: {day} is a {WEEKDAY_NAMES[weekday]}.")
-    if not match["clock"]:
-        return day.isoformat()
-    offset = re.sub("z|utc|gmt", "Z", match["offset"] or "")
-    return f"{day}T{iso_clock(match['clock'])}{offset}"
-
-
-def time_of_day(clock: str, code: Code) -> int:
-    """Seconds after midnight, of text that matches `CLOCK`."""
-    if not (match := re.match("([0-9]+)(?::([0-9]+))? ?([ap])?", clock)):
-        return 0 if clock == "midnight" else 12 * HOUR
-    hour, minute, half = int(match[1]), int(match[2] or 0), match[3]
-    if minute > 59 or hour not in (range(1, 13) if half else range(24)):
-        raise TimingError(
-            code, f"{clock!r} is not a time of day. Write 0:00 to 23:59, or 9am or 5:30pm."
-        )
-    if half:
-        hour = hour % 12 + (12 if half == "p" else 0)
-    elif not match[2] and 1 <= hour <= 12:
-        raise TimingError(
-            code, f"'at {clock}' is ambiguous. Write {hour}am, {hour}pm or {hour}:00."
-        )
-    return hour * HOUR + minute * MINUTE
-
-
-def iso_clock(clock: str) -> str:
-    """A time of day on the 24-hour clock, with its seconds if it has any."""
-    exact = re.fullmatch(r"([0-9]+:[0-9]{2})(:[0-9]{2}(?:[.,][0-9]+)?)(.*)", clock)
-    to_the_minute, seconds = (exact[1] + exact[3], exact[2]) if exact else (clock, "")
-    if not re.fullmatch(CLOCK, to_the_minute):
-        raise _refusal(f"{clock!r} is not a time of day. Write 17:30 or 5:30pm.")
-    hour, rest = divmod(time_of_day(to_the_minute, "invalid_time"), HOUR)
-    return f"{hour:02}:{rest // MINUTE:02}{seconds}"
-
-
-def _date(text: str, parts: dict[str, str]) -> date:
-    if "either" in parts:
-        month, day = sorted((int(parts["either"]), int(parts["other"])))
-    else:
-        month, day = MONTHS.get(parts["month"]) or int(parts["month"]), int(parts["day"])
-    try:
-        found = date(int(parts["year"]), month, day)
-    except ValueError as error:
-        raise _refusal(f"{text!r} does not exist: {error}.") from None
-    if "either" in parts and month != day <= len(MONTH_NAMES):
-        one, other = found, found.replace(month=day, day=month)
-        raise _refusal(
-            f"{text!r} is ambiguous: it could be {_named(one)} or {_named(other)}. "
-            f"Write {one} or {other}."
-        )
-    return found
-
-
-def _named(day: date) -> str:
-    return f"{day.day} {MONTH_NAMES[day.month - 1]} {day.year}"
-
-
-def _refusal(message: str) -> TimingError:
-    return TimingError("invalid_time", message)
-
-
 @lru_cache(maxsize=4096)
 def parse_time(
     text: str, timezone: str = "UTC", *, end_of_day: bool = False, advice: str = _FORMS
@@ -135,13 +66,13 @@ def parse_time(
     """Read a date or date-time. One with no offset is a wall time in `timezone`."""
     zone, text = zone_name(timezone), tidy(as_iso(text), "invalid_time")
     if not (match := _ISO.fullmatch(text.upper())):
-        raise TimingError("invalid_time", f"{text!r} is not a date or time. {advice}")
+        raise _refusal(f"{text!r} is not a date or time. {advice}")
     clock = re.sub("^(?=.:)", "0", match["clock"] or "00:00")
     offset = (match["offset"] or "Z").replace("UTC", "Z")
     try:
         written = datetime.fromisoformat(f"{match['date']}T{clock}{offset}")
     except ValueError as error:
-        raise TimingError("invalid_time", f"{text!r} does not exist: {error}. {_FORMS}") from None
+        raise _refusal(f"{text!r} does not exist: {error}. {_FORMS}") from None
     instant = _in_range(floor_seconds(written), text)
     if match["offset"]:
         return written.astimezone(UTC)
@@ -155,7 +86,7 @@ def parse_time(
 def as_iso(text: str) -> str:
     """A date in any spelling as ISO text. Text that is ISO already, or no date, stays as it is."""
     tidied = tidy(text, "invalid_time")
-    return text if _ISO.fullmatch(tidied.upper()) else iso_date(tidied) or text
+    return text if _ISO.fullmatch(tidied.upper()) else _iso_date(tidied) or text
 
 
 def format_time(moment: datetime) -> str:
@@ -178,9 +109,7 @@ def from_seconds(instant: int) -> datetime:
 
 def _in_range(instant: int, text: str) -> int:
     if not 0 <= instant <= LAST_INSTANT:
-        raise TimingError(
-            "invalid_time", f"{text!r} is outside the years {FIRST_YEAR} to {LAST_YEAR} (UTC)."
-        )
+        raise _refusal(f"{text!r} is outside the years {FIRST_YEAR} to {LAST_YEAR} (UTC).")
     return instant
 
 
@@ -212,7 +141,7 @@ def fix_time(text: str, now: datetime, timezone: str = "UTC", *, looking_back: b
     if days := _days(day_words, local.date(), direction, has_clock=clock is not None):
         if clock is None:
             return days[0].isoformat()
-        walls = [f"{day}T{iso_clock(clock)}" for day in days]
+        walls = [f"{day}T{_iso_clock(clock)}" for day in days]
         # Today's may be over, or still to come.
         is_behind = parse_time(walls[0], timezone) <= now
         return walls[0] if is_behind == looking_back else walls[-1]
@@ -266,4 +195,73 @@ def _elapsed(words: str, today: date, direction: int) -> timedelta | None:
     try:
         return direction * parse_duration(length)
     except TimingError as error:
-        raise TimingError("invalid_time", str(error)) from None
+        raise _refusal(str(error)) from None
+
+
+def _iso_date(text: str) -> str | None:
+    """The same date, and time if it has one; None if the text is no date."""
+    matches = (re.fullmatch(_LEADING_WEEKDAY + each + _TIME, text.lower()) for each in _DATES)
+    if not (match := next(filter(None, matches), None)):
+        return None
+    day = _date(text, match.groupdict())
+    weekday = day.isoweekday() % 7
+    if WEEKDAYS.get(match["weekday"], weekday) != weekday:
+        raise _refusal(f"{text!r} names the wrong day: {day} is a {WEEKDAY_NAMES[weekday]}.")
+    if not match["clock"]:
+        return day.isoformat()
+    offset = re.sub("z|utc|gmt", "Z", match["offset"] or "")
+    return f"{day}T{_iso_clock(match['clock'])}{offset}"
+
+
+def time_of_day(clock: str, code: Code) -> int:
+    """Seconds after midnight, of text that matches `CLOCK`."""
+    if not (match := re.match("([0-9]+)(?::([0-9]+))? ?([ap])?", clock)):
+        return 0 if clock == "midnight" else 12 * HOUR
+    hour, minute, half = int(match[1]), int(match[2] or 0), match[3]
+    if minute > 59 or hour not in (range(1, 13) if half else range(24)):
+        raise TimingError(
+            code, f"{clock!r} is not a time of day. Write 0:00 to 23:59, or 9am or 5:30pm."
+        )
+    if half:
+        hour = hour % 12 + (12 if half == "p" else 0)
+    elif not match[2] and 1 <= hour <= 12:
+        raise TimingError(
+            code, f"'at {clock}' is ambiguous. Write {hour}am, {hour}pm or {hour}:00."
+        )
+    return hour * HOUR + minute * MINUTE
+
+
+def _iso_clock(clock: str) -> str:
+    """A time of day on the 24-hour clock, with its seconds if it has any."""
+    exact = re.fullmatch(r"([0-9]+:[0-9]{2})(:[0-9]{2}(?:[.,][0-9]+)?)(.*)", clock)
+    to_the_minute, seconds = (exact[1] + exact[3], exact[2]) if exact else (clock, "")
+    if not re.fullmatch(CLOCK, to_the_minute):
+        raise _refusal(f"{clock!r} is not a time of day. Write 17:30 or 5:30pm.")
+    hour, rest = divmod(time_of_day(to_the_minute, "invalid_time"), HOUR)
+    return f"{hour:02}:{rest // MINUTE:02}{seconds}"
+
+
+def _date(text: str, parts: dict[str, str]) -> date:
+    if "either" in parts:
+        month, day = sorted((int(parts["either"]), int(parts["other"])))
+    else:
+        month, day = MONTHS.get(parts["month"]) or int(parts["month"]), int(parts["day"])
+    try:
+        found = date(int(parts["year"]), month, day)
+    except ValueError as error:
+        raise _refusal(f"{text!r} does not exist: {error}.") from None
+    if "either" in parts and month != day <= len(MONTH_NAMES):
+        one, other = found, found.replace(month=day, day=month)
+        raise _refusal(
+            f"{text!r} is ambiguous: it could be {_named(one)} or {_named(other)}. "
+            f"Write {one} or {other}."
+        )
+    return found
+
+
+def _named(day: date) -> str:
+    return f"{day.day} {MONTH_NAMES[day.month - 1]} {day.year}"
+
+
+def _refusal(message: str) -> TimingError:
+    return TimingError("invalid_time", message)

@@ -141,14 +141,12 @@ def _read(text: str, zone: str) -> Rule:
 
 def _refuse_misleading(text: str) -> None:
     if _CALENDAR.fullmatch(text):
-        raise TimingError(
-            "invalid_schedule",
+        raise _refusal(
             f"{text!r} names no day, and months vary in length. Write 'monthly on the 1st at "
             "9:00', 'yearly on jan 1 at 9:00', or cron such as '0 9 1 */3 *'.",
         )
     if re.match("every [0-9].* (at|on|from|between) ", text):
-        raise TimingError(
-            "invalid_schedule",
+        raise _refusal(
             f"{text!r} ties an interval to the clock. Give the interval alone and its first time "
             "in start_at, or write cron such as '*/15 9-17 * * 1-5'.",
         )
@@ -163,10 +161,9 @@ def _interval(text: str, zone: str) -> Interval:
     try:
         every = parse_duration(text)
     except TimingError as error:
-        raise TimingError("invalid_schedule", str(error)) from None
+        raise _refusal(str(error)) from None
     if every < MIN_INTERVAL:
-        raise TimingError(
-            "invalid_schedule",
+        raise _refusal(
             f"{text!r} is below the shortest interval, one minute. Write 'every 1m' or longer.",
         )
     return Interval(every, zone)

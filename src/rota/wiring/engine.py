@@ -8,7 +8,7 @@ from rota.adapters.processes.child import Allowance
 from rota.adapters.processes.forkserver import ForkServer
 from rota.adapters.processes.runner import ProcessRunner
 from rota.engine.dispatcher import Dispatcher
-from rota.engine.worker import Notifier, Worker
+from rota.engine.worker import Worker
 from rota.ports.runner import Runner
 from rota.wiring.app import App
 from rota.wiring.host import prepare_handlers
@@ -42,9 +42,8 @@ class Engine(App):
     def worker(self) -> Worker:
         operations = self.operations
         ledger, users, admission = operations.ledger, operations.users, operations.admission
-        notifier = Notifier(ledger, self.gateways)
         log_every = _LOG_EVERY_DEPLOYED if self.settings.deployed else timedelta(0)
-        return Worker(ledger, users, admission, self.runner, notifier, self.queue, log_every)
+        return Worker(ledger, users, admission, self.runner, self.gateways, self.queue, log_every)
 
     @cached_property
     def dispatcher(self) -> Dispatcher:

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 from zlib import crc32
@@ -28,20 +29,19 @@ _NOT_NEWER = "(attribute_not_exists(#format) OR NOT #format > :format)"
 log = logging.getLogger("rota")
 
 
+@dataclass
 class DynamoDbStore:
+    client: Any
+    table: str
     # A run makes four writes to the index, and one partition takes 1,000 a second.
     shards = 8
-
-    def __init__(self, client: Any, table: str) -> None:
-        self._client = client
-        self._table = table
 
     def get(self, keys: Sequence[Key]) -> dict[Key, Item]:
         distinct = [_key(key) for key in dict.fromkeys(keys)]
         with failures_of("DynamoDB"):
             if len(distinct) == 1:
-                reply = self._client.get_item(
-                    TableName=self._table, Key=distinct[0], ConsistentRead=True
+                reply = self.client.get_item(
+                    TableName=self.table, Key=distinct[0], ConsistentRead=True
                 )
                 found = [reply["Item"]] if "Item" in reply else []
             else:
@@ -105,10 +105,10 @@ class DynamoDbStore:
     def _batch_get(self, keys: list[Attributes]) -> Iterator[Attributes]:
         for pause in _PAUSES:
             time.sleep(pause)
-            request = {self._table: {"Keys": keys, "ConsistentRead": True}}
-            reply = self._client.batch_get_item(RequestItems=request)
-            yield from reply["Responses"].get(self._table, [])
-            keys = reply.get("UnprocessedKeys", {}).get(self._table, {}).get("Keys")
+            request = {self.table: {"Keys": keys, "ConsistentRead": True}}
+            reply = self.client.batch_get_item(RequestItems=request)
+            yield from reply["Responses"].get(self.table, [])
+            keys = reply.get("UnprocessedKeys", {}).get(self.table, {}).get("Keys")
             if not keys:
                 return
         raise Unavailable("DynamoDB is throttling reads")
@@ -117,14 +117,14 @@ class DynamoDbStore:
         """Follow pages to the end: one may be short, or empty, and still not be the last."""
         while True:
             with failures_of("DynamoDB"):
-                reply = self._client.query(TableName=self._table, **request)
+                reply = self.client.query(TableName=self.table, **request)
             yield from reply["Items"]
             if "LastEvaluatedKey" not in reply:
                 return
             request["ExclusiveStartKey"] = reply["LastEvaluatedKey"]
 
     def _request(self, write: Write) -> dict[str, Attributes]:
-        request: Attributes = {"TableName": self._table}
+        request: Attributes = {"TableName": self.table}
         if isinstance(write, Add):
             return {"Update": request | _addition(write)}
         if write.expect is Expect.ABSENT:
@@ -143,7 +143,7 @@ class DynamoDbStore:
     def _write(self, request: dict[str, Attributes]) -> bool:
         ((kind, arguments),) = request.items()
         try:
-            call = getattr(self._client, f"{kind.lower()}_item")
+            call = getattr(self.client, f"{kind.lower()}_item")
             call(**arguments, ReturnValuesOnConditionCheckFailure="ALL_OLD")
         except ClientError as error:
             if error_code(error).removesuffix("Exception") not in _LOST_RACE:
@@ -158,7 +158,7 @@ class DynamoDbStore:
             time.sleep(pause)
             try:
                 # boto3 adds a request token, which makes its own retries safe.
-                self._client.transact_write_items(TransactItems=requests)
+                self.client.transact_write_items(TransactItems=requests)
             except ClientError as error:
                 reasons: Any = error.response.get("CancellationReasons", [])
                 codes = {reason.get("Code") for reason in reasons}

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -16,20 +17,20 @@ _TRIES = 3
 _GROUP_ID = re.compile("[!-~]{1,128}")
 
 
+@dataclass(frozen=True)
 class SqsQueue:
-    def __init__(self, client: Any, url: str, early_seconds: int = 0) -> None:
-        self._client = client
-        self._url = url
-        self._early_seconds = early_seconds
+    client: Any
+    url: str
+    early_seconds: int = 0
 
     def send(self, wake_ups: Sequence[WakeUp], now: datetime) -> None:
         entries = [
-            _entry(index, wake_up, delay_seconds(wake_up, now, self._early_seconds))
+            _entry(index, wake_up, delay_seconds(wake_up, now, self.early_seconds))
             for index, wake_up in enumerate(wake_ups)
         ]
         for _ in range(_TRIES):
             with failures_of("SQS"):
-                reply = self._client.send_message_batch(QueueUrl=self._url, Entries=entries)
+                reply = self.client.send_message_batch(QueueUrl=self.url, Entries=entries)
             # A reply of 200 can still carry failures.
             failed = {each["Id"]: each["Code"] for each in reply.get("Failed", [])}
             entries = [entry for entry in entries if entry["Id"] in failed]

@@ -119,8 +119,8 @@ class Stack:
         owned = {"ExpectedBucketOwner": self.account}
         with failures_of("S3"):
             if not _exists(lambda: s3.head_bucket(Bucket=bucket, **owned)):
-                place = {"CreateBucketConfiguration": {"LocationConstraint": self.region}}
-                s3.create_bucket(Bucket=bucket, **({} if self.region == "us-east-1" else place))
+                location = {"CreateBucketConfiguration": {"LocationConstraint": self.region}}
+                s3.create_bucket(Bucket=bucket, **({} if self.region == "us-east-1" else location))
             if not _exists(lambda: s3.head_object(Bucket=bucket, Key=key, **owned)):
                 try:
                     s3.upload_file(str(archive), bucket, key, ExtraArgs=owned)
@@ -142,9 +142,10 @@ class Stack:
                 Capabilities=["CAPABILITY_IAM", "CAPABILITY_AUTO_EXPAND"],
             )["Id"]
             describe = self._cloudformation.get_paginator("describe_change_set").paginate
-            while (found := describe(ChangeSetName=change_set).build_full_result())[
-                "Status"
-            ].endswith(("PENDING", "IN_PROGRESS")):
+            while True:
+                found = describe(ChangeSetName=change_set).build_full_result()
+                if not found["Status"].endswith(("PENDING", "IN_PROGRESS")):
+                    break
                 time.sleep(_POLL_SECONDS)
         if found["Status"] != "FAILED":
             return change_set, [
@@ -202,9 +203,9 @@ def _change(change: Mapping[str, str]) -> ResourceChange:
     )
 
 
-def _exists(look: Callable[[], object]) -> bool:
+def _exists(head: Callable[[], object]) -> bool:
     try:
-        look()
+        head()
     except ClientError as error:
         if error_code(error) not in ("404", "NoSuchBucket", "NoSuchKey"):
             raise

@@ -43,28 +43,37 @@ _SIGNALS = (signal.SIGALRM, signal.SIGCHLD, signal.SIGPIPE)
 _LIMITS = sorted({value for name, value in vars(resource).items() if name.startswith("RLIMIT_")})
 
 
-class Output:
-    def __init__(self) -> None:
-        self.tail = ""
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._held = ""
+class ChildDescriptors(NamedTuple):
+    """A child's ends of its connections to the worker, as file descriptors."""
 
-    def add(self, printed: bytes) -> None:
-        self._held += self._decoder.decode(printed)
+    socket: int
+    output: int
+    lifeline: int
 
-    def take(self, secrets: Collection[str], *, is_last: bool = False) -> str:
-        """All that is new, but for an end that could be the start of a secret."""
-        text: str = hide(self._held + self._decoder.decode(b"", is_last), secrets)
-        end = len(text)
-        if secrets and not is_last:
-            lines = 1 + max(secret.strip().count("\n") for secret in secrets)
-            whole_lines, *rest = text.rsplit("\n", lines)
-            end = len(whole_lines) + 1 if len(rest) == lines else 0
-            end = max(end, len(text) - _LONGEST_LINE - _ESCAPED * max(map(len, secrets)))
-        text, self._held = text[:end], text[end:]
-        tail = (self.tail + text)[-MAX_LOG_BYTES:]
-        self.tail = tail.encode()[-MAX_LOG_BYTES:].decode(errors="ignore")
-        return text
+
+class WorkerConnection:
+    """The handler's end of the socket to its worker."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._lock = threading.Lock()
+
+    def stop_requested(self) -> bool:
+        # During a job, a request to stop is all that the worker ever sends.
+        return _is_readable(self._connection.fileno())
+
+    def report_secret(self, secret: str) -> None:
+        self.send(secret=secret)
+
+    def report_usage(self, usage: Usage) -> None:
+        self.send(usage=astuple(usage))
+
+    def send(self, **report: object) -> None:
+        with self._lock:
+            self._connection.sendall(json.dumps(report).encode() + b"\n")
+
+
+Perform = Callable[[Job, WorkerConnection], Outcome]
 
 
 class Allowance(NamedTuple):
@@ -73,6 +82,63 @@ class Allowance(NamedTuple):
     memory_mb: int
     # Rota keeps these open from run to run.
     store_files: tuple[str, ...] = ()
+
+
+def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allowance) -> None:
+    _move_in(descriptors)
+    # The worker may have died before the lifeline was tied, with a job already sent.
+    if _is_readable(descriptors.lifeline):
+        return
+    connection = socket.socket(fileno=descriptors.socket)
+    connection.setblocking(True)
+    jobs, worker = connection.makefile("rb"), WorkerConnection(connection)
+    pid, baseline = os.getpid(), Baseline(allowance)
+    # A request to stop is a None in place of a job, and this process's last word from the worker.
+    while jobs.peek(1) and (job := pickle.load(jobs)):
+        outcome = perform(job, worker)
+        if os.getpid() != pid:
+            # The handler forked, and the copy returned too. Only the original speaks for the run.
+            return
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        worker.send(
+            kind=outcome.kind,
+            result=outcome.result,
+            error=outcome.error,
+            after=None if outcome.after is None else outcome.after.total_seconds(),
+            waits=[wait.model_dump(mode="json", context=STORED) for wait in outcome.waits],
+            memory=outcome.memory,
+            progressed=outcome.progressed,
+            reusable=outcome.kind != "failed" and baseline.renew(),
+        )
+
+
+class _Indenting(logging.Formatter):
+    """So that no line of a message can pass for an entry of its own."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n    ".join(super().format(record).splitlines())
+
+
+def _move_in(descriptors: ChildDescriptors) -> None:
+    lead_group()
+    keep_hold()
+    die_with(descriptors.lifeline)
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    # A fork that kept the lifeline would hide this process's death from the worker.
+    os.register_at_fork(after_in_child=os.fdopen(descriptors.lifeline, "rb", buffering=0).close)
+    os.dup2(descriptors.output, 1)
+    os.dup2(descriptors.output, 2)
+    os.close(descriptors.output)
+    logging.basicConfig(stream=sys.stderr, force=True)
+    logging.root.handlers[0].setFormatter(_Indenting("%(levelname)s %(message)s"))
+    logging.getLogger("rota.run").setLevel(logging.INFO)
+
+
+def _is_readable(descriptor: int) -> bool:
+    return bool(select.select([descriptor], [], [], 0)[0])
 
 
 class Baseline:
@@ -203,91 +269,27 @@ def _memory() -> int:
     return 0
 
 
-class ChildDescriptors(NamedTuple):
-    """A child's ends of its connections to the worker, as file descriptors."""
+class OutputFilter:
+    """What a process prints, as text with its secrets struck out."""
 
-    line: int
-    output: int
-    lifeline: int
+    def __init__(self) -> None:
+        self.tail = ""
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._held = ""
 
+    def add(self, printed: bytes) -> None:
+        self._held += self._decoder.decode(printed)
 
-class WorkerConnection:
-    """The handler's end of the line to its worker."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
-        self._lock = threading.Lock()
-
-    def stop_requested(self) -> bool:
-        # During a job, a request to stop is all that the worker ever sends.
-        return _is_readable(self._connection.fileno())
-
-    def report_secret(self, secret: str) -> None:
-        self.send(secret=secret)
-
-    def report_usage(self, usage: Usage) -> None:
-        self.send(usage=astuple(usage))
-
-    def send(self, **report: object) -> None:
-        with self._lock:
-            self._connection.sendall(json.dumps(report).encode() + b"\n")
-
-
-Perform = Callable[[Job, WorkerConnection], Outcome]
-
-
-def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allowance) -> None:
-    _move_in(descriptors)
-    # The worker may have died before the lifeline was tied, with a job already sent.
-    if _is_readable(descriptors.lifeline):
-        return
-    connection = socket.socket(fileno=descriptors.line)
-    connection.setblocking(True)
-    jobs, worker = connection.makefile("rb"), WorkerConnection(connection)
-    pid, baseline = os.getpid(), Baseline(allowance)
-    # A request to stop is a None in place of a job, and this process's last word from the worker.
-    while jobs.peek(1) and (job := pickle.load(jobs)):
-        outcome = perform(job, worker)
-        if os.getpid() != pid:
-            # The handler forked, and the copy returned too. Only the original speaks for the run.
-            return
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
-        worker.send(
-            kind=outcome.kind,
-            result=outcome.result,
-            error=outcome.error,
-            after=None if outcome.after is None else outcome.after.total_seconds(),
-            waits=[wait.model_dump(mode="json", context=STORED) for wait in outcome.waits],
-            memory=outcome.memory,
-            progressed=outcome.progressed,
-            reusable=outcome.kind != "failed" and baseline.renew(),
-        )
-
-
-class _Indenting(logging.Formatter):
-    """So that no line of a message can pass for an entry of its own."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        return "\n    ".join(super().format(record).splitlines())
-
-
-def _move_in(descriptors: ChildDescriptors) -> None:
-    lead_group()
-    keep_hold()
-    die_with(descriptors.lifeline)
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
-    # A fork that kept the lifeline would hide this process's death from the worker.
-    os.register_at_fork(after_in_child=os.fdopen(descriptors.lifeline, "rb", buffering=0).close)
-    os.dup2(descriptors.output, 1)
-    os.dup2(descriptors.output, 2)
-    os.close(descriptors.output)
-    logging.basicConfig(stream=sys.stderr, force=True)
-    logging.root.handlers[0].setFormatter(_Indenting("%(levelname)s %(message)s"))
-    logging.getLogger("rota.run").setLevel(logging.INFO)
-
-
-def _is_readable(descriptor: int) -> bool:
-    return bool(select.select([descriptor], [], [], 0)[0])
+    def take(self, secrets: Collection[str], *, is_last: bool = False) -> str:
+        """All that is new, but for an end that could be the start of a secret."""
+        text: str = hide(self._held + self._decoder.decode(b"", is_last), secrets)
+        end = len(text)
+        if secrets and not is_last:
+            lines = 1 + max(secret.strip().count("\n") for secret in secrets)
+            whole_lines, *rest = text.rsplit("\n", lines)
+            end = len(whole_lines) + 1 if len(rest) == lines else 0
+            end = max(end, len(text) - _LONGEST_LINE - _ESCAPED * max(map(len, secrets)))
+        text, self._held = text[:end], text[end:]
+        tail = (self.tail + text)[-MAX_LOG_BYTES:]
+        self.tail = tail.encode()[-MAX_LOG_BYTES:].decode(errors="ignore")
+        return text

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from tempfile import TemporaryFile
 from typing import Any
 
-from rota.adapters.processes.child import Output
+from rota.adapters.processes.child import OutputFilter
 from rota.adapters.processes.tree import ask_descendants_to_end, has_descendants
 from rota.core.limits import KB
 from rota.ports.host import Command, TargetError
@@ -35,14 +35,14 @@ class LocalCommands:
     def run(
         self, command: Command, on_output: Callable[[str], None], should_stop: Callable[[], bool]
     ) -> int:
-        keys, place = _aws_variables() if command.aws_credentials else ({}, {})
-        output = Output()
+        keys, endpoint = _aws_variables() if command.aws_credentials else ({}, {})
+        output = OutputFilter()
 
         def pass_on(chunk: bytes) -> None:
             output.add(chunk)
             on_output(output.take(keys.values()))
 
-        with _outliving_the_group(), _start(command, keys | place) as process:
+        with _outliving_the_group(), _start(command, keys | endpoint) as process:
             exit_code = _follow(process, pass_on, should_stop)
         on_output(output.take(keys.values(), is_last=True))
         return exit_code
@@ -139,12 +139,12 @@ def _aws_variables() -> tuple[dict[str, str], dict[str, str]]:
     }
     # Some SDKs read one name and some the other.
     region = session.region_name or os.environ.get("AWS_REGION")
-    place = {
+    endpoint = {
         "AWS_REGION": region,
         "AWS_DEFAULT_REGION": region,
         "AWS_ENDPOINT_URL": os.environ.get("AWS_ENDPOINT_URL"),
     }
-    return _set(keys), _set(place)
+    return _set(keys), _set(endpoint)
 
 
 def _set(variables: dict[str, str | None]) -> dict[str, str]:

@@ -23,11 +23,11 @@ from typing import IO, NoReturn
 from rota.adapters.processes.child import Allowance, ChildDescriptors, Perform, serve_jobs
 from rota.adapters.processes.tree import adopt_orphans, children_of, kill_tree
 
-# A request is FORK with a child's descriptors, answered by a pid or a negated errno; or it is a pid
-# to end, answered by an exit code or UNKNOWN.
-NUMBER = struct.Struct("i")
-FORK = 0
-UNKNOWN = 1000
+# A request is _FORK with a child's descriptors, answered by a pid or a negated errno; or it is a
+# pid to end, answered by an exit code or _UNKNOWN.
+_NUMBER = struct.Struct("i")
+_FORK = 0
+_UNKNOWN = 1000
 # A process stuck in the kernel outlasts SIGKILL, and must not hold up every other run's start.
 _DYING_SECONDS = 2
 
@@ -37,102 +37,6 @@ _EXIT_SECONDS = 5
 # PYTHONPATH would do, but would pass to any other Python that a handler starts.
 _PROGRAM = f"""import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); \
 import {__name__} as server; server.main()"""
-
-
-def main() -> NoReturn:
-    line = socket.socket(fileno=int(sys.argv[1]))
-    line.set_inheritable(False)
-    prepare, allowance = pickle.load(sys.stdin.buffer)
-    perform = prepare()
-    # A handler's module may have changed either.
-    line.setblocking(True)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    adopt_orphans()
-    # Keeps the collector from touching, and so copying, these pages in each child.
-    gc.freeze()
-    _Server(line, perform, allowance).serve()
-    os._exit(0)
-
-
-class _Server:
-    def __init__(self, line: socket.socket, perform: Perform, allowance: Allowance) -> None:
-        self._line = line
-        self._perform = perform
-        self._allowance = allowance
-        # Each stays unreaped until the worker has done with it, so its pid is never another's.
-        self._children: set[int] = set()
-        # What the handlers' modules started on import, and what would not die.
-        self._spared = children_of(os.getpid())
-
-    def serve(self) -> None:
-        with suppress(ConnectionError):
-            while (
-                request := socket.recv_fds(self._line, NUMBER.size, len(ChildDescriptors._fields))
-            )[0]:
-                (number,) = NUMBER.unpack(request[0])
-                reply = (
-                    self._fork(ChildDescriptors(*request[1]))
-                    if number == FORK
-                    else self._end(number)
-                )
-                self._line.sendall(NUMBER.pack(reply))
-        for pid in self._children:
-            kill_tree(pid)
-        for pid in self._children:
-            self._reap(pid)
-        self._spared.clear()
-        self._end_strays()
-
-    def _fork(self, descriptors: ChildDescriptors) -> int:
-        try:
-            if (pid := os.fork()) == 0:
-                self._be_child(descriptors)
-        except OSError as error:
-            return -(error.errno or 1)
-        finally:
-            for descriptor in descriptors:
-                os.close(descriptor)
-        self._children.add(pid)
-        return pid
-
-    def _be_child(self, descriptors: ChildDescriptors) -> NoReturn:
-        try:
-            self._line.close()
-            serve_jobs(descriptors, self._perform, self._allowance)
-            os._exit(0)
-        except OSError:
-            # The worker has hung up and is about to do the same, so it always sees one ending.
-            os.kill(os.getpid(), signal.SIGKILL)
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(1)
-
-    def _end(self, pid: int) -> int:
-        if pid not in self._children:
-            return UNKNOWN
-        kill_tree(pid)
-        exit_code = self._reap(pid)
-        self._children.remove(pid)
-        self._end_strays()
-        return exit_code
-
-    def _end_strays(self) -> None:
-        """Kill what dead children have left behind, and then whatever that leaves."""
-        while strays := children_of(os.getpid()) - self._children - self._spared:
-            for pid in strays:
-                kill_tree(pid)
-            for pid in strays:
-                self._reap(pid)
-
-    def _reap(self, pid: int) -> int:
-        deadline = time.monotonic() + _DYING_SECONDS
-        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-            if time.monotonic() > deadline:
-                self._spared.add(pid)
-                return UNKNOWN
-            time.sleep(0.001)
-        return os.waitstatus_to_exitcode(ended[1])
 
 
 class ForkServer:
@@ -150,14 +54,14 @@ class ForkServer:
         """Begin the server's imports now, rather than at the first fork."""
         # If this fails, so will the fork, which has a run to tell.
         with self._lock, suppress(OSError):
-            self._line()
+            self._connected()
 
     def fork(self, descriptors: ChildDescriptors) -> int:
         with self._lock:
             try:
-                reply = self._ask(FORK, descriptors)
+                reply = self._ask(_FORK, descriptors)
             except ConnectionError:
-                reply = self._ask(FORK, descriptors)
+                reply = self._ask(_FORK, descriptors)
         if reply < 0:
             raise OSError(-reply, os.strerror(-reply))
         return reply
@@ -167,7 +71,7 @@ class ForkServer:
         with self._lock, suppress(OSError):
             if self._running and self._has_answered:
                 reply = self._ask(pid)
-                return None if reply == UNKNOWN else reply
+                return None if reply == _UNKNOWN else reply
         return None
 
     def close(self) -> None:
@@ -176,9 +80,9 @@ class ForkServer:
 
     def _ask(self, number: int, descriptors: Sequence[int] = ()) -> int:
         try:
-            line = self._line()
-            socket.send_fds(line, [NUMBER.pack(number)], descriptors)
-            if not (reply := line.recv(NUMBER.size)):
+            connection = self._connected()
+            socket.send_fds(connection, [_NUMBER.pack(number)], descriptors)
+            if not (reply := connection.recv(_NUMBER.size)):
                 raise ConnectionResetError
         except TimeoutError:
             self._stop()
@@ -189,9 +93,9 @@ class ForkServer:
             self._stop()
             raise ConnectionError("the fork server, which imports ROTA_HANDLERS, died") from None
         self._has_answered = True
-        return int(NUMBER.unpack(reply)[0])
+        return int(_NUMBER.unpack(reply)[0])
 
-    def _line(self) -> socket.socket:
+    def _connected(self) -> socket.socket:
         if self._running is None:
             ours, theirs = socket.socketpair()
             ours.settimeout(_REPLY_SECONDS)
@@ -205,8 +109,8 @@ class ForkServer:
 
     def _stop(self) -> None:
         if self._running is not None:
-            (process, line), self._running = self._running, None
-            line.close()
+            (process, connection), self._running = self._running, None
+            connection.close()
             try:
                 # One that is still importing has no children to bury.
                 process.wait(_EXIT_SECONDS if self._has_answered else 0)
@@ -215,14 +119,14 @@ class ForkServer:
                 process.wait()
 
 
-def _spawn(line: int) -> subprocess.Popen[bytes]:
+def _spawn(connection: int) -> subprocess.Popen[bytes]:
     def spawn(*, in_new_session: bool) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            [sys.executable, "-P", "-u", "-c", _PROGRAM, str(line)],
+            [sys.executable, "-P", "-u", "-c", _PROGRAM, str(connection)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
-            pass_fds=[line],
+            pass_fds=[connection],
             start_new_session=in_new_session,
         )
 
@@ -242,3 +146,103 @@ def _relay(errors: IO[bytes]) -> None:
         for line in errors:
             with suppress(OSError, ValueError):
                 sys.stderr.write(line.decode(errors="replace"))
+
+
+def main() -> NoReturn:
+    connection = socket.socket(fileno=int(sys.argv[1]))
+    connection.set_inheritable(False)
+    prepare, allowance = pickle.load(sys.stdin.buffer)
+    perform = prepare()
+    # A handler's module may have changed either.
+    connection.setblocking(True)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    adopt_orphans()
+    # Keeps the collector from touching, and so copying, these pages in each child.
+    gc.freeze()
+    _Forker(connection, perform, allowance).serve()
+    os._exit(0)
+
+
+class _Forker:
+    """The server's own side: it forks and ends children as the worker asks."""
+
+    def __init__(self, connection: socket.socket, perform: Perform, allowance: Allowance) -> None:
+        self._connection = connection
+        self._perform = perform
+        self._allowance = allowance
+        # Each stays unreaped until the worker has done with it, so its pid is never another's.
+        self._children: set[int] = set()
+        # What the handlers' modules started on import, and what would not die.
+        self._spared = children_of(os.getpid())
+
+    def serve(self) -> None:
+        with suppress(ConnectionError):
+            while self._answer():
+                pass
+        for pid in self._children:
+            kill_tree(pid)
+        for pid in self._children:
+            self._reap(pid)
+        self._spared.clear()
+        self._end_strays()
+
+    def _answer(self) -> bool:
+        """False once the worker has hung up."""
+        most = len(ChildDescriptors._fields)
+        request, sent, *_ = socket.recv_fds(self._connection, _NUMBER.size, most)
+        if request:
+            (number,) = _NUMBER.unpack(request)
+            reply = self._fork(ChildDescriptors(*sent)) if number == _FORK else self._end(number)
+            self._connection.sendall(_NUMBER.pack(reply))
+        return bool(request)
+
+    def _fork(self, descriptors: ChildDescriptors) -> int:
+        try:
+            if (pid := os.fork()) == 0:
+                self._be_child(descriptors)
+        except OSError as error:
+            return -(error.errno or 1)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        self._children.add(pid)
+        return pid
+
+    def _be_child(self, descriptors: ChildDescriptors) -> NoReturn:
+        try:
+            self._connection.close()
+            serve_jobs(descriptors, self._perform, self._allowance)
+            os._exit(0)
+        except OSError:
+            # The worker has hung up and is about to do the same, so it always sees one ending.
+            os.kill(os.getpid(), signal.SIGKILL)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def _end(self, pid: int) -> int:
+        if pid not in self._children:
+            return _UNKNOWN
+        kill_tree(pid)
+        exit_code = self._reap(pid)
+        self._children.remove(pid)
+        self._end_strays()
+        return exit_code
+
+    def _end_strays(self) -> None:
+        """Kill what dead children have left behind, and then whatever that leaves."""
+        while strays := children_of(os.getpid()) - self._children - self._spared:
+            for pid in strays:
+                kill_tree(pid)
+            for pid in strays:
+                self._reap(pid)
+
+    def _reap(self, pid: int) -> int:
+        deadline = time.monotonic() + _DYING_SECONDS
+        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+            if time.monotonic() > deadline:
+                self._spared.add(pid)
+                return _UNKNOWN
+            time.sleep(0.001)
+        return os.waitstatus_to_exitcode(ended[1])

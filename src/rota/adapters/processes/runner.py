@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from datetime import datetime, timedelta
 from typing import Any
 
-from rota.adapters.processes.child import ChildDescriptors, Output
+from rota.adapters.processes.child import ChildDescriptors, OutputFilter
 from rota.adapters.processes.forkserver import ForkServer
 from rota.adapters.processes.tree import kill_tree
 from rota.core.entities.job import Job
@@ -59,16 +59,16 @@ class HandlerProcess:
     def __init__(self, server: ForkServer) -> None:
         self._server = server
         with ExitStack() as ours, ExitStack() as theirs:
-            self._line, line = socket.socketpair()
-            ours.enter_context(self._line).settimeout(_SEND_SECONDS)
-            theirs.enter_context(line)
+            self._socket, connection = socket.socketpair()
+            ours.enter_context(self._socket).settimeout(_SEND_SECONDS)
+            theirs.enter_context(connection)
             self._output, output = _pipe(ours, theirs)
             lifeline, self._lifeline = _pipe(theirs, ours)
-            self._pid = server.fork(ChildDescriptors(line.fileno(), output, lifeline))
+            self._pid = server.fork(ChildDescriptors(connection.fileno(), output, lifeline))
             self._descriptors = ours.pop_all()
         os.set_blocking(self._output, False)
-        self._anything = _poll(self._line.fileno(), self._lifeline, self._output)
-        self._news = _poll(self._line.fileno(), self._lifeline)
+        self._anything = _poll(self._socket.fileno(), self._lifeline, self._output)
+        self._news = _poll(self._socket.fileno(), self._lifeline)
         # Kept from job to job, as the handler's module may keep them.
         self._secrets: set[str] = set()
         self._forget_job()
@@ -128,24 +128,24 @@ class HandlerProcess:
     def _forget_job(self) -> None:
         self.outcome: Outcome | None = None
         self.is_lost = self._offered_more = self._was_asked_to_stop = False
-        self._unread, self._printed = b"", Output()
+        self._unread, self._printed = b"", OutputFilter()
         self._pass_on = lambda _: None
         self._usage = Usage()
 
     def _send(self, job: Job | None) -> None:
         try:
-            self._line.sendall(pickle.dumps(job))
+            self._socket.sendall(pickle.dumps(job))
         except OSError:
             self.is_lost = True
 
     def _read_reports(self) -> None:
-        line = _poll(self._line.fileno())
+        connection = _poll(self._socket.fileno())
         try:
             # Bounded, so that endless reports cannot keep the worker from the deadline.
             for _ in range(_LONGEST_REPORT // _CHUNK):
-                if self.outcome or not line.poll(0):
+                if self.outcome or not connection.poll(0):
                     break
-                received = self._line.recv(_CHUNK)
+                received = self._socket.recv(_CHUNK)
                 *reports, self._unread = (self._unread + received).split(b"\n")
                 if not received or len(self._unread) > _LONGEST_REPORT:
                     raise ConnectionResetError
@@ -190,58 +190,77 @@ def _poll(*descriptors: int) -> "select.poll":
     return poll
 
 
-class IdleProcesses:
-    def __init__(self, server: ForkServer) -> None:
+class ProcessRunner:
+    """Gives each job an idle process, or a new one, and keeps those that are fit for another."""
+
+    def __init__(self, server: ForkServer, clock: Clock, check_seconds: float) -> None:
+        self.clock = clock
+        self.check_seconds = check_seconds
+        self.is_abandoned = False
         self._server = server
         # Longest idle first, each with the time on the monotonic clock since when.
         self._idle: list[tuple[HandlerProcess, float]] = []
         self._lock = threading.Lock()
         self._closed = threading.Event()
+        _allow_open_files()
 
-    def __len__(self) -> int:
-        return len(self._idle)
-
-    def add(self) -> bool:
+    def run(self, job: Job, supervisor: Supervisor) -> Outcome:
+        if self.is_abandoned:
+            return _SHUT_DOWN
+        asked_at = self.clock.now()
         try:
-            self.put(HandlerProcess(self._server))
-        except OSError:
-            # The runs will say why.
-            return False
-        return True
+            while (process := self._pop()) and not process.is_quiet():
+                process.end()
+            process = process or HandlerProcess(self._server)
+        except OSError as error:
+            return Outcome("try_again", error=f"no process could be started for the run: {error}")
+        return _Invocation(self, process, job, supervisor, asked_at).wait()
 
-    def keep_warm(self, count: int) -> None:
+    def start(self, job: Job, supervisor: Supervisor) -> Started | None:
+        with self._lock:
+            # One that has died is left to `run`, since ending it may wait.
+            if self.is_abandoned or not (self._idle and self._idle[-1][0].is_quiet()):
+                return None
+            process, _ = self._idle.pop()
+        return _Invocation(self, process, job, supervisor, self.clock.now())
+
+    def warm(self, count: int) -> None:
+        """Have processes ready, so that the first runs start on time too."""
         for _ in range(count):
-            self.add()
+            self._fork_idle()
         threading.Thread(target=self._trim, args=[count], daemon=True).start()
 
-    def take(self) -> HandlerProcess | None:
-        """The last to have run, unless that has died. This never waits."""
-        with self._lock:
-            return self._idle.pop()[0] if self._idle and self._idle[-1][0].is_quiet() else None
+    def ready(self, count: int) -> bool:
+        return len(self._idle) < count and self._fork_idle()
 
-    def take_or_fork(self) -> HandlerProcess:
-        while process := self._pop():
-            if process.is_quiet():
-                return process
-            process.end()
-        return HandlerProcess(self._server)
+    @property
+    def can_keep_more(self) -> bool:
+        return len(self._idle) < _MOST_IDLE
 
-    def put(self, process: HandlerProcess) -> None:
+    def keep(self, process: HandlerProcess) -> None:
         with self._lock:
-            if len(self._idle) < _MOST_IDLE:
+            if self.can_keep_more:
                 self._idle.append((process, time.monotonic()))
                 return
         process.end()
 
-    @property
-    def is_full(self) -> bool:
-        return len(self._idle) >= _MOST_IDLE
+    def abandon(self) -> None:
+        """Kill the attempts under way, and any that follow. Their runs will be tried again."""
+        self.is_abandoned = True
 
     def close(self) -> None:
         self._closed.set()
         self._server.close()
         while process := self._pop():
             process.end()
+
+    def _fork_idle(self) -> bool:
+        try:
+            self.keep(HandlerProcess(self._server))
+        except OSError:
+            # The runs will say why.
+            return False
+        return True
 
     def _pop(self) -> HandlerProcess | None:
         with self._lock:
@@ -257,44 +276,7 @@ class IdleProcesses:
                 process.end()
 
 
-class ProcessRunner:
-    def __init__(self, server: ForkServer, clock: Clock, check_seconds: float) -> None:
-        self.clock = clock
-        self.check_seconds = check_seconds
-        self.idle = IdleProcesses(server)
-        self.is_abandoned = False
-        _allow_open_files()
-
-    def warm(self, children: int) -> None:
-        """Have processes ready, so that the first runs start on time too."""
-        self.idle.keep_warm(children)
-
-    def ready(self, count: int) -> bool:
-        return len(self.idle) < count and self.idle.add()
-
-    def abandon(self) -> None:
-        """Kill the attempts under way, and any that follow. Their runs will be tried again."""
-        self.is_abandoned = True
-
-    def close(self) -> None:
-        self.idle.close()
-
-    def start(self, job: Job, supervisor: Supervisor) -> Started | None:
-        process = None if self.is_abandoned else self.idle.take()
-        return _Stretch(self, process, job, supervisor, self.clock.now()) if process else None
-
-    def run(self, job: Job, supervisor: Supervisor) -> Outcome:
-        if self.is_abandoned:
-            return _SHUT_DOWN
-        asked_at = self.clock.now()
-        try:
-            process = self.idle.take_or_fork()
-        except OSError as error:
-            return Outcome("try_again", error=f"no process could be started for the run: {error}")
-        return _Stretch(self, process, job, supervisor, asked_at).wait()
-
-
-class _Stretch:
+class _Invocation:
     """A job, from when a process is given it until that is idle again or dead."""
 
     def __init__(
@@ -321,7 +303,7 @@ class _Stretch:
 
     @property
     def has_ended_cleanly(self) -> bool:
-        return self._process.is_reusable and not self._runner.idle.is_full
+        return self._process.is_reusable and self._runner.can_keep_more
 
     def wait(self) -> Outcome:
         self._outcome = self._outcome or self._conclude()
@@ -336,7 +318,7 @@ class _Stretch:
             raise
         if process.outcome and process.is_reusable:
             outcome = process.completed(process.outcome)
-            self._runner.idle.put(process)
+            self._runner.keep(process)
             return outcome
         exit_code = process.end()
         return process.completed(process.outcome or verdict or _death(exit_code))

@@ -18,7 +18,7 @@ _adopts_orphans: bool | None = None
 
 def kill_tree(pid: int) -> None:
     """Kill a process group's leader, its group, and descendants that have left the group."""
-    for each in family_of(pid):
+    for each in _family_of(pid):
         for kill in (os.killpg, os.kill):
             with suppress(OSError):
                 kill(each, signal.SIGKILL)
@@ -29,7 +29,7 @@ def ask_descendants_to_end() -> None:
     if _adopts_orphans is None:
         return
     leads_group = os.getpgrp() == os.getpid()
-    for each in family_of(os.getpid())[1:]:
+    for each in _family_of(os.getpid())[1:]:
         with suppress(OSError):
             if not (leads_group and os.getpgid(each) == os.getpid()):
                 os.kill(each, signal.SIGTERM)
@@ -37,7 +37,7 @@ def ask_descendants_to_end() -> None:
         os.killpg(0, signal.SIGTERM)
 
 
-def family_of(pid: int) -> list[int]:
+def _family_of(pid: int) -> list[int]:
     """A process and its descendants, each before its own."""
     family = [pid]
     for each in family:

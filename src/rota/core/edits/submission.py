@@ -67,119 +67,6 @@ _REFUSAL = (
 )
 
 
-def requested_time(
-    field: str,
-    text: str,
-    now: datetime,
-    timezone: str = "UTC",
-    *,
-    end_of_day: bool = False,
-    looking_back: bool = False,
-) -> datetime:
-    """As `read_time`, with a refusal that names the field."""
-    with refused_at(field):
-        return read_time(text, now, timezone, end_of_day=end_of_day, looking_back=looking_back)
-
-
-def fixed_schedule(written: object, now: datetime) -> object:
-    """A schedule with each time in words replaced by the time that it means now."""
-    if isinstance(written, str):
-        return _fixed("", written, now, "UTC") if is_relative(written) else written
-    if not isinstance(written, dict):
-        return written
-    block: JsonObject = dict(written)
-    texts = {key: value for key, value in block.items() if isinstance(value, str)}
-    for key in texts.keys() & {"at", "cron"}:
-        if key == "at" or is_relative(texts[key]):
-            block[key] = _fixed(key, texts[key], now, texts.get("timezone", "UTC"))
-    if bounds := [key for key in _BOUNDS if key in texts]:
-        # The rule may name its own zone.
-        zone = Schedule.read(block | dict.fromkeys(bounds)).rule.timezone
-        block |= {key: _fixed(key, texts[key], now, zone) for key in bounds}
-    return block
-
-
-def _fixed(key: str, text: str, now: datetime, zone: str) -> str:
-    try:
-        return fix_time(text, now, zone)
-    except TimingError as error:
-        field = "timezone" if error.code == "invalid_timezone" else key
-        raise Invalid.at(field, str(error), error.code) from None
-
-
-@dataclass(frozen=True, kw_only=True)
-class ActionSpec:
-    definition: Definition
-    origin: Origin = field(default_factory=Origin)
-    named_grant: str | None = None
-
-    @classmethod
-    def of(cls, action: Action) -> Self:
-        return cls(
-            definition=action.definition, origin=action.origin, named_grant=action.named_grant
-        )
-
-    @property
-    def counts_toward(self) -> str | None:
-        """The project in whose quota the action takes a place."""
-        return self.origin.project if self.definition.schedule.enabled else None
-
-    def changes_from(self, old: "ActionSpec") -> Differences:
-        changes = differences(old.definition, self.definition)
-        if old.named_grant != self.named_grant:
-            changes["grant"] = (old.named_grant, self.named_grant)
-        return changes | differences(old.origin, self.origin)
-
-
-@dataclass(frozen=True, kw_only=True)
-class InitialState:
-    """How a new action starts out."""
-
-    paused_by: str | None = None
-    last_run_at: datetime | None = None
-    last_run_result: Any = None
-    # How many handlers, each made to run by the one before, led to its creation.
-    depth: int = 0
-    # What its times in words counted from, and so when it was created.
-    asked_at: datetime | None = None
-
-
-def new_action(
-    user: str,
-    action_id: str,
-    incarnation: str,
-    spec: ActionSpec,
-    start: InitialState,
-    now: datetime,
-) -> Action:
-    second = now.replace(microsecond=0)
-    action = Action(
-        user=user,
-        id=action_id,
-        incarnation=incarnation,
-        definition=spec.definition,
-        origin=spec.origin,
-        named_grant=spec.named_grant,
-        depth=start.depth,
-        created_at=second,
-        anchor=second,
-        last_run_at=start.last_run_at,
-    )
-    if start.last_run_result is not None:
-        action = replace(action, last_run_result=summary_json(start.last_run_result))
-    if start.paused_by is not None:
-        pause = Pause(start=second, by=start.paused_by, reason="created paused")
-        action = replace(action, pauses=(pause,))
-    return action
-
-
-def require_a_future(action: Action) -> None:
-    """A file may outlive its schedule, but a request for one that is over is a mistake."""
-    if not action.origin.file and action.state(action.created_at) == "ended":
-        cause = "its time has passed" if isinstance(action.schedule.rule, Once) else "it has ended"
-        raise Invalid.at("schedule", f"would never run: {cause}", "invalid_schedule")
-
-
 class Submission(Model):
     id: Id | None = None
     user_id: UserId | None = Field(
@@ -383,3 +270,116 @@ def _takes_a_secret(path: Keys) -> bool:
         case ["notify", *_, key]:
             return key in _CHANNEL_KEYS
     return False
+
+
+def requested_time(
+    field: str,
+    text: str,
+    now: datetime,
+    timezone: str = "UTC",
+    *,
+    end_of_day: bool = False,
+    looking_back: bool = False,
+) -> datetime:
+    """As `read_time`, with a refusal that names the field."""
+    with refused_at(field):
+        return read_time(text, now, timezone, end_of_day=end_of_day, looking_back=looking_back)
+
+
+def fixed_schedule(written: object, now: datetime) -> object:
+    """A schedule with each time in words replaced by the time that it means now."""
+    if isinstance(written, str):
+        return _fixed("", written, now, "UTC") if is_relative(written) else written
+    if not isinstance(written, dict):
+        return written
+    block: JsonObject = dict(written)
+    texts = {key: value for key, value in block.items() if isinstance(value, str)}
+    for key in texts.keys() & {"at", "cron"}:
+        if key == "at" or is_relative(texts[key]):
+            block[key] = _fixed(key, texts[key], now, texts.get("timezone", "UTC"))
+    if bounds := [key for key in _BOUNDS if key in texts]:
+        # The rule may name its own zone.
+        zone = Schedule.read(block | dict.fromkeys(bounds)).rule.timezone
+        block |= {key: _fixed(key, texts[key], now, zone) for key in bounds}
+    return block
+
+
+def _fixed(key: str, text: str, now: datetime, zone: str) -> str:
+    try:
+        return fix_time(text, now, zone)
+    except TimingError as error:
+        field = "timezone" if error.code == "invalid_timezone" else key
+        raise Invalid.at(field, str(error), error.code) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActionSpec:
+    definition: Definition
+    origin: Origin = field(default_factory=Origin)
+    named_grant: str | None = None
+
+    @classmethod
+    def of(cls, action: Action) -> Self:
+        return cls(
+            definition=action.definition, origin=action.origin, named_grant=action.named_grant
+        )
+
+    @property
+    def counts_toward(self) -> str | None:
+        """The project toward whose quota the action counts."""
+        return self.origin.project if self.definition.schedule.enabled else None
+
+    def changes_from(self, old: "ActionSpec") -> Differences:
+        changes = differences(old.definition, self.definition)
+        if old.named_grant != self.named_grant:
+            changes["grant"] = (old.named_grant, self.named_grant)
+        return changes | differences(old.origin, self.origin)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitialState:
+    """How a new action starts out."""
+
+    paused_by: str | None = None
+    last_run_at: datetime | None = None
+    last_run_result: Any = None
+    # How many handlers, each made to run by the one before, led to its creation.
+    depth: int = 0
+    # What its times in words counted from, and so when it was created.
+    asked_at: datetime | None = None
+
+
+def new_action(
+    user: str,
+    action_id: str,
+    incarnation: str,
+    spec: ActionSpec,
+    start: InitialState,
+    now: datetime,
+) -> Action:
+    second = now.replace(microsecond=0)
+    action = Action(
+        user=user,
+        id=action_id,
+        incarnation=incarnation,
+        definition=spec.definition,
+        origin=spec.origin,
+        named_grant=spec.named_grant,
+        depth=start.depth,
+        created_at=second,
+        anchor=second,
+        last_run_at=start.last_run_at,
+    )
+    if start.last_run_result is not None:
+        action = replace(action, last_run_result=summary_json(start.last_run_result))
+    if start.paused_by is not None:
+        pause = Pause(start=second, by=start.paused_by, reason="created paused")
+        action = replace(action, pauses=(pause,))
+    return action
+
+
+def require_a_future(action: Action) -> None:
+    """A file may outlive its schedule, but a request for one that is over is a mistake."""
+    if not action.origin.file and action.state(action.created_at) == "ended":
+        cause = "its time has passed" if isinstance(action.schedule.rule, Once) else "it has ended"
+        raise Invalid.at("schedule", f"would never run: {cause}", "invalid_schedule")

@@ -89,10 +89,11 @@ class LiveRun:
     cleans_up: bool = False
     # The order of the last approval that the owner was told of.
     told: int = 0
-    # Bytes in the log of the attempt's earlier stretches.
+    # Bytes that the attempt had logged before its latest wait.
     logged: int = 0
-    # Held from just before a stretch until its end. A run in line holds none.
+    # Its permits, held from just before its handler is invoked until that returns.
     places: tuple[Permit, ...] = ()
+    # Set while it is queued for permits, when it holds none.
     in_line_since: datetime | None = None
     seconds_in_line: float = 0
 
@@ -212,6 +213,7 @@ class Action:
     waiting: tuple[Slot, ...] = ()
     backlog: tuple[Span, ...] = ()
     backfill: Backfill | None = None
+    # The latest range of skipped slots.
     stretch: SkippedRange | None = None
     pauses: tuple[Pause, ...] = ()
 
@@ -323,7 +325,7 @@ STATUS_LETTERS: dict[RunStatus, str] = {
 
 
 class Entry(Model):
-    """An action's line in its user's list: enough to filter on, and to see that it is in step."""
+    """An action's entry in its user's list: enough to filter on, and to see that it is in step."""
 
     id: str
     handler: str

@@ -1,4 +1,4 @@
-"""An agent: its goal, its model and its channels."""
+"""An agent: its goal, its channels, its sources and its model."""
 
 import re
 from datetime import datetime
@@ -12,7 +12,6 @@ from rota.core.values import AnyCase, Id, Line, Model, OneOrMore, Text, Time, on
 
 MAX_CHANNELS = 10
 MAX_RECIPIENTS = 20
-
 MAX_SOURCES = 100
 
 

@@ -36,11 +36,11 @@ CatchUp = Literal["latest", "none", "all"]
 RULE_KEYS = ("cron", "every", "at")
 
 _SECOND = timedelta(seconds=1)
-_Rule = Annotated[Line, AfterValidator(lambda text: spelt_out(_absolute(text)))]
-_Every = Annotated[
+_RuleText = Annotated[Line, AfterValidator(lambda text: spelt_out(_absolute(text)))]
+_EveryText = Annotated[
     Line, AfterValidator(lambda text: spelt_out(f"every {text}").removeprefix("every "))
 ]
-_Bound = Annotated[Line, AfterValidator(lambda text: as_iso(_absolute(text)))]
+_BoundText = Annotated[Line, AfterValidator(lambda text: as_iso(_absolute(text)))]
 _BufferOne = BeforeValidator(lambda policy: "buffer" if policy == "buffer_one" else policy)
 
 Priority = Annotated[Literal["low", "medium", "normal", "high", "urgent", "critical"], AnyCase]
@@ -53,15 +53,15 @@ _SHOWN_AS = {"handler": "type", "agent_id": "agent", "terse": _TERSE}
 class Schedule(Model):
     """Rules and bounds are kept as text, so a bare date follows a change of zone."""
 
-    cron: _Rule | None = None
-    every: _Every | None = None
-    at: _Rule | None = None
+    cron: _RuleText | None = None
+    every: _EveryText | None = None
+    at: _RuleText | None = None
     timezone: Annotated[Line, AfterValidator(zone_name)] | None = None
     enabled: bool = True
     jitter: Annotated[Duration, between(timedelta(0), timedelta(days=7))] = timedelta(0)
     overlap_policy: Annotated[OverlapPolicy, _BufferOne, AnyCase] = "skip"
-    start_at: _Bound | None = None
-    end_at: _Bound | None = None
+    start_at: _BoundText | None = None
+    end_at: _BoundText | None = None
     input: Input = Field(default_factory=dict)
     catch_up: Annotated[CatchUp, AnyCase] = "latest"
     catch_up_window: Annotated[Duration, between(timedelta(minutes=1), timedelta(days=366))] = (

@@ -1,4 +1,4 @@
-"""Permission to run: a user's revocable grants, and the ARNs that an operator allows."""
+"""Permission to run: a user's revocable grants, and the AWS targets that an operator allows."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""A plan, and the working copy on which one is made: its rows, and when the action next wakes."""
+"""A plan and the planner that makes one, the rows of runs, and when an action next wakes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -42,177 +42,6 @@ class Slots:
         return cls.of(span.timetable, span.first, span.last)
 
 
-def live_row(
-    action: Action, run: LiveRun, status: RunStatus, finished_at: datetime | None = None
-) -> Run:
-    took = finished_at - run.started_at if finished_at and run.started_at else None
-    return Run(
-        id=run.id,
-        action_id=action.id,
-        agent_id=action.definition.agent_id,
-        trigger=run.trigger,
-        slot=run.slot,
-        status=status,
-        attempts=run.attempts,
-        started_at=run.started_at,
-        finished_at=finished_at,
-        delay_seconds=run.delay_seconds,
-        duration_seconds=None if took is None else max(0, took.total_seconds()),
-        seconds_in_line=run.seconds_in_line or None,
-        error=run.errors[-1].error if run.errors and status != "succeeded" else None,
-        attempt_errors=run.errors,
-        detail=run.asked_by and f"asked for by run {run.asked_by}",
-        input=action.input_of(run) or None,
-        rerun_of=run.rerun_of,
-        dry_run=run.dry_run,
-        usage=run.usage,
-    )
-
-
-def active_row(action: Action, run: LiveRun) -> Run:
-    """An active run as the history shows it: running, or pending while it has no worker."""
-    between_attempts = run.token is None and run.failed_attempts == run.attempts
-    is_pending = between_attempts or (run.token is None and (run.has_suspended or run.waiting_for))
-    is_to_retry = between_attempts and run.errors and not run.in_line_since
-    return live_row(action, run, "pending" if is_pending else "running").model_copy(
-        update={
-            "retry_at": run.until if is_to_retry else None,
-            "waiting_for": run.waiting_for,
-            "detail": run.stop_reason or None,
-        }
-    )
-
-
-def live_rows(action: Action) -> list[Run]:
-    """The rows of all the runs that have not ended."""
-    waiting = (*action.triggered, *action.later, *map(action.run_for, action.waiting))
-    backlog = (unrun_row(action, Slots.of_span(span), "pending") for span in action.backlog)
-    return [
-        *(active_row(action, run) for run in action.active),
-        *(live_row(action, run, "pending") for run in waiting),
-        *backlog,
-    ]
-
-
-def unrun_row(
-    action: Action,
-    slots: Slots,
-    status: RunStatus,
-    detail: str = "",
-    finished_at: datetime | None = None,
-) -> Run:
-    return Run(
-        id=run_id(slots.first, action.incarnation),
-        action_id=action.id,
-        agent_id=action.definition.agent_id,
-        trigger="schedule",
-        slot=slots.first,
-        last_slot=slots.last if slots.count > 1 else None,
-        count=slots.count,
-        status=status,
-        detail=detail or None,
-        finished_at=finished_at,
-    )
-
-
-class NextStart(Enum):
-    RETRY = auto()
-    WAITING = auto()
-    TRIGGERED = auto()
-    BACKLOG = auto()
-    BACKFILL = auto()
-
-
-def next_turn(action: Action, now: datetime) -> NextStart | None:
-    """Which kind of run a wake-up at `now` would start, or make way for."""
-    if any(is_ready_to_retry(run, now) for run in action.active):
-        return NextStart.RETRY
-    if not has_room(action):
-        return NextStart.WAITING if action.waiting and _can_displace(action) else None
-    if trigger_is_first(action):
-        return NextStart.TRIGGERED
-    if action.waiting:
-        return NextStart.WAITING
-    # Catching up and backfilling go one at a time, even where runs may overlap.
-    if any(run.on_request for run in action.active):
-        return None
-    if action.backlog:
-        return NextStart.BACKLOG
-    span = action.backfill.remaining if action.backfill else None
-    # A slot that is running now may yet succeed, and then needs no backfill.
-    if span and not any(span.first <= run.slot <= span.last for run in action.active):
-        return NextStart.BACKFILL
-    return None
-
-
-def trigger_is_first(action: Action) -> bool:
-    """Triggered runs and waiting slots go in the order in which they came; a preview first."""
-    if not action.triggered:
-        return False
-    first = action.triggered[0]
-    return not action.waiting or first.dry_run or first.slot < action.waiting[0]
-
-
-def is_ready_to_retry(run: LiveRun, now: datetime) -> bool:
-    return run.token is None and run.until <= now
-
-
-def is_idle(run: LiveRun) -> bool:
-    """Whether it has begun, so that its `max_duration` counts, but has no worker."""
-    return run.token is None and run.started_at is not None
-
-
-def has_room(action: Action) -> bool:
-    most = MAX_ACTIVE_RUNS if action.schedule.overlap_policy == "allow" else 1
-    return len(action.active) < most
-
-
-def _displaces(action: Action) -> bool:
-    """Whether a new slot would end the active runs rather than yield to them."""
-    policy = action.schedule.overlap_policy
-    return policy in ("cancel", "terminate") and not any(run.on_request for run in action.active)
-
-
-def _can_displace(action: Action) -> bool:
-    all_stopping = all(run.stop_requested_at for run in action.active)
-    return _displaces(action) and (
-        action.schedule.overlap_policy == "terminate" or not all_stopping
-    )
-
-
-def overdue_at(run: LiveRun) -> datetime:
-    """When a plan must next act on an active run, if no outcome comes first."""
-    if run.stop_requested_at is None or run.in_line_since:
-        return run.until
-    return min(run.until, run.stop_requested_at + END_AFTER_STOP)
-
-
-def wake_at(action: Action, now: datetime) -> datetime | None:
-    """The earliest time at which a plan could do something, and never before `now`."""
-    if next_turn(action, now):
-        return now
-    times = [overdue_at(run) for run in action.active]
-    times += [action.ends_by(run) for run in action.active if is_idle(run)]
-    times += [run.slot for run in action.later[:1]]
-    times += [notice.due_at for notice in action.notices[:1]]
-    # A slot that could only wait or be skipped is decided when the run in its way ends.
-    if action.next_slot is not None and (has_room(action) or _displaces(action)):
-        times.append(action.due_at(action.next_slot))
-    earliest = min(times, default=NEVER)
-    if earliest == NEVER:
-        return None
-    return max(_in_milliseconds(earliest), now)
-
-
-def wakes_for_a_lease(action: Action) -> bool:
-    return any(run.token and _in_milliseconds(run.until) == action.wake_at for run in action.active)
-
-
-def _in_milliseconds(time: datetime) -> datetime:
-    """Stores and wake-ups carry milliseconds, and must agree."""
-    return time + timedelta(microseconds=-time.microsecond % 1000)
-
-
 @dataclass(frozen=True)
 class Plan:
     """To be committed as one, provided that the action has not changed since it was read."""
@@ -229,6 +58,8 @@ class Plan:
 
 
 class Planner:
+    """A working copy of an action, and the rows that the changes to it have made so far."""
+
     def __init__(self, action: Action, now: datetime) -> None:
         self.action = action
         self.now = now
@@ -261,17 +92,17 @@ class Planner:
     def skip(self, slots: Slots, reason: SkipReason, detail: str = "") -> None:
         """Record scheduled slots as skipped, in the same row as those just before if it fits."""
         action, earlier = self.action, self.action.stretch
-        stretch = SkippedRange(first=slots.first, last=slots.last, count=slots.count, reason=reason)
+        latest = SkippedRange(first=slots.first, last=slots.last, count=slots.count, reason=reason)
         joins = False
         if earlier and earlier.reason == reason:
             joins = action.timetable.next_after(earlier.last) == slots.first
             if joins:
-                stretch = replace(stretch, first=earlier.first, count=earlier.count + slots.count)
-        whole = Slots(stretch.first, stretch.last, stretch.count)
+                latest = replace(latest, first=earlier.first, count=earlier.count + slots.count)
+        whole = Slots(latest.first, latest.last, latest.count)
         blocker = action.active[0].id if reason == "overlap" and action.active else None
-        row = unrun_row(action, whole, "skipped", detail, self.now)
+        row = _unrun_row(action, whole, "skipped", detail, self.now)
         self._record(row.model_copy(update={"reason": reason, "blocked_by": blocker}), not joins)
-        self.action = replace(self.action, stretch=stretch)
+        self.action = replace(self.action, stretch=latest)
         self._count_skipped(reason, slots.count)
         if reason == "missed":
             self.set_health("missing_slots", f"missed {_in_words(slots)}")
@@ -292,7 +123,7 @@ class Planner:
             self.cancel(slots, detail)
 
     def cancel(self, slots: Slots, detail: str) -> None:
-        self._record(unrun_row(self.action, slots, "cancelled", detail, self.now))
+        self._record(_unrun_row(self.action, slots, "cancelled", detail, self.now))
 
     def end(self, run: LiveRun, row: Run) -> None:
         """Take a run out of the live state, wherever it is, and write its row."""
@@ -310,7 +141,7 @@ class Planner:
             self._abandoned.append(replace(run, until=self.now))
 
     def row(self, run: LiveRun, status: RunStatus) -> Run:
-        return live_row(self.action, run, status, self.now)
+        return _live_row(self.action, run, status, self.now)
 
     def set_last_run(self, run: LiveRun, status: RunStatus, result: object) -> None:
         self.action = replace(
@@ -409,3 +240,176 @@ def _in_words(slots: Slots) -> str:
     if slots.count == 1:
         return f"its slot at {format_time(slots.first)}"
     return f"{slots.count:,} slots from {format_time(slots.first)} to {format_time(slots.last)}"
+
+
+def _live_row(
+    action: Action, run: LiveRun, status: RunStatus, finished_at: datetime | None = None
+) -> Run:
+    took = finished_at - run.started_at if finished_at and run.started_at else None
+    return Run(
+        id=run.id,
+        action_id=action.id,
+        agent_id=action.definition.agent_id,
+        trigger=run.trigger,
+        slot=run.slot,
+        status=status,
+        attempts=run.attempts,
+        started_at=run.started_at,
+        finished_at=finished_at,
+        delay_seconds=run.delay_seconds,
+        duration_seconds=None if took is None else max(0, took.total_seconds()),
+        seconds_in_line=run.seconds_in_line or None,
+        error=run.errors[-1].error if run.errors and status != "succeeded" else None,
+        attempt_errors=run.errors,
+        detail=run.asked_by and f"asked for by run {run.asked_by}",
+        input=action.input_of(run) or None,
+        rerun_of=run.rerun_of,
+        dry_run=run.dry_run,
+        usage=run.usage,
+    )
+
+
+def active_row(action: Action, run: LiveRun) -> Run:
+    """An active run as the history shows it: running, or pending while it has no worker."""
+    between_attempts = run.token is None and run.failed_attempts == run.attempts
+    is_pending = between_attempts or (run.token is None and (run.has_suspended or run.waiting_for))
+    is_to_retry = between_attempts and run.errors and not run.in_line_since
+    return _live_row(action, run, "pending" if is_pending else "running").model_copy(
+        update={
+            "retry_at": run.until if is_to_retry else None,
+            "waiting_for": run.waiting_for,
+            "detail": run.stop_reason or None,
+        }
+    )
+
+
+def live_rows(action: Action) -> list[Run]:
+    """The rows of all the runs that have not ended."""
+    waiting = (*action.triggered, *action.later, *map(action.run_for, action.waiting))
+    backlog = (_unrun_row(action, Slots.of_span(span), "pending") for span in action.backlog)
+    return [
+        *(active_row(action, run) for run in action.active),
+        *(_live_row(action, run, "pending") for run in waiting),
+        *backlog,
+    ]
+
+
+def _unrun_row(
+    action: Action,
+    slots: Slots,
+    status: RunStatus,
+    detail: str = "",
+    finished_at: datetime | None = None,
+) -> Run:
+    return Run(
+        id=run_id(slots.first, action.incarnation),
+        action_id=action.id,
+        agent_id=action.definition.agent_id,
+        trigger="schedule",
+        slot=slots.first,
+        last_slot=slots.last if slots.count > 1 else None,
+        count=slots.count,
+        status=status,
+        detail=detail or None,
+        finished_at=finished_at,
+    )
+
+
+class NextStart(Enum):
+    """The kinds of run that a wake-up can start."""
+
+    RETRY = auto()
+    WAITING = auto()
+    TRIGGERED = auto()
+    BACKLOG = auto()
+    BACKFILL = auto()
+
+
+def next_turn(action: Action, now: datetime) -> NextStart | None:
+    """Which kind of run a wake-up at `now` would start, or make way for."""
+    if any(is_ready_to_retry(run, now) for run in action.active):
+        return NextStart.RETRY
+    if not has_room(action):
+        return NextStart.WAITING if action.waiting and _can_displace(action) else None
+    if trigger_is_first(action):
+        return NextStart.TRIGGERED
+    if action.waiting:
+        return NextStart.WAITING
+    # Catching up and backfilling go one at a time, even where runs may overlap.
+    if any(run.on_request for run in action.active):
+        return None
+    if action.backlog:
+        return NextStart.BACKLOG
+    span = action.backfill.remaining if action.backfill else None
+    # A slot that is running now may yet succeed, and then needs no backfill.
+    if span and not any(span.first <= run.slot <= span.last for run in action.active):
+        return NextStart.BACKFILL
+    return None
+
+
+def trigger_is_first(action: Action) -> bool:
+    """Triggered runs and waiting slots go in the order in which they came; a preview first."""
+    if not action.triggered:
+        return False
+    first = action.triggered[0]
+    return not action.waiting or first.dry_run or first.slot < action.waiting[0]
+
+
+def is_ready_to_retry(run: LiveRun, now: datetime) -> bool:
+    return run.token is None and run.until <= now
+
+
+def is_idle(run: LiveRun) -> bool:
+    """Whether it has begun, so that its `max_duration` counts, but has no worker."""
+    return run.token is None and run.started_at is not None
+
+
+def has_room(action: Action) -> bool:
+    most = MAX_ACTIVE_RUNS if action.schedule.overlap_policy == "allow" else 1
+    return len(action.active) < most
+
+
+def _displaces(action: Action) -> bool:
+    """Whether a new slot would end the active runs rather than yield to them."""
+    policy = action.schedule.overlap_policy
+    return policy in ("cancel", "terminate") and not any(run.on_request for run in action.active)
+
+
+def _can_displace(action: Action) -> bool:
+    all_stopping = all(run.stop_requested_at for run in action.active)
+    return _displaces(action) and (
+        action.schedule.overlap_policy == "terminate" or not all_stopping
+    )
+
+
+def overdue_at(run: LiveRun) -> datetime:
+    """When a plan must next act on an active run, if no outcome comes first."""
+    if run.stop_requested_at is None or run.in_line_since:
+        return run.until
+    return min(run.until, run.stop_requested_at + END_AFTER_STOP)
+
+
+def wake_at(action: Action, now: datetime) -> datetime | None:
+    """The earliest time at which a plan could do something, and never before `now`."""
+    if next_turn(action, now):
+        return now
+    times = [overdue_at(run) for run in action.active]
+    times += [action.ends_by(run) for run in action.active if is_idle(run)]
+    times += [run.slot for run in action.later[:1]]
+    times += [notice.due_at for notice in action.notices[:1]]
+    # A slot that could only wait or be skipped is decided when the run in its way ends.
+    if action.next_slot is not None and (has_room(action) or _displaces(action)):
+        times.append(action.due_at(action.next_slot))
+    earliest = min(times, default=NEVER)
+    if earliest == NEVER:
+        return None
+    return max(_in_milliseconds(earliest), now)
+
+
+def wakes_for_a_lease(action: Action) -> bool:
+    return any(run.token and _in_milliseconds(run.until) == action.wake_at for run in action.active)
+
+
+def _in_milliseconds(time: datetime) -> datetime:
+    """Stores and wake-ups carry milliseconds, and must agree."""
+    return time + timedelta(microseconds=-time.microsecond % 1000)

@@ -1,6 +1,6 @@
 """Mending an action's past: after an import beside its own runs, or a clock that ran ahead.
 
-Those that it skipped are decided again when their time comes. Those that it ran get a pause.
+Slots skipped under such a clock are decided again when they come. Those that ran get a pause.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,7 +30,7 @@ def restore(action: Action, rows: Iterable[Run], now: datetime) -> Plan:
     """
     ended = {row.id: row for row in rows if _stands(row)}
     active = (
-        # It looks at its steps again, as it may have gone further since the export.
+        # It reads its steps again, as it may have gone further since the export.
         ready(run, now) if run.id in ended else run
         for run in action.active
         if run.id not in ended or _can_go_on(run, ended[run.id])

@@ -20,41 +20,15 @@ from rota.core.plan.planner import (
     next_turn,
     trigger_is_first,
 )
-from rota.core.plan.pools import NO_POOL, PoolOffer, enter, out_of_line
+from rota.core.plan.pools import NO_POOL, PoolOffer, dequeued, enter
 from rota.core.plan.slots import pause_detail
 from rota.core.values import replace
 from rota.timing import format_duration
 
 # A run's start trails its slot, so two starts can be a little closer than their slots.
 _INTERVAL_SLACK = timedelta(seconds=30)
-# How often a run that is ready to go on looks whether its agent is still paused.
+# How often a run that is ready to go on checks whether its agent is still paused.
 _PAUSED_AGENT = timedelta(minutes=5)
-
-
-def refusal_of(
-    action: Action, grant: Grant | None, agent: Agent | None, now: datetime
-) -> Refusal | None:
-    if action.tears_down:
-        # Work that was rightly started may always be stopped.
-        return None
-    definition = action.definition
-    if refusal := check_grant(action.grant_id, grant, definition.handler, action.id, now):
-        return refusal
-    if definition.agent_id is not None and not (agent and agent.status == "active"):
-        cause = "is paused" if agent else "does not exist"
-        return Refusal("agent_inactive", f"agent {definition.agent_id} {cause}")
-    return None
-
-
-def stale_since(action: Action, now: datetime) -> datetime | None:
-    """When an action that is overdue, and not running, should have been woken."""
-    if action.wake_at is None or now - action.wake_at <= SILENT_EXECUTOR:
-        return None
-    if any(run.token and run.until > now for run in action.active):
-        return None
-    # A paused action wakes only to skip its slots, unless it has a run to start or go on with.
-    is_idle = action.state(now) == "paused" and not (action.active or action.triggered)
-    return None if is_idle else action.wake_at
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,7 +40,7 @@ class Facts:
     min_interval: timedelta | None = None
     # The first slot that the action's backfill still has to run, if there is one.
     backfill_slot: datetime | None = None
-    room: PoolOffer = NO_POOL
+    offer: PoolOffer = NO_POOL
     # Set while the day's quota allows no more runs to begin.
     used_up: Refusal | None = None
 
@@ -80,14 +54,12 @@ def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
     # The backfill's next slot was looked up for the action as it was read.
     settled = planner.action.active == action.active
     turn = next_turn(planner.action, now)
-    run = (
-        _take_turn(planner, turn, facts)
-        if turn and (settled or turn != NextStart.BACKFILL)
-        else None
-    )
+    run = None
+    if turn and (settled or turn != NextStart.BACKFILL):
+        run = _take_turn(planner, turn, facts)
     if run is not None and run.started_at is None and facts.used_up:
         refuse(planner, run, facts.used_up)
-    elif run is not None and (run := enter(planner, run, facts.room)):
+    elif run is not None and (run := enter(planner, run, facts.offer)):
         return planner.plan(start=_start(planner, run, token))
     notice = claim_notice(planner, facts.agent)
     if action.wake_at is not None and action.wake_at <= now:
@@ -97,7 +69,7 @@ def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
 
 def _take_turn(planner: Planner, turn: NextStart, facts: Facts) -> LiveRun | None:
     action, now = planner.action, planner.now
-    refusal = refusal_of(action, facts.grant, facts.agent, now) or facts.room.refusal
+    refusal = refusal_of(action, facts.grant, facts.agent, now) or facts.offer.refusal
     if turn in (NextStart.WAITING, NextStart.BACKLOG):
         pause = action.pause_at(now)
         refusal = Refusal("paused", pause_detail(pause)) if pause else refusal
@@ -118,7 +90,7 @@ def _take_turn(planner: Planner, turn: NextStart, facts: Facts) -> LiveRun | Non
         return run
     if run.has_suspended and refusal.reason == "agent_inactive" and not run.stop_requested_at:
         until = min(now + _PAUSED_AGENT, action.ends_by(run))
-        planner.replace_run(replace(out_of_line(run, (), now), until=until))
+        planner.replace_run(replace(dequeued(run, (), now), until=until))
     else:
         refuse(planner, run, refusal)
     return None
@@ -216,3 +188,29 @@ def _start(planner: Planner, run: LiveRun, token: str) -> LiveRun:
     )
     planner.activate(run)
     return run
+
+
+def refusal_of(
+    action: Action, grant: Grant | None, agent: Agent | None, now: datetime
+) -> Refusal | None:
+    if action.tears_down:
+        # Work that was rightly started may always be stopped.
+        return None
+    definition = action.definition
+    if refusal := check_grant(action.grant_id, grant, definition.handler, action.id, now):
+        return refusal
+    if definition.agent_id is not None and not (agent and agent.status == "active"):
+        cause = "is paused" if agent else "does not exist"
+        return Refusal("agent_inactive", f"agent {definition.agent_id} {cause}")
+    return None
+
+
+def stale_since(action: Action, now: datetime) -> datetime | None:
+    """When an action that is overdue, and not running, should have been woken."""
+    if action.wake_at is None or now - action.wake_at <= SILENT_EXECUTOR:
+        return None
+    if any(run.token and run.until > now for run in action.active):
+        return None
+    # A paused action wakes only to skip its slots, unless it has a run to start or go on with.
+    is_idle = action.state(now) == "paused" and not (action.active or action.triggered)
+    return None if is_idle else action.wake_at
