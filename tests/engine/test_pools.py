@@ -117,9 +117,9 @@ def test_a_dispatcher_starts_a_run_that_has_its_place_before_those_yet_to_ask(wo
     add(world, "c", priority="critical")
     world.advance("1s")
     world.finish(first)
-    line = ReadyActions(world.store, lambda user: 1, {})
-    line.refresh(world.clock.now(), lambda ref: False)
-    assert [ref.id for ref in line.take(2, Counter())] == ["b", "c"]
+    ready = ReadyActions(world.store, lambda user: 1, {})
+    ready.refresh(world.clock.now(), lambda ref: False)
+    assert [ref.id for ref in ready.take(2, Counter())] == ["b", "c"]
 
 
 def test_a_dead_workers_place_is_freed_with_its_lease(world):

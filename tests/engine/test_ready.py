@@ -56,7 +56,7 @@ def test_a_users_runs_go_by_priority_and_then_by_slot_and_pass_no_other_user():
 def test_workers_are_shared_by_weight(world, under_way, shares):
     for user in ("big", "small"):
         create(world, user, *(f"a{number}" for number in range(8)))
-    line = ReadyActions(world.store, {"big": 3, "small": 1}.get, {})
-    line.refresh(world.clock.now(), lambda _: False)
-    taken = Counter(ref.user for ref in line.take(8, Counter(under_way)))
+    ready = ReadyActions(world.store, {"big": 3, "small": 1}.get, {})
+    ready.refresh(world.clock.now(), lambda _: False)
+    taken = Counter(ref.user for ref in ready.take(8, Counter(under_way)))
     assert (taken["big"], taken["small"]) == shares
