@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rota.cli import archive, creating
+from rota.cli import creating
+from rota.cli.commands import archive
 from rota.cli.inputs import InputFile, complaint
 from rota.core.errors import Unavailable
 from tests.support.cli import action, create, items, rota
@@ -99,6 +100,7 @@ def test_a_file_past_a_limit_is_refused_without_being_decoded(monkeypatch, start
 @pytest.mark.parametrize("indent", [None, 2])
 def test_rows_and_faults_are_placed_the_same_however_little_is_held(monkeypatch, indent):
     monkeypatch.setattr(creating, "MAX_ROW_SIZE", 150)
+    monkeypatch.setattr(creating, "_USUAL_ROW_BYTES", 1)
     values = [action("a" * n) for n in range(30)]
     (file := Path("f.json")).write_text(text := json.dumps(values, indent=indent))
     rows = creating.read_rows(file, {}).rows

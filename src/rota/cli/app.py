@@ -8,7 +8,18 @@ import typer
 from typer.core import TyperGroup
 from typer.main import get_command_name, get_group
 
-from rota.cli.commands import access, actions, agents, controls, durable, history, local, stack
+from rota.cli.commands import (
+    access,
+    actions,
+    agents,
+    archive,
+    controls,
+    durable,
+    history,
+    local,
+    stack,
+)
+from rota.cli.inputs import flag, option
 
 # A group with a name is one command with verbs. The commands of any other stand alone.
 Jobs = Mapping[str, Sequence[typer.Typer | tuple[str, typer.Typer]]]
@@ -82,12 +93,8 @@ JOBS: Jobs = {
         ("drafts", agents.drafts),
         ("documents", agents.documents),
     ],
-    "Give access": [
-        ("grants", access.grants),
-        ("secrets", access.secrets),
-        ("users", stack.users),
-    ],
-    "Operate a stack": [stack.commands, ("pools", stack.pools)],
+    "Give access": [("grants", access.grants), ("secrets", access.secrets), ("users", stack.users)],
+    "Operate a stack": [stack.commands, archive.commands, ("pools", stack.pools)],
 }
 
 app = typer.Typer(
@@ -109,22 +116,12 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def rota(
-    as_json: Annotated[bool, typer.Option("--json", help="Print the API's JSON only.")] = False,
-    db: Annotated[
-        str | None, typer.Option("--db", metavar="FILE", help="The SQLite file. [$ROTA_DB]")
-    ] = None,
-    url: Annotated[
-        str | None, typer.Option("--url", metavar="URL", help="A Rota API instead. [$ROTA_URL]")
-    ] = None,
-    token: Annotated[
-        str | None, typer.Option("--token", metavar="TEXT", help="Bearer token. [$ROTA_TOKEN]")
-    ] = None,
-    region: Annotated[
-        str | None, typer.Option("--region", metavar="NAME", help="Sign for this AWS region.")
-    ] = None,
-    user: Annotated[
-        str | None, typer.Option("--user", metavar="ID", help="The user to act for. [$ROTA_USER]")
-    ] = None,
+    as_json: Annotated[bool, flag("--json", "Print the API's JSON only.")] = False,
+    db: Annotated[str | None, option("FILE", "The SQLite file. [$ROTA_DB]", "--db")] = None,
+    url: Annotated[str | None, option("URL", "A Rota API instead. [$ROTA_URL]", "--url")] = None,
+    token: Annotated[str | None, option("TEXT", "Bearer token. [$ROTA_TOKEN]", "--token")] = None,
+    region: Annotated[str | None, option("NAME", "Sign for this AWS region.", "--region")] = None,
+    user: Annotated[str | None, option("ID", "The user to act for. [$ROTA_USER]", "--user")] = None,
     version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),

@@ -14,9 +14,9 @@ from rota.cli.session import Session
 from rota.client.client import Client
 from rota.client.errors import ApiError
 from rota.client.folder_handlers import make_importable
+from rota.contract.actions import ApplyReply
 from rota.core.errors import Problem
 from rota.core.limits import LONGEST_LAMBDA_TIMEOUT
-from rota.core.payloads import JsonObject
 from rota.core.text import counted
 from rota.project.loading import Folder, check, load
 from rota.project.nodes import Finding
@@ -67,7 +67,7 @@ def apply_folder(
     *,
     dry_run: bool = False,
     prune: bool | None = None,
-) -> JsonObject:
+) -> ApplyReply:
     if session.local and not dry_run:
         session.local.folder_handlers.note(folder.root, folder.handlers)
     manifest = folder.manifest.written() | {"prune": prune}
@@ -81,7 +81,7 @@ def apply_folder(
         _refuse(session, [folder.locate(problem) for problem in found])
     for warning in dict.fromkeys(reply.warnings):
         session.err.line(f"warning: {warning}")
-    return reply.written()
+    return reply
 
 
 def _refuse(session: Session, findings: Sequence[Finding]) -> NoReturn:

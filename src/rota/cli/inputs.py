@@ -1,11 +1,12 @@
-"""What a command is given: a file or stdin, JSON in an option, or a patch."""
+"""What a command is given: the arguments that several share, a file or stdin, JSON and patches."""
 
 import io
 import json
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated, Any, TextIO, TypedDict
 
 import typer
 
@@ -18,27 +19,40 @@ MAX_ROW_SIZE = 3 * 1024 * 1024
 MAX_FILE_BYTES = 256 * 1024 * 1024
 _PIECE = 1024 * 1024
 
-PatchText = Annotated[
-    str | None, typer.Option("--patch", metavar="JSON", help="A merge patch, for any other key.")
+
+def option(metavar: str, about: str, *names: str, **rules: Any) -> Any:
+    """An option that takes a value. By default it is named after its parameter."""
+    return typer.Option(*names, metavar=metavar, help=about, **rules)
+
+
+def flag(name: str, about: str, *other_names: str) -> Any:
+    return typer.Option(name, *other_names, help=about)
+
+
+def argument(metavar: str, about: str) -> Any:
+    return typer.Argument(metavar=metavar, help=about)
+
+
+Ids = Annotated[list[str] | None, argument("ID", "The actions.")]
+ActionId = Annotated[str, argument("ID", "The action.")]
+Agent = Annotated[str | None, option("ID", "Only this agent's actions.", "--agent")]
+Project = Annotated[str | None, option("NAME", "Only those of this project.", "--project")]
+Wait = Annotated[bool, flag("--wait", "Wait for the end; exit 1 unless it succeeds.")]
+DryRun = Annotated[bool, flag("--dry-run", "Say what would happen; write nothing.")]
+Limit = Annotated[
+    int | None, option("N", "At most N. With --json, the default is all.", "--limit", "-n", min=1)
 ]
+Yes = Annotated[bool, flag("--yes", "Do not ask. Needed with no terminal.", "-y")]
+PatchText = Annotated[str | None, option("JSON", "A merge patch, for any other key.", "--patch")]
 PatchFile = Annotated[
-    Path | None,
-    typer.Option("--file", "-f", metavar="FILE", help="A merge patch in JSON; - reads stdin."),
+    Path | None, option("FILE", "A merge patch in JSON; - reads stdin.", "--file", "-f")
 ]
+Description = Annotated[str | None, option("TEXT", "For people to read.")]
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
-    """Kept as its JSON, since a decoded value can be 25 times the size."""
-
-    line: int
-    source: bytes = b"null"
-    # Why it could not be read.
-    error: str | None = None
-
-    @property
-    def value(self) -> object:
-        return json.loads(self.source)
+class SelectionOptions(TypedDict, total=False):
+    agent: Agent
+    project: Project
 
 
 def json_value(option: str, text: str) -> object:
@@ -73,6 +87,11 @@ class InputFile:
         self.require_at_most(max_bytes)
         self._require_text()
 
+    def as_utf8(self) -> bytes:
+        if json.detect_encoding(self._data) == "utf-8":
+            return self._data
+        return b"".join(piece.encode() for piece in iter(partial(self.open().read, _PIECE), ""))
+
     def open(self) -> TextIO:
         return io.TextIOWrapper(io.BytesIO(self._data), json.detect_encoding(self._data))
 
@@ -93,8 +112,6 @@ class InputFile:
 
 def patch_of(text: str | None, file: Path | None, flags: JsonObject) -> JsonObject:
     """The file's patch, then the one in `text`, then the flags; the later wins."""
-    from rota.cli.creating import with_our_keys
-
     source = InputFile(file, MAX_ROW_SIZE) if file else None
     patch = with_our_keys(json_object(source.name, source.open().read())) if source else {}
     if text is not None:
@@ -112,3 +129,28 @@ def _merged(under: JsonObject, over: JsonObject) -> JsonObject:
         if isinstance(value, dict) and isinstance(under.get(key), dict)
     }
     return under | over | both
+
+
+def with_our_keys(value: JsonObject) -> JsonObject:
+    """An agent, an action or a patch of one, with Rota's own keys spelt as the API takes them."""
+    from rota.core.edits.manifest import ActionDocument, AgentDocument
+    from rota.core.edits.spelling import as_declared, plain, with_keys
+    from rota.core.edits.submission import Submission
+    from rota.core.entities.definition import Schedule
+
+    spelt: JsonObject = as_declared(value, AgentDocument, ActionDocument, Submission)
+    if isinstance(spelt.get("kind"), str):
+        spelt["kind"] = plain(spelt["kind"])
+    for key in ("taskConfig", "task_config"):
+        if isinstance(spelt.get(key), dict):
+            spelt[key] = task = with_keys(spelt[key], ("scheduledType", "schedule"))
+            if "schedule" in task:
+                task["schedule"] = as_declared(task["schedule"], Schedule)
+    return spelt
+
+
+def as_patch(options: Mapping[str, object]) -> JsonObject:
+    """Those that were given, by their keys in the API's JSON."""
+    from pydantic.alias_generators import to_camel
+
+    return {to_camel(name): value for name, value in options.items() if value is not None}

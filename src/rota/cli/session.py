@@ -1,33 +1,36 @@
 """One run of a command: its common options, what it talks to, and where it writes."""
 
-import inspect
-import os
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, wraps
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
-from typer.core import TyperCommand, TyperGroup
 
-from rota.cli.terminal import Terminal, plain, show_error
+from rota.cli.show import show_error
+from rota.cli.terminal import Terminal, plain
 from rota.client.errors import ApiError
 from rota.core.errors import RotaError
 from rota.core.payloads import JsonObject
 
 if TYPE_CHECKING:
     from rota.client.client import Client
-    from rota.client.listing import Listing
     from rota.client.local import Local
+    from rota.client.types import Listing
+    from rota.contract.actions import UnreadableAction
+    from rota.contract.verbs import ItemT, Page
     from rota.core.values import Model
     from rota.ports.runtime import Clock
     from rota.settings import Settings
 
+# The API's, or JSON from a command that does its own work.
+ReplyT = TypeVar("ReplyT", bound="Model | JsonObject")
+
 # A list for a person to read stops here, unless --limit says otherwise.
-SHOWN_BY_DEFAULT = 20
+_SHOWN_BY_DEFAULT = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +45,15 @@ class Options:
 
 def as_json(reply: "Model | JsonObject") -> JsonObject:
     return reply if isinstance(reply, dict) else reply.written()
+
+
+def as_page(replies: Iterable["Model | JsonObject"]) -> JsonObject:
+    return {"items": list(map(as_json, replies)), "next": None}
+
+
+def unreadable_in(page: "Page[Any]") -> Sequence["UnreadableAction"]:
+    """Only a page of actions has any."""
+    return getattr(page, "unreadable", ())
 
 
 class Session:
@@ -105,38 +117,36 @@ class Session:
         self._closing.callback(self.local.close)
         return self.local
 
-    def show(
-        self, reply: "Model | JsonObject", for_people: Callable[[Terminal, JsonObject], None] | str
-    ) -> None:
-        """What people see is made from the same JSON that `--json` prints."""
+    def show(self, reply: ReplyT, for_people: Callable[[Terminal, ReplyT], None] | str) -> None:
+        """What people see is made from the same reply that `--json` prints."""
         if self.as_json:
             self.out.json(as_json(reply))
         elif isinstance(for_people, str):
             self.out.say(for_people)
         else:
-            for_people(self.out, as_json(reply))
+            for_people(self.out, reply)
 
     def show_list(
         self,
-        found: "Listing[Any]",
-        for_people: Callable[[Terminal, list[JsonObject]], None],
+        found: "Listing[ItemT]",
+        for_people: Callable[[Terminal, "list[ItemT]"], None],
         if_empty: str,
     ) -> None:
-        listing = found.page().written()
+        page = found.page()
         if self.as_json:
-            self.out.json(listing)
-        elif listing["items"]:
-            for_people(self.out, listing["items"])
-            if listing["next"]:
+            self.out.json(page.written())
+        elif page.items:
+            for_people(self.out, page.items)
+            if page.next:
                 self.err.say("There are more; raise --limit to see them.", "dim")
         else:
             self.out.say(if_empty)
             self.note_missing_database()
-        for unreadable in listing.get("unreadable", ()):
-            show_error(self.err, unreadable, unreadable["id"])
+        for each in unreadable_in(page):
+            show_error(self.err, each.written(), each.id)
 
     def limit(self, asked: int | None) -> int | None:
-        return asked or (None if self.as_json else SHOWN_BY_DEFAULT)
+        return asked or (None if self.as_json else _SHOWN_BY_DEFAULT)
 
     def note_missing_database(self, refusal: ApiError | None = None) -> None:
         if self.local and self.local.is_missing and (refusal is None or refusal.status == 404):
@@ -149,30 +159,6 @@ class Session:
         return self.env.get(name, "").strip() or None
 
 
-FunctionT = TypeVar("FunctionT", bound=Callable[..., None])
-
-ActionId = Annotated[str, typer.Argument(metavar="ID", help="The action.")]
-Agent = Annotated[
-    str | None, typer.Option("--agent", metavar="ID", help="Only this agent's actions.")
-]
-Project = Annotated[
-    str | None, typer.Option("--project", metavar="NAME", help="Only those of this project.")
-]
-Action = Annotated[str | None, typer.Option(metavar="ID", help="Only this action.")]
-Trigger = Annotated[str | None, typer.Option(metavar="WORD", help="schedule, manual or backfill.")]
-Wait = Annotated[bool, typer.Option("--wait", help="Wait for the end; exit 1 unless it succeeds.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen; write nothing.")]
-Limit = Annotated[
-    int | None,
-    typer.Option(
-        "--limit", "-n", min=1, metavar="N", help="At most N. With --json, the default is all."
-    ),
-]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Needed with no terminal.")]
-
-_COMMON = tuple(field.name for field in fields(Options))
-
-
 def confirm(question: str, *, yes: bool) -> None:
     """Only a person at a terminal, or `--yes`, can say yes. What is piped in is no answer."""
     if yes:
@@ -181,56 +167,3 @@ def confirm(question: str, *, yes: bool) -> None:
         message = f"{question} There is no terminal to ask at; to go on, add --yes"
         raise RotaError(message, code="confirmation_needed")
     typer.confirm(plain(question), abort=True, err=True)
-
-
-class _Listing(TyperGroup):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        has_no_verb = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
-        return super().parse_args(ctx, ["list", *args] if has_no_verb else args)
-
-
-def group(about: str | None = None, *, lists_by_default: bool = False) -> typer.Typer:
-    kind = _Listing if lists_by_default else None
-    return typer.Typer(cls=kind, help=about, no_args_is_help=True, rich_markup_mode=None)
-
-
-def command(parent: typer.Typer, name: str | None = None) -> Callable[[FunctionT], FunctionT]:
-    """Register a function that takes a `session`, and then its own arguments."""
-
-    def register(function: FunctionT) -> FunctionT:
-        @wraps(function)
-        def run(ctx: typer.Context, **arguments: object) -> None:
-            function(ctx.obj, **arguments)
-
-        # Typer reads the signature, and hands over its context in the session's place.
-        session, *own = inspect.signature(function).parameters.values()
-        context = session.replace(name="ctx", annotation=typer.Context)
-        vars(run)["__signature__"] = inspect.Signature([context, *own])
-        parent.command(name, cls=_Command)(run)
-        return function
-
-    return register
-
-
-class _Command(TyperCommand):
-    def get_params(self, ctx: Any) -> list[Any]:
-        """Borrow the root's options, so that they may come after the command as well."""
-        common = [each for each in ctx.find_root().command.params if each.name in _COMMON]
-        return [*super().get_params(ctx), *common]
-
-    def invoke(self, ctx: Any) -> None:
-        before = ctx.find_root().params
-        after = {name: ctx.params.pop(name) for name in _COMMON}
-        given = before | {name: each for name, each in after.items() if each not in (None, False)}
-        options = Options(**{name: given[name] for name in _COMMON})
-        with closing(Session(options, os.environ)) as session:
-            ctx.obj = session
-            try:
-                super().invoke(ctx)
-            except (RotaError, OSError) as error:
-                refusal = ApiError.of(error)
-                if session.as_json:
-                    session.out.json({"error": refusal.error})
-                show_error(session.err, refusal.error)
-                session.note_missing_database(refusal)
-                raise typer.Exit(1) from None

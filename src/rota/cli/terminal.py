@@ -1,4 +1,8 @@
-"""Writing to a terminal or a pipe, in few words and to its width. All text stays text."""
+"""Writing to a terminal or a pipe, in few words and to its width. All text stays text.
+
+Tables are laid out here, since `rich.table` cuts an id that is too wide, has no line that spans
+the columns, and takes longer to import than a listing takes to print.
+"""
 
 import json
 import os
@@ -6,12 +10,8 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
 from itertools import accumulate, zip_longest
 from typing import NamedTuple, TextIO
-
-from rota.core.payloads import JsonObject
-from rota.core.text import format_dollars, shorten, waits_text
 
 # A cell with no longer word always counts toward its column's width.
 _SHORT_WORD = 8
@@ -26,115 +26,6 @@ _UNSAFE = re.compile(
 )
 _GAP = "  "
 _NARROWEST = 40
-
-_NEAR = timedelta(days=120)
-_UNITS = (("d", 86_400, 2), ("h", 3600, 2), ("m", 60, 1))
-_STYLES = {
-    "green": ("succeeded", "scheduled", "active", "accepted", "ok", "done", "finished"),
-    "red": ("failed", "timed_out", "revoked", "expired", "failing", "no_grant", "silent"),
-    "yellow": ("skipped", "paused", "cancelled", "terminated", "missing_slots"),
-    "cyan": ("running", "pending", "waiting"),
-}
-_STYLE_OF = {word: style for style, words in _STYLES.items() for word in words}
-
-
-def width_of(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
-
-
-def wrap(text: str, width: int | None) -> list[str]:
-    if width is None or width_of(text) <= width:
-        return [text]
-    lines: list[str] = []
-    for word in text.split():
-        if lines and width_of(lines[-1]) + 1 + width_of(word) <= width:
-            lines[-1] += f" {word}"
-        elif width_of(word) <= width or _COPIED.fullmatch(word):
-            lines.append(word)
-        else:
-            # Chinese and Japanese have no spaces, and compact JSON has few.
-            from rich.cells import chop_cells
-
-            lines += chop_cells(word, width)
-    return lines or [""]
-
-
-def wrap_cell(text: str, width: int) -> list[str]:
-    """Two clauses that each fit take a line each."""
-    first, comma, second = text.rpartition(", ")
-    if comma and max(width_of(first) + 1, width_of(second)) <= width < width_of(text):
-        return [f"{first},", second]
-    return wrap(text, width)
-
-
-class _Needs(NamedTuple):
-    """The width that text needs: whole, broken at its commas, to read well, and at the least."""
-
-    whole: int
-    clause: int
-    readable: int
-    word: int
-
-    @classmethod
-    def of(cls, text: str) -> "_Needs":
-        clause = max(map(width_of, text.replace(", ", ",\n").split("\n")))
-        word = max(
-            width_of(each) if _COPIED.fullmatch(each) else min(width_of(each), _READABLE)
-            for each in text.split(" ")
-        )
-        return cls(width_of(text), clause, max(word, min(clause, _READABLE)), word)
-
-
-def fit(columns: Sequence[Sequence[str]], room: int | None) -> list[int]:
-    """Each column's width. A word that would cramp the other columns is left to overflow."""
-    widths = [max(map(width_of, column)) for column in columns]
-    if room is None or sum(widths) <= room:
-        return widths
-    needs = [set(map(_Needs.of, set(column))) for column in columns]
-    lengths = {max(each.word, _SHORT_WORD) for column in needs for each in column}
-    for longest in sorted(lengths, reverse=True):
-        counted = ([each for each in column if each.word <= longest] for column in needs)
-        most = [_Needs(*map(max, zip(*column, (1, 1, 1, 1), strict=True))) for column in counted]
-        if sum(each.readable if longest > _READABLE else each.word for each in most) <= room:
-            break
-    squeezed = _squeezed(most, room)
-    # A column whose cells were all left to overflow takes the room that remains.
-    for n, column in enumerate(needs):
-        wanted = max(min(each.readable, _READABLE) for each in column)
-        squeezed[n] += max(0, min(wanted - squeezed[n], room - sum(squeezed)))
-    return squeezed
-
-
-def _squeezed(needs: Sequence[_Needs], room: int) -> list[int]:
-    """The widest column gives way first: at its commas, and then between words."""
-    widths = [min(each.whole, max(room, each.word)) for each in needs]
-    for least in list(zip(*needs, strict=True))[1:]:
-        while sum(widths) > room and (loose := [n for n, w in enumerate(widths) if w > least[n]]):
-            widths[max(loose, key=widths.__getitem__)] -= 1
-    return widths
-
-
-def placed(
-    texts: Sequence[str], starts: Sequence[int], gap: int, room: int | None
-) -> Iterator[list[tuple[int, int]]]:
-    """Lines of (spaces before, index of text). What a long word would push aside goes beneath."""
-    line: list[tuple[int, int]] = []
-    used = 0
-    for index, (text, start) in enumerate(zip(texts, starts, strict=True)):
-        if not (size := width_of(text)):
-            continue
-        if room is not None:
-            start = max(0, min(start, room - size))
-        if line and used + gap > start:
-            yield line
-            line, used = [], 0
-        line.append((start - used, index))
-        used = start + size
-    yield line
 
 
 def plain(text: str) -> str:
@@ -160,7 +51,7 @@ class Terminal:
             env.get("LC_ALL") not in ("C", "POSIX")
         )
         # None in a pipe, where a row stays on one line for `grep` and `cut`.
-        self.width = _width(stream, env)
+        self.width = _screen_width(stream, env)
 
     def json(self, value: object) -> None:
         self._write([json.dumps(value, indent=2)])
@@ -170,7 +61,7 @@ class Terminal:
 
     def say(self, text: str, style: str = "", *, indent: int = 0) -> None:
         """A paragraph, wrapped between words."""
-        lines = wrap(plain(text), self.width and self.width - indent)
+        lines = _wrap(plain(text), self.width and self.width - indent)
         self._write(" " * indent + self._painted(line, style) for line in lines)
 
     def text(self, text: str, *, indent: int = 0) -> None:
@@ -202,7 +93,7 @@ class Terminal:
         cells = [[row[n] for n in kept] for row in head + body]
         room = self.width and self.width - indent
         columns = [[cell.text for cell in column] for column in zip(*cells, strict=True)]
-        widths = fit(columns, room and room - len(_GAP) * (len(kept) - 1))
+        widths = _fit(columns, room and room - len(_GAP) * (len(kept) - 1))
         noted = zip_longest(cells, [""] * len(head) + list(notes))
         lines = (line for row, note in noted for line in self._row(row, widths, note or "", room))
         self._write((" " * indent + line).rstrip() for line in lines)
@@ -232,14 +123,14 @@ class Terminal:
             row, widths, note = [*row, Styled(plain(note))], [*widths, 0], ""
         starts = [0, *accumulate(width + len(_GAP) for width in widths[:-1])]
         wrapped = (
-            wrap_cell(cell.text, width) if room else [cell.text]
+            _wrap_cell(cell.text, width) if room else [cell.text]
             for cell, width in zip(row, widths, strict=True)
         )
         for texts in zip_longest(*wrapped, fillvalue=""):
-            for line in placed(texts, starts, len(_GAP), room):
+            for line in _placed(texts, starts, len(_GAP), room):
                 yield "".join(" " * gap + self._painted(texts[n], row[n].style) for gap, n in line)
         if note and room:
-            for text in wrap(plain(note), room - len(_GAP)):
+            for text in _wrap(plain(note), room - len(_GAP)):
                 yield _GAP + self._painted(text, "dim")
 
     def _painted(self, text: str, style: str) -> str:
@@ -265,78 +156,107 @@ def _safe(cell: Cell) -> Styled:
     return Styled(plain(cell)) if isinstance(cell, str) else Styled(plain(cell.text), cell.style)
 
 
-def _width(stream: TextIO, env: Mapping[str, str]) -> int | None:
+def _screen_width(stream: TextIO, env: Mapping[str, str]) -> int | None:
     with suppress(ValueError, OSError):
         columns = int(env.get("COLUMNS") or os.get_terminal_size(stream.fileno()).columns)
         return max(columns or 80, _NARROWEST)
     return None
 
 
-def show_error(out: Terminal, error: JsonObject, where: str | None = None) -> None:
-    """A line for each problem, unwrapped, as a compiler gives them."""
-    label = Styled(f"{where}: " if where else "error: ", "bold red")
-    for problem in error.get("problems", ()):
-        field = f"{problem['field']}: " if problem["field"] else ""
-        out.line(label, field, problem["message"])
-    if not error.get("problems"):
-        out.line(label, error["message"])
+def _width_of(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
-def status(word: str, text: str | None = None) -> Styled:
-    return Styled(text or word, _STYLE_OF.get(word, "dim"))
+def _wrap(text: str, width: int | None) -> list[str]:
+    if width is None or _width_of(text) <= width:
+        return [text]
+    lines: list[str] = []
+    for word in text.split():
+        if lines and _width_of(lines[-1]) + 1 + _width_of(word) <= width:
+            lines[-1] += f" {word}"
+        elif _width_of(word) <= width or _COPIED.fullmatch(word):
+            lines.append(word)
+        else:
+            # Chinese and Japanese have no spaces, and compact JSON has few.
+            from rich.cells import chop_cells
+
+            lines += chop_cells(word, width)
+    return lines or [""]
 
 
-def short(text: str, characters: int) -> str:
-    """In ASCII, which any terminal can show."""
-    return shorten(text, characters, "...")
+def _wrap_cell(text: str, width: int) -> list[str]:
+    """Two clauses that each fit take a line each."""
+    first, comma, second = text.rpartition(", ")
+    if comma and max(_width_of(first) + 1, _width_of(second)) <= width < _width_of(text):
+        return [f"{first},", second]
+    return _wrap(text, width)
 
 
-def compact(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+class _Needs(NamedTuple):
+    """The width that text needs: whole, broken at its commas, to read well, and at the least."""
+
+    whole: int
+    clause: int
+    readable: int
+    word: int
+
+    @classmethod
+    def of(cls, text: str) -> "_Needs":
+        clause = max(map(_width_of, text.replace(", ", ",\n").split("\n")))
+        word = max(
+            _width_of(each) if _COPIED.fullmatch(each) else min(_width_of(each), _READABLE)
+            for each in text.split(" ")
+        )
+        return cls(_width_of(text), clause, max(word, min(clause, _READABLE)), word)
 
 
-def seconds(amount: float | None) -> str:
-    if amount is None:
-        return ""
-    if amount < 1:
-        return f"{amount * 1000:.0f}ms"
-    return f"{amount:.1f}s" if amount < 60 else _roughly(amount)
+def _fit(columns: Sequence[Sequence[str]], room: int | None) -> list[int]:
+    """Each column's width. A word that would cramp the other columns is left to overflow."""
+    widths = [max(map(_width_of, column)) for column in columns]
+    if room is None or sum(widths) <= room:
+        return widths
+    needs = [set(map(_Needs.of, set(column))) for column in columns]
+    lengths = {max(each.word, _SHORT_WORD) for column in needs for each in column}
+    for longest in sorted(lengths, reverse=True):
+        counted = ([each for each in column if each.word <= longest] for column in needs)
+        most = [_Needs(*map(max, zip(*column, (1, 1, 1, 1), strict=True))) for column in counted]
+        if sum(each.readable if longest > _READABLE else each.word for each in most) <= room:
+            break
+    squeezed = _squeezed(most, room)
+    # A column whose cells were all left to overflow takes the room that remains.
+    for n, column in enumerate(needs):
+        wanted = max(min(each.readable, _READABLE) for each in column)
+        squeezed[n] += max(0, min(wanted - squeezed[n], room - sum(squeezed)))
+    return squeezed
 
 
-def local(time: str | None, now: datetime | None = None, *, exact: bool = False) -> str:
-    """In this machine's zone, with the year only if it could be in doubt."""
-    if time is None:
-        return ""
-    moment = datetime.fromisoformat(time)
-    try:
-        moment = moment.astimezone()
-    except (OverflowError, ValueError):
-        return time
-    year = "" if abs(moment - (now or datetime.now(UTC))) < _NEAR else f" {moment.year}"
-    return f"{moment.day} {moment:%b}{year} {moment:{'%H:%M:%S' if exact else '%H:%M'} %Z}"
+def _squeezed(needs: Sequence[_Needs], room: int) -> list[int]:
+    """The widest column gives way first: at its commas, and then between words."""
+    widths = [min(each.whole, max(room, each.word)) for each in needs]
+    for least in list(zip(*needs, strict=True))[1:]:
+        while sum(widths) > room and (loose := [n for n, w in enumerate(widths) if w > least[n]]):
+            widths[max(loose, key=widths.__getitem__)] -= 1
+    return widths
 
 
-def relative(time: str, now: datetime | None = None) -> str:
-    ahead = (datetime.fromisoformat(time) - (now or datetime.now(UTC))).total_seconds()
-    if abs(ahead) < 1:
-        return "now"
-    return f"in {_roughly(ahead)}" if ahead > 0 else f"{_roughly(-ahead)} ago"
-
-
-def when(time: str | None, now: datetime | None = None) -> str:
-    return f"{local(time, now)}, {relative(time, now)}" if time else ""
-
-
-def waiting(wait: JsonObject | None, now: datetime | None = None) -> str:
-    return waits_text(wait, lambda time: when(time, now)) if wait else ""
-
-
-def _roughly(amount: float) -> str:
-    for unit, size, least in _UNITS:
-        if amount >= size * least:
-            return f"{round(amount / size)}{unit}"
-    return f"{amount:.0f}s"
-
-
-def dollars(usage: JsonObject) -> str | None:
-    return format_dollars(usage["usd"]) if usage.get("usd") else None
+def _placed(
+    texts: Sequence[str], starts: Sequence[int], gap: int, room: int | None
+) -> Iterator[list[tuple[int, int]]]:
+    """Lines of (spaces before, index of text). What a long word would push aside goes beneath."""
+    line: list[tuple[int, int]] = []
+    used = 0
+    for index, (text, start) in enumerate(zip(texts, starts, strict=True)):
+        if not (size := _width_of(text)):
+            continue
+        if room is not None:
+            start = max(0, min(start, room - size))
+        if line and used + gap > start:
+            yield line
+            line, used = [], 0
+        line.append((start - used, index))
+        used = start + size
+    yield line

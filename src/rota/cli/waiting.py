@@ -1,7 +1,6 @@
 """Waiting for a run or a backfill, until it ends or someone interrupts."""
 
 import signal
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
@@ -9,19 +8,16 @@ from typing import TYPE_CHECKING, NoReturn
 import typer
 
 from rota.cli.session import Session
-from rota.cli.terminal import waiting
-from rota.core.payloads import JsonObject
+from rota.cli.show import waiting
 
 if TYPE_CHECKING:
     from rota.contract.actions import BackfillView
     from rota.core.entities.run import Run
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
 LIVE = ("pending", "running")
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _INTERRUPTED = 130
-_FOLLOW_SECONDS = 0.5
 
 
 @contextmanager
@@ -40,8 +36,8 @@ def on_signals(first: Callable[[], None], later: Callable[[], None]) -> Iterator
             signal.signal(number, handler)
 
 
-class Watcher:
-    """Tells a new wait of a run from one that was seen before, such as a poll at its next look."""
+class SeenWaits:
+    """Tells a new wait of a run from one that was seen before, such as a poll that checks again."""
 
     def __init__(self) -> None:
         self._seen: dict[tuple[str, str], object] = {}
@@ -58,54 +54,26 @@ class Watcher:
 
 def wait_for_run(session: Session, run: "Run") -> "Run":
     if run.status == "pending":
-        action = session.api.actions.get(run.action_id).written()
-        if action["waitingFor"] and run.id not in action["activeRuns"]:
-            session.err.say(f"An earlier run, which goes first, {waiting(action['waitingFor'])}")
-    with _interruptible(session):
-        return session.api.runs.wait(run, on_progress=_teller(session))
+        action = session.api.actions.get(run.action_id)
+        if action.waiting_for and run.id not in action.active_runs:
+            session.err.say(f"An earlier run, which goes first, {waiting(action.waiting_for)}")
+    with interruptible(session):
+        return session.api.runs.wait(run, on_progress=follow_waits(session))
 
 
-def read_log(
-    session: Session,
-    action_id: str,
-    run_id: str,
-    write: Callable[[JsonObject, list[JsonObject]], None],
-    *,
-    follow: bool,
-) -> None:
-    """With `follow`, until the run ends. It only reads, so something else must do the work."""
-    after, tell, has_noted = None, _teller(session), False
-    with _interruptible(session):
-        while True:
-            # In this order, the last words of a run that has just ended are not missed.
-            run = session.api.runs.get(action_id, run_id)
-            pieces = [
-                each.written() for each in session.api.runs.logs(action_id, run_id, after=after)
-            ]
-            write(run.written(), pieces)
-            after = pieces[-1]["id"] if pieces else after
-            if not follow or run.status not in LIVE:
-                return
-            tell(run)
-            if run.status == "pending" and not has_noted:
-                has_noted = True
-                note_if_unserved(session)
-            time.sleep(_FOLLOW_SECONDS)
-
-
-def _teller(session: Session) -> Callable[["Run"], None]:
-    waits = Watcher()
+def follow_waits(session: Session) -> Callable[["Run"], None]:
+    waits = SeenWaits()
 
     def tell(run: "Run") -> None:
         if waits.is_new(run):
-            session.err.say(f"Run {run.id} {waiting(run.written()['waitingFor'])}", "cyan")
+            session.err.say(f"Run {run.id} {waiting(run.waiting_for)}", "cyan")
             session.err.say("Ctrl-C stops the watching, and leaves the run waiting.", "dim")
 
     return tell
 
 
 def wait_for_backfill(session: Session, action_id: str) -> "BackfillView":
-    with _interruptible(session), session.err.progress("Backfilling") as advance:
+    with interruptible(session), session.err.progress("Backfilling") as advance:
         return session.api.actions.wait_for_backfill(
             action_id, on_progress=lambda now: advance(now.succeeded + now.failed, now.total)
         )
@@ -117,7 +85,7 @@ def note_if_unserved(session: Session) -> None:
 
 
 @contextmanager
-def _interruptible(session: Session) -> Iterator[None]:
+def interruptible(session: Session) -> Iterator[None]:
     """Leave through the session's close, which records an attempt made here as cut short."""
 
     def interrupt() -> NoReturn:

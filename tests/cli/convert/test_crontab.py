@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.cli.convert import machines_zone
-from rota.cli.convert.crontab import CRONS_PATH, split_input
+from rota.cli.convert.crontab import CRONS_PATH, machines_zone, split_input
 from rota.project.loading import load
 from rota.timing import TimingError
 from tests.support.cli import items, rota

@@ -4,22 +4,29 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rota.cli.session import Session, Yes, command, confirm, group
-from rota.cli.terminal import Styled, Terminal, status, when
+from rota.cli import inputs
+from rota.cli.commands import command, group
+from rota.cli.inputs import argument, option
+from rota.cli.session import Session, confirm
+from rota.cli.show import (
+    status,
+    when,
+)
+from rota.cli.terminal import Styled, Terminal
 from rota.core.errors import Invalid
-from rota.core.payloads import JsonObject
+
+if TYPE_CHECKING:
+    from rota.contract.stack import GrantView
 
 grants = group("Manage permission to run.")
-
-GrantId = Annotated[str, typer.Argument(metavar="ID", help="The grant.")]
-
 secrets = group("Store keys that only runs can read.")
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="As in {secret: NAME}.")]
+GrantId = Annotated[str, argument("ID", "The grant.")]
+Name = Annotated[str, argument("NAME", "As in {secret: NAME}.")]
 
 # Far past any secret, so that the API is the one to state the limit.
 _MOST_BYTES_READ = 65_536
@@ -31,8 +38,8 @@ def list_grants(session: Session) -> None:
     session.show_list(session.api.grants.list(), _show_grants, "No grants.")
 
 
-@command(grants)
-def show(session: Session, grant_id: GrantId) -> None:
+@command(grants, "show")
+def show_grant(session: Session, grant_id: GrantId) -> None:
     """Show a grant."""
     session.show(session.api.grants.get(grant_id), _show_grant)
 
@@ -42,19 +49,11 @@ def create(
     session: Session,
     scopes: Annotated[
         list[str],
-        typer.Option(
-            "--scope", metavar="SCOPE", help="run:*, run:TYPE or run:TYPE:ACTION; may be repeated."
-        ),
+        option("SCOPE", "run:*, run:TYPE or run:TYPE:ACTION; may be repeated.", "--scope"),
     ],
-    grant_id: Annotated[
-        str | None, typer.Argument(metavar="ID", help="By default, Rota makes one.")
-    ] = None,
-    expires_at: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Such as 30d; by default, never.")
-    ] = None,
-    description: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="For people to read.")
-    ] = None,
+    grant_id: Annotated[str | None, argument("ID", "By default, Rota makes one.")] = None,
+    expires_at: Annotated[str | None, option("TIME", "Such as 30d; by default, never.")] = None,
+    description: inputs.Description = None,
 ) -> None:
     """Create a grant. Move an action to it with `rota update --grant`."""
     grant = session.connect(creates=True).grants.create(
@@ -71,30 +70,30 @@ def revoke(session: Session, grant_id: GrantId) -> None:
 
 
 @command(grants, "delete")
-def delete_grant(session: Session, grant_id: GrantId, yes: Yes = False) -> None:
+def delete_grant(session: Session, grant_id: GrantId, yes: inputs.Yes = False) -> None:
     """Delete a grant. Its actions' slots are skipped."""
     confirm(f"Delete the grant {grant_id}, and skip its actions' slots?", yes=yes)
     session.show(session.api.grants.delete(grant_id), f"Deleted grant {grant_id}.")
 
 
-def _show_grants(out: Terminal, grants: Sequence[JsonObject]) -> None:
+def _show_grants(out: Terminal, grants: Sequence["GrantView"]) -> None:
     rows = [
-        (each["id"], status(each["status"]), " ".join(each["scopes"]), when(each["expiresAt"]))
+        (each.id, status(each.status), " ".join(each.scopes), when(each.expires_at))
         for each in grants
     ]
     out.table(("grant", "status", "scopes", "expires"), rows)
 
 
-def _show_grant(out: Terminal, grant: JsonObject) -> None:
+def _show_grant(out: Terminal, grant: "GrantView") -> None:
     out.facts(
         {
-            "Grant": Styled(grant["id"], "bold"),
-            "About": grant["description"],
-            "Status": status(grant["status"]),
-            "Scopes": " ".join(grant["scopes"]),
-            "Created": when(grant["createdAt"]),
-            "Expires": when(grant["expiresAt"]),
-            "Revoked": when(grant["revokedAt"]),
+            "Grant": Styled(grant.id, "bold"),
+            "About": grant.description,
+            "Status": status(grant.status),
+            "Scopes": " ".join(grant.scopes),
+            "Created": when(grant.created_at),
+            "Expires": when(grant.expires_at),
+            "Revoked": when(grant.revoked_at),
         }
     )
 
@@ -103,9 +102,7 @@ def _show_grant(out: Terminal, grant: JsonObject) -> None:
 def put(
     session: Session,
     name: Name,
-    file: Annotated[
-        Path | None, typer.Option("--file", "-f", metavar="FILE", help="Holds the value.")
-    ] = None,
+    file: Annotated[Path | None, option("FILE", "Holds the value.", "--file", "-f")] = None,
 ) -> None:
     """Store a secret from a prompt, a pipe or a file.
 
@@ -124,13 +121,13 @@ def list_secrets(session: Session) -> None:
     """List the names of the stored secrets."""
     session.show_list(
         session.api.secrets.list(),
-        lambda out, found: out.table((), [(each["name"],) for each in found]),
+        lambda out, found: out.table((), [(each.name,) for each in found]),
         "No secrets.",
     )
 
 
 @command(secrets, "delete")
-def delete_secret(session: Session, name: Name, yes: Yes = False) -> None:
+def delete_secret(session: Session, name: Name, yes: inputs.Yes = False) -> None:
     """Delete a secret."""
     confirm(f"Delete the secret {name}?", yes=yes)
     session.show(session.api.secrets.delete(name), f"Deleted secret {name}.")

@@ -1,35 +1,28 @@
 """Defining actions: from folders of YAML, or one at a time."""
 
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 
-import typer
-
-from rota.cli.choosing import Ids, find_action, for_each, select
-from rota.cli.inputs import PatchFile, PatchText, json_object, patch_of
-from rota.cli.session import (
-    ActionId,
-    Agent,
-    DryRun,
-    Limit,
-    Project,
-    Session,
-    Yes,
-    command,
-    confirm,
-    group,
-)
-from rota.cli.show.actions import (
+from rota.cli import inputs
+from rota.cli.commands import command, find_action, for_each, group, select
+from rota.cli.inputs import argument, flag, option
+from rota.cli.session import Session, confirm
+from rota.cli.show import (
+    compact,
     outlook,
+    relative,
+    short,
     show_action,
     show_actions,
     show_applied,
-    show_edits,
     show_warnings,
 )
-from rota.cli.terminal import Terminal, relative, short
+from rota.cli.terminal import Terminal
 from rota.client.requests import given
 from rota.core.errors import Invalid, refused_at
 from rota.core.payloads import JsonObject
@@ -37,42 +30,46 @@ from rota.core.text import counted
 
 if TYPE_CHECKING:
     from rota.contract.actions import ActionView
+    from rota.core.summaries import Preview
 
 commands = group()
 
-YamlPath = Annotated[Path, typer.Argument(metavar="PATH", help="A folder of YAML, or one file.")]
+YamlPath = Annotated[Path, argument("PATH", "A folder of YAML, or one file.")]
+Time = Annotated[str | None, option("TIME", 'A bound on its slots; "" removes it.')]
+Duration = Annotated[str | None, option("DURATION", "Such as 90s or 5m.")]
 
 _LAST_DAY = "2999-12-30"
-
-Text = Annotated[str | None, typer.Option(metavar="TEXT", help="For people to read.")]
-Time = Annotated[
-    str | None, typer.Option(metavar="TIME", help='A bound on its slots; "" removes it.')
-]
-Duration = Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 90s or 5m.")]
+_EDITABLE = (
+    "title",
+    "description",
+    "priority",
+    "pool",
+    "agentId",
+    "grantId",
+    "taskConfig",
+    "notify",
+)
 
 
 @command(commands, "next")
 def next_slots(
     session: Session,
     schedule: Annotated[
-        str,
-        typer.Argument(metavar="SCHEDULE", help='Such as "0 9 * * 1-5", or the id of an action.'),
+        str, argument("SCHEDULE", 'Such as "0 9 * * 1-5", or the id of an action.')
     ],
-    timezone: Annotated[str | None, typer.Option(metavar="ZONE", help="By default, UTC.")] = None,
-    after: Annotated[str | None, typer.Option(metavar="TIME", help="By default, now.")] = None,
-    count: Annotated[
-        int, typer.Option("--count", "-n", min=1, max=1000, metavar="N", help="How many slots.")
-    ] = 5,
+    timezone: Annotated[str | None, option("ZONE", "By default, UTC.")] = None,
+    after: Annotated[str | None, option("TIME", "By default, now.")] = None,
+    count: Annotated[int, option("N", "How many slots.", "--count", "-n", min=1, max=1000)] = 5,
 ) -> None:
     """Show the next slots of a schedule, or of an action.
 
     A word that is a schedule, such as daily, is read as one.
     """
-    from rota.core.summaries import preview
+    from rota.core.summaries import Preview, preview
     from rota.timing import zone_name
 
     try:
-        reply = preview(schedule, timezone, after, count, datetime.now(UTC)).written()
+        reply = preview(schedule, timezone, after, count, datetime.now(UTC))
     except Invalid as refusal:
         if refusal.field != "schedule" or not (action := find_action(session, schedule)):
             raise
@@ -80,21 +77,22 @@ def next_slots(
         slots = session.api.runs.agenda(
             action=action.id, after=after, until=_LAST_DAY, timezone=zone, limit=count
         )
-        times = [each.written()["slot"] for each in slots]
-        reply = {"text": action.schedule_text, "next": times, "timezone": zone}
+        reply = Preview(
+            text=action.schedule_text, next=[each.slot for each in slots], timezone=zone
+        )
         if action.obstacle or action.state != "scheduled":
             session.err.say(f"Note: {action.obstacle or f'it is {action.state}'}.", "yellow")
     session.show(reply, _show_slots)
 
 
-def _show_slots(out: Terminal, preview: JsonObject) -> None:
-    from rota.timing import load_zone
+def _show_slots(out: Terminal, preview: "Preview") -> None:
+    from rota.timing import format_time, load_zone
 
-    zone, rows = load_zone(preview["timezone"]), []
-    for slot in preview["next"]:
-        wall = datetime.fromisoformat(slot).astimezone(zone)
-        rows.append((f"{wall:%a %d %b %Y %H:%M %Z}", slot, relative(slot)))
-    out.say(preview["text"], "bold")
+    zone, rows = load_zone(preview.timezone), []
+    for slot in preview.next:
+        wall = slot.astimezone(zone)
+        rows.append((f"{wall:%a %d %b %Y %H:%M %Z}", format_time(slot), relative(slot)))
+    out.say(preview.text, "bold")
     out.table((), rows, indent=2)
     if not rows:
         out.say("It names no later time.", indent=2)
@@ -103,7 +101,6 @@ def _show_slots(out: Terminal, preview: JsonObject) -> None:
 @command(commands)
 def validate(session: Session, path: YamlPath) -> None:
     """Check YAML files, with no database."""
-    from dataclasses import asdict
 
     from rota.cli.applying import checked_folder
     from rota.project.loading import nowhere_to_search, unknown_names
@@ -135,10 +132,9 @@ def validate(session: Session, path: YamlPath) -> None:
 def apply(
     session: Session,
     path: YamlPath,
-    dry_run: DryRun = False,
+    dry_run: inputs.DryRun = False,
     prune: Annotated[
-        bool | None,
-        typer.Option("--prune/--no-prune", help="Also disable actions in doubt; or disable none."),
+        bool | None, flag("--prune/--no-prune", "Also disable actions in doubt; or disable none.")
     ] = None,
 ) -> None:
     """Bring agents and actions into step with YAML files."""
@@ -156,15 +152,9 @@ def apply(
 @command(commands)
 def convert(
     session: Session,
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A crontab or a schedule's JSON; - is stdin.")
-    ],
-    timezone: Annotated[
-        str | None, typer.Option(metavar="ZONE", help="Cron's; by default this machine's.")
-    ] = None,
-    system: Annotated[
-        bool, typer.Option("--system", help="A user's name comes before each command.")
-    ] = False,
+    file: Annotated[Path, argument("FILE", "A crontab or a schedule's JSON; - is stdin.")],
+    timezone: Annotated[str | None, option("ZONE", "Cron's; by default this machine's.")] = None,
+    system: Annotated[bool, flag("--system", "A user's name comes before each command.")] = False,
 ) -> None:
     """Print YAML for a crontab, or for EventBridge Scheduler's JSON."""
     from rota.cli import convert as converting
@@ -184,13 +174,10 @@ def schema(session: Session) -> None:
 def create(
     session: Session,
     file: Annotated[
-        Path,
-        typer.Option(
-            "--file", "-f", metavar="FILE", help="JSON, JSON Lines or YAML; - reads stdin."
-        ),
+        Path, option("FILE", "JSON, JSON Lines or YAML; - reads stdin.", "--file", "-f")
     ],
-    dry_run: DryRun = False,
-    paused: Annotated[bool, typer.Option("--paused", help="Create the actions paused.")] = False,
+    dry_run: inputs.DryRun = False,
+    paused: Annotated[bool, flag("--paused", "Create the actions paused.")] = False,
 ) -> None:
     """Create actions and agents from a file.
 
@@ -202,129 +189,113 @@ def create(
     create_all(session, file, dry_run=dry_run, paused=paused)
 
 
+class _ListOptions(inputs.SelectionOptions, total=False):
+    state: Annotated[str | None, option("WORD", "scheduled, paused, disabled or ended.")]
+    status: Annotated[str | None, option("WORD", "Of the last run, such as failed.")]
+    stale: Annotated[bool, flag("--stale", "Only those that are overdue, and not running.")]
+
+
 @command(commands, "list")
 def list_actions(
-    session: Session,
-    agent: Agent = None,
-    project: Project = None,
-    state: Annotated[
-        str | None, typer.Option(metavar="WORD", help="scheduled, paused, disabled or ended.")
-    ] = None,
-    status: Annotated[
-        str | None, typer.Option(metavar="WORD", help="Of the last run, such as failed.")
-    ] = None,
-    stale: Annotated[
-        bool, typer.Option("--stale", help="Only those that are overdue, and not running.")
-    ] = False,
-    limit: Limit = None,
+    session: Session, *, limit: inputs.Limit = None, **filters: Unpack[_ListOptions]
 ) -> None:
     """List actions, with their last and next runs."""
-    filters = given(agent=agent, project=project, state=state, status=status, stale=stale or None)
     listing = session.api.actions.list(**filters, limit=limit)
     session.show_list(listing, show_actions, "No actions match." if filters else "No actions.")
 
 
-@command(commands)
-def show(session: Session, action_id: ActionId) -> None:
+@command(commands, "show")
+def get_action(session: Session, action_id: inputs.ActionId) -> None:
     """Show an action."""
     session.show(session.api.actions.get(action_id), show_action)
+
+
+class _ScheduleOptions(TypedDict, total=False):
+    timezone: Annotated[str | None, option("ZONE", "Such as Asia/Tokyo.")]
+    enabled: Annotated[bool | None, flag("--enable/--disable", "Whether its schedule runs.")]
+    jitter: Duration
+    overlap_policy: Annotated[
+        str | None, option("WORD", "skip, allow, buffer, buffer_all, cancel or terminate.")
+    ]
+    catch_up: Annotated[str | None, option("WORD", "latest, none or all.")]
+    start_at: Time
+    end_at: Time
+    timeout: Duration
+    max_duration: Duration
+    max_attempts: Annotated[int | None, option("N", "1 means at most once.")]
+    pause_after_failures: Annotated[int | None, option("N", "Failed runs in a row.")]
 
 
 @command(commands)
 def update(
     session: Session,
-    ids: Ids = None,
-    project: Project = None,
+    ids: inputs.Ids = None,
+    project: inputs.Project = None,
     agent: Annotated[
-        str | None,
-        typer.Option(metavar="ID", help="This agent's actions; with ids, move them to it."),
+        str | None, option("ID", "This agent's actions; with ids, move them to it.")
     ] = None,
-    schedule: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="The zone and policies stay.")
-    ] = None,
-    timezone: Annotated[
-        str | None, typer.Option(metavar="ZONE", help="Such as Asia/Tokyo.")
-    ] = None,
-    enabled: Annotated[
-        bool | None, typer.Option("--enable/--disable", help="Whether its schedule runs.")
-    ] = None,
-    jitter: Duration = None,
-    overlap_policy: Annotated[
-        str | None,
-        typer.Option(metavar="WORD", help="skip, allow, buffer, buffer_all, cancel or terminate."),
-    ] = None,
-    catch_up: Annotated[
-        str | None, typer.Option(metavar="WORD", help="latest, none or all.")
-    ] = None,
-    start_at: Time = None,
-    end_at: Time = None,
-    timeout: Duration = None,
-    max_duration: Duration = None,
-    max_attempts: Annotated[
-        int | None, typer.Option(metavar="N", help="1 means at most once.")
-    ] = None,
-    pause_after_failures: Annotated[
-        int | None, typer.Option(metavar="N", help="Failed runs in a row.")
-    ] = None,
-    run_input: Annotated[
-        str | None, typer.Option("--input", metavar="JSON", help="Merged into the input.")
-    ] = None,
-    config: Annotated[
-        str | None, typer.Option(metavar="JSON", help="Merged into the handler's config.")
-    ] = None,
-    title: Text = None,
-    description: Text = None,
+    schedule: Annotated[str | None, option("TEXT", "The zone and policies stay.")] = None,
+    *,
+    run_input: Annotated[str | None, option("JSON", "Merged into the input.", "--input")] = None,
+    config: Annotated[str | None, option("JSON", "Merged into the handler's config.")] = None,
+    title: inputs.Description = None,
+    description: inputs.Description = None,
     priority: Annotated[
-        str | None, typer.Option(metavar="WORD", help="low, normal, high, urgent or critical.")
+        str | None, option("WORD", "low, normal, high, urgent or critical.")
     ] = None,
-    pool: Annotated[str | None, typer.Option(metavar="ID", help='A pool, or "" for none.')] = None,
-    grant: Annotated[str | None, typer.Option(metavar="ID", help="Move it to this grant.")] = None,
-    patch: PatchText = None,
-    file: PatchFile = None,
-    dry_run: DryRun = False,
+    pool: Annotated[str | None, option("ID", 'A pool, or "" for none.')] = None,
+    grant: Annotated[str | None, option("ID", "Move it to this grant.")] = None,
+    patch: inputs.PatchText = None,
+    file: inputs.PatchFile = None,
+    dry_run: inputs.DryRun = False,
+    **keys: Unpack[_ScheduleOptions],
 ) -> None:
     """Change what is given, in one action or many."""
-    block = _rule(schedule) | given(
-        timezone=timezone,
-        enabled=enabled,
-        jitter=jitter,
-        overlapPolicy=overlap_policy,
-        catchUp=catch_up,
-        startAt=start_at,
-        endAt=end_at,
-        timeout=timeout,
-        maxDuration=max_duration,
-        maxAttempts=max_attempts,
-        pauseAfterFailures=pause_after_failures,
-        input=None if run_input is None else json_object("--input", run_input),
-    )
-    task = {} if config is None else json_object("--config", config)
+    block = _rule(schedule) | inputs.as_patch(keys)
+    if run_input is not None:
+        block["input"] = inputs.json_object("--input", run_input)
+    task = {} if config is None else inputs.json_object("--config", config)
     if block:
         task["schedule"] = {key: None if value == "" else value for key, value in block.items()}
-    flags = given(
-        title=title,
-        description=description,
-        priority=priority,
-        agentId=agent if ids else None,
-        grantId=grant,
-        taskConfig=task or None,
-    )
+    flags = given(title=title, description=description, priority=priority, grantId=grant)
+    flags |= given(agentId=agent if ids else None, taskConfig=task or None)
     if pool is not None:
         flags["pool"] = pool or None
-    body = patch_of(patch, file, flags)
+    body = inputs.patch_of(patch, file, flags)
     selection = select(session, ids, project, None if ids else agent)
 
-    def act(action_id: str) -> "ActionView":
-        return session.api.actions.patch(action_id, body, dry_run=dry_run)
-
-    def tell(new: JsonObject) -> None:
+    def tell(new: "ActionView") -> None:
         verb = "Would update" if dry_run else "Updated"
-        session.out.say(f"{verb} {new['id']}: {new['scheduleText']}. {outlook(new)}")
+        session.out.say(f"{verb} {new.id}: {new.schedule_text}. {outlook(new)}")
         show_warnings(session.err, new)
         if dry_run:
-            show_edits(session.out, session.api.actions.get(new["id"]).written(), new)
+            _show_edits(session.out, session.api.actions.get(new.id), new)
 
+    act = partial(session.api.actions.patch, patch=body, dry_run=dry_run)
     for_each(session, selection, act, tell)
+
+
+def _show_edits(out: Terminal, before: "ActionView", after: "ActionView") -> None:
+    old, new = _with_block(before.written()), _with_block(after.written())
+    edits = [line for key in _EDITABLE for line in _edits(key, old[key], new[key])]
+    for line in edits or ["nothing changes"]:
+        out.say(line, "dim", indent=2)
+
+
+def _with_block(action: JsonObject) -> JsonObject:
+    """A schedule in one string is spelt out as a block, so that the two forms compare."""
+    from rota.core.entities.definition import Schedule
+
+    task = action["taskConfig"]
+    return action | {"taskConfig": task | {"schedule": Schedule.read(task["schedule"]).written()}}
+
+
+def _edits(name: str, old: object, new: object) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _edits(f"{name}.{key}", old.get(key), new.get(key))
+    elif old != new:
+        yield f"{name}: {short(compact(old), 100)} -> {short(compact(new), 100)}"
 
 
 def _rule(schedule: str | None) -> JsonObject:
@@ -339,11 +310,11 @@ def _rule(schedule: str | None) -> JsonObject:
 @command(commands)
 def delete(
     session: Session,
-    ids: Ids = None,
-    project: Project = None,
-    agent: Agent = None,
-    yes: Yes = False,
-    dry_run: DryRun = False,
+    ids: inputs.Ids = None,
+    project: inputs.Project = None,
+    agent: inputs.Agent = None,
+    yes: inputs.Yes = False,
+    dry_run: inputs.DryRun = False,
 ) -> None:
     """Delete actions, cancelling their runs."""
     selection = select(session, ids, project, agent)
@@ -361,5 +332,5 @@ def delete(
         session,
         selection,
         session.api.actions.delete,
-        lambda reply: session.out.say(f"Deleted {reply['id']}."),
+        lambda reply: session.out.say(f"Deleted {reply.id}."),
     )

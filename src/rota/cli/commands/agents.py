@@ -2,49 +2,52 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 
 import typer
 
-from rota.cli.inputs import PatchFile, PatchText, patch_of
-from rota.cli.session import Limit, Project, Session, Yes, command, confirm, group
-from rota.cli.show.actions import counters_text
-from rota.cli.show.runs import show_documents, show_draft, show_drafts
-from rota.cli.terminal import Styled, Terminal, compact, short, status
+from rota.cli import inputs
+from rota.cli.commands import command, group
+from rota.cli.inputs import argument, option
+from rota.cli.session import Session, confirm
+from rota.cli.show import compact, counters_text, local, short, status
+from rota.cli.terminal import Styled, Terminal
 from rota.client.requests import given
 from rota.core.errors import RotaError
 from rota.core.payloads import JsonObject
 from rota.core.text import format_dollars
 
+if TYPE_CHECKING:
+    from rota.contract.agents import AgentView
+    from rota.core.entities.budget import Budget, BudgetLeft
+    from rota.core.entities.draft import Document, Draft
+
 commands = group("Manage agents.")
-
-AgentId = Annotated[str, typer.Argument(metavar="ID", help="The agent.")]
-Name = Annotated[str | None, typer.Option(metavar="TEXT", help="Its name in titles.")]
-Goal = Annotated[str | None, typer.Option(metavar="TEXT", help="What it works toward.")]
-Instructions = Annotated[str | None, typer.Option(metavar="TEXT", help="How it should work.")]
-Sources = Annotated[
-    list[str] | None, typer.Option("--source", metavar="URL", help="A feed; may be repeated.")
-]
-
 drafts = group("List and review what agents found.")
 documents = group("Read digests and reports.")
 
-Owner = Annotated[
-    str | None, typer.Option("--agent", metavar="ID", help="Needed if there is more than one.")
-]
-DraftId = Annotated[str, typer.Argument(metavar="ID", help="The draft.")]
+AgentId = Annotated[str, argument("ID", "The agent.")]
+Owner = Annotated[str | None, option("ID", "Needed if there is more than one.", "--agent")]
+DraftId = Annotated[str, argument("ID", "The draft.")]
 
 _AGENTS_NAMED = 10
 
 
+class _AgentOptions(TypedDict, total=False):
+    name: Annotated[str | None, option("TEXT", "Its name in titles.")]
+    goal: Annotated[str | None, option("TEXT", "What it works toward.")]
+    instructions: Annotated[str | None, option("TEXT", "How it should work.")]
+    sources: Annotated[list[str] | None, option("URL", "A feed; may be repeated.", "--source")]
+
+
 @command(commands, "list")
-def list_agents(session: Session, project: Project = None) -> None:
+def list_agents(session: Session, project: inputs.Project = None) -> None:
     """List agents."""
     session.show_list(session.api.agents.list(project=project), _show_agents, "No agents.")
 
 
-@command(commands)
-def show(session: Session, agent_id: AgentId) -> None:
+@command(commands, "show")
+def show_agent(session: Session, agent_id: AgentId) -> None:
     """Show an agent."""
     session.show(session.api.agents.get(agent_id), _show_agent)
 
@@ -52,19 +55,13 @@ def show(session: Session, agent_id: AgentId) -> None:
 @command(commands)
 def create(
     session: Session,
-    agent_id: Annotated[
-        str | None, typer.Argument(metavar="ID", help="Needed unless --file is given.")
-    ] = None,
-    name: Name = None,
-    goal: Goal = None,
-    instructions: Instructions = None,
-    sources: Sources = None,
-    file: Annotated[
-        Path | None, typer.Option("--file", "-f", metavar="FILE", help="As `rota create -f`.")
-    ] = None,
+    agent_id: Annotated[str | None, argument("ID", "Needed unless --file is given.")] = None,
+    *,
+    file: Annotated[Path | None, option("FILE", "As `rota create -f`.", "--file", "-f")] = None,
+    **keys: Unpack[_AgentOptions],
 ) -> None:
     """Create an agent."""
-    body = given(id=agent_id, name=name, goal=goal, instructions=instructions, sources=sources)
+    body = given(id=agent_id, **keys)
     if bool(body) == bool(file):
         raise typer.BadParameter("give either an id, with its options, or --file")
     if file:
@@ -80,21 +77,15 @@ def create(
 def update(
     session: Session,
     agent_id: AgentId,
-    name: Name = None,
-    goal: Goal = None,
-    instructions: Instructions = None,
-    sources: Sources = None,
-    new_status: Annotated[
-        str | None, typer.Option("--status", metavar="WORD", help="active or paused.")
-    ] = None,
-    patch: PatchText = None,
-    file: PatchFile = None,
+    *,
+    new_status: Annotated[str | None, option("WORD", "active or paused.", "--status")] = None,
+    patch: inputs.PatchText = None,
+    file: inputs.PatchFile = None,
+    **keys: Unpack[_AgentOptions],
 ) -> None:
     """Change only what is given."""
-    flags = given(
-        name=name, goal=goal, instructions=instructions, sources=sources, status=new_status
-    )
-    _patch(session, agent_id, patch_of(patch, file, flags), f"Updated agent {agent_id}.")
+    flags = given(**keys, status=new_status)
+    _patch(session, agent_id, inputs.patch_of(patch, file, flags), f"Updated agent {agent_id}.")
 
 
 @command(commands)
@@ -110,7 +101,7 @@ def resume(session: Session, agent_id: AgentId) -> None:
 
 
 @command(commands)
-def delete(session: Session, agent_id: AgentId, yes: Yes = False) -> None:
+def delete(session: Session, agent_id: AgentId, yes: inputs.Yes = False) -> None:
     """Delete an agent, with its drafts and documents."""
     confirm(f"Delete {agent_id}, with its drafts, reviews and documents?", yes=yes)
     session.show(session.api.agents.delete(agent_id), f"Deleted agent {agent_id}.")
@@ -120,45 +111,49 @@ def _patch(session: Session, agent_id: str, body: JsonObject, told: str) -> None
     session.show(session.api.agents.update(agent_id, **body), told)
 
 
-def _show_agents(out: Terminal, agents: Sequence[JsonObject]) -> None:
+def _show_agents(out: Terminal, agents: Sequence["AgentView"]) -> None:
     rows = [
         (
-            Styled(each["id"], "bold"),
-            status(each["status"]),
-            each["project"] or "",
-            short(each["goal"], 200),
+            Styled(each.id, "bold"),
+            status(each.status),
+            each.project or "",
+            short(each.goal, 200),
         )
         for each in agents
     ]
     out.table(("agent", "status", "project", "goal"), rows)
 
 
-def _show_agent(out: Terminal, agent: JsonObject) -> None:
-    out.table((), [(Styled(agent["id"], "bold"), agent["name"])])
+def _show_agent(out: Terminal, agent: "AgentView") -> None:
+    model, budget, left = agent.model, agent.budget, agent.budget_left
+    a_run = _amounts("a run", budget.usd_per_run, budget.per_run)
+    out.table((), [(Styled(agent.id, "bold"), agent.name)])
     out.facts(
         {
-            "Status": status(agent["status"]),
-            "Goal": agent["goal"],
-            "Instructions": agent["instructions"],
-            "Sources": compact(agent["sources"]) if agent["sources"] else None,
-            "Model": agent["model"] and f"{agent['model']['provider']} {agent['model']['name']}",
-            "Budget": _budget_text(agent["budget"], "a run", "a day", "a month"),
-            "Left": _budget_text(agent.get("budgetLeft") or {}, "", "today", "this month"),
-            "In all": counters_text(agent["counters"]),
-            "Project": agent["project"],
-            "File": agent["file"],
+            "Status": status(agent.status),
+            "Goal": agent.goal,
+            "Instructions": agent.instructions,
+            "Sources": compact(agent.written()["sources"]) if agent.sources else None,
+            "Model": f"{model.provider} {model.name}" if model else None,
+            "Budget": ", ".join(a_run + _by_period(budget, "a day", "a month")),
+            "Left": ", ".join(_by_period(left, "today", "this month")) if left else None,
+            "In all": counters_text(agent.counters) if agent.counters else None,
+            "Project": agent.project,
+            "File": agent.file,
         }
     )
 
 
-def _budget_text(amounts: JsonObject, run: str, day: str, month: str) -> str:
-    parts = []
-    for period, words in {"Run": run, "Day": day, "Month": month}.items():
-        if (dollars := amounts.get(f"usdPer{period}")) is not None:
-            parts.append(f"{format_dollars(dollars)} {words}")
-        if (tokens := amounts.get(f"per{period}")) is not None:
-            parts.append(f"{tokens:,} tokens {words}")
-    return ", ".join(parts)
+def _by_period(budget: "Budget | BudgetLeft", day: str, month: str) -> list[str]:
+    return [
+        *_amounts(day, budget.usd_per_day, budget.per_day),
+        *_amounts(month, budget.usd_per_month, budget.per_month),
+    ]
+
+
+def _amounts(period: str, usd: float | None, tokens: int | None) -> list[str]:
+    amounts = [] if usd is None else [f"{format_dollars(usd)} {period}"]
+    return amounts if tokens is None else [*amounts, f"{tokens:,} tokens {period}"]
 
 
 @command(drafts, "list")
@@ -166,31 +161,30 @@ def list_drafts(
     session: Session,
     agent: Owner = None,
     status: Annotated[
-        str | None,
-        typer.Option("--status", metavar="WORD", help="pending, accepted, rejected or archived."),
+        str | None, option("WORD", "pending, accepted, rejected or archived.", "--status")
     ] = None,
-    limit: Limit = None,
+    limit: inputs.Limit = None,
 ) -> None:
     """List drafts: the latest run's first, best first."""
     listing = session.api.drafts.list(
         _owner(session, agent), status=status, limit=session.limit(limit)
     )
-    session.show_list(listing, show_drafts, "No drafts.")
+    session.show_list(listing, _show_drafts, "No drafts.")
 
 
 @command(drafts, "show")
-def get_draft(session: Session, draft_id: DraftId, agent: Owner = None) -> None:
+def show_draft(session: Session, draft_id: DraftId, agent: Owner = None) -> None:
     """Show a draft, and why it has its score."""
-    session.show(session.api.drafts.get(_owner(session, agent), draft_id), show_draft)
+    session.show(session.api.drafts.get(_owner(session, agent), draft_id), _show_draft)
 
 
 @command(drafts)
 def review(
     session: Session,
     draft_id: DraftId,
-    score: Annotated[float, typer.Option(metavar="N", help="0 to 10; 5 or more accepts it.")],
+    score: Annotated[float, option("N", "0 to 10; 5 or more accepts it.")],
     agent: Owner = None,
-    note: Annotated[str | None, typer.Option(metavar="TEXT", help="For the agent.")] = None,
+    note: Annotated[str | None, option("TEXT", "For the agent.")] = None,
 ) -> None:
     """Score a draft. The agent learns from it."""
     draft = session.api.drafts.review(_owner(session, agent), draft_id, score, note)
@@ -201,27 +195,25 @@ def review(
 def list_documents(
     session: Session,
     agent: Owner = None,
-    kind: Annotated[
-        str | None, typer.Option("--type", metavar="WORD", help="Such as digest or report.")
-    ] = None,
-    limit: Limit = None,
+    kind: Annotated[str | None, option("WORD", "Such as digest or report.", "--type")] = None,
+    limit: inputs.Limit = None,
 ) -> None:
     """List documents, newest first."""
     listing = session.api.documents.list(
         _owner(session, agent), type=kind, limit=session.limit(limit)
     )
-    session.show_list(listing, show_documents, "No documents.")
+    session.show_list(listing, _show_documents, "No documents.")
 
 
 @command(documents, "show")
-def get_document(
+def show_document(
     session: Session,
-    document_id: Annotated[str, typer.Argument(metavar="ID", help="The document.")],
+    document_id: Annotated[str, argument("ID", "The document.")],
     agent: Owner = None,
 ) -> None:
     """Print a document's Markdown."""
     document = session.api.documents.get(_owner(session, agent), document_id)
-    session.show(document, lambda out, reply: out.text(reply["content"]))
+    session.show(document, lambda out, reply: out.text(reply.content))
 
 
 def _owner(session: Session, agent: str | None) -> str:
@@ -233,3 +225,35 @@ def _owner(session: Session, agent: str | None) -> str:
     if len(known) > 1:
         raise typer.BadParameter(f"choose an agent with --agent, such as {', '.join(known)}")
     return known[0]
+
+
+def _show_drafts(out: Terminal, drafts: Sequence["Draft"]) -> None:
+    rows = [
+        (each.id, f"{each.score:4.1f}", status(each.status), short(each.title, 100))
+        for each in drafts
+    ]
+    out.table(("draft", "score", "status", "title"), rows, notes=[each.url for each in drafts])
+
+
+def _show_draft(out: Terminal, draft: "Draft") -> None:
+    review = draft.review
+    out.say(draft.title, "bold")
+    out.facts(
+        {
+            "Draft": draft.id,
+            "Type": draft.type,
+            "Link": draft.url,
+            "Summary": draft.summary,
+            "Score": f"{draft.score:.1f}",
+            "Why": draft.why,
+            "Status": status(draft.status),
+            "Review": f"{review.score:g}  {review.note}" if review else None,
+            "Source": draft.source,
+            "Found": f"{local(draft.created_at)}, by {draft.action_id}",
+        }
+    )
+
+
+def _show_documents(out: Terminal, documents: Sequence["Document"]) -> None:
+    rows = [(each.id, each.type, local(each.created_at), each.title) for each in documents]
+    out.table(("document", "type", "written", "title"), rows)

@@ -1,19 +1,22 @@
 """Pausing and resuming, and starting and stopping runs by hand."""
 
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rota.cli.choosing import Ids, for_each, select
-from rota.cli.inputs import json_object
-from rota.cli.session import ActionId, Agent, DryRun, Project, Session, Wait, command, group
-from rota.cli.show.actions import backfill_text, outlook, pause_text
-from rota.cli.show.runs import gist, show_run
+from rota.cli import inputs
+from rota.cli.commands import command, for_each, group, select
+from rota.cli.inputs import argument, flag, option
+from rota.cli.session import Session, as_page
+from rota.cli.show import backfill_text, gist, outlook, pause_text, show_run
 from rota.cli.terminal import Terminal
 from rota.cli.waiting import LIVE, note_if_unserved, wait_for_backfill, wait_for_run
-from rota.core.payloads import JsonObject
 from rota.core.text import counted
+
+if TYPE_CHECKING:
+    from rota.contract.actions import ActionView, BackfillReply, BackfillView
+    from rota.core.entities.run import Run
 
 commands = group()
 
@@ -23,15 +26,13 @@ _SLOTS_SHOWN = 20
 @command(commands)
 def pause(
     session: Session,
-    ids: Ids = None,
-    project: Project = None,
-    agent: Agent = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Shown by `why` and `show`.")] = "",
-    start: Annotated[
-        str | None, typer.Option("--from", metavar="TIME", help="By default, now.")
-    ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Resume by itself.")] = None,
-    dry_run: DryRun = False,
+    ids: inputs.Ids = None,
+    project: inputs.Project = None,
+    agent: inputs.Agent = None,
+    reason: Annotated[str, option("TEXT", "Shown by `why` and `show`.")] = "",
+    start: Annotated[str | None, option("TIME", "By default, now.", "--from")] = None,
+    until: Annotated[str | None, option("TIME", "Resume by itself.")] = None,
+    dry_run: inputs.DryRun = False,
 ) -> None:
     """Skip slots, from now or for a window.
 
@@ -47,10 +48,10 @@ def pause(
         dry_run=dry_run,
     )
 
-    def tell(action: JsonObject) -> None:
-        own = [each for each in action["pauses"] if each["group"] == selection.group]
+    def tell(action: "ActionView") -> None:
+        own = [each for each in action.pauses if each.group == selection.group]
         verb = "Would pause" if dry_run else "Paused"
-        session.out.say(f"{verb} {action['id']} {'; '.join(map(pause_text, own))}".rstrip())
+        session.out.say(f"{verb} {action.id} {'; '.join(map(pause_text, own))}".rstrip())
 
     for_each(session, selection, act, tell)
 
@@ -58,11 +59,11 @@ def pause(
 @command(commands)
 def resume(
     session: Session,
-    ids: Ids = None,
-    project: Project = None,
-    agent: Agent = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Shown by `changes`.")] = "",
-    dry_run: DryRun = False,
+    ids: inputs.Ids = None,
+    project: inputs.Project = None,
+    agent: inputs.Agent = None,
+    reason: Annotated[str, option("TEXT", "Shown by `changes`.")] = "",
+    dry_run: inputs.DryRun = False,
 ) -> None:
     """End a pause.
 
@@ -71,13 +72,13 @@ def resume(
     selection = select(session, ids, project, agent)
     act = partial(session.api.actions.resume, reason=reason, group=selection.group, dry_run=dry_run)
 
-    def tell(action: JsonObject) -> None:
-        if action["state"] == "paused":
-            pauses = "; ".join(map(pause_text, action["pauses"]))
-            session.out.say(f"{action['id']} stays paused {pauses}", "yellow")
+    def tell(action: "ActionView") -> None:
+        if action.state == "paused":
+            pauses = "; ".join(map(pause_text, action.pauses))
+            session.out.say(f"{action.id} stays paused {pauses}", "yellow")
         else:
             verb = "Would resume" if dry_run else "Resumed"
-            session.out.say(f"{verb} {action['id']}. {outlook(action)}")
+            session.out.say(f"{verb} {action.id}. {outlook(action)}")
 
     for_each(session, selection, act, tell)
 
@@ -85,43 +86,41 @@ def resume(
 @command(commands)
 def trigger(
     session: Session,
-    ids: Ids = None,
-    project: Project = None,
-    agent: Agent = None,
+    ids: inputs.Ids = None,
+    project: inputs.Project = None,
+    agent: inputs.Agent = None,
     run_input: Annotated[
-        str | None, typer.Option("--input", metavar="JSON", help="Merged over the schedule's.")
+        str | None, option("JSON", "Merged over the schedule's.", "--input")
     ] = None,
     key: Annotated[
         str | None,
-        typer.Option(
-            "--idempotency-key", "--key", metavar="TEXT", help="The same key starts no second run."
-        ),
+        option("TEXT", "The same key starts no second run.", "--idempotency-key", "--key"),
     ] = None,
-    wait: Wait = False,
+    wait: inputs.Wait = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show what the handler would do. Implies --wait.")
+        bool, flag("--dry-run", "Show what the handler would do. Implies --wait.")
     ] = False,
 ) -> None:
     """Run an action now, paused or not."""
     selection, wait = select(session, ids, project, agent), wait or dry_run
-    data = None if run_input is None else json_object("--input", run_input)
+    data = None if run_input is None else inputs.json_object("--input", run_input)
 
-    def act(action_id: str) -> JsonObject:
+    def act(action_id: str) -> "Run":
         run = session.api.actions.trigger(
             action_id, input=data, idempotency_key=key, dry_run=dry_run
         )
-        return run.written() | (wait_for_run(session, run).written() if wait else {})
+        return run.model_copy(update=dict(wait_for_run(session, run))) if wait else run
 
-    def tell(run: JsonObject) -> None:
+    def tell(run: "Run") -> None:
         if wait and selection.is_single:
             show_run(session.out, run)
-        elif run["status"] in LIVE:
-            session.out.say(f"Triggered {run['actionId']}: run {run['id']}")
+        elif run.status in LIVE:
+            session.out.say(f"Triggered {run.action_id}: run {run.id}")
         else:
-            session.out.say(f"{run['actionId']}: run {run['id']} {run['status']}. {gist(run)}")
+            session.out.say(f"{run.action_id}: run {run.id} {run.status}. {gist(run)}")
 
-    def is_good(run: JsonObject) -> bool:
-        return bool(run["status"] == "succeeded" if wait else run["status"] != "skipped")
+    def is_good(run: "Run") -> bool:
+        return run.status == "succeeded" if wait else run.status != "skipped"
 
     for_each(session, selection, act, tell, is_good)
     if not wait:
@@ -131,13 +130,9 @@ def trigger(
 @command(commands)
 def cancel(
     session: Session,
-    action_id: ActionId,
-    run_id: Annotated[
-        str | None, typer.Argument(metavar="RUN", help="By default, the active runs.")
-    ] = None,
-    whole_backfill: Annotated[
-        bool, typer.Option("--backfill", help="Cancel the backfill instead.")
-    ] = False,
+    action_id: inputs.ActionId,
+    run_id: Annotated[str | None, argument("RUN", "By default, the active runs.")] = None,
+    whole_backfill: Annotated[bool, flag("--backfill", "Cancel the backfill instead.")] = False,
 ) -> None:
     """Stop an action's run, or its backfill."""
     if whole_backfill:
@@ -146,14 +141,14 @@ def cancel(
         _cancel_backfill(session, action_id)
         return
     wanted = [run_id] if run_id is not None else _live_runs(session, action_id)
-    replies = [session.api.runs.cancel(action_id, each).written() for each in wanted]
+    replies = [session.api.runs.cancel(action_id, each) for each in wanted]
     if session.as_json:
-        session.out.json(replies[0] if run_id else {"items": replies, "next": None})
+        session.out.json(replies[0].written() if run_id else as_page(replies))
         return
     for run in replies:
         told = {"running": "was asked to stop", "cancelled": "is cancelled"}
-        ended = f"had already ended: {run['status']}"
-        session.out.say(f"Run {run['id']} {told.get(run['status'], ended)}.")
+        ended = f"had already ended: {run.status}"
+        session.out.say(f"Run {run.id} {told.get(run.status, ended)}.")
     if not replies:
         session.out.say(f"{action_id} has no run to cancel.")
 
@@ -170,15 +165,13 @@ def _live_runs(session: Session, action_id: str) -> list[str]:
 @command(commands)
 def backfill(
     session: Session,
-    action_id: ActionId,
-    start: Annotated[
-        str | None, typer.Option("--from", metavar="TIME", help="Such as yesterday or 3d.")
-    ] = None,
-    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Such as now.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Also slots that succeeded.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would run.")] = False,
-    wait: Wait = False,
-    stop: Annotated[bool, typer.Option("--cancel", help="Cancel the one under way.")] = False,
+    action_id: inputs.ActionId,
+    start: Annotated[str | None, option("TIME", "Such as yesterday or 3d.", "--from")] = None,
+    end: Annotated[str | None, option("TIME", "Such as now.", "--to")] = None,
+    force: Annotated[bool, flag("--force", "Also slots that succeeded.")] = False,
+    dry_run: Annotated[bool, flag("--dry-run", "Only say what would run.")] = False,
+    wait: inputs.Wait = False,
+    stop: Annotated[bool, flag("--cancel", "Cancel the one under way.")] = False,
 ) -> None:
     """Run the past slots that have no successful run.
 
@@ -193,38 +186,40 @@ def backfill(
             raise typer.BadParameter("--cancel takes no other option")
         _cancel_backfill(session, action_id)
         return
-    actions = session.api.actions
+    actions, told = session.api.actions, None
     if start is None or end is None:
-        reply = actions.get_backfill(action_id).written()
+        reply = actions.get_backfill(action_id)
     else:
-        reply = actions.backfill(action_id, start, end, force=force, dry_run=dry_run).written()
-    if dry_run:
-        session.show(reply, _show_survey)
-        return
+        reply = begun = actions.backfill(action_id, start, end, force=force, dry_run=dry_run)
+        if dry_run:
+            session.show(begun, _show_survey)
+            return
+        if not begun.total:
+            told = f"Nothing to run, of {counted(begun.slots_in_range, 'slot')} in that range."
     if wait:
-        reply |= wait_for_backfill(session, action_id).written()
-    session.show(reply, _backfill_news(action_id, reply))
-    if reply["status"] == "running":
+        reply = reply.model_copy(update=dict(wait_for_backfill(session, action_id)))
+    session.show(reply, told or _backfill_news(action_id, reply))
+    if reply.status == "running":
         note_if_unserved(session)
-    elif wait and (reply["failed"] or reply["status"] != "done"):
+    elif wait and (reply.failed or reply.status != "done"):
         raise typer.Exit(1)
 
 
-def _backfill_news(action_id: str, reply: JsonObject) -> str:
-    if "slotsInRange" in reply and not reply["total"]:
-        return f"Nothing to run, of {counted(reply['slotsInRange'], 'slot')} in that range."
+def _backfill_news(action_id: str, reply: "BackfillView") -> str:
     return f"Backfill of {action_id}: {backfill_text(reply)}."
 
 
 def _cancel_backfill(session: Session, action_id: str) -> None:
-    reply = session.api.actions.cancel_backfill(action_id).written()
+    reply = session.api.actions.cancel_backfill(action_id)
     session.show(reply, _backfill_news(action_id, reply))
 
 
-def _show_survey(out: Terminal, reply: JsonObject) -> None:
-    out.say(f"Would run {reply['total']:,} of {counted(reply['slotsInRange'], 'slot')}.")
-    shown = reply["slots"][:_SLOTS_SHOWN]
+def _show_survey(out: Terminal, reply: "BackfillReply") -> None:
+    from rota.timing import format_time
+
+    out.say(f"Would run {reply.total:,} of {counted(reply.slots_in_range, 'slot')}.")
+    shown = reply.slots[:_SLOTS_SHOWN]
     for slot in shown:
-        out.say(slot, indent=2)
-    if more := reply["total"] - len(shown):
+        out.say(format_time(slot), indent=2)
+    if more := reply.total - len(shown):
         out.say(f"and {more:,} more", "dim", indent=2)

@@ -1,132 +1,103 @@
 """What has run and why, what will, and what is remembered."""
 
 import json
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 
-import typer
-
-from rota.cli.session import (
-    Action,
-    ActionId,
-    Agent,
-    Limit,
-    Project,
-    Session,
-    Trigger,
-    Yes,
-    command,
-    confirm,
-    group,
+from rota.cli import inputs
+from rota.cli.commands import command, group
+from rota.cli.inputs import argument, flag, option
+from rota.cli.session import Session, confirm
+from rota.cli.show import (
+    compact,
+    dollars,
+    gist,
+    local,
+    relative,
+    seconds,
+    short,
+    show_run,
+    status,
 )
-from rota.cli.show.runs import show_changes, show_history, show_run, show_runs, show_stats
-from rota.cli.terminal import Styled, Terminal, local, relative
-from rota.core.payloads import JsonObject
+from rota.cli.terminal import Cell, Styled, Terminal
+from rota.core.text import counted
+
+if TYPE_CHECKING:
+    from rota.contract.actions import MemoryView
+    from rota.core.entities.action import Change
+    from rota.core.entities.run import Run
+    from rota.core.summaries import Stats, Summary, Upcoming
 
 commands = group()
 
-Zone = Annotated[
-    str | None, typer.Option(metavar="ZONE", help="For a time that names none; by default, UTC.")
-]
+_INPUT_CHARACTERS = 60
+
+
+class _AcrossOptions(inputs.SelectionOptions, total=False):
+    action: Annotated[str | None, option("ID", "Only this action.")]
+
+
+class _TimelineOptions(_AcrossOptions, total=False):
+    timezone: Annotated[str | None, option("ZONE", "For a time that names none; by default, UTC.")]
+
+
+class _HistoryOptions(TypedDict, total=False):
+    status: Annotated[str | None, option("WORD", "Such as failed or skipped.")]
+    trigger: Annotated[str | None, option("WORD", "schedule, manual or backfill.")]
+
+
+class _RunsOptions(_TimelineOptions, _HistoryOptions, total=False):
+    since: Annotated[str | None, option("TIME", "Such as 2h, yesterday or 2027-01-04.")]
+    until: Annotated[str | None, option("TIME", "By default, now.")]
 
 
 @command(commands)
-def runs(
-    session: Session,
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Such as 2h, yesterday or 2027-01-04.")
-    ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="By default, now.")] = None,
-    status: Annotated[
-        str | None, typer.Option("--status", metavar="WORD", help="Such as failed or running.")
-    ] = None,
-    trigger: Trigger = None,
-    agent: Agent = None,
-    project: Project = None,
-    action: Action = None,
-    timezone: Zone = None,
-    limit: Limit = None,
-) -> None:
+def runs(session: Session, *, limit: inputs.Limit = None, **filters: Unpack[_RunsOptions]) -> None:
     """List the runs of all actions, newest first."""
-    found = session.api.runs.list(
-        since=since,
-        until=until,
-        timezone=timezone,
-        status=status,
-        trigger=trigger,
-        agent=agent,
-        project=project,
-        action=action,
-        limit=session.limit(limit),
-    )
-    is_filtered = any((since, until, status, trigger, agent, project))
-    session.show_list(found, show_runs, "No runs match." if is_filtered else "No runs.")
+    found = session.api.runs.list(**filters, limit=session.limit(limit))
+    is_filtered = filters.keys() - {"action", "timezone"}
+    session.show_list(found, _show_runs, "No runs match." if is_filtered else "No runs.")
 
 
 @command(commands)
 def agenda(
     session: Session,
-    until: Annotated[
-        str, typer.Option(metavar="TIME", help="Such as 2h, tomorrow or 2027-01-04.")
-    ] = "1d",
-    agent: Agent = None,
-    project: Project = None,
-    action: Action = None,
-    timezone: Zone = None,
-    limit: Limit = None,
+    until: Annotated[str, option("TIME", "Such as 2h, tomorrow or 2027-01-04.")] = "1d",
+    *,
+    limit: inputs.Limit = None,
+    **filters: Unpack[_TimelineOptions],
 ) -> None:
     """List the coming slots of all actions."""
-    found = session.api.runs.agenda(
-        until=until,
-        timezone=timezone,
-        agent=agent,
-        project=project,
-        action=action,
-        limit=session.limit(limit),
-    )
+    found = session.api.runs.agenda(**filters, until=until, limit=session.limit(limit))
     session.show_list(found, _show_agenda, f"No slot is coming; --until ({until}) looks further.")
-
-
-def _show_agenda(out: Terminal, slots: Sequence[JsonObject]) -> None:
-    rows = [
-        (local(each["runAt"]), relative(each["runAt"]), Styled(each["actionId"], "bold"))
-        for each in slots
-    ]
-    notes = [f"cannot run: {each['obstacle']}" if each["obstacle"] else "" for each in slots]
-    out.table(("when", "due", "action"), rows, notes=notes)
 
 
 @command(commands)
 def history(
     session: Session,
-    action_id: ActionId,
-    status: Annotated[
-        str | None, typer.Option("--status", metavar="WORD", help="Such as failed or skipped.")
-    ] = None,
-    trigger: Trigger = None,
-    limit: Limit = None,
-    deleted: Annotated[bool, typer.Option("--deleted", help="Of a deleted action.")] = False,
-    run: Annotated[
-        str | None, typer.Option("--run", metavar="RUN", help="One run, with its errors and log.")
-    ] = None,
+    action_id: inputs.ActionId,
+    *,
+    limit: inputs.Limit = None,
+    deleted: Annotated[bool, flag("--deleted", "Of a deleted action.")] = False,
+    run: Annotated[str | None, option("RUN", "One run, with its errors and log.", "--run")] = None,
+    **filters: Unpack[_HistoryOptions],
 ) -> None:
     """List an action's runs and skips, newest first."""
     if run is not None:
         session.show(session.api.runs.get(action_id, run), show_run)
         return
     listing = session.api.actions.history(
-        action_id, status=status, trigger=trigger, deleted=deleted, limit=session.limit(limit)
+        action_id, **filters, deleted=deleted, limit=session.limit(limit)
     )
-    session.show_list(listing, show_history, "No runs match." if status or trigger else "No runs.")
+    session.show_list(listing, _show_history, "No runs match." if filters else "No runs.")
 
 
 @command(commands)
 def why(
     session: Session,
-    action_id: ActionId,
+    action_id: inputs.ActionId,
     at: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="The slot at or before this, in the action's zone."),
+        str | None, option("TIME", "The slot at or before this, in the action's zone.")
     ] = None,
 ) -> None:
     """Say what became of a slot; by default, the latest."""
@@ -135,35 +106,33 @@ def why(
 
 
 @command(commands)
-def changes(session: Session, action_id: ActionId, limit: Limit = None) -> None:
+def changes(session: Session, action_id: inputs.ActionId, limit: inputs.Limit = None) -> None:
     """List who did what to an action."""
     listing = session.api.actions.changes(action_id, limit=session.limit(limit))
-    session.show_list(listing, show_changes, "No changes are on record.")
+    session.show_list(listing, _show_changes, "No changes are on record.")
 
 
 @command(commands)
 def stats(
     session: Session,
-    agent: Agent = None,
-    project: Project = None,
-    action: Action = None,
-    since: Annotated[str, typer.Option(metavar="TIME", help="Such as 7d or yesterday.")] = "30d",
+    *,
+    since: Annotated[str, option("TIME", "Such as 7d or yesterday.")] = "30d",
+    **filters: Unpack[_AcrossOptions],
 ) -> None:
     """Sum up runs for each agent and action."""
-    reply = session.api.runs.stats(agent=agent, project=project, action=action, since=since)
-    session.show(reply, show_stats)
+    session.show(session.api.runs.stats(**filters, since=since), _show_stats)
 
 
 @command(commands)
 def memory(
     session: Session,
-    owner: Annotated[str, typer.Argument(metavar="ID", help="The action, or the agent.")],
+    owner: Annotated[str, argument("ID", "The action, or the agent.")],
     of_agent: Annotated[
-        bool, typer.Option("--agent", help="ID is an agent: the memory that its actions share.")
+        bool, flag("--agent", "ID is an agent: the memory that its actions share.")
     ] = False,
-    clear: Annotated[bool, typer.Option("--clear", help="Delete all of it.")] = False,
-    forget: Annotated[str | None, typer.Option(metavar="KEY", help="Delete one key.")] = None,
-    yes: Yes = False,
+    clear: Annotated[bool, flag("--clear", "Delete all of it.")] = False,
+    forget: Annotated[str | None, option("KEY", "Delete one key.")] = None,
+    yes: inputs.Yes = False,
 ) -> None:
     """Show, or clear, what an action remembers from run to run."""
     resource = session.api.agents if of_agent else session.api.actions
@@ -175,8 +144,98 @@ def memory(
         session.show(resource.clear_memory(owner), f"Cleared the memory of {owner}.")
     else:
         found = resource.memory(owner)
-        session.show(found, _show if found.values else f"{owner} remembers nothing.")
+        session.show(found, _show_memory if found.values else f"{owner} remembers nothing.")
 
 
-def _show(out: Terminal, found: JsonObject) -> None:
-    out.text(json.dumps(found["values"], indent=2, ensure_ascii=False))
+def _show_memory(out: Terminal, found: "MemoryView") -> None:
+    out.text(json.dumps(found.values, indent=2, ensure_ascii=False))
+
+
+def _show_history(out: Terminal, runs: Sequence["Run"]) -> None:
+    _show_table(out, runs, "run", lambda run: run.id)
+
+
+def _show_runs(out: Terminal, runs: Sequence["Run"]) -> None:
+    _show_table(out, runs, "action", lambda run: Styled(run.action_id, "bold"))
+
+
+def _show_table(
+    out: Terminal, runs: Sequence["Run"], heading: str, name: Callable[["Run"], Cell]
+) -> None:
+    """What needs words has a line of its own."""
+    rows = [
+        (
+            name(run),
+            local(run.slot),
+            status(run.status),
+            seconds(run.duration_seconds) if run.attempts else "",
+        )
+        for run in runs
+    ]
+    out.table((heading, "slot", "status", "took"), rows, notes=[_note(run) for run in runs])
+
+
+def _note(run: "Run") -> str:
+    is_late = run.trigger == "schedule" and (run.delay_seconds or 0) > 2
+    remarks = (
+        "preview" if run.dry_run else run.trigger * (run.trigger != "schedule"),
+        f"{seconds(run.delay_seconds)} late" * is_late,
+        f"{run.attempts} attempts" * (run.attempts > 1),
+        f"rerun of {run.rerun_of}" * bool(run.rerun_of),
+        f"input {short(compact(run.input), _INPUT_CHARACTERS)}" * bool(run.input),
+        gist(run),
+    )
+    return "; ".join(filter(None, remarks))
+
+
+def _show_agenda(out: Terminal, slots: Sequence["Upcoming"]) -> None:
+    rows = [
+        (local(each.run_at), relative(each.run_at), Styled(each.action_id, "bold"))
+        for each in slots
+    ]
+    notes = [f"cannot run: {each.obstacle}" if each.obstacle else "" for each in slots]
+    out.table(("when", "due", "action"), rows, notes=notes)
+
+
+def _show_changes(out: Terminal, changes: Sequence["Change"]) -> None:
+    rows = [(local(each.at, exact=True), each.kind, each.by, each.detail) for each in changes]
+    out.table(("when", "change", "by", "detail"), rows)
+
+
+def _show_stats(out: Terminal, stats: "Stats") -> None:
+    out.say(f"Since {local(stats.since)}. Times are the median and the 99th percentile.", "dim")
+    tables: dict[str, list[tuple[str, Summary]]] = {
+        "agent": [(each.agent_id, each) for each in stats.agents],
+        "action": [*((each.action_id, each) for each in stats.actions), ("(all)", stats.total)],
+    }
+    for kind, named in tables.items():
+        if named:
+            out.line()
+            out.table(
+                (kind, "runs", "success", "on time", "delay", "duration"),
+                [(Styled(name, "bold"), *_figures(summary)) for name, summary in named],
+                notes=[_remarks(summary) for _, summary in named],
+            )
+    if stats.truncated:
+        out.say("Not all runs are counted; narrow it with --agent, --project or --since.", "yellow")
+
+
+def _figures(summary: "Summary") -> list[str]:
+    rates = (summary.success_rate, summary.on_time_rate)
+    spreads = (summary.delay_seconds, summary.duration_seconds)
+    return [
+        f"{summary.runs:,}",
+        *("-" if rate is None else f"{rate * 100:.4g}%" for rate in rates),
+        *(f"{seconds(each.p50)} / {seconds(each.p99)}" if each else "-" for each in spreads),
+    ]
+
+
+def _remarks(summary: "Summary") -> str:
+    skips = ", ".join(f"{count:,} {reason}" for reason, count in summary.skipped.items())
+    tokens = summary.usage.input_tokens + summary.usage.output_tokens
+    remarks = (
+        skips and f"skipped: {skips}",
+        counted(tokens, "token") if tokens else None,
+        dollars(summary.usage),
+    )
+    return "; ".join(filter(None, remarks))

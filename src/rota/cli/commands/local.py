@@ -3,18 +3,22 @@
 import shlex
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from rota.cli.session import Session, Yes, command, group
+from rota.cli import inputs
+from rota.cli.commands import command, group
+from rota.cli.inputs import argument, flag, option
+from rota.cli.session import Session
 from rota.core.errors import Conflict, Misconfigured
+
+if TYPE_CHECKING:
+    pass
 
 commands = group()
 
-Folder = Annotated[
-    Path | None, typer.Argument(metavar="DIR", help="A folder of YAML to apply first.")
-]
+Folder = Annotated[Path | None, argument("DIR", "A folder of YAML to apply first.")]
 
 _STARTER = Path(__file__).parent.parent / "starter"
 
@@ -25,7 +29,7 @@ DEFAULT_TOKENS_PER_DAY = 1_000_000
 @command(commands)
 def init(
     session: Session,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")],
+    folder: Annotated[Path, argument("DIR", "Where to write it.")],
 ) -> None:
     """Write a starter folder that runs offline."""
     names = sorted(
@@ -50,9 +54,7 @@ def init(
 def tick(
     session: Session,
     folder: Folder = None,
-    now: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Start the clock at TIME (UTC if bare).")
-    ] = None,
+    now: Annotated[str | None, option("TIME", "Start the clock at TIME (UTC if bare).")] = None,
 ) -> None:
     """Run all that is due, and show the results."""
     if session.url is not None:
@@ -60,31 +62,27 @@ def tick(
             "tick runs actions on this machine, and a server ticks by itself. "
             "Leave out --url and ROTA_URL, or give --db"
         )
-    from rota.cli import ticking
+    from rota.cli import running
 
-    ticking.tick(session, folder, now)
+    running.tick(session, folder, now)
 
 
 @command(commands)
 def serve(
     session: Session,
     folder: Folder = None,
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")
-    ] = 8642,
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="The address to listen on.")
-    ] = "127.0.0.1",
-    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no line a run.")] = False,
+    port: Annotated[int, option("N", "0 takes any free port.", min=0, max=65535)] = 8642,
+    host: Annotated[str, option("ADDRESS", "The address to listen on.")] = "127.0.0.1",
+    quiet: Annotated[bool, flag("--quiet", "Print no line a run.", "-q")] = False,
 ) -> None:
     """Keep running what is due, with the API."""
     if session.options.url is not None:
         raise typer.BadParameter("serve takes --host and --port, not --url")
     # ROTA_URL may well name this very server, for the other commands in the shell.
     session.url = None
-    from rota.cli import serving
+    from rota.cli import running
 
-    serving.serve(session, folder, host, port, quiet=quiet)
+    running.serve(session, folder, host, port, quiet=quiet)
 
 
 @command(commands)
@@ -106,20 +104,18 @@ def token(session: Session) -> None:
 @command(commands)
 def deploy(
     session: Session,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="YAML, and your handlers.")],
-    stack: Annotated[str, typer.Option(metavar="NAME", help="The CloudFormation stack.")] = "rota",
+    folder: Annotated[Path, argument("DIR", "YAML, and your handlers.")],
+    stack: Annotated[str, option("NAME", "The CloudFormation stack.")] = "rota",
     parameter: Annotated[
-        list[str] | None,
-        typer.Option("--parameter", "-p", metavar="NAME=VALUE", help="Set one of the stack's."),
+        list[str] | None, option("NAME=VALUE", "Set one of the stack's.", "--parameter", "-p")
     ] = None,
     architecture: Annotated[
         Literal["arm64", "x86_64"], typer.Option(help="Lambda's processor.")
     ] = "arm64",
     build_only: Annotated[
-        Path | None,
-        typer.Option(metavar="OUT", help="Only write the template and its code; needs no AWS."),
+        Path | None, option("OUT", "Only write the template and its code; needs no AWS.")
     ] = None,
-    yes: Yes = False,
+    yes: inputs.Yes = False,
 ) -> None:
     """Build a folder, deploy it to AWS and apply it."""
     if session.options.url or session.options.db:
@@ -136,12 +132,10 @@ def deploy(
 @command(commands)
 def mcp(
     session: Session,
-    agent: Annotated[str, typer.Option(metavar="ID", help="The agent whose tasks these are.")],
-    grant: Annotated[
-        str | None, typer.Option(metavar="ID", help="By default mcp-AGENT, made at first use.")
-    ] = None,
+    agent: Annotated[str, option("ID", "The agent whose tasks these are.")],
+    grant: Annotated[str | None, option("ID", "By default mcp-AGENT, made at first use.")] = None,
     timezone: Annotated[
-        str | None, typer.Option(metavar="ZONE", help="For tasks that name none; by default, UTC.")
+        str | None, option("ZONE", "For tasks that name none; by default, UTC.")
     ] = None,
 ) -> None:
     """Let an assistant schedule its own tasks, over MCP."""

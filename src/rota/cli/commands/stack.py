@@ -1,193 +1,171 @@
-"""For the operators of a stack: its health, users, pools and data."""
+"""For the operators of a stack: its health, users and pools."""
 
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 
 import typer
 
-from rota.cli.session import DryRun, Limit, Session, Yes, command, confirm, group
-from rota.cli.show.actions import pool_text, show_pool, show_pools
-from rota.cli.show.runs import show_failures
-from rota.cli.terminal import Terminal, when
+from rota.cli import inputs
+from rota.cli.commands import command, group
+from rota.cli.inputs import argument, flag, option
+from rota.cli.session import Session, as_page, confirm
+from rota.cli.show import gist, local, relative, status, when
+from rota.cli.terminal import Styled, Terminal
 from rota.client.errors import ApiError
 from rota.client.requests import given
-from rota.core.errors import Conflict, Misconfigured
-from rota.core.payloads import JsonObject
+from rota.core.errors import Misconfigured
 from rota.core.text import counted
+
+if TYPE_CHECKING:
+    from rota.contract.runs import Failure
+    from rota.contract.stack import PoolStatus
+    from rota.core.entities.budget import Quota
 
 commands = group()
 users = group("List, limit and delete users.")
-
-UserId = Annotated[str, typer.Argument(metavar="USER", help="The user's id.")]
-
 pools = group("Show and set the pools that limit runs at once.", lists_by_default=True)
 
-PoolId = Annotated[str, typer.Argument(metavar="ID", help="The pool.")]
+UserId = Annotated[str, argument("USER", "The user's id.")]
+PoolId = Annotated[str, argument("ID", "The pool.")]
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="JSON Lines.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace any other file.")]
+_SHOWN_IN_A_LIST = 10
 
 
 @command(commands)
 def health(session: Session) -> None:
     """Say whether the executor is ticking; exit 1 if not."""
-    reply = session.api.health().written()
-    last = f"last ticked {when(reply['lastTickAt'])}" if reply["lastTickAt"] else "has never ticked"
-    if until := reply.get("aheadUntil"):
+    from rota.timing import format_time
+
+    reply = session.api.health()
+    last = f"last ticked {when(reply.last_tick_at)}" if reply.last_tick_at else "has never ticked"
+    if reply.ahead_until:
         last = (
-            f"has ticked with its clock at {until}, which used up the slots until then. "
-            "Once the clock is right, `rota rewind` gives them back"
+            f"has ticked with its clock at {format_time(reply.ahead_until)}, which used up the "
+            "slots until then. Once the clock is right, `rota rewind` gives them back"
         )
-    session.show(reply, f"{reply['status']}: the executor of {session.api.target} {last}.")
-    if reply["status"] != "ok":
+    session.show(reply, f"{reply.status}: the executor of {session.api.target} {last}.")
+    if reply.status != "ok":
         raise typer.Exit(1)
 
 
 @command(commands)
-def rewind(session: Session, dry_run: DryRun = False) -> None:
+def rewind(session: Session, dry_run: inputs.DryRun = False) -> None:
     """Give back the slots that a wrong clock used up."""
     from rota.contract.actions import ActionView
     from rota.operations.assembly import rewind_all
 
     if session.url is not None:
         raise Misconfigured("rewind works on the store itself: give --db, or set ROTA_TABLE")
-    local = session.open(creates=False)
-    actions = rewind_all(local.app.operations, local.caller.name, dry_run=dry_run)
-    items = [ActionView.of(action, local.app.clock.now()).written() for action in actions]
+    store = session.open(creates=False)
+    actions = rewind_all(store.app.operations, store.caller.name, dry_run=dry_run)
+    items = [ActionView.of(action, store.app.clock.now()) for action in actions]
 
-    def show(out: Terminal, items: list[JsonObject]) -> None:
+    def tell(out: Terminal, _: object) -> None:
         out.say(f"{'Would rewind' if dry_run else 'Rewound'} {counted(len(items), 'action')}.")
-        rows = [
-            (each["userId"], each["id"], when(each["nextRunAt"]) if each["nextRunAt"] else "none")
-            for each in items
-        ]
+        rows = [(each.user_id, each.id, when(each.next_run_at) or "none") for each in items]
         out.table(("user", "action", "next run"), rows)
 
-    session.show({"items": items, "next": None}, lambda out, reply: show(out, reply["items"]))
+    session.show(as_page(items), tell)
     session.note_missing_database()
 
 
 @command(commands)
-def failures(session: Session, limit: Limit = None) -> None:
+def failures(session: Session, limit: inputs.Limit = None) -> None:
     """List the recent failed runs of all users."""
     listing = session.api.runs.failures(limit=session.limit(limit))
-    session.show_list(listing, show_failures, "No run has failed in the last two weeks.")
+    session.show_list(listing, _show_failures, "No run has failed in the last two weeks.")
+
+
+def _show_failures(out: Terminal, runs: Sequence["Failure"]) -> None:
+    rows = [
+        (local(run.finished_at), run.user_id, run.action_id, status(run.status)) for run in runs
+    ]
+    out.table(("ended", "user", "action", "status"), rows, notes=[gist(run) for run in runs])
 
 
 @command(users, "list")
-def list_users(session: Session, limit: Limit = None) -> None:
+def list_users(session: Session, limit: inputs.Limit = None) -> None:
     """List the users who have anything stored."""
     session.show_list(
         session.api.users.list(limit=limit),
-        lambda out, found: out.table((), [(each["id"],) for each in found]),
+        lambda out, found: out.table((), [(each.id,) for each in found]),
         "No users.",
     )
+
+
+class _LimitOptions(TypedDict, total=False):
+    max_actions: Annotated[int | None, option("N", "Past it, a create is refused.", min=0)]
+    max_runs_per_day: Annotated[int | None, option("N", "Past it, runs are skipped.", min=0)]
+    max_tokens_per_day: Annotated[str | None, option("N", "Works as a budget does.")]
+    max_usd_per_day: Annotated[str | None, option("DOLLARS", "Works as a budget does.")]
+    max_searches_per_day: Annotated[
+        int | None, option("N", "Requests to the stack's search.", min=0)
+    ]
+    min_interval: Annotated[str | None, option("DURATION", "The shortest gap between slots.")]
+    max_concurrent_runs: Annotated[int | None, option("N", "Past it, runs wait in line.", min=0)]
+    weight: Annotated[float | None, option("N", "Their share of a full pool; by default 1.")]
 
 
 @command(users)
 def limits(
     session: Session,
     user_id: UserId,
-    max_actions: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Past it, a create is refused.")
-    ] = None,
-    max_runs_per_day: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Past it, runs are skipped.")
-    ] = None,
-    max_tokens_per_day: Annotated[
-        str | None, typer.Option(metavar="N", help="Works as a budget does.")
-    ] = None,
-    max_usd_per_day: Annotated[
-        str | None, typer.Option(metavar="DOLLARS", help="Works as a budget does.")
-    ] = None,
-    max_searches_per_day: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Requests to the stack's search.")
-    ] = None,
-    min_interval: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="The shortest gap between slots.")
-    ] = None,
-    max_concurrent_runs: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Past it, runs wait in line.")
-    ] = None,
-    weight: Annotated[
-        float | None, typer.Option(metavar="N", help="Their share of a full pool; by default 1.")
-    ] = None,
-    reset: Annotated[
-        bool, typer.Option("--reset", help="Those not given go back to the stack's.")
-    ] = False,
+    *,
+    reset: Annotated[bool, flag("--reset", "Those not given go back to the stack's.")] = False,
+    **wanted: Unpack[_LimitOptions],
 ) -> None:
     """Show a user's limits, or change those given."""
-    wanted = given(
-        maxActions=max_actions,
-        maxRunsPerDay=max_runs_per_day,
-        maxTokensPerDay=max_tokens_per_day,
-        maxUsdPerDay=max_usd_per_day,
-        maxSearchesPerDay=max_searches_per_day,
-        minInterval=min_interval,
-        maxConcurrentRuns=max_concurrent_runs,
-        weight=weight,
-    )
     if not (wanted or reset):
         session.show(session.api.users.limits(user_id), _show_limits)
         return
     api = session.connect(creates=True).users
     change = api.replace_limits if reset else api.update_limits
-    session.show(change(user_id, **wanted), _show_limits)
+    session.show(change(user_id, **inputs.as_patch(wanted)), _show_limits)
 
 
 @command(users, "delete")
-def delete_user(session: Session, user_id: UserId, yes: Yes = False) -> None:
+def delete_user(session: Session, user_id: UserId, yes: inputs.Yes = False) -> None:
     """Delete a user with all their data."""
     confirm(f"Delete {user_id}, with all their actions, agents and history?", yes=yes)
     session.show(session.api.users.delete(user_id), f"Deleted user {user_id}.")
 
 
-def _show_limits(out: Terminal, quota: JsonObject) -> None:
-    labels = {
-        "maxActions": "Actions",
-        "maxRunsPerDay": "Runs a day",
-        "maxTokensPerDay": "Tokens a day",
-        "maxUsdPerDay": "Dollars a day",
-        "maxSearchesPerDay": "Searches a day",
-        "minInterval": "Shortest interval",
-        "maxConcurrentRuns": "Runs at once",
+def _show_limits(out: Terminal, quota: "Quota") -> None:
+    limits = {
+        "Actions": quota.max_actions,
+        "Runs a day": quota.max_runs_per_day,
+        "Tokens a day": quota.max_tokens_per_day,
+        "Dollars a day": quota.max_usd_per_day,
+        "Searches a day": quota.max_searches_per_day,
+        "Shortest interval": quota.written()["minInterval"],
+        "Runs at once": quota.max_concurrent_runs,
+        "Weight": f"{quota.weight or 1:g}",
     }
-    out.facts(
-        {
-            name: "no limit" if quota[key] is None else str(quota[key])
-            for key, name in labels.items()
-        }
-        | {"Weight": f"{quota['weight'] or 1:g}"}
-    )
+    out.facts({name: "no limit" if each is None else str(each) for name, each in limits.items()})
 
 
 @command(pools, "list")
 def list_pools(session: Session) -> None:
     """List the pools, with who holds their places and who waits."""
-    session.show_list(session.api.pools.list(), show_pools, "No pools.")
+    session.show_list(session.api.pools.list(), _show_pools, "No pools.")
 
 
-@command(pools)
-def show(session: Session, pool_id: PoolId) -> None:
+@command(pools, "show")
+def show_pool(session: Session, pool_id: PoolId) -> None:
     """Show a pool, with more of its line."""
-    session.show(session.api.pools.get(pool_id), show_pool)
+    session.show(session.api.pools.get(pool_id), _show_pool)
 
 
 @command(pools, "set")
 def set_pool(
     session: Session,
     pool_id: PoolId,
-    concurrency: Annotated[
-        int | None, typer.Option(metavar="N", help="The most runs at once.")
-    ] = None,
+    concurrency: Annotated[int | None, option("N", "The most runs at once.")] = None,
     users: Annotated[
-        list[str] | None,
-        typer.Option("--serve", metavar="USER", help="Serve only this user. Repeat it for more."),
+        list[str] | None, option("USER", "Serve only this user. Repeat it for more.", "--serve")
     ] = None,
-    serve_all: Annotated[bool, typer.Option("--serve-all", help="Serve every user.")] = False,
-    description: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="For people to read.")
-    ] = None,
+    serve_all: Annotated[bool, flag("--serve-all", "Serve every user.")] = False,
+    description: inputs.Description = None,
 ) -> None:
     """Create a pool, or change what is given."""
     if users and serve_all:
@@ -202,81 +180,46 @@ def set_pool(
         if concurrency is None:
             raise typer.BadParameter("a new pool needs one", param_hint="--concurrency") from None
         pool = pools.create(pool_id, concurrency, users=users or None, description=description)
-    session.show(pool, lambda out, reply: out.say(f"Pool {pool_id}: {pool_text(reply)}."))
+    session.show(pool, lambda out, reply: out.say(f"Pool {pool_id}: {_pool_text(reply)}."))
 
 
 @command(pools, "delete")
-def delete_pool(session: Session, pool_id: PoolId, yes: Yes = False) -> None:
+def delete_pool(session: Session, pool_id: PoolId, yes: inputs.Yes = False) -> None:
     """Delete a pool that no action names."""
     confirm(f"Delete the pool {pool_id}?", yes=yes)
     session.show(session.api.pools.delete(pool_id), f"Deleted pool {pool_id}.")
 
 
-@command(commands)
-def export(
-    session: Session,
-    file: File,
-    force: Force = False,
-) -> None:
-    """Write every user's data to a file."""
-    from rota.cli import archive
-
-    api = session.api
-    if session.local and session.local.is_missing:
-        raise Misconfigured(f"there is no database at {api.target}; see --db and --url")
-    if not (force or archive.may_replace(file)):
-        raise Conflict(f"{file} is there already, and is not an export; --force replaces it")
-    with session.err.progress("Exporting") as advance:
-        items = (item.written() for item in api.export_items())
-        count = archive.write(file, items, lambda done: advance(done, None))
-    told = f"Exported {counted(count, 'item')} from {api.target} to {file}."
-    session.show({"file": str(file), "items": count}, told)
+def _pool_text(pool: "PoolStatus") -> str:
+    text = f"{pool.running:,} of {counted(pool.concurrency, 'place')} taken"
+    text += f", {pool.waiting:,} waiting"
+    users = pool.users
+    return text if users is None else f"{text}; serves {', '.join(users) or 'nobody'}"
 
 
-@command(commands)
-def backup(
-    session: Session,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to put the copy.")],
-    force: Force = False,
-) -> None:
-    """Copy the SQLite store, even while it is in use."""
-    from rota.adapters import sqlite
-    from rota.adapters.files import SIDE_FILES
-    from rota.cli.archive import whole_file
-
-    if session.url is not None or session.settings.deployed:
-        raise Misconfigured("backup copies a SQLite file: give --db, or use `rota export`")
-    database, target = Path(session.settings.database).resolve(), file.resolve()
-    if not database.is_file():
-        raise Misconfigured(f"there is no database at {database}; see --db")
-    is_its_own = str(target).removeprefix(str(database)) in ("", *SIDE_FILES)
-    if is_its_own or Path(f"{target}-wal").exists():
-        raise Conflict(f"{file} is a database in use, or part of one; name another file")
-    if target.is_file() and not (force or sqlite.is_backup(target)):
-        raise Conflict(f"{file} is there already, and is not a backup; --force replaces it")
-    with whole_file(target) as partial:
-        sqlite.copy(database, partial)
-    size = target.stat().st_size
-    session.show(
-        {"file": str(file), "bytes": size}, f"Copied {database} to {file} ({size:,} bytes)."
-    )
+def _show_pools(out: Terminal, pools: Sequence["PoolStatus"]) -> None:
+    for number, pool in enumerate(pools):
+        if number:
+            out.line()
+        _show_pool(out, pool, _SHOWN_IN_A_LIST)
 
 
-@command(commands, "import")
-def import_file(session: Session, file: File, dry_run: DryRun = False) -> None:
-    """Add an export's data, overwriting nothing.
-
-    The whole file is checked first. If an import is cut short, run it again.
-    """
-    from rota.cli import archive
-
-    total = archive.count(file)
-    with session.err.progress("Checking") as advance:
-        reply = archive.send(session.api, file, lambda done: advance(done, total), dry_run=True)
-    if not dry_run:
-        api = session.connect(creates=True)
-        with session.err.progress("Importing") as advance:
-            reply = archive.send(api, file, lambda done: advance(done, total), dry_run=False)
-    added = f"{'Would add' if dry_run else 'Added'} {counted(reply['added'], 'item')}"
-    kept = f"; {reply['kept']:,} there already, and left alone" if reply["kept"] else ""
-    session.show(reply, f"{added} to {session.api.target}{kept}.")
+def _show_pool(out: Terminal, pool: "PoolStatus", most: int | None = None) -> None:
+    out.line(Styled(pool.id, "bold"), f"  {_pool_text(pool)}")
+    if pool.description:
+        out.say(pool.description, "dim", indent=2)
+    holders, waiters = pool.holders[:most], pool.waiters[:most]
+    runs = [("running", run, "") for run in holders]
+    runs += [("waiting", run, run.priority or "") for run in waiters]
+    rows = [
+        (status(state), run.user_id, priority, relative(run.since), run.action_id)
+        for state, run, priority in runs
+    ]
+    notes = [f"run {run.run_id}" for _, run, _ in runs]
+    out.table(("State", "User", "Priority", "Since", "Action"), rows, notes=notes, indent=2)
+    left_out = {
+        "running": pool.running - len(holders),
+        "waiting": pool.waiting - len(waiters),
+    }
+    if more := [f"{count:,} more {state}" for state, count in left_out.items() if count]:
+        out.say(f"and {' and '.join(more)}", "dim", indent=2)

@@ -1,15 +1,22 @@
 """A crontab, read as Debian's cron and cronie read it."""
 
+import os
+import pwd
 import re
+import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from pathlib import Path, PurePosixPath
+from zoneinfo import ZoneInfo
 
 from rota.cli.convert.conversion import Conversion
 from rota.core.limits import LONGEST_TIMEOUT
 from rota.core.payloads import JsonObject
 from rota.project.nodes import BadFile
-from rota.timing import format_duration
+from rota.timing import TimingError, format_duration, load_zone, zone_name
 from rota.timing.cron import MONTH_NAMES, WEEKDAY_NAMES, numbered
 
 _VARIABLE = re.compile(r"""(["']?)([A-Za-z_][\w.-]*)\1\s*=\s*(.*)""", re.ASCII)
@@ -26,6 +33,8 @@ _AS_CRON = {
     "overlap_policy": "allow",
     "catch_up": "none",
 }
+# Where a file is named after the user whose crontab it is.
+_SPOOLS = ("/var/spool/cron", "/var/spool/cron/crontabs", "/var/spool/cron/tabs", "/var/at/tabs")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +78,7 @@ def convert_crontab(text: str, origin: CrontabOrigin) -> Conversion:
     return conversion
 
 
-def first_words(text: str) -> set[str]:
+def _first_words(text: str) -> set[str]:
     """What follows each job's schedule: a user, or the start of a command."""
     jobs = (_JOB.fullmatch(line) for line in _lines(text) if not _VARIABLE.fullmatch(line))
     return {job[3] for job in jobs if job}
@@ -179,3 +188,65 @@ def _name(run: str) -> str:
     return next(
         (name for name in names if name[:1].isalpha() and not _LAUNCHERS.fullmatch(name)), ""
     )
+
+
+def origin_of(file: Path, text: str, timezone: str | None, *, has_users: bool) -> CrontabOrigin:
+    """As this machine's cron would see it."""
+    given = timezone and zone_name(timezone)
+    owner = file.name if str(file.parent) in _SPOOLS else None
+    return CrontabOrigin(
+        timezone=cache(lambda: given or machines_zone()),
+        home_of=_home_of,
+        has_users=has_users or (not owner and _is_systems(file, text)),
+        owner=owner,
+    )
+
+
+def machines_zone(etc: Path = Path("/etc")) -> str:
+    """The name of the zone that this machine's clock shows. It is never guessed."""
+    setting = os.environ.get("TZ", str(etc / "localtime")).removeprefix(":") or "UTC"
+    rules = Path(setting)
+    with suppress(TimingError):
+        if not rules.is_absolute():
+            return zone_name(setting)
+    if rules.is_absolute():
+        if not rules.exists():
+            return "UTC"
+        names = [re.sub(r".*/zoneinfo[^/]*/(posix/)?", "", str(rules.resolve()))]
+        with suppress(OSError, ValueError):
+            names.append((etc / "timezone").read_text().strip())
+        for name in names:
+            with suppress(TimingError, OSError, ValueError):
+                if _has_rules(name, rules):
+                    return zone_name(name)
+    message = f"this machine's zone, {setting}, has no name such as Europe/Berlin; give cron's zone"
+    raise TimingError("invalid_timezone", message)
+
+
+def _has_rules(name: str, rules: Path) -> bool:
+    """A name may be stale, as in a container over whose file the host's is mounted."""
+    with rules.open("rb") as file:
+        actual, named = ZoneInfo.from_file(file), load_zone(name)
+    times = (datetime.now(UTC) + timedelta(weeks=week) for week in range(53))
+    return all(
+        at.astimezone(actual).utcoffset() == at.astimezone(named).utcoffset() for at in times
+    )
+
+
+def _is_systems(crontab: Path, text: str) -> bool:
+    if crontab.parts[-2:] == ("etc", "crontab") or crontab.parent.name == "cron.d":
+        return True
+    # Elsewhere, only if no job could be read the other way.
+    words = _first_words(text)
+    return "root" in words and all(
+        _home_of(word) and not shutil.which(word, path=CRONS_PATH) for word in words
+    )
+
+
+def _home_of(user: str) -> str | None:
+    try:
+        home = pwd.getpwnam(user).pw_dir
+    except (KeyError, ValueError):
+        return None
+    # A service's account may name a home that was never made.
+    return home if os.path.isdir(home) else "/"  # noqa: PTH112 (never raises)

@@ -147,7 +147,7 @@ def _pip(target: Path, platform: Platform, cwd: Path) -> Callable[..., str | Non
 
 def _fetch_pip_if_needed(folder: Path) -> None:
     """The user's own pip is never changed, and an environment from uv has none."""
-    own, python = next(metadata.distributions(name="pip"), None), sys.executable
+    own, python = next(iter(metadata.distributions(name="pip")), None), sys.executable
     if own and PIP.specifier.contains(own.version):
         return
     if own is None:

@@ -15,7 +15,7 @@ from rota.cli.applying import apply_folder, checked_folder
 from rota.cli.deploy.artifact import MB, TEMPLATE, Artifact, Platform, build
 from rota.cli.deploy.contents import ARCHIVE
 from rota.cli.session import Session, confirm
-from rota.cli.show.actions import show_applied
+from rota.cli.show import show_applied
 from rota.cli.terminal import Styled
 from rota.client.api_function import ApiFunction
 from rota.client.client import Client, checked_user
@@ -325,7 +325,7 @@ def _apply(
             "outputs": deployed.outputs,
         }
         session.out.json(
-            reply | {"changes": [each._asdict() for each in changes], "applied": applied}
+            reply | {"changes": [each._asdict() for each in changes], "applied": applied.written()}
         )
     else:
         show_applied(session.out, applied)

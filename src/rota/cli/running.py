@@ -1,0 +1,415 @@
+"""Running actions on this machine: once for `rota tick`, and for good for `rota serve`."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from pathlib import Path
+from threading import Event, Thread
+from typing import TYPE_CHECKING
+
+from rota.adapters.clocks import ManualClock, SystemClock
+from rota.api.http import ApiResponse
+from rota.cli.session import Session, as_page
+from rota.cli.show import (
+    applied_text,
+    gist,
+    seconds,
+    short,
+    show_actions,
+    show_ranked,
+    status,
+    when,
+)
+from rota.cli.spool import spooled
+from rota.cli.terminal import Styled, Terminal
+from rota.cli.waiting import SeenWaits, on_signals
+from rota.client.client import Client
+from rota.client.folder_handlers import FolderHandlers, make_importable
+from rota.client.local import Local
+from rota.core.edits.submission import requested_time
+from rota.core.entities.action import Action
+from rota.core.entities.draft import Document
+from rota.core.entities.run import Run
+from rota.core.errors import Invalid, NotFound, RotaError, Unreadable
+from rota.core.ids import ActionRef
+from rota.core.payloads import JsonObject
+from rota.core.plan import is_backfilling
+from rota.core.text import counted
+from rota.engine.attempt import WorkResult, results
+from rota.engine.dispatcher import SEEN_THROUGH
+from rota.sdk import registry
+from rota.storage import keys
+from rota.timing import format_time
+from rota.wiring.engine import Engine
+from rota.wiring.infrastructure import Infrastructure
+
+if TYPE_CHECKING:
+    from rota.adapters.prometheus import PrometheusMetrics
+
+MOST_ROWS = 40
+MOST_PRODUCTS = 4
+MOST_DRAFTS = 5
+EXCERPT_LINES = 12
+LONGEST_RETRY_WAIT = timedelta(minutes=1)
+_FAR_FUTURE = datetime(9000, 1, 1, tzinfo=UTC)
+_ITEM_CHARACTERS = 200
+_LINK = re.compile(r"(?<!\\)\[((?:\\.|[^\\\[\]])*)\]\([^()\s]*\)")
+_MARKUP = re.compile(r"\\([!-/:-@\[-`{-~])|\*\*")
+_TABLE_RULE = re.compile(r"[|: -]+")
+
+MAX_OVERDUE_COUNTED = 10_000
+_OVERDUE = timedelta(minutes=1)
+WARM_CHILDREN = 1
+_LAST_OUTPUT_SECONDS = 2
+
+
+def tick(session: Session, path: Path | None, now: str | None) -> None:
+    with spooled(session.out, session.err, patience=None):
+        start = _start(session, now) if now is not None else None
+        if path is not None:
+            # On a stopped clock, so that a slot at exactly that time is not already past.
+            _apply_first(session, path, ManualClock(start) if start else None)
+        local = session.open(creates=False, clock=SystemClock.starting_at(start) if start else None)
+        app, reports = local.app, list[WorkResult]()
+        if not local.is_missing:
+            reports = _run_due(app, session.err)
+            app.tidy()
+    next_run = _next_run(app)
+    if session.as_json:
+        then = format_time(next_run) if next_run else None
+        session.out.json(as_page(results(reports)) | {"nextRunAt": then})
+        return
+    if reports:
+        rows = _last_rows(reports)
+        _show_outcomes(session.out, reports, rows, app.clock.now())
+        _show_products(session.out, app, rows)
+    else:
+        then = f"The next run is {when(next_run, app.clock.now())}." if next_run else ""
+        session.out.say(f"Nothing is due. {then or 'No run is scheduled.'}")
+        session.note_missing_database()
+    _show_schedule(session.out, local, session.user)
+
+
+def _run_due(app: Engine, err: Terminal) -> list[WorkResult]:
+    """Triggers and backfills run to their end, so the retries that hold them up are waited for."""
+    reports = list[WorkResult]()
+    with _stoppable(app, err) as stopped:
+        while True:
+            began = app.clock.now()
+            app.dispatcher.drain(reports.append)
+            # One that was already due, and is still there, would not start at another try.
+            retry_at = min((each for each in _awaited_retries(app) if each > began), default=None)
+            if retry_at is None or stopped.is_set():
+                return reports
+            err.say(f"Waiting for a retry at {format_time(retry_at)}.", "dim")
+            if stopped.wait((retry_at - app.clock.now()).total_seconds()):
+                return reports
+
+
+def _awaited_retries(app: Engine) -> Iterator[datetime]:
+    horizon = app.clock.now() + LONGEST_RETRY_WAIT
+    for shard in range(app.store.shards):
+        for due in app.store.due(shard, None, horizon):
+            with suppress(NotFound, Unreadable):
+                action = app.operations.ledger.load(keys.action_ref(due.partition)).action
+                if _has_requested_work(action):
+                    yield from (
+                        each for each in _retries(action) if each <= horizon and _is_awaited(action)
+                    )
+
+
+def _has_requested_work(action: Action) -> bool:
+    has_begun = any(run.trigger != "schedule" for run in action.active)
+    return has_begun or bool(action.triggered) or is_backfilling(action)
+
+
+def _is_awaited(action: Action) -> bool:
+    """A wait of the user's own may go on for days, so a tick leaves it pending."""
+    is_waiting = any(run.waiting_for for run in action.active)
+    return not is_waiting or action.definition.handler in SEEN_THROUGH
+
+
+def _retries(action: Action) -> Iterator[datetime]:
+    return (run.until for run in action.active if run.token is None and run.until)
+
+
+def _start(session: Session, now: str) -> datetime:
+    if session.settings.deployed:
+        raise Invalid.at("--now", "works only on SQLite; unset ROTA_TABLE")
+    start = requested_time("--now", now, SystemClock().now())
+    if start > SystemClock().now():
+        session.err.say(
+            f"warning: {format_time(start)} is in the future. This uses up the real slots until "
+            "then, until `rota rewind` gives them back. To experiment, use another --db.",
+            "yellow",
+        )
+    return start
+
+
+def _next_run(app: Engine) -> datetime | None:
+    """The earliest slot or retry of any user. An action also wakes for less, such as a pause."""
+    store, now, earliest = app.store, app.clock.now(), _FAR_FUTURE
+    for shard in range(store.shards):
+        for due in store.due(shard, None, _FAR_FUTURE):
+            if due.wake_at >= earliest:
+                break
+            with suppress(NotFound, Unreadable):
+                action = app.operations.ledger.load(keys.action_ref(due.partition)).action
+                times = (action.next_run_at(now), *_retries(action))
+                earliest = min([earliest, *filter(None, times)])
+    return earliest if earliest < _FAR_FUTURE else None
+
+
+def _last_rows(reports: Sequence[WorkResult]) -> list[tuple[ActionRef, Run]]:
+    """The last word on each run, in the order in which they ended."""
+    rows = {(each.action, run.id): (each.action, run) for each in reports for run in each.runs}
+    return sorted(rows.values(), key=lambda row: row[1].finished_at or _FAR_FUTURE)
+
+
+def _label(action: ActionRef) -> str:
+    return action.id if action.user == "default" else f"{action.user}/{action.id}"
+
+
+def _show_outcomes(
+    out: Terminal,
+    reports: Sequence[WorkResult],
+    rows: Sequence[tuple[ActionRef, Run]],
+    now: datetime,
+) -> None:
+    """Past `MOST_ROWS`, successes are only counted."""
+    shown = [row for n, row in enumerate(rows) if n < MOST_ROWS or row[1].status != "succeeded"]
+    table = [
+        (
+            Styled(_label(action), "bold"),
+            status(run.status),
+            seconds(run.duration_seconds),
+            gist(run, now),
+        )
+        for action, run in shown
+    ]
+    table += [
+        (Styled(_label(each.action), "bold"), Styled("error", "red"), "", each.error)
+        for each in reports
+        if each.error
+    ]
+    out.heading("Runs")
+    out.table((), table, indent=2)
+    if hidden := len(rows) - len(shown):
+        out.say(f"{hidden:,} more succeeded.", "dim", indent=2)
+    for action, run in shown:
+        if run.waiting_for and (approval := run.waiting_for.approval_id):
+            user = "" if action.user == "default" else f" --user {shlex.quote(action.user)}"
+            out.line(f"  Answer it: rota approve {approval}{user}, or rota reject")
+
+
+def _show_products(out: Terminal, app: Engine, rows: Sequence[tuple[ActionRef, Run]]) -> None:
+    finds, documents = [], []
+    for action, run in rows:
+        match run.result if run.agent_id else None:
+            case {"draftIds": [_, *_] as ids}:
+                finds.append((action, run.agent_id or "", list(map(str, ids))))
+            case {"documentId": str(document_id)}:
+                documents.append((action, run.agent_id or "", document_id))
+    workspace = app.operations.agents.workspace
+    for action, agent, ids in finds[:MOST_PRODUCTS]:
+        with suppress(NotFound):
+            found = filter(None, map(workspace(action.user, agent).draft, ids[:MOST_DRAFTS]))
+            drafts = [draft.written() for draft in found]
+            _show_finds(out, agent, drafts, len(ids))
+    for action, agent, document_id in sorted(documents)[:MOST_PRODUCTS]:
+        with suppress(NotFound):
+            if document := workspace(action.user, agent).document(document_id):
+                show_excerpt(out, document, EXCERPT_LINES)
+
+
+def _show_finds(out: Terminal, agent: str, drafts: Sequence[JsonObject], count: int) -> None:
+    if drafts:
+        out.heading(f"{counted(count, 'new draft')} for {agent}, best first")
+        show_ranked(out, drafts)
+        if more := count - len(drafts):
+            out.say(f"{more:,} more: rota drafts list --agent {agent}", "dim", indent=2)
+        review = f"rota drafts review {drafts[0]['id']} --agent {agent} --score 9"
+        out.line(Styled(f"  Teach it: {review}", "dim"))
+
+
+def _show_schedule(out: Terminal, local: Local, user: str | None) -> None:
+    listing = Client.over(local, user).actions.list(limit=MOST_ROWS).page()
+    if listing.items:
+        out.line()
+        show_actions(out, listing.items, local.app.clock.now())
+    if listing.next:
+        out.say("For the other actions: rota list", "dim")
+
+
+def show_excerpt(out: Terminal, document: Document, most_lines: int) -> None:
+    """The start of a document, without its title and Markdown's punctuation."""
+    from rota.delivery.parsing import safe_markdown
+
+    out.heading(document.title)
+    lines = [
+        line
+        for line in safe_markdown(document.content).split("\n")
+        if line.strip() and not line.startswith("# ") and not _TABLE_RULE.fullmatch(line)
+    ]
+    shown = lines[:most_lines]
+    table: list[list[str]] = []
+    for line in (*shown, ""):
+        if line.startswith("|"):
+            table.append([_bare(cell) for cell in re.split(r"(?<!\\)\|", line)[1:-1]])
+            continue
+        if table:
+            out.table(table[0], [row for row in table[1:] if len(row) == len(table[0])], indent=2)
+            table = []
+        if line.startswith("- "):
+            out.table((), [("-", short(_bare(line[2:]), _ITEM_CHARACTERS))], indent=2)
+        elif line:
+            out.say(_bare(line.lstrip("#")), "underline" * line.startswith("#"), indent=2)
+    if more := len(lines) - len(shown):
+        command = f"rota documents show {document.id} --agent {document.agent_id}"
+        out.say(f"{counted(more, 'more line')}: {command}", "dim", indent=2)
+
+
+def _bare(markdown: str) -> str:
+    return _MARKUP.sub(lambda match: match[1] or "", _LINK.sub(r"\1", markdown)).strip()
+
+
+def serve(session: Session, path: Path | None, host: str, port: int, *, quiet: bool) -> None:
+    from rota.adapters import server_tokens
+    from rota.adapters.prometheus import PrometheusMetrics
+    from rota.api.server import Application, Server
+
+    metrics = PrometheusMetrics()
+    with spooled(session.out, session.err, _LAST_OUTPUT_SECONDS, metrics):
+        folder = _apply_first(session, path) if path is not None else None
+        local = session.open(creates=True, folder=folder)
+        app, out = local.app, session.out
+        app.metrics = metrics
+        caller = replace(local.caller, user=session.user or local.caller.user)
+        pages = {"/metrics": _metrics_page(app, metrics)}
+        store = Path(session.settings.database).resolve()
+        token = session.token or server_tokens.kept_token(store)
+        with (
+            Server(Application(app.operations, caller, token, pages), host, port) as server,
+            ExitStack() as while_listening,
+            local.serving(),
+            _stoppable(app, session.err),
+        ):
+            try:
+                while_listening.enter_context(
+                    server_tokens.announced(*server.address, store, token)
+                )
+            except OSError as error:
+                session.err.line(f"warning: clients on this machine will need ROTA_TOKEN: {error}")
+            app.processes.warm(WARM_CHILDREN)
+            # So that a probe which follows the next line finds a tick. The loop reports a failure.
+            with suppress(RotaError):
+                app.heartbeat.beat(app.clock.now())
+            if session.as_json:
+                out.line(json.dumps({"url": server.url}))
+            else:
+                out.line(f"Serving {local.target} at {server.url}")
+            app.dispatcher.serve(_reporter(session, quiet=quiet), app.tidy)
+
+
+def _reporter(session: Session, *, quiet: bool) -> Callable[[WorkResult], None]:
+    waits = SeenWaits()
+
+    def is_news(run: Run) -> bool:
+        return waits.is_new(run) or bool(run.finished_at or run.retry_at) or run.status == "skipped"
+
+    def report(report: WorkResult) -> None:
+        if report.error:
+            session.err.line(f"error: {_label(report.action)}: {report.error}")
+        elif not quiet:
+            news = replace(report, runs=tuple(filter(is_news, report.runs)))
+            (_as_json if session.as_json else _as_text)(session.out, news)
+
+    return report
+
+
+def _as_json(out: Terminal, report: WorkResult) -> None:
+    for result in results([report]):
+        out.line(json.dumps(result))
+
+
+def _as_text(out: Terminal, report: WorkResult) -> None:
+    for run in report.runs:
+        words = (
+            format_time(run.finished_at or datetime.now(UTC)),
+            _label(report.action),
+            run.status,
+            seconds(run.duration_seconds),
+            "" if run.status == "succeeded" else gist(run),
+        )
+        out.line("  ".join(filter(None, words)))
+
+
+def _metrics_page(app: Infrastructure, metrics: "PrometheusMetrics") -> Callable[[], ApiResponse]:
+    def is_healthy() -> bool:
+        return app.heartbeat.health(app.clock.now()).status == "ok"
+
+    def last_tick() -> float:
+        ticked_at = app.heartbeat.read().ticked_at
+        return ticked_at.timestamp() if ticked_at else 0
+
+    def overdue() -> int:
+        store, until = app.store, app.clock.now() - _OVERDUE
+        entries = (due for shard in range(store.shards) for due in store.due(shard, None, until))
+        return sum(1 for _ in islice(entries, MAX_OVERDUE_COUNTED))
+
+    metrics.watch("Healthy", "1 if `rota health` says ok, and otherwise 0.", is_healthy)
+    metrics.watch("LastTickTimestampSeconds", "When the last tick began.", last_tick)
+    metrics.watch("OverdueActions", "Actions more than a minute past their wake-up.", overdue)
+    return lambda: ApiResponse(200, metrics.text(), {"Content-Type": metrics.content_type})
+
+
+def _apply_first(session: Session, path: Path, clock: ManualClock | None = None) -> Path:
+    # A server with no folder is spared the YAML parser's memory.
+    from rota.cli.applying import apply_folder, checked_folder
+
+    root = (path if os.path.isdir(path) else path.parent).resolve()  # noqa: PTH112 (never raises)
+    if failure := _broken_since_applied(session, path, root):
+        session.err.line(f"warning: {failure}. Until that is mended, {path} runs as last applied.")
+        session.open(creates=True, folder=root, clock=clock)
+        return root
+    folder = checked_folder(session, path)
+    api = Client.over(session.open(creates=True, folder=folder.root, clock=clock), session.user)
+    reply = apply_folder(session, api, folder)
+    session.aside.say(f"Applied {path} to {api.target}: {applied_text(reply)}")
+    return folder.root
+
+
+def _broken_since_applied(session: Session, path: Path, root: Path) -> str:
+    """The errors of modules that once worked, which must not stop the folder's other actions."""
+    from rota.project.loading import load
+
+    if applied := FolderHandlers(Path(session.settings.database).resolve()).of(root):
+        make_importable(root)
+    failures = registry.load(applied)
+    listed = load(path, session.env).handlers if failures else ()
+    return "; ".join(failures[module] for module in listed if module in failures)
+
+
+@contextmanager
+def _stoppable(app: Engine, err: Terminal) -> Iterator[Event]:
+    """One signal lets the active runs end; a second kills them, to be tried again."""
+    dispatcher, processes, stopped = app.dispatcher, app.processes, Event()
+    notice = "Stopping once the active runs have ended. Interrupt again to kill them."
+
+    def announce() -> None:
+        err.say(notice)
+        stopped.set()
+
+    def stop() -> None:
+        dispatcher.stop()
+        # The signal may have come in the middle of a write or a wait, which holds a lock.
+        Thread(target=announce).start()
+
+    with on_signals(stop, processes.abandon):
+        yield stopped

@@ -1,1 +1,0 @@
-"""The API's replies as a person reads them."""
