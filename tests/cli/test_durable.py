@@ -19,7 +19,9 @@ def trigger(run_input=None):
     return rota("tick")
 
 
-def test_an_approval_is_shown_everywhere_and_answered_by_its_action():
+def test_an_approval_is_shown_everywhere_and_answered_by_its_action(monkeypatch):
+    # Two outputs are compared, and a second may pass between them.
+    monkeypatch.setattr("rota.cli.show.relative", lambda *_: "lately")
     ticked = start("cli-asks", {"topic": "storage"})
     (approval,) = items("approvals")
     assert (approval["question"], approval["data"]) == ("Send these?", ["storage"])

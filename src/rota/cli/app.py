@@ -25,7 +25,7 @@ from rota.cli.inputs import flag, option
 Jobs = Mapping[str, Sequence[typer.Typer | tuple[str, typer.Typer]]]
 
 
-class _Entry(NamedTuple):
+class _HelpLine(NamedTuple):
     job: str
     summary: str
     group: typer.Typer
@@ -48,20 +48,20 @@ class _Commands(Mapping[str, Any]):
         return len(self.entries)
 
 
-def _entries(jobs: Jobs) -> Iterator[tuple[str, _Entry]]:
+def _entries(jobs: Jobs) -> Iterator[tuple[str, _HelpLine]]:
     for job, groups in jobs.items():
         for group in groups:
             if isinstance(group, tuple):
-                yield group[0], _Entry(job, group[1].info.help or "", group[1], has_verbs=True)
+                yield group[0], _HelpLine(job, group[1].info.help or "", group[1], has_verbs=True)
                 continue
             for command in group.registered_commands:
                 function: Any = command.callback
                 summary = (inspect.getdoc(function) or "").partition("\n")[0]
                 name = command.name or get_command_name(function.__name__)
-                yield name, _Entry(job, summary, group, has_verbs=False)
+                yield name, _HelpLine(job, summary, group, has_verbs=False)
 
 
-def root_of(jobs: Jobs) -> type[TyperGroup]:
+def _root_of(jobs: Jobs) -> type[TyperGroup]:
     commands = _Commands(jobs)
 
     class Root(TyperGroup):
@@ -98,7 +98,7 @@ JOBS: Jobs = {
 }
 
 app = typer.Typer(
-    cls=root_of(JOBS),
+    cls=_root_of(JOBS),
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,

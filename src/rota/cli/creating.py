@@ -22,7 +22,7 @@ from rota.contract.agents import AgentView
 from rota.core.errors import MAX_PROBLEMS, Conflict, Invalid, RotaError, TooLarge
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, canonical_json, json_or_none
-from rota.project.nodes import BadFile, Block, Node, Report, Scalar, listed, parse
+from rota.project.nodes import BadFile, Block, FileReport, Node, Scalar, listed, parse
 from rota.project.values import MAX_EXPANDED_SIZE, ValueReader, is_not_anchor_holder
 
 MAX_ROWS = 250_000
@@ -62,7 +62,7 @@ class Row:
         return json.loads(self.source)
 
 
-class _Outcome(NamedTuple):
+class _Created(NamedTuple):
     verb: str
     kind: str
     # The row itself, in a dry run of an action whose agent is yet to be created.
@@ -74,7 +74,7 @@ def create_all(session: Session, file: Path, *, dry_run: bool, paused: bool) -> 
     rows = read.rows
     api = session.connect(creates=not dry_run, folder=file.absolute().parent.resolve())
     creator = _Creator(api, session.user, dry_run=dry_run, paused=paused)
-    made: list[_Outcome] = []
+    made: list[_Created] = []
     warned: list[ActionView] = []
     errors, tally = [], Counter[str]()
     with session.err.progress("Creating") as advance:
@@ -117,7 +117,7 @@ class _Creator:
         # What a dry run would have created by now, by kind, user and id: a digest of each.
         self._foreseen: dict[tuple[str, str, str], str] = {}
 
-    def create(self, row: Row) -> _Outcome:
+    def create(self, row: Row) -> _Created:
         kind, body = self._read(row)
         resource = self._api.agents if kind == "agent" else self._api.actions
         try:
@@ -127,10 +127,10 @@ class _Creator:
             # The agent is looked for only once the rest of an action has been found good.
             if refusal.field != "agentId" or agent not in self._foreseen:
                 raise
-            return _Outcome(self._foresee(kind, body), kind, body)
+            return _Created(self._foresee(kind, body), kind, body)
         if not is_new:
-            return _Outcome("unchanged", kind, reply)
-        return _Outcome(self._foresee(kind, body) if self._dry_run else "created", kind, reply)
+            return _Created("unchanged", kind, reply)
+        return _Created(self._foresee(kind, body) if self._dry_run else "created", kind, reply)
 
     def _read(self, row: Row) -> tuple[str, JsonObject]:
         if row.error is not None:
@@ -163,13 +163,13 @@ class _Creator:
         return kind, str(user), str(name)
 
 
-def _reply(made: list[_Outcome], errors: list[JsonObject], *, is_one: bool) -> JsonObject:
+def _reply(made: list[_Created], errors: list[JsonObject], *, is_one: bool) -> JsonObject:
     if is_one:
         return as_json(made[0].reply) if made else {"error": errors[0]}
     return as_page(each.reply for each in made) | {"errors": errors}
 
 
-def _tell(session: Session, made: list[_Outcome], tally: Counter[str]) -> None:
+def _tell(session: Session, made: list[_Created], tally: Counter[str]) -> None:
     leads = {"created": "Created", "to create": "Would create", "unchanged": "Already have"}
     for verb, kind, reply in made if len(made) <= MOST_ROWS_TOLD else ():
         name = reply.get("id", "with no id") if isinstance(reply, dict) else reply.id
@@ -341,7 +341,7 @@ def _is_json_lines(head: str) -> bool:
 
 def _yaml_rows(text: str, env: Mapping[str, str]) -> Iterator[Row]:
     """Each document, or each item of one that is a list."""
-    reader = ValueReader(Report(""), env)
+    reader = ValueReader(FileReport(""), env)
     try:
         for document in parse(text):
             if not isinstance(document, Scalar) or document.text:
@@ -353,7 +353,7 @@ def _yaml_rows(text: str, env: Mapping[str, str]) -> Iterator[Row]:
 def _row(node: Node, reader: ValueReader) -> Row:
     if not isinstance(node, Block):
         return Row(node.line)
-    reader.report = Report("")
+    reader.report = FileReport("")
     value = reader.document(node, is_not_anchor_holder)
     if errors := reader.report.errors[:MAX_PROBLEMS]:
         told = (": ".join(filter(None, (each.field, each.message))) for each in errors)

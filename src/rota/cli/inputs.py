@@ -55,16 +55,16 @@ class SelectionOptions(TypedDict, total=False):
     project: Project
 
 
-def json_value(option: str, text: str) -> object:
+def json_value(name: str, text: str) -> object:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise Invalid.at(option, complaint(error), "invalid_json") from None
+        raise Invalid.at(name, complaint(error), "invalid_json") from None
 
 
-def json_object(option: str, text: str) -> JsonObject:
-    if not isinstance(value := json_value(option, text), dict):
-        raise Invalid.at(option, 'should be a JSON object, such as {"topic": "storage"}')
+def json_object(name: str, text: str) -> JsonObject:
+    if not isinstance(value := json_value(name, text), dict):
+        raise Invalid.at(name, 'should be a JSON object, such as {"topic": "storage"}')
     return value
 
 
@@ -88,7 +88,8 @@ class InputFile:
         self._require_text()
 
     def as_utf8(self) -> bytes:
-        if json.detect_encoding(self._data) == "utf-8":
+        """With no byte-order mark, and each line ending in a plain newline."""
+        if json.detect_encoding(self._data) == "utf-8" and b"\r" not in self._data:
             return self._data
         return b"".join(piece.encode() for piece in iter(partial(self.open().read, _PIECE), ""))
 

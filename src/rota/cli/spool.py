@@ -18,27 +18,6 @@ MAX_WAITING_BYTES = 8192 * KB
 _RETRY_SECONDS = 0.25
 
 
-class LogLines(logging.Handler):
-    """Rota's own warnings and errors, as plain lines."""
-
-    # A run's report tells of these.
-    _REPORTED = ("attempt ended", "an unreadable item was passed over")
-
-    def __init__(self, terminal: Terminal) -> None:
-        super().__init__(logging.WARNING)
-        self._terminal = terminal
-
-    def emit(self, record: logging.LogRecord) -> None:
-        extra = vars(record)
-        # The failure of a request is in its reply, unless that is a bug with a traceback.
-        if record.msg in self._REPORTED or ("route" in extra and not record.exc_info):
-            return
-        parts = (record.levelname.lower(), extra.get("action_id"), record.getMessage())
-        self._terminal.line(": ".join(str(each) for each in (*parts, extra.get("error")) if each))
-        if record.exc_info:
-            self._terminal.text(logging.Formatter().formatException(record.exc_info), indent=2)
-
-
 class Spool(io.TextIOBase):
     """A stream that a thread of its own writes out. What finds no room to wait is dropped."""
 
@@ -139,3 +118,24 @@ def spooled(
         for spool in spools:
             spool.finish(patience)
         out.stream, err.stream = streams
+
+
+class LogLines(logging.Handler):
+    """Rota's own warnings and errors, as plain lines."""
+
+    # A run's report tells of these.
+    _REPORTED = ("attempt ended", "an unreadable item was passed over")
+
+    def __init__(self, terminal: Terminal) -> None:
+        super().__init__(logging.WARNING)
+        self._terminal = terminal
+
+    def emit(self, record: logging.LogRecord) -> None:
+        extra = vars(record)
+        # The failure of a request is in its reply, unless that is a bug with a traceback.
+        if record.msg in self._REPORTED or ("route" in extra and not record.exc_info):
+            return
+        parts = (record.levelname.lower(), extra.get("action_id"), record.getMessage())
+        self._terminal.line(": ".join(str(each) for each in (*parts, extra.get("error")) if each))
+        if record.exc_info:
+            self._terminal.text(logging.Formatter().formatException(record.exc_info), indent=2)

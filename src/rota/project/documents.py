@@ -1,4 +1,8 @@
-"""One YAML document: telling its kind, reading it, and filling in rota.yaml's defaults."""
+"""What one YAML document is, and what it says.
+
+It is an agent, an action or a pool; another engine's workflow with a `schedule`; or rota.yaml's
+settings, whose defaults fill in the others.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -16,12 +20,20 @@ from rota.core.entities.definition import RULE_KEYS, Schedule, block_of
 from rota.core.errors import Invalid, Keys, Problem, choices
 from rota.core.payloads import JsonObject, clip
 from rota.core.values import check_id
-from rota.project.nodes import Block, Node, Pair, Report, Scalar, follow, listed, text_of
+from rota.project.nodes import Block, FileReport, Node, Pair, Scalar, follow, listed, text_of
 from rota.project.values import ValueReader, expand, is_not_anchor_holder, typed
 from rota.sdk.registry import BUILT_IN
 from rota.timing import TimingError, from_seconds_first, parse_rule
 
 Kind = Literal["agent", "action", "pool", "workflow"]
+# From keys in a document, as `plain` words, to the keys under `defaults` that gave their value.
+Inherited = dict[Keys, Keys]
+
+DOCUMENT_KEYS = ("type", "agent", "config", "notify", "pool", "priority")
+SCHEDULE_KEYS = tuple(key for key in Schedule.model_fields if key not in RULE_KEYS)
+QUOTA_KEYS = ("quota", "quotas", "limits")
+SETTINGS_KEYS = ("project", "defaults", "handlers", *QUOTA_KEYS)
+MODULE = r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*"
 
 _OWN_KINDS: tuple[Kind, ...] = ("agent", "action", "pool")
 # Words in their own right, which are slips only where they hold a schedule.
@@ -29,17 +41,6 @@ _LOOKALIKE = re.compile(
     r"(re|un)schedul.*|schedul(ers?|ed|ing)|schedul(e|er|ed)[_-].*|.+[_-]sched.*"
 )
 _SCHEDULE_ONLY_KEYS = {"cron", "every", "timezone", "jitter", "overlap_policy", "catch_up"}
-
-DOCUMENT_KEYS = ("type", "agent", "config", "notify", "pool", "priority")
-SCHEDULE_KEYS = tuple(key for key in Schedule.model_fields if key not in RULE_KEYS)
-
-# From keys in a document, as `plain` words, to the keys under `defaults` that gave their value.
-Inherited = dict[Keys, Keys]
-
-QUOTA_KEYS = ("quota", "quotas", "limits")
-SETTINGS_KEYS = ("project", "defaults", "handlers", *QUOTA_KEYS)
-MODULE = r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*"
-
 _DESCRIPTION_BYTES = 10_000
 _OPTIONAL_KEYS = {*AgentDefinition.model_fields, *ActionDocument.model_fields} - {"schedule"}
 
@@ -53,7 +54,7 @@ def top_entries(node: Block) -> dict[str, Pair]:
     return with_kind if is_own else entries
 
 
-def kind_of(node: Block, report: Report) -> Kind | None:
+def kind_of(node: Block, report: FileReport) -> Kind | None:
     """None for a document that is to be passed over, with the reason in the report."""
     entries = top_entries(node)
     if "kind" in entries:
@@ -68,7 +69,7 @@ def kind_of(node: Block, report: Report) -> Kind | None:
     return "workflow"
 
 
-def check_list(node: Node, report: Report) -> None:
+def check_list(node: Node, report: FileReport) -> None:
     """A document that is not a block is another engine's, unless it lists Rota's documents."""
     for item in listed(node):
         entries = top_entries(item) if isinstance(item, Block) else {}
@@ -86,7 +87,7 @@ def _own_kind(entries: dict[str, Pair]) -> Kind | None:
     return next((own for own in _OWN_KINDS if own == word), None)
 
 
-def _named_kind(entries: dict[str, Pair], report: Report) -> Kind | None:
+def _named_kind(entries: dict[str, Pair], report: FileReport) -> Kind | None:
     if own := _own_kind(entries):
         return own
     key, value = entries["kind"]
@@ -102,7 +103,7 @@ def _named_kind(entries: dict[str, Pair], report: Report) -> Kind | None:
     return None
 
 
-def _check_unscheduled(entries: dict[str, Pair], report: Report) -> None:
+def _check_unscheduled(entries: dict[str, Pair], report: FileReport) -> None:
     for name, (key, value) in entries.items():
         if _means_schedule(name, value):
             report.error(key.line, (name,), "unknown key; did you mean 'schedule'?", "unknown_key")
@@ -111,7 +112,7 @@ def _check_unscheduled(entries: dict[str, Pair], report: Report) -> None:
             report.warn(inner.key.line, (name, "schedule"), message, "not_read")
 
 
-def _warn_of_unread_keys(entries: dict[str, Pair], report: Report) -> None:
+def _warn_of_unread_keys(entries: dict[str, Pair], report: FileReport) -> None:
     for name, (key, value) in entries.items():
         if to_snake(name[:100]) in _SCHEDULE_ONLY_KEYS:
             message = "is not read here; if it is meant for Rota, indent it under `schedule`"
@@ -244,7 +245,7 @@ def read_settings(node: Block, reader: ValueReader) -> ProjectSettings:
     document = with_keys(reader.document(node, is_not_anchor_holder), SETTINGS_KEYS)
     settings = ProjectSettings(reader.report.file, node)
     problems = [
-        *unknown_keys(document, SETTINGS_KEYS),
+        *_unknown_keys(document, SETTINGS_KEYS),
         *_read_project(document, settings),
         *_read_quota(document, settings),
         *_read_defaults(document, settings),
@@ -255,7 +256,7 @@ def read_settings(node: Block, reader: ValueReader) -> ProjectSettings:
     return settings
 
 
-def unknown_keys(given: Iterable[str], known: Collection[str], at: Keys = ()) -> Iterator[Problem]:
+def _unknown_keys(given: Iterable[str], known: Collection[str], at: Keys = ()) -> Iterator[Problem]:
     spellings = {*known, *map(to_camel, known)}
     for key in given:
         if key not in spellings:
@@ -299,8 +300,8 @@ def _read_defaults(document: JsonObject, settings: ProjectSettings) -> Iterator[
     nested = _block_at(given, ("defaults", "schedule"), problems)
     config = _block_at(given, ("defaults", "config"), problems)
     yield from problems
-    yield from unknown_keys(given, (*DOCUMENT_KEYS, "schedule", *SCHEDULE_KEYS), ("defaults",))
-    yield from unknown_keys(nested, SCHEDULE_KEYS, ("defaults", "schedule"))
+    yield from _unknown_keys(given, (*DOCUMENT_KEYS, "schedule", *SCHEDULE_KEYS), ("defaults",))
+    yield from _unknown_keys(nested, SCHEDULE_KEYS, ("defaults", "schedule"))
     defaults = settings.defaults
     defaults.config = config
     for key in DOCUMENT_KEYS:
@@ -329,7 +330,7 @@ def _block_at(parent: JsonObject, keys: tuple[str, ...], problems: list[Problem]
 
 
 @dataclass(frozen=True)
-class Placed:
+class PlacedDocument:
     """A document, and what it takes to find the line of any of its keys."""
 
     file: str
@@ -340,14 +341,14 @@ class Placed:
 
 def read_document(
     kind: Kind, node: Block, reader: ValueReader, defaults: Defaults | None
-) -> Placed | None:
+) -> PlacedDocument | None:
     """None if there is nothing to apply. `defaults` is None where rota.yaml is unreadable."""
     report = reader.report
     document = _workflow(node, reader) if kind == "workflow" else _own(kind, node, reader)
     # The rest is never looked at again, and could fill the memory over a folder of such files.
     node = node.with_only(document)
     if kind in ("agent", "pool"):
-        return Placed(report.file, node, document)
+        return PlacedDocument(report.file, node, document)
     if "schedule" not in document:
         if kind == "action":
             _report_unscheduled(document, node, reader)
@@ -367,7 +368,7 @@ def read_document(
             report.error(line, keys, message, "no_defaults")
         _check_schedule(document["schedule"], node, reader)
         return None
-    return Placed(report.file, node, action, inherited)
+    return PlacedDocument(report.file, node, action, inherited)
 
 
 def _own(kind: Kind, node: Block, reader: ValueReader) -> JsonObject:
@@ -405,7 +406,7 @@ def _seconds_first(schedule: object, node: Block, reader: ValueReader) -> object
 
 
 def _report_unscheduled(action: JsonObject, node: Block, reader: ValueReader) -> None:
-    problems = list(unknown_keys(action, ActionDocument.model_fields))
+    problems = list(_unknown_keys(action, ActionDocument.model_fields))
     for problem in problems:
         reader.report.error(*follow(node, problem.path), problem.message, problem.code)
     if not problems:

@@ -1,4 +1,4 @@
-"""A folder, or one file, read into a manifest."""
+"""A folder, or one file: found, read into a manifest, and checked."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from rota.operations.checks import check_manifest
 from rota.project.documents import (
     SETTINGS_KEYS,
     Defaults,
-    Placed,
+    PlacedDocument,
     ProjectSettings,
     check_list,
     kind_of,
@@ -31,9 +31,9 @@ from rota.project.documents import (
 from rota.project.nodes import (
     BadFile,
     Block,
+    FileReport,
     Finding,
     Node,
-    Report,
     Scalar,
     dotted,
     follow,
@@ -45,115 +45,12 @@ from rota.project.values import ValueReader
 MAX_FILE_BYTES = 8 * 1024 * 1024
 MAX_FILES = 10_000
 MAX_FOLDER_ENTRIES = 200_000
-
-SETTINGS_NAMES = ("rota.yaml", "rota.yml")
-_VIRTUALENV_MARKS = ("pyvenv.cfg", "conda-meta")
-
 MAX_PATH_CHARACTERS = 500
 MAX_MANIFEST_CHARACTERS = 8 * 1024 * 1024
 
+_SETTINGS_NAMES = ("rota.yaml", "rota.yml")
+_VIRTUALENV_MARKS = ("pyvenv.cfg", "conda-meta")
 _NO_DOCUMENT = "no document has `kind: agent`, or a top-level `schedule`"
-
-
-def is_settings(path: Path) -> bool:
-    return path.name.lower() in SETTINGS_NAMES
-
-
-def is_yaml(path: Path) -> bool:
-    return path.suffix.lower() in (".yaml", ".yml")
-
-
-def files_under(root: Path) -> tuple[list[Path], list[Finding]]:
-    """Every file under `root`, once however many links lead to it, and what was unreadable."""
-    files: list[Path] = []
-    yaml_files = 0
-    findings = []
-    seen: set[str] = set()
-    waiting = deque([root])
-    while waiting:
-        path = waiting.popleft()
-        if yaml_files > MAX_FILES or len(seen) > MAX_FOLDER_ENTRIES:
-            message = f"holds more than {MAX_FILES:,} YAML files or {MAX_FOLDER_ENTRIES:,} entries"
-            return [], [Finding(".", 1, None, message, "too_large")]
-        if (real := os.path.realpath(path)) in seen:
-            continue
-        seen.add(real)
-        try:
-            if not path.is_dir():
-                files.append(path)
-                yaml_files += is_yaml(path)
-            elif path == root or not _is_third_party(path):
-                _queue_children(path, waiting)
-        except OSError as error:
-            name = path.relative_to(root).as_posix()
-            findings.append(Finding(name, 1, None, _refusal(error), "unreadable_file"))
-    return files, findings
-
-
-def _is_third_party(folder: Path) -> bool:
-    marked = any((folder / mark).exists() for mark in _VIRTUALENV_MARKS)
-    return marked or folder.name == "node_modules"
-
-
-def _queue_children(folder: Path, waiting: deque[Path]) -> None:
-    for child in sorted(folder.iterdir()):
-        if child.name.startswith("."):
-            continue
-        # Links wait until last, so that a file is known by its own name.
-        if child.is_symlink() and not is_settings(child):
-            waiting.append(child)
-        else:
-            waiting.appendleft(child)
-
-
-def settings_above(file: Path) -> list[Path]:
-    """The nearest rota.yaml. Outside a git checkout, one further up may be a stranger's."""
-    folders = list(file.parents)
-    try:
-        top = next((n for n, folder in enumerate(folders) if (folder / ".git").exists()), 0)
-        for folder in folders[: top + 1]:
-            if found := sorted(filter(is_settings, folder.iterdir())):
-                return found
-    except OSError as error:
-        raise BadFile(1, _refusal(error), "unreadable_file") from None
-    return []
-
-
-def read_text(path: Path) -> str:
-    try:
-        # Opening a pipe would wait for ever.
-        if path.exists() and not path.is_file():
-            raise BadFile(1, "is not a regular file", "unreadable_file")
-        with path.open("rb") as stream:
-            return read_stream(stream)
-    except OSError as error:
-        raise BadFile(1, _refusal(error), "unreadable_file") from None
-
-
-def read_stream(stream: BinaryIO) -> str:
-    data = stream.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise BadFile(1, f"is larger than the limit of {MAX_FILE_BYTES:,} bytes", "too_large")
-    # Joining files with `cat` leaves a byte-order mark at the start of each.
-    return re.sub(r"\r\n?", "\n", _decode(data)).replace("\n\ufeff", "\n")
-
-
-def _decode(data: bytes) -> str:
-    # YAML tells UTF-8, 16 and 32 apart by the same rule as JSON.
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
-        message = (
-            f"byte 0x{error.object[error.start]:02X} is not valid {error.encoding.upper()}; the "
-            "file may be in another encoding, such as Windows-1252. Save it as UTF-8"
-        )
-        raise BadFile(line, message, "invalid_encoding") from None
-
-
-def _refusal(error: OSError) -> str:
-    return f"cannot be read: {error.strerror}"
 
 
 @dataclass(frozen=True)
@@ -163,7 +60,7 @@ class Folder:
     findings: list[Finding]
     warnings: list[Finding]
     _settings: ProjectSettings
-    _placed: list[Placed]
+    _placed: list[PlacedDocument]
 
     @property
     def handlers(self) -> list[str]:
@@ -245,7 +142,7 @@ def nowhere_to_search(
 
 def _load_folder(root: Path, env: Mapping[str, str]) -> Folder:
     found, findings = files_under(root)
-    files = sorted(filter(is_yaml, found))
+    files = sorted(filter(_is_yaml, found))
     loader = _Loader(root, env, findings)
     settings = [file for file in files if file.parent == root and is_settings(file)]
     loader.read_settings(settings, with_documents=True)
@@ -269,7 +166,7 @@ def _no_yaml(root: Path, others: list[Path]) -> str:
 
 def _load_file(file: Path, env: Mapping[str, str]) -> Folder:
     try:
-        settings = [file] if is_settings(file) else settings_above(file)
+        settings = [file] if is_settings(file) else _settings_above(file)
     except BadFile as error:
         finding = Finding(file.name, error.line, None, error.message, error.code)
         return _Loader(file.parent, env, [finding]).folder(only=file)
@@ -286,7 +183,7 @@ class _Loader:
         self._warnings: list[Finding] = []
         self._settings = ProjectSettings()
         self._defaults: Defaults | None = self._settings.defaults
-        self._placed: list[Placed] = []
+        self._placed: list[PlacedDocument] = []
         self._room = MAX_MANIFEST_CHARACTERS
 
     def read_settings(self, files: list[Path], *, with_documents: bool) -> None:
@@ -337,7 +234,7 @@ class _Loader:
 
     @contextmanager
     def _reading(self, file: Path) -> Iterator[ValueReader]:
-        report = Report(self._name(file))
+        report = FileReport(self._name(file))
         try:
             yield ValueReader(report, self._env)
         except BadFile as error:
@@ -354,7 +251,7 @@ class _Loader:
             self._check_room(placed)
             self._placed.append(placed)
 
-    def _check_room(self, placed: Placed) -> None:
+    def _check_room(self, placed: PlacedDocument) -> None:
         self._room -= len(to_json(placed.document))
         if self._room < 0 or len(self._placed) >= MAX_DOCUMENTS:
             self._room = -1
@@ -375,9 +272,110 @@ def _is_blank(node: Node) -> bool:
     return isinstance(node, Scalar) and not node.text
 
 
-def _refuse_late_settings(node: Node, report: Report) -> None:
+def _refuse_late_settings(node: Node, report: FileReport) -> None:
     entries = with_keys(top_entries(node), SETTINGS_KEYS) if isinstance(node, Block) else {}
     if entries.keys().isdisjoint(("kind", "id")):
         for name in entries.keys() & SETTINGS_KEYS:
             message = "is read only in the first document of the file"
             report.error(entries[name].key.line, (name,), message, "invalid_document")
+
+
+def is_settings(path: Path) -> bool:
+    return path.name.lower() in _SETTINGS_NAMES
+
+
+def _is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
+def files_under(root: Path) -> tuple[list[Path], list[Finding]]:
+    """Every file under `root`, once however many links lead to it, and what was unreadable."""
+    files: list[Path] = []
+    yaml_files = 0
+    findings = []
+    seen: set[str] = set()
+    waiting = deque([root])
+    while waiting:
+        path = waiting.popleft()
+        if yaml_files > MAX_FILES or len(seen) > MAX_FOLDER_ENTRIES:
+            message = f"holds more than {MAX_FILES:,} YAML files or {MAX_FOLDER_ENTRIES:,} entries"
+            return [], [Finding(".", 1, None, message, "too_large")]
+        if (real := os.path.realpath(path)) in seen:
+            continue
+        seen.add(real)
+        try:
+            if not path.is_dir():
+                files.append(path)
+                yaml_files += _is_yaml(path)
+            elif path == root or not _is_third_party(path):
+                _queue_children(path, waiting)
+        except OSError as error:
+            name = path.relative_to(root).as_posix()
+            findings.append(Finding(name, 1, None, _refusal(error), "unreadable_file"))
+    return files, findings
+
+
+def _is_third_party(folder: Path) -> bool:
+    marked = any((folder / mark).exists() for mark in _VIRTUALENV_MARKS)
+    return marked or folder.name == "node_modules"
+
+
+def _queue_children(folder: Path, waiting: deque[Path]) -> None:
+    for child in sorted(folder.iterdir()):
+        if child.name.startswith("."):
+            continue
+        # Links wait until last, so that a file is known by its own name.
+        if child.is_symlink() and not is_settings(child):
+            waiting.append(child)
+        else:
+            waiting.appendleft(child)
+
+
+def _settings_above(file: Path) -> list[Path]:
+    """The nearest rota.yaml. Outside a git checkout, one further up may be a stranger's."""
+    folders = list(file.parents)
+    try:
+        top = next((n for n, folder in enumerate(folders) if (folder / ".git").exists()), 0)
+        for folder in folders[: top + 1]:
+            if found := sorted(filter(is_settings, folder.iterdir())):
+                return found
+    except OSError as error:
+        raise BadFile(1, _refusal(error), "unreadable_file") from None
+    return []
+
+
+def read_text(path: Path) -> str:
+    try:
+        # Opening a pipe would wait for ever.
+        if path.exists() and not path.is_file():
+            raise BadFile(1, "is not a regular file", "unreadable_file")
+        with path.open("rb") as stream:
+            return read_stream(stream)
+    except OSError as error:
+        raise BadFile(1, _refusal(error), "unreadable_file") from None
+
+
+def read_stream(stream: BinaryIO) -> str:
+    data = stream.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise BadFile(1, f"is larger than the limit of {MAX_FILE_BYTES:,} bytes", "too_large")
+    # Joining files with `cat` leaves a byte-order mark at the start of each.
+    return re.sub(r"\r\n?", "\n", _decode(data)).replace("\n\ufeff", "\n")
+
+
+def _decode(data: bytes) -> str:
+    # YAML tells UTF-8, 16 and 32 apart by the same rule as JSON.
+    encoding = json.detect_encoding(data)
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
+        message = (
+            f"byte 0x{error.object[error.start]:02X} is not valid {error.encoding.upper()}; the "
+            "file may be in another encoding, such as Windows-1252. Save it as UTF-8"
+        )
+        raise BadFile(line, message, "invalid_encoding") from None
+
+
+def _refusal(error: OSError) -> str:
+    return f"cannot be read: {error.strerror}"

@@ -12,7 +12,11 @@ from yaml.reader import Reader
 from rota.core.edits.spelling import plain
 from rota.core.errors import Keys
 
-_LONGEST_KEY_SHOWN = 100
+MAX_NESTING = 100
+MAX_FILE_VALUES = 500_000
+MAX_FILE_LINES = 1_000_000
+# What a value adds to a node's size, besides its text.
+_VALUE_SIZE = 32
 
 ODD_SPACE = re.compile("[\xa0\u2000-\u200b\u202f\u205f\u3000]")
 ODD_SPACE_ADVICE = "has a non-breaking space, or the like, where YAML needs an ordinary space"
@@ -44,15 +48,10 @@ _CAUSES = {
     r"^ *(?P<key>[\w-]+):[^\s/]": "needs a space after the colon",
 }
 
-MAX_NESTING = 100
-MAX_FILE_VALUES = 500_000
-MAX_FILE_LINES = 1_000_000
-# What a value adds to a node's size, besides its text.
-VALUE_SIZE = 32
-
 _Parser = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
 _FOLLOWING_CHARACTERS = 40
+_LONGEST_KEY_SHOWN = 100
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class BadFile(Exception):
 
 
 @dataclass
-class Report:
+class FileReport:
     """One file's findings."""
 
     file: str
@@ -128,7 +127,7 @@ class Scalar(Node):
 
 
 @dataclass(slots=True, eq=False)
-class Sequence(Node):
+class ListNode(Node):
     children: list[Node] = field(default_factory=list)
 
 
@@ -179,7 +178,7 @@ def is_merge(key: Node) -> bool:
 
 
 def listed(node: Node) -> list[Node]:
-    return node.children if isinstance(node, Sequence) else [node]
+    return node.children if isinstance(node, ListNode) else [node]
 
 
 def text_of(node: Node) -> str:
@@ -194,7 +193,7 @@ def follow(node: Node, keys: Keys) -> tuple[int, Keys]:
         if isinstance(node, Block) and (entry := _entry(node, name)):
             line, node = entry.key.line, entry.value
             keys = (*keys[:depth], entry.key.text, *keys[depth + 1 :])
-        elif isinstance(node, Sequence) and name.isdecimal() and int(name) < len(node.children):
+        elif isinstance(node, ListNode) and name.isdecimal() and int(name) < len(node.children):
             node = node.children[int(name)]
             line = node.line
         elif name != "0":  # One item may be written without its list.
@@ -206,23 +205,6 @@ def _entry(block: Block, name: str) -> Pair | None:
     entries = block.entries()
     respelt = (entry for key, entry in entries.items() if plain(key) == plain(name))
     return entries.get(name) or next(respelt, None)
-
-
-def explain(lines: list[str], suspects: list[int], problem: str) -> BadFile:
-    """`suspects` index the line where the parser gave up, then the one where it had begun."""
-    suspects = [min(index, len(lines) - 1) for index in suspects] or [0]
-    # A bad line often reads as the start of a long text, and only the next one is refused.
-    for index in (suspects[0], max(suspects[0] - 1, 0), *suspects[1:]):
-        line = lines[index][:_LONGEST_LINE_EXAMINED]
-        for pattern, advice in _CAUSES.items():
-            if not line.lstrip().startswith("#") and (found := re.search(pattern, line)):
-                key = found.groupdict().get("key")
-                message = f"{advice} (YAML: {problem})"
-                return BadFile(index + 1, message, "invalid_yaml", (key,) if key else ())
-    message = f"is not valid YAML: {problem}; check the indentation, quotes and brackets"
-    if suspects[-1] < suspects[0]:
-        message += f" from line {suspects[-1] + 1} on"
-    return BadFile(suspects[0] + 1, message, "invalid_yaml")
 
 
 def parse(text: str) -> Iterator[Node]:
@@ -241,13 +223,13 @@ def parse(text: str) -> Iterator[Node]:
     except yaml.MarkedYAMLError as error:
         marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark]
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        raise explain(lines, marks, problem) from None
+        raise _explain(lines, marks, problem) from None
 
 
 class _Composer:
     def __init__(self, lines: list[str]) -> None:
         self._lines = lines
-        self._open: list[Block | Sequence] = []
+        self._open: list[Block | ListNode] = []
         self._anchors: dict[str, Node] = {}
         self._values = 0
 
@@ -279,7 +261,7 @@ class _Composer:
             raise BadFile(line, ODD_SPACE_ADVICE, "invalid_yaml")
         rest = self._lines[min(end.line, len(self._lines) - 1)]
         after = rest[end.column : end.column + _FOLLOWING_CHARACTERS]
-        return Scalar(line, event.tag, VALUE_SIZE + len(text), 0, text, plain, after)
+        return Scalar(line, event.tag, _VALUE_SIZE + len(text), 0, text, plain, after)
 
     def _is_key(self) -> bool:
         parent = self._open[-1] if self._open else None
@@ -290,24 +272,24 @@ class _Composer:
         if len(self._open) >= MAX_NESTING:
             raise BadFile(line, f"is nested more than {MAX_NESTING} levels deep", "too_large")
         # Its size is endless until it ends, and so is that of anything in it that aliases it.
-        node: Block | Sequence = (
+        node: Block | ListNode = (
             Block(line, event.tag, math.inf, 0, bool(event.flow_style))
             if isinstance(event, yaml.MappingStartEvent)
-            else Sequence(line, event.tag, math.inf, 0)
+            else ListNode(line, event.tag, math.inf, 0)
         )
         self._note(node, event.anchor)
         self._open.append(node)
 
     def _end(self) -> Node:
         node = self._open.pop()
-        node.size = sum((child.size for child in node.children), float(VALUE_SIZE))
+        node.size = sum((child.size for child in node.children), float(_VALUE_SIZE))
         node.height = 1 + max((child.height for child in node.children), default=0)
         return node
 
     def _alias(self, event: Any) -> Node:
         if event.anchor not in self._anchors:
             problem = f"*{event.anchor} has no anchor &{event.anchor} above it in this document"
-            raise explain(self._lines, [event.start_mark.line], problem)
+            raise _explain(self._lines, [event.start_mark.line], problem)
         self._count(event.start_mark.line + 1)
         return self._anchors[event.anchor]
 
@@ -320,3 +302,20 @@ class _Composer:
         self._values += 1
         if self._values > MAX_FILE_VALUES:
             raise BadFile(line, f"the file has more than {MAX_FILE_VALUES:,} values", "too_large")
+
+
+def _explain(lines: list[str], suspects: list[int], problem: str) -> BadFile:
+    """`suspects` index the line where the parser gave up, then the one where it had begun."""
+    suspects = [min(index, len(lines) - 1) for index in suspects] or [0]
+    # A bad line often reads as the start of a long text, and only the next one is refused.
+    for index in (suspects[0], max(suspects[0] - 1, 0), *suspects[1:]):
+        line = lines[index][:_LONGEST_LINE_EXAMINED]
+        for pattern, advice in _CAUSES.items():
+            if not line.lstrip().startswith("#") and (found := re.search(pattern, line)):
+                key = found.groupdict().get("key")
+                message = f"{advice} (YAML: {problem})"
+                return BadFile(index + 1, message, "invalid_yaml", (key,) if key else ())
+    message = f"is not valid YAML: {problem}; check the indentation, quotes and brackets"
+    if suspects[-1] < suspects[0]:
+        message += f" from line {suspects[-1] + 1} on"
+    return BadFile(suspects[0] + 1, message, "invalid_yaml")

@@ -15,10 +15,10 @@ from rota.project.nodes import (
     ODD_SPACE_ADVICE,
     BadFile,
     Block,
+    FileReport,
+    ListNode,
     Node,
-    Report,
     Scalar,
-    Sequence,
     is_merge,
     listed,
 )
@@ -84,7 +84,7 @@ def is_not_anchor_holder(key: str) -> bool:
 class ValueReader:
     """Reads one file's values, reporting what is wrong and going on."""
 
-    def __init__(self, report: Report, env: Mapping[str, str]) -> None:
+    def __init__(self, report: FileReport, env: Mapping[str, str]) -> None:
         self.report = report
         self.env = env
         self._room: float = MAX_EXPANDED_SIZE
@@ -114,7 +114,7 @@ class ValueReader:
             self.report.error(node.line, keys, message, "invalid_yaml")
         if isinstance(node, Block):
             return self._block(node, keys)
-        if isinstance(node, Sequence):
+        if isinstance(node, ListNode):
             return [self._value(item, (*keys, n)) for n, item in enumerate(node.children)]
         assert isinstance(node, Scalar)
         return self._scalar(node, keys)

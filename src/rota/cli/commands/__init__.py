@@ -28,14 +28,14 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., None])
 _COMMON = tuple(field.name for field in fields(Options))
 
 
-class _Listing(TyperGroup):
+class _ListsByDefault(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         has_no_verb = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
         return super().parse_args(ctx, ["list", *args] if has_no_verb else args)
 
 
 def group(about: str | None = None, *, lists_by_default: bool = False) -> typer.Typer:
-    kind = _Listing if lists_by_default else None
+    kind = _ListsByDefault if lists_by_default else None
     return typer.Typer(cls=kind, help=about, no_args_is_help=True, rich_markup_mode=None)
 
 

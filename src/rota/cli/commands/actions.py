@@ -1,5 +1,6 @@
-"""Defining actions: from folders of YAML, or one at a time."""
+"""Defining actions: from folders of YAML, from other schedulers' files, or one at a time."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -7,6 +8,8 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
+
+import typer
 
 from rota.cli import inputs
 from rota.cli.commands import command, find_action, for_each, group, select
@@ -157,9 +160,38 @@ def convert(
     system: Annotated[bool, flag("--system", "A user's name comes before each command.")] = False,
 ) -> None:
     """Print YAML for a crontab, or for EventBridge Scheduler's JSON."""
-    from rota.cli import convert as converting
+    from rota.cli.convert.crontab import convert_crontab, origin_of
+    from rota.cli.convert.eventbridge import AS_SCHEDULER_WRITES, convert_schedules
+    from rota.project.loading import read_stream, read_text
+    from rota.project.nodes import BadFile
+    from rota.timing import TimingError
 
-    converting.convert(session, file, timezone, has_users=system)
+    is_piped = str(file) == "-"
+    name = "stdin" if is_piped else str(file)
+    try:
+        text = read_stream(sys.stdin.buffer) if is_piped else read_text(file)
+        if AS_SCHEDULER_WRITES.search(text):
+            conversion = convert_schedules(text, datetime.now(UTC))
+        else:
+            place = file if is_piped else file.absolute()
+            conversion = convert_crontab(text, origin_of(place, text, timezone, has_users=system))
+    except BadFile as error:
+        raise Invalid.at("", f"{name}:{error.line}: {error.message}", error.code) from None
+    except TimingError as error:
+        raise Invalid.at("--timezone", str(error), error.code) from None
+    if session.as_json:
+        notes = [asdict(each) for each in conversion.notes]
+        session.out.json({"items": conversion.actions, "notes": notes})
+    elif conversion.actions:
+        session.out.text(conversion.yaml())
+    for note in conversion.notes:
+        session.err.line(f"{name}:{note.line}: {note.message}")
+    if not conversion.actions:
+        session.err.say(f"{name} has nothing that can become an action.", "bold red")
+        raise typer.Exit(1)
+    if conversion.left_out:
+        session.err.say(f"Not all of {name} was converted. Keep what was left out.", "bold red")
+        raise typer.Exit(1)
 
 
 @command(commands)

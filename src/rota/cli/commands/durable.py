@@ -45,7 +45,7 @@ Key = Annotated[
     str | None, option("TEXT", "The same key does no more.", "--idempotency-key", "--key")
 ]
 Asked = Annotated[str, argument("ID", "An approval, or an action that has just one.")]
-Note = Annotated[str, option("TEXT", "The handler gets it with the answer.")]
+AnswerNote = Annotated[str, option("TEXT", "The handler gets it with the answer.")]
 
 _ROWS_SEARCHED = 1000
 # History is in the order of slots, and a rerun or a backfill is newer than its slot.
@@ -160,7 +160,7 @@ def approvals(
 
 
 @command(commands)
-def approve(session: Session, asked: Asked, note: Note = "", run: RunId = None) -> None:
+def approve(session: Session, asked: Asked, note: AnswerNote = "", run: RunId = None) -> None:
     """Answer yes to a run's question."""
     reply = session.api.approvals.approve(_approval_to_answer(session, asked, run), note=note)
     session.show(reply, f"Approved {reply.id}, for {reply.action_id}: {reply.question}")
@@ -168,7 +168,7 @@ def approve(session: Session, asked: Asked, note: Note = "", run: RunId = None) 
 
 
 @command(commands)
-def reject(session: Session, asked: Asked, note: Note = "", run: RunId = None) -> None:
+def reject(session: Session, asked: Asked, note: AnswerNote = "", run: RunId = None) -> None:
     """Answer no to a run's question."""
     reply = session.api.approvals.reject(_approval_to_answer(session, asked, run), note=note)
     session.show(reply, f"Rejected {reply.id}, for {reply.action_id}: {reply.question}")

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from zoneinfo import ZoneInfo
 
-from rota.cli.convert.conversion import Conversion
+from rota.cli.convert import Conversion
 from rota.core.limits import LONGEST_TIMEOUT
 from rota.core.payloads import JsonObject
 from rota.project.nodes import BadFile

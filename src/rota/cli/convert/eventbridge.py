@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_pascal
 
-from rota.cli.convert.conversion import Conversion
+from rota.cli.convert import Conversion
 from rota.core.entities.grant import FUNCTION, STATE_MACHINE
 from rota.core.errors import Invalid, refused_at
 from rota.core.limits import LONGEST_LAMBDA_TIMEOUT, MAX_ATTEMPTS
@@ -18,6 +18,8 @@ from rota.core.values import read
 from rota.project.nodes import BadFile
 from rota.timing import Once, format_duration, format_time, parse_rule
 
+# Also with something before it, or as YAML, so that the refusal is about JSON and not about cron.
+AS_SCHEDULER_WRITES = re.compile(r'\A\s*[{\[]|^[ \t]*"?ScheduleExpression"?:', re.MULTILINE)
 # A list of schedules reads the same as several in a row.
 _BETWEEN = re.compile(r"[\s,\[\]]*")
 _YEARS = re.compile(r"(cron\(.*\s)(\d{4})(?:-(\d{4}))?\s*\)")
@@ -45,14 +47,14 @@ class _Window(_Shape):
     maximum_window_in_minutes: int = 0
 
 
-class _Target(_Shape):
+class _AwsTarget(_Shape):
     arn: str
     input: str = ""
     retry_policy: _Retries = Field(default_factory=_Retries)
     dead_letter_config: JsonObject | None = None
 
 
-class _Schedule(_Shape):
+class _AwsSchedule(_Shape):
     name: str
     group_name: str = "default"
     description: str | None = None
@@ -65,7 +67,7 @@ class _Schedule(_Shape):
     flexible_time_window: _Window = Field(default_factory=_Window)
     action_after_completion: str | None = None
     kms_key_arn: str | None = None
-    target: _Target
+    target: _AwsTarget
 
 
 def convert_schedules(text: str, now: datetime) -> Conversion:
@@ -76,7 +78,7 @@ def convert_schedules(text: str, now: datetime) -> Conversion:
         name = value.get("Name") if isinstance(value, dict) else None
         what = f"the schedule {name}" if name else "a value"
         try:
-            source = read(_Schedule, value)
+            source = read(_AwsSchedule, value)
             action, caveats = _action(source, now)
         except Invalid as error:
             advice = "; convert the output of `aws scheduler get-schedule`"
@@ -104,7 +106,7 @@ def _values(text: str) -> Iterator[tuple[int, object]]:
         yield from ((line, each) for each in (listed if isinstance(listed, list) else [value]))
 
 
-def _action(source: _Schedule, now: datetime) -> tuple[JsonObject, list[str]]:
+def _action(source: _AwsSchedule, now: datetime) -> tuple[JsonObject, list[str]]:
     arn, payload = source.target.arn, _object(source.target.input)
     if call := _CALLS.get(arn.partition(":::")[2]):
         arn, payload = _unwrapped(payload, *call)
@@ -145,7 +147,7 @@ def _object(payload: object) -> JsonObject:
     return value
 
 
-def _times(source: _Schedule, now: datetime, caveats: list[str]) -> JsonObject:
+def _times(source: _AwsSchedule, now: datetime, caveats: list[str]) -> JsonObject:
     expression, zone = source.schedule_expression.strip(), source.schedule_expression_timezone
     start, end = (each and format_time(each) for each in (source.start_date, source.end_date))
     if years := _YEARS.fullmatch(expression):
@@ -170,7 +172,7 @@ def _times(source: _Schedule, now: datetime, caveats: list[str]) -> JsonObject:
     return {key: value for key, value in times.items() if value is not None}
 
 
-def _policies(source: _Schedule) -> JsonObject:
+def _policies(source: _AwsSchedule) -> JsonObject:
     window, retries = source.flexible_time_window, source.target.retry_policy.maximum_retry_attempts
     policies: JsonObject = {"overlap_policy": "allow"}
     if source.state != "ENABLED":
@@ -184,7 +186,7 @@ def _policies(source: _Schedule) -> JsonObject:
     return policies
 
 
-def _caveats(source: _Schedule) -> Iterator[str]:
+def _caveats(source: _AwsSchedule) -> Iterator[str]:
     target = source.target
     if (retries := target.retry_policy.maximum_retry_attempts or 0) >= MAX_ATTEMPTS:
         yield f"MaximumRetryAttempts is {retries}, and Rota makes at most {MAX_ATTEMPTS} attempts"

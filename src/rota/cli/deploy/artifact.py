@@ -92,6 +92,42 @@ class Platform:
         return [*platforms, f"--python-version={self.python}", "--implementation=cp"]
 
 
+@dataclass(frozen=True)
+class Artifact:
+    archive: Path
+    unzipped_bytes: int
+    extras: list[str]
+
+
+def build(folder: Folder, platform: Platform, out: Path, warn: Callable[[str], None]) -> Artifact:
+    own = contents.own_files(folder)
+    withheld = contents.withheld(folder.root, own)
+    contents.check_withheld(folder.handlers, own, withheld)
+    for name, why in islice(withheld.items(), _WITHHELD_NAMED):
+        warn(f"{name} is left out: {why}.")
+    if len(withheld) > _WITHHELD_NAMED:
+        warn(f"{len(withheld):,} files are left out in all.")
+    own = {name: file for name, file in own.items() if name not in withheld}
+    _check_size(own)
+    requirements, extras = contents.own_requirements(folder.root)
+    extras |= contents.extras_needed(folder, own.values())
+    with TemporaryDirectory(prefix="rota-build-") as scratch:
+        packages, listed = Path(scratch, "packages"), Path(scratch, contents.REQUIREMENTS)
+        listed.write_text(requirements, encoding="utf-8")
+        if not install(packages, platform, extras, listed, folder.root):
+            warn(f"{contents.REQUIREMENTS} rules out versions that Rota was tested with.")
+        installed = dict(_files(packages, "")) | dict(_files(PACKAGE, "rota/"))
+        for name in _shadowing(own, installed):
+            warn(f"{name} is left out, as it would hide the installed module of that name.")
+            del own[name]
+        contents.check_imports(folder.handlers, own, installed.keys())
+        files = own | installed
+        size = _check_size(files)
+        out.mkdir(parents=True, exist_ok=True)
+        _write_archive(out / contents.ARCHIVE, files)
+    return Artifact(out / contents.ARCHIVE, size, sorted(extras))
+
+
 def install(
     target: Path, platform: Platform, extras: Collection[str], own: Path, cwd: Path
 ) -> bool:
@@ -204,43 +240,7 @@ def _built_for_others(target: Path, platform: Platform) -> Iterator[str]:
             yield package.name
 
 
-@dataclass(frozen=True)
-class Artifact:
-    archive: Path
-    unzipped_bytes: int
-    extras: list[str]
-
-
-def build(folder: Folder, platform: Platform, out: Path, warn: Callable[[str], None]) -> Artifact:
-    own = contents.own_files(folder)
-    withheld = contents.withheld(folder.root, own)
-    contents.check_withheld(folder.handlers, own, withheld)
-    for name, why in islice(withheld.items(), _WITHHELD_NAMED):
-        warn(f"{name} is left out: {why}.")
-    if len(withheld) > _WITHHELD_NAMED:
-        warn(f"{len(withheld):,} files are left out in all.")
-    own = {name: file for name, file in own.items() if name not in withheld}
-    check_size(own)
-    requirements, extras = contents.own_requirements(folder.root)
-    extras |= contents.extras_needed(folder, own.values())
-    with TemporaryDirectory(prefix="rota-build-") as scratch:
-        packages, listed = Path(scratch, "packages"), Path(scratch, contents.REQUIREMENTS)
-        listed.write_text(requirements, encoding="utf-8")
-        if not install(packages, platform, extras, listed, folder.root):
-            warn(f"{contents.REQUIREMENTS} rules out versions that Rota was tested with.")
-        installed = dict(_files(packages, "")) | dict(_files(PACKAGE, "rota/"))
-        for name in _shadowing(own, installed):
-            warn(f"{name} is left out, as it would hide the installed module of that name.")
-            del own[name]
-        contents.check_imports(folder.handlers, own, installed.keys())
-        files = own | installed
-        size = check_size(files)
-        out.mkdir(parents=True, exist_ok=True)
-        write_archive(out / contents.ARCHIVE, files)
-    return Artifact(out / contents.ARCHIVE, size, sorted(extras))
-
-
-def check_size(files: Mapping[str, Path]) -> int:
+def _check_size(files: Mapping[str, Path]) -> int:
     sizes = Counter[str]()
     for name, file in files.items():
         sizes[name.partition("/")[0]] += file.stat().st_size
@@ -255,7 +255,7 @@ def check_size(files: Mapping[str, Path]) -> int:
     return sizes.total()
 
 
-def write_archive(archive: Path, files: Mapping[str, Path]) -> None:
+def _write_archive(archive: Path, files: Mapping[str, Path]) -> None:
     """The same files give the same bytes, so a deploy that changes nothing updates nothing."""
     with zipfile.ZipFile(archive, "w") as zipped:
         for name, file in sorted(files.items()):

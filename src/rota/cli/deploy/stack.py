@@ -35,88 +35,13 @@ _FEWEST_WORKERS, _MOST_WORKERS = 2, 1000
 _KEPT_FREE = 5
 
 _FUNCTIONS = ("Globals", "Function")
-
 _STACK_NAME = r"[A-Za-z][A-Za-z0-9-]{0,127}"
 _SIGNS = {"add": Styled("+", "green"), "remove": Styled("-", "red")}
 
 
-def workers_for(quota: int) -> int:
-    """Half of the account's concurrency. The rest is for the executor, the API and others."""
-    return max(_FEWEST_WORKERS, min(quota // 2, _MOST_WORKERS))
-
-
-def read_pairs(pairs: Sequence[str]) -> dict[str, str]:
-    if stray := [each for each in pairs if "=" not in each]:
-        raise Invalid.at("--parameter", f"should be NAME=VALUE, not {stray[0]!r}")
-    return {name.strip(): value.strip() for name, _, value in (p.partition("=") for p in pairs)}
-
-
-def next_values(
-    given: Mapping[str, str],
-    deployed: Mapping[str, str],
-    deployed_defaults: Mapping[str, str],
-    defaults: Mapping[str, str],
-) -> dict[str, str]:
-    """A deploy keeps the values that it does not name, but for two that it works out afresh.
-
-    The workers follow the account unless someone has moved them from their default, and modules
-    that someone has added to the folder's own, as for a layer, stay.
-    """
-    values = {name: deployed.get(name, default) for name, default in defaults.items()}
-    if deployed.get(WORKERS) == deployed_defaults.get(WORKERS):
-        values[WORKERS] = defaults[WORKERS]
-    once_the_folders = _names(deployed_defaults.get(HANDLERS, ""))
-    added = [name for name in _names(deployed.get(HANDLERS, "")) if name not in once_the_folders]
-    if HANDLERS in given:
-        added = _names(given[HANDLERS])
-    modules = dict.fromkeys([*_names(defaults[HANDLERS]), *added])
-    return {**values, **given, HANDLERS: ",".join(modules)}
-
-
-def capacity_warnings(quota: int, workers: int) -> Iterator[str]:
-    if quota - workers < _KEPT_FREE:
-        yield (
-            f"{workers} workers can take nearly all of the {quota} invocations at once that this "
-            f"account allows, and starve the executor and the API. Lower {WORKERS}."
-        )
-    if quota < USUAL_QUOTA // 2:
-        yield (
-            f"this account allows only {quota} Lambda invocations at once, so runs start late "
-            f"while {workers} workers are busy. In Service Quotas, raise AWS Lambda's \"Concurrent "
-            f'executions" (L-B99A9384) to {USUAL_QUOTA:,}, and deploy again.'
-        )
-
-
-def unseen_account_warning(workers: int) -> str:
-    """For a template that someone else's tool is to deploy."""
-    return (
-        f"{WORKERS} is {workers}, which needs an account that allows {workers + _KEPT_FREE} Lambda "
-        f"invocations at once. A new one may allow 10: there, build with -p {WORKERS}=5."
-    )
-
-
-def folder_warnings(manifest: Manifest, values: Mapping[str, str]) -> Iterator[str]:
-    """What applies, but will fail when it runs on this stack."""
-    for document in (each.document for each in manifest.documents):
-        name, config = f"{document['kind']} {document['id']}", document.get("config") or {}
-        handler, arn = document.get("type"), config.get("arn")
-        if handler == "command" and values["AllowCommands"] != "1":
-            yield f"{name} runs a command, which needs -p AllowCommands=1."
-        is_target = handler in ("lambda", "step-functions") and isinstance(arn, str)
-        if is_target and not is_allowed(str(arn), _names(values["AllowTargets"])):
-            yield f"{name} starts {arn}, which needs a match in -p AllowTargets=ARN,ARN."
-        sources = config.get("sources") if handler == "discovery" else None
-        sources = sources or document.get("sources") or []
-        for source in sources if isinstance(sources, list) else [sources]:
-            if isinstance(source, str) and "://" not in source:
-                yield f"{name} reads the file {source}, but a deployed stack reads only URLs."
-
-
-def _names(text: str) -> list[str]:
-    return text.replace(",", " ").split()
-
-
 class Template:
+    """Kept as YAML's nodes, so that CloudFormation's tags are written back as they were."""
+
     def __init__(self) -> None:
         self._root: Any = yaml.compose(TEMPLATE.read_text(encoding="utf-8"), yaml.SafeLoader)
 
@@ -158,23 +83,6 @@ class Template:
         return node
 
 
-def _keys(block: Any) -> dict[str, Any]:
-    return {key.value: value for key, value in block.value}
-
-
-def _problem(rules: Mapping[str, Any], value: str) -> str | None:
-    rule = {name: node.value for name, node in rules.items()}
-    allowed = [each.value for each in rule.get("AllowedValues", ())]
-    if allowed and value not in allowed:
-        return f"should be one of {', '.join(map(repr, allowed))}"
-    if not re.fullmatch(rule.get("AllowedPattern", ".*"), value):
-        return str(rule.get("ConstraintDescription", f"should match {rule.get('AllowedPattern')}"))
-    least, most = int(rule.get("MinValue", 0)), int(rule.get("MaxValue", 10**12))
-    if rule["Type"] == "Number" and not (value.isdecimal() and least <= int(value) <= most):
-        return f"should be a whole number from {least:,} to {most:,}"
-    return None
-
-
 @dataclass(frozen=True)
 class Release:
     """A checked folder, and what the command asks of its stack."""
@@ -190,7 +98,7 @@ class Release:
 
 
 def prepare(session: Session, path: Path, pairs: Sequence[str], architecture: str) -> Release:
-    template, given = Template(), read_pairs(pairs)
+    template, given = Template(), _read_pairs(pairs)
     template.check(given)
     checked_user(session.user)
     if path.is_file():
@@ -206,7 +114,7 @@ def build_only(session: Session, release: Release, out: Path) -> None:
     values = next_values(release.given, {}, {}, release.defaults)
     _warn(session, *folder_warnings(release.folder.manifest, values))
     if WORKERS not in release.given:
-        _warn(session, unseen_account_warning(int(values[WORKERS])))
+        _warn(session, _unseen_account_warning(int(values[WORKERS])))
     artifact = _build(session, release, out)
     text = release.template.rendered(ARCHIVE, release.platform.architecture, values)
     file.write_text(text, encoding="utf-8")
@@ -335,3 +243,96 @@ def _apply(
 def _warn(session: Session, *warnings: str) -> None:
     for warning in warnings:
         session.err.say(f"warning: {warning}", "yellow")
+
+
+def workers_for(quota: int) -> int:
+    """Half of the account's concurrency. The rest is for the executor, the API and others."""
+    return max(_FEWEST_WORKERS, min(quota // 2, _MOST_WORKERS))
+
+
+def _read_pairs(pairs: Sequence[str]) -> dict[str, str]:
+    if stray := [each for each in pairs if "=" not in each]:
+        raise Invalid.at("--parameter", f"should be NAME=VALUE, not {stray[0]!r}")
+    return {name.strip(): value.strip() for name, _, value in (p.partition("=") for p in pairs)}
+
+
+def next_values(
+    given: Mapping[str, str],
+    deployed: Mapping[str, str],
+    deployed_defaults: Mapping[str, str],
+    defaults: Mapping[str, str],
+) -> dict[str, str]:
+    """A deploy keeps the values that it does not name, but for two that it works out afresh.
+
+    The workers follow the account unless someone has moved them from their default, and modules
+    that someone has added to the folder's own, as for a layer, stay.
+    """
+    values = {name: deployed.get(name, default) for name, default in defaults.items()}
+    if deployed.get(WORKERS) == deployed_defaults.get(WORKERS):
+        values[WORKERS] = defaults[WORKERS]
+    once_the_folders = _names(deployed_defaults.get(HANDLERS, ""))
+    added = [name for name in _names(deployed.get(HANDLERS, "")) if name not in once_the_folders]
+    if HANDLERS in given:
+        added = _names(given[HANDLERS])
+    modules = dict.fromkeys([*_names(defaults[HANDLERS]), *added])
+    return {**values, **given, HANDLERS: ",".join(modules)}
+
+
+def capacity_warnings(quota: int, workers: int) -> Iterator[str]:
+    if quota - workers < _KEPT_FREE:
+        yield (
+            f"{workers} workers can take nearly all of the {quota} invocations at once that this "
+            f"account allows, and starve the executor and the API. Lower {WORKERS}."
+        )
+    if quota < USUAL_QUOTA // 2:
+        yield (
+            f"this account allows only {quota} Lambda invocations at once, so runs start late "
+            f"while {workers} workers are busy. In Service Quotas, raise AWS Lambda's \"Concurrent "
+            f'executions" (L-B99A9384) to {USUAL_QUOTA:,}, and deploy again.'
+        )
+
+
+def _unseen_account_warning(workers: int) -> str:
+    """For a template that someone else's tool is to deploy."""
+    return (
+        f"{WORKERS} is {workers}, which needs an account that allows {workers + _KEPT_FREE} Lambda "
+        f"invocations at once. A new one may allow 10: there, build with -p {WORKERS}=5."
+    )
+
+
+def folder_warnings(manifest: Manifest, values: Mapping[str, str]) -> Iterator[str]:
+    """What applies, but will fail when it runs on this stack."""
+    for document in (each.document for each in manifest.documents):
+        name, config = f"{document['kind']} {document['id']}", document.get("config") or {}
+        handler, arn = document.get("type"), config.get("arn")
+        if handler == "command" and values["AllowCommands"] != "1":
+            yield f"{name} runs a command, which needs -p AllowCommands=1."
+        is_target = handler in ("lambda", "step-functions") and isinstance(arn, str)
+        if is_target and not is_allowed(str(arn), _names(values["AllowTargets"])):
+            yield f"{name} starts {arn}, which needs a match in -p AllowTargets=ARN,ARN."
+        sources = config.get("sources") if handler == "discovery" else None
+        sources = sources or document.get("sources") or []
+        for source in sources if isinstance(sources, list) else [sources]:
+            if isinstance(source, str) and "://" not in source:
+                yield f"{name} reads the file {source}, but a deployed stack reads only URLs."
+
+
+def _names(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _keys(block: Any) -> dict[str, Any]:
+    return {key.value: value for key, value in block.value}
+
+
+def _problem(rules: Mapping[str, Any], value: str) -> str | None:
+    rule = {name: node.value for name, node in rules.items()}
+    allowed = [each.value for each in rule.get("AllowedValues", ())]
+    if allowed and value not in allowed:
+        return f"should be one of {', '.join(map(repr, allowed))}"
+    if not re.fullmatch(rule.get("AllowedPattern", ".*"), value):
+        return str(rule.get("ConstraintDescription", f"should match {rule.get('AllowedPattern')}"))
+    least, most = int(rule.get("MinValue", 0)), int(rule.get("MaxValue", 10**12))
+    if rule["Type"] == "Number" and not (value.isdecimal() and least <= int(value) <= most):
+        return f"should be a whole number from {least:,} to {most:,}"
+    return None
