@@ -7,9 +7,7 @@ from pathlib import Path
 import pytest
 
 from rota.cli import creating
-from rota.cli.commands import archive
 from rota.cli.inputs import InputFile, complaint
-from rota.core.errors import Unavailable
 from tests.support.cli import action, create, items, rota
 
 ROWS = [action("a", agentId="s", title="Café"), {"id": "s", "goal": "g"}]
@@ -113,6 +111,13 @@ def test_rows_and_faults_are_placed_the_same_however_little_is_held(monkeypatch,
     assert (row.line, row.error) == (whole.value.lineno, complaint(whole.value))
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_fault_is_placed_by_characters_whatever_ends_the_lines(ending):
+    Path("f.json").write_bytes(ending.join(["[", "{},", '{"電池": ?}', "]"]).encode())
+    (row,) = creating.read_rows(Path("f.json"), {}).rows
+    assert (row.line, row.error) == (3, "is not JSON: Expecting value at column 8")
+
+
 def test_a_byte_that_is_not_text_is_placed():
     data = b"{}\n" * 500_000 + b'"caf\xe9"\n{}'
     assert "stdin:500001: is not UTF-8" in rota("create", "-f", "-", stdin=data, status=1).err
@@ -139,51 +144,3 @@ def test_apply_places_a_problem_that_only_the_store_can_see():
     assert "a.yaml:4: agent:" in ran.err
     assert "rota.db" in ran.err
     assert ran.json["error"]["problems"][0]["line"] == 4
-
-
-def test_an_export_comes_back_whole_in_batches(monkeypatch):
-    monkeypatch.setattr(archive, "BATCH_ITEMS", 2)
-    create(*ROWS, action("b", userId="u"))
-    count = rota("export", "e.jsonl", "--json").json["items"]
-    assert rota("import", "e.jsonl", "--db", "b.db", "--json").json == {"added": count, "kept": 0}
-    assert rota("import", "e.jsonl", "--db", "b.db", "--json").json == {"added": 0, "kept": count}
-    for user in ("default", "u"):
-        assert items("list", "--user", user, "--db", "b.db") == items("list", "--user", user)
-
-
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        lambda lines: lines[:-1],
-        lambda lines: [*lines[:-2], lines[-2][:30]],
-        lambda lines: [lines[0], *lines[2:]],
-        lambda lines: lines[1:],
-        lambda lines: lines * 2,
-        lambda lines: [*lines[:-2], lines[-2].replace('"format": ', '"format": 9'), lines[-1]],
-    ],
-    ids=["no count", "cut in a line", "line lost", "no header", "doubled", "newer item"],
-)
-def test_a_spoilt_export_writes_nothing(spoil, monkeypatch):
-    monkeypatch.setattr(archive, "BATCH_ITEMS", 2)
-    create(*ROWS)
-    rota("export", file := Path("e.jsonl"))
-    file.write_text("\n".join(spoil(file.read_text().splitlines())))
-    assert "e.jsonl:" in rota("import", file, "--db", "b.db", status=1).err
-    assert not Path("b.db").exists()
-
-
-def test_a_failed_export_leaves_the_earlier_one():
-    def failing():
-        yield {"body": "x"}
-        raise Unavailable("the store failed")
-
-    (file := Path("e.jsonl")).write_text("earlier")
-    with pytest.raises(Unavailable):
-        archive.write(file, failing(), lambda done: None)
-    assert {each.name: each.read_text() for each in Path().iterdir()} == {"e.jsonl": "earlier"}
-
-
-def test_an_export_does_not_replace_the_database():
-    create(action("a"))
-    rota("export", ".rota/rota.db", status=1)
-    assert len(items("list")) == 1

@@ -8,7 +8,7 @@ from tests.support.cli import action, create, rota
 
 
 def rows(name):
-    file = Path(__file__).parents[1] / "timing" / name
+    file = Path(__file__).parents[2] / "timing" / name
     return [json.loads(line) for line in file.read_text().splitlines()]
 
 

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from rota.cli.commands import archive
+from rota.core.errors import Unavailable
 from tests.support.cli import action, create, items, rota
 
 STORE = ".rota/rota.db"
@@ -57,3 +59,54 @@ def test_a_refused_backup_leaves_nothing(arguments, cause):
     create(action("a"))
     assert cause in rota("backup", *arguments, status=1).err
     assert ([each.name for each in Path().iterdir()], ids(STORE)) == ([".rota"], ["a"])
+
+
+ROWS = [action("a", agentId="s", title="Café"), {"id": "s", "goal": "g"}]
+
+
+def test_an_export_comes_back_whole_in_batches(monkeypatch):
+    monkeypatch.setattr(archive, "BATCH_ITEMS", 2)
+    create(*ROWS, action("b", userId="u"))
+    count = rota("export", "e.jsonl", "--json").json["items"]
+    assert rota("import", "e.jsonl", "--db", "b.db", "--json").json == {"added": count, "kept": 0}
+    assert rota("import", "e.jsonl", "--db", "b.db", "--json").json == {"added": 0, "kept": count}
+    for user in ("default", "u"):
+        assert items("list", "--user", user, "--db", "b.db") == items("list", "--user", user)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda lines: lines[:-1],
+        lambda lines: [*lines[:-2], lines[-2][:30]],
+        lambda lines: [lines[0], *lines[2:]],
+        lambda lines: lines[1:],
+        lambda lines: lines * 2,
+        lambda lines: [*lines[:-2], lines[-2].replace('"format": ', '"format": 9'), lines[-1]],
+    ],
+    ids=["no count", "cut in a line", "line lost", "no header", "doubled", "newer item"],
+)
+def test_a_spoilt_export_writes_nothing(spoil, monkeypatch):
+    monkeypatch.setattr(archive, "BATCH_ITEMS", 2)
+    create(*ROWS)
+    rota("export", file := Path("e.jsonl"))
+    file.write_text("\n".join(spoil(file.read_text().splitlines())))
+    assert "e.jsonl:" in rota("import", file, "--db", "b.db", status=1).err
+    assert not Path("b.db").exists()
+
+
+def test_a_failed_export_leaves_the_earlier_one():
+    def failing():
+        yield {"body": "x"}
+        raise Unavailable("the store failed")
+
+    (file := Path("e.jsonl")).write_text("earlier")
+    with pytest.raises(Unavailable):
+        archive.write(file, failing(), lambda done: None)
+    assert {each.name: each.read_text() for each in Path().iterdir()} == {"e.jsonl": "earlier"}
+
+
+def test_an_export_does_not_replace_the_database():
+    create(action("a"))
+    rota("export", ".rota/rota.db", status=1)
+    assert len(items("list")) == 1
