@@ -42,7 +42,7 @@ class _TimelineOptions(_AcrossOptions, total=False):
 
 
 class _HistoryOptions(TypedDict, total=False):
-    status: Annotated[str | None, option("WORD", "Such as failed or skipped.")]
+    status: Annotated[str | None, option("WORD", "Such as failed, skipped or running.")]
     trigger: Annotated[str | None, option("WORD", "schedule, manual or backfill.")]
 
 
