@@ -19,6 +19,7 @@ from rota.durable.endings import Fail
 from rota.models.conversation import most_input_tokens
 from rota.ports.model import Completion, LanguageModel, Message, Tool
 from rota.sdk import registry
+from rota.sdk.context import runtime_of
 from rota.testing import StandInHost, context
 
 AGENT = {"id": "scout", "goal": "Find companies that build home batteries"}
@@ -77,12 +78,12 @@ def run(host: StandInHost, name: str, config: JsonObject, folder: str) -> None:
         host=host, agent=AGENT, handler=name, action_id=name, folder=folder, last_attempt=True
     )
     try:
-        result = handler.function(ctx, handler.read_config(config))
+        result = handler.function(ctx, runtime_of(ctx), handler.read_config(config))
     except Fail as failure:
         result = {"failed": str(failure)}
     calls, tokens = host.usage.model_calls - before.model_calls, host.usage.tokens - before.tokens
     print(f"  {calls} calls, {tokens} tokens, {time.monotonic() - began:.0f} s: {result}")
-    if document := ctx.workspace.document(result.get("documentId", "")):
+    if document := runtime_of(ctx).workspace.document(result.get("documentId", "")):
         print(document.content)
 
 

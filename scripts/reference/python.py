@@ -16,9 +16,6 @@ from scripts.reference.markdown import code, codes, table
 from scripts.reference.meanings import MEANINGS
 
 _PRIVATE = {
-    "ctx.owner",
-    "ctx.workspace",
-    "ctx.seconds_for_request",
     "run.crashes_after",
     "run.host",
     "client.over",

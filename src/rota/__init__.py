@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rota.core.entities.step import Answer
     from rota.core.errors import OverBudget
     from rota.durable.endings import NoAnswer, StepFailed, TryAgain
+    from rota.models.asking import Reply
     from rota.ports.web import WebError
     from rota.sdk.context import Context
     from rota.sdk.registry import handler
@@ -23,6 +24,7 @@ __all__ = [
     "Context",
     "NoAnswer",
     "OverBudget",
+    "Reply",
     "StepFailed",
     "TryAgain",
     "WebError",
@@ -36,6 +38,7 @@ _HOMES = {
     "Context": "sdk.context",
     "NoAnswer": "durable.endings",
     "OverBudget": "core.errors",
+    "Reply": "models.asking",
     "StepFailed": "durable.endings",
     "TryAgain": "durable.endings",
     "WebError": "ports.web",

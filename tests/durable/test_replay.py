@@ -21,7 +21,7 @@ from pydantic import BaseModel, ValidationError
 
 import rota
 from rota import TryAgain
-from rota.durable import results as failures
+from rota.durable.results import pack_error, unpack_error
 from rota.testing import start
 from tests.support.durable import Calls, runs
 
@@ -237,15 +237,15 @@ class Price(BaseModel):
 def test_a_failure_keeps_its_class_message_and_fields(raises, kind, reads):
     with pytest.raises(kind) as raised:
         raises()
-    again = failures.rebuilt(failures.written(raised.value))
+    again = unpack_error(pack_error(raised.value))
     assert isinstance(again, kind)
     assert (str(again), reads(again)) == (str(raised.value), reads(raised.value))
 
 
 def test_a_class_that_is_gone_is_a_step_failed_and_still_what_it_derived_from():
-    text = failures.written(Declined("ann", code=1)).replace("Declined", "Gone")
+    text = pack_error(Declined("ann", code=1)).replace("Declined", "Gone")
     text = text.replace('"builtins:Exception"', '"builtins:LookupError"')
-    again = failures.rebuilt(text)
+    again = unpack_error(text)
     assert isinstance(again, rota.StepFailed)
     assert isinstance(again, LookupError)
     assert str(again) == "ann was declined"

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from rota import TryAgain
 from rota.core import limits
 from rota.core.errors import Unavailable
+from rota.sdk.context import runtime_of
 from tests.support.durable import Calls, Runs, runs
 from tests.support.stores import any_world
 
@@ -210,7 +211,7 @@ def test_a_small_step_is_one_write_and_a_first_attempt_reads_none(runs, monkeypa
             )
             monkeypatch.setattr(store, name, counted)
         # The stand-in for the worker's line reads the store.
-        monkeypatch.setattr(ctx.host, "stop_requested", bool)
+        monkeypatch.setattr(runtime_of(ctx).host, "stop_requested", bool)
         ctx.step("second", int)
         monkeypatch.undo()
 
@@ -316,7 +317,7 @@ def test_a_thread_that_a_step_starts_is_inside_that_step(runs, how):
         with ThreadPoolExecutor(1) as pool:
             ctx.step("outer", body, "a")
             ctx.step("outer", body, "b")
-            assert pool.submit(lambda: ctx.steps.scope.path).result() == ""
+            assert pool.submit(lambda: runtime_of(ctx).steps.scope.path).result() == ""
         return dict(ctx.memory)
 
     runs.start(handler)

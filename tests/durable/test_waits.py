@@ -9,6 +9,7 @@ from datetime import timedelta
 import pytest
 
 from rota import TryAgain
+from rota.sdk.context import runtime_of
 from rota.storage.steps import StoredSteps
 from tests.support.durable import Calls, Runs, runs
 from tests.support.stores import any_world
@@ -188,7 +189,7 @@ def test_an_answer_that_beats_its_timeout_to_the_item_stands(runs):
     def handler(ctx):
         if len(runs.world.runner.jobs) == 2:
             # The handler has read its steps. The answer comes from a clock a moment behind.
-            assert ctx.steps.saved
+            assert runtime_of(ctx).steps.saved
             runs.world.clock.time -= timedelta(seconds=1)
             runs.answer("approve")
             runs.world.advance("1s")
@@ -255,7 +256,9 @@ def test_a_signal_that_a_stale_attempt_takes_still_ends_the_wait(runs):
             return ctx.wait_for("go")
         except BaseException:
             runs.signal("go", True)
-            stale = StoredSteps(world.app.operations.ledger.records, ctx.job, timedelta(days=1))
+            stale = StoredSteps(
+                world.app.operations.ledger.records, runtime_of(ctx).job, timedelta(days=1)
+            )
             assert stale.take_signal(*stale.load().popitem())
             raise
 

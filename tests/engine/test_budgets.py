@@ -10,6 +10,7 @@ from rota.core.entities.run import Usage
 from rota.core.ids import ActionRef, Caller
 from rota.ports.model import ModelError
 from rota.ports.runtime import WakeUp
+from rota.sdk.context import runtime_of
 from rota.testing import context
 from rota.wiring.app import UserGateways
 from rota.wiring.host import RunHost
@@ -136,7 +137,7 @@ def test_a_dead_workers_reservation_is_waited_for_until_its_lease_ends_and_is_th
     start(world)
     world.app.worker.claim(WakeUp(ActionRef("default", "a")))
     [claimed] = world.runs("a")
-    job = context(agent={"id": "scout", "budget": {"per_day": 2000}}).job
+    job = runtime_of(context(agent={"id": "scout", "budget": {"per_day": 2000}})).job
     job = replace(job, action_id="a", run_id=claimed["id"])
     RunHost(world.app, job, Line()).budgets.reserve(Usage(1500))
     start(world, "b")

@@ -11,6 +11,7 @@ from rota.core.ids import ActionRef
 from rota.core.limits import LATER_LEASE
 from rota.core.plan.budgets import next_look
 from rota.ports.runtime import WakeUp
+from rota.sdk.context import runtime_of
 from rota.testing import context
 from rota.wiring.host import RunHost
 from tests.engine.test_budgets import Line, set_up, start, web
@@ -29,7 +30,7 @@ def test_the_room_that_many_dead_workers_held_is_settled_whatever_their_timeout(
         is_alive, wake_up = number < alive, WakeUp(ActionRef("default", name))
         [claim] = world.claims() if is_alive else [world.app.worker.claim(wake_up)]
         job = replace(
-            context(agent={"id": "scout", "budget": budget}).job,
+            runtime_of(context(agent={"id": "scout", "budget": budget})).job,
             action_id=name,
             run_id=claim.committed.plan.start.id,
             idempotency_key=name,

@@ -8,6 +8,7 @@ from unittest.mock import Mock
 import pytest
 from pydantic import create_model
 
+from rota.sdk.context import runtime_of
 from rota.testing import context, start
 from tests.support.cli import own_folder, rota
 from tests.support.folders import ROOT
@@ -44,7 +45,10 @@ def test_a_call_by_ones_own_client_is_paid_for():
     used = SimpleNamespace(prompt_tokens=900, completion_tokens=100)
     client.chat.completions.create.return_value.usage = used
     run("budgets.md", ctx=ctx, client=client)
-    assert (ctx.host.usage.input_tokens, ctx.host.usage.usd > 0) == (900, True)
+    assert (runtime_of(ctx).host.usage.input_tokens, runtime_of(ctx).host.usage.usd > 0) == (
+        900,
+        True,
+    )
 
 
 def test_the_pydantic_ai_agent_waits_for_approval(monkeypatch):

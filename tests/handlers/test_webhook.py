@@ -7,6 +7,7 @@ from standardwebhooks import Webhook
 from rota.core.errors import Invalid
 from rota.core.payloads import check_json
 from rota.durable.endings import Fail, TryAgain
+from rota.sdk.context import runtime_of
 from rota.sdk.registry import find
 from rota.testing import context
 from tests.support.web import loopback
@@ -16,7 +17,8 @@ WEBHOOK = find("webhook")
 
 
 def run(ctx=None, **config):
-    return WEBHOOK.function(ctx or context(), WEBHOOK.read_config(config))
+    ctx = ctx or context()
+    return WEBHOOK.function(ctx, runtime_of(ctx), WEBHOOK.read_config(config))
 
 
 def answering(status=200, body="", headers=None):
@@ -49,7 +51,7 @@ def test_every_attempt_verifies_and_has_the_same_id_and_body(key):
     with answering() as engine:
         for attempt, run_id in [(1, "a"), (2, "a"), (1, "b")]:
             ctx = context(slot=now, attempt=attempt, run_id=run_id, input={"é": 1})
-            ctx.host.clock.sleep(attempt * 30)
+            runtime_of(ctx).host.clock.sleep(attempt * 30)
             run(ctx, url=engine.url, **{key: SECRET})
     first, retry, other = engine.requests
     for request in engine.requests:

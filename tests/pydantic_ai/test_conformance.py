@@ -9,6 +9,7 @@ from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 
 from rota.pydantic_ai import RotaDurability
 from rota.sdk import registry
+from rota.sdk.context import runtime_of
 from rota.sdk.invoke import invoke
 from rota.testing import StandInHost, context
 
@@ -38,7 +39,7 @@ class Engine:
             except Exception as error:
                 run.output = error
 
-        job = context(host=host).job
+        job = runtime_of(context(host=host)).job
         for path, step in saved:
             host.steps.save(path, step)
         outcome = invoke(

@@ -11,6 +11,7 @@ from rota.core.entities.agent import EmailChannel, SlackChannel, WebhookChannel
 from rota.core.entities.draft import Document
 from rota.delivery import DeliveryError, Message, send
 from rota.durable.endings import Fail, Suspend, TryAgain
+from rota.sdk.context import runtime_of
 from rota.sdk.deliver import publish
 from rota.testing import StandInHost, context, start
 from tests.support.durable import runs
@@ -58,10 +59,10 @@ def test_a_retry_sends_to_the_failed_channels_only():
             WebhookChannel(webhook=web.url + "/in"),
         ]
         with pytest.raises(TryAgain, match=r"slack:\w+ \(HTTP 429\)") as caught:
-            publish(ctx := context(agent={}, host=host), document(), channels)
-        ctx.steps.conclude(TRY_AGAIN, caught.value)
+            publish(runtime_of(ctx := context(agent={}, host=host)), document(), channels)
+        runtime_of(ctx).steps.conclude(TRY_AGAIN, caught.value)
         first = host.workspace("agent").document("d1")
-        done = publish(context(agent={}, host=host), document(), channels[::-1])
+        done = publish(runtime_of(context(agent={}, host=host)), document(), channels[::-1])
     assert caught.value.after == 40
     assert [each.delivered for each in first.deliveries] == [False, True, True]
     assert [request.path for request in web.requests] == [HOOK, "/in", HOOK]
@@ -76,7 +77,7 @@ def test_a_permanent_failure_stops_no_other_channel_nor_its_retry(second, signal
     with answering((404, {}, "no_service"), (second, {}, "")) as web:
         channels = [SlackChannel(slack=f"{web.url}/{name}") for name in "ab"]
         with pytest.raises(signal, match="HTTP 404: no_service"):
-            publish(context(agent={}, host=really_sending()), document(), channels)
+            publish(runtime_of(context(agent={}, host=really_sending())), document(), channels)
     assert len(web.requests) == 2
 
 
@@ -87,21 +88,31 @@ def test_a_crash_forgets_no_earlier_delivery():
 
     ctx = context(agent={}, host=StandInHost(mailer=Crashing()))
     with answering() as web, pytest.raises(SystemExit):
-        publish(ctx, document(), [SlackChannel(slack=web.url), EmailChannel(email="a@b.example")])
-    assert [each.delivered for each in ctx.workspace.document("d1").deliveries] == [True]
+        publish(
+            runtime_of(ctx),
+            document(),
+            [SlackChannel(slack=web.url), EmailChannel(email="a@b.example")],
+        )
+    assert [each.delivered for each in runtime_of(ctx).workspace.document("d1").deliveries] == [
+        True
+    ]
 
 
 def test_a_channel_named_twice_gets_one_copy():
     ctx = context(agent={}, host=really_sending())
-    publish(ctx, document(), [EmailChannel(email=to) for to in ("a@b.example", "A@b.example")])
-    assert len(ctx.host.mailer.sent) == 1
+    publish(
+        runtime_of(ctx),
+        document(),
+        [EmailChannel(email=to) for to in ("a@b.example", "A@b.example")],
+    )
+    assert len(runtime_of(ctx).host.mailer.sent) == 1
 
 
 def test_a_cancelled_run_sends_no_more():
     ctx = context(agent={}, cancelled=True)
     with pytest.raises(Suspend):
-        publish(ctx, document(), [EmailChannel(email="a@b.example")])
-    assert ctx.host.mailer.sent == []
+        publish(runtime_of(ctx), document(), [EmailChannel(email="a@b.example")])
+    assert runtime_of(ctx).host.mailer.sent == []
 
 
 def test_nothing_recorded_holds_the_url_or_the_secret():
@@ -110,8 +121,12 @@ def test_nothing_recorded_holds_the_url_or_the_secret():
 
     ctx = context(agent={}, host=really_sending())
     with loopback(echo) as web, pytest.raises(Fail, match="Cannot POST") as caught:
-        publish(ctx, document(), [WebhookChannel(webhook=web.url + HOOK, signing_secret=SECRET)])
-    recorded = f"{caught.value} {ctx.workspace.document('d1')!r}"
+        publish(
+            runtime_of(ctx),
+            document(),
+            [WebhookChannel(webhook=web.url + HOOK, signing_secret=SECRET)],
+        )
+    recorded = f"{caught.value} {runtime_of(ctx).workspace.document('d1')!r}"
     assert not [each for each in (HOOK[-20:], "http://", SECRET) if each in recorded]
 
 

@@ -9,6 +9,7 @@ from rota import handler
 from rota.core.entities.draft import Delivery, Document, Draft
 from rota.core.secrets import hide
 from rota.delivery import markdown
+from rota.sdk.context import runtime_of
 
 TOKEN = 'hunter2 *p@ss/wörd"\\+%25'
 URL = "https://hooks.example.com/hunter2"
@@ -98,12 +99,16 @@ def test_drafts_documents_deliveries_and_notes_have_their_secrets_struck_out(wor
     def save(ctx):
         own = {"agent_id": "scout", "action_id": "a", "run_id": "r", "created_at": ctx.now()}
         own |= {"id": "one", "type": "note", "title": TOKEN}
-        ctx.workspace.add_draft(Draft(**own, url=URL, why=TOKEN, source=URL, score=1), [TOKEN])
+        runtime_of(ctx).workspace.add_draft(
+            Draft(**own, url=URL, why=TOKEN, source=URL, score=1), [TOKEN]
+        )
         failure = Delivery(channel="slack:1", delivered=False, error=f"no such host: {URL}")
         content = markdown.text(TOKEN)
-        ctx.workspace.save_document(Document(**own, content=content, deliveries=[failure]))
-        ctx.workspace.save_note(TOKEN, {"last": TOKEN})
-        return ctx.workspace.note(TOKEN) == {"last": "[secret]"}
+        runtime_of(ctx).workspace.save_document(
+            Document(**own, content=content, deliveries=[failure])
+        )
+        runtime_of(ctx).workspace.save_note(TOKEN, {"last": TOKEN})
+        return runtime_of(ctx).workspace.note(TOKEN) == {"last": "[secret]"}
 
     assert run(save)["result"] is True
     assert world.items("/agents/scout/drafts")[0]["url"] == "[secret]"

@@ -15,7 +15,6 @@ from rota.core.ids import digest, run_id
 from rota.core.plan import attempts, controls, starts
 from rota.core.plan import planner as turns
 from rota.core.plan.planner import Planner
-from rota.durable import results as failures
 from rota.durable.replay import Past
 from rota.durable.steps import Steps
 from rota.durable.waits import Waits
@@ -334,7 +333,7 @@ def fatal_failure_is_dropped():
 
 @breaks("a failure that ends an attempt runs again", seed=17)
 def cause_of_a_failure_is_dropped():
-    return [patch.object(failures, "causes_of", lambda error: {id(error)})]
+    return [patch("rota.durable.steps.causes_of", lambda error: {id(error)})]
 
 
 @breaks("no survived failure runs again", seed=6)

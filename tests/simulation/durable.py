@@ -8,7 +8,7 @@ from rota.core.entities.step import Signal
 from rota.core.errors import Unavailable
 from rota.core.payloads import to_json
 from rota.durable.endings import Fail, Suspend, TryAgain
-from rota.sdk.context import Context
+from rota.sdk.context import Context, runtime_of
 from rota.wiring.host import RunHost
 from tests.simulation.checks.durable import AGREE
 from tests.simulation.checks.step import require
@@ -44,10 +44,10 @@ class Script:
         # The messages of the steps' failures that it has not caught. No two bodies give the same.
         self._uncaught = []
         self._store_failed = False
-        ctx.host.steps.save = partial(self._save, ctx.host.steps.save)
+        runtime_of(ctx).host.steps.save = partial(self._save, runtime_of(ctx).host.steps.save)
 
     def outcome(self):
-        job, steps = self._ctx.job, self._ctx.steps
+        job, steps = runtime_of(self._ctx).job, runtime_of(self._ctx).steps
         try:
             for number, (move, seconds) in enumerate(job.config["moves"]):
                 name = f"{move} {number}"
@@ -66,7 +66,7 @@ class Script:
 
     def work(self, name, seconds, declines=0, turn=0):
         def body():
-            job, key = self._ctx.job, self._ctx.step_key
+            job, key = runtime_of(self._ctx).job, self._ctx.step_key
             self._checks.body_began(self._loop.actor, job, name, turn, key)
             self._loop.sleep(self._random.uniform(0, (seconds or 200) / 10))
             if self._faults.strikes(_STALLS):
@@ -100,9 +100,9 @@ class Script:
         raise TryAgain("it gets no further")
 
     def sleep(self, name, seconds):
-        self._checks.sleep_began(self._ctx.job, name, seconds or 200)
+        self._checks.sleep_began(runtime_of(self._ctx).job, name, seconds or 200)
         self._ctx.sleep(seconds or 200)
-        self._checks.sleep_ended(self._ctx.job, name)
+        self._checks.sleep_ended(runtime_of(self._ctx).job, name)
 
     def approval(self, name, seconds):
         answer = self._ctx.approval(name, timeout=seconds)
@@ -138,16 +138,16 @@ class Script:
             paid = self.work(name, seconds, 0.6, turn)
         except Declined as error:
             self._uncaught.remove(declined := str(error))
-            self._checks.survived(self._ctx.job, name, turn, declined)
-        self._checks.saw(self._ctx.job, f"try {turn} of {name}", [paid, declined])
+            self._checks.survived(runtime_of(self._ctx).job, name, turn, declined)
+        self._checks.saw(runtime_of(self._ctx).job, f"try {turn} of {name}", [paid, declined])
         return paid
 
     def _step(self, name, body):
         self._loop.actor.met.add(name)
         try:
-            return self._ctx.steps.named(name, body)
+            return runtime_of(self._ctx).steps.named(name, body)
         except (TryAgain, Fail, Declined) as error:
-            self._checks.failed(self._loop.actor, self._ctx.job, name, str(error))
+            self._checks.failed(self._loop.actor, runtime_of(self._ctx).job, name, str(error))
             self._uncaught.append(str(error))
             raise
 

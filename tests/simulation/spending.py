@@ -19,6 +19,7 @@ from rota.core.ids import digest
 from rota.core.limits import LEASE_GRACE
 from rota.durable.endings import Suspend, TryAgain
 from rota.ports.store import Add
+from rota.sdk.context import runtime_of
 from rota.sdk.invoke import invoke
 from rota.sdk.registry import handler
 from rota.wiring.host import RunHost
@@ -39,10 +40,10 @@ _STORM, _RECOVERY = 240, 1800
 
 @handler("spends")
 def _spends(ctx):
-    world, random = ctx.host.world, Random(ctx.idempotency_key)
+    world, random = runtime_of(ctx).host.world, Random(ctx.idempotency_key)
     for number in range(random.randint(1, 3)):
         most = (random.randint(100, 900), random.randint(100, 1500))
-        ctx.steps.named("call", partial(world.call_model, ctx), number, most)
+        runtime_of(ctx).steps.named("call", partial(world.call_model, ctx), number, most)
 
 
 def simulate_spending(seed, show=None):

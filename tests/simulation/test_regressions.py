@@ -11,6 +11,7 @@ from rota.core.entities.step import SavedFailure
 from rota.core.ids import Caller
 from rota.durable.results import UNTYPED
 from rota.ports.runtime import WakeUp
+from rota.sdk.context import runtime_of
 from rota.storage.steps import StoredSteps
 from tests.simulation.store import MemoryStore
 from tests.support.durable import Calls, Runs
@@ -168,14 +169,16 @@ def test_a_failure_that_ends_an_attempt_runs_again_though(world, fault):
 
 def test_a_step_that_yields_to_a_stale_attempts_failure_is_no_progress(world):
     def handler(ctx):
-        call = ctx.steps.call("step", "pay")
-        if ctx.steps.has_past(call):
+        call = runtime_of(ctx).steps.call("step", "pay")
+        if runtime_of(ctx).steps.has_past(call):
             raise TryAgain("busy")
-        step = ctx.steps.begin(call)
-        rival = StoredSteps(world.app.operations.ledger.records, ctx.job, timedelta(days=1))
+        step = runtime_of(ctx).steps.begin(call)
+        rival = StoredSteps(
+            world.app.operations.ledger.records, runtime_of(ctx).job, timedelta(days=1)
+        )
         rival.save(call.path, replace(step, failures=(SavedFailure(text="{}"),)))
-        with ctx.steps.inside(call, step):
-            ctx.steps.finish(call, step, "paid", UNTYPED)
+        with runtime_of(ctx).steps.inside(call, step):
+            runtime_of(ctx).steps.finish(call, step, "paid", UNTYPED)
 
     (runs := Runs(world)).start(handler, max_attempts=2)
     run = runs.after("1h")

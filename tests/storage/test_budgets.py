@@ -10,6 +10,7 @@ from rota.core.entities.budget import Quota, agent_limits
 from rota.core.entities.run import Usage
 from rota.core.errors import OverBudget, Unavailable
 from rota.ports.host import RoomReserved
+from rota.sdk.context import runtime_of
 from rota.storage.budgets import RunBudgets, balances
 from rota.storage.users import Quotas
 from rota.testing import context
@@ -17,7 +18,7 @@ from tests.support.stores import any_world
 
 __all__ = ["any_world"]
 
-JOB = context(agent={"budget": {"per_day": 100_000}}).job
+JOB = runtime_of(context(agent={"budget": {"per_day": 100_000}})).job
 
 
 def budgets(world, **job):

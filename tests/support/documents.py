@@ -10,7 +10,7 @@ from rota.core.plan.attempts import resumes_at
 from rota.durable.endings import Suspend
 from rota.ports.web import Response
 from rota.sdk import registry
-from rota.sdk.context import Context
+from rota.sdk.context import Context, runtime_of
 from rota.storage.workspace import StoredWorkspace
 from rota.testing import StandInHost, context
 
@@ -49,19 +49,19 @@ class Desk(StandInHost):
     def __init__(self, model=None, **agent):
         super().__init__(web=Hooks(), model=model)
         self.agent = {**AGENT, **agent}
-        self.workspaces = {}
+        self.for_channels = self
+        self.agents, self.workspaces = [], {}
         self.numbers = count()
         self.space = self.workspace(self.agent["id"])
 
     def workspace(self, agent_id):
         return self.workspaces.setdefault(agent_id, ScriptedWorkspace(self.records, agent_id))
 
+    def agent_ids(self):
+        return list(dict.fromkeys([*self.agents, *super().agent_ids()]))
+
     def wait(self, **time):
         self.clock.sleep(timedelta(**time).total_seconds())
-
-    @property
-    def for_channels(self):
-        return self
 
     def draft(self, title, *, score=5, age=timedelta(0), agent_id="scout", **fields):
         number, made = next(self.numbers), self.clock.now() - age
@@ -97,16 +97,17 @@ class Desk(StandInHost):
         ctx = self.context(handler, **job)
         while True:
             try:
-                return found.function(ctx, found.read_config(config or {}))
+                return found.function(ctx, runtime_of(ctx), found.read_config(config or {}))
             except Exception as error:
-                ctx.steps.conclude(Outcome("failed"), error)
+                runtime_of(ctx).steps.conclude(Outcome("failed"), error)
                 raise
             except Suspend:
                 self.clock.time = min(
-                    map(resumes_at, ctx.steps.conclude(Outcome("suspended")).waits)
+                    map(resumes_at, runtime_of(ctx).steps.conclude(Outcome("suspended")).waits)
                 )
                 ctx = Context(
-                    replace(ctx.job, deadline=self.clock.now() + timedelta(minutes=5)), self
+                    replace(runtime_of(ctx).job, deadline=self.clock.now() + timedelta(minutes=5)),
+                    self,
                 )
 
     def content(self, result):

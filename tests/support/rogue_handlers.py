@@ -19,6 +19,7 @@ from pathlib import Path
 
 from rota import TryAgain, handler
 from rota.core.entities.run import Usage
+from rota.sdk.context import runtime_of
 from tests.support.journal import Journal
 
 SLEEPER = ["sleep", "600"]
@@ -320,5 +321,5 @@ def leak(ctx):
 
 
 def spend_and_die(ctx):
-    ctx.host._line.report_usage(Usage(7, 3, 1))
+    runtime_of(ctx).host._reporter.report_usage(Usage(7, 3, 1))
     os._exit(1)

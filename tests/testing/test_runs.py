@@ -1,11 +1,13 @@
 """`rota.testing.start` runs a durable handler with no database."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from threading import Thread
 
 import pytest
 
 from rota import TryAgain
-from rota.testing import SLOT, start
+from rota.testing import SLOT, context, start
 from tests.support.durable import Calls
 
 
@@ -54,3 +56,28 @@ def test_attempts_and_max_duration_have_their_limits():
         start(lambda ctx: ctx.poll("never", lambda: None, "1h"), max_duration="1d").status
         == "timed_out"
     )
+
+
+@pytest.mark.parametrize("ending", ["returns", "raises", "waits"])
+def test_no_patch_outlives_an_attempt(ending):
+    originals = Thread.start, ThreadPoolExecutor.submit
+
+    def body(ctx):
+        assert (Thread.start, ThreadPoolExecutor.submit) != originals
+        if ending == "raises":
+            raise KeyError(ending)
+        return ending == "waits" and ctx.approval("Go on?")
+
+    status = {"returns": "succeeded", "raises": "failed", "waits": "pending"}[ending]
+    assert (start(body).status, Thread.start, ThreadPoolExecutor.submit) == (status, *originals)
+
+
+def test_a_bare_context_carries_a_step_into_its_threads_and_leaves_no_patch():
+    ctx, originals = context(), (Thread.start, ThreadPoolExecutor.submit)
+
+    def in_a_pool():
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(lambda: ctx.step_key).result() == ctx.step_key
+
+    assert ctx.step("pool", in_a_pool)
+    assert (Thread.start, ThreadPoolExecutor.submit) == originals

@@ -39,7 +39,7 @@ from rota.ports.host import Host
 from rota.ports.runtime import Clock
 from rota.timing import load_zone
 
-TIME_IN_TEXT = re.compile(
+_TIME_IN_TEXT = re.compile(
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
     r"|(?<!\d)\d{8}[-_T ]?\d{6}(?!\d)"
     r"|(?<![\d.])\d{10}(?:\d{3})?(?:\.\d+)?(?!\d)"
@@ -168,12 +168,12 @@ class Reader:
         try:
             yield
         finally:
-            self.look(reading)
+            self.notice_all(reading)
             with self.lock:
                 for key in reading.holders:
                     self._watched.pop(key, None)
 
-    def look(self, reading: "Reading") -> None:
+    def notice_all(self, reading: "Reading") -> None:
         with self.lock:
             for holder, _ in reading.holders.values():
                 self.notice(holder)
@@ -237,7 +237,7 @@ class Reading:
         )
 
     def after_its_body(self) -> Identity:
-        self._reader.look(self)
+        self._reader.notice_all(self)
         changed = set(self._shared)
         for key, (holder, label) in self.holders.items():
             if (before := self._reader.before.get(key)) is None:
@@ -377,7 +377,7 @@ class Reading:
         if value is None or not self._blanks_times:
             return value
         if isinstance(value, str):
-            return TIME_IN_TEXT.sub(lambda found: self._blank(found[0]), value)
+            return _TIME_IN_TEXT.sub(lambda found: self._blank(found[0]), value)
         return self._blank(value) if isinstance(value, float) or value > 10**9 else value
 
     def _blank(self, value: Any) -> Any:

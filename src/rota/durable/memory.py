@@ -161,7 +161,7 @@ class Memory(MutableMapping[str, Any]):
 
 
 class Memories:
-    """The memories that one stretch has opened, and their part in its steps."""
+    """The memories that one invocation has opened, and their part in its steps."""
 
     def __init__(
         self, host: Host, scope: Callable[[], Scope], fail: Callable[[str], NoReturn]

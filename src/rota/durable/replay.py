@@ -101,7 +101,7 @@ class Namesakes:
         return None
 
     def take_any(self, reading: Reading, *, crowded: bool) -> str | None:
-        """For a poll, whose look may hold a token that is new each time."""
+        """For a poll, whose check may hold a token that is new each time."""
         saved = self._past.saved
         paths = (each for each in reversed(self._left) if not (crowded and saved[each].finished_at))
         if (path := next(paths, None)) is None or self._is_in_a_loop(reading):

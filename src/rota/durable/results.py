@@ -21,8 +21,6 @@ from rota.core.text import well_formed
 from rota.core.values import STORED
 from rota.durable.endings import StepFailed
 
-_DEEPEST = 64
-
 _LARGEST_BYTES = 100 * KB
 _LONGEST_MESSAGE = 20_000
 _DEEPEST_STATE, _DEEPEST_JSON = 5, 64
@@ -51,7 +49,7 @@ class ResultType:
                 value = value.model_dump(mode="json")
         except (TypeError, ValueError) as error:
             raise ValueError(f"is not JSON: {error}") from None
-        check_json(value, MAX_STEP_BYTES, _DEEPEST)
+        check_json(value, MAX_STEP_BYTES, _DEEPEST_JSON)
         return to_json(value)
 
     def read(self, text: str) -> Any:
@@ -144,7 +142,7 @@ def causes_of(error: BaseException | None) -> set[int]:
     return found
 
 
-def written(error: BaseException) -> str:
+def pack_error(error: BaseException) -> str:
     """Its class and message, and as much of its state as is plain and not too large."""
     for depth in (_DEEPEST_STATE, 1):
         with suppress(Exception):
@@ -153,7 +151,7 @@ def written(error: BaseException) -> str:
     return to_json({"error": _kinds(error), "message": message_of(error)})
 
 
-def rebuilt(text: str) -> BaseException:
+def unpack_error(text: str) -> BaseException:
     error: BaseException = _unpacked(json.loads(text))
     return error
 

@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache
 from threading import Thread
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def thread_or_task() -> object:
-    """The task, or else the thread, that is running."""
+    """The task that is running, or else the thread."""
     tasks = sys.modules.get("asyncio")
     try:
         return (tasks and tasks.current_task()) or threading.current_thread()
@@ -53,11 +52,11 @@ class Scope:
     """The handler's body, or one run of a step's body. Its owner's lock guards it."""
 
     path: str = ""
-    # False inside a poll's look, which is made afresh each time.
+    # False inside a poll's check, which is made afresh each time.
     saves: bool = True
     crowded: bool = False
     owner: object = field(default_factory=thread_or_task)
-    # The strands in which `Suspend` has been raised. After that, no new step starts here.
+    # The threads and tasks in which `Suspend` has been raised. No new step starts after that.
     unwound: set[object] = field(default_factory=set)
     # The bodies of its async steps that are under way.
     bodies: set["asyncio.Task[Any]"] = field(default_factory=set)
@@ -98,20 +97,53 @@ innermost: ContextVar[tuple[Scope, Scope] | None] = ContextVar("innermost", defa
 work_item: ContextVar[object] = ContextVar("work_item", default=None)
 
 
-@cache
-def carry_into_threads() -> None:
-    start, submit = Thread.start, ThreadPoolExecutor.submit
+class _CarriedIntoThreads:
+    """While any block of it is open, a thread or a pool's work starts in its starter's scope."""
 
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._blocks = 0
+        self._patches: list[tuple[type, str, object, object]] = []
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._blocks += 1
+            if self._blocks == 1:
+                self._patch(Thread, "start", _carrying_start)
+                self._patch(ThreadPoolExecutor, "submit", _carrying_submit)
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._blocks -= 1
+            while self._patches and not self._blocks:
+                owner, name, original, ours = self._patches.pop()
+                # A library that has since wrapped it, as tracers do, would lose its own patch.
+                if getattr(owner, name) is ours:
+                    setattr(owner, name, original)
+
+    def _patch(self, owner: type, name: str, wrap: Callable[[Any], object]) -> None:
+        original = getattr(owner, name)
+        setattr(owner, name, ours := wrap(original))
+        self._patches.append((owner, name, original, ours))
+
+
+carried_into_threads = _CarriedIntoThreads()
+
+
+def _carrying_start(start: Callable[[Thread], None]) -> object:
     def start_inside(thread: Thread) -> None:
         # A thread that waits ends there, and its run is suspended all the same.
         vars(thread)["run"] = _carried(thread.run, Suspend)
         start(thread)
 
+    return start_inside
+
+
+def _carrying_submit(submit: Callable[..., Any]) -> object:
     def submit_inside(pool: ThreadPoolExecutor, work: Any, /, *args: Any, **kwargs: Any) -> Any:
         return submit(pool, _carried(work), *args, **kwargs)
 
-    Thread.start = start_inside  # type: ignore[method-assign, assignment]
-    ThreadPoolExecutor.submit = submit_inside  # type: ignore[method-assign, assignment]
+    return submit_inside
 
 
 def _carried(work: Callable[..., Any], *quietly: type[BaseException]) -> Callable[..., Any]:

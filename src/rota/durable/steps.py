@@ -5,7 +5,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import partial
@@ -28,16 +28,23 @@ from rota.core.payloads import clip
 from rota.core.secrets import SecretRef, hide, restore, strike
 from rota.core.text import well_formed
 from rota.core.values import replace
-from rota.durable import results as failures
 from rota.durable.endings import Fail, Suspend, TryAgain
 from rota.durable.identity import Arguments, Reader, Reading
 from rota.durable.memory import Memories
 from rota.durable.replay import Namesakes, Past
-from rota.durable.results import ResultType, is_async, result_type
+from rota.durable.results import (
+    ResultType,
+    causes_of,
+    is_async,
+    pack_error,
+    result_type,
+    summary_of,
+    unpack_error,
+)
 from rota.durable.scopes import (
     Scope,
     StepCall,
-    carry_into_threads,
+    carried_into_threads,
     innermost,
     thread_or_task,
     work_item,
@@ -63,7 +70,7 @@ class _Raised(NamedTuple):
 
 
 class Steps:
-    """One stretch's view of a run's steps. Any thread or task may use it."""
+    """One invocation's view of a run's steps. Any thread or task may use it."""
 
     def __init__(self, job: Job, host: Host) -> None:
         self.job = job
@@ -85,9 +92,8 @@ class Steps:
         self._goes_on = self.is_suspending = self._is_over = self._progressed = False
         # What ends the attempt even if the handler catches it.
         self._fatal: Fail | TryAgain | None = None
-        # Half of the stretch is left for the last step that starts in it.
+        # Half of the invocation is left for the last step that starts in it.
         self._yield_at = job.deadline - (job.deadline - host.clock.now()) / 2
-        carry_into_threads()
 
     @property
     def scope(self) -> Scope:
@@ -123,7 +129,7 @@ class Steps:
 
     @property
     def has_any(self) -> bool:
-        """Whether the run has finished a step or made a wait, as far as this stretch has looked."""
+        """Whether the run has finished a step or made a wait, as far as is known here."""
         if self._past is None:
             return bool(self.job.step_keys)
         return any(step.finished_at or step.kind != "step" for step in self.saved.values())
@@ -156,7 +162,7 @@ class Steps:
         saved = self.saved.get(call.path)
         if is_async(body) or (saved and saved.awaited and self.has_past(call)):
             if saved and saved.finished_at and not saved.failures:
-                return ready(self.result(call, saved, results))
+                return _ready(self.result(call, saved, results))
             return self._run_async(call, body, results)
         if saved and self.has_past(call):
             return self.replay(call, results)
@@ -166,6 +172,13 @@ class Steps:
             if not inspect.isawaitable(value):
                 return self.finish(call, step, value, results)
         return self._run_async(call, lambda: value, results, replace(step, awaited=True))
+
+    def run_async_handler(self, handler: Coroutine[Any, Any, Any]) -> Any:
+        from rota.durable.tasks import run_handler
+
+        return run_handler(
+            handler, self.root, lambda: None if self.is_suspending else self.seconds_left() / 2
+        )
 
     def call(
         self,
@@ -186,7 +199,7 @@ class Steps:
         if scope.path.count("/") + 1 >= MAX_STEP_DEPTH:
             self.fail(f"{kind} {name!r} is inside too many steps; the limit is {MAX_STEP_DEPTH}")
         if kind != "step" and not scope.saves:
-            self.fail(f"{kind} {name!r} cannot wait inside a poll's look")
+            self.fail(f"{kind} {name!r} cannot wait inside a poll's `look`")
         reading = Reading(self.reader, arguments, function)
         is_old = self.is_format_2
         key = Reading(self.reader, arguments, by_type=True).key if is_old else reading.key
@@ -219,7 +232,7 @@ class Steps:
 
     def raise_saved_failure(self, call: StepCall) -> None:
         if failure := self._next_failure(call):
-            error = failures.rebuilt(restore(failure.text, failure.secrets, self._reveal))
+            error = unpack_error(restore(failure.text, failure.secrets, self._reveal))
             self._has_raised(_Raised(error, call, failure))
             raise error
 
@@ -235,8 +248,8 @@ class Steps:
         with self.lock:
             if self._fatal:
                 raise self._fatal
-            # Code that has swallowed the suspension lacks what it waited for. Other strands may
-            # still open waits of their own, so that they all wait side by side.
+            # Code that has swallowed the suspension lacks what it waited for. Other tasks and
+            # threads may still open waits of their own, and so wait side by side.
             is_blocked = (is_step and not call.is_early) or thread_or_task() in {
                 scope.owner,
                 *scope.unwound,
@@ -270,7 +283,7 @@ class Steps:
         with self.lock:
             self._under_way += 1
         try:
-            with self.memories.lent(call.scope, scope), self._watching(call):
+            with carried_into_threads, self.memories.lent(call.scope, scope), self._watching(call):
                 yield
         except BaseException as error:
             with self.lock:
@@ -380,7 +393,7 @@ class Steps:
         raise Fail(reason) from None
 
     def conclude(self, outcome: Outcome, error: BaseException | None = None) -> Outcome:
-        """What the stretch comes to, whatever its handler made of a suspension or a limit."""
+        """What the invocation comes to, whatever its handler made of a suspension or a limit."""
         with self.lock:
             if self.is_suspending:
                 self.lock.wait_for(lambda: not self._under_way)
@@ -411,7 +424,7 @@ class Steps:
         results: ResultType,
         begun: Step | None = None,
     ) -> Any:
-        from rota.durable.tasks import as_a_body, until_cancelled
+        from rota.durable.tasks import StepTask, steps_under_way, until_cancelled
 
         while (failure := self._next_failure(call)) and failure.cancelled_after is not None:
             # What cancelled it then, such as a timeout, has to do so again.
@@ -424,10 +437,15 @@ class Steps:
             with self.inside(call, step):
                 return self.finish(call, step, await body(), results)
 
-        def begin() -> Step:
-            return begun or replace(self.begin(call), awaited=not is_async(body))
-
-        return await as_a_body(self, call, lambda: run(begin()))
+        try:
+            step = begun or replace(self.begin(call), awaited=not is_async(body))
+            return await StepTask(run(step), call.scope, lambda: self.is_suspending)
+        except Suspend:
+            with self.lock:
+                call.scope.unwound.add(thread_or_task())
+            # Here, before the handler's `async with` blocks close what the others are using.
+            await steps_under_way(call.scope)
+            raise
 
     @contextmanager
     def _cancellable(self, call: StepCall, failure: SavedFailure) -> Iterator[None]:
@@ -491,13 +509,13 @@ class Steps:
         # The next try of this step runs what failed inside it.
         self._drop_failures(error, within=call.path)
         revealed = dict(self.host.revealed)
-        said = clip(hide(failures.summary_of(error), revealed.values()), MAX_ERROR_BYTES)
+        said = clip(hide(summary_of(error), revealed.values()), MAX_ERROR_BYTES)
         step = replace(step, error=said)
         if isinstance(error, OverBudget):
             self._save_unfinished(call, step)
             self._give_back(call)
             return
-        text, places = strike(failures.written(error), revealed)
+        text, places = strike(pack_error(error), revealed)
         after = time.monotonic() - self._began if is_cancelled else None
         failure = SavedFailure(text=text, secrets=places, cancelled_after=after)
         step = replace(step, failures=(*step.failures, failure))
@@ -541,7 +559,7 @@ class Steps:
 
     def _drop_failures(self, error: BaseException, within: str = "") -> None:
         """Those that led to an error, and those beside them that nobody had seen by then."""
-        causes = failures.causes_of(error)
+        causes = causes_of(error)
         with self.lock:
             inner = [each for each in self._raised if each.call.scope.path == within]
             dropped = [each for each in inner if id(each.error) in causes]
@@ -573,5 +591,5 @@ class Steps:
             )
 
 
-async def ready(value: object) -> object:
+async def _ready(value: object) -> object:
     return value

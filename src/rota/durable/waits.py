@@ -93,14 +93,14 @@ class Waits:
         except (TypeError, ValueError) as error:
             steps.fail(f"the signal's name {name!r} {error}")
         step = steps.saved.get(call.path) or self._open(call, timeout)
-        # Only a look that began after the timeout can tell that no signal came in time.
-        looked_at = self._now()
+        # Only a read that began after the timeout can tell that no signal came in time.
+        read_at = self._now()
         if step.finished_at is None and not self._job.dry_run:
             if taken := steps.host.steps.take_signal(call.path, step):
                 step = steps.record(call, taken)
             elif call.path not in steps.saved:
                 step = steps.save(call, step)
-        step = self._unless_timed_out(call, step, looked_at)
+        step = self._unless_timed_out(call, step, read_at)
         if step.finished_at is None:
             self._wait(call, step, name=call.name)
         return steps.result(call, step, UNTYPED)
@@ -108,18 +108,18 @@ class Waits:
     def poll(
         self,
         name: str,
-        look: Callable[[], Any],
+        check: Callable[[], Any],
         every: Length | Callable[[], Length],
         timeout: Length | None,
         on_cancel: Callable[[], object] | None,
     ) -> Any:
         steps = self._steps
-        call = steps.call("poll", name, function=look)
-        results = steps.results_of(call, look)
+        call = steps.call("poll", name, function=check)
+        results = steps.results_of(call, check)
         step = steps.saved.get(call.path) or self._open(call, timeout)
         if steps.has_past(call):
             replay = partial(self._polled, call, step, results)
-            return _when_awaited(replay) if step.awaited or is_async(look) else replay()
+            return _when_awaited(replay) if step.awaited or is_async(check) else replay()
         if on_cancel is not None and (steps.host.stop_requested() or not self._follow(call, True)):
             on_cancel()
             steps.unwind(call.scope)
@@ -147,14 +147,14 @@ class Waits:
             return not_yet(step)
 
         with steps.inside(call, step, saves=False):
-            if inspect.isawaitable(seen := look()):
-                return later(replace(step, awaited=not is_async(look)), seen)
+            if inspect.isawaitable(seen := check()):
+                return later(replace(step, awaited=not is_async(check)), seen)
             if seen is not None:
                 return finish(step, seen)
         return not_yet(step)
 
     def _follow(self, call: StepCall, is_open: bool) -> bool:
-        """Keep the run marked while a poll with an `on_cancel` is open. False if it has ended."""
+        """Keep the run flagged while a poll with an `on_cancel` is open. False if it has ended."""
         with self._steps.lock:
             had_any = bool(self._followed)
             self._followed = (
@@ -165,38 +165,38 @@ class Waits:
 
     def _sleep(self, until: datetime, argument: object) -> None:
         steps = self._steps
-        marks = (type(argument).__name__, digest(argument, length=8))
-        if found := self._saved_sleep(marks):
+        length = (type(argument).__name__, digest(argument, length=8))
+        if found := self._saved_sleep(length):
             call, step = found
         elif self._job.dry_run:
             return
         else:
             # Even one that is already over is saved, or a replay would give it the next one's.
-            call = steps.call("sleep", "sleep", marks)
-            new = replace(steps.begin(call), until=until, marks=marks, identity=None)
+            call = steps.call("sleep", "sleep", length)
+            new = replace(steps.begin(call), until=until, marks=length, identity=None)
             step = steps.save(call, replace(new, finished_at=max(until, new.started_at)))
             if until > self._job.ends_by:
                 log.warning("This sleep outlasts the run's max_duration, so the run will time out.")
         if not step.has_finished(self._now()):
             self._wait(call, step)
 
-    def _saved_sleep(self, marks: tuple[str, str]) -> tuple[StepCall, Step] | None:
+    def _saved_sleep(self, length: tuple[str, str]) -> tuple[StepCall, Step] | None:
         """A sleep is known by its length. One that is random or from `now` is the next in turn."""
         steps, scope, saved = self._steps, self._steps.scope, self._steps.saved
         with steps.lock:
             if scope not in self._sleeps:
                 self._sleeps[scope] = defaultdict(deque)
                 for path in steps.past.paths(scope.path, "sleep", "sleep"):
-                    for mark in (saved[path].marks[1], ""):
-                        self._sleeps[scope][mark].append(path)
-            alike, in_turn = self._sleeps[scope][marks[1]], self._sleeps[scope][""]
+                    for key in (saved[path].marks[1], ""):
+                        self._sleeps[scope][key].append(path)
+            alike, in_turn = self._sleeps[scope][length[1]], self._sleeps[scope][""]
             while alike and alike[0] in scope.taken:
                 alike.popleft()
             # The handler has gone past one whose condition, such as the time of day, has changed.
             while in_turn and saved[in_turn[0]].order <= scope.reached:
                 in_turn.popleft()
             is_next = in_turn and thread_or_task() is scope.owner
-            is_next = is_next and (saved[in_turn[0]].marks[0] == marks[0] or steps.is_format_2)
+            is_next = is_next and (saved[in_turn[0]].marks[0] == length[0] or steps.is_format_2)
             if not (paths := alike or (in_turn if is_next else None)):
                 return None
             return steps.take(StepCall(scope, "sleep", "sleep", paths[0])), saved[paths[0]]

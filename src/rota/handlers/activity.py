@@ -23,7 +23,8 @@ from rota.delivery import markdown
 from rota.durable.endings import NoAnswer
 from rota.handlers.documents import MAX_ERROR_CHARACTERS, moment, plain
 from rota.ports.host import Workspace
-from rota.sdk.context import Context, runtime_of
+from rota.sdk.context import Context
+from rota.sdk.runtime import Runtime
 
 T = TypeVar("T")
 
@@ -81,7 +82,7 @@ class FailedRuns:
         times, last = causes.get(cause, (0, ended_at))
         causes[cause] = (times + 1, max(last, ended_at))
 
-    def lines(self, ctx: Context) -> list[str]:
+    def lines(self, runtime: Runtime) -> list[str]:
         """One for each action and cause, the latest first."""
         rows = [
             (last, action, times, cause)
@@ -90,7 +91,7 @@ class FailedRuns:
         ]
         return [
             f"**{markdown.text(action)}** failed {counted(times, 'time')}, last on "
-            f"{moment(ctx, last)}: {plain(cause, MAX_ERROR_CHARACTERS)}"
+            f"{moment(runtime, last)}: {plain(cause, MAX_ERROR_CHARACTERS)}"
             for last, action, times, cause in sorted(rows, key=lambda row: row[0], reverse=True)
         ]
 
@@ -127,13 +128,13 @@ class BrokenSources:
         return error
 
 
-def wait_for_discovery(ctx: Context) -> None:
+def wait_for_discovery(ctx: Context, runtime: Runtime) -> None:
     """Give a discovery that is due at the same moment the time to save its drafts."""
-    began = ctx.job.started_at
+    began = runtime.job.started_at
 
     def is_done() -> bool | None:
-        or_due = ctx.job.trigger == "schedule" or ctx.now() - began < TRIGGERS_WAIT_FOR_A_START
-        return None if ctx.workspace.is_discovering(or_due=or_due) else True
+        or_due = runtime.job.trigger == "schedule" or ctx.now() - began < TRIGGERS_WAIT_FOR_A_START
+        return None if runtime.workspace.is_discovering(or_due=or_due) else True
 
     try:
         ctx.poll(
@@ -242,9 +243,9 @@ class Commentary:
         return {"model": {"used": self.used, **({"note": self.note} if self.note else {})}}
 
 
-def comment(ctx: Context, heading: str, write: Callable[[], str]) -> Commentary:
+def comment(ctx: Context, runtime: Runtime, heading: str, write: Callable[[], str]) -> Commentary:
     """What `write` gets from the model, under a heading; else a line on why there is none."""
-    if not runtime_of(ctx).model.is_set:
+    if not runtime.model.is_set:
         return Commentary()
     if ctx.dry_run:
         return Commentary(f"No {heading.lower()}: a preview does not ask the model.")

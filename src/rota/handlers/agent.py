@@ -18,11 +18,12 @@ from rota.core.values import read
 from rota.durable.endings import Fail, TryAgain, first_work
 from rota.handlers.documents import briefing, dated_title, written_up
 from rota.handlers.tools import BUILT_IN, MAX_TOOLS, AgentConfig, ToolFailed
-from rota.models.asking import compose
+from rota.models.asking import Reply, compose
 from rota.ports.model import ChatMessage, Completion, Message, Tool, ToolCall, ToolResult
 from rota.ports.web import WebError
-from rota.sdk.context import Context, runtime_of
+from rota.sdk.context import Context
 from rota.sdk.registry import handler
+from rota.sdk.runtime import Runtime
 
 MAX_RESULT_BYTES = 32 * KB
 MAX_ARGUMENT_BYTES = 64 * KB
@@ -91,9 +92,12 @@ def _tools_of(ctx: Context, config: AgentConfig, name: str) -> list[Tool]:
 
 
 class Toolbox:
-    def __init__(self, ctx: Context, config: AgentConfig, offered: list[Offered]) -> None:
+    def __init__(
+        self, ctx: Context, runtime: Runtime, config: AgentConfig, offered: list[Offered]
+    ) -> None:
         self.tools = [each.tool for each in offered]
         self._ctx = ctx
+        self._runtime = runtime
         self._config = config
         self._offered = {each.tool.name: each for each in offered}
         # A server may echo its credentials, and a model may be talked into passing them on.
@@ -135,7 +139,7 @@ class Toolbox:
             tool = read(BUILT_IN[call.name], given)
         except Invalid as error:
             raise ToolFailed(f"the arguments do not fit: {error}") from None
-        return tool.use(self._ctx)
+        return tool.use(self._ctx, self._runtime)
 
     def _use_servers(self, name: str, tool: str, arguments: JsonObject) -> str:
         from rota.handlers import mcp_tools
@@ -164,23 +168,23 @@ class Opening:
 
 
 @handler("agent", needs_agent=True)
-def agent(ctx: Context, config: AgentConfig) -> JsonObject:
+def agent(ctx: Context, runtime: Runtime, config: AgentConfig) -> JsonObject:
     def begin() -> Opening:
-        return _opening(ctx, config)
+        return _opening(ctx, runtime, config)
 
     # Fixed for the run, though the agent, its servers' tools and the last result may change.
-    opening = ctx.steps.named("task", begin)
-    reply = _converse(ctx, config, opening)
-    content, result = written_up(ctx, reply)
+    opening = runtime.steps.named("task", begin)
+    reply = _converse(ctx, runtime, config, opening)
+    content, result = written_up(ctx, Reply(reply.text, reply.stop == "cut_short"))
     if not content:
         return {"documentId": None, **result, "deliveredTo": []}
-    document = ctx.deliver(dated_title(ctx, config, ctx.action_id, ctx.slot), content)
+    document = ctx.deliver(dated_title(runtime, config, ctx.action_id, ctx.slot), content)
     delivered = [each.channel for each in document.deliveries]
     return {"documentId": document.id, **result, "deliveredTo": delivered}
 
 
-def _opening(ctx: Context, config: AgentConfig) -> Opening:
-    data = briefing(ctx)
+def _opening(ctx: Context, runtime: Runtime, config: AgentConfig) -> Opening:
+    data = briefing(ctx, runtime)
     if "memory" in config.tools and (notes := dict(ctx.memory)):
         fits = size_of(notes) <= MAX_MEMORY_SHOWN_BYTES
         data |= {"memory": notes} if fits else {"memoryKeys": list(notes)[:100]}
@@ -190,14 +194,14 @@ def _opening(ctx: Context, config: AgentConfig) -> Opening:
     )
 
 
-def _converse(ctx: Context, config: AgentConfig, opening: Opening) -> Completion:
-    toolbox = Toolbox(ctx, config, opening.tools)
+def _converse(ctx: Context, runtime: Runtime, config: AgentConfig, opening: Opening) -> Completion:
+    toolbox = Toolbox(ctx, runtime, config, opening.tools)
     messages: list[Message] = [ChatMessage("user", opening.task)]
     results: list[ToolResult] = []
 
     def ask(turn: int, latest: list[ToolResult]) -> Completion:
         """The arguments only tell the turn's step from another."""
-        return runtime_of(ctx).model.converse(
+        return runtime.model.converse(
             opening.system, messages, toolbox.tools, max_tokens=config.max_tokens
         )
 
@@ -206,14 +210,15 @@ def _converse(ctx: Context, config: AgentConfig, opening: Opening) -> Completion
 
     for turn in range(1, config.max_turns + 1):
         with first_work() if turn == 1 else nullcontext():
-            reply = ctx.steps.named("model", ask, turn, results)
+            reply = runtime.steps.named("model", ask, turn, results)
         if not reply.tool_calls:
             return reply
         if turn == config.max_turns:
             break
         calls = reply.tool_calls
         texts = [
-            ctx.steps.named(toolbox.step_name(c), use, turn, c) for c in calls[:MAX_CALLS_A_TURN]
+            runtime.steps.named(toolbox.step_name(c), use, turn, c)
+            for c in calls[:MAX_CALLS_A_TURN]
         ]
         texts += [_TOO_MANY] * (len(calls) - len(texts))
         texts[-1] += _LAST_TURN * (turn + 1 == config.max_turns)

@@ -18,6 +18,7 @@ from rota.durable.endings import Fail, Suspend, TryAgain
 from rota.ports.host import Ending, Function, TargetError
 from rota.sdk.context import Context
 from rota.sdk.registry import handler
+from rota.sdk.runtime import Runtime
 
 MAX_OUTPUT_BYTES = 200 * KB
 _MAX_OUTPUT_DEPTH = 28
@@ -60,21 +61,21 @@ class LambdaConfig(Model):
 
 
 @handler("lambda")
-def invoke_function(ctx: Context, config: LambdaConfig) -> JsonObject:
+def invoke_function(ctx: Context, runtime: Runtime, config: LambdaConfig) -> JsonObject:
     """Lambda has no idempotency key, so an attempt that is about to invoke saves its name first."""
     arn = config.arn
     # A target that is not allowed is refused before any step is saved.
-    ctx.host.targets.function(arn)
+    runtime.host.targets.function(arn)
 
     def invoke(by: list[object]) -> TargetOutcome:
         if by == _this_attempt(ctx):
-            return _invoke(ctx, ctx.host.targets.function(arn))
+            return _invoke(ctx, runtime, runtime.host.targets.function(arn))
         return TargetOutcome(error=_CUT_SHORT)
 
-    ctx.steps.makes_progress = False
+    runtime.steps.makes_progress = False
     while True:
-        by = ctx.steps.named("begin", lambda: _this_attempt(ctx))
-        outcome = ctx.steps.named("invoke", invoke, by)
+        by = runtime.steps.named("begin", lambda: _this_attempt(ctx))
+        outcome = runtime.steps.named("invoke", invoke, by)
         if outcome.error is None:
             return outcome.result
         if by[0] == ctx.run_id and not outcome.turned_away:
@@ -88,13 +89,13 @@ def _this_attempt(ctx: Context) -> list[object]:
     return [ctx.run_id, ctx.attempt]
 
 
-def _invoke(ctx: Context, function: Function) -> TargetOutcome:
+def _invoke(ctx: Context, runtime: Runtime, function: Function) -> TargetOutcome:
     run = {"idempotencyKey": ctx.idempotency_key, "actionId": ctx.action_id, "runId": ctx.run_id}
     try:
-        ending = function.invoke(to_json(ctx.input), ctx.seconds_for_request(), run)
+        ending = function.invoke(to_json(ctx.input), runtime.seconds_for_request(), run)
     except (TargetError, Unavailable) as error:
         return TargetOutcome(error=error.message, turned_away=isinstance(error, Unavailable))
-    return outcome_of(ending, ctx.host.revealed.values())
+    return outcome_of(ending, runtime.host.revealed.values())
 
 
 class StepFunctionsConfig(Model):
@@ -109,25 +110,25 @@ class Execution:
 
 
 @handler("step-functions")
-def run_state_machine(ctx: Context, config: StepFunctionsConfig) -> JsonObject:
+def run_state_machine(ctx: Context, runtime: Runtime, config: StepFunctionsConfig) -> JsonObject:
     machine = config.arn
 
     def start() -> Execution:
-        if not ctx.host.set_cleans_up(True):
+        if not runtime.host.set_cleans_up(True):
             raise Fail("the run ended before its execution was started")
-        arn = ctx.host.targets.state_machine(machine).start(_name(ctx), to_json(ctx.input))
+        arn = runtime.host.targets.state_machine(machine).start(_name(ctx), to_json(ctx.input))
         ctx.log("Started %s", arn)
         return Execution(arn, ctx.run_id, ctx.now())
 
     while True:
         try:
-            execution = ctx.steps.named("start", start)
+            execution = runtime.steps.named("start", start)
         except Suspend:
-            if ctx.job.stopping:
+            if runtime.job.stopping:
                 # An attempt may have started it, and been cut short before it could save that.
-                _stop(ctx, machine, execution_arn(machine, _name(ctx)))
+                _stop(ctx, runtime, machine, execution_arn(machine, _name(ctx)))
             raise
-        outcome = _follow(ctx, machine, execution)
+        outcome = _follow(ctx, runtime, machine, execution)
         if outcome.error is None:
             return outcome.result | {"executionArn": execution.arn}
         # A rerun goes on past the execution that failed the run before it.
@@ -141,12 +142,12 @@ def _name(ctx: Context) -> str:
     return f"{action}-{ctx.idempotency_key}"
 
 
-def _stop(ctx: Context, machine: str, execution: str) -> None:
+def _stop(ctx: Context, runtime: Runtime, machine: str, execution: str) -> None:
     cause = f"Rota's run {ctx.run_id} was ended"
-    ctx.host.targets.state_machine(machine).stop(execution, cause)
+    runtime.host.targets.state_machine(machine).stop(execution, cause)
 
 
-def _follow(ctx: Context, machine: str, execution: Execution) -> TargetOutcome:
+def _follow(ctx: Context, runtime: Runtime, machine: str, execution: Execution) -> TargetOutcome:
     if is_express(execution.arn):
         # A rerun, or a retry, of a run that an earlier release began.
         return TargetOutcome(error="an Express execution was started, and its outcome is not known")
@@ -154,21 +155,21 @@ def _follow(ctx: Context, machine: str, execution: Execution) -> TargetOutcome:
     def age() -> timedelta:
         return ctx.now() - execution.started_at
 
-    def look() -> TargetOutcome | None:
+    def check() -> TargetOutcome | None:
         try:
-            ending = ctx.host.targets.state_machine(machine).ending(execution.arn)
+            ending = runtime.host.targets.state_machine(machine).ending(execution.arn)
         except NotFound as error:
             return TargetOutcome(error=error.message) if age() > _UNKNOWN_FOR else None
         except Unavailable as error:
             # The execution goes on, so this must not use up the run's attempts.
             ctx.log.warning("%s", error)
             return None
-        return outcome_of(ending, ctx.host.revealed.values()) if ending else None
+        return outcome_of(ending, runtime.host.revealed.values()) if ending else None
 
     return ctx.poll(
         "execution",
-        look,
+        check,
         # Short at first, so that a quick execution is soon seen to end.
         every=lambda: min(max(age() / 2, _SHORTEST_GAP), _LONGEST_GAP),
-        on_cancel=lambda: _stop(ctx, machine, execution.arn),
+        on_cancel=lambda: _stop(ctx, runtime, machine, execution.arn),
     )

@@ -13,13 +13,14 @@ from rota.core.values import Duration, Large, Model, Time, between
 from rota.ports.host import Workspace
 from rota.sdk.context import Context
 from rota.sdk.registry import handler
+from rota.sdk.runtime import Runtime
 
 MAX_DRAFTS_READ = 10_000
 SPARE_SECONDS = 2
 
 Age = Annotated[Duration, between(timedelta(0), timedelta(days=3650))]
-Change = Literal["archived", "deletedDrafts", "deletedDocuments"]
-_CHANGES: tuple[Change, ...] = ("archived", "deletedDrafts", "deletedDocuments")
+Tidying = Literal["archived", "deletedDrafts", "deletedDocuments"]
+_TIDYINGS: tuple[Tidying, ...] = ("archived", "deletedDrafts", "deletedDocuments")
 
 
 class CleanupConfig(Model):
@@ -41,7 +42,7 @@ class CleanupProgress(Model):
     at: Time | None = None
 
 
-def verdict(draft: Draft, config: CleanupConfig, now: datetime) -> Change | None:
+def verdict(draft: Draft, config: CleanupConfig, now: datetime) -> Tidying | None:
     if draft.status == "pending" and _past(config.archive_after, draft.created_at, now):
         return "archived"
     stale = _past(config.delete_archived_after, draft.created_at, now)
@@ -57,7 +58,7 @@ class Sweep:
     ctx: Context
     config: CleanupConfig
     dry_run: bool
-    changes: Counter[Change] = field(default_factory=Counter)
+    changes: Counter[Tidying] = field(default_factory=Counter)
     more: bool = False
 
     def must_stop(self, *, full: bool = False) -> bool:
@@ -97,10 +98,12 @@ class Sweep:
 
 
 @handler("cleanup", previews=True)
-def cleanup(ctx: Context, config: CleanupConfig) -> JsonObject:
+def cleanup(ctx: Context, runtime: Runtime, config: CleanupConfig) -> JsonObject:
     sweep = Sweep(ctx, config, dry_run=ctx.dry_run or config.dry_run)
     note = f"cleanup:{ctx.action_id}"
-    workspaces = map(ctx.host.workspace, [ctx.agent.id] if ctx.agent else ctx.host.agent_ids())
+    workspaces = map(
+        runtime.host.workspace, [ctx.agent.id] if ctx.agent else runtime.host.agent_ids()
+    )
     queue = [(each, CleanupProgress.read(each.note(note) or {})) for each in workspaces]
     # Whoever has waited longest goes first, so that a run that is short of time starves no agent.
     queue.sort(key=lambda entry: entry[1].at.timestamp() if entry[1].at else 0)
@@ -113,5 +116,5 @@ def cleanup(ctx: Context, config: CleanupConfig) -> JsonObject:
         if not sweep.dry_run:
             workspace.save_note(note, CleanupProgress(after=after, at=ctx.now()).written())
         agents += 1
-    counts: JsonObject = {change: sweep.changes[change] for change in _CHANGES}
+    counts: JsonObject = {change: sweep.changes[change] for change in _TIDYINGS}
     return {**counts, "agents": agents, "more": sweep.more, "dryRun": sweep.dry_run}

@@ -17,6 +17,7 @@ from rota.durable.endings import Fail
 from rota.ports.host import Command
 from rota.sdk.context import Context
 from rota.sdk.registry import handler
+from rota.sdk.runtime import Runtime
 from rota.timing import format_time
 
 # Even if JSON has to escape every character, this fits in a result.
@@ -68,10 +69,10 @@ class CommandConfig(Model):
 
 
 @handler("command")
-def command(ctx: Context, config: CommandConfig) -> JsonObject:
-    commands, output = ctx.host.targets.commands(), _Output(ctx.host.revealed.values())
+def command(ctx: Context, runtime: Runtime, config: CommandConfig) -> JsonObject:
+    commands, output = runtime.host.targets.commands(), _OutputTail(runtime.host.revealed.values())
     try:
-        exit_code = commands.run(_command(ctx, config), output.add, lambda: ctx.cancelled)
+        exit_code = commands.run(_command(ctx, runtime, config), output.add, lambda: ctx.cancelled)
     except OSError as error:
         name = error.filename or config.arguments[0]
         raise Fail(f"the command could not be started: {name}: {error.strerror}") from None
@@ -82,7 +83,7 @@ def command(ctx: Context, config: CommandConfig) -> JsonObject:
     return {"exitCode": exit_code, "output": text}
 
 
-def _command(ctx: Context, config: CommandConfig) -> Command:
+def _command(ctx: Context, runtime: Runtime, config: CommandConfig) -> Command:
     run_input = to_json(ctx.input)
     of_run = {
         "ROTA_INPUT": run_input,
@@ -95,7 +96,7 @@ def _command(ctx: Context, config: CommandConfig) -> Command:
     return Command(
         arguments=config.arguments,
         env=config.env | of_run,
-        cwd=Path(ctx.job.folder or ".", os.path.expanduser(config.cwd)),  # noqa: PTH111 (never raises)
+        cwd=Path(runtime.job.folder or ".", os.path.expanduser(config.cwd)),  # noqa: PTH111 (never raises)
         stdin=(run_input if config.stdin is None else config.stdin).encode(),
         user=config.user,
         aws_credentials=config.aws_credentials,
@@ -108,7 +109,7 @@ def _ending(exit_code: int) -> str:
     return f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"
 
 
-class _Output:
+class _OutputTail:
     """Passes a command's output on to the run's log as it comes, and keeps its end."""
 
     def __init__(self, secrets: Collection[str]) -> None:

@@ -39,8 +39,9 @@ from rota.handlers.documents import (
     write_once,
 )
 from rota.models.asking import try_asking
-from rota.sdk.context import Context, runtime_of
+from rota.sdk.context import Context
 from rota.sdk.registry import handler
+from rota.sdk.runtime import Runtime
 
 LOOK_BACK = timedelta(days=1)
 MAX_REMEMBERED = 2000
@@ -102,60 +103,62 @@ class Offer(Model):
     has_channels: bool
 
 
-class Progress(Model):
+class DigestProgress(Model):
     bookmark: Bookmark = Field(default_factory=Bookmark)
     offer: Offer | None = None
 
 
 @handler("digest", needs_agent=True, previews=True)
-def write_digest(ctx: Context, config: DigestConfig) -> JsonObject:
+def write_digest(ctx: Context, runtime: Runtime, config: DigestConfig) -> JsonObject:
     try:
-        return write_once(ctx, config, lambda: _write(ctx, config))
+        return write_once(ctx, runtime, config, lambda: _write(ctx, runtime, config))
     finally:
         # A crash before this loses nothing: the next digest looks at the offer's document too.
         if not ctx.dry_run:
-            _save(ctx, _progress(ctx))
+            _save(ctx, runtime, _progress(ctx, runtime))
 
 
 def _note(ctx: Context) -> str:
     return f"digest:{ctx.action_id}"
 
 
-def _progress(ctx: Context) -> Progress:
+def _progress(ctx: Context, runtime: Runtime) -> DigestProgress:
     """The action's progress, moved on if its latest digest reached the owner by any channel."""
-    progress = Progress.read(ctx.workspace.note(_note(ctx)) or {})
+    progress = DigestProgress.read(runtime.workspace.note(_note(ctx)) or {})
     offer = progress.offer
-    if offer and (document := ctx.workspace.document(offer.document_id)):
+    if offer and (document := runtime.workspace.document(offer.document_id)):
         reached = any(delivery.delivered for delivery in document.deliveries)
         if reached or not offer.has_channels:
-            return Progress(bookmark=offer.bookmark)
+            return DigestProgress(bookmark=offer.bookmark)
     return progress
 
 
-def _save(ctx: Context, progress: Progress) -> None:
-    ctx.workspace.save_note(_note(ctx), progress.model_dump(mode="json", context=STORED))
+def _save(ctx: Context, runtime: Runtime, progress: DigestProgress) -> None:
+    runtime.workspace.save_note(_note(ctx), progress.model_dump(mode="json", context=STORED))
 
 
-def _write(ctx: Context, config: DigestConfig) -> Writing:
-    wait_for_discovery(ctx)
-    bookmark, end = _progress(ctx).bookmark, ctx.now()
+def _write(ctx: Context, runtime: Runtime, config: DigestConfig) -> Writing:
+    wait_for_discovery(ctx, runtime)
+    bookmark, end = _progress(ctx, runtime).bookmark, ctx.now()
     # Whatever is stored has happened, even if a clock ahead of this one dated it.
-    recent = events(ctx.workspace, bookmark.floor, datetime.max.replace(tzinfo=UTC))
+    recent = events(runtime.workspace, bookmark.floor, datetime.max.replace(tzinfo=UTC))
     start = bookmark.end if bookmark.end and bookmark.end <= end else None
     news, moved_on = bookmark.read_on(recent, end)
-    themes = comment(ctx, "Themes", lambda: _themes(ctx, news)) if news.found else Commentary()
+    themes = (
+        comment(ctx, runtime, "Themes", lambda: _themes(ctx, news)) if news.found else Commentary()
+    )
     if not ctx.dry_run:
         offer = Offer(
-            document_id=document_id(ctx),
+            document_id=document_id(ctx, runtime),
             bookmark=moved_on,
-            has_channels=bool(config.deliver or ctx.owner.deliver),
+            has_channels=bool(config.deliver or runtime.agent.deliver),
         )
-        _save(ctx, Progress(bookmark=bookmark, offer=offer))
-    title = dated_title(ctx, config, "digest", end)
-    opening = joined(f"# {markdown.text(title)}", _summary(ctx, news, start, end), themes.block)
+        _save(ctx, runtime, DigestProgress(bookmark=bookmark, offer=offer))
+    title = dated_title(runtime, config, "digest", end)
+    opening = joined(f"# {markdown.text(title)}", _summary(runtime, news, start, end), themes.block)
     return Writing(
         title=title,
-        content=_with_lists(ctx, opening.rstrip(), news, config.max_drafts),
+        content=_with_lists(runtime, opening.rstrip(), news, config.max_drafts),
         result={
             **news.numbers(),
             "brokenSources": len(news.broken_sources.lines()),
@@ -167,16 +170,14 @@ def _write(ctx: Context, config: DigestConfig) -> Writing:
 
 
 def _themes(ctx: Context, news: Activity) -> str:
-    reply = try_asking(
-        runtime_of(ctx).model, _THEMES, sample(news), Themes, max_tokens=MAX_REPLY_TOKENS
-    )
+    reply = try_asking(ctx.ask, _THEMES, sample(news), Themes, max_tokens=MAX_REPLY_TOKENS)
     themes = list(dict.fromkeys(reply.themes))[:MAX_THEMES]
     return "\n".join(f"- {plain(theme)}" for theme in themes)
 
 
-def _summary(ctx: Context, news: Activity, start: datetime | None, end: datetime) -> str:
+def _summary(runtime: Runtime, news: Activity, start: datetime | None, end: datetime) -> str:
     numbers = news.numbers()
-    opening = f"From {moment(ctx, start)}" if start else "Up"
+    opening = f"From {moment(runtime, start)}" if start else "Up"
     facts = [counted(numbers["found"], "new draft") if news.found else "no new drafts"]
     if news.reviewed:
         facts.append(f"{counted(numbers['reviewed'], 'review')} ({numbers['accepted']:,} accepted)")
@@ -185,13 +186,13 @@ def _summary(ctx: Context, news: Activity, start: datetime | None, end: datetime
     if numbers["tokens"]:
         cost = f" ({format_dollars(numbers['usd'])})" if numbers["usd"] else ""
         facts.append(counted(numbers["tokens"], "model token") + cost)
-    return f"{opening} to {moment(ctx, end)}: {', '.join(facts)}."
+    return f"{opening} to {moment(runtime, end)}: {', '.join(facts)}."
 
 
-def _with_lists(ctx: Context, opening: str, news: Activity, max_drafts: int) -> str:
+def _with_lists(runtime: Runtime, opening: str, news: Activity, max_drafts: int) -> str:
     # Trouble comes first, since a channel may show only the start of a long document.
     broken = section("Broken sources", news.broken_sources.lines(), MAX_SECTION_CHARACTERS)
-    failed = section("Failed runs", news.failed_runs.lines(ctx), MAX_SECTION_CHARACTERS)
+    failed = section("Failed runs", news.failed_runs.lines(runtime), MAX_SECTION_CHARACTERS)
     best = [review_line(review) for review in news.best_reviews.in_order()]
     reviews = section("Reviews", best, MAX_SECTION_CHARACTERS, total=news.reviewed)
     drafts = section(
@@ -199,7 +200,7 @@ def _with_lists(ctx: Context, opening: str, news: Activity, max_drafts: int) -> 
         [_draft_line(draft) for draft in news.best_drafts.in_order()[:max_drafts]],
         MAX_DOCUMENT_CHARACTERS - len(joined(opening, broken, failed, reviews)) - len("\n\n"),
         total=news.found,
-        rest=f": see `rota drafts list --agent {ctx.owner.id}`",
+        rest=f": see `rota drafts list --agent {runtime.agent.id}`",
     )
     return joined(opening, broken, failed, drafts, reviews)
 

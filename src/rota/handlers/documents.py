@@ -14,10 +14,10 @@ from rota.core.payloads import JsonObject, clip, to_json
 from rota.core.text import short_line
 from rota.core.values import Large, Line, Model
 from rota.delivery import markdown
-from rota.models.asking import MAX_ANSWER_TOKENS, is_silence
-from rota.ports.model import Completion
+from rota.models.asking import MAX_ANSWER_TOKENS, Reply, is_silence
 from rota.sdk.context import Context
 from rota.sdk.deliver import publish
+from rota.sdk.runtime import Runtime
 from rota.timing import format_time, load_zone
 
 MAX_TEXT_CHARACTERS = 240
@@ -46,8 +46,8 @@ class Writing:
     period_end: datetime | None = None
 
 
-def document_id(ctx: Context) -> str:
-    return timed_id(ctx.job.started_at, ctx.idempotency_key)
+def document_id(ctx: Context, runtime: Runtime) -> str:
+    return timed_id(runtime.job.started_at, ctx.idempotency_key)
 
 
 class _Written(Model):
@@ -55,7 +55,9 @@ class _Written(Model):
     result: JsonObject
 
 
-def write_once(ctx: Context, config: DocumentConfig, write: Callable[[], Writing]) -> JsonObject:
+def write_once(
+    ctx: Context, runtime: Runtime, config: DocumentConfig, write: Callable[[], Writing]
+) -> JsonObject:
     """Write the run's document, as a step; then deliver it, and give the run's result."""
     if ctx.dry_run:
         preview = write()
@@ -63,26 +65,36 @@ def write_once(ctx: Context, config: DocumentConfig, write: Callable[[], Writing
 
     def save() -> _Written:
         # This is how an attempt by the first release left its work.
-        result = ctx.workspace.note(f"result:{document_id(ctx)}") if ctx.attempt > 1 else None
-        if result is not None and (document := ctx.workspace.document(document_id(ctx))):
+        result = (
+            runtime.workspace.note(f"result:{document_id(ctx, runtime)}")
+            if ctx.attempt > 1
+            else None
+        )
+        if result is not None and (
+            document := runtime.workspace.document(document_id(ctx, runtime))
+        ):
             return _Written(document=document, result=result)
         writing = write()
-        saved = ctx.workspace.save_document(_document(ctx, writing)) if writing.content else None
+        saved = (
+            runtime.workspace.save_document(_document(ctx, runtime, writing))
+            if writing.content
+            else None
+        )
         return _Written(document=saved, result=writing.result)
 
-    written = ctx.steps.named("write", save)
+    written = runtime.steps.named("write", save)
     if written.document is None:
         return {"documentId": None, **written.result, "deliveredTo": []}
-    published = publish(ctx, written.document, config.deliver)
+    published = publish(runtime, written.document, config.deliver)
     delivered = [each.channel for each in published.deliveries if each.delivered]
     return {"documentId": published.id, **written.result, "deliveredTo": delivered}
 
 
-def _document(ctx: Context, writing: Writing) -> Document:
+def _document(ctx: Context, runtime: Runtime, writing: Writing) -> Document:
     return Document(
-        id=document_id(ctx),
-        agent_id=ctx.owner.id,
-        type=ctx.job.handler,
+        id=document_id(ctx, runtime),
+        agent_id=runtime.agent.id,
+        type=runtime.job.handler,
         title=writing.title,
         content=writing.content,
         action_id=ctx.action_id,
@@ -93,14 +105,14 @@ def _document(ctx: Context, writing: Writing) -> Document:
     )
 
 
-def local(ctx: Context, time: datetime) -> datetime:
+def local(runtime: Runtime, time: datetime) -> datetime:
     """In the schedule's own zone, which is its reader's."""
-    return time.astimezone(load_zone(ctx.job.timezone))
+    return time.astimezone(load_zone(runtime.job.timezone))
 
 
-def dated_title(ctx: Context, config: DocumentConfig, kind: str, time: datetime) -> str:
-    day = local(ctx, time)
-    name = config.title or f"{ctx.owner.name or ctx.owner.id}: {kind}"
+def dated_title(runtime: Runtime, config: DocumentConfig, kind: str, time: datetime) -> str:
+    day = local(runtime, time)
+    name = config.title or f"{runtime.agent.name or runtime.agent.id}: {kind}"
     return f"{short_line(name, 200)}, {day.day} {day:%b %Y}"
 
 
@@ -108,8 +120,8 @@ def plain(text: str, characters: int = MAX_TEXT_CHARACTERS) -> str:
     return markdown.text(short_line(text, characters))
 
 
-def moment(ctx: Context, time: datetime) -> str:
-    time = local(ctx, time)
+def moment(runtime: Runtime, time: datetime) -> str:
+    time = local(runtime, time)
     return f"{time.day} {time:%b %Y %H:%M %Z}"
 
 
@@ -144,11 +156,11 @@ class AnswerConfig(DocumentConfig):
     )
 
 
-def briefing(ctx: Context) -> JsonObject:
+def briefing(ctx: Context, runtime: Runtime) -> JsonObject:
     data: JsonObject = {"scheduledFor": format_time(ctx.slot)}
-    if ctx.job.timezone != "UTC":
-        slot = local(ctx, ctx.slot).isoformat(timespec="seconds")
-        data = {"scheduledFor": slot, "timezone": ctx.job.timezone}
+    if runtime.job.timezone != "UTC":
+        slot = local(runtime, ctx.slot).isoformat(timespec="seconds")
+        data = {"scheduledFor": slot, "timezone": runtime.job.timezone}
     if ctx.input:
         data["input"] = ctx.input
     if said := _last_said(ctx):
@@ -156,14 +168,14 @@ def briefing(ctx: Context) -> JsonObject:
     return data
 
 
-def written_up(ctx: Context, answer: Completion) -> tuple[str, JsonObject]:
+def written_up(ctx: Context, answer: Reply) -> tuple[str, JsonObject]:
     """The document's content, which is empty if there is nothing to say; and the run's result."""
     if is_silence(answer.text):
         # The next run is shown what was last said, so that a watcher does not say it again.
         last = {"previousAnswer": said} if (said := _last_said(ctx)) else {}
         return "", {"answer": "", "cutShort": False, **last}
     kept = answer.text[: MAX_DOCUMENT_CHARACTERS - len(joined(".", _CUT_SHORT))]
-    cut_short = answer.stop == "cut_short" or kept != answer.text
+    cut_short = answer.cut_short or kept != answer.text
     result = {"answer": clip(kept, MAX_ANSWER_BYTES), "cutShort": cut_short}
     return joined(kept, _CUT_SHORT if cut_short else ""), result
 

@@ -14,10 +14,11 @@ from rota.handlers.documents import (
     write_once,
     written_up,
 )
-from rota.models.asking import compose
+from rota.models.asking import Reply, compose
 from rota.models.conversation import NO_MODEL, most_input_tokens
-from rota.sdk.context import Context, runtime_of
+from rota.sdk.context import Context
 from rota.sdk.registry import handler
+from rota.sdk.runtime import Runtime
 
 
 class PromptConfig(AnswerConfig):
@@ -25,19 +26,17 @@ class PromptConfig(AnswerConfig):
 
 
 @handler("prompt", needs_agent=True, previews=True)
-def prompt(ctx: Context, config: PromptConfig) -> JsonObject:
-    return write_once(ctx, config, lambda: _write(ctx, config))
+def prompt(ctx: Context, runtime: Runtime, config: PromptConfig) -> JsonObject:
+    return write_once(ctx, runtime, config, lambda: _write(ctx, runtime, config))
 
 
-def _write(ctx: Context, config: PromptConfig) -> Writing:
-    if not runtime_of(ctx).model.is_set:
+def _write(ctx: Context, runtime: Runtime, config: PromptConfig) -> Writing:
+    if not runtime.model.is_set:
         raise Fail(NO_MODEL)
-    title, data = dated_title(ctx, config, ctx.action_id, ctx.slot), briefing(ctx)
+    title, data = dated_title(runtime, config, ctx.action_id, ctx.slot), briefing(ctx, runtime)
     if ctx.dry_run:
         return _preview(ctx, config, title, data)
-    answer = runtime_of(ctx).model.converse(
-        *compose(ctx.agent, config.prompt, data), max_tokens=config.max_tokens
-    )
+    answer = ctx.ask(config.prompt, data, schema=Reply, max_tokens=config.max_tokens)
     content, result = written_up(ctx, answer)
     return Writing(title=title, content=content, result=result)
 

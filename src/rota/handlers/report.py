@@ -33,8 +33,9 @@ from rota.handlers.documents import (
     write_once,
 )
 from rota.models.asking import try_asking
-from rota.sdk.context import Context, runtime_of
+from rota.sdk.context import Context
 from rota.sdk.registry import handler
+from rota.sdk.runtime import Runtime
 
 MAX_ACCEPTED_LISTED = 10
 MAX_PROSE_CHARACTERS = 1500
@@ -86,39 +87,39 @@ def periods(end: datetime, length: timedelta, last: Period | None) -> tuple[Peri
 
 
 @handler("report", needs_agent=True, previews=True)
-def report(ctx: Context, config: ReportConfig) -> JsonObject:
-    return write_once(ctx, config, lambda: _write(ctx, config))
+def report(ctx: Context, runtime: Runtime, config: ReportConfig) -> JsonObject:
+    return write_once(ctx, runtime, config, lambda: _write(ctx, runtime, config))
 
 
-def _write(ctx: Context, config: ReportConfig) -> Writing:
-    if ctx.job.trigger == "backfill":
+def _write(ctx: Context, runtime: Runtime, config: ReportConfig) -> Writing:
+    if runtime.job.trigger == "backfill":
         end = ctx.slot
     else:
-        wait_for_discovery(ctx)
+        wait_for_discovery(ctx, runtime)
         end = ctx.now()
     note = f"report:{ctx.action_id}"
-    last = ctx.workspace.note(note)
+    last = runtime.workspace.note(note)
     period, before = periods(end, config.period, Period.read(last) if last else None)
     activity, earlier = Activity(), Activity()
-    for event in events(ctx.workspace, before.start, period.end):
+    for event in events(runtime.workspace, before.start, period.end):
         (activity if time_of(event) > period.start else earlier).add(event)
     numbers, previous = activity.numbers(), earlier.numbers()
     assessment = Commentary()
     if any(each.found or each.reviewed for each in (activity, earlier)):
         data = {"thisPeriod": numbers, "previousPeriod": previous, **sample(activity)}
-        assessment = comment(ctx, "Assessment", lambda: _assess(ctx, data))
-    if ctx.job.trigger == "schedule" and not ctx.dry_run:
-        ctx.workspace.save_note(note, period.model_dump(mode="json", context=STORED))
-    title, goal = dated_title(ctx, config, "report", end), ctx.owner.goal.strip()
+        assessment = comment(ctx, runtime, "Assessment", lambda: _assess(ctx, data))
+    if runtime.job.trigger == "schedule" and not ctx.dry_run:
+        runtime.workspace.save_note(note, period.model_dump(mode="json", context=STORED))
+    title, goal = dated_title(runtime, config, "report", end), runtime.agent.goal.strip()
     return Writing(
         title=title,
         content=joined(
             f"# {markdown.text(title)}",
             f"**Goal:** {plain(goal, MAX_PROSE_CHARACTERS)}" if goal else "",
-            f"From {moment(ctx, period.start)} to {moment(ctx, period.end)}.",
+            f"From {moment(runtime, period.start)} to {moment(runtime, period.end)}.",
             _table(numbers, previous),
             assessment.block,
-            *_lists(ctx, activity),
+            *_lists(runtime, activity),
         ),
         result={**numbers, "previous": previous, **assessment.result},
         period_start=period.start,
@@ -127,9 +128,7 @@ def _write(ctx: Context, config: ReportConfig) -> Writing:
 
 
 def _assess(ctx: Context, data: JsonObject) -> str:
-    reply = try_asking(
-        runtime_of(ctx).model, _ASSESSMENT, data, Assessment, max_tokens=MAX_REPLY_TOKENS
-    )
+    reply = try_asking(ctx.ask, _ASSESSMENT, data, Assessment, max_tokens=MAX_REPLY_TOKENS)
     return plain(reply.assessment, MAX_PROSE_CHARACTERS)
 
 
@@ -161,11 +160,11 @@ def _change(now: float | None, before: float | None) -> str:
     return "0" if now == before else f"{round(now - before, 1):+,}"
 
 
-def _lists(ctx: Context, activity: Activity) -> list[str]:
+def _lists(runtime: Runtime, activity: Activity) -> list[str]:
     reviews = activity.best_reviews.in_order()[:MAX_ACCEPTED_LISTED]
     best = [review_line(review) for review in reviews if review.score >= ACCEPTING_SCORE]
     return [
         section("Best accepted", best, MAX_SECTION_CHARACTERS, total=activity.accepted),
         section("Broken sources", activity.broken_sources.lines(), MAX_SECTION_CHARACTERS),
-        section("Failed runs", activity.failed_runs.lines(ctx), MAX_SECTION_CHARACTERS),
+        section("Failed runs", activity.failed_runs.lines(runtime), MAX_SECTION_CHARACTERS),
     ]

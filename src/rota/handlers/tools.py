@@ -21,6 +21,7 @@ from rota.handlers.documents import AnswerConfig, Prompt
 from rota.ports.model import Tool
 from rota.ports.web import WebError
 from rota.sdk.context import Context
+from rota.sdk.runtime import Runtime
 from rota.timing import format_time
 
 MAX_SERVERS = 10
@@ -74,7 +75,7 @@ class BuiltInTool(BaseModel):
             name, cls.about, {"type": "object", "properties": properties, "required": required}
         )
 
-    def use(self, ctx: Context) -> str:
+    def use(self, ctx: Context, runtime: Runtime) -> str:
         raise NotImplementedError
 
 
@@ -84,7 +85,7 @@ class Fetch(BuiltInTool):
     url: str
     start: int = Field(0, ge=0, description="To read on in a long page: the character to start at.")
 
-    def use(self, ctx: Context) -> str:
+    def use(self, ctx: Context, runtime: Runtime) -> str:
         from rota.handlers.pages import lines_of, parse
 
         page = ctx.fetch(self.url, public_only=True)
@@ -105,7 +106,7 @@ class SearchTool(BuiltInTool):
 
     query: str = Field(min_length=1, max_length=400)
 
-    def use(self, ctx: Context) -> str:
+    def use(self, ctx: Context, runtime: Runtime) -> str:
         from rota.handlers.discovery.feeds import NotAFeed
         from rota.handlers.discovery.sources import (
             RESULTS_PER_QUERY,
@@ -115,8 +116,8 @@ class SearchTool(BuiltInTool):
             stacks_search,
         )
 
-        own = [each for each in ctx.owner.sources if isinstance(each, SearchSource)]
-        source = prepare(ctx, own[:1])[0] if own else stacks_search(ctx)
+        own = [each for each in runtime.agent.sources if isinstance(each, SearchSource)]
+        source = prepare(runtime, own[:1])[0] if own else stacks_search(runtime)
         if source is None:
             raise ToolFailed(
                 "no search is set up: add one to the agent's sources, or set ROTA_SEARCH"
@@ -124,7 +125,7 @@ class SearchTool(BuiltInTool):
         if source.problem:
             raise ToolFailed(f"the search source {source.problem}")
         try:
-            entries = source.scrubbed(results(Fetcher(ctx), source, self.query)).entries
+            entries = source.scrubbed(results(Fetcher(ctx, runtime), source, self.query)).entries
         except (NotAFeed, WebError) as error:
             raise ToolFailed(hide(str(error), source.credentials)) from None
         found = (
@@ -143,7 +144,7 @@ class MemoryTool(BuiltInTool):
     key: str = ""
     value: JsonValue = Field(None, json_schema_extra={"type": "string"})
 
-    def use(self, ctx: Context) -> str:
+    def use(self, ctx: Context, runtime: Runtime) -> str:
         if self.value is None:
             return to_json(ctx.memory.get(self.key) if self.key else dict(ctx.memory))
         if self.value == "":
@@ -162,15 +163,15 @@ class SaveDraft(BuiltInTool):
     why: str = Field("", description="How it serves the goal.")
     score: float = Field(5, ge=0, le=10, description="From 0 to 10.")
 
-    def use(self, ctx: Context) -> str:
-        from rota.handlers.discovery.entries import link_mark
+    def use(self, ctx: Context, runtime: Runtime) -> str:
+        from rota.handlers.discovery.entries import link_fingerprint
 
         if not is_web_url(self.url):
             raise ToolFailed("url should be an http or https URL")
-        now, mark = ctx.now(), link_mark(self.url)
+        now, fingerprint = ctx.now(), link_fingerprint(self.url)
         draft = Draft(
-            id=draft_id(now, 0, mark),
-            agent_id=ctx.owner.id,
+            id=draft_id(now, 0, fingerprint),
+            agent_id=runtime.agent.id,
             type="article",
             title=short_line(self.title, 300),
             url=self.url,
@@ -181,7 +182,11 @@ class SaveDraft(BuiltInTool):
             run_id=ctx.run_id,
             created_at=now,
         )
-        return "Saved." if ctx.workspace.add_draft(draft, [mark]) else "It has been saved before."
+        return (
+            "Saved."
+            if runtime.workspace.add_draft(draft, [fingerprint])
+            else "It has been saved before."
+        )
 
 
 class RunAgain(BuiltInTool):
@@ -190,7 +195,7 @@ class RunAgain(BuiltInTool):
     when: str = Field(description='Such as "in 3 days" or "tomorrow at 9:00".')
     note: str = Field("", max_length=4000, description="What that run should know.")
 
-    def use(self, ctx: Context) -> str:
+    def use(self, ctx: Context, runtime: Runtime) -> str:
         time = ctx.run_again(self.when, input=ctx.input | {"note": self.note})
         return f"It will run again at {format_time(time)}."
 

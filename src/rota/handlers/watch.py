@@ -22,8 +22,9 @@ from rota.durable.endings import Fail, TryAgain, first_work
 from rota.handlers.documents import DocumentConfig, Prompt, joined, section
 from rota.models.asking import is_silence
 from rota.ports.web import retry_after
-from rota.sdk.context import Context, runtime_of
+from rota.sdk.context import Context
 from rota.sdk.registry import handler
+from rota.sdk.runtime import Runtime
 
 # Of memory's 256 KB. A change past this is noticed, but cannot be shown.
 MAX_KEPT_BYTES = 200_000
@@ -39,7 +40,7 @@ _ABOUT_THE_CHANGE = (
 
 
 class Snapshot(Model):
-    # Of the URL and the selector. A look at something else is nothing to compare with.
+    # Of the URL and the selector. A snapshot of anything else is nothing to compare with.
     subject: str
     digest: str
     text: str
@@ -52,7 +53,7 @@ class Snapshot(Model):
 
 @dataclass(frozen=True, kw_only=True)
 class Difference:
-    """The first of the lines that went and came, and the start of each look."""
+    """The first of the lines that went and came, and the start of each snapshot."""
 
     removed: list[str]
     added: list[str]
@@ -100,33 +101,33 @@ class WatchConfig(DocumentConfig):
 
 
 @handler("watch", previews=True)
-def watch(ctx: Context, config: WatchConfig) -> JsonObject:
+def watch(ctx: Context, runtime: Runtime, config: WatchConfig) -> JsonObject:
     lines = _read(ctx, config)
-    look = Snapshot.of(digest(config.url, config.select), lines)
-    last = _baseline(ctx, look.subject)
+    snapshot = Snapshot.of(digest(config.url, config.select), lines)
+    last = _baseline(ctx, snapshot.subject)
     if ctx.dry_run:
-        is_changed = last is not None and last.digest != look.digest
-        return {"changed": is_changed, "selected": clip(look.text, MAX_EXCERPT_BYTES)}
+        is_changed = last is not None and last.digest != snapshot.digest
+        return {"changed": is_changed, "selected": clip(snapshot.text, MAX_EXCERPT_BYTES)}
     if last is None:
         # Now, and not at the first change, which may be months away.
-        if config.ask and not runtime_of(ctx).model.is_set:
+        if config.ask and not runtime.model.is_set:
             raise Fail("`ask` needs a model: name an agent that has one, or set ROTA_MODEL")
-        ctx.memory[_BASELINE] = look.written()
+        ctx.memory[_BASELINE] = snapshot.written()
         ctx.log("Kept %s as the baseline.", counted(len(lines), "line"))
         if not lines:
             ctx.log.warning("The watched part is empty. If a script fills it, it will stay so.")
         return {"changed": False, "baseline": True}
-    if last.digest == look.digest:
+    if last.digest == snapshot.digest:
         return {"changed": False}
 
     def note() -> Difference:
-        ctx.memory[_BASELINE] = look.written()
-        return compare(last, look)
+        ctx.memory[_BASELINE] = snapshot.written()
+        return compare(last, snapshot)
 
     # A step, so that a retry tells of the same change even if the page has moved on.
-    change = ctx.steps.named("compare", note)
+    change = runtime.steps.named("compare", note)
     return {"changed": True, "removed": change.removed, "added": change.added} | _tell(
-        ctx, config, change
+        ctx, runtime, config, change
     )
 
 
@@ -149,12 +150,12 @@ def _read(ctx: Context, config: WatchConfig) -> list[str]:
 
 def _baseline(ctx: Context, subject: str) -> Snapshot | None:
     with suppress(Invalid):
-        if (look := Snapshot.read(ctx.memory.get(_BASELINE))).subject == subject:
-            return look
+        if (snapshot := Snapshot.read(ctx.memory.get(_BASELINE))).subject == subject:
+            return snapshot
     return None
 
 
-def _tell(ctx: Context, config: WatchConfig, change: Difference) -> JsonObject:
+def _tell(ctx: Context, runtime: Runtime, config: WatchConfig, change: Difference) -> JsonObject:
     words = described(change)
     if config.ask:
         with first_work():
@@ -162,7 +163,7 @@ def _tell(ctx: Context, config: WatchConfig, change: Difference) -> JsonObject:
     if is_silence(words) or not (config.deliver or ctx.agent):
         return {"documentId": None, "deliveredTo": []}
     # A URL that is a secret arrives filled in, and only the stored config says so.
-    can_link = ctx.job.config["url"] == config.url and markdown.safe_url(config.url)
+    can_link = runtime.job.config["url"] == config.url and markdown.safe_url(config.url)
     link = markdown.link("See the page", config.url) if can_link else ""
     title = config.title or f"{ctx.action_id} has changed"
     document = ctx.deliver(title, joined(words, link))

@@ -28,6 +28,7 @@ from rota.durable.endings import Fail, TryAgain
 from rota.ports.web import Request, Response, retry_after
 from rota.sdk.context import Context
 from rota.sdk.registry import handler
+from rota.sdk.runtime import Runtime
 from rota.timing import format_duration, format_time
 
 MAX_HEADERS = 20
@@ -213,7 +214,7 @@ class Workflow(Model):
 
 
 class _Seen(Model):
-    """A look that ends a poll: with the workflow's result, a bad answer, or a good one again."""
+    """A check that ends a poll: with the workflow's result, a bad answer, or a good one again."""
 
     result: JsonObject | None = None
     bad_answer: str | None = None
@@ -257,18 +258,20 @@ def _value(reply: object, name: str) -> str:
     return value
 
 
-def follow(ctx: Context, config: WebhookConfig, poll: Poll, state: PollState) -> JsonObject:
+def follow(
+    ctx: Context, runtime: Runtime, config: WebhookConfig, poll: Poll, state: PollState
+) -> JsonObject:
     """The result of a workflow that succeeds; else `Fail`."""
     url = _status_url(ctx, config, poll, state)
     headers = config.headers if _origin(url) == _origin(config.target(ctx.action_id)) else {}
     news, after, bad_answers = "no answer", None, 0
 
-    def look() -> _Seen | None:
+    def check() -> _Seen | None:
         nonlocal news, after
-        seconds = min(ctx.seconds_for_request(), LONGEST_POLL_SECONDS)
+        seconds = min(runtime.seconds_for_request(), LONGEST_POLL_SECONDS)
         try:
             request = Request(url=url, headers=headers, seconds=seconds)
-            response = exchange(request, ctx.host, config.secrets)
+            response = exchange(request, runtime.host, config.secrets)
             status = _status(poll, response)
         except DeliveryError as error:
             news, after = str(error), error.after
@@ -285,7 +288,7 @@ def follow(ctx: Context, config: WebhookConfig, poll: Poll, state: PollState) ->
 
     while True:
         try:
-            seen = ctx.poll("workflow", look, gap, state.since + poll.max_wait - ctx.now())
+            seen = ctx.poll("workflow", check, gap, state.since + poll.max_wait - ctx.now())
         except TimeoutError:
             waited = format_duration(poll.max_wait)
             message = f"the workflow has not ended after {waited} (poll.max_wait); last: {news}"
@@ -341,12 +344,12 @@ def _ending(
 
 
 @handler("webhook")
-def webhook(ctx: Context, config: WebhookConfig) -> JsonObject:
-    poll, checkpoint = config.poll, ctx.job.checkpoint
+def webhook(ctx: Context, runtime: Runtime, config: WebhookConfig) -> JsonObject:
+    poll, checkpoint = config.poll, runtime.job.checkpoint
     if poll is None:
         if checkpoint is not None:
             raise Fail("poll was removed while the workflow ran, so its outcome is not known")
-        return result_of(_post(ctx, config), config.secrets)
+        return result_of(_post(ctx, runtime, config), config.secrets)
 
     def start() -> Workflow:
         if checkpoint is not None:
@@ -354,20 +357,20 @@ def webhook(ctx: Context, config: WebhookConfig) -> JsonObject:
             return Workflow(
                 state=PollState.read({k: checkpoint[k] for k in PollState.model_fields})
             )
-        return started(ctx, config, poll, _post(ctx, config))
+        return started(ctx, config, poll, _post(ctx, runtime, config))
 
-    begun = ctx.steps.named("start", start)
-    return follow(ctx, config, poll, begun.state) if begun.state else begun.result
+    begun = runtime.steps.named("start", start)
+    return follow(ctx, runtime, config, poll, begun.state) if begun.state else begun.result
 
 
-def _post(ctx: Context, config: WebhookConfig) -> Response:
+def _post(ctx: Context, runtime: Runtime, config: WebhookConfig) -> Response:
     # Nothing in it differs between attempts: receivers may refuse a key sent with another body.
     payload = {
         "idempotencyKey": ctx.idempotency_key,
         "actionId": ctx.action_id,
         "runId": ctx.run_id,
         "slot": format_time(ctx.slot),
-        "trigger": ctx.job.trigger,
+        "trigger": runtime.job.trigger,
         "input": ctx.input,
     }
     body = to_json(payload).encode()
@@ -382,9 +385,9 @@ def _post(ctx: Context, config: WebhookConfig) -> Response:
         headers={name.lower(): value for name, value in headers.items()},
         body=body,
         # A receiver may do all its work before it answers, so only the action's timeout limits it.
-        seconds=ctx.seconds_for_request(),
+        seconds=runtime.seconds_for_request(),
     )
     try:
-        return exchange(request, ctx.host, config.secrets)
+        return exchange(request, runtime.host, config.secrets)
     except DeliveryError as error:
         raise (TryAgain(error, error.after) if error.transient else Fail(str(error))) from None

@@ -4,6 +4,8 @@ import json
 import logging
 import math
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -36,37 +38,52 @@ _ABOUT_DATA = (
 log = logging.getLogger("rota.run")
 
 
+@dataclass(frozen=True)
+class Reply:
+    """As the `schema` of `ctx.ask`: the answer's `text`, and whether it was `cut_short`."""
+
+    text: str
+    cut_short: bool
+
+
 def is_silence(answer: str) -> bool:
     """Whether a model's whole answer says that it has nothing to say, however it is dressed."""
     return not answer or bool(re.fullmatch(r"[\s*_`\"'\[]*NO\\?_REPLY[\s*_`\"'\].!]*", answer))
 
 
-def ask_for_text(model: AgentModel, instructions: str, data: object, max_tokens: int) -> str:
-    """A reply in prose, as a step."""
-    data = _checked(instructions, data, max_tokens)
+def ask(
+    model: AgentModel,
+    prompt: str,
+    data: object,
+    schema: Any,
+    max_tokens: int,
+    timeout: float | None,
+) -> Any:
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise ValueError(f"timeout should be a number of seconds above 0, not {timeout!r}")
+    data = _checked(prompt, data, max_tokens)
+    if schema not in (None, str, Reply):
+        return _ask_for_value(model, prompt, data, schema, max_tokens, timeout or math.inf)
 
-    def body() -> str:
-        reply = model.converse(
-            *compose(model.steps.job.agent, instructions, data), max_tokens=max_tokens
-        )
+    def body() -> object:
+        question = compose(model.steps.job.agent, prompt, data)
+        reply = model.converse(*question, max_tokens=max_tokens, timeout=timeout or math.inf)
+        if schema is Reply:
+            return Reply(reply.text, reply.stop == "cut_short")
         if reply.stop == "cut_short":
             log.warning("The model's answer was cut short at max_tokens, %d.", max_tokens)
         return reply.text
 
-    answer: str = model.steps.run("ask", (instructions, data, max_tokens), body, may_differ=True)
-    return answer
+    asked = (prompt, data, max_tokens)
+    if schema is Reply:
+        return model.steps.run("ask", (*asked, "reply"), body, ResultType(Reply), may_differ=True)
+    return model.steps.run("ask", asked, body, may_differ=True)
 
 
-def ask_for_value(
-    model: AgentModel,
-    instructions: str,
-    data: object,
-    schema: Any,
-    max_tokens: int,
-    timeout: float = math.inf,
+def _ask_for_value(
+    model: AgentModel, instructions: str, data: object, schema: Any, max_tokens: int, timeout: float
 ) -> Any:
-    """A reply of the type `schema`, as a step. One that does not fit is sent back once."""
-    data = _checked(instructions, data, max_tokens)
+    """A reply that does not fit is sent back once."""
     is_model = isinstance(schema, type) and issubclass(schema, BaseModel)
     if isinstance(schema, dict):
         raise TypeError("schema should be a type, such as a pydantic model or list[str]")
@@ -95,15 +112,20 @@ def ask_for_value(
 
 
 def try_asking(
-    model: AgentModel, instructions: str, data: JsonObject, reply: type[ReplyT], *, max_tokens: int
+    ask: Callable[..., Any],
+    instructions: str,
+    data: JsonObject,
+    reply: type[ReplyT],
+    *,
+    max_tokens: int,
 ) -> ReplyT:
-    """`ctx.ask`, for a handler that can go on without an answer.
+    """Call `ctx.ask`, for a handler that can go on without an answer.
 
     Raises `NoAnswer`; or `TryAgain`, if the model is throttled and the run has attempts left.
     """
     try:
-        answer: ReplyT = ask_for_value(
-            model, instructions, data, reply, max_tokens, LONGEST_OPTIONAL_CALL_SECONDS
+        answer: ReplyT = ask(
+            instructions, data, reply, max_tokens=max_tokens, timeout=LONGEST_OPTIONAL_CALL_SECONDS
         )
     except OverBudget as error:
         raise NoAnswer(f"the budget does not allow it: {error}") from error

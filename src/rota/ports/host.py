@@ -36,14 +36,14 @@ class SecretStore(Protocol):
 
 
 class Workspace(Protocol):
-    def seen(self, marks: Collection[str]) -> set[str]:
-        """Those of these marks that a draft has claimed. Marks outlive their drafts."""
+    def seen(self, fingerprints: Collection[str], /) -> set[str]:
+        """Those of these that a draft has claimed. They outlive their drafts."""
 
-    def claimant(self, mark: str) -> str | None:
-        """The id of the draft that claimed a mark."""
+    def claimant(self, fingerprint: str, /) -> str | None:
+        """The id of the draft that claimed a fingerprint."""
 
-    def add_draft(self, draft: Draft, marks: Collection[str]) -> bool:
-        """Save a draft and claim up to 20 marks, or do nothing if one of them is taken."""
+    def add_draft(self, draft: Draft, fingerprints: Collection[str], /) -> bool:
+        """Save a draft and claim up to 20 fingerprints, or do nothing if one of them is taken."""
 
     def drafts(
         self, since: datetime | None = None, *, oldest_first: bool = False, after: str | None = None
@@ -196,10 +196,25 @@ class Recall(Protocol):
         """What the run has pinned; else the memory as it is now."""
 
     def pin(self) -> None:
-        """Have the run's later stretches read what this one has, whatever changes meanwhile."""
+        """Have the run's later invocations read what this one has, whatever changes meanwhile."""
+
+
+class OwnActions(Protocol):
+    """What a run may learn of its own action, and start under its grant."""
+
+    def previous_result(self) -> Any: ...
+
+    def create_action(self, action: JsonObject) -> str: ...
+
+    def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str: ...
+
+    def run_again(self, when: str | datetime, run_input: JsonObject | None, key: str) -> datetime:
+        """When the run is to be. The same key again asks for no other; another is refused."""
 
 
 class Host(Gateways, Protocol):
+    """What steps, waits and model calls stand on."""
+
     @property
     def revealed(self) -> Mapping[str, str]:
         """The value, by name, of each secret read so far. The host stores none of them."""
@@ -209,18 +224,8 @@ class Host(Gateways, Protocol):
         """What messages are sent through. In a test, that only records them."""
 
     @property
-    def files(self) -> Files: ...
-
-    @property
-    def targets(self) -> Targets: ...
-
-    @property
     def model(self) -> LanguageModel | None:
         """The agent's model, else the stack's. Reading this may raise `ModelError`."""
-
-    @property
-    def search(self) -> Search | None:
-        """The stack's search, with its key."""
 
     def pricing(self, model_name: str | None = None) -> Pricing | None:
         """The price of a model, by default the agent's; None if it is not known."""
@@ -234,20 +239,28 @@ class Host(Gateways, Protocol):
     @property
     def memory(self) -> Recall: ...
 
-    def workspace(self, agent_id: str) -> Workspace: ...
-
-    def agent_ids(self) -> list[str]: ...
-
-    def previous_result(self) -> Any: ...
+    @property
+    def actions(self) -> OwnActions: ...
 
     def stop_requested(self) -> bool: ...
 
     def set_cleans_up(self, value: bool) -> bool:
         """Say whether the handler must be replayed, stopping, if the run ends. False if it has."""
 
-    def create_action(self, action: JsonObject) -> str: ...
 
-    def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str: ...
+class BuiltInHost(Host, Protocol):
+    """With agents' data and the stack's own means, which only built-in handlers may use freely."""
 
-    def run_again(self, when: str | datetime, run_input: JsonObject | None, key: str) -> datetime:
-        """When the run is to be. The same key again asks for no other; another is refused."""
+    @property
+    def files(self) -> Files: ...
+
+    @property
+    def targets(self) -> Targets: ...
+
+    @property
+    def search(self) -> Search | None:
+        """The stack's search, with its key."""
+
+    def workspace(self, agent_id: str) -> Workspace: ...
+
+    def agent_ids(self) -> list[str]: ...

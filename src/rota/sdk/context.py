@@ -1,9 +1,10 @@
-"""The context of the handler that is running, for a library that it cannot be passed through."""
+"""`Context`, which is all that a handler is given, and the way to the one that is running."""
 
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, MutableMapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 from itertools import islice
@@ -21,17 +22,16 @@ from rota.core.payloads import JsonObject, check_json, to_json
 from rota.durable.endings import Fail
 from rota.durable.identity import Arguments
 from rota.durable.waits import Length
-from rota.models.asking import ask_for_text, ask_for_value
+from rota.models.asking import ask
 from rota.models.meter import Receipt
-from rota.ports.host import Host, Workspace
-from rota.sdk.fetch import Fetched, fetch
+from rota.ports.host import BuiltInHost
+from rota.sdk.fetch import MAX_PAGE_BYTES, Fetched, fetch, request_for
 from rota.sdk.runtime import Runtime
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_FEEDBACK = 200
-_SPARE_SECONDS = 2
 
 
 class RunLog(logging.LoggerAdapter[logging.Logger]):
@@ -44,12 +44,12 @@ class RunLog(logging.LoggerAdapter[logging.Logger]):
 class Context:
     """One attempt at a run, from the inside."""
 
-    def __init__(self, job: Job, host: Host) -> None:
-        self.job = job
-        self.host = host
+    def __init__(self, job: Job, host: BuiltInHost) -> None:
+        self._runtime = Runtime(job, host)
+        self._host, self._steps, self._waits = host, self._runtime.steps, self._runtime.waits
         self.action_id: str = job.action_id
         self.run_id: str = job.run_id
-        self.agent: Agent | None = job.agent.as_shown() if job.agent else None
+        self.agent: Agent | None = self._runtime.agent if job.agent else None
         self.input: JsonObject = job.input
         self.slot: datetime = job.slot
         self.attempt: int = job.attempt
@@ -57,19 +57,17 @@ class Context:
         self.deadline: datetime = job.deadline
         self.dry_run: bool = job.dry_run
         self.log = RunLog(logging.getLogger("rota.run"))
-        self._runtime = Runtime(job, host)
-        self.steps, self._waits = self._runtime.steps, self._runtime.waits
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a function once in this run; a replay gets its saved result. Await an async one."""
         body = partial(function, *args, **kwargs)
         arguments = Arguments(body.args, body.keywords)
-        return cast(T, self.steps.run(name, arguments, body, function=body.func))
+        return cast(T, self._steps.run(name, arguments, body, function=body.func))
 
     @property
     def step_key(self) -> str:
         """Inside a step, an idempotency key that stays the same if the step has to run again."""
-        return self.steps.key
+        return self._steps.key
 
     def sleep(self, length: Length) -> None:
         """Wait with no worker, for a duration such as "3d", for seconds, or for a timedelta."""
@@ -127,27 +125,52 @@ class Context:
 
     @overload
     def ask(
-        self, prompt: str, data: object = None, schema: None = None, *, max_tokens: int = ...
+        self,
+        prompt: str,
+        data: object = None,
+        schema: None = None,
+        *,
+        max_tokens: int = ...,
+        timeout: float | None = ...,
     ) -> str: ...
 
     @overload
     def ask(
-        self, prompt: str, data: object = None, *, schema: type[T], max_tokens: int = ...
+        self,
+        prompt: str,
+        data: object = None,
+        *,
+        schema: type[T],
+        max_tokens: int = ...,
+        timeout: float | None = ...,
     ) -> T: ...
 
     @overload
-    def ask(self, prompt: str, data: object, schema: Any, *, max_tokens: int = ...) -> Any: ...
+    def ask(
+        self,
+        prompt: str,
+        data: object,
+        schema: Any,
+        *,
+        max_tokens: int = ...,
+        timeout: float | None = ...,
+    ) -> Any: ...
 
     def ask(
-        self, prompt: str, data: object = None, schema: Any = None, *, max_tokens: int = 2000
+        self,
+        prompt: str,
+        data: object = None,
+        schema: Any = None,
+        *,
+        max_tokens: int = 2000,
+        timeout: float | None = None,
     ) -> Any:
         """Ask the agent's model, as a step. The answer is text, or a value of the type `schema`.
 
-        Raises `OverBudget`, or `NoAnswer` if the model gives nothing usable.
+        `timeout` is the most seconds for each request. Raises `OverBudget`, or `NoAnswer` if the
+        model gives nothing usable.
         """
-        if schema in (None, str):
-            return ask_for_text(self._runtime.model, prompt, data, max_tokens)
-        return ask_for_value(self._runtime.model, prompt, data, schema, max_tokens)
+        return ask(self._runtime.model, prompt, data, schema, max_tokens, timeout)
 
     def spend(
         self,
@@ -161,7 +184,7 @@ class Context:
 
         Tell the receipt what was used. `model` defaults to the agent's, and `price` to the model's.
         """
-        pricing = self.host.pricing(model) if price is None else Price.read(price).cost
+        pricing = self._host.pricing(model) if price is None else Price.read(price).cost
         return self._runtime.meter.call(input_tokens, output_tokens, pricing)
 
     def fetch(
@@ -173,6 +196,7 @@ class Context:
         body: str | bytes | None = None,
         json: object = None,
         timeout: float = 20,
+        max_bytes: int = MAX_PAGE_BYTES,
         public_only: bool = False,
     ) -> Fetched:
         """Make one HTTP request, which is no step. Raises `WebError` if no response comes.
@@ -180,37 +204,32 @@ class Context:
         Give `public_only` for a URL that a model or a stranger chose: private addresses are then
         refused on one machine too, as they always are in a deployed stack.
         """
+        request = request_for(url, method, headers or {}, body, json)
         return fetch(
-            self.host.web,
-            url,
-            method=method,
-            headers=headers or {},
-            body=body,
-            as_json=json,
-            seconds=timeout,
-            public_only=public_only,
+            self._host.web,
+            replace(request, seconds=timeout, max_bytes=max_bytes, public_only=public_only),
         )
 
     @property
     def memory(self) -> MutableMapping[str, Any]:
         """The action's JSON values, as this run first read them. Only a success keeps changes."""
-        return self.steps.memories.of("action")
+        return self._steps.memories.of("action")
 
     @property
     def agent_memory(self) -> MutableMapping[str, Any]:
         """As `memory`, but shared by all the agent's actions."""
         if self.agent is None:
             raise Fail("ctx.agent_memory needs an action that has an agent")
-        return self.steps.memories.of("agent")
+        return self._steps.memories.of("agent")
 
     def deliver(self, title: str, markdown: str) -> Document:
         """Send a message to the config's `deliver`, else the agent's, as a step for each channel.
 
         An agent keeps it as a document too.
         """
-        from rota.sdk.deliver import deliver
+        from rota.sdk.deliver import deliver  # slow to import
 
-        return deliver(self, title, markdown)
+        return deliver(self._runtime, title, markdown)
 
     def run_again(
         self, when: str | datetime | timedelta, input: JsonObject | None = None
@@ -225,60 +244,50 @@ class Context:
         with refused_at("input"):
             check_json(input, MAX_INPUT_BYTES)
 
-        def ask() -> datetime:
+        def schedule() -> datetime:
             time = self.now() + when if isinstance(when, timedelta) else when
-            return self.host.run_again(time, input, self.step_key)
+            return self._host.actions.run_again(time, input, self.step_key)
 
         # The arguments are left out, as a time that is worked out anew differs in a replay.
-        return cast(datetime, self.steps.run("run_again", None, ask))
+        return cast(datetime, self._steps.run("run_again", None, schedule))
 
     @cached_property
     def feedback(self) -> list[Feedback]:
         """The owner's latest reviews of the agent's drafts, newest first."""
-        return list(islice(self.workspace.feedback(), MAX_FEEDBACK)) if self.agent else []
+        return list(islice(self._runtime.workspace.feedback(), MAX_FEEDBACK)) if self.agent else []
 
     @cached_property
     def previous_result(self) -> Any:
         """What the action's last successful run returned, or None."""
-        return self.host.previous_result()
+        return self._host.actions.previous_result()
 
     @property
     def cancelled(self) -> bool:
         """True once the run has been asked to stop. It is killed ten seconds after that."""
-        return self.host.stop_requested()
+        return self._host.stop_requested()
 
     def create_action(self, action: JsonObject) -> str:
         """Create an action, given as for `POST /actions`, under this run's grant; return its id."""
         derived_id = digest(self.idempotency_key, to_json(action), length=16)
-        return self.host.create_action({"id": derived_id, **action})
+        return self._host.actions.create_action({"id": derived_id, **action})
 
     def trigger(self, action_id: str, input: JsonObject | None = None) -> str:
         """Trigger an action and return the run's id. The same call in a retry starts no other."""
-        return self.host.trigger(action_id, input, digest(self.idempotency_key, to_json(input)))
-
-    @property
-    def owner(self) -> Agent:
-        """The agent, for a handler that cannot work without one."""
-        if self.agent is None:
-            raise Fail(f"the {self.job.handler} handler needs an agent")
-        return self.agent
-
-    @cached_property
-    def workspace(self) -> Workspace:
-        return self.host.workspace(self.owner.id)
+        return self._host.actions.trigger(
+            action_id, input, digest(self.idempotency_key, to_json(input))
+        )
 
     def now(self) -> datetime:
         """The time on Rota's clock, which a test can move."""
-        return self.host.clock.now()
+        return self._host.clock.now()
 
     def seconds_left(self) -> float:
         """Until the `deadline`."""
-        return (self.deadline - self.now()).total_seconds()
+        return self._steps.seconds_left()
 
-    def seconds_for_request(self) -> float:
-        """What is left of the attempt, less enough to report a request that gets no answer."""
-        left = self.seconds_left()
-        return max(left - _SPARE_SECONDS, left / 2, 0.1)
+
+def runtime_of(ctx: Context) -> Runtime:
+    return ctx._runtime
 
 
 _inherited: ContextVar[Context] = ContextVar("context")
@@ -286,16 +295,12 @@ _inherited: ContextVar[Context] = ContextVar("context")
 _running: list[Context] = []
 
 
-def runtime_of(ctx: Context) -> Runtime:
-    return ctx._runtime
+def current_context() -> Context | None:
+    return _inherited.get(None) or next(reversed(_running), None)
 
 
 def current_runtime() -> Runtime | None:
     return runtime_of(ctx) if (ctx := current_context()) else None
-
-
-def current_context() -> Context | None:
-    return _inherited.get(None) or next(reversed(_running), None)
 
 
 @contextmanager

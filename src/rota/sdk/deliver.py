@@ -12,7 +12,7 @@ from rota.core.text import short_line, well_formed
 from rota.core.values import Model
 from rota.delivery import DeliveryError, Message, send
 from rota.durable.endings import Fail, TryAgain
-from rota.sdk.context import Context
+from rota.sdk.runtime import Runtime
 
 MAX_TITLE_CHARACTERS = 250
 
@@ -21,51 +21,51 @@ class _Configured(Model):
     deliver: Channels
 
 
-def deliver(ctx: Context, title: str, content: str) -> Document:
+def deliver(runtime: Runtime, title: str, content: str) -> Document:
     """Make a document, which an agent keeps, and publish it. The whole of that is a step."""
     if not all(isinstance(text, str) and text.strip() for text in (title, content)):
         raise ValueError("a message's title and its Markdown should each be some text")
     if len(content) > MAX_DOCUMENT_CHARACTERS:
         limit = f"the limit is {MAX_DOCUMENT_CHARACTERS:,}"
         raise ValueError(f"the message is {len(content):,} characters; {limit}")
-    channels = _configured(ctx)
-    if not (channels or ctx.agent):
+    job, channels = runtime.job, _configured(runtime)
+    if not (channels or job.agent):
         raise Fail("there is nowhere to deliver to: give the action's config a `deliver`")
 
     def write() -> Document:
         texts = [well_formed(title), well_formed(content)]
-        heading, body = hide(texts, ctx.host.revealed.values())
+        heading, body = hide(texts, runtime.host.revealed.values())
         document = Document(
-            id=timed_id(ctx.job.started_at, ctx.step_key),
-            agent_id=ctx.agent.id if ctx.agent else "",
-            type=ctx.job.handler,
+            id=timed_id(job.started_at, runtime.steps.key),
+            agent_id=job.agent.id if job.agent else "",
+            type=job.handler,
             title=short_line(heading, MAX_TITLE_CHARACTERS),
             content=body,
-            action_id=ctx.action_id,
-            run_id=ctx.run_id,
-            created_at=ctx.now(),
+            action_id=job.action_id,
+            run_id=job.run_id,
+            created_at=runtime.host.clock.now(),
         )
-        return document if ctx.dry_run else publish(ctx, _saved(ctx, document), channels)
+        return document if job.dry_run else publish(runtime, _saved(runtime, document), channels)
 
-    delivered: Document = ctx.steps.run("deliver", (title, content), write)
+    delivered: Document = runtime.steps.run("deliver", (title, content), write)
     return delivered
 
 
-def _configured(ctx: Context) -> Sequence[Channel]:
+def _configured(runtime: Runtime) -> Sequence[Channel]:
     try:
-        given = fill_refs({"deliver": ctx.job.config.get("deliver") or []}, ctx.host.reveal)
+        given = fill_refs({"deliver": runtime.job.config.get("deliver") or []}, runtime.host.reveal)
         return _Configured.read(given).deliver
     except Invalid as error:
         raise Fail(f"the config is not valid: {error}") from None
 
 
-def _saved(ctx: Context, document: Document) -> Document:
-    return ctx.workspace.save_document(document) if ctx.agent else document
+def _saved(runtime: Runtime, document: Document) -> Document:
+    return runtime.workspace.save_document(document) if runtime.job.agent else document
 
 
-def publish(ctx: Context, document: Document, channels: Sequence[Channel]) -> Document:
+def publish(runtime: Runtime, document: Document, channels: Sequence[Channel]) -> Document:
     """A document, once every channel has it, by default the agent's; else `TryAgain` or `Fail`."""
-    channels = channels or (ctx.job.agent.deliver if ctx.job.agent else ())
+    channels = channels or (runtime.job.agent.deliver if runtime.job.agent else ())
     # Only if the first release made an earlier attempt.
     had = {each.channel for each in document.deliveries if each.delivered}
     message, failures = _message(document), dict[str, DeliveryError]()
@@ -73,16 +73,16 @@ def publish(ctx: Context, document: Document, channels: Sequence[Channel]) -> Do
         if name in had:
             continue
         try:
-            ctx.steps.named(
+            runtime.steps.named(
                 f"deliver to {name}"[:MAX_STEP_NAME_CHARACTERS],
-                lambda to: send(message, to, ctx.host.for_channels),
+                lambda to: send(message, to, runtime.host.for_channels),
                 channel,
             )
             delivery = Delivery(channel=name, delivered=True)
         except DeliveryError as error:
             failures[name] = error
             delivery = Delivery(channel=name, delivered=False, error=str(error))
-        document = _saved(ctx, _with_delivery(document, delivery))
+        document = _saved(runtime, _with_delivery(document, delivery))
     if failures:
         # As its causes, they are no part of the run's past, so the next attempt sends again.
         raise _signal(failures) from ExceptionGroup("not delivered", list(failures.values()))

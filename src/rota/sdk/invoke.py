@@ -18,10 +18,12 @@ from rota.core.payloads import check_json
 from rota.core.secrets import fill_refs
 from rota.durable.endings import Fail, TryAgain, TurnedAway
 from rota.durable.results import message_of, summary_of
-from rota.ports.host import Host
+from rota.durable.scopes import carried_into_threads
+from rota.durable.steps import Steps
+from rota.ports.host import BuiltInHost
 from rota.ports.web import WebError
 from rota.sdk import registry
-from rota.sdk.context import Context, as_current
+from rota.sdk.context import Context, as_current, runtime_of
 
 # Far more than is stored, so that secrets are struck out before the text is cut to size.
 _LONGEST_TRACEBACK = 100_000
@@ -31,17 +33,36 @@ _OUT_OF_MEMORY = Outcome(
 )
 
 
-def invoke(job: Job, host: Host, handler: registry.Handler | None = None) -> Outcome:
+def invoke(job: Job, host: BuiltInHost, handler: registry.Handler | None = None) -> Outcome:
     ctx = Context(job, host)
+    steps = runtime_of(ctx).steps
     try:
-        with as_current(ctx), _ungrouped():
-            result = _storable(_call(ctx, handler or _registered(job.handler)))
+        with as_current(ctx), carried_into_threads, _ungrouped():
+            result = _storable(call(ctx, handler or _registered(job.handler)))
     except BaseException as error:
-        return ctx.steps.conclude(_outcome_of(error, ctx), error)
-    return ctx.steps.conclude(Outcome("succeeded", result=result))
+        return steps.conclude(_outcome_of(error, steps), error)
+    return steps.conclude(Outcome("succeeded", result=result))
 
 
-def _outcome_of(error: BaseException, ctx: Context) -> Outcome:
+def call(ctx: Context, handler: registry.Handler) -> Any:
+    """What the handler returns, given the config of its context's job."""
+    runtime = runtime_of(ctx)
+    try:
+        config = handler.read_config(fill_refs(runtime.job.config, runtime.host.reveal))
+    except Invalid as error:
+        raise Fail(f"the config is not valid: {error}") from None
+    reader = runtime.steps.reader
+    reader.handler = handler.function
+    reader.given = {"ctx": ctx, "agent": ctx.agent, "config": config}
+    if handler.is_built_in:
+        return handler.function(ctx, runtime, config)
+    result = handler.function(ctx, config) if handler.takes_config else handler.function(ctx)
+    if inspect.iscoroutine(result):
+        result = runtime.steps.run_async_handler(result)
+    return result.model_dump(mode="json") if isinstance(result, BaseModel) else result
+
+
+def _outcome_of(error: BaseException, steps: Steps) -> Outcome:
     match error:
         case MemoryError():
             return _OUT_OF_MEMORY
@@ -49,11 +70,11 @@ def _outcome_of(error: BaseException, ctx: Context) -> Outcome:
             return Outcome("try_again", error=message_of(error), after=_wait(error.after))
         case Unavailable() | WebError(transient=True):
             return Outcome("try_again", error=message_of(error))
-        case OverQuota() if isinstance(error, TurnedAway) or not ctx.steps.has_any:
+        case OverQuota() if isinstance(error, TurnedAway) or not steps.has_any:
             return Outcome("over_quota", error=message_of(error))
         case Fail() | RotaError() | WebError():
             return Outcome("failed", error=message_of(error))
-    if ctx.steps.is_suspending:
+    if steps.is_suspending:
         return Outcome("suspended")
     # `sys.exit()` in a handler is that run's failure too, not the end of the process.
     _print_traceback(error)
@@ -80,22 +101,6 @@ def _ungrouped() -> Iterator[None]:
         while isinstance(cause, ExceptionGroup):
             cause = cause.exceptions[0]
         raise cause from None
-
-
-def _call(ctx: Context, handler: registry.Handler) -> Any:
-    try:
-        config = handler.read_config(fill_refs(ctx.job.config, ctx.host.reveal))
-    except Invalid as error:
-        raise Fail(f"the config is not valid: {error}") from None
-    reader = ctx.steps.reader
-    reader.handler = handler.function
-    reader.given = {"ctx": ctx, "agent": ctx.agent, "config": config}
-    result = handler.function(ctx, config) if handler.takes_config else handler.function(ctx)
-    if inspect.iscoroutine(result):
-        from rota.durable.tasks import run_handler
-
-        result = run_handler(ctx.steps, result)
-    return result.model_dump(mode="json") if isinstance(result, BaseModel) else result
 
 
 def _storable(value: Any) -> Any:

@@ -41,6 +41,8 @@ class Handler:
     needs_agent: bool
     previews: bool
     for_users: bool = False
+    # It takes a `Runtime` between its context and its config.
+    is_built_in: bool = False
 
     def read_config(self, config: JsonObject) -> BaseModel | JsonObject:
         """The config as the function takes it, or `Invalid`."""
@@ -125,13 +127,13 @@ def handler(
 
     def register(function: FunctionT) -> FunctionT:
         home = f"{function.__module__}.{function.__qualname__}"
-        registered = _built_in if home.startswith("rota.handlers.") else _users_own
+        found = described(function, name, needs_agent=needs_agent, previews=previews)
+        registered = _built_in if found.is_built_in else _users_own
         if name in RESERVED and registered is _users_own:
             raise ValueError(f"{name!r} is a built-in handler; choose another name")
         other = registered.get(name)
         if other and f"{other.function.__module__}.{other.function.__qualname__}" != home:
             raise ValueError(f"{other.function.__module__} already has a handler named {name!r}")
-        found = described(function, name, needs_agent=needs_agent, previews=previews)
         registered[name] = replace(found, for_users=for_users)
         return function
 
@@ -144,8 +146,12 @@ def described(
     parameters = list(inspect.signature(function).parameters)
     if not parameters:
         raise TypeError(f"handler {name!r} must take (ctx) or (ctx, config)")
-    model = _config_model(function, parameters[1]) if parameters[1:] else None
-    return Handler(name, function, len(parameters) > 1, model, needs_agent, previews)
+    is_built_in = function.__module__.startswith("rota.handlers.")
+    rest = parameters[2:] if is_built_in else parameters[1:]
+    model = _config_model(function, rest[0]) if rest else None
+    return Handler(
+        name, function, bool(rest), model, needs_agent, previews, is_built_in=is_built_in
+    )
 
 
 def _config_model(function: Callable[..., Any], parameter: str) -> type[BaseModel] | None:

@@ -9,13 +9,15 @@ from rota.durable.steps import Steps
 from rota.durable.waits import Waits
 from rota.models.conversation import AgentModel
 from rota.models.meter import Meter
-from rota.ports.host import Host, Workspace
+from rota.ports.host import BuiltInHost, Workspace
+
+_SPARE_SECONDS = 2
 
 
 class Runtime:
     """For one invocation of a handler."""
 
-    def __init__(self, job: Job, host: Host) -> None:
+    def __init__(self, job: Job, host: BuiltInHost) -> None:
         self.job = job
         self.host = host
         self.steps = Steps(job, host)
@@ -33,3 +35,8 @@ class Runtime:
     @cached_property
     def workspace(self) -> Workspace:
         return self.host.workspace(self.agent.id)
+
+    def seconds_for_request(self) -> float:
+        """What is left of the attempt, less enough to report a request that gets no answer."""
+        left = self.steps.seconds_left()
+        return max(left - _SPARE_SECONDS, left / 2, 0.1)

@@ -1,24 +1,17 @@
-"""A `Context` with nothing behind it but memory, and the model and web that a test has written."""
+"""A `Context` on a database in memory, with the model and web that a test has written."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from email.message import EmailMessage
-from functools import cached_property
-from secrets import token_hex
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from rota.adapters.clocks import ManualClock
-from rota.adapters.files import FolderFiles
-from rota.adapters.models.prices import listed_pricing
-from rota.adapters.sqlite import SqliteStore
-from rota.adapters.web import HttpWeb
 from rota.core.edits.submission import without_secrets
-from rota.core.entities.agent import Agent, Search
-from rota.core.entities.budget import Pricing, Quota
+from rota.core.entities.agent import Agent, ModelChoice
 from rota.core.entities.draft import Feedback
 from rota.core.entities.job import Job
 from rota.core.entities.memory import Edit, Edits, Whose
@@ -27,20 +20,16 @@ from rota.core.errors import Conflict
 from rota.core.ids import digest, run_id
 from rota.core.payloads import JsonObject, to_json
 from rota.core.plan import time_to_run_again
+from rota.core.plan.budgets import Spender
 from rota.core.secrets import SecretRef, hide
-from rota.ports.host import Gateways, SavedSteps, SecretMissing, Targets
-from rota.ports.model import Completion, LanguageModel, Message, Tool
-from rota.ports.web import Files, Mailer, Request, Response, Web
+from rota.ports.host import SecretMissing
+from rota.ports.model import Completion, Message, Tool
+from rota.ports.web import Mailer, Request, Response, Web
 from rota.sdk.context import Context
 from rota.settings import Settings
 from rota.storage import keys
-from rota.storage.budgets import RunBudgets
-from rota.storage.memory import RunMemory
-from rota.storage.records import Records
-from rota.storage.steps import StoredSteps
-from rota.storage.users import Quotas
-from rota.storage.workspace import StoredWorkspace
-from rota.wiring.host import UserTargets
+from rota.wiring.app import App
+from rota.wiring.host import RunHost
 
 _BYTES_A_TOKEN = 4
 
@@ -108,15 +97,15 @@ class StandInWeb:
         return Response(status=200, url=request.url, headers=headers, body=text.encode())
 
 
-class ChannelWeb:
+@dataclass
+class _ChannelWeb:
     """Takes each message and sends none. A test can give a channel a page, to have it fail."""
 
-    def __init__(self, web: Callable[[], Web], posted: list[Request]) -> None:
-        self._web, self._posted = web, posted
+    host: "StandInHost"
 
     def send(self, request: Request) -> Response:
-        self._posted.append(request)
-        if isinstance(web := self._web(), StandInWeb) and request.url in web.pages:
+        self.host.posted.append(request)
+        if isinstance(web := self.host.web, StandInWeb) and request.url in web.pages:
             return web.send(request)
         return Response(status=200, url=request.url, headers={}, body=b"")
 
@@ -138,62 +127,71 @@ class _Channels:
 
 
 @dataclass
-class StandInHost:
-    """A host whose data is in memory. Share one between contexts to carry data from run to run."""
+class _RecordedActions:
+    """Notes what a handler starts, and starts nothing."""
 
-    clock: ManualClock = field(default_factory=lambda: ManualClock(SLOT))
-    web: Web = field(default_factory=HttpWeb)
-    files: Files = field(default_factory=FolderFiles)
-    targets: Targets = field(default_factory=lambda: UserTargets(Settings(), "default"))
-    mailer: Mailer = field(default_factory=Outbox)
-    # What would have been sent to Slack and to webhook channels.
-    posted: list[Request] = field(default_factory=list)
-    model: LanguageModel | None = None
-    search: Search | None = None
-    secrets: dict[str, str] = field(default_factory=dict)
-    revealed: dict[str, str] = field(default_factory=dict)
-    agents: list[str] = field(default_factory=list)
-    previous: Any = None
-    stopping: bool = False
-    usage: Usage = field(default_factory=Usage)
-    created: list[JsonObject] = field(default_factory=list)
-    triggered: list[tuple[str, JsonObject | None]] = field(default_factory=list)
-    later: list[tuple[datetime, JsonObject | None]] = field(default_factory=list)
+    job: Job
+    host: "StandInHost"
 
-    def __post_init__(self) -> None:
-        self.records = Records(SqliteStore(":memory:"), self.clock, lambda: token_hex(8))
-        self._asked: dict[str, tuple[str, datetime]] = {}
+    def previous_result(self) -> Any:
+        return self.host.previous
 
-    @cached_property
-    def for_channels(self) -> Gateways:
-        return _Channels(
-            self.clock, ChannelWeb(lambda: self.web, self.posted), self.mailer, self.reveal
-        )
+    def create_action(self, action: JsonObject) -> str:
+        self.host.created.append(without_secrets(action, self.host.revealed))
+        return str(action["id"])
+
+    def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str:
+        self.host.triggered.append((action_id, hide(run_input, self.host.revealed.values())))
+        return run_id(self.host.clock.now(), key[:16])
+
+    def run_again(self, when: str | datetime, run_input: JsonObject | None, key: str) -> datetime:
+        host, run = self.host, self.job.run_id
+        time = time_to_run_again(when, self.job.timezone, None, host.clock.now())
+        if run not in host.runs_again:
+            host.runs_again[run] = key, time
+            host.later.append((time, hide(run_input, host.revealed.values())))
+        if host.runs_again[run][0] != key:
+            raise Conflict("run_again is allowed once in a run", code="already_asked")
+        return host.runs_again[run][1]
+
+
+class StandInHost(RunHost):
+    """The real host, with the outside replaced. Contexts that share one share its data."""
+
+    clock: ManualClock
+
+    def __init__(self, clock: ManualClock | None = None, **replaced: Any) -> None:
+        """Each keyword replaces the attribute of its name, such as `model` or `web`."""
+        settings = Settings(database=":memory:", history_days=KEPT.days)
+        app = App(settings, clock or ManualClock(SLOT))
+        super().__init__(app, _job(SLOT, SLOT), self)
+        self.records = app.operations.ledger.records
+        self.mailer = Outbox()
+        self.secrets: dict[str, str] = {}
+        self.previous: Any = None
+        self.stopping = False
+        self.usage = Usage()
+        # What would have been sent to Slack and to webhook channels.
+        self.posted: list[Request] = []
+        self.created: list[JsonObject] = []
+        self.triggered: list[tuple[str, JsonObject | None]] = []
+        self.later: list[tuple[datetime, JsonObject | None]] = []
+        self.runs_again: dict[str, tuple[str, datetime]] = {}
+        vars(self).update({"model": None} | replaced)
+        self.for_channels = _Channels(self.clock, _ChannelWeb(self), self.mailer, self.reveal)
+        self._tell = lambda _: None
 
     def take_up(self, job: Job) -> None:
-        self._job = job
-        self._choice = job.agent.model if job.agent else None
-        self.budgets = RunBudgets(
-            self.records,
-            job,
-            Quotas(Quota(), Quota()),
-            KEPT,
-            report=self._count,
-            tell=lambda _: None,
-            has_lease=lambda _: True,
-        )
-        self.steps: SavedSteps = StoredSteps(self.records, job, KEPT)
-        self.memory = RunMemory(self.records, job, KEPT)
-        if job.agent and job.agent.id not in self.agents:
+        self._job, self._pricings = job, {}
+        self.actions = _RecordedActions(job, self)
+        for name in ("budgets", "steps", "memory"):
+            vars(self).pop(name, None)
+        if job.agent and job.agent.id not in self.agent_ids():
             self.records.save(self.records.put(keys.agent(job.user, job.agent.id), job.agent))
-            self.agents.append(job.agent.id)
 
-    def pricing(self, model_name: str | None = None) -> Pricing | None:
-        choice = self._choice
-        if choice and choice.price and model_name in (None, choice.name):
-            return choice.price.cost
-        name = model_name or (choice.name if choice else None)
-        return listed_pricing(name, None, self.clock.now()) if name else None
+    def remember(self, changes: Mapping[Whose, Edits]) -> None:
+        made = {whose: each for whose, each in changes.items() if each}
+        self.records.save(*self.memory.writes(made))
 
     def reveal(self, value: str | SecretRef) -> str:
         if isinstance(value, str):
@@ -203,45 +201,26 @@ class StandInHost:
         self.revealed[value.secret] = self.secrets[value.secret]
         return self.secrets[value.secret]
 
-    def workspace(self, agent_id: str) -> StoredWorkspace:
-        return StoredWorkspace(self.records, "default", agent_id, self.revealed.values())
-
-    def agent_ids(self) -> list[str]:
-        return self.agents
-
-    def previous_result(self) -> Any:
-        return self.previous
-
     def stop_requested(self) -> bool:
         return self.stopping
 
     def set_cleans_up(self, value: bool) -> bool:
         return True
 
-    def create_action(self, action: JsonObject) -> str:
-        self.created.append(without_secrets(action, self.revealed))
-        return str(action["id"])
+    def report_secret(self, secret: str) -> None:
+        """A test has no log to strike it from."""
 
-    def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str:
-        self.triggered.append((action_id, hide(run_input, self.revealed.values())))
-        return run_id(self.clock.now(), key[:16])
-
-    def run_again(self, when: str | datetime, run_input: JsonObject | None, key: str) -> datetime:
-        run = self._job.run_id
-        time = time_to_run_again(when, self._job.timezone, None, self.clock.now())
-        if run not in self._asked:
-            self._asked[run] = key, time
-            self.later.append((time, hide(run_input, self.revealed.values())))
-        if self._asked[run][0] != key:
-            raise Conflict("run_again is allowed once in a run", code="already_asked")
-        return self._asked[run][1]
-
-    def remember(self, changes: Mapping[Whose, Edits]) -> None:
-        made = {whose: each for whose, each in changes.items() if each}
-        self.records.save(*self.memory.writes(made))
-
-    def _count(self, usage: Usage) -> None:
+    def report_usage(self, usage: Usage) -> None:
         self.usage += usage
+
+    @property
+    def _choice(self) -> ModelChoice | None:
+        # No endpoint is called, so a test need not give the secret that holds its URL.
+        choice = super()._choice
+        return choice and choice.model_copy(update={"url": None})
+
+    def _has_lease(self, spender: Spender) -> bool:
+        return True
 
 
 def context(
@@ -274,23 +253,13 @@ def context(
         host.web = StandInWeb(pages)
     now = host.clock.now()
     slot = slot or now
-    job = Job(
-        user="default",
-        action_id="action",
-        run_id=run_id(slot, "test"),
-        handler="test",
-        config={},
+    job = replace(
+        _job(slot, now),
         input=input or {},
         agent=None if agent is None else Agent.read({"id": "agent", **agent}),
-        trigger="schedule",
-        slot=slot,
         attempt=attempt,
         last_attempt=attempt >= 3,
         idempotency_key=digest(job_fields.get("action_id"), job_fields.get("run_id"), slot),
-        started_at=slot,
-        deadline=now + timedelta(minutes=5),
-        ends_by=now + timedelta(days=30),
-        grant_id="grant",
     )
     job = replace(job, **job_fields)
     job = replace(job, step_keys=job.step_keys or job.idempotency_key)
@@ -301,6 +270,27 @@ def context(
         blank = {"draft_id": "", "title": "", "url": "", "summary": "", "note": "", "at": now}
         ctx.feedback = [Feedback.read({**blank, **each}) for each in feedback]
     return ctx
+
+
+def _job(slot: datetime, now: datetime) -> Job:
+    return Job(
+        user="default",
+        action_id="action",
+        run_id=run_id(slot, "test"),
+        handler="test",
+        config={},
+        input={},
+        agent=None,
+        trigger="schedule",
+        slot=slot,
+        attempt=1,
+        last_attempt=False,
+        idempotency_key="",
+        started_at=slot,
+        deadline=now + timedelta(minutes=5),
+        ends_by=now + timedelta(days=30),
+        grant_id="grant",
+    )
 
 
 def _texts(values: JsonObject | None) -> Edits:

@@ -15,13 +15,14 @@ from rota.core.payloads import JsonObject, to_json
 from rota.core.plan.attempts import resumes_at, shown
 from rota.durable.endings import Suspend
 from rota.sdk import registry
+from rota.sdk.context import runtime_of
 from rota.sdk.invoke import invoke
 from rota.storage.steps import RunItems, StoredSteps
 from rota.testing.host import KEPT, SLOT, StandInHost, context
 from rota.timing import parse_duration
 
 _MAX_ATTEMPTS = 3
-_MOST_STRETCHES = 100_000
+_MOST_INVOCATIONS = 100_000
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,10 @@ class Run:
         return self.go_on()
 
     def go_on(self) -> Self:
-        for _ in range(_MOST_STRETCHES):
-            if self.status != "pending" or not self._stretch():
+        for _ in range(_MOST_INVOCATIONS):
+            if self.status != "pending" or not self._invoke():
                 return self
-        raise AssertionError(f"the run was resumed {_MOST_STRETCHES:,} times, and never ended")
+        raise AssertionError(f"the run was resumed {_MOST_INVOCATIONS:,} times, and never ended")
 
     def _answer(self, answer: Answer) -> Self:
         wait = next((each for each in self._waits if each.shown.kind == "approval"), None)
@@ -125,7 +126,7 @@ class Run:
         self.host.records.save(*self._items.writes(wait.step, step, stored.expect, self.now + KEPT))
         return self.go_on()
 
-    def _stretch(self) -> bool:
+    def _invoke(self) -> bool:
         """Call the handler once, and say whether to call it again."""
         host, job, crashes = self.host, self._job, self.crashes
         if self.now >= job.ends_by:
@@ -211,4 +212,4 @@ def start(
     host.secrets |= secrets or {}
     ends_by = host.clock.now() + parse_duration(max_duration)
     ctx = context(host=host, handler=found.name, config=config or {}, ends_by=ends_by, **options)
-    return Run(found, ctx.job, host, crash_after, skip_sleeps).go_on()
+    return Run(found, runtime_of(ctx).job, host, crash_after, skip_sleeps).go_on()

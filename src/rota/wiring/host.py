@@ -2,10 +2,11 @@
 
 import json
 import logging
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,6 +15,7 @@ from rota.adapters.files import FolderFiles
 from rota.adapters.processes.child import Perform
 from rota.core.edits.submission import without_secrets
 from rota.core.entities.action import Action
+from rota.core.entities.agent import ModelChoice
 from rota.core.entities.budget import Pricing
 from rota.core.entities.grant import is_allowed
 from rota.core.entities.job import Job
@@ -21,15 +23,25 @@ from rota.core.entities.run import Outcome, Usage
 from rota.core.errors import AccessDenied, Invalid, NotFound, OverQuota
 from rota.core.payloads import JsonObject
 from rota.core.plan.attempts import set_cleans_up
+from rota.core.plan.budgets import Spender
 from rota.core.secrets import hide
-from rota.ports.host import Budgets, Commands, Function, Recall, SavedSteps, StateMachine, Workspace
+from rota.operations.assembly import Operations
+from rota.ports.host import (
+    Budgets,
+    Commands,
+    Function,
+    Gateways,
+    OwnActions,
+    SavedSteps,
+    StateMachine,
+)
 from rota.ports.model import LanguageModel
 from rota.ports.runtime import Clock
 from rota.ports.web import WebError
 from rota.sdk import registry
 from rota.sdk.invoke import invoke
 from rota.settings import Settings
-from rota.storage.budgets import BudgetNotices, RunBudgets, has_lease
+from rota.storage.budgets import BudgetNotice, BudgetNotices, RunBudgets, has_lease
 from rota.storage.ledger import Decision, agent_writes
 from rota.storage.memory import RunMemory
 from rota.storage.steps import StoredSteps
@@ -38,16 +50,16 @@ from rota.storage.workspace import StoredWorkspace
 from rota.wiring.app import App, UserGateways
 
 
+@dataclass(frozen=True)
 class UserTargets:
-    def __init__(self, settings: Settings, user: str) -> None:
-        self._settings = settings
-        self._user = user
+    settings: Settings
+    user: str
 
     def commands(self) -> Commands:
         from rota.adapters.processes.commands import LocalCommands
 
         self._check_user("commands")
-        if not self._settings.allow_commands:
+        if not self.settings.allow_commands:
             how = self._setting("ROTA_ALLOW_COMMANDS=1", "AllowCommands=1")
             raise AccessDenied(f"commands are off; an operator allows them with {how}")
         return LocalCommands()
@@ -64,20 +76,20 @@ class UserTargets:
 
     def _allowed(self, arn: str) -> str:
         self._check_user("AWS targets")
-        if not is_allowed(arn, self._settings.allow_targets):
+        if not is_allowed(arn, self.settings.allow_targets):
             where = self._setting("ROTA_ALLOW_TARGETS", "AllowTargets")
             raise AccessDenied(f"{arn} is not allowed; an operator allows it in {where}")
         return arn
 
     def _check_user(self, what: str) -> None:
-        if not self._settings.trusts(self._user):
+        if not self.settings.trusts(self.user):
             raise AccessDenied(
-                f"{what} act with the stack's own rights, so the user {self._user!r} may use them "
+                f"{what} act with the stack's own rights, so the user {self.user!r} may use them "
                 f"only if named in {self._setting('ROTA_TRUSTED_USERS', 'TrustedUsers')}"
             )
 
     def _setting(self, variable: str, parameter: str) -> str:
-        return f"the parameter {parameter} ({variable})" if self._settings.deployed else variable
+        return f"the parameter {parameter} ({variable})" if self.settings.deployed else variable
 
 
 class Reporter(Protocol):
@@ -88,32 +100,61 @@ class Reporter(Protocol):
     def report_usage(self, usage: Usage) -> None: ...
 
 
+@dataclass(frozen=True)
+class RunActions:
+    operations: Operations
+    job: Job
+    revealed: Mapping[str, str]
+
+    def previous_result(self) -> Any:
+        operations, job = self.operations, self.job
+        if job.previous_run_id and (run := operations.history.row(job.ref, job.previous_run_id)):
+            return run.result
+        # The run has expired, or was before an import; the action still has its summary.
+        if (loaded := operations.ledger.find(job.ref)) is None:
+            return None
+        action = loaded.action
+        is_good = action.last_run_status in (None, "succeeded")
+        return json.loads(action.last_run_result or "null") if is_good else None
+
+    def create_action(self, action: JsonObject) -> str:
+        action = without_secrets(action, self.revealed)
+        return self.operations.chains.create_action(self.job, action)
+
+    def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str:
+        run_input = hide(run_input, self.revealed.values())
+        return self.operations.chains.trigger(self.job, action_id, run_input, key)
+
+    def run_again(self, when: str | datetime, run_input: JsonObject | None, key: str) -> datetime:
+        run_input = hide(run_input, self.revealed.values())
+        return self.operations.chains.run_again(self.job, when, run_input, key)
+
+
 class RunHost(UserGateways):
-    def __init__(self, app: App, job: Job, line: Reporter) -> None:
+    def __init__(self, app: App, job: Job, reporter: Reporter) -> None:
         super().__init__(
             app.settings,
             app.clock,
             lambda: app.secrets,
             job.user,
-            line.report_secret,
+            reporter.report_secret,
             self._count_search,
         )
         self.files = FolderFiles(is_allowed=app.settings.trusts(job.user))
         self.targets = UserTargets(app.settings, job.user)
-        self.for_channels = self
+        self.for_channels: Gateways = self
         self._app = app
         self._job = job
-        self._line = line
+        self._reporter = reporter
         self._pricings: dict[str | None, Pricing | None] = {}
 
     @cached_property
     def model(self) -> LanguageModel | None:
-        return self.model_for(self._job.agent.model if self._job.agent else None)
+        return self.model_for(self._choice)
 
     def pricing(self, model_name: str | None = None) -> Pricing | None:
         if model_name not in self._pricings:
-            choice = self._job.agent.model if self._job.agent else None
-            self._pricings[model_name] = self.pricing_for(choice, model_name)
+            self._pricings[model_name] = self.pricing_for(self._choice, model_name)
         return self._pricings[model_name]
 
     @cached_property
@@ -125,9 +166,9 @@ class RunHost(UserGateways):
             job,
             operations.users.quotas(job.user, job.project),
             ledger.history,
-            report=self._line.report_usage,
-            tell=BudgetNotices(ledger, job).tell,
-            has_lease=partial(has_lease, ledger.records, job.user),
+            report=self._reporter.report_usage,
+            tell=self._tell,
+            has_lease=self._has_lease,
         )
 
     @cached_property
@@ -136,30 +177,23 @@ class RunHost(UserGateways):
         return StoredSteps(ledger.records, self._job, ledger.history)
 
     @cached_property
-    def memory(self) -> Recall:
+    def memory(self) -> RunMemory:
         ledger = self._app.operations.ledger
         return RunMemory(ledger.records, self._job, ledger.history)
 
-    def workspace(self, agent_id: str) -> Workspace:
+    @cached_property
+    def actions(self) -> OwnActions:
+        return RunActions(self._app.operations, self._job, self.revealed)
+
+    def workspace(self, agent_id: str) -> StoredWorkspace:
         records = self._app.operations.ledger.records
         return StoredWorkspace(records, self._job.user, agent_id, self.revealed.values())
 
     def agent_ids(self) -> list[str]:
         return [agent.id for agent in self._app.operations.agents.all(self._job.user)]
 
-    def previous_result(self) -> Any:
-        operations, job = self._app.operations, self._job
-        if job.previous_run_id and (run := operations.history.row(job.ref, job.previous_run_id)):
-            return run.result
-        # The run has expired, or was before an import; the action still has its summary.
-        if (loaded := operations.ledger.find(job.ref)) is None:
-            return None
-        action = loaded.action
-        is_good = action.last_run_status in (None, "succeeded")
-        return json.loads(action.last_run_result or "null") if is_good else None
-
     def stop_requested(self) -> bool:
-        return self._job.stopping or self._line.stop_requested()
+        return self._job.stopping or self._reporter.stop_requested()
 
     def set_cleans_up(self, value: bool) -> bool:
         ledger, job = self._app.operations.ledger, self._job
@@ -174,17 +208,16 @@ class RunHost(UserGateways):
             return any(run.id == job.run_id for run in active)
         return False
 
-    def create_action(self, action: JsonObject) -> str:
-        action = without_secrets(action, self.revealed)
-        return self._app.operations.chains.create_action(self._job, action)
+    @property
+    def _choice(self) -> ModelChoice | None:
+        return self._job.agent.model if self._job.agent else None
 
-    def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str:
-        run_input = hide(run_input, self.revealed.values())
-        return self._app.operations.chains.trigger(self._job, action_id, run_input, key)
+    @cached_property
+    def _tell(self) -> Callable[[BudgetNotice], None]:
+        return BudgetNotices(self._app.operations.ledger, self._job).tell
 
-    def run_again(self, when: str | datetime, run_input: JsonObject | None, key: str) -> datetime:
-        run_input = hide(run_input, self.revealed.values())
-        return self._app.operations.chains.run_again(self._job, when, run_input, key)
+    def _has_lease(self, spender: Spender) -> bool:
+        return has_lease(self._app.operations.ledger.records, self._job.user, spender)
 
     def _count_search(self) -> None:
         operations, job = self._app.operations, self._job
@@ -213,7 +246,7 @@ def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
         for name in ("cleanup", "digest", "prompt", "report", "webhook"):
             registry.find(name)
 
-    def perform(job: Job, line: Reporter) -> Outcome:
+    def perform(job: Job, reporter: Reporter) -> Outcome:
         try:
             handler = registry.find(job.handler)
         except Invalid:
@@ -223,6 +256,6 @@ def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
                 "or in a folder's `handlers`"
             )
             return Outcome("failed", error=f"unknown handler type {job.handler!r}. {cause}")
-        return invoke(job, RunHost(app, job, line), handler)
+        return invoke(job, RunHost(app, job, reporter), handler)
 
     return perform

@@ -5,8 +5,10 @@ from html import escape
 import pytest
 
 from rota.core.entities.draft import Review
-from rota.core.secrets import fill_refs
+from rota.core.entities.run import Outcome
 from rota.ports.web import Response
+from rota.sdk.context import runtime_of
+from rota.sdk.invoke import call
 from rota.sdk.registry import find
 from rota.testing import StandInHost, context
 
@@ -60,9 +62,8 @@ class Scout:
         self.host.clock.sleep(timedelta(days=1).total_seconds())
         config = {"min_score": 0, **config}
         ctx = context(agent=self.agent, host=self.host, config=config, **job or {})
-        handler = find("discovery")
-        filled = handler.read_config(fill_refs(config, self.host.reveal))
-        self.result = handler.function(ctx, filled)
+        self.result = call(ctx, find("discovery"))
+        self.host.remember(runtime_of(ctx).steps.conclude(Outcome("succeeded")).memory)
         self.drafts = [self.workspace.draft(each) for each in self.result["draftIds"]]
         return [draft.title for draft in self.drafts]
 

@@ -1,6 +1,11 @@
+from datetime import UTC, datetime
+
 import pytest
 
+from rota.core.ids import digest
 from rota.handlers.discovery import run
+from rota.handlers.discovery.entries import page_of
+from rota.handlers.discovery.sources import DiscoveryConfig
 from rota.ports.web import WebError
 
 FEED, OTHER = "https://news.test/feed", "https://other.test/feed"
@@ -79,3 +84,22 @@ def test_one_too_large_to_list_is_whatever_is_old(scout, monkeypatch):
     scout.run()
     scout.publish("new", *OLD)
     assert scout.run() == ["new"]
+
+
+def test_what_format_2_kept_in_notes_still_counts(scout):
+    scout.publish(*OLD)
+    config = DiscoveryConfig(min_score=0).model_dump_json(exclude={"sources", "max_drafts"})
+    names = (
+        digest(digest("link", page_of(each["link"])), midnight(each), length=7) for each in OLD
+    )
+    note = {
+        "basis": digest(config, scout.agent["goal"], ""),
+        "values": {digest(FEED, length=12): " ".join(names)},
+    }
+    scout.workspace.save_note("discovery archives action", note)
+    assert [scout.run(), scout.run()] == [[], []]
+    assert scout.host.memory.current("action")["archives"]["values"].keys() == note["values"].keys()
+
+
+def midnight(item):
+    return datetime.fromisoformat(item["pubDate"]).replace(tzinfo=UTC)

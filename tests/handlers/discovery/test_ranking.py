@@ -202,9 +202,9 @@ def test_ranking_leaves_the_process_as_it_was_and_loads_no_hub_client():
     code = """if True:
         import logging, os, sys
         before = dict(os.environ)
-        from rota.core.entities.action import Entry
+        from rota.handlers.discovery.entries import FeedEntry
         from rota.handlers.discovery.ranking.rating import rate
-        assert rate([Entry(title="Football", url="")], "sports")[0].score >= 3
+        assert rate([FeedEntry(title="Football", url="")], "sports")[0].score >= 3
         assert (dict(os.environ), logging.root.handlers) == (before, [])
         assert not {"huggingface_hub", "requests", "wordllama"} & sys.modules.keys()
         assert sys.platform != "linux" or len(os.listdir("/proc/self/task")) == 1

@@ -213,5 +213,7 @@ def test_no_credential_is_stored(scout, monkeypatch, owner, url, is_secret):
     scout.agent["sources"] = sources
     scout.run(**{"sources": sources} if owner == "action" else {})
     assert "https://news.test/b?id=1" in [draft.url for draft in scout.drafts]
+    notes += scout.host.memory.current("action")["trusted conditions"]["values"].items()
     assert (len(scout.drafts), len(scout.result["errors"]), len(notes)) == (2, 1, 1)
+    notes.append(scout.host.memory.current("action"))
     assert "hunter2" not in json.dumps([scout.result, notes, [d.written() for d in scout.drafts]])

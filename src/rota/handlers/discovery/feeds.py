@@ -2,7 +2,6 @@
 
 import json
 import re
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,7 +21,7 @@ from rota.handlers.discovery.entries import (
     FeedEntry,
     absolute,
 )
-from rota.sdk.fetch import decode
+from rota.sdk.fetch import text_of
 
 MAX_SOURCE_BYTES = 10 * 1024 * 1024
 # A parser cannot be interrupted, so it is given no more tags and attributes than take seconds.
@@ -92,19 +91,6 @@ _COMMENTS = re.compile(
 
 class NotAFeed(Exception):
     pass
-
-
-def unzipped(body: bytes) -> bytes:
-    """A `feed.xml.gz` is compressed in itself, and no header says so."""
-    if not body.startswith(b"\x1f\x8b"):
-        return body
-    try:
-        body = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(body, MAX_SOURCE_BYTES + 1)
-    except zlib.error:
-        raise NotAFeed("the gzip data is broken") from None
-    if len(body) > MAX_SOURCE_BYTES:
-        raise NotAFeed(f"it unzips to more than {MAX_SOURCE_BYTES:,} bytes")
-    return body
 
 
 def mended(xml: str) -> str:
@@ -292,8 +278,16 @@ class Feed:
 
 
 def read_feed(body: bytes, base: str = "", content_type: str = "") -> Feed:
+    return parse_feed(text_of(body, content_type, MAX_SOURCE_BYTES), base)
+
+
+def parse_feed(text: str, base: str) -> Feed:
     """`base` is the URL that relative links start from; without it, the feed's own site."""
-    text = decode(unzipped(body), content_type).strip()
+    if text.startswith("\x1f\x8b"):
+        raise NotAFeed(
+            f"the gzip data is broken, or unzips to more than {MAX_SOURCE_BYTES:,} bytes"
+        )
+    text = text.strip()
     if not text:
         raise NotAFeed("it is empty")
     if text.startswith(("{", "[")):
@@ -334,9 +328,9 @@ def _subscriptions(text: str, base: str) -> list[str]:
     raise NotAFeed("the subscription list has no feed with an http(s) `xmlUrl`")
 
 
-def read_search_results(body: bytes) -> Feed:
+def parse_search_results(text: str) -> Feed:
     """A reply in Tavily's form."""
-    results, _ = _json_list(decode(body, ""), "results", "not a list of search results")
+    results, _ = _json_list(text, "results", "not a list of search results")
     dates = Dates()
     entries = (
         _entry(

@@ -1,7 +1,4 @@
-"""One run of discovery, from sources to drafts.
-
-Without it, a feed that reaches back years would give `max_drafts` of them as each day's news.
-"""
+"""One run of discovery, from sources to drafts."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -11,10 +8,10 @@ from rota.core.entities.draft import Draft, draft_id
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject
 from rota.durable.endings import Fail, NoAnswer, TryAgain
+from rota.handlers.discovery.caches import Cache, Memo
 from rota.handlers.discovery.entries import Sighting, unseen
 from rota.handlers.discovery.scoring import (
     MAX_QUERY_CHARACTERS,
-    Cache,
     Candidate,
     Scoring,
     best_first,
@@ -34,8 +31,9 @@ from rota.handlers.discovery.sources import (
     stacks_search,
     written,
 )
-from rota.sdk.context import Context, runtime_of
+from rota.sdk.context import Context
 from rota.sdk.registry import handler
+from rota.sdk.runtime import Runtime
 
 OLD = timedelta(days=30)
 # Past this many in all, a source's archive is not listed, and is whatever is old.
@@ -50,6 +48,8 @@ LONGEST_SLEEP_SECONDS = 15 * 60
 
 
 class Archives:
+    """Old entries that have had their one run, lest a long feed give some as each day's news."""
+
     def __init__(
         self, stored: Mapping[str, str], readings: Sequence[SourceReading], now: datetime
     ) -> None:
@@ -92,35 +92,37 @@ def _key(reading: SourceReading) -> str:
 
 
 def _name(sighting: Sighting) -> str:
-    return digest(sighting.marks.get("link", sighting.key), sighting.entry.published, length=7)
+    return digest(
+        sighting.fingerprints.get("link", sighting.key), sighting.entry.published, length=7
+    )
 
 
 @handler("discovery", needs_agent=True, previews=True)
-def discover(ctx: Context, config: DiscoveryConfig) -> JsonObject:
-    sources = _sources(ctx, config)
+def discover(ctx: Context, runtime: Runtime, config: DiscoveryConfig) -> JsonObject:
+    sources = _sources(runtime, config)
     searching = any(source.is_search for source in sources)
-    queries, asked = _queries(ctx, config) if searching else ([], Scoring())
-    conditions = _conditions(ctx, config)
-    readings = _read(ctx, sources, queries, conditions.values)
+    queries, asked = _queries(ctx, runtime, config) if searching else ([], Scoring())
+    conditions = _conditions(ctx, runtime, config)
+    readings = _read(ctx, runtime, sources, queries, conditions.values)
     errors = [error for reading in readings for error in reading.errors][:MAX_ERRORS]
-    drafts = _saved_by_earlier_attempts(ctx)
+    drafts = _saved_by_earlier_attempts(ctx, runtime)
     if not drafts and readings and all(reading.status == "failed" for reading in readings):
         raise _failure(readings, errors)
 
     now = ctx.now()
     admitted = [s for each in readings for s in each.sightings if config.admits(s.entry, now)]
-    archived = _archived(ctx, config)
+    archived = _archived(ctx, runtime, config)
     # An action with a `max_age` has said for itself what is too old.
     archives = Archives(archived.values, [] if config.max_age else readings, now)
-    fresh = unseen(archives.outside(admitted), ctx.workspace)
-    scoring = score(ctx, config, fresh)
+    fresh = unseen(archives.outside(admitted), runtime.workspace)
+    scoring = score(ctx, runtime, config, fresh)
     passing = [each for each in scoring.candidates if round(each.score, 1) >= config.min_score]
-    unsaved = _save(ctx, config, best_first(passing), drafts)
+    unsaved = _save(ctx, runtime, config, best_first(passing), drafts)
 
     archives = archives if ctx.cancelled else archives.after_this_run()
     waiting = archives.outside(each.sighting for each in unsaved)
     archived.save(archives.stored)
-    # Last of all, and only for sources with nothing waiting: a 304 hides whatever is left.
+    # Only for sources with nothing waiting: a 304 hides whatever is left.
     conditions.save(_settled(readings, archives.outside(scoring.undecided) + waiting))
     if len(drafts) < config.max_drafts:
         _wait_for_paused_hosts(ctx, readings)
@@ -140,23 +142,24 @@ def discover(ctx: Context, config: DiscoveryConfig) -> JsonObject:
     return result
 
 
-def _sources(ctx: Context, config: DiscoveryConfig) -> list[Source]:
-    if sources := prepare(ctx, config.sources or ctx.owner.sources):
+def _sources(runtime: Runtime, config: DiscoveryConfig) -> list[Source]:
+    if sources := prepare(runtime, config.sources or runtime.agent.sources):
         return sources
-    if search := stacks_search(ctx):
+    if search := stacks_search(runtime):
         return [search]
     raise Fail("there are no sources: give the action or its agent `sources`, or set ROTA_SEARCH")
 
 
 def _read(
     ctx: Context,
+    runtime: Runtime,
     sources: Sequence[Source],
     queries: Sequence[str],
     conditions: Mapping[str, Condition],
 ) -> list[SourceReading]:
-    pauses = Cache(ctx, "pauses")
-    fetcher = Fetcher(ctx, pauses.values)
-    readings = SourceReader(ctx, fetcher, queries, conditions).read_all(sources)
+    pauses = Cache(runtime, "pauses")
+    fetcher = Fetcher(ctx, runtime, pauses.values)
+    readings = SourceReader(runtime, fetcher, queries, conditions).read_all(sources)
     # At once, since a pause holds whether or not this run succeeds.
     pauses.save(fetcher.pauses)
     return readings
@@ -176,76 +179,86 @@ def _failure(readings: Sequence[SourceReading], errors: Sequence[str]) -> Except
     return TryAgain(message, after=min(waits) or None) if waits else Fail(message)
 
 
-def _queries(ctx: Context, config: DiscoveryConfig) -> tuple[list[str], Scoring]:
+def _queries(ctx: Context, runtime: Runtime, config: DiscoveryConfig) -> tuple[list[str], Scoring]:
     note = None
-    if runtime_of(ctx).model.is_set:
+    if runtime.model.is_set:
         try:
             return write_queries(ctx, config.draft_type), Scoring(used_model=True)
         except NoAnswer as error:
             note = f"searched for the goal's own words: {error}"
     from rota.handlers.discovery.ranking.rating import plain_query
 
-    query = plain_query(ctx.owner.goal)[:MAX_QUERY_CHARACTERS]
+    query = plain_query(runtime.agent.goal)[:MAX_QUERY_CHARACTERS]
     return [query] if query else [], Scoring(note=note)
 
 
-def _conditions(ctx: Context, config: DiscoveryConfig) -> Cache:
+def _conditions(ctx: Context, runtime: Runtime, config: DiscoveryConfig) -> Memo:
     """ETags and dates, good until something changes that could let a passed-over entry in."""
-    agent = ctx.owner
+    agent = runtime.agent
     settings = config.model_dump_json(exclude={"sources"})
     basis = (
         agent.goal,
         agent.instructions,
         agent.model,
-        runtime_of(ctx).model.is_set,
+        runtime.model.is_set,
         reviews_digest(ctx),
     )
-    # Format 1's "conditions" have another shape, and its workers may still be reading them.
-    return Cache(ctx, "trusted conditions", settings, *basis)
+    # Format 1's "conditions" have another shape.
+    return Memo(ctx, runtime, "trusted conditions", settings, *basis)
 
 
-def _archived(ctx: Context, config: DiscoveryConfig) -> Cache:
-    """An owner who asks for something else gets one more look at the old entries."""
+def _archived(ctx: Context, runtime: Runtime, config: DiscoveryConfig) -> Memo:
+    """An owner who asks for something else gets one more chance at the old entries."""
     asked = config.model_dump_json(exclude={"sources", "max_drafts"})
-    return Cache(ctx, "archives", asked, ctx.owner.goal, ctx.owner.instructions)
+    return Memo(ctx, runtime, "archives", asked, runtime.agent.goal, runtime.agent.instructions)
 
 
 def _settled(readings: Sequence[SourceReading], left: Sequence[Sighting]) -> dict[str, Condition]:
     """The conditions of the sources that carry none of the entries left for later."""
-    marks = {mark for sighting in left for mark in sighting.marks.values()}
+    fingerprints = {
+        fingerprint for sighting in left for fingerprint in sighting.fingerprints.values()
+    }
     return {
         key: condition
         for reading in readings
-        if all(marks.isdisjoint(each.marks.values()) for each in reading.sightings)
+        if all(fingerprints.isdisjoint(each.fingerprints.values()) for each in reading.sightings)
         for key, condition in reading.conditions.items()
     }
 
 
-def _saved_by_earlier_attempts(ctx: Context) -> list[Draft]:
-    recent = ctx.workspace.drafts(ctx.job.started_at)
+def _saved_by_earlier_attempts(ctx: Context, runtime: Runtime) -> list[Draft]:
+    recent = runtime.workspace.drafts(runtime.job.started_at)
     own = [each for each in recent if (each.action_id, each.run_id) == (ctx.action_id, ctx.run_id)]
     return sorted(own, key=lambda draft: (-draft.score, draft.created_at))
 
 
 def _save(
-    ctx: Context, config: DiscoveryConfig, ranked: Sequence[Candidate], drafts: list[Draft]
+    ctx: Context,
+    runtime: Runtime,
+    config: DiscoveryConfig,
+    ranked: Sequence[Candidate],
+    drafts: list[Draft],
 ) -> list[Candidate]:
     """Add to `drafts` until there are enough, and return the candidates that must wait."""
-    # An entry's own marks were looked up already; a company's or a person's were not.
-    others = {mark for each in ranked for mark in each.marks - set(each.sighting.marks.values())}
-    taken = ctx.workspace.seen(others)
+    # An entry's own fingerprints were looked up already; a company's or a person's were not.
+    others = {
+        fingerprint
+        for each in ranked
+        for fingerprint in each.fingerprints - set(each.sighting.fingerprints.values())
+    }
+    taken = runtime.workspace.seen(others)
     # Not the run's start: a digest may have covered that moment while this run awaited a retry.
     now = ctx.now()
     waiting = []
     for candidate in ranked:
-        if not taken.isdisjoint(candidate.marks):
+        if not taken.isdisjoint(candidate.fingerprints):
             continue
         if len(drafts) >= config.max_drafts or ctx.cancelled:
             waiting.append(candidate)
             continue
         draft = Draft(
-            id=draft_id(now, len(drafts), f"{ctx.idempotency_key} {min(candidate.marks)}"),
-            agent_id=ctx.owner.id,
+            id=draft_id(now, len(drafts), f"{ctx.idempotency_key} {min(candidate.fingerprints)}"),
+            agent_id=runtime.agent.id,
             type=config.draft_type,
             title=candidate.title,
             url=candidate.url,
@@ -258,9 +271,9 @@ def _save(
             published_at=candidate.sighting.entry.published,
             created_at=now,
         )
-        if ctx.dry_run or ctx.workspace.add_draft(draft, candidate.marks):
+        if ctx.dry_run or runtime.workspace.add_draft(draft, candidate.fingerprints):
             drafts.append(draft)
-            taken |= candidate.marks
+            taken |= candidate.fingerprints
     return waiting
 
 

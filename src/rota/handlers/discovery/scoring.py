@@ -1,21 +1,17 @@
-"""Scoring new entries into candidates: without a model always, and by the model where there is one.
-
-It is not in `ctx.memory`, which drops the changes of a run that fails: a host's pause and a
-verdict that was paid for must outlast that.
-"""
+"""Scoring new entries: without a model always, and by the model where there is one."""
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
 
 from pydantic import BaseModel, Field
 
 from rota.core.entities.draft import ACCEPTING_SCORE
 from rota.core.ids import digest
-from rota.core.payloads import JsonObject, size_of
+from rota.core.payloads import JsonObject
 from rota.core.text import shorten
 from rota.durable.endings import NoAnswer
+from rota.handlers.discovery.caches import Cache
 from rota.handlers.discovery.entries import (
     MAX_SUMMARY_CHARACTERS,
     MAX_TITLE_CHARACTERS,
@@ -32,10 +28,8 @@ from rota.handlers.discovery.entries import (
 from rota.handlers.discovery.feeds import one_line, plain
 from rota.handlers.discovery.sources import DiscoveryConfig
 from rota.models.asking import try_asking
-from rota.sdk.context import Context, runtime_of
-
-KEPT_FOR = timedelta(days=90)
-MAX_CACHE_BYTES = 200_000
+from rota.sdk.context import Context
+from rota.sdk.runtime import Runtime
 
 MAX_QUERIES = 3
 MAX_QUERY_CHARACTERS = 200
@@ -50,31 +44,6 @@ _LEGAL_FORM = re.compile(r"\W+(ab|ag|bv|co|corp|gmbh|inc|llc|ltd|oy|plc|sa|sas|s
 ENTRIES_PER_CALL = 10
 # The model sees this many entries a run, or twice `max_drafts` if that is more.
 SHORTLIST = 40
-
-
-class Cache:
-    """Values that hold only while their `basis` does. The first are the last to be dropped."""
-
-    def __init__(self, ctx: Context, name: str, *basis: object) -> None:
-        self._ctx = ctx
-        self._name = f"discovery {name} {ctx.action_id}"
-        self._basis = digest(*basis)
-        note = ctx.workspace.note(self._name) or {}
-        self.values: JsonObject = note["values"] if note.get("basis") == self._basis else {}
-        self._was_empty = not note.get("values")
-        self._is_recent = note.get("at", 0) > (ctx.now() - KEPT_FOR / 3).timestamp()
-
-    def save(self, values: JsonObject) -> None:
-        is_saved = (values == self.values and self._is_recent) if values else self._was_empty
-        if self._ctx.dry_run or is_saved:
-            return
-        kept, room = {}, MAX_CACHE_BYTES
-        for key, value in values.items():
-            if (room := room - size_of((key, value))) < 0:
-                break
-            kept[key] = value
-        note = {"basis": self._basis, "values": kept, "at": self._ctx.now().timestamp()}
-        self._ctx.workspace.save_note(self._name, note, until=self._ctx.now() + KEPT_FOR)
 
 
 class Queries(BaseModel):
@@ -115,7 +84,7 @@ def write_queries(ctx: Context, draft_type: str) -> list[str]:
         f"Write up to {MAX_QUERIES} short web search queries that would each find a new "
         f"{draft_type} that serves the goal. Take other angles than `lastQueries` did."
     )
-    reply = try_asking(runtime_of(ctx).model, task, data, Queries, max_tokens=200)
+    reply = try_asking(ctx.ask, task, data, Queries, max_tokens=200)
     queries = dict.fromkeys(one_line(query)[:MAX_QUERY_CHARACTERS] for query in reply.queries)
     if usable := list(filter(None, queries))[:MAX_QUERIES]:
         return usable
@@ -140,13 +109,11 @@ def judge(ctx: Context, entries: Sequence[FeedEntry], draft_type: str) -> list[l
             f"page if that is among the entry's links. Score it {scale}"
         )
         findings = try_asking(
-            runtime_of(ctx).model, task, data, Findings, max_tokens=200 + 200 * len(entries)
+            ctx.ask, task, data, Findings, max_tokens=200 + 200 * len(entries)
         ).candidates
     else:
         task = f"Score every one of the entries, by the number of its `entry`, {scale}"
-        reply = try_asking(
-            runtime_of(ctx).model, task, data, Scores, max_tokens=200 + 80 * len(entries)
-        )
+        reply = try_asking(ctx.ask, task, data, Scores, max_tokens=200 + 80 * len(entries))
         findings = [Found(**each.model_dump()) for each in reply.candidates]
     judged: list[list[Found]] = [[] for _ in entries]
     for finding in sorted(findings, key=lambda finding: -finding.score):
@@ -221,7 +188,7 @@ class Candidate:
     summary: str
     score: float
     why: str
-    marks: frozenset[str]
+    fingerprints: frozenset[str]
 
 
 def whole(sighting: Sighting, score: float, why: str) -> Candidate:
@@ -233,7 +200,7 @@ def whole(sighting: Sighting, score: float, why: str) -> Candidate:
         summary=sighting.entry.summary,
         score=score,
         why=why,
-        marks=frozenset(sighting.marks.values()),
+        fingerprints=frozenset(sighting.fingerprints.values()),
     )
 
 
@@ -248,7 +215,10 @@ def from_findings(
         for each in findings
     ]
     # The last to be saved claims the entry, which so stays new while any of them is waiting.
-    last = [replace(c, marks=c.marks.union(sighting.marks.values())) for c in candidates[-1:]]
+    last = [
+        replace(c, fingerprints=c.fingerprints.union(sighting.fingerprints.values()))
+        for c in candidates[-1:]
+    ]
     return candidates[:-1] + last
 
 
@@ -266,9 +236,11 @@ def _extracted(sighting: Sighting, finding: Found, draft_type: str) -> Candidate
     url = finding.url or sighting.entry.url
     name = re.sub(r"\W", "", _LEGAL_FORM.sub("", fold(finding.name)))
     # Many jobs have one title, so a job is known only together with its page.
-    marks = {digest(draft_type, name, page_of(without_session(url)) if draft_type == "job" else "")}
+    fingerprints = {
+        digest(draft_type, name, page_of(without_session(url)) if draft_type == "job" else "")
+    }
     if draft_type == "company" and _is_own_site(finding, sighting):
-        marks.add(digest("company domain", domain_of(url)))
+        fingerprints.add(digest("company domain", domain_of(url)))
     return Candidate(
         sighting=sighting,
         title=finding.name,
@@ -276,7 +248,7 @@ def _extracted(sighting: Sighting, finding: Found, draft_type: str) -> Candidate
         summary=finding.summary or sighting.entry.summary,
         score=finding.score,
         why=finding.why,
-        marks=frozenset(marks),
+        fingerprints=frozenset(fingerprints),
     )
 
 
@@ -306,19 +278,21 @@ def reviews_digest(ctx: Context) -> str:
     return digest(*((each.draft_id, each.score, each.note) for each in ctx.feedback), length=6)
 
 
-def score(ctx: Context, config: DiscoveryConfig, fresh: Sequence[Sighting]) -> Scoring:
-    ranked = _ranked(ctx, fresh) if fresh else []
-    if not runtime_of(ctx).model.is_set:
+def score(
+    ctx: Context, runtime: Runtime, config: DiscoveryConfig, fresh: Sequence[Sighting]
+) -> Scoring:
+    ranked = _ranked(ctx, runtime, fresh) if fresh else []
+    if not runtime.model.is_set:
         return Scoring(ranked, note="no model is set")
     if not fresh:
         return Scoring(note="there was nothing new to score")
-    return _Judge(ctx, config).score(ranked)
+    return _Judge(ctx, runtime, config).score(ranked)
 
 
-def _ranked(ctx: Context, fresh: Sequence[Sighting]) -> list[Candidate]:
+def _ranked(ctx: Context, runtime: Runtime, fresh: Sequence[Sighting]) -> list[Candidate]:
     from rota.handlers.discovery.ranking.rating import rate  # slow to import
 
-    agent = ctx.owner
+    agent = runtime.agent
     ratings = rate([each.entry for each in fresh], agent.goal, agent.instructions, ctx.feedback)
     return best_first(whole(each, *rating) for each, rating in zip(fresh, ratings, strict=True))
 
@@ -326,13 +300,13 @@ def _ranked(ctx: Context, fresh: Sequence[Sighting]) -> list[Candidate]:
 class _Judge:
     """Keeps the model's verdicts, so that an entry left in a feed is not paid for daily."""
 
-    def __init__(self, ctx: Context, config: DiscoveryConfig) -> None:
+    def __init__(self, ctx: Context, runtime: Runtime, config: DiscoveryConfig) -> None:
         self._ctx = ctx
         self._config = config
         self._reviews = reviews_digest(ctx)
-        agent = ctx.owner
+        agent = runtime.agent
         basis = (agent.goal, agent.instructions, agent.model, config.draft_type, config.min_score)
-        self._cache = Cache(ctx, "verdicts", *basis)
+        self._cache = Cache(runtime, "verdicts", *basis)
         self._verdicts: JsonObject = dict(self._cache.values)
         self._scoring = Scoring()
 

@@ -30,12 +30,15 @@ from rota.handlers.discovery.feeds import (
     Subscriptions,
     WebPage,
     one_line,
+    parse_feed,
+    parse_search_results,
     read_feed,
-    read_search_results,
 )
 from rota.ports.host import SecretMissing
-from rota.ports.web import Request, Response, WebError, retry_after
+from rota.ports.web import Request, WebError, retry_after
 from rota.sdk.context import Context
+from rota.sdk.fetch import Fetched, fetch
+from rota.sdk.runtime import Runtime
 
 MAX_DRAFTS = 100
 MAX_PHRASES = 100
@@ -139,14 +142,14 @@ class Source:
         name = f"{self.name}, feed {number}" if self.is_secret else _name(url)
         return Source(name, url, is_secret=self.is_secret)
 
-    def feed_in(self, response: Response) -> Feed:
-        if not 200 <= response.status < 300:
+    def feed_in(self, response: Fetched) -> Feed:
+        if not response.ok:
             raise NotAFeed(f"HTTP {response.status}")
         if self.is_tavily:
-            return read_search_results(response.body)
+            return parse_search_results(response.text)
         # A relative link would carry over the feed's query, or a secret part of its path.
         base = urljoin(response.url, "/") if self.is_secret else response.url.partition("?")[0]
-        return read_feed(response.body, base, response.headers.get("content-type", ""))
+        return parse_feed(response.text, base)
 
     def scrubbed(self, feed: Feed) -> Feed:
         """The feed without this source's credentials, or the entries whose links need one."""
@@ -156,25 +159,27 @@ class Source:
         return Feed(entries, feed.skipped + len(feed.entries) - len(entries))
 
 
-def prepare(ctx: Context, given: Sequence[str | SecretRef | Search]) -> list[Source]:
+def prepare(runtime: Runtime, given: Sequence[str | SecretRef | Search]) -> list[Source]:
     """Each distinct source, with its secrets read."""
     # The action's own secrets arrive filled in; only its stored config says which they are.
-    refs = (SecretRef.read(ref) for _, ref in find_refs(ctx.job.config))
-    secrets = {ctx.host.reveal(ref): ref for ref in refs}
+    refs = (SecretRef.read(ref) for _, ref in find_refs(runtime.job.config))
+    secrets = {runtime.host.reveal(ref): ref for ref in refs}
     known = (secrets.get(each, each) if isinstance(each, str) else each for each in given)
-    return list(dict.fromkeys(_prepare(ctx, each, secrets) for each in known))
+    return list(dict.fromkeys(_prepare(runtime, each, secrets) for each in known))
 
 
-def stacks_search(ctx: Context) -> Source | None:
+def stacks_search(runtime: Runtime) -> Source | None:
     """The operator's search, whose address and key are no user's to see."""
-    if (search := ctx.host.search) is None:
+    if (search := runtime.host.search) is None:
         return None
-    source = replace(_prepare(ctx, search, {}), name="ROTA_SEARCH", is_secret=True, is_stacks=True)
+    source = replace(
+        _prepare(runtime, search, {}), name="ROTA_SEARCH", is_secret=True, is_stacks=True
+    )
     return replace(source, problem="needs ROTA_SEARCH_KEY") if source.problem else source
 
 
 def _prepare(
-    ctx: Context, given: str | SecretRef | Search, secrets: Mapping[str, SecretRef]
+    runtime: Runtime, given: str | SecretRef | Search, secrets: Mapping[str, SecretRef]
 ) -> Source:
     search = given if isinstance(given, Search) else None
     where = given.search if isinstance(given, Search) else given
@@ -182,8 +187,8 @@ def _prepare(
     is_tavily = search is not None and search.search == "tavily"
     name = f"secret {where.secret}" if isinstance(where, SecretRef) else _name(where)
     try:
-        place = ctx.host.reveal((search.url or TAVILY_URL) if search and is_tavily else where)
-        api_key = ctx.host.reveal(search.api_key or "") if search else ""
+        place = runtime.host.reveal((search.url or TAVILY_URL) if search and is_tavily else where)
+        api_key = runtime.host.reveal(search.api_key or "") if search else ""
     except SecretMissing as error:
         return Source(name, problem=str(error))
     if is_tavily and not api_key and place == TAVILY_URL:
@@ -219,7 +224,7 @@ class Unreachable(WebError):
 
 
 @dataclass
-class _Host:
+class _Site:
     quiet_until: float = 0
     # Once it has asked for less, its requests take turns, each with all of its tries.
     is_strained: bool = False
@@ -230,10 +235,13 @@ class _Host:
 class Fetcher:
     """The requests of one attempt, from any number of threads."""
 
-    def __init__(self, ctx: Context, pauses: Mapping[str, float] | None = None) -> None:
+    def __init__(
+        self, ctx: Context, runtime: Runtime, pauses: Mapping[str, float] | None = None
+    ) -> None:
         """`pauses` are those of an earlier run."""
         self._ctx = ctx
-        self._hosts = {key: _Host(quiet_until=until) for key, until in (pauses or {}).items()}
+        self._runtime = runtime
+        self._hosts = {key: _Site(quiet_until=until) for key, until in (pauses or {}).items()}
         # The other half of the time is for what is done with the responses.
         self._until = self._now() + ctx.seconds_left() / 2
 
@@ -243,9 +251,9 @@ class Fetcher:
         now = self._now()
         return {key: h.quiet_until for key, h in self._hosts.items() if h.quiet_until > now}
 
-    def send(self, request: Request) -> Response:
+    def send(self, request: Request) -> Fetched:
         """A response that is not a passing fault; or `Unreachable`, or another `WebError`."""
-        host = self._hosts.setdefault(_host_key(request.url), _Host())
+        host = self._hosts.setdefault(_host_key(request.url), _Site())
         with host.places, ExitStack() as turns:
             for backoff in BACKOFF_SECONDS:
                 try:
@@ -254,10 +262,10 @@ class Fetcher:
                     if fault.is_silent or not self._can_wait(fault.after or backoff):
                         raise
                     if not fault.after:
-                        self._ctx.host.clock.sleep(backoff)
+                        self._runtime.host.clock.sleep(backoff)
             return self._try(request, host, turns)
 
-    def _try(self, request: Request, host: _Host, turns: ExitStack) -> Response:
+    def _try(self, request: Request, host: _Site, turns: ExitStack) -> Fetched:
         if host.is_strained:
             turns.enter_context(host.turn)
         while (wait := host.quiet_until - self._now()) > 0:
@@ -265,7 +273,7 @@ class Fetcher:
                 until = datetime.fromtimestamp(host.quiet_until, UTC) + timedelta(seconds=59)
                 raise Unreachable(f"its host asked for a pause until {until:%F %R} UTC", wait)
             # The clock counts milliseconds.
-            self._ctx.host.clock.sleep(wait + 0.001)
+            self._runtime.host.clock.sleep(wait + 0.001)
         response = self._send_once(request)
         status = response.status
         if not is_passing(status):
@@ -275,14 +283,25 @@ class Fetcher:
         host.quiet_until = max(host.quiet_until, self._now() + asked)
         raise Unreachable(f"HTTP {status}", asked)
 
-    def _send_once(self, request: Request) -> Response:
+    def _send_once(self, request: Request) -> Fetched:
         started = self._now()
         seconds = min(REQUEST_SECONDS, self._until - started)
         if seconds <= 0:
             raise WebError("the run had no time left for it; raise `timeout`")
         try:
-            return self._ctx.host.web.send(
-                replace(request, seconds=seconds, max_bytes=MAX_SOURCE_BYTES, follow_redirects=True)
+            if request.is_stacks_search:
+                # Its address is the operator's and may be private, so no user's handler can ask it.
+                return fetch(
+                    self._runtime.host.web,
+                    replace(request, seconds=seconds, max_bytes=MAX_SOURCE_BYTES),
+                )
+            return self._ctx.fetch(
+                request.url,
+                method=request.method,
+                headers=request.headers,
+                body=request.body,
+                timeout=seconds,
+                max_bytes=MAX_SOURCE_BYTES,
             )
         except WebError as error:
             if error.transient:
@@ -361,18 +380,12 @@ class SourceReading:
     listed: Sequence[str] = ()
 
 
+@dataclass
 class SourceReader:
-    def __init__(
-        self,
-        ctx: Context,
-        fetcher: Fetcher,
-        queries: Sequence[str],
-        conditions: Mapping[str, Condition],
-    ) -> None:
-        self._ctx = ctx
-        self._fetcher = fetcher
-        self._queries = queries
-        self._conditions = conditions
+    runtime: Runtime
+    fetcher: Fetcher
+    queries: Sequence[str]
+    conditions: Mapping[str, Condition]
 
     def read_all(self, sources: Sequence[Source]) -> list[SourceReading]:
         """A subscription list gives way to its feeds."""
@@ -388,7 +401,7 @@ class SourceReader:
         source = reading.source
         steps: list[Callable[[], Feed]] = [partial(self._read_place, reading)]
         if source.is_search:
-            steps = [partial(results, self._fetcher, source, query) for query in self._queries]
+            steps = [partial(results, self.fetcher, source, query) for query in self.queries]
         if source.problem or not steps:
             return _fail(reading, [source.problem or "the agent has no goal to search for"])
         problems = []
@@ -412,7 +425,7 @@ class SourceReader:
         try:
             if re.match(r"https?://", place, re.IGNORECASE):
                 return self._read_url(place, reading)
-            files, folder = self._ctx.host.files, self._ctx.job.folder
+            files, folder = self.runtime.host.files, self.runtime.job.folder
             return read_feed(files.read(folder, place, MAX_SOURCE_BYTES))
         except WebPage as page:
             return self._read_first_that_works(page.urls, reading)
@@ -437,10 +450,10 @@ class SourceReader:
         raise NotAFeed(problem)
 
     def _read_url(self, url: str, reading: SourceReading) -> Feed:
-        key, now = digest(url), self._ctx.now()
-        condition = used(self._conditions.get(key), now)
+        key, now = digest(url), self.runtime.host.clock.now()
+        condition = used(self.conditions.get(key), now)
         headers = {"Accept": ACCEPT, **(condition["headers"] if condition else {})}
-        response = self._fetcher.send(Request(url=url, headers=headers))
+        response = self.fetcher.send(Request(url=url, headers=headers))
         if response.status == 304 and condition:
             reading.status, feed = "not_modified", Feed()
         else:

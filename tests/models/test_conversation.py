@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from rota.core.entities.run import Usage
 from rota.durable.endings import NoAnswer, Suspend, TryAgain
 from rota.models.asking import try_asking
-from rota.models.conversation import most_input_tokens
+from rota.models.conversation import most_input_tokens, without_reasoning
 from rota.ports.model import ChatMessage, ModelError, Tool, ToolResult
 from rota.sdk.context import runtime_of
 from tests.support.documents import Desk
@@ -23,7 +23,7 @@ GOOD = '{"word": "yes"}'
 
 def put(desk, data=None, **job):
     return try_asking(
-        runtime_of(desk.context(**job)).model,
+        desk.context(**job).ask,
         "Pick a word.",
         data or {"a": 1},
         Reply,
@@ -203,3 +203,51 @@ def test_the_last_calls_reported_tokens_bound_the_part_of_the_prompt_that_it_hel
     assert 1100 < most_input_tokens("Be brief.", [opening, *rest], tools) < 1200
     # What it reported says nothing of a prompt that has been changed since.
     assert most_input_tokens("Be very brief.", [opening, *rest], tools) > 21_000
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Let me see.\n</think>\n\nBuy two.",
+        "Let me see</think>Buy two.",
+        "Let me see. </think> Buy two.",
+        "Hm.</think>Or not?</think>Buy two.",
+        "<think>\nLet me see.\n</think>\nBuy two.",
+        "<think>A lone ` tick </think> Buy two.",
+        "<THINKING>Hm.</THINKING><reasoning>Hm.</reasoning>Buy two.",
+        "Buy <think>one?</think>two.",
+        "Buy two.\n<think>Or shall I",
+        "<thought>Hm.</thought><answer>Buy two.</answer>",
+        "<seed:think>Hm.</seed:think>Buy two.",
+        "Let me see </think> Buy two.",
+        "<think mode='deep'>Hm.</think >Buy two.",
+        "<|think|>Hm.<|/think|>Buy two.",
+        "<thinking>Hm.</thinking>\n<output>Buy two.</output>",
+        "Thinking...\nHm.\n...done thinking.\n\nBuy two.",
+        "analysisHm.assistantfinalBuy two.",
+        "My reasoning: hm.\n[BEGIN FINAL RESPONSE]\nBuy two.\n[END FINAL RESPONSE]",
+        "[THINK]Hm.[/THINK]Buy two.",
+        "◁think▷Hm.◁/think▷Buy two.",
+        "<|begin_of_thought|>Hm.<|end_of_thought|><|begin_of_solution|>Buy two.<|end_of_solution|>",
+        "<|channel>thought\nHm.<channel|>Buy two.",
+        "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+        "<|channel|>final<|message|>Buy two.<|return|>",
+    ],
+)
+def test_only_the_answer_is_left(reply):
+    assert without_reasoning(reply) == "Buy two."
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Strip `</think>` from replies.",
+        "It wraps its thoughts in <think> and </think>, then answers.",
+        'The tag "</think>" leaks.',
+        '{"why": "It is about the </think> tag"}',
+        "Like this:\n```\n<think>Hm.</think>\n```\nSee?",
+        "<answer>42</answer>",
+    ],
+)
+def test_an_answer_about_the_marks_is_kept_whole(answer):
+    assert without_reasoning(answer) == answer

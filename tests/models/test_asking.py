@@ -7,10 +7,12 @@ import pytest
 from pydantic import BaseModel
 
 import rota
+from rota import Reply
 from rota.ports.model import ModelError
-from rota.testing import context
+from rota.sdk.context import runtime_of
+from rota.testing import StandInHost, context, start
 from rota.wiring.app import UserGateways
-from tests.support.model import ScriptedModel, throttled
+from tests.support.model import ScriptedModel, completion, throttled
 
 PRICE = {"input": 1, "output": 10}
 
@@ -52,7 +54,7 @@ def test_the_answer_has_the_type_that_was_asked_for(schema, reply, answer):
 def test_any_data_is_shown_inside_the_fence(data, shown):
     ctx = context(replies=["Ok"])
     ctx.ask("Well?", data=data)
-    assert shown in ctx.host.model.questions[0].partition("</data>")[0]
+    assert shown in runtime_of(ctx).host.model.questions[0].partition("</data>")[0]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +112,7 @@ def test_a_call_costs_what_it_is_said_to_have_used_or_else_its_reservation(insid
     ctx = context()
     with ctx.spend(input_tokens=1000, output_tokens=500, price=PRICE) as call:
         inside(call)
-    assert (ctx.host.usage.tokens, ctx.host.usage.usd) == (tokens, usd)
+    assert (runtime_of(ctx).host.usage.tokens, runtime_of(ctx).host.usage.usd) == (tokens, usd)
 
 
 @pytest.mark.parametrize("count", [-1, 1.5, None, True, 10**10])
@@ -123,4 +125,20 @@ def test_no_count_of_tokens_can_earn_a_refund(count):
         ctx.spend(input_tokens=10, output_tokens=10) as call,
     ):
         call.used(input_tokens=count, output_tokens=0)
-    assert ctx.host.usage.tokens == 20
+    assert runtime_of(ctx).host.usage.tokens == 20
+
+
+@pytest.mark.parametrize(("stop", "cut_short"), [("finished", False), ("cut_short", True)])
+def test_a_reply_says_whether_it_was_cut_short_in_a_replay_too(stop, cut_short):
+    def body(ctx):
+        return ctx.ask("Go on.", schema=Reply) == Reply("And so", cut_short)
+
+    assert start(body, replies=[completion("And so", stop)], crash_after=True).result is True
+
+
+def test_a_timeout_limits_each_request():
+    model = ScriptedModel("Yes")
+    ctx = context(host=StandInHost(model=model))
+    with pytest.raises(ValueError, match="timeout should be"):
+        ctx.ask("Well?", timeout=0)
+    assert (ctx.ask("Well?", timeout=1.5), model.calls[0].seconds) == ("Yes", 1.5)
