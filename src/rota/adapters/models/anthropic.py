@@ -6,16 +6,17 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
-from rota.adapters.models.endpoint import Endpoint
-from rota.adapters.models.messages import (
+from rota.adapters.models.endpoint import (
     BLANK,
+    Endpoint,
     alternating,
     calls_of,
+    claude_spellings,
+    first_accepted,
     own_blocks,
     read_call,
     with_calls,
 )
-from rota.adapters.models.thinking import claude_spellings, first_accepted
 from rota.core.entities.agent import Reasoning
 from rota.core.payloads import JsonObject
 from rota.ports.model import Completion, Message, StopReason, Tool, ToolResult
@@ -34,7 +35,7 @@ _STOPS: dict[str | None, StopReason] = {
 }
 
 
-class _Block(BaseModel):
+class _ContentBlock(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     type: str
@@ -44,26 +45,26 @@ class _Block(BaseModel):
     input: Any = None
 
 
-class _Usage(BaseModel):
+class _MessagesUsage(BaseModel):
     input_tokens: NonNegativeInt | None = None
     output_tokens: NonNegativeInt | None = None
     cache_read_input_tokens: NonNegativeInt | None = None
     cache_creation_input_tokens: NonNegativeInt | None = None
 
 
-class _Reply(BaseModel):
-    content: list[_Block]
+class _MessagesReply(BaseModel):
+    content: list[_ContentBlock]
     stop_reason: str | None = None
-    usage: _Usage | None = None
+    usage: _MessagesUsage | None = None
 
 
 class AnthropicModel:
     def __init__(
         self, web: Web, url: str, name: str, api_key: str | None, reasoning: Reasoning | None = None
     ) -> None:
-        base, mark, query = url.partition("?")
+        base, separator, query = url.partition("?")
         self._base = base.rstrip("/").removesuffix("/messages").removesuffix("/v1")
-        self._url = f"{self._base}/v1/messages{mark}{query}"
+        self._url = f"{self._base}/v1/messages{separator}{query}"
         key = (api_key or "").strip()
         headers = {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
         self._endpoint = Endpoint(web, headers, key)
@@ -99,7 +100,9 @@ class AnthropicModel:
         body = {key: value for key, value in body.items() if value}
         reply = first_accepted(
             claude_spellings(self._reasoning, max_tokens),
-            lambda thinking: self._endpoint.post(self._url, body | thinking, _Reply, deadline),
+            lambda thinking: self._endpoint.post(
+                self._url, body | thinking, _MessagesReply, deadline
+            ),
         )
         return _completion(reply, tools)
 
@@ -117,8 +120,8 @@ def _blocks(message: Message) -> list[JsonObject]:
     ]
 
 
-def _completion(reply: _Reply, tools: Sequence[Tool]) -> Completion:
-    usage, blocks = reply.usage or _Usage(), reply.content
+def _completion(reply: _MessagesReply, tools: Sequence[Tool]) -> Completion:
+    usage, blocks = reply.usage or _MessagesUsage(), reply.content
     read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
     # No prompt is empty, so a server that counts 0 tokens in it does not count.
     taken = (usage.input_tokens or 0) + read + written or None

@@ -11,16 +11,19 @@ from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
 from botocore.exceptions import ConnectionError as NotConnected
 
 from rota.adapters.aws import clients
-from rota.adapters.models.endpoint import MAX_MESSAGE_BYTES, Rejected, wait_asked
-from rota.adapters.models.messages import (
+from rota.adapters.models.endpoint import (
     BLANK,
+    MAX_MESSAGE_BYTES,
+    Rejected,
     alternating,
     calls_of,
+    claude_spellings,
+    first_accepted,
     own_blocks,
     read_call,
+    wait_asked,
     with_calls,
 )
-from rota.adapters.models.thinking import claude_spellings, first_accepted
 from rota.core.entities.agent import Reasoning
 from rota.core.errors import Misconfigured, Unavailable
 from rota.core.payloads import JsonObject, clip

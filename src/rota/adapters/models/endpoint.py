@@ -1,20 +1,25 @@
-"""One request to a model's HTTP endpoint, and what each kind of failure means."""
+"""What the providers' protocols share: a request and its failures, tool calls, and turns."""
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from rota.core.entities.agent import REASONING_TOKENS, Reasoning
 from rota.core.errors import is_passing
-from rota.core.payloads import JsonObject, clip
+from rota.core.payloads import JsonObject, check_json, clip
 from rota.core.secrets import hide
 from rota.models.failures import BUSY, TIMED_OUT, error_in, has_output, status_of
-from rota.ports.model import ModelError
+from rota.ports.model import ChatMessage, Completion, Message, ModelError, Tool, ToolCall
 from rota.ports.web import Request, Response, Web, WebError, retry_after
 
+T = TypeVar("T")
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 
 MAX_REPLY_BYTES = 2 * 1024 * 1024
@@ -22,6 +27,14 @@ MAX_MESSAGE_BYTES = 300
 THROTTLED_WAIT_SECONDS = 10
 # An exchange that breaks sooner, as when nothing listens, never set the model to work.
 UNBILLED_SECONDS = 1
+
+MAX_ARGUMENT_BYTES = 64 * 1024
+# Leaves room for the reply around them within the depth of any stored JSON.
+MAX_ARGUMENT_DEPTH = 20
+# Anthropic and Bedrock refuse a blank text.
+BLANK = "(nothing)"
+
+_LEAST_THINKING_TOKENS = 1024
 
 
 class Rejected(ModelError):
@@ -107,3 +120,77 @@ def _decoded(body: bytes) -> Any:
         return json.loads(text.encode(errors="replace"))
     except (ValueError, RecursionError):
         return None
+
+
+def claude_spellings(reasoning: Reasoning | None, max_tokens: int) -> list[JsonObject]:
+    """The ways to ask Claude for an amount of reasoning, of which each generation has its own."""
+    if reasoning is None:
+        return []
+    if reasoning == "none":
+        return [{"thinking": {"type": "disabled"}}, {"thinking": {"type": "between_tools"}}]
+    adaptive = {"thinking": {"type": "adaptive"}, "output_config": {"effort": reasoning}}
+    budget = min(REASONING_TOKENS[reasoning], max_tokens * 3 // 4)
+    older = {"thinking": {"type": "enabled", "budget_tokens": budget}}
+    return [adaptive, older] if budget >= _LEAST_THINKING_TOKENS else [adaptive]
+
+
+def first_accepted(spellings: Sequence[JsonObject], send: Callable[[JsonObject], T]) -> T:
+    """A model that knows none of the spellings is left to reason as it will."""
+    for fields in spellings:
+        try:
+            return send(fields)
+        except Rejected as rejection:
+            if not rejection.mentions("thinking", "effort", "output_config", "outputconfig"):
+                raise
+    return send({})
+
+
+def read_call(call_id: str, name: str, arguments: object) -> ToolCall:
+    with suppress(ValueError, RecursionError):
+        if isinstance(arguments, str):
+            arguments = json.loads(arguments.strip() or "{}", strict=False)
+        check_json(arguments, MAX_ARGUMENT_BYTES, MAX_ARGUMENT_DEPTH)
+        if isinstance(arguments, dict | None):
+            return ToolCall(call_id, name, arguments or {})
+    return ToolCall(call_id, name, None)
+
+
+def with_calls(
+    reply: Completion,
+    calls: Iterable[ToolCall],
+    tools: Sequence[Tool],
+    blocks: dict[str, list[JsonObject]],
+) -> Completion:
+    """The reply with its calls, unless they may be half-written or no tool was offered."""
+    calls = tuple(calls)
+    if reply.stop not in ("finished", "tool_calls"):
+        return reply
+    if calls and tools:
+        # Some servers report an ordinary end beside their calls.
+        return replace(reply, stop="tool_calls", tool_calls=calls, blocks=blocks)
+    return replace(reply, stop="malformed") if calls or reply.stop == "tool_calls" else reply
+
+
+def own_blocks(message: Message, protocol: str) -> list[JsonObject] | None:
+    """None also for another protocol's, as when an agent's model was changed in mid-run."""
+    return (message.blocks or {}).get(protocol) if isinstance(message, Completion) else None
+
+
+def calls_of(message: Message) -> tuple[ToolCall, ...]:
+    return message.tool_calls if isinstance(message, Completion) else ()
+
+
+def role_of(message: Message) -> str:
+    if isinstance(message, ChatMessage):
+        return message.role
+    return "assistant" if isinstance(message, Completion) else "user"
+
+
+def alternating(
+    turns: Sequence[Message], blocks_of: Callable[[Message], list[JsonObject]]
+) -> list[JsonObject]:
+    """One message for each change of speaker, so the results of parallel calls go together."""
+    return [
+        {"role": role, "content": [block for each in group for block in blocks_of(each)]}
+        for role, group in groupby(turns, role_of)
+    ]

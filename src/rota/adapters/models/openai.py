@@ -1,4 +1,4 @@
-"""Any server that speaks OpenAI's protocol, such as Ollama or llama.cpp.
+"""OpenAI's chat completions, which Ollama and most servers speak too, and its Responses API.
 
 Servers differ in what they take, and say so when they refuse. A request is put again in the way
 that the refusal asks for, which needs no table of models.
@@ -7,13 +7,36 @@ that the refusal asks for, which needs no table of models.
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from rota.adapters.models import chat_completions, responses
-from rota.adapters.models.endpoint import Endpoint, Rejected
-from rota.adapters.models.messages import own_blocks
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+
+from rota.adapters.models.endpoint import (
+    Endpoint,
+    Rejected,
+    calls_of,
+    own_blocks,
+    read_call,
+    role_of,
+    with_calls,
+)
 from rota.core.entities.agent import Reasoning
-from rota.ports.model import Completion, Message, Tool
+from rota.core.payloads import JsonObject, to_json
+from rota.ports.model import Completion, Message, StopReason, Tool, ToolCall, ToolResult
 from rota.ports.web import Web
+
+_CHAT = "chat_completions"
+_RESPONSES = "responses"
+# Any other word is taken as an ordinary end, for which servers have many: `stop`, `eos`, none.
+_STOPS: dict[str | None, StopReason] = {
+    "length": "cut_short",
+    "model_length": "cut_short",
+    "content_filter": "refused",
+    "tool_calls": "tool_calls",
+    "function_call": "malformed",
+    "error": "malformed",
+    "abort": "malformed",
+}
 
 
 @dataclass(frozen=True)
@@ -40,10 +63,10 @@ class OpenAiModel:
     def __init__(
         self, web: Web, url: str, name: str, api_key: str | None, reasoning: Reasoning | None = None
     ) -> None:
-        base, mark, query = url.partition("?")
+        base, separator, query = url.partition("?")
         base, key = base.rstrip("/"), (api_key or "").strip()
         self._base = base.removesuffix("/chat/completions").removesuffix("/responses")
-        self._query = mark + query
+        self._query = separator + query
         self._endpoint = Endpoint(web, {"Authorization": f"Bearer {key}"} if key else {}, key)
         self._name = name
         self._dialect = _Dialect(reasoning, uses_responses=base.endswith("/responses"))
@@ -60,23 +83,23 @@ class OpenAiModel:
         deadline = time.monotonic() + seconds
 
         def by_chat(dialect: _Dialect) -> Completion:
-            body = chat_completions.request(system, turns, tools)
+            body = _chat_request(system, turns, tools)
             body |= {"model": self._name, dialect.limit_key: max_tokens}
             body |= {"reasoning_effort": dialect.effort} if dialect.effort else {}
             url = f"{self._base}/chat/completions{self._query}"
-            reply = self._endpoint.post(url, body, chat_completions.ChatReply, deadline)
-            return chat_completions.completion(reply, tools)
+            reply = self._endpoint.post(url, body, _ChatReply, deadline)
+            return _chat_completion(reply, tools)
 
         def by_responses(dialect: _Dialect) -> Completion:
-            body = responses.request(system, turns, tools)
+            body = _responses_request(system, turns, tools)
             body |= {"model": self._name, "max_output_tokens": max_tokens}
             body |= {"reasoning": {"effort": dialect.effort}} if dialect.effort else {}
             url = f"{self._base}/responses{self._query}"
-            reply = self._endpoint.post(url, body, responses.ResponsesReply, deadline)
-            return responses.completion(reply, tools)
+            reply = self._endpoint.post(url, body, _ResponsesReply, deadline)
+            return _responses_completion(reply, tools)
 
         dialect, tried = self._dialect, set()
-        if any(own_blocks(each, responses.PROTOCOL) for each in turns):
+        if any(own_blocks(each, _RESPONSES) for each in turns):
             dialect = replace(dialect, uses_responses=True)
         while True:
             try:
@@ -88,3 +111,195 @@ class OpenAiModel:
             else:
                 self._dialect = dialect
                 return completion
+
+
+class _ChatPart(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    type: str = "text"
+    text: str = ""
+
+
+class _ChatFunction(BaseModel):
+    name: str
+    arguments: Any = None
+
+
+class _ChatToolCall(BaseModel):
+    id: str | None = None
+    function: _ChatFunction
+    # Gemini's signature.
+    extra_content: Any = None
+
+
+class _ChatAnswer(BaseModel):
+    content: str | list[_ChatPart] | None = None
+    refusal: str | None = None
+    tool_calls: list[_ChatToolCall] | None = None
+    # Servers have three names for it, and each wants its own back.
+    reasoning: Any = None
+    reasoning_content: Any = None
+    reasoning_details: Any = None
+
+
+class _ChatChoice(BaseModel):
+    message: _ChatAnswer
+    finish_reason: str | None = None
+
+
+class _TokenDetails(BaseModel):
+    cached_tokens: NonNegativeInt | None = None
+    cache_write_tokens: NonNegativeInt | None = None
+    reasoning_tokens: NonNegativeInt | None = None
+
+
+class _ChatUsage(BaseModel):
+    prompt_tokens: NonNegativeInt | None = None
+    completion_tokens: NonNegativeInt | None = None
+    total_tokens: NonNegativeInt | None = None
+    prompt_tokens_details: _TokenDetails | None = None
+    completion_tokens_details: _TokenDetails | None = None
+
+
+class _ChatReply(BaseModel):
+    choices: list[_ChatChoice] = Field(min_length=1)
+    usage: _ChatUsage | None = None
+
+
+def _chat_request(system: str, turns: Sequence[Message], tools: Sequence[Tool]) -> JsonObject:
+    opening = [{"role": "system", "content": system}] if system else []
+    declared = [{"type": "function", "function": vars(tool)} for tool in tools]
+    return {
+        "messages": [*opening, *map(_chat_message, turns)],
+        **({"tools": declared} if tools else {}),
+    }
+
+
+def _chat_message(message: Message) -> JsonObject:
+    if isinstance(message, ToolResult):
+        return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
+    if own := own_blocks(message, _CHAT):
+        return own[0]
+    calls = {"tool_calls": list(map(_written, calls_of(message)))} if calls_of(message) else {}
+    return {"role": role_of(message), "content": message.text, **calls}
+
+
+def _written(call: ToolCall, extra_content: object = None) -> JsonObject:
+    # Some servers refuse a history that holds arguments which are not JSON, even their own.
+    function = {"name": call.name, "arguments": to_json(call.arguments or {})}
+    extra = {"extra_content": extra_content} if extra_content else {}
+    return {"id": call.id, "type": "function", "function": function, **extra}
+
+
+def _chat_completion(reply: _ChatReply, tools: Sequence[Tool]) -> Completion:
+    choice, usage = reply.choices[0], reply.usage or _ChatUsage()
+    message, cache = choice.message, usage.prompt_tokens_details or _TokenDetails()
+    # No prompt is empty, so a server that counts 0 tokens in it does not count.
+    taken = usage.prompt_tokens or None
+    given = usage.completion_tokens if taken else None
+    if taken and usage.total_tokens:
+        # Some servers count a model's reasoning in the total alone.
+        given = max(given or 0, usage.total_tokens - taken)
+    content = message.content or ""
+    parts = [_ChatPart(text=content)] if isinstance(content, str) else content
+    completion = Completion(
+        text="".join(part.text for part in parts if part.type == "text"),
+        stop="refused" if message.refusal else _STOPS.get(choice.finish_reason, "finished"),
+        input_tokens=taken,
+        output_tokens=given,
+        cache_read_tokens=cache.cached_tokens or 0,
+        cache_write_tokens=cache.cache_write_tokens or 0,
+        reasoned=bool(
+            (usage.completion_tokens_details or _TokenDetails()).reasoning_tokens
+            or (given or 0) > (usage.completion_tokens or given or 0)
+            or message.reasoning
+            or message.reasoning_content
+            or any(part.type == "thinking" for part in parts)
+        ),
+    )
+    calls, written = _calls(message.tool_calls or [])
+    own = message.model_dump(exclude_unset=True, exclude_none=True)
+    own |= {"role": "assistant", "content": own.get("content"), "tool_calls": written}
+    return with_calls(completion, calls, tools, {_CHAT: [own]})
+
+
+def _calls(given: list[_ChatToolCall]) -> tuple[list[ToolCall], list[JsonObject]]:
+    """Some servers give calls no id, or all the same one."""
+    has_ids = len({each.id for each in given if each.id}) == len(given)
+    calls = [
+        read_call((has_ids and each.id) or f"call_{n}", each.function.name, each.function.arguments)
+        for n, each in enumerate(given)
+    ]
+    pairs = zip(calls, given, strict=True)
+    return calls, [_written(call, each.extra_content) for call, each in pairs]
+
+
+class _ResponsesItem(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+    content: list[JsonObject] | None = None
+    call_id: str = ""
+    name: str = ""
+    arguments: Any = None
+
+
+class _ResponsesUsage(BaseModel):
+    input_tokens: NonNegativeInt | None = None
+    output_tokens: NonNegativeInt | None = None
+    input_tokens_details: _TokenDetails | None = None
+
+
+class _ResponsesReply(BaseModel):
+    output: list[_ResponsesItem]
+    incomplete_details: JsonObject | None = None
+    usage: _ResponsesUsage | None = None
+
+
+def _responses_request(system: str, turns: Sequence[Message], tools: Sequence[Tool]) -> JsonObject:
+    return {
+        "instructions": system or None,
+        "input": [item for message in turns for item in _responses_items(message)],
+        "tools": [{"type": "function", **vars(tool), "strict": False} for tool in tools],
+        # The provider keeps nothing, so the reasoning travels with the conversation.
+        "store": False,
+        "include": ["reasoning.encrypted_content"],
+    }
+
+
+def _responses_items(message: Message) -> list[JsonObject]:
+    if isinstance(message, ToolResult):
+        return [
+            {"type": "function_call_output", "call_id": message.call_id, "output": message.text}
+        ]
+    calls = (
+        {"call_id": call.id, "name": call.name, "arguments": to_json(call.arguments or {})}
+        for call in calls_of(message)
+    )
+    return own_blocks(message, _RESPONSES) or [
+        {"role": role_of(message), "content": message.text},
+        *({"type": "function_call", **call} for call in calls),
+    ]
+
+
+def _responses_completion(reply: _ResponsesReply, tools: Sequence[Tool]) -> Completion:
+    usage, items = reply.usage or _ResponsesUsage(), reply.output
+    cache = usage.input_tokens_details or _TokenDetails()
+    parts = [part for item in items if item.type == "message" for part in item.content or ()]
+    cause = (reply.incomplete_details or {}).get("reason")
+    stop: StopReason = "cut_short" if cause else "finished"
+    if cause == "content_filter" or any(part.get("refusal") for part in parts):
+        stop = "refused"
+    completion = Completion(
+        text="".join(str(part.get("text") or "") for part in parts),
+        stop=stop,
+        input_tokens=usage.input_tokens or None,
+        output_tokens=usage.output_tokens if usage.input_tokens else None,
+        cache_read_tokens=cache.cached_tokens or 0,
+        cache_write_tokens=cache.cache_write_tokens or 0,
+        reasoned=any(item.type == "reasoning" for item in items),
+    )
+    asked = (item for item in items if item.type == "function_call")
+    calls = (read_call(item.call_id, item.name, item.arguments) for item in asked)
+    own = [item.model_dump(exclude_unset=True) for item in items]
+    return with_calls(completion, calls, tools, {_RESPONSES: own})
