@@ -1,13 +1,9 @@
-"""What an agent did in a period: the numbers, lists, troubles and comments of digests and reports.
-
-An error that quotes a time or an id is a new cause in every run, so each action has only so many
-counted apart. Its runs come newest first, which makes those the latest.
-"""
+"""What an agent did in a period: the numbers, lists and comments of digests and reports."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from fractions import Fraction
 from itertools import chain, takewhile
@@ -52,23 +48,28 @@ MAX_TEXT_BYTES = 250
 MAX_REPLY_TOKENS = 1000
 
 
+@dataclass
 class Highest(Generic[T]):
-    def __init__(self, count: int, key: Callable[[T], Any]) -> None:
-        self._count = count
-        self._key = key
-        self._kept: list[T] = []
+    count: int
+    key: Callable[[T], Any]
+    _kept: list[T] = field(default_factory=list)
 
     def add(self, item: T) -> None:
         self._kept.append(item)
-        if len(self._kept) > 2 * self._count:
+        if len(self._kept) > 2 * self.count:
             self._kept = self.in_order()
 
     def in_order(self) -> list[T]:
         """The highest first."""
-        return sorted(self._kept, key=self._key, reverse=True)[: self._count]
+        return sorted(self._kept, key=self.key, reverse=True)[: self.count]
 
 
 class FailedRuns:
+    """An error that quotes a time or an id is a new cause each time, so only some are kept apart.
+
+    An action's runs come newest first, which makes those the latest.
+    """
+
     def __init__(self) -> None:
         self.count = 0
         # By action and cause: how many times, and when last.

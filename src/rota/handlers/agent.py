@@ -55,7 +55,7 @@ class Offered:
     own_name: str = ""
 
 
-def offer(ctx: Context, config: AgentConfig) -> list[Offered]:
+def _offer(ctx: Context, config: AgentConfig) -> list[Offered]:
     """A server's tool has the server's name put before its own only if another tool has that."""
     built_in = [Offered(BUILT_IN[name].declared(name)) for name in dict.fromkeys(config.tools)]
     served = [(name, tool) for name in config.mcp for tool in _tools_of(ctx, config, name)]
@@ -190,7 +190,7 @@ def _opening(ctx: Context, runtime: Runtime, config: AgentConfig) -> Opening:
         data |= {"memory": notes} if fits else {"memoryKeys": list(notes)[:100]}
     system, (question,) = compose(ctx.agent, config.task, data)
     return Opening(
-        task=question.text, system=f"{system}\n\n{_HOW_TO_WORK}", tools=offer(ctx, config)
+        task=question.text, system=f"{system}\n\n{_HOW_TO_WORK}", tools=_offer(ctx, config)
     )
 
 

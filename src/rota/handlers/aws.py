@@ -41,7 +41,7 @@ class TargetOutcome:
     turned_away: bool = False
 
 
-def outcome_of(ending: Ending, secrets: Collection[str]) -> TargetOutcome:
+def _outcome_of(ending: Ending, secrets: Collection[str]) -> TargetOutcome:
     """Work that succeeded is a success whatever it returned, so what does not fit is cut."""
     if ending.error is not None:
         return TargetOutcome(error=clip(hide(ending.error, secrets), MAX_ERROR_BYTES))
@@ -95,7 +95,7 @@ def _invoke(ctx: Context, runtime: Runtime, function: Function) -> TargetOutcome
         ending = function.invoke(to_json(ctx.input), runtime.seconds_for_request(), run)
     except (TargetError, Unavailable) as error:
         return TargetOutcome(error=error.message, turned_away=isinstance(error, Unavailable))
-    return outcome_of(ending, runtime.host.revealed.values())
+    return _outcome_of(ending, runtime.host.revealed.values())
 
 
 class StepFunctionsConfig(Model):
@@ -164,7 +164,7 @@ def _follow(ctx: Context, runtime: Runtime, machine: str, execution: Execution) 
             # The execution goes on, so this must not use up the run's attempts.
             ctx.log.warning("%s", error)
             return None
-        return outcome_of(ending, runtime.host.revealed.values()) if ending else None
+        return _outcome_of(ending, runtime.host.revealed.values()) if ending else None
 
     return ctx.poll(
         "execution",

@@ -42,7 +42,7 @@ class CleanupProgress(Model):
     at: Time | None = None
 
 
-def verdict(draft: Draft, config: CleanupConfig, now: datetime) -> Tidying | None:
+def _verdict(draft: Draft, config: CleanupConfig, now: datetime) -> Tidying | None:
     if draft.status == "pending" and _past(config.archive_after, draft.created_at, now):
         return "archived"
     stale = _past(config.delete_archived_after, draft.created_at, now)
@@ -73,7 +73,7 @@ class Sweep:
         for read, draft in enumerate(workspace.drafts(oldest_first=True, after=after)):
             if not any(_past(age, draft.created_at, now) for age in ages):
                 break
-            change = verdict(draft, config, now)
+            change = _verdict(draft, config, now)
             full = change is not None and changed == config.max_items
             if self.must_stop(full=full or read == MAX_DRAFTS_READ):
                 return after

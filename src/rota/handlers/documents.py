@@ -105,13 +105,13 @@ def _document(ctx: Context, runtime: Runtime, writing: Writing) -> Document:
     )
 
 
-def local(runtime: Runtime, time: datetime) -> datetime:
+def _local(runtime: Runtime, time: datetime) -> datetime:
     """In the schedule's own zone, which is its reader's."""
     return time.astimezone(load_zone(runtime.job.timezone))
 
 
 def dated_title(runtime: Runtime, config: DocumentConfig, kind: str, time: datetime) -> str:
-    day = local(runtime, time)
+    day = _local(runtime, time)
     name = config.title or f"{runtime.agent.name or runtime.agent.id}: {kind}"
     return f"{short_line(name, 200)}, {day.day} {day:%b %Y}"
 
@@ -121,7 +121,7 @@ def plain(text: str, characters: int = MAX_TEXT_CHARACTERS) -> str:
 
 
 def moment(runtime: Runtime, time: datetime) -> str:
-    time = local(runtime, time)
+    time = _local(runtime, time)
     return f"{time.day} {time:%b %Y %H:%M %Z}"
 
 
@@ -159,7 +159,7 @@ class AnswerConfig(DocumentConfig):
 def briefing(ctx: Context, runtime: Runtime) -> JsonObject:
     data: JsonObject = {"scheduledFor": format_time(ctx.slot)}
     if runtime.job.timezone != "UTC":
-        slot = local(runtime, ctx.slot).isoformat(timespec="seconds")
+        slot = _local(runtime, ctx.slot).isoformat(timespec="seconds")
         data = {"scheduledFor": slot, "timezone": runtime.job.timezone}
     if ctx.input:
         data["input"] = ctx.input

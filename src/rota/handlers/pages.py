@@ -45,7 +45,7 @@ _SENTENCE = re.compile(
 _TELLING_ATTRIBUTES = ("content", "value", "href", "src", "alt")
 
 
-def is_markup(page: Fetched) -> bool:
+def _is_markup(page: Fetched) -> bool:
     kind = page.headers.get("content-type", "").partition(";")[0].strip().lower()
     return kind.endswith(("/html", "xml")) or page.text.lstrip().startswith("<")
 
@@ -88,10 +88,10 @@ def _check_shape(markup: str) -> None:
 
 def lines_of(node: LexborNode | None, links_from: str | None = None) -> list[str]:
     """With `links_from`, which is the page's URL, each link is followed by its address."""
-    return tidied("".join(_pieces(node, links_from)).split("\n")) if node else []
+    return _tidied("".join(_pieces(node, links_from)).split("\n")) if node else []
 
 
-def tidied(lines: Iterable[str]) -> list[str]:
+def _tidied(lines: Iterable[str]) -> list[str]:
     return list(filter(None, map(one_line, lines)))
 
 
@@ -124,8 +124,8 @@ def selected(page: Fetched, select: str | None) -> list[str]:
     with suppress(json.JSONDecodeError):
         return _short(_of_json(json.loads(page.text), select))
     if select is None:
-        lines = lines_of(parse(page.text).root) if is_markup(page) else page.text.splitlines()
-        return _short(tidied(lines))
+        lines = lines_of(parse(page.text).root) if _is_markup(page) else page.text.splitlines()
+        return _short(_tidied(lines))
     try:
         nodes = parse(page.text).css(select)
     except SelectolaxError:
@@ -145,7 +145,9 @@ def _outermost(nodes: list[LexborNode]) -> list[LexborNode]:
 
 
 def _of_element(node: LexborNode) -> list[str]:
-    return lines_of(node) or tidied(node.attributes.get(name) or "" for name in _TELLING_ATTRIBUTES)
+    return lines_of(node) or _tidied(
+        node.attributes.get(name) or "" for name in _TELLING_ATTRIBUTES
+    )
 
 
 def _of_json(value: Any, path: str | None) -> list[str]:
@@ -166,7 +168,7 @@ def _leaves(value: Any, path: str) -> list[str]:
     if len(items) > MAX_ITEMS:
         raise ValueError(f"a list in the JSON has more than {MAX_ITEMS:,} items")
     texts = map(_as_json, items)
-    return tidied(f"{path.lstrip('.')}: {text}".removeprefix(": ") for text in texts)
+    return _tidied(f"{path.lstrip('.')}: {text}".removeprefix(": ") for text in texts)
 
 
 def _short(lines: list[str]) -> list[str]:

@@ -75,7 +75,7 @@ class Period(Model):
     end: Time
 
 
-def periods(end: datetime, length: timedelta, last: Period | None) -> tuple[Period, Period]:
+def _periods(end: datetime, length: timedelta, last: Period | None) -> tuple[Period, Period]:
     """This period and the one before, which is the last report's if that ended about then.
 
     Otherwise a discovery that runs beside each report could be counted in two of them, or none.
@@ -99,7 +99,7 @@ def _write(ctx: Context, runtime: Runtime, config: ReportConfig) -> Writing:
         end = ctx.now()
     note = f"report:{ctx.action_id}"
     last = runtime.workspace.note(note)
-    period, before = periods(end, config.period, Period.read(last) if last else None)
+    period, before = _periods(end, config.period, Period.read(last) if last else None)
     activity, earlier = Activity(), Activity()
     for event in events(runtime.workspace, before.start, period.end):
         (activity if time_of(event) > period.start else earlier).add(event)

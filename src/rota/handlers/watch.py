@@ -63,7 +63,7 @@ class Difference:
     after: str
 
 
-def compare(old: Snapshot, new: Snapshot) -> Difference:
+def _compare(old: Snapshot, new: Snapshot) -> Difference:
     """By counting lines, since the time of a true diff grows with the square of a page."""
     before, after = Counter(old.text.splitlines()), Counter(new.text.splitlines())
     removed, added = list((before - after).elements()), list((after - before).elements())
@@ -77,7 +77,7 @@ def compare(old: Snapshot, new: Snapshot) -> Difference:
     )
 
 
-def described(change: Difference) -> str:
+def _described(change: Difference) -> str:
     def listed(heading: str, lines: list[str], total: int) -> str:
         return section(heading, [*map(markdown.text, lines)], _SECTION_CHARACTERS, total=total)
 
@@ -122,7 +122,7 @@ def watch(ctx: Context, runtime: Runtime, config: WatchConfig) -> JsonObject:
 
     def note() -> Difference:
         ctx.memory[_BASELINE] = snapshot.written()
-        return compare(last, snapshot)
+        return _compare(last, snapshot)
 
     # A step, so that a retry tells of the same change even if the page has moved on.
     change = runtime.steps.named("compare", note)
@@ -156,7 +156,7 @@ def _baseline(ctx: Context, subject: str) -> Snapshot | None:
 
 
 def _tell(ctx: Context, runtime: Runtime, config: WatchConfig, change: Difference) -> JsonObject:
-    words = described(change)
+    words = _described(change)
     if config.ask:
         with first_work():
             words = ctx.ask(f"{_ABOUT_THE_CHANGE}\n\n{config.ask}", data=asdict(change))

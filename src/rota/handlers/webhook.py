@@ -70,11 +70,11 @@ _TARGET = "{url}"
 _STARTED = "the workflow was started, but"
 
 
-def fill(template: str, values: Mapping[str, str]) -> str:
+def _fill(template: str, values: Mapping[str, str]) -> str:
     return PLACEHOLDER.sub(lambda found: quote(values[found[1]], safe=""), template)
 
 
-def status_word(value: object) -> str:
+def _status_word(value: object) -> str:
     """`Timed-Out`, `TIMED_OUT` and `timed out` are one status."""
     return re.sub(r"[\s-]+", "_", str(value).strip().lower())
 
@@ -112,7 +112,7 @@ def _signing_secret(secret: str) -> str:
 
 def _words(value: object) -> object:
     listed = value if isinstance(value, list) else [value]
-    return [status_word(each) if isinstance(each, str | int) else each for each in listed]
+    return [_status_word(each) if isinstance(each, str | int) else each for each in listed]
 
 
 def _switch(value: object) -> object:
@@ -158,7 +158,7 @@ class WebhookConfig(Model):
     poll: Annotated[Poll | None, BeforeValidator(_switch)] = None
 
     def target(self, action_id: str) -> str:
-        return fill(self.url, {"id": action_id})
+        return _fill(self.url, {"id": action_id})
 
     @property
     def secrets(self) -> set[str]:
@@ -167,7 +167,7 @@ class WebhookConfig(Model):
         return {*values, *(value.rpartition(" ")[2] for value in values)}
 
 
-def result_of(response: Response, secrets: Collection[str]) -> JsonObject:
+def _result_of(response: Response, secrets: Collection[str]) -> JsonObject:
     """The status and the reply: as JSON if that is small, else the start of its text."""
     try:
         reply = json.loads(response.body)
@@ -180,16 +180,16 @@ def result_of(response: Response, secrets: Collection[str]) -> JsonObject:
     return {"status": response.status, "reply": reply}
 
 
-def field(reply: object, *paths: str) -> str | None:
+def _field(reply: object, *paths: str) -> str | None:
     """The first text, number or boolean at one of these paths."""
     for path in paths:
-        value = at(reply, path)
+        value = _at(reply, path)
         if isinstance(value, str | int | float) and value != "":
             return well_formed(str(value))
     return None
 
 
-def at(reply: object, path: str) -> object:
+def _at(reply: object, path: str) -> object:
     """The value at a path such as `runs.0.state`, or `_ABSENT`."""
     for key in path.split("."):
         if isinstance(reply, list):
@@ -220,7 +220,7 @@ class _Seen(Model):
     bad_answer: str | None = None
 
 
-def started(ctx: Context, config: WebhookConfig, poll: Poll, response: Response) -> Workflow:
+def _started(ctx: Context, config: WebhookConfig, poll: Poll, response: Response) -> Workflow:
     reply = json_or_none(response.body)
     if poll.url:
         names = [name for name in PLACEHOLDER.findall(poll.url) if name != "id"]
@@ -236,12 +236,12 @@ def started(ctx: Context, config: WebhookConfig, poll: Poll, response: Response)
 
 def _link(poll: Poll, response: Response) -> str | None:
     if poll.url_field:
-        return field(json_or_none(response.body), poll.url_field)
-    return response.headers.get("location") or field(json_or_none(response.body), *URL_FIELDS)
+        return _field(json_or_none(response.body), poll.url_field)
+    return response.headers.get("location") or _field(json_or_none(response.body), *URL_FIELDS)
 
 
 def _ended_at_once(config: WebhookConfig, poll: Poll, response: Response) -> JsonObject:
-    status = status_word(field(json_or_none(response.body), *_status_paths(poll)) or "")
+    status = _status_word(_field(json_or_none(response.body), *_status_paths(poll)) or "")
     succeeded = poll.verdict(status)
     # With 201 or 202, "success" speaks of starting the workflow, not of its end.
     if succeeded is None or response.status != HTTPStatus.OK:
@@ -251,14 +251,14 @@ def _ended_at_once(config: WebhookConfig, poll: Poll, response: Response) -> Jso
 
 
 def _value(reply: object, name: str) -> str:
-    value = field(reply, name.removeprefix("reply."))
+    value = _field(reply, name.removeprefix("reply."))
     # Escaping leaves dots alone, and in a path these two mean another path.
     if value is None or value in (".", ".."):
         raise Fail(f"{_STARTED} its reply has nothing usable for {{{name}}} in poll.url")
     return value
 
 
-def follow(
+def _follow(
     ctx: Context, runtime: Runtime, config: WebhookConfig, poll: Poll, state: PollState
 ) -> JsonObject:
     """The result of a workflow that succeeds; else `Fail`."""
@@ -307,7 +307,7 @@ def _status_url(ctx: Context, config: WebhookConfig, poll: Poll, state: PollStat
             target = config.target(ctx.action_id)
             url = urljoin(target, state.link.replace(_TARGET, target))
         else:
-            url = fill(poll.url or "", {**state.values, "id": ctx.action_id})
+            url = _fill(poll.url or "", {**state.values, "id": ctx.action_id})
     except (KeyError, ValueError):
         url = ""
     if not is_web_url(url):
@@ -326,9 +326,9 @@ def _status_paths(poll: Poll) -> tuple[str, ...]:
 
 def _status(poll: Poll, response: Response) -> str:
     reply, paths = json_or_none(response.body), _status_paths(poll)
-    if (status := field(reply, *paths)) is not None:
-        return status_word(status)
-    if response.status == HTTPStatus.ACCEPTED or any(at(reply, path) is None for path in paths):
+    if (status := _field(reply, *paths)) is not None:
+        return _status_word(status)
+    if response.status == HTTPStatus.ACCEPTED or any(_at(reply, path) is None for path in paths):
         return "no status yet"
     lacking = "is not JSON" if reply is None else f"has no {poll.status_field or 'status'!r}"
     raise DeliveryError(f"the answer {lacking}; see poll.status_field")
@@ -340,7 +340,7 @@ def _ending(
     if not succeeded:
         said = excerpt(response.body.decode(errors="replace"), config.secrets)
         raise Fail(f"the workflow ended as {status}: {said}")
-    return {**result_of(response, config.secrets), "workflowStatus": status}
+    return {**_result_of(response, config.secrets), "workflowStatus": status}
 
 
 @handler("webhook")
@@ -349,7 +349,7 @@ def webhook(ctx: Context, runtime: Runtime, config: WebhookConfig) -> JsonObject
     if poll is None:
         if checkpoint is not None:
             raise Fail("poll was removed while the workflow ran, so its outcome is not known")
-        return result_of(_post(ctx, runtime, config), config.secrets)
+        return _result_of(_post(ctx, runtime, config), config.secrets)
 
     def start() -> Workflow:
         if checkpoint is not None:
@@ -357,10 +357,10 @@ def webhook(ctx: Context, runtime: Runtime, config: WebhookConfig) -> JsonObject
             return Workflow(
                 state=PollState.read({k: checkpoint[k] for k in PollState.model_fields})
             )
-        return started(ctx, config, poll, _post(ctx, runtime, config))
+        return _started(ctx, config, poll, _post(ctx, runtime, config))
 
     begun = runtime.steps.named("start", start)
-    return follow(ctx, runtime, config, poll, begun.state) if begun.state else begun.result
+    return _follow(ctx, runtime, config, poll, begun.state) if begun.state else begun.result
 
 
 def _post(ctx: Context, runtime: Runtime, config: WebhookConfig) -> Response:

@@ -92,7 +92,9 @@ def _ask_for_value(
     wanted = f"Reply with JSON that fits this JSON Schema, and nothing else:\n{shape}"
     task = f"{instructions}\n\n{wanted}"
     system, turns = compose(model.steps.job.agent, task, data)
-    turn = partial(model.take_turn, system, max_tokens=max_tokens, timeout=timeout)
+    turn = partial(
+        model.converse, system, max_tokens=max_tokens, timeout=timeout, allow_malformed=True
+    )
 
     def body() -> BaseModel:
         first = turn(turns)

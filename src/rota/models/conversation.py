@@ -81,24 +81,13 @@ class AgentModel:
         *,
         max_tokens: int,
         timeout: float = math.inf,
-    ) -> Completion:
-        """The next turn. To go on, append it to `messages`, then a `ToolResult` for each call."""
-        reply = self.take_turn(system, messages, tools, max_tokens=max_tokens, timeout=timeout)
-        if reply.stop == "malformed":
-            raise NoAnswer("the model's reply was malformed")
-        return reply
-
-    def take_turn(
-        self,
-        system: str,
-        messages: Sequence[Message],
-        tools: Sequence[Tool] = (),
-        *,
-        max_tokens: int,
-        timeout: float = math.inf,
         more_room: bool = False,
+        allow_malformed: bool = False,
     ) -> Completion:
-        """A reply with `max_tokens` for its answer, and as many more as its reasoning needs."""
+        """A reply with `max_tokens` for its answer, and as many more as its reasoning needs.
+
+        To go on, append it to `messages`, and then a `ToolResult` for each of its `tool_calls`.
+        """
         model, taken = self._model(), most_input_tokens(system, messages, tools)
         rooms, pricing = self._rooms(more_room), self.steps.host.pricing()
         limits = (max_tokens + room for room in rooms)
@@ -120,6 +109,8 @@ class AgentModel:
                 break
         if reply.stop == "cut_short" and not reply.text:
             raise NoAnswer(f"the model used its {limit:,} tokens before it began to answer")
+        if reply.stop == "malformed" and not allow_malformed:
+            raise NoAnswer("the model's reply was malformed")
         return reply
 
     def _model(self) -> LanguageModel:

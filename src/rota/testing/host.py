@@ -74,12 +74,12 @@ def _tokens(text: str) -> int:
     return 1 + len(text.encode(errors="replace")) // _BYTES_A_TOKEN
 
 
+@dataclass
 class StandInWeb:
     """By URL, a page is text, a status, any other value to send as JSON, or an error to raise."""
 
-    def __init__(self, pages: Mapping[str, object]) -> None:
-        self.requests: list[Request] = []
-        self.pages = pages
+    pages: Mapping[str, object]
+    requests: list[Request] = field(default_factory=list)
 
     def send(self, request: Request) -> Response:
         self.requests.append(request)

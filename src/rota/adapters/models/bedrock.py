@@ -3,6 +3,7 @@
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -63,17 +64,15 @@ def _limit_wait(context: dict[str, Any], **_: object) -> None:
     context["read_timeout"] = _seconds.get()
 
 
+@dataclass
 class BedrockModel:
-    def __init__(
-        self, model_id: str, client: Any = None, reasoning: Reasoning | None = None
-    ) -> None:
-        self._reasoning = reasoning
-        self._model_id = model_id
-        self._given_client = client
+    model_id: str
+    client: Any = None
+    reasoning: Reasoning | None = None
 
     @cached_property
     def _client(self) -> Any:
-        client = self._given_client or clients.client("bedrock-runtime", _CONFIG)
+        client = self.client or clients.client("bedrock-runtime", _CONFIG)
         client.meta.events.register("before-parameter-build.*.Converse", _limit_wait)
         return client
 
@@ -87,7 +86,7 @@ class BedrockModel:
         tools: Sequence[Tool] = (),
     ) -> Completion:
         request = {
-            "modelId": self._model_id,
+            "modelId": self.model_id,
             "system": [{"text": system}] if system else [],
             "messages": alternating(turns, _blocks),
             "inferenceConfig": {"maxTokens": max_tokens},
@@ -99,11 +98,11 @@ class BedrockModel:
         return _completion(reply, tools)
 
     def _spellings(self, max_tokens: int) -> list[JsonObject]:
-        if "claude" in self._model_id:
-            spellings = claude_spellings(self._reasoning, max_tokens)
+        if "claude" in self.model_id:
+            spellings = claude_spellings(self.reasoning, max_tokens)
             return [{"additionalModelRequestFields": each} for each in spellings]
-        is_asked = self._reasoning not in (None, "none")
-        return [{"outputConfig": {"effort": self._reasoning}}] if is_asked else []
+        is_asked = self.reasoning not in (None, "none")
+        return [{"outputConfig": {"effort": self.reasoning}}] if is_asked else []
 
     def _converse(self, request: JsonObject, seconds: float) -> Any:
         limit = _seconds.set(seconds)

@@ -93,7 +93,7 @@ class NotAFeed(Exception):
     pass
 
 
-def mended(xml: str) -> str:
+def _mended(xml: str) -> str:
     if xml.count("&") > MAX_AMPERSANDS:
         raise NotAFeed(f"the XML has more than {MAX_AMPERSANDS:,} ampersands")
     # First, or a control character could hide the start or the end of a CDATA section.
@@ -110,7 +110,7 @@ def _mend(fault: re.Match[str]) -> str:
     return escape(_NOT_XML.sub("", re.sub(r"[\v\f]", " ", meant)) if is_known else fault[0])
 
 
-def bounded(xml: str) -> tuple[str, int]:
+def _bounded(xml: str) -> tuple[str, int]:
     """The XML with the whole entries that fit in `MAX_MARKUP`, and how many were left out."""
     if (limit := _end_of_room(xml)) is None:
         return xml, 0
@@ -321,7 +321,7 @@ def _subscriptions(text: str, base: str) -> list[str]:
     """Web addresses only, since a list from the web must not name a file. A login is kept."""
     if len(text) > MAX_PAGE_CHARACTERS:
         raise NotAFeed(f"the subscription list is over {MAX_PAGE_CHARACTERS:,} characters")
-    listed = Html(mended(text), 6 * MAX_PAGE_CHARACTERS).subscriptions
+    listed = Html(_mended(text), 6 * MAX_PAGE_CHARACTERS).subscriptions
     links = (re.sub(r"(?i)^feed://", "http://", link).removeprefix("feed:") for link in listed)
     if urls := [link if "://" in link else url for link in links if (url := absolute(link, base))]:
         return list(dict.fromkeys(urls))
@@ -347,7 +347,7 @@ def parse_search_results(text: str) -> Feed:
 def _read_xml(text: str, base: str) -> Feed:
     import feedparser  # slow to import, and checking a config does not need it
 
-    xml, left_out = bounded(mended(text))
+    xml, left_out = _bounded(_mended(text))
     try:
         # Given anything but a stream, feedparser may take it for a file's name and open that.
         parsed = feedparser.parse(

@@ -72,7 +72,7 @@ class Findings(BaseModel):
     candidates: list[Found]
 
 
-def is_extracted(draft_type: str) -> bool:
+def _is_extracted(draft_type: str) -> bool:
     """Whether drafts are things that entries tell of, and not the entries themselves."""
     return draft_type.lower() in {"company", "person", "job"}
 
@@ -91,9 +91,9 @@ def write_queries(ctx: Context, draft_type: str) -> list[str]:
     raise NoAnswer("the model wrote only blank queries")
 
 
-def judge(ctx: Context, entries: Sequence[FeedEntry], draft_type: str) -> list[list[Found]]:
+def _judge(ctx: Context, entries: Sequence[FeedEntry], draft_type: str) -> list[list[Found]]:
     """For each entry, what the model found in it, best first."""
-    extracting = is_extracted(draft_type)
+    extracting = _is_extracted(draft_type)
     data = {
         **_examples(ctx),
         "entries": [_shown(number, entry, extracting) for number, entry in enumerate(entries, 1)],
@@ -191,7 +191,7 @@ class Candidate:
     fingerprints: frozenset[str]
 
 
-def whole(sighting: Sighting, score: float, why: str) -> Candidate:
+def _whole(sighting: Sighting, score: float, why: str) -> Candidate:
     """The entry itself."""
     return Candidate(
         sighting=sighting,
@@ -204,14 +204,14 @@ def whole(sighting: Sighting, score: float, why: str) -> Candidate:
     )
 
 
-def from_findings(
+def _from_findings(
     sighting: Sighting, findings: Sequence[Found], draft_type: str
 ) -> list[Candidate]:
     """`findings` are the model's for one entry, best first."""
     candidates = [
         _extracted(sighting, each, draft_type.lower())
         if each.name
-        else whole(sighting, each.score, each.why)
+        else _whole(sighting, each.score, each.why)
         for each in findings
     ]
     # The last to be saved claims the entry, which so stays new while any of them is waiting.
@@ -294,7 +294,7 @@ def _ranked(ctx: Context, runtime: Runtime, fresh: Sequence[Sighting]) -> list[C
 
     agent = runtime.agent
     ratings = rate([each.entry for each in fresh], agent.goal, agent.instructions, ctx.feedback)
-    return best_first(whole(each, *rating) for each, rating in zip(fresh, ratings, strict=True))
+    return best_first(_whole(each, *rating) for each, rating in zip(fresh, ratings, strict=True))
 
 
 class _Judge:
@@ -346,7 +346,7 @@ class _Judge:
 
     def _ask(self, batch: list[Candidate]) -> None:
         draft_type = self._config.draft_type
-        judged = judge(self._ctx, [each.sighting.entry for each in batch], draft_type)
+        judged = _judge(self._ctx, [each.sighting.entry for each in batch], draft_type)
         self._scoring.used_model = True
         for each, findings in zip(batch, judged, strict=True):
             passing = [
@@ -359,11 +359,11 @@ class _Judge:
 
     def _passed_over(self, ranked: Candidate) -> Found:
         draft_type = self._config.draft_type
-        if is_extracted(draft_type):
+        if _is_extracted(draft_type):
             return Found(entry=0, score=0, why=f"The model found no {draft_type} in it.")
         return Found(entry=0, score=ranked.score, why=f"The model skipped it. {ranked.why}")
 
     def _recall(self, ranked: Candidate) -> list[Candidate]:
         kept = self._verdicts[ranked.sighting.key].get("findings", ())
         findings = [Found.model_validate(each) for each in kept]
-        return from_findings(ranked.sighting, findings, self._config.draft_type)
+        return _from_findings(ranked.sighting, findings, self._config.draft_type)
