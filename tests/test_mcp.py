@@ -164,7 +164,7 @@ def test_a_bad_option_stops_the_server_with_nothing_on_stdout(rota, options):
     ("own", "per_day"), [({"per_run": 9}, 1_000_000), ({"per_month": 9}, None)]
 )
 def test_an_agent_with_no_cap_on_its_tasks_is_given_one(rota, monkeypatch, own, per_day):
-    monkeypatch.setattr("rota.mcp._Server.run", lambda _: None)
+    monkeypatch.setattr("rota.mcp._StrictServer.run", lambda _: None)
     rota.agents.update("helper", budget=own)
     command("mcp", "--db", "rota.db", "--agent", "helper")
     assert dict(rota.agents.get("helper").budget).items() >= (own | {"per_day": per_day}).items()

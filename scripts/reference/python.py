@@ -8,7 +8,7 @@ from typing import Any
 
 import rota
 from rota import testing
-from rota.client.connection import Resource
+from rota.client.resources import Resource
 from rota.models.meter import Receipt
 from rota.pydantic_ai import RotaDurability
 from rota.sdk.fetch import Fetched
@@ -44,7 +44,8 @@ def blocks() -> Iterator[str]:
     yield "## rota.Client"
     yield (
         "[Build a backend](../how-to/backend.md) shows it in use. The classes of its replies are "
-        "in `rota.client.types`."
+        "in `rota.client.types`. A list is an iterator that pages by itself: `limit` is the most "
+        "items to give in all, and `cursor` is the `next` of an earlier `page()`."
     )
     own = [_row("rota.Client", rota.Client), _row("rota.ApiError", rota.ApiError)]
     yield _table([*own, *_members("client", rota.Client)])

@@ -1,12 +1,11 @@
-"""Every route, from its signature."""
+"""Every route, from its verb."""
 
-import inspect
 from collections.abc import Iterator
 
 from pydantic import BaseModel
 
 from rota.api import routes
-from rota.api.routing import Route
+from rota.contract.verbs import Route
 from scripts.reference.markdown import code, codes, table
 
 _HEADINGS = ("Route", "Does", "Query", "Body", "Status")
@@ -27,9 +26,9 @@ def blocks() -> Iterator[str]:
 def _row(route: Route) -> tuple[str, ...]:
     return (
         code(f"{route.method} {route.path}"),
-        inspect.getdoc(route.function) or "",
-        _fields(route.hints.get("query")),
-        _fields(route.hints.get("body")),
+        route.summary,
+        _fields(route.query),
+        _fields(route.body),
         ", ".join(map(str, route.statuses)),
     )
 
@@ -37,4 +36,4 @@ def _row(route: Route) -> tuple[str, ...]:
 def _fields(model: object) -> str:
     if isinstance(model, type) and issubclass(model, BaseModel):
         return codes(model.model_json_schema()["properties"])
-    return "A merge patch" if model else ""
+    return "A merge patch"

@@ -75,8 +75,8 @@ class Task(BaseModel):
             task=text if whole else clip(text, _TASK_BYTES),
             schedule=action.schedule_text,
             state=action.state,
-            next_run_at=wall_time(action.next_run_at, action.timezone),
-            last_run_at=wall_time(action.last_run_at, action.timezone),
+            next_run_at=_wall_time(action.next_run_at, action.timezone),
+            last_run_at=_wall_time(action.last_run_at, action.timezone),
             last_run_status=action.last_run_status,
             problem=problem,
         )
@@ -102,7 +102,7 @@ class TaskRun(BaseModel):
     def of(cls, run: Run, zone: str) -> Self:
         text = to_json(run.result)
         return cls(
-            due_at=wall_time(run.slot, zone),
+            due_at=_wall_time(run.slot, zone),
             status=run.status,
             result=run.result if (cut := clip(text, _RESULT_BYTES)) == text else cut,
             why=run.error or ": ".join(filter(None, (run.reason, run.detail))) or None,
@@ -124,7 +124,7 @@ class Times(BaseModel):
     next: list[str | None]
 
 
-def wall_time(time: datetime | None, zone: str) -> str | None:
+def _wall_time(time: datetime | None, zone: str) -> str | None:
     return time.astimezone(load_zone(zone)).isoformat(timespec="seconds") if time else None
 
 
@@ -181,7 +181,7 @@ class Tasks:
         ended.sort(key=lambda each: each.last_run_at or each.created_at, reverse=True)
         shown = [each for each in own if each.state != "ended"] + ended[:_ENDED_SHOWN]
         return TaskList(
-            now=wall_time(datetime.now(UTC), self._timezone or "UTC"),
+            now=_wall_time(datetime.now(UTC), self._timezone or "UTC"),
             tasks=[self._task(each, silence) for each in shown],
             more_ended=len(own) - len(shown),
         )
@@ -198,7 +198,7 @@ class Tasks:
 
     def times(self, when: str, timezone: str | None) -> Times:
         preview = self._api.preview(when, timezone=timezone or self._timezone)
-        now, *slots = (wall_time(t, preview.timezone) for t in (datetime.now(UTC), *preview.next))
+        now, *slots = (_wall_time(t, preview.timezone) for t in (datetime.now(UTC), *preview.next))
         return Times(now=now, schedule=preview.text, next=slots)
 
     def _own(self) -> list[ActionView]:
@@ -235,7 +235,7 @@ class Tasks:
         return Task.of(action, text, problem if action.state != "ended" else None, whole=whole)
 
 
-class _Server(MCPServer):
+class _StrictServer(MCPServer):
     async def call_tool(self, name: str, arguments: dict[str, Any], *rest: Any, **more: Any) -> Any:
         """The library passes over an unknown argument, so `tz` would leave the zone wrong."""
         for tool in await self.list_tools():
@@ -247,7 +247,7 @@ class _Server(MCPServer):
 
 
 def build_server(tasks: Tasks) -> MCPServer:
-    server = _Server("rota", instructions=_INSTRUCTIONS, log_level="WARNING")
+    server = _StrictServer("rota", instructions=_INSTRUCTIONS, log_level="WARNING")
 
     @server.tool(annotations=_CHANGES)
     def schedule_task(id: Id, when: When, task: Text, timezone: Zone = None) -> Scheduled:

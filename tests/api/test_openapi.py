@@ -25,7 +25,7 @@ CHECKS = [
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "8"))
 
 
-@pytest.mark.parametrize("route", routes.ALL, ids=lambda route: route.function.__name__)
+@pytest.mark.parametrize("route", routes.ALL, ids=lambda route: routes.ALL[route].__name__)
 def test_no_request_fails_and_every_reply_matches_the_document(world, furnish, serve, route):
     ids, url = furnish(world), serve(world).url
     schema = schemathesis.openapi.from_dict(world.call("GET", "/openapi.json"))

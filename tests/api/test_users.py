@@ -28,9 +28,9 @@ def token(subject):
 def check_isolation(send, ids):
     """`send` is a stranger's way to make a request; `ids` are the owner's."""
     # That one would make the stranger a secret of their own.
-    for route in (each for each in routes.ALL if each.function.__name__ != "put_secret"):
+    for route in (each for each in routes.ALL if routes.ALL[each].__name__ != "put_secret"):
         path = route.path.format(**{name: quote(each, safe="") for name, each in ids.items()})
-        status, reply = send(route.method, path, BODIES.get(route.function.__name__))
+        status, reply = send(route.method, path, BODIES.get(routes.ALL[route].__name__))
         if route.pattern.groupindex and not (route.for_operators and "pool" in route.path):
             assert status == 404, (route.path, reply)
         elif route.for_operators:
@@ -109,7 +109,7 @@ def test_a_token_can_name_no_other_user_and_lift_no_limit(world):
     ways = [{"headers": {"x-rota-user": "bo"}}, {"userId": "bo"}]
     ways += [{"body": {key: "bo"}} for key in ("userId", "_userId", "user_id")]
     # That one would make the stranger a secret of their own.
-    for route in (each for each in routes.ALL if each.function.__name__ != "put_secret"):
+    for route in (each for each in routes.ALL if routes.ALL[each].__name__ != "put_secret"):
         path = route.path.format(**dict.fromkeys(route.pattern.groupindex, "ann"))
         for way in ways:
             assert world.request(route.method, path, caller=ann, **way)[0] == 403, route.path

@@ -119,8 +119,8 @@ def test_no_bad_name_passes_for_the_default_user(rota, user):
 
 
 def test_a_list_pages_by_itself_or_goes_on_from_a_cursor(acme, monkeypatch):
-    monkeypatch.setattr("rota.client.listing._FIRST_PAGE_ITEMS", 2)
-    monkeypatch.setattr("rota.client.listing.MAX_PAGE_ITEMS", 2)
+    monkeypatch.setattr("rota.client.connection._FIRST_PAGE_ITEMS", 2)
+    monkeypatch.setattr("rota.client.connection.MAX_PAGE_ITEMS", 2)
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(acme.agents.create, "abcde"))
     assert "".join(each.id for each in acme.agents.list()) == "abcde"
@@ -171,3 +171,16 @@ def test_neither_the_package_nor_the_commands_import_the_client():
     loaded = set(ran.stdout.split())
     assert "rota.cli.app" in loaded
     assert not loaded & {"pydantic", "urllib3", "rota.client.client"}
+
+
+def test_a_client_of_a_url_loads_none_of_the_server():
+    with loopback(lambda request: (200, {}, '{"items": [], "next": null}')) as api:
+        program = (
+            "import sys, rota, rota.client.types; "
+            f"list(rota.Client({api.url!r}, token='t').actions.list()); print(*sys.modules)"
+        )
+        ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    loaded = set(ran.stdout.split())
+    assert "rota.client.remote" in loaded
+    folders = ("api", "engine", "operations", "sdk", "storage", "wiring")
+    assert not loaded & {"sqlite3", "boto3", *(f"rota.{each}" for each in folders)}

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from rota.operations.assembly import rewind_all
+from rota.operations.recovery import rewind_all
 from tests.support.cli import action, create, own_folder, rota
 from tests.support.world import TRY_AGAIN, World
 

@@ -3,8 +3,8 @@
 from functools import partial
 from types import SimpleNamespace
 
+from rota.contract.runs import Approve, Reject, Rerun, SendSignal
 from rota.core.entities.run import Outcome
-from rota.core.entities.step import Signal
 from rota.core.errors import Unavailable
 from rota.core.payloads import to_json
 from rota.durable.endings import Fail, Suspend, TryAgain
@@ -243,7 +243,8 @@ class DurableOperators(Operators):
 
     def _answer(self, action_id, run_id, step):
         approved, note = self._random.random() < 0.5, str(next(self._numbers))
-        self._services.approvals.answer(CALLER, step.approval.id, approved=approved, note=note)
+        request = (Approve if approved else Reject)(step.approval.id, note=note)
+        self._services.approvals.answer(CALLER, request)
         self._observer.durable.answered(action_id, run_id, step.name, approved)
 
     def signal_early(self, action_id):
@@ -252,12 +253,12 @@ class DurableOperators(Operators):
                 self._signal(0, action_id, run.id)
 
     def _signal(self, wait, action_id, run_id):
-        data = to_json(next(self._numbers))
+        data = to_json(number := next(self._numbers))
         key = self._random.choice([None, f"key-{data}"])
 
         def send():
-            signal = Signal(name=_SIGNAL, data=data, at=self._loop.now())
-            self._services.durable.signal(CALLER, action_id, run_id, signal, key)
+            signal = SendSignal(action_id, run_id, _SIGNAL, number, idempotency_key=key)
+            self._services.durable.signal(CALLER, signal)
             self._observer.durable.signalled(action_id, run_id, data)
 
         self._request(wait, send)
@@ -273,6 +274,5 @@ class DurableOperators(Operators):
                 [(None, False)] * 4 + [("work 1", False), (None, True)]
             )
             self._loop.actor.reruns_whole = not (start or fresh)
-            self._services.durable.rerun(
-                CALLER, action_id, old.id, start=start, fresh=fresh, key=None
-            )
+            request = Rerun(action_id, old.id, from_step=start, fresh=fresh)
+            self._services.durable.rerun(CALLER, request)

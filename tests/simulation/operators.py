@@ -3,6 +3,7 @@
 from datetime import timedelta
 from itertools import count
 
+from rota.contract.actions import PauseAction, ResumeAction, StartBackfill
 from rota.core.edits.submission import Submission
 from rota.core.entities.agent import AgentDefinition
 from rota.core.ids import Caller
@@ -109,10 +110,10 @@ class Operators:
         until = self._random.choice([None, self._time(300, 900)])
         if until is None:
             self._request(self._random.uniform(0, 900), self.resume, action_id)
-        self._services.controls.pause(CALLER, action_id, start=start, until=until)
+        self._services.controls.pause(CALLER, PauseAction(action_id, start=start, until=until))
 
     def resume(self, action_id):
-        self._services.controls.resume(CALLER, action_id)
+        self._services.controls.resume(CALLER, ResumeAction(action_id))
 
     def trigger(self, action_id):
         key = self._random.choice([None, f"key-{next(self._numbers)}"])
@@ -134,13 +135,11 @@ class Operators:
     def backfill(self, action_id):
         start, end = self._time(-1500, -300), self._time(-300, 60)
         for wait in (0, self._random.uniform(0, 600)):
-            force = self._random.random() < 0.2
-            self._request(
-                wait, self._services.backfills.start, CALLER, action_id, start, end, force
-            )
+            request = StartBackfill(action_id, start, end, force=self._random.random() < 0.2)
+            self._request(wait, self._services.controls.backfill, CALLER, request)
 
     def cancel_backfill(self, action_id):
-        self._services.backfills.cancel(CALLER, action_id)
+        self._services.controls.cancel_backfill(CALLER, action_id)
 
     def revoke(self, action_id):
         grant_id = self._services.ledger.load(CALLER.ref(action_id)).action.grant_id

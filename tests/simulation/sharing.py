@@ -6,6 +6,7 @@ from datetime import timedelta
 from hashlib import sha256
 from random import Random
 
+from rota.contract.actions import PauseAction
 from rota.core.edits.submission import Submission
 from rota.core.entities.budget import Pool, Quota
 from rota.core.entities.run import Outcome, Run, Wait, WaitingFor
@@ -106,7 +107,7 @@ class _World:
             case "cancel" if action.active:
                 operations.controls.cancel(caller, ref.id, action.active[0].id)
             case "pause":
-                operations.controls.pause(caller, ref.id)
+                operations.controls.pause(caller, PauseAction(ref.id))
             case "delete":
                 operations.actions.delete(caller, ref.id)
             case "disable":

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from rota import TryAgain
+from rota.contract.actions import PauseAction, ResumeAction
 from rota.core.entities.step import SavedFailure
 from rota.core.ids import Caller
 from rota.durable.results import UNTYPED
@@ -65,8 +66,8 @@ def test_the_loser_of_a_race_sends_no_wake_up(world):
 def test_a_pause_whose_reply_was_lost_does_not_undo_a_resume(world):
     world.create()
     controls = world.app.operations.controls
-    world.store.after = lambda: controls.resume(DANA, "a")
-    controls.pause(DANA, "a")
+    world.store.after = lambda: controls.resume(DANA, ResumeAction("a"))
+    controls.pause(DANA, PauseAction("a"))
 
     assert world.action()["state"] == "scheduled"
 
@@ -81,7 +82,7 @@ def test_a_delete_whose_reply_was_lost_spares_the_successor(world):
 
 def test_a_claim_whose_reply_was_lost_is_carried_out_even_under_a_rival_commit(world):
     world.create()
-    world.store.after = lambda: world.app.operations.controls.pause(DANA, "a")
+    world.store.after = lambda: world.app.operations.controls.pause(DANA, PauseAction("a"))
     world.app.worker.wake(WakeUp(DANA.ref("a")))
 
     assert world.history() == ["09:00 succeeded"]

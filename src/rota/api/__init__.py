@@ -1,1 +1,1 @@
-"""The HTTP routes, the same behind API Gateway, `rota serve` and the command line."""
+"""The HTTP API: the verbs of `rota.contract`, answered by `rota.operations`."""

@@ -4,15 +4,14 @@ import json
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 from urllib.parse import unquote
 
 from pydantic import BaseModel
 
 from rota.api import routes
-from rota.api.errors import error_response, refused
-from rota.api.http import ApiRequest, ApiResponse
-from rota.api.routing import Route, RouteCall
+from rota.api.calls import RouteCall
+from rota.api.http import ApiRequest, ApiResponse, error_response, refused
+from rota.contract.verbs import Route
 from rota.core.entities.masking import masked
 from rota.core.errors import (
     AccessDenied,
@@ -26,7 +25,7 @@ from rota.core.errors import (
 from rota.core.ids import Caller
 from rota.core.limits import MAX_JSON_DEPTH
 from rota.core.payloads import JsonObject, check_json, to_json
-from rota.core.values import Model, check_id, check_user_id, read
+from rota.core.values import check_id, check_user_id
 from rota.operations.assembly import Operations
 from rota.sdk import registry
 
@@ -37,17 +36,11 @@ _USER_KEYS = ("userId", "_userId", "user_id")
 log = logging.getLogger("rota")
 
 
-class Nothing(Model):
-    """The body or query of a route that has none. A `dryRun` must never go unnoticed."""
-
-
 def respond(operations: Operations, request: ApiRequest) -> ApiResponse:
-    allowed = []
     for route in routes.ALL:
-        if match := route.pattern.fullmatch(request.path):
-            if route.method == request.method:
-                return _answer(operations, request, route, match.groupdict())
-            allowed.append(route.method)
+        if route.method == request.method and (match := route.pattern.fullmatch(request.path)):
+            return _answer(operations, request, route, match.groupdict())
+    allowed = [route.method for route in routes.ALL if route.pattern.fullmatch(request.path)]
     if not allowed:
         return error_response(NotFound("route", request.path))
     response = refused(405, "method_not_allowed", f"this route takes {', '.join(allowed)}")
@@ -59,22 +52,16 @@ def _answer(
 ) -> ApiResponse:
     try:
         query = dict(request.query)
-        arguments: dict[str, Any] = {
-            name: _parameter(name, segment, query) for name, segment in parameters.items()
-        }
-        _authorize(request.caller, route, arguments.get("user"))
+        ids = {name: _parameter(name, segment, query) for name, segment in parameters.items()}
+        _authorize(request.caller, route, ids.get("user"))
         body = _body(request, route)
         call = RouteCall(operations, _acting_for(request, body, query), request, route.statuses[0])
-        for name, data in (("body", body), ("query", query)):
-            if kind := route.hints.get(name):
-                arguments[name] = data if kind == JsonObject else read(kind, data)
-            else:
-                Nothing.read(data)
+        verb = route.read(ids.values(), body, query)
         is_end_user = operations.users.is_end_user(call.caller)
         if is_end_user and route.method != "GET":
             operations.users.note_token(call.user, may_create=bool(body) and not parameters)
         with registry.asking_as(end_user=is_end_user):
-            reply = route.function(call, **arguments)
+            reply = routes.ALL[route](call, verb)
         if not call.caller.is_operator:
             reply = masked(reply, call.user)
         text = reply.model_dump_json() if isinstance(reply, BaseModel) else to_json(reply)

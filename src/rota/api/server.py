@@ -1,4 +1,8 @@
-"""The HTTP server of `rota serve`: its token, its checks, and a bound on what clients can hold."""
+"""The HTTP server of `rota serve`: its token, its checks, and a bound on what clients can hold.
+
+Waitress has no public way to stop, to close an idle connection or to word its own refusals. So
+this drives its loop and extends two of its classes, and pyproject.toml bounds its version.
+"""
 
 import hmac
 import logging
@@ -18,9 +22,8 @@ from waitress.server import create_server
 from waitress.task import ErrorTask
 
 from rota.api.app import respond
-from rota.api.errors import error_response, refused
-from rota.api.http import ApiRequest, ApiResponse
-from rota.api.routing import MAX_BULK_BODY_BYTES
+from rota.api.http import ApiRequest, ApiResponse, error_response, refused
+from rota.contract.verbs import MAX_BULK_BODY_BYTES
 from rota.core.errors import Misconfigured, RotaError
 from rota.core.ids import Caller
 from rota.core.limits import KB
@@ -48,7 +51,7 @@ class Application:
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
         response = self._answer(environ)
-        status, headers, body = on_the_wire(response)
+        status, headers, body = _on_the_wire(response)
         start_response(status, [*headers, ("Content-Length", str(len(body)))])
         return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
 
@@ -63,7 +66,7 @@ class Application:
         path, _, query = _utf8(environ["REQUEST_URI"]).partition("?")
         is_read = environ["REQUEST_METHOD"] in ("GET", "HEAD")
         is_probe = is_read and path == "/healthz"
-        if response := refusal(headers, self.token, is_public=is_probe):
+        if response := _refusal(headers, self.token, is_public=is_probe):
             return response
         if is_probe:
             return self._probe()
@@ -92,13 +95,13 @@ class Application:
         return ApiResponse(200 if status == "ok" else 503, to_json({"status": status}))
 
 
-def on_the_wire(response: ApiResponse) -> tuple[str, list[tuple[str, str]], bytes]:
+def _on_the_wire(response: ApiResponse) -> tuple[str, list[tuple[str, str]], bytes]:
     status = f"{response.status} {HTTPStatus(response.status).phrase}"
     headers = {"Content-Type": "application/json", "X-Content-Type-Options": "nosniff"}
     return status, list({**headers, **response.headers}.items()), response.body.encode()
 
 
-def refusal(headers: Mapping[str, str], token: str, *, is_public: bool) -> ApiResponse | None:
+def _refusal(headers: Mapping[str, str], token: str, *, is_public: bool) -> ApiResponse | None:
     """Turn away what a web page, or anyone without the token, could send."""
     host = headers.get("host", "")
     is_own_origin = headers.get("origin", f"http://{host}") == f"http://{host}"
@@ -146,7 +149,7 @@ class Server:
             outbuf_overflow=_MOST_READ_BYTES,
             log_socket_errors=False,
         )
-        waitress.channel_class = _Connection
+        waitress.channel_class = _Channel
         self._waitress = waitress
         self._stopped = Event()
         self._thread = Thread(target=self._run, name="rota-http", daemon=True)
@@ -193,7 +196,7 @@ def _listen(host: str, port: int) -> socket.socket:
         raise Misconfigured(f"cannot listen on {host}:{port}: {error}") from None
 
 
-class _Refusal(ErrorTask):
+class _JsonErrorTask(ErrorTask):
     """What waitress refuses by itself, in the shape of the API's own errors."""
 
     def execute(self) -> None:
@@ -204,11 +207,11 @@ class _Refusal(ErrorTask):
         else:
             code = "internal" if error.code == 500 else "bad_request"
             response = refused(error.code, code, f"{error.reason}: {error.body}")
-        task.status, task.response_headers, body = on_the_wire(response)
+        task.status, task.response_headers, body = _on_the_wire(response)
         task.content_length = len(body)
         task.set_close_on_finish()
         task.write(body)
 
 
-class _Connection(HTTPChannel):
-    error_task_class = _Refusal
+class _Channel(HTTPChannel):
+    error_task_class = _JsonErrorTask

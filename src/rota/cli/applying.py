@@ -13,7 +13,6 @@ import typer
 from rota.cli.session import Session
 from rota.client.client import Client
 from rota.client.errors import ApiError
-from rota.client.folder_handlers import make_importable
 from rota.contract.actions import ApplyReply
 from rota.core.errors import Problem
 from rota.core.limits import LONGEST_LAMBDA_TIMEOUT
@@ -46,7 +45,7 @@ def checked_folder(session: Session, path: Path, *, for_lambda: bool = False) ->
 
 
 def _import_failures(session: Session, folder: Folder) -> Iterator[Problem]:
-    from rota.client.local import load_handlers
+    from rota.client.local import load_handlers, make_importable
 
     if folder.handlers:
         make_importable(folder.root)

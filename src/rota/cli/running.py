@@ -30,8 +30,7 @@ from rota.cli.spool import spooled
 from rota.cli.terminal import Styled, Terminal
 from rota.cli.waiting import SeenWaits, on_signals
 from rota.client.client import Client
-from rota.client.folder_handlers import FolderHandlers, make_importable
-from rota.client.local import Local
+from rota.client.local import FolderHandlers, Local, make_importable
 from rota.core.edits.submission import requested_time
 from rota.core.entities.action import Action
 from rota.core.entities.draft import Document

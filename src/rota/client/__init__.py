@@ -1,1 +1,1 @@
-"""Calling Rota's routes, in this process or over HTTP."""
+"""Sending the verbs of `rota.contract` to Rota, in this process or over HTTP."""

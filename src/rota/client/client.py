@@ -1,34 +1,19 @@
-"""`rota.Client`: every route as a typed method, the same on a file and over HTTP."""
+"""`rota.Client`: every verb as a typed method, the same on a file and over HTTP."""
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Self, Unpack
+from typing import Any, Self
 
-from pydantic import RootModel
-
-from rota.client.connection import Connection
+from rota.client import resources
+from rota.client.connection import Connection, Transport
 from rota.client.errors import ApiError, as_api_errors
-from rota.client.listing import Listing, Paging
-from rota.client.requests import When, given
-from rota.client.resources.actions import ActionsClient, ScheduleGiven
-from rota.client.resources.agents import AgentsClient, DocumentsClient, DraftsClient
-from rota.client.resources.approvals import ApprovalsClient
-from rota.client.resources.grants import GrantsClient
-from rota.client.resources.pools import PoolsClient
-from rota.client.resources.runs import RunsClient
-from rota.client.resources.secrets import SecretsClient
-from rota.client.resources.users import UsersClient
-from rota.client.transport import Transport
-from rota.contract.actions import ApplyReply
-from rota.contract.stack import Exported, HealthReply, ImportReply
-from rota.contract.verbs import Page
+from rota.client.resources import listing, method, unchecked
+from rota.contract import stack
+from rota.contract.actions import Apply, ApplyReply, PreviewSchedule
 from rota.core.errors import Misconfigured, Unavailable, refused_at
-from rota.core.payloads import JsonObject
-from rota.core.summaries import Preview
 from rota.core.values import check_user_id
-from rota.settings import Settings
 
 # A failure is in its reply or its run. Whether it is also logged is for the program to say.
 logging.getLogger("rota").addHandler(logging.NullHandler())
@@ -66,16 +51,16 @@ class Client:
         self._api = api
         self._is_borrowed = False
         self.target = api.transport.target
-        self.actions = ActionsClient(api)
-        self.runs = RunsClient(api)
-        self.approvals = ApprovalsClient(api)
-        self.agents = AgentsClient(api)
-        self.drafts = DraftsClient(api)
-        self.documents = DocumentsClient(api)
-        self.grants = GrantsClient(api)
-        self.secrets = SecretsClient(api)
-        self.pools = PoolsClient(api)
-        self.users = UsersClient(api)
+        self.actions = resources.ActionsClient(api)
+        self.runs = resources.RunsClient(api)
+        self.approvals = resources.ApprovalsClient(api)
+        self.agents = resources.AgentsClient(api)
+        self.drafts = resources.DraftsClient(api)
+        self.documents = resources.DocumentsClient(api)
+        self.grants = resources.GrantsClient(api)
+        self.secrets = resources.SecretsClient(api)
+        self.pools = resources.PoolsClient(api)
+        self.users = resources.UsersClient(api)
 
     def as_user(self, user: str) -> Self:
         """A client that acts for one user. It shares this one's connections, and costs nothing."""
@@ -95,24 +80,9 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def health(self) -> HealthReply:
-        """Whether the executor is ticking."""
-        return self._api.get(HealthReply, "/health")
-
-    def openapi(self) -> JsonObject:
-        return self._api.get(RootModel[JsonObject], "/openapi.json").root
-
-    def preview(
-        self,
-        schedule: ScheduleGiven,
-        *,
-        timezone: str | None = None,
-        after: When | None = None,
-        count: int = 5,
-    ) -> Preview:
-        """A schedule in words, with its next slots."""
-        body = given(schedule=schedule, timezone=timezone, after=after, count=count)
-        return self._api.send(Preview, "POST", "/preview", body, repeatable=True)
+    health = method(stack.GetHealth)
+    openapi = method(stack.GetOpenApi, "It is the OpenAPI description of every route.")
+    preview = method(PreviewSchedule)
 
     def apply(
         self,
@@ -122,11 +92,11 @@ class Client:
         on_progress: Callable[[int, int], None] = lambda done, total: None,
     ) -> ApplyReply:
         """Bring agents and actions into step with a manifest, in as many requests as it takes."""
-        body = {**manifest, "dryRun": dry_run}
-        total = self._api.send(ApplyReply, "POST", "/apply", body, repeatable=True)
+        request = Apply(unchecked({**manifest, "dryRun": dry_run}))
+        total = self._api.send(request)
         while total.remaining and not dry_run:
             on_progress(len(total.changes), len(total.changes) + total.remaining)
-            step = self._api.send(ApplyReply, "POST", "/apply", body, repeatable=True)
+            step = self._api.send(request)
             if step.remaining >= total.remaining:
                 message = (
                     f"the changes still to make ({step.remaining:,}) are no fewer than before; "
@@ -141,16 +111,8 @@ class Client:
             total = total.model_copy(update=so_far)
         return total
 
-    def export_items(self, **paging: Unpack[Paging]) -> Listing[Exported]:
-        """For operators: every stored item of every user."""
-        return Listing(self._api, Page[Exported], "/export", **paging)
-
-    def import_items(
-        self, items: Sequence[Exported | Mapping[str, Any]], *, dry_run: bool = False
-    ) -> ImportReply:
-        """For operators: add up to 1,000 exported items, in their order, overwriting nothing."""
-        body = {"items": items, "dryRun": dry_run}
-        return self._api.send(ImportReply, "POST", "/import", body, repeatable=True)
+    export_items = listing(stack.ExportItems, "For operators.")
+    import_items = method(stack.ImportItems, "For operators, and up to 1,000 at a time.")
 
 
 def _transport(
@@ -165,6 +127,7 @@ def _transport(
     if db == "":
         raise Misconfigured("db is empty")
     from rota.client.local import Local
+    from rota.settings import Settings
 
     settings = Settings.from_env()
     if db is not None:

@@ -1,19 +1,21 @@
-"""A Rota API across the network."""
+"""A Rota API across the network: at its URL, or by invoking its function."""
 
+import json
 import random
 import re
 import time
 from collections.abc import Callable, Mapping
-from urllib.parse import quote, urlencode, urlsplit
+from typing import Any
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import urllib3
 
 from rota.adapters.server_tokens import server_at
 from rota.adapters.web import manager_for
-from rota.client.transport import Outgoing, Transport
+from rota.client.connection import Outgoing, Transport
 from rota.core.errors import Misconfigured, Unavailable
 
-Sign = Callable[[str, str, Mapping[str, str], bytes], Mapping[str, str]]
+_Sign = Callable[[str, str, Mapping[str, str], bytes], Mapping[str, str]]
 
 MAX_TRIES = 5
 FIRST_PAUSE_SECONDS = 0.25
@@ -29,7 +31,7 @@ def region_of(host: str) -> str | None:
     return match[1] if match else None
 
 
-def should_retry(status: int, body: str, *, repeatable: bool) -> bool:
+def _should_retry(status: int, body: str, *, repeatable: bool) -> bool:
     """A throttled request never reached Rota, so any may be sent again. A quota will not lift."""
     if status == 429:
         return '"quota_exceeded"' not in body
@@ -49,7 +51,7 @@ class Remote(Transport):
         self.target = url.rstrip("/")
         self._sleep = sleep
         self._headers = {"Content-Type": "application/json"}
-        self._sign: Sign | None = None
+        self._sign: _Sign | None = None
         if token is not None:
             self._headers["Authorization"] = f"Bearer {_checked_token(token)}"
         elif region := region or region_of(host):
@@ -68,7 +70,7 @@ class Remote(Transport):
         for tried in range(MAX_TRIES - 1):
             try:
                 status, text = self._once(request)
-                if not should_retry(status, text, repeatable=request.repeatable):
+                if not _should_retry(status, text, repeatable=request.repeatable):
                     return status, text
             except _Dropped:
                 if not request.repeatable:
@@ -130,3 +132,38 @@ def _checked_token(token: str) -> str:
     if not token.isprintable():
         raise Misconfigured("the token has a character that a header cannot carry")
     return token
+
+
+class ApiFunction(Transport):
+    """Whoever may deploy a stack may invoke this. Unlike the URL, it works once the stack is up."""
+
+    def __init__(self, client: Any, function: str, *, caller: str, target: str) -> None:
+        self.target = target
+        self._client = client
+        self._function = function
+        self._caller = caller
+
+    def send(self, request: Outgoing) -> tuple[int, str]:
+        from rota.adapters.aws.clients import failures_of
+
+        event = {
+            "version": "2.0",
+            "rawPath": unquote(request.path),
+            "queryStringParameters": dict(request.query),
+            "headers": dict(request.headers),
+            "body": request.body.decode(),
+            "requestContext": {
+                "http": {"method": request.method},
+                "authorizer": {"iam": {"userArn": self._caller}},
+            },
+        }
+        payload = json.dumps(event, ensure_ascii=False).encode()
+        with failures_of("Lambda"):
+            invoked = self._client.invoke(FunctionName=self._function, Payload=payload)
+            reply = json.load(invoked["Payload"])
+        if invoked.get("FunctionError"):
+            raise Unavailable(f"the stack's API failed: {reply.get('errorMessage', reply)}")
+        return reply["statusCode"], reply["body"]
+
+    def close(self) -> None:
+        self._client.close()

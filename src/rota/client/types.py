@@ -1,6 +1,6 @@
 """The classes of the client's replies, for annotations."""
 
-from rota.client.listing import Listing
+from rota.client.connection import Listing
 from rota.contract.actions import ActionView, BackfillView
 from rota.contract.agents import AgentView
 from rota.contract.runs import LogPiece, StepView

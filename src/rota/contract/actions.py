@@ -1,7 +1,7 @@
 """Actions: defining them, one at a time or by a manifest, and steering them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self
@@ -37,6 +37,7 @@ from rota.core.entities.action import (
 from rota.core.entities.definition import Priority
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import Run, RunStatus, WaitingFor
+from rota.core.errors import NotFound
 from rota.core.payloads import JsonObject
 from rota.core.plan.starts import stale_since
 from rota.core.summaries import MAX_PREVIEWED, Preview
@@ -51,6 +52,7 @@ _Group = Annotated[
 ]
 
 _STATUS_OF_LETTER = {letter: status for status, letter in STATUS_LETTERS.items()}
+MAX_PREVIEWED_SLOTS = 1000
 
 
 class CountersView(Model):
@@ -95,6 +97,12 @@ class BackfillView(Model):
             failed=backfill.failed,
         )
 
+    @classmethod
+    def latest(cls, action: Action) -> Self:
+        if action.backfill is None:
+            raise NotFound("backfill", action.id)
+        return cls.of(action.backfill, is_running=plans.is_backfilling(action))
+
 
 class ActionView(Model):
     id: str
@@ -131,9 +139,16 @@ class ActionView(Model):
     warnings: list[str] = Field([], description="What it still needs, in the reply to a change.")
 
     @classmethod
-    def of(cls, stored: Action, now: datetime, refusal: Refusal | None = None) -> Self:
+    def of(
+        cls,
+        stored: Action,
+        now: datetime,
+        refusal: Refusal | None = None,
+        *,
+        warnings: Sequence[str] = (),
+    ) -> Self:
         action = plans.as_of(stored, now).action
-        backfill, live = action.backfill, plans.live_rows(action)
+        live = plans.live_rows(action)
         waits = [row.waiting_for for row in live if row.waiting_for]
         return cls(
             **submitted(action.definition, with_defaults=True),
@@ -155,13 +170,12 @@ class ActionView(Model):
             active_runs=[run.id for run in action.active],
             waiting_runs=sum(row.count for row in live) - len(action.active),
             waiting_for=min(waits, key=lambda wait: wait.kind != "approval", default=None),
-            backfill=BackfillView.of(backfill, is_running=plans.is_backfilling(action))
-            if backfill
-            else None,
+            backfill=BackfillView.latest(action) if action.backfill else None,
             counters=CountersView.of(action.counters),
             recent=[_STATUS_OF_LETTER[each] for each in action.recent],
             stale_since=stale_since(stored, now),
             obstacle=refusal.detail if refusal else None,
+            warnings=list(warnings),
         )
 
 
@@ -202,7 +216,7 @@ class ListActions(Paged[ActionView], Selection):
     )
 
     @classmethod
-    def reply(cls) -> Any:
+    def page_of(cls, item: Any) -> Any:
         return ActionPage
 
     def shows(self, view: ActionView) -> bool:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime, timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field
 
@@ -20,7 +20,6 @@ from rota.timing import zone_name
 _RUN = "/actions/{action_id}/runs/{run_id}"
 _StepStatus = Literal["finished", "waiting", "timed_out", "failed", "unfinished"]
 _Key = Annotated[Line | None, Field(description="The same key again does nothing more.")]
-_Note = Annotated[str, Field(max_length=2000)]
 _Bound = Annotated[
     str | datetime | timedelta,
     read_as(str),
@@ -219,17 +218,21 @@ class AnsweredApproval(Approval):
         )
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class Answering(ById):
+    approves: ClassVar[bool]
+    note: Annotated[str, Field(max_length=2000)] = ""
+
+
 @verb("POST", "/approvals/{approval_id}/approve", body_name="AnswerRequest", repeatable=True)
-class Approve(ById, Verb[AnsweredApproval]):
+class Approve(Answering, Verb[AnsweredApproval]):
     """Answer yes."""
 
-    _: KW_ONLY
-    note: _Note = ""
+    approves = True
 
 
 @verb("POST", "/approvals/{approval_id}/reject", body_name="AnswerRequest", repeatable=True)
-class Reject(ById, Verb[AnsweredApproval]):
+class Reject(Answering, Verb[AnsweredApproval]):
     """Answer no."""
 
-    _: KW_ONLY
-    note: _Note = ""
+    approves = False

@@ -9,9 +9,9 @@ The client leaves out a value that is None, so a default given to `Field` is the
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, fields
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Generic, TypeVar, dataclass_transform, get_args
 
@@ -20,8 +20,8 @@ from pydantic.fields import FieldInfo
 
 from rota.core.entities.action import Entry
 from rota.core.limits import KB
+from rota.core.payloads import JsonObject
 from rota.core.values import Id, Model
-from rota.timing import format_duration
 
 T = TypeVar("T")
 ReplyT = TypeVar("ReplyT")
@@ -30,7 +30,6 @@ ItemT = TypeVar("ItemT", bound=Model)
 MAX_BODY_BYTES = 512 * KB
 # Lambda takes 6 MB, and the event's own JSON escaping adds to a body.
 MAX_BULK_BODY_BYTES = 4096 * KB
-PAGE_ITEMS = 100
 MAX_PAGE_ITEMS = 1000
 
 _IN_QUERY = "in the query, whatever the method"
@@ -40,10 +39,6 @@ class Verb(Generic[ReplyT]):
     """A request, with the type of its reply."""
 
     route: ClassVar["Route"]
-
-    @classmethod
-    def reply(cls) -> Any:
-        return next(kind for base in vars(cls)["__orig_bases__"] for kind in get_args(base))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +55,15 @@ class Route:
     max_body_bytes: int
 
     @property
+    def gives(self) -> Any:
+        """The type of the reply or, for a list, of its items."""
+        return next(kind for base in self.verb.__orig_bases__ for kind in get_args(base))
+
+    @cached_property
+    def reply(self) -> Any:
+        return self.verb.page_of(self.gives) if issubclass(self.verb, Paged) else self.gives
+
+    @property
     def summary(self) -> str:
         return inspect.getdoc(self.verb) or ""
 
@@ -73,41 +77,31 @@ class Route:
         return dict(zip(re.findall(r"{(\w+)}", self.path), self.verb.__match_args__, strict=False))
 
     @cached_property
-    def query_fields(self) -> Mapping[str, FieldInfo]:
-        has_no_body = self.method in ("GET", "DELETE")
-        found = self._fields.items()
-        return {name: each for name, each in found if has_no_body or _IN_QUERY in each.metadata}
-
-    @cached_property
-    def body_fields(self) -> Mapping[str, FieldInfo]:
-        """A field that is called `body` is all of it."""
-        return {name: each for name, each in self._fields.items() if name not in self.query_fields}
-
-    @cached_property
     def query(self) -> type[Model]:
-        return _model(self.verb.__name__, self.query_fields)
+        return self._model(self.verb.__name__, in_query=True)
 
     @cached_property
     def body(self) -> Any:
-        """A model, or `JsonObject` for a merge patch."""
-        whole = self.body_fields.get("body")
-        return whole.annotation if whole else _model(self.body_name, self.body_fields)
+        """A field that is called `body` is all of it: a model, or `JsonObject` for a patch."""
+        whole = inspect.get_annotations(self.verb).get("body")
+        return whole or self._model(self.body_name, in_query=False)
 
-    @cached_property
-    def _fields(self) -> Mapping[str, FieldInfo]:
-        found = {}
+    def read(self, ids: Iterable[str], body: JsonObject, query: Mapping[str, str]) -> Any:
+        """The verb as it arrived, or `Invalid`. A stray `dryRun` never goes unnoticed."""
+        checked = body if self.body == JsonObject else self.body.read(body)
+        values = {"body": checked} if "body" in self.verb.__match_args__ else vars(checked)
+        return self.verb(*ids, **values, **vars(self.query.read(query)))
+
+    def _model(self, title: str, *, in_query: bool) -> type[Model]:
+        chosen: dict[str, Any] = {}
         for field in fields(self.verb):
-            annotation: Any = field.type
-            info = FieldInfo.from_annotation(annotation)
-            if info.is_required() and field.default is not MISSING:
-                info = FieldInfo.from_annotated_attribute(annotation, field.default)
-            found[field.name] = info
-        return {name: each for name, each in found.items() if name not in self.path_fields.values()}
-
-
-def _model(title: str, found: Mapping[str, FieldInfo]) -> type[Model]:
-    annotated: dict[str, Any] = {name: (each.annotation, each) for name, each in found.items()}
-    return create_model(title, __base__=Model, **annotated)
+            notes = getattr(field.type, "__metadata__", ())
+            is_in_query = self.method in ("GET", "DELETE") or _IN_QUERY in notes
+            if is_in_query == in_query and field.name not in self.path_fields.values():
+                has_own = any(isinstance(n, FieldInfo) and not n.is_required() for n in notes)
+                is_bare = has_own or field.default is MISSING
+                chosen[field.name] = field.type if is_bare else (field.type, field.default)
+        return create_model(title, __base__=Model, **chosen)
 
 
 @dataclass_transform(eq_default=False)
@@ -146,13 +140,6 @@ def read_as(kind: object) -> GetPydanticSchema:
     return GetPydanticSchema(lambda _, handler: handler.generate_schema(kind))
 
 
-def as_text(value: object) -> str:
-    """A time or a duration as the API reads it."""
-    if isinstance(value, timedelta):
-        return format_duration(value)
-    return value.isoformat() if isinstance(value, date) else str(value)
-
-
 _WHEN = Field(
     max_length=100,
     description="With no offset, a day or time is in the schedule's zone if there is one.",
@@ -186,14 +173,14 @@ class Page(Model, Generic[ItemT]):
 class Paged(Verb["Page[ItemT]"], Generic[ItemT]):
     """A list. To the server `limit` is the size of a page; to the client, of all pages together."""
 
-    limit: Annotated[int | None, Field(PAGE_ITEMS, ge=1, le=MAX_PAGE_ITEMS)] = None
+    limit: Annotated[int | None, Field(100, ge=1, le=MAX_PAGE_ITEMS)] = None
     cursor: Annotated[
         str | None, Field(max_length=4000, description="`next` from the page before.")
     ] = None
 
     @classmethod
-    def reply(cls) -> Any:
-        return Page.__class_getitem__(super().reply())
+    def page_of(cls, item: Any) -> Any:
+        return Page[item]
 
 
 class Deleted(Model):

@@ -17,6 +17,11 @@ def to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
+def given(**values: object) -> JsonObject:
+    """Those that are not None."""
+    return {key: value for key, value in values.items() if value is not None}
+
+
 def json_or_none(text: str | bytes) -> Any:
     try:
         return json.loads(text)

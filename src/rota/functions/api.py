@@ -8,8 +8,7 @@ from urllib.parse import quote
 
 from rota.api import routes
 from rota.api.app import respond
-from rota.api.errors import error_response
-from rota.api.http import ApiRequest, ApiResponse
+from rota.api.http import ApiRequest, ApiResponse, error_response
 from rota.core.errors import AccessDenied, RotaError
 from rota.core.ids import DEFAULT_USER, Caller
 from rota.core.values import check_user_id

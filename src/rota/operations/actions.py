@@ -1,7 +1,7 @@
 """Creating, editing and deleting actions."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -40,25 +40,18 @@ from rota.storage.users import Census, Users
 _LONGEST_DETAIL = 500
 
 
+@dataclass
 class Actions:
-    def __init__(
-        self,
-        ledger: Ledger,
-        users: Users,
-        agents: Agents,
-        grants: Grants,
-        pools: Pools,
-        longest_timeout: timedelta,
-        search_lacks: str | None,
-    ) -> None:
-        self.search_lacks = search_lacks
-        self.longest_timeout = longest_timeout
-        self._ledger = ledger
-        self._records = ledger.records
-        self._users = users
-        self._agents = agents
-        self._grants = grants
-        self._pools = pools
+    ledger: Ledger
+    users: Users
+    agents: Agents
+    grants: Grants
+    pools: Pools
+    longest_timeout: timedelta
+    search_lacks: str | None
+
+    def __post_init__(self) -> None:
+        self._records = self.ledger.records
 
     def submit(
         self, caller: Caller, submission: Submission, *, dry_run: bool = False, depth: int = 0
@@ -91,7 +84,7 @@ class Actions:
         return action, is_new
 
     def warnings(self, action: Action) -> list[str]:
-        find_agent = partial(self._agents.find, action.user)
+        find_agent = partial(self.agents.find, action.user)
         return search_warnings(action.definition, find_agent, self.search_lacks)
 
     def create(
@@ -107,13 +100,13 @@ class Actions:
         """The new action and True, or the one that has its id already and False."""
         records = self._records
         incarnation = timed_id(records.clock.now(), records.new_token())
-        record = self._ledger.change_record(caller, action_id, "created", spec.origin.file or "")
+        record = self.ledger.change_record(caller, action_id, "created", spec.origin.file or "")
         tried = None
         for _ in records.races():
-            found = self._ledger.find(caller.ref(action_id))
+            found = self.ledger.find(caller.ref(action_id))
             # A commit may land though its reply is lost, and its action be deleted since.
             if tried and records.store.get([record.key]):
-                self._ledger.wake_up(tried, None)
+                self.ledger.wake_up(tried, None)
                 return tried, True
             if found:
                 return found.action, False
@@ -125,10 +118,10 @@ class Actions:
                 require_a_future(plan.action)
             if dry_run:
                 return plan.action, True
-            self._users.register(caller.user)
+            self.users.register(caller.user)
             tried = plan.action
-            writes = [self._entry(tried), record, *self._grants.own_grant(tried), *place]
-            if self._ledger.commit(Decision(plan, writes), None, records.new_token()):
+            writes = [self._entry(tried), record, *self.grants.own_grant(tried), *place]
+            if self.ledger.commit(Decision(plan, writes), None, records.new_token()):
                 return plan.action, True
         raise busy()
 
@@ -175,13 +168,13 @@ class Actions:
             kind = _kind_of_edit(action, plan.action)
             writes = [
                 self._entry(plan.action),
-                self._ledger.change_record(caller, action_id, kind, fields[:_LONGEST_DETAIL]),
-                *self._grants.rescoped(action, spec.definition.handler),
+                self.ledger.change_record(caller, action_id, kind, fields[:_LONGEST_DETAIL]),
+                *self.grants.rescoped(action, spec.definition.handler),
                 *place,
             ]
             return Decision(plan, writes)
 
-        return self._ledger.change(caller.ref(action_id), decide, dry_run=dry_run).plan.action
+        return self.ledger.change(caller.ref(action_id), decide, dry_run=dry_run).plan.action
 
     def delete(self, caller: Caller, action_id: str) -> None:
         """Delete an action and its own grant. Its history stays until it expires."""
@@ -191,12 +184,12 @@ class Actions:
             entry = Entry.of_deleted(action_id)
             # The entry is how its steps are found, and they are kept for longer than its rows.
             longer = LONGEST_RUN * has_durable_runs(self._records, caller.ref(action_id))
-            expires_at = self._records.clock.now() + self._ledger.history + longer
+            expires_at = self._records.clock.now() + self.ledger.history + longer
             key = keys.of_user(caller.user, keys.ENTRY, action_id)
             return [
                 Delete(memory_key("action", caller.user, action_id)),
                 self._records.put(key, entry, expires_at=expires_at),
-                self._ledger.change_record(caller, action_id, "deleted"),
+                self.ledger.change_record(caller, action_id, "deleted"),
             ]
 
         def decide(action: Action, now: datetime) -> Decision:
@@ -206,7 +199,7 @@ class Actions:
             return Decision(plans.delete(action, caller.name, now), writes, deletes=True)
 
         try:
-            self._ledger.change(caller.ref(action_id), decide)
+            self.ledger.change(caller.ref(action_id), decide)
         except NotFound:
             if not was_there:
                 raise
@@ -217,7 +210,7 @@ class Actions:
 
     def has_deleted_within(self, user: str, period: timedelta) -> bool:
         """Told by the expiry that `delete` gives an entry, so that no action has to be read."""
-        latest = self._records.clock.now() + self._ledger.history
+        latest = self._records.clock.now() + self.ledger.history
         return any(
             abs(latest + longer - item.expires_at) <= period
             for item in self._records.items(keys.user_partition(user), keys.ENTRY)
@@ -236,19 +229,19 @@ class Actions:
         """Check what is new in the spec against the store, and claim a place under the quotas."""
         definition, agent_id = new.definition, new.definition.agent_id
         is_new_agent = agent_id != (old and old.definition.agent_id)
-        if agent_id and is_new_agent and not self._agents.find(caller.user, agent_id):
-            known = (agent.id for agent in self._agents.all(caller.user))
+        if agent_id and is_new_agent and not self.agents.find(caller.user, agent_id):
+            known = (agent.id for agent in self.agents.all(caller.user))
             raise Invalid(unknown_agent(agent_id, known))
         if definition.pool and definition.pool != (old and old.definition.pool):
-            self._pools.require(caller, definition.pool)
+            self.pools.require(caller, definition.pool)
         if new.named_grant and new.named_grant != (old and old.named_grant):
-            self._grants.require(caller.user, new.named_grant, definition.handler, action_id)
-        quotas = self._users.quotas(caller.user, new.origin.project)
+            self.grants.require(caller.user, new.named_grant, definition.handler, action_id)
+        quotas = self.users.quotas(caller.user, new.origin.project)
         if old is None or old.definition.schedule.rule != definition.schedule.rule:
             for problem in interval_problems(definition, quotas.min_interval):
                 raise OverQuota(f"the schedule {problem.message}", field="taskConfig.schedule")
         joined = new.counts_toward if new.counts_toward != (old and old.counts_toward) else None
-        return self._users.claim_action_quota(
+        return self.users.claim_action_quota(
             caller.user, action_id, quotas, joined, census or Census(), is_new=old is None
         )
 

@@ -1,6 +1,7 @@
 """Agents, and what they and their actions remember."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from rota.core.edits.diff import applied_agent
 from rota.core.edits.submission import respelt
@@ -24,23 +25,23 @@ from rota.storage.users import Users
 from rota.storage.workspace import StoredWorkspace
 
 
+@dataclass
 class Agents:
-    def __init__(self, records: Records, users: Users) -> None:
-        self._records = records
-        self._users = users
+    records: Records
+    users: Users
 
     def create(
         self, caller: Caller, definition: AgentDefinition, *, dry_run: bool = False
     ) -> tuple[Agent, bool]:
         """The agent, and whether it is new. The same definition again changes nothing."""
         check_size(definition)
-        records, key = self._records, keys.agent(caller.user, definition.id)
+        records, key = self.records, keys.agent(caller.user, definition.id)
         agent = Agent.of(definition, records.clock.now(), Origin(folder=caller.folder))
 
         def decide() -> tuple[tuple[Agent, bool], list[Write]]:
             stored = records.read(key, Agent)
             if stored.value is None:
-                room = self._users.claim_item_quota(caller, keys.AGENT, agent.id)
+                room = self.users.claim_item_quota(caller, keys.AGENT, agent.id)
                 writes = [records.put(key, agent, stored.expect), *room]
                 return (agent, True), [] if dry_run else writes
             if fingerprint(stored.value.definition) != fingerprint(definition):
@@ -49,11 +50,11 @@ class Agents:
             return (stored.value, False), []
 
         if not dry_run:
-            self._users.register(caller.user)
+            self.users.register(caller.user)
         return records.update(decide)
 
     def find(self, user: str, agent_id: str) -> Agent | None:
-        return self._records.value(keys.agent(user, agent_id), Agent)
+        return self.records.value(keys.agent(user, agent_id), Agent)
 
     def get(self, user: str, agent_id: str) -> Agent:
         agent = self.find(user, agent_id)
@@ -62,12 +63,12 @@ class Agents:
         return agent
 
     def all(self, user: str, after: str | None = None) -> Iterator[Agent]:
-        items = self._records.items(keys.user_partition(user), keys.AGENT, low=after or "")
-        return self._records.values(items, Agent)
+        items = self.records.items(keys.user_partition(user), keys.AGENT, low=after or "")
+        return self.records.values(items, Agent)
 
     def patch(self, caller: Caller, agent_id: str, patch: JsonObject) -> Agent:
         """Only `status`, which is the operator's, can be changed on an agent that has a file."""
-        records, key = self._records, keys.agent(caller.user, agent_id)
+        records, key = self.records, keys.agent(caller.user, agent_id)
 
         def decide() -> tuple[Agent, list[Write]]:
             stored = records.read(key, Agent)
@@ -86,31 +87,29 @@ class Agents:
 
     def apply(self, caller: Caller, definition: AgentDefinition, origin: Origin) -> None:
         """Create an agent, or change it, to match its file."""
-        records, key = self._records, keys.agent(caller.user, definition.id)
+        records, key = self.records, keys.agent(caller.user, definition.id)
 
         def decide() -> tuple[None, list[Write]]:
             stored = records.read(key, Agent)
             agent = applied_agent(definition, origin, stored.value)
             dated = agent.model_copy(update={"created_at": agent.created_at or records.clock.now()})
-            room = (
-                [] if stored.value else self._users.claim_item_quota(caller, keys.AGENT, agent.id)
-            )
+            room = [] if stored.value else self.users.claim_item_quota(caller, keys.AGENT, agent.id)
             return None, [records.put(key, dated, stored.expect), *room]
 
-        self._users.register(caller.user)
+        self.users.register(caller.user)
         records.update(decide)
 
     def remove(self, user: str, agent_id: str) -> None:
         """Delete the agent itself, leaving a mark by which its data can still be found."""
         key, former = keys.agent(user, agent_id), keys.of_user(user, keys.FORMER_AGENT, agent_id)
-        if item := self._records.item(key):
-            self._records.save(deletion(item), self._records.put(former, {}))
-        elif not any(self._records.items(keys.agent_partition(user, agent_id), "")):
+        if item := self.records.item(key):
+            self.records.save(deletion(item), self.records.put(former, {}))
+        elif not any(self.records.items(keys.agent_partition(user, agent_id), "")):
             raise NotFound("agent", agent_id)
 
     def counters(self, user: str, agent_id: str) -> Counters:
         """Added up on reading, so that an agent's runs share no item."""
-        reader = ActionReader(self._records)
+        reader = ActionReader(self.records)
         entries = (entry for entry in reader.entries(user) if entry.agent_id == agent_id)
         each = [action.counters for action in reader.readable_actions(user, entries)]
         return Counters(
@@ -121,12 +120,12 @@ class Agents:
         )
 
     def budget_left(self, user: str, agent: Agent) -> BudgetLeft:
-        limits = agent_limits(agent.id, agent.budget, self._records.clock.now().date())
-        return left_of(balances(self._records, user, limits) if limits else ())
+        limits = agent_limits(agent.id, agent.budget, self.records.clock.now().date())
+        return left_of(balances(self.records, user, limits) if limits else ())
 
     def workspace(self, user: str, agent_id: str) -> StoredWorkspace:
         self.get(user, agent_id)
-        return StoredWorkspace(self._records, user, agent_id)
+        return StoredWorkspace(self.records, user, agent_id)
 
 
 def _merged(target: JsonObject, patch: JsonObject) -> object:
@@ -138,22 +137,22 @@ def _merged(target: JsonObject, patch: JsonObject) -> object:
     return merge_patch(target, patch | nested)
 
 
+@dataclass
 class StoredMemories:
-    def __init__(self, records: Records) -> None:
-        self._records = records
+    records: Records
 
     def get(self, caller: Caller, whose: Whose, owner_id: str) -> JsonObject:
-        stored = self._records.read(self._key(caller, whose, owner_id), Remembered)
+        stored = self.records.read(self._key(caller, whose, owner_id), Remembered)
         return stored.value.values if stored.value else {}
 
-    def clear(self, caller: Caller, whose: Whose, owner_id: str) -> None:
-        """This reads nothing of it, so a damaged memory can be cleared too."""
-        if item := self._records.item(self._key(caller, whose, owner_id)):
-            self._records.save(deletion(item))
-
-    def forget(self, caller: Caller, whose: Whose, owner_id: str, name: str) -> JsonObject:
-        """Delete one key, and return the rest."""
-        records, key = self._records, self._key(caller, whose, owner_id)
+    def clear(self, caller: Caller, whose: Whose, owner_id: str, name: str | None) -> JsonObject:
+        """Delete all of it, or one key, and return the rest."""
+        records, key = self.records, self._key(caller, whose, owner_id)
+        if name is None:
+            # This reads nothing of it, so a damaged memory can be cleared too.
+            if item := records.item(key):
+                records.save(deletion(item))
+            return {}
 
         def decide() -> tuple[JsonObject, list[Write]]:
             stored = records.read(key, Remembered)
@@ -170,6 +169,6 @@ class StoredMemories:
         owner = (
             keys.agent(caller.user, owner_id) if is_agents else keys.action(caller.ref(owner_id))
         )
-        if not self._records.store.get([owner]):
+        if not self.records.store.get([owner]):
             raise NotFound(whose, owner_id)
         return memory_key(whose, caller.user, owner_id)

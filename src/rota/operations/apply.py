@@ -42,9 +42,9 @@ from rota.operations.agents import Agents
 from rota.operations.checks import check_manifest, interval_problems, unknown_agent
 from rota.operations.grants import Grants
 from rota.operations.pools import Pools, unusable_pool
+from rota.ports.runtime import Clock
 from rota.storage import keys
 from rota.storage.actions import ActionReader
-from rota.storage.ledger import Ledger
 from rota.storage.users import Census, Quotas, Users
 
 MAX_STEPS = 250
@@ -52,7 +52,7 @@ MAX_STEPS = 250
 SMALL_MANIFEST = 1000
 
 
-class ApplyChecks:
+class _ApplyChecks:
     def __init__(
         self, users: Users, grants: Grants, user: str, manifest: Manifest, current: Current
     ) -> None:
@@ -160,47 +160,39 @@ class Applied:
     warnings: list[str]
 
 
+@dataclass
 class Applier:
-    def __init__(
-        self,
-        ledger: Ledger,
-        users: Users,
-        agents: Agents,
-        grants: Grants,
-        pools: Pools,
-        actions: Actions,
-    ) -> None:
-        self._clock = ledger.records.clock
-        self._reader = ActionReader(ledger.records)
-        self._users = users
-        self._agents = agents
-        self._grants = grants
-        self._pools = pools
-        self._actions = actions
+    clock: Clock
+    reader: ActionReader
+    users: Users
+    agents: Agents
+    grants: Grants
+    pools: Pools
+    actions: Actions
 
     def apply(self, caller: Caller, manifest: Manifest, *, dry_run: bool = False) -> Applied:
-        began, user = self._clock.now(), caller.user
-        wanted = check_manifest(manifest, self._actions.longest_timeout)
+        began, user = self.clock.now(), caller.user
+        wanted = check_manifest(manifest, self.actions.longest_timeout)
         if wanted.pools and not caller.is_operator:
             name, each = next(iter(wanted.pools.items()))
             raise AccessDenied(f"{each.file}: only an operator of the stack may define pool {name}")
         uses_pools = wanted.pools or any(each.definition.pool for each in wanted.actions.values())
         current = Current(
-            entries={entry.id: entry for entry in self._reader.entries(user)},
-            agents={agent.id: agent for agent in self._agents.all(user)},
-            project_quota=self._users.quotas(user, manifest.project).project,
-            pools={pool.id: pool for pool in self._pools.all(caller)} if uses_pools else {},
+            entries={entry.id: entry for entry in self.reader.entries(user)},
+            agents={agent.id: agent for agent in self.agents.all(user)},
+            project_quota=self.users.quotas(user, manifest.project).project,
+            pools={pool.id: pool for pool in self.pools.all(caller)} if uses_pools else {},
             has_file=os.path.lexists,
         )
         planned = diff.steps(manifest, wanted, current, caller.folder)
         stored = self._edited_by(planned, user, current)
-        checks = ApplyChecks(self._users, self._grants, user, manifest, current)
+        checks = _ApplyChecks(self.users, self.grants, user, manifest, current)
         if problems := [*wanted.problems, *checks.problems(planned, stored)]:
             raise Invalid(*_in_order(problems))
         for kind, prefix in (("agent", keys.AGENT), ("quota", keys.PROJECT)):
-            self._users.claim_item_quota(caller, prefix, *(s.id for s in planned if s.kind == kind))
+            self.users.claim_item_quota(caller, prefix, *(s.id for s in planned if s.kind == kind))
         warnings = [each for s in planned for each in diff.warnings(manifest, s, current, began)]
-        unmet = manifest_warnings(wanted, current.agents, self._actions.search_lacks)
+        unmet = manifest_warnings(wanted, current.agents, self.actions.search_lacks)
         warnings += (f"{action.file}: {warning}" for action, warning in unmet)
         steps = []
         for step in planned:
@@ -224,7 +216,7 @@ class Applier:
         self, steps: Sequence[ApplyStep], user: str, current: Current
     ) -> Mapping[str, Action | Unreadable]:
         names = (step.id for step in steps if step.kind == "action" and step.verb != "create")
-        found = self._reader.actions(user, (current.entries[name] for name in names))
+        found = self.reader.actions(user, (current.entries[name] for name in names))
         return {each.id if isinstance(each, Action) else each.field or "": each for each in found}
 
     def _make_some(
@@ -232,7 +224,7 @@ class Applier:
     ) -> list[ApplyStep]:
         census = Census()
         for made, step in enumerate(steps):
-            if made and self._clock.now() > stop_at:
+            if made and self.clock.now() > stop_at:
                 return steps[:made]
             self._make(caller, step, census)
         return steps
@@ -240,16 +232,16 @@ class Applier:
     def _make(self, caller: Caller, step: ApplyStep, census: Census) -> None:
         match step.wanted:
             case Quota() as quota:
-                self._pools.set_project_quota(caller, step.id, quota)
+                self.pools.set_project_quota(caller, step.id, quota)
             case WantedPool(pool=pool):
-                self._pools.put(pool)
+                self.pools.put(pool)
             case WantedAgent(definition=definition):
-                self._agents.apply(caller, definition, step.origin)
+                self.agents.apply(caller, definition, step.origin)
             case WantedAction() as wanted:
                 self._save(caller, step, wanted, census)
             case None:
                 with suppress(NotFound):
-                    self._actions.edit(
+                    self.actions.edit(
                         caller, step.id, lambda old: diff.spec_after(step, ActionSpec.of(old))
                     )
 
@@ -263,12 +255,12 @@ class Applier:
 
         if step.verb != "create":
             with suppress(NotFound):
-                self._actions.edit(caller, step.id, spec_for, census)
+                self.actions.edit(caller, step.id, spec_for, census)
                 return
         spec = wanted.spec(step.origin, None)
-        _, is_new = self._actions.create(caller, step.id, spec, InitialState(), census=census)
+        _, is_new = self.actions.create(caller, step.id, spec, InitialState(), census=census)
         if not is_new:
-            self._actions.edit(caller, step.id, spec_for, census)
+            self.actions.edit(caller, step.id, spec_for, census)
 
 
 def _described(step: ApplyStep, action: Action) -> ApplyStep:

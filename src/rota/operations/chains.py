@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime
 
 from rota.core import plan as plans
@@ -24,15 +25,13 @@ class ChainStopped(RotaError):
     code = "chain_stopped"
 
 
+@dataclass
 class Chains:
-    def __init__(
-        self, ledger: Ledger, actions: Actions, controls: Controls, grants: Grants, users: Users
-    ) -> None:
-        self._ledger = ledger
-        self._actions = actions
-        self._controls = controls
-        self._grants = grants
-        self._users = users
+    ledger: Ledger
+    actions: Actions
+    controls: Controls
+    grants: Grants
+    users: Users
 
     def create_action(self, job: Job, body: JsonObject) -> str:
         """The new action runs under the creator's grant, so revoking that stops them all."""
@@ -46,12 +45,12 @@ class Chains:
                 "project": job.project,
             }
         )
-        caller, is_end_user = _caller(job), self._users.quotas(job.user).is_end_user
+        caller, is_end_user = _caller(job), self.users.quotas(job.user).is_end_user
         with self._stopping(job), registry.asking_as(end_user=is_end_user):
-            action, is_new = self._actions.submit(caller, submission, dry_run=True)
+            action, is_new = self.actions.submit(caller, submission, dry_run=True)
             if is_new and not job.dry_run:
                 self._count_link(job)
-                self._actions.submit(caller, submission, depth=job.depth + 1)
+                self.actions.submit(caller, submission, depth=job.depth + 1)
         return action.id
 
     def trigger(self, job: Job, action_id: str, run_input: JsonObject | None, key: str) -> str:
@@ -60,10 +59,10 @@ class Chains:
             check_json(run_input, MAX_INPUT_BYTES)
         if not isinstance(run_input, dict | None):
             raise Invalid.at("input", "should be a dict")
-        target = self._ledger.load(caller.ref(action_id)).action
-        self._grants.require(job.user, job.grant_id, target.definition.handler, action_id)
+        target = self.ledger.load(caller.ref(action_id)).action
+        self.grants.require(job.user, job.grant_id, target.definition.handler, action_id)
         with self._stopping(job):
-            return self._controls.trigger(
+            return self.controls.trigger(
                 caller,
                 action_id,
                 run_input=run_input,
@@ -77,7 +76,7 @@ class Chains:
         self, job: Job, when: str | datetime, run_input: JsonObject | None, key: str
     ) -> datetime:
         """Have the job's action run once more, at the job's own depth; return when."""
-        ledger, least = self._ledger, self._users.quotas(job.user, job.project).min_interval
+        ledger, least = self.ledger, self.users.quotas(job.user, job.project).min_interval
         slot = plans.time_to_run_again(when, job.timezone, least, ledger.records.clock.now())
         # A rerun that keeps the run's steps is the same run for this.
         name = digest("again", job.step_keys or job.idempotency_key)
@@ -106,7 +105,7 @@ class Chains:
     def _count_link(self, job: Job) -> None:
         if job.depth >= MAX_CHAIN_DEPTH:
             raise OverQuota(f"it has reached the depth limit of {MAX_CHAIN_DEPTH} runs")
-        records = self._ledger.records
+        records = self.ledger.records
         name, what = f"chained#{records.clock.now():%Y-%m-%dT%H}", "creates and triggers an hour"
         consume(records, counters(job.user, (name, MAX_CHAINED_PER_HOUR, what)))
 
@@ -116,7 +115,7 @@ class Chains:
         try:
             yield
         except OverQuota as refusal:
-            ledger, cause = self._ledger, refusal.message
+            ledger, cause = self.ledger, refusal.message
             record = ledger.change_record(_caller(job), job.action_id, "chain_stopped", cause)
             ledger.records.save(record)
             raise ChainStopped(f"the chain of actions was stopped: {cause}") from None

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
 
 from rota.core import plan as plans
 from rota.core.edits.submission import requested_time
@@ -17,8 +18,20 @@ from rota.storage.actions import slots_to_run
 from rota.storage.ledger import Decide, Decision, Ledger
 from rota.timing import format_time
 
+if TYPE_CHECKING:
+    from rota.contract.actions import PauseAction, ResumeAction, StartBackfill
+
 # Long enough for a request to recognise its own commit.
 _KEYLESS_TRIGGER_KEPT = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A backfill that could be started, and what it would do."""
+
+    backfill: Backfill
+    slots_in_range: int
+    to_run: list[datetime]
 
 
 class Controls:
@@ -26,49 +39,34 @@ class Controls:
         self._ledger = ledger
         self._records = ledger.records
 
-    def pause(
-        self,
-        caller: Caller,
-        action_id: str,
-        *,
-        reason: str = "",
-        start: str | None = None,
-        until: str | None = None,
-        group: str | None = None,
-        dry_run: bool = False,
-    ) -> Action:
+    def pause(self, caller: Caller, request: "PauseAction") -> Action:
         """Pause now or from `start`. Bare times are in the schedule's zone."""
+        start, until, reason = request.start, request.until, request.reason
 
         def decide(action: Action, now: datetime) -> Decision:
             zone = action.schedule.rule.timezone
-            begins = max(now, requested_time("from", start, now, zone)) if start else now
-            ends = requested_time("until", until, now, zone) if until else None
+            begins = max(now, requested_time("from", str(start), now, zone)) if start else now
+            ends = requested_time("until", str(until), now, zone) if until else None
             if ends is not None and ends <= begins:
                 raise Invalid.at("until", "should be in the future, and after `from`")
-            pause = Pause(start=begins, until=ends, reason=reason, by=caller.name, group=group)
+            pause = Pause(
+                start=begins, until=ends, reason=reason, by=caller.name, group=request.group
+            )
             window = [f"from {format_time(begins)}"] * (begins > now)
             window += [f"until {format_time(ends)}"] if ends else []
             detail = ": ".join(filter(None, (" ".join(window), reason)))
             return self._recorded(caller, plans.pause(action, pause, now), "paused", detail)
 
-        return self._change(caller, action_id, decide, dry_run)
+        return self._change(caller, request.id, decide, request.dry_run)
 
-    def resume(
-        self,
-        caller: Caller,
-        action_id: str,
-        group: str | None = None,
-        reason: str = "",
-        *,
-        dry_run: bool = False,
-    ) -> Action:
+    def resume(self, caller: Caller, request: "ResumeAction") -> Action:
         def decide(action: Action, now: datetime) -> Decision:
-            plan = plans.resume(action, group, now)
+            plan = plans.resume(action, request.group, now)
             if plan.action.pauses == action.pauses:
                 return Decision(plan)
-            return self._recorded(caller, plan, "resumed", reason)
+            return self._recorded(caller, plan, "resumed", request.reason)
 
-        return self._change(caller, action_id, decide, dry_run)
+        return self._change(caller, request.id, decide, request.dry_run)
 
     def trigger(
         self,
@@ -125,6 +123,33 @@ class Controls:
 
         self._change(caller, action_id, decide)
 
+    def backfill(self, caller: Caller, request: "StartBackfill") -> tuple[Action, Survey]:
+        found = self._ledger.load(caller.ref(request.id)).action
+        survey = self._survey(found, request)
+        if request.dry_run:
+            return found, survey
+        backfill = survey.backfill
+        detail = f"{format_time(backfill.start)} to {format_time(backfill.end)}"
+
+        def decide(action: Action, now: datetime) -> Decision:
+            if action.incarnation != found.incarnation:
+                raise NotFound("action", request.id)
+            plan = plans.start_backfill(action, backfill, now)
+            record = self._ledger.change_record(caller, request.id, "backfilled", detail)
+            return Decision(plan, [record] if plan.action.backfill == backfill else [])
+
+        return self._change(caller, request.id, decide), survey
+
+    def cancel_backfill(self, caller: Caller, action_id: str) -> Action:
+        def decide(action: Action, now: datetime) -> Decision:
+            if action.backfill is None:
+                raise NotFound("backfill", action_id)
+            record = self._ledger.change_record(caller, action_id, "cancelled", "the backfill")
+            writes = [record] if plans.is_backfilling(action) else []
+            return Decision(plans.cancel_backfill(action, caller.name, now), writes)
+
+        return self._change(caller, action_id, decide)
+
     def _change(
         self, caller: Caller, action_id: str, decide: Decide, dry_run: bool = False
     ) -> Action:
@@ -133,56 +158,10 @@ class Controls:
     def _recorded(self, caller: Caller, plan: Plan, kind: ChangeKind, detail: str = "") -> Decision:
         return Decision(plan, [self._ledger.change_record(caller, plan.action.id, kind, detail)])
 
-
-@dataclass(frozen=True)
-class Survey:
-    """A backfill that could be started, and what it would do."""
-
-    backfill: Backfill
-    slots_in_range: int
-    to_run: list[datetime]
-
-
-class Backfills:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._records = ledger.records
-
-    def preview(self, caller: Caller, action_id: str, start: str, end: str, force: bool) -> Survey:
-        action = self._ledger.load(caller.ref(action_id)).action
-        return self._survey(action, start, end, force)
-
-    def start(
-        self, caller: Caller, action_id: str, start: str, end: str, force: bool
-    ) -> tuple[Action, Survey]:
-        loaded = self._ledger.load(caller.ref(action_id))
-        survey = self._survey(loaded.action, start, end, force)
-        backfill = survey.backfill
-        detail = f"{format_time(backfill.start)} to {format_time(backfill.end)}"
-
-        def decide(action: Action, now: datetime) -> Decision:
-            if action.incarnation != loaded.action.incarnation:
-                raise NotFound("action", action_id)
-            plan = plans.start_backfill(action, backfill, now)
-            record = self._ledger.change_record(caller, action_id, "backfilled", detail)
-            return Decision(plan, [record] if plan.action.backfill == backfill else [])
-
-        return self._ledger.change(caller.ref(action_id), decide).plan.action, survey
-
-    def cancel(self, caller: Caller, action_id: str) -> Action:
-        def decide(action: Action, now: datetime) -> Decision:
-            if action.backfill is None:
-                raise NotFound("backfill", action_id)
-            record = self._ledger.change_record(caller, action_id, "cancelled", "the backfill")
-            writes = [record] if plans.is_backfilling(action) else []
-            return Decision(plans.cancel_backfill(action, caller.name, now), writes)
-
-        return self._ledger.change(caller.ref(action_id), decide).plan.action
-
-    def _survey(self, action: Action, start: str, end: str, force: bool) -> Survey:
-        now, zone = self._records.clock.now(), action.schedule.rule.timezone
-        begins = requested_time("from", start, now, zone, looking_back=True)
-        ends = requested_time("to", end, now, zone, end_of_day=True, looking_back=True)
+    def _survey(self, action: Action, request: "StartBackfill") -> Survey:
+        now, zone, force = self._records.clock.now(), action.schedule.rule.timezone, request.force
+        begins = requested_time("from", str(request.start), now, zone, looking_back=True)
+        ends = requested_time("to", str(request.end), now, zone, end_of_day=True, looking_back=True)
         if ends < begins:
             raise Invalid.at("to", "is before `from`")
         if begins > action.reached(now):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from rota.core import plan as plans
 from rota.core.entities.action import Action, LiveRun
@@ -11,12 +12,13 @@ from rota.core.entities.grant import Grant, check_grant
 from rota.core.entities.masking import masked_name
 from rota.core.entities.run import WaitingFor
 from rota.core.entities.step import Answer, Approval, KeptConfig, Signal, Step, answer_of
-from rota.core.errors import Conflict, NotFound, OverQuota
+from rota.core.errors import Conflict, Invalid, NotFound, OverQuota, refused_at
 from rota.core.ids import ActionRef, Caller, digest, run_id, timed_id
 from rota.core.limits import MAX_UNREAD_SIGNALS
 from rota.core.payloads import JsonObject, to_json
 from rota.core.plan import Plan
 from rota.core.plan.controls import steps_to_keep
+from rota.core.values import check_id
 from rota.operations.history import History
 from rota.ports.store import Delete
 from rota.storage import keys
@@ -26,6 +28,9 @@ from rota.storage.logs import log_pieces
 from rota.storage.memory import pin_for_rerun
 from rota.storage.steps import ApprovalPointer, RunItems
 from rota.timing import format_time
+
+if TYPE_CHECKING:
+    from rota.contract.runs import Answering, Rerun, SendSignal
 
 
 class DurableRuns:
@@ -48,13 +53,14 @@ class DurableRuns:
         if is_empty and run.log and not after:
             yield keys.END, {"attempt": run.attempts, "at": run.finished_at, "text": run.log}
 
-    def signal(
-        self, caller: Caller, action_id: str, wanted: str, signal: Signal, key: str | None
-    ) -> None:
+    def signal(self, caller: Caller, request: "SendSignal") -> None:
         """Keep a signal for a run that has not ended. The same key again sends nothing more."""
-        records, ref = self._records, caller.ref(action_id)
+        with refused_at("name"):
+            check_id(request.name)
+        records, ref, wanted = self._records, caller.ref(request.action_id), request.run_id
+        signal = Signal(name=request.name, data=to_json(request.data), at=records.clock.now())
         items = RunItems(records, ref, wanted)
-        name = digest(wanted, signal.name, key or records.new_token())
+        name = digest(wanted, signal.name, request.idempotency_key or records.new_token())
         self._history.run(ref, wanted)
 
         def decide(action: Action, now: datetime) -> Decision:
@@ -68,28 +74,22 @@ class DurableRuns:
             ends = [run.ends_by for run in action.active if run.ends_by]
             until = max([now + action.schedule.max_duration, *ends]) + self._ledger.history
             detail = f"{signal.name} to {wanted}"
-            record = self._ledger.change_record(caller, action_id, "signalled", detail)
+            record = self._ledger.change_record(caller, ref.id, "signalled", detail)
             return Decision(plan, [items.signal_write(signal, unread, until), record])
 
         self._ledger.change_once(ref, lambda _: name, {}, signal.at + self._ledger.history, decide)
 
-    def rerun(
-        self,
-        caller: Caller,
-        action_id: str,
-        old_id: str,
-        *,
-        start: str | None,
-        fresh: bool,
-        key: str | None,
-    ) -> str:
+    def rerun(self, caller: Caller, request: "Rerun") -> str:
         """Queue a run with an ended one's slot, input and saved steps; return its id."""
-        records, ref = self._records, caller.ref(action_id)
+        start, fresh = request.from_step, request.fresh
+        if fresh and start is not None:
+            raise Invalid.at("", "give `from` or `fresh`, not both")
+        records, ref, old_id = self._records, caller.ref(request.action_id), request.run_id
         old, action = self._history.run(ref, old_id), self._ledger.load(ref).action
         if old.finished_at is None:
             raise Conflict(f"run {old_id} has not ended; wait, or cancel it", code="run_not_ended")
         now, unique = records.clock.now(), records.new_token()
-        name = digest(old_id, start, fresh, key or unique)
+        name = digest(old_id, start, fresh, request.idempotency_key or unique)
         if sent := records.value(keys.of_action(ref, keys.RECEIPT, name), dict):
             return str(sent["run"])
         source = RunItems(records, ref, old_id)
@@ -123,7 +123,7 @@ class DurableRuns:
 
         def decide(action: Action, now: datetime) -> Decision:
             detail = f"{run.id}, to rerun {old_id}"
-            record = self._ledger.change_record(caller, action_id, "triggered", detail)
+            record = self._ledger.change_record(caller, ref.id, "triggered", detail)
             return Decision(plans.trigger(action, run, now), [record])
 
         receipt, kept_until = {"run": run.id}, now + self._ledger.history
@@ -174,11 +174,12 @@ class Approvals:
                     records.save(Delete(item.key), put)
             yield name, approval
 
-    def answer(self, caller: Caller, approval_id: str, *, approved: bool, note: str) -> Step:
+    def answer(self, caller: Caller, request: "Answering") -> Step:
         """The answered step. The same answer again changes nothing; the other one is refused."""
+        approval_id, approved = request.id, request.approves
         place = self._place(caller.user, approval_id)
         items, answered = self._run_items(caller.user, place), list[Step]()
-        answer = Answer(approved, note=note, by=masked_name(caller.name, caller.user))
+        answer = Answer(approved, note=request.note, by=masked_name(caller.name, caller.user))
 
         def decide(action: Action, now: datetime) -> Decision:
             stored = items.step(place.path)

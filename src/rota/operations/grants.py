@@ -1,5 +1,9 @@
+"""Grants: making and revoking them, each action's own, and whether one lets an action run."""
+
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from rota.core.edits.submission import requested_time
 from rota.core.entities.action import Action
@@ -13,30 +17,27 @@ from rota.storage.actions import deletion
 from rota.storage.records import Records
 from rota.storage.users import Users
 
+if TYPE_CHECKING:
+    from rota.contract.stack import CreateGrant
 
+
+@dataclass
 class Grants:
-    def __init__(self, records: Records, users: Users) -> None:
-        self._records = records
-        self._users = users
+    records: Records
+    users: Users
 
-    def create(
-        self,
-        caller: Caller,
-        grant_id: str | None,
-        scopes: list[str],
-        expires_at: str | None,
-        description: str,
-    ) -> tuple[Grant, bool]:
+    def create(self, caller: Caller, request: "CreateGrant") -> tuple[Grant, bool]:
         """The grant, and whether it is new. Asking again returns it, even revoked or expired."""
-        records, now = self._records, self._records.clock.now()
+        records, now = self.records, self.records.clock.now()
 
         def expiry(asked_at: datetime) -> datetime | None:
-            return None if expires_at is None else requested_time("expiresAt", expires_at, asked_at)
+            when = request.expires_at
+            return None if when is None else requested_time("expiresAt", str(when), asked_at)
 
         grant = Grant(
-            id=grant_id or f"g-{timed_id(now, records.new_token())}",
-            scopes=scopes,
-            description=description,
+            id=request.id or f"g-{timed_id(now, records.new_token())}",
+            scopes=list(request.scopes),
+            description=request.description or "",
             expires_at=expiry(now),
             created_at=now,
         )
@@ -47,11 +48,11 @@ class Grants:
             if (old := stored.value) is None:
                 if grant.status_at(now) == "expired":
                     raise Invalid.at("expiresAt", "is in the past")
-                room = self._users.claim_item_quota(caller, keys.GRANT, grant.id)
-                self._users.register(caller.user)
+                room = self.users.claim_item_quota(caller, keys.GRANT, grant.id)
+                self.users.register(caller.user)
                 return (grant, True), [records.put(key, grant, stored.expect), *room]
             # When it is sent again, "in 3 days" means what it meant the first time.
-            if (set(old.scopes), old.expires_at) != (set(scopes), expiry(old.created_at)):
+            if (set(old.scopes), old.expires_at) != (set(grant.scopes), expiry(old.created_at)):
                 message = f"grant {grant.id!r} exists, with other terms"
                 raise Conflict(message, field="id", code="grant_exists")
             return (old, False), []
@@ -68,31 +69,31 @@ class Grants:
             description=f"Made with action {action.id}",
             created_at=action.created_at,
         )
-        return [self._records.put(keys.grant(action.user, grant.id), grant)]
+        return [self.records.put(keys.grant(action.user, grant.id), grant)]
 
     def rescoped(self, action: Action, handler: str) -> list[Write]:
         """An action's own grant follows a change of handler, and stays revoked if it was."""
         if handler == action.definition.handler:
             return []
         key = keys.grant(action.user, action.own_grant_id)
-        stored = self._records.read(key, Grant)
+        stored = self.records.read(key, Grant)
         if stored.value is None:
             return []
         grant = stored.value.model_copy(update={"scopes": [narrowest_scope(handler, action.id)]})
-        return [self._records.put(key, grant, stored.expect)]
+        return [self.records.put(key, grant, stored.expect)]
 
     def get(self, user: str, grant_id: str) -> Grant:
-        grant = self._records.value(keys.grant(user, grant_id), Grant)
+        grant = self.records.value(keys.grant(user, grant_id), Grant)
         if grant is None:
             raise NotFound("grant", grant_id)
         return grant
 
     def all(self, user: str, after: str | None = None) -> Iterator[Grant]:
-        items = self._records.items(keys.user_partition(user), keys.GRANT, low=after or "")
-        return self._records.values(items, Grant)
+        items = self.records.items(keys.user_partition(user), keys.GRANT, low=after or "")
+        return self.records.values(items, Grant)
 
     def revoke(self, caller: Caller, grant_id: str) -> Grant:
-        records, key = self._records, keys.grant(caller.user, grant_id)
+        records, key = self.records, keys.grant(caller.user, grant_id)
 
         def decide() -> tuple[Grant, list[Write]]:
             stored = records.read(key, Grant)
@@ -107,15 +108,15 @@ class Grants:
         return records.update(decide)
 
     def delete(self, user: str, grant_id: str) -> None:
-        item = self._records.item(keys.grant(user, grant_id))
+        item = self.records.item(keys.grant(user, grant_id))
         if item is None:
             raise NotFound("grant", grant_id)
-        self._records.save(deletion(item))
+        self.records.save(deletion(item))
 
     def require(self, user: str, grant_id: str, handler: str, action_id: str) -> None:
         """Raise unless that grant would let that action run now."""
-        grant = self._records.value(keys.grant(user, grant_id), Grant)
-        if refusal := check_grant(grant_id, grant, handler, action_id, self._records.clock.now()):
+        grant = self.records.value(keys.grant(user, grant_id), Grant)
+        if refusal := check_grant(grant_id, grant, handler, action_id, self.records.clock.now()):
             raise GrantRefused(
                 masked_sentence(refusal.detail, user), field="grantId", code=refusal.reason
             )

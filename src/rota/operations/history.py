@@ -7,9 +7,11 @@ are in order already, so a page merges them, reading little more from each than 
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import partial
 from heapq import merge
 from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 from rota.core import plan as plans
 from rota.core.edits.submission import requested_time
@@ -17,7 +19,7 @@ from rota.core.entities.action import Action, Change, Entry
 from rota.core.entities.grant import Refusal
 from rota.core.entities.masking import masked
 from rota.core.entities.run import Run
-from rota.core.errors import NotFound, TooLarge
+from rota.core.errors import Invalid, NotFound, TooLarge
 from rota.core.explain import TOLD_CHANGES, Evidence, Explanation, explain
 from rota.core.ids import ActionRef, Caller, slot_prefix
 from rota.core.limits import REQUEST_BUDGET
@@ -26,8 +28,10 @@ from rota.storage import keys
 from rota.storage.actions import ActionReader
 from rota.storage.heartbeat import Heartbeat
 from rota.storage.ledger import Ledger
-from rota.storage.records import Records
 from rota.timing import format_time
+
+if TYPE_CHECKING:
+    from rota.contract.runs import AcrossActions, ExplainSlot, GetStats, ListAgenda, ListAllRuns
 
 # How far `why` looks back, past manual runs and backfills, for a slot's own row.
 _ROWS_SEARCHED = 1000
@@ -37,11 +41,13 @@ _CHANGES_SEARCHED = 2000
 
 MAX_ACTIONS_IN_STATS = 1000
 MAX_ROWS_IN_STATS = 50_000
+_LONGEST_PERIOD = timedelta(days=3661)
 
 MAX_ACTIONS_MERGED = 5000
 _READERS = 8
 # Sorts before every character of an id, so a bound with this at its end takes that id in.
 _AND_ITSELF = "!"
+_PAST_EVERY_ID = "~"
 
 
 class History:
@@ -94,9 +100,13 @@ class History:
                 if run := self.row(ref, pointer["run"]):
                     yield item.key.sort, ref.user, run
 
-    def stats(self, user: str, entries: Iterable[Entry], since: datetime) -> Stats:
+    def stats(self, user: str, request: "GetStats") -> Stats:
         """Of as many actions and rows as fit in a request, which the actions share fairly."""
-        clock, chosen = self._records.clock, list(islice(entries, MAX_ACTIONS_IN_STATS + 1))
+        clock, now = self._records.clock, self._records.clock.now()
+        since = requested_time("since", str(request.since), now, looking_back=True)
+        if not now - _LONGEST_PERIOD <= since < now:
+            raise Invalid.at("since", "should be in the last ten years")
+        chosen = list(islice(self._entries(user, request), MAX_ACTIONS_IN_STATS + 1))
         stop_at, room = clock.now() + REQUEST_BUDGET, MAX_ROWS_IN_STATS
         counted: dict[str, list[Run]] = {}
         # In each round, the actions that have more rows divide the room that the others left.
@@ -117,9 +127,9 @@ class History:
         found = [(entry, counted[entry.id]) for entry in chosen if entry.id in counted]
         return stats_of(found, since, truncated=bool(unfinished) or len(found) < len(chosen))
 
-    def why(self, caller: Caller, action_id: str, at: str | None) -> Explanation:
+    def why(self, caller: Caller, request: "ExplainSlot") -> Explanation:
         """What became of the slot at, or last before, a time; by default, of the latest slot."""
-        ref = caller.ref(action_id)
+        ref = caller.ref(request.id)
         loaded, now = self._ledger.find(ref), self._records.clock.now()
         searched = islice(self.changes(ref), _CHANGES_SEARCHED)
         changes = [change for _, change in searched if change.kind in TOLD_CHANGES]
@@ -129,12 +139,9 @@ class History:
             cause = f"{last.by} deleted it at {format_time(last.at)}" if last else ""
             raise NotFound("action", ref.id, cause)
         action = plans.as_of(loaded.action, now).action
-        latest, zone = action.reached(now), action.schedule.rule.timezone
-        asked = (
-            requested_time("at", at, now, zone, end_of_day=True, looking_back=True)
-            if at
-            else latest
-        )
+        asked, zone = action.reached(now), action.schedule.rule.timezone
+        if at := request.at:
+            asked = requested_time("at", str(at), now, zone, end_of_day=True, looking_back=True)
         earlier, rows = self._reader.runs(ref, loaded.action, slot_prefix(asked) + keys.END), []
         for row in islice(earlier, _ROWS_SEARCHED):
             rows.append(row)
@@ -152,47 +159,23 @@ class History:
         )
         return explain(evidence if caller.is_operator else masked(evidence, ref.user), asked)
 
-    def _obstacle(self, action: Action) -> str | None:
-        (refusal,) = self._reader.refusals([action])
-        if refusal is None or not refusal.reason.startswith("grant"):
-            return refusal.detail if refusal else None
-        return f"{refusal.detail}. Move it to a live grant that covers it"
-
-    def _rows_since(self, ref: ActionRef, since: datetime, before: str) -> Iterator[Run]:
-        """The ended rows with a slot from `since` on, newest first, without their bulk."""
-        for row in self._reader.rows(ref, high=before):
-            if (row.last_slot or row.slot) >= since:
-                yield row.model_copy(update={"result": None, "input": None, "log": ""})
-            elif row.trigger == "schedule":
-                return
-
-
-class Timeline:
-    def __init__(self, records: Records) -> None:
-        self._clock = records.clock
-        self._reader = ActionReader(records)
-
-    def runs(
-        self,
-        user: str,
-        entries: Iterable[Entry],
-        *,
-        since: datetime | None,
-        until: datetime | None,
-        after: tuple[str, str] | None,
-        wanted: int,
-        only_live: bool,
+    def all_runs(
+        self, user: str, request: "ListAllRuns", after: tuple[str, str] | None
     ) -> Iterator[Run]:
         """Newest slot first, from past `after`, which is a run's id and its action's."""
+        entries, now = self._entries(user, request), self._records.clock.now()
+        past = partial(requested_time, now=now, timezone=str(request.timezone), looking_back=True)
+        since = past("since", str(request.since)) if request.since else None
+        until = past("until", str(request.until), end_of_day=True) if request.until else None
         actions = self._actions(user, entries)
-        share = wanted // (len(actions) or 1) + 2
+        share = (request.limit or 0) // (len(actions) or 1) + 2
         latest = slot_prefix(until) + keys.END if until else keys.END
 
         def opened(action: Action) -> Iterator[Run]:
             before = latest
             if after is not None:
                 before = min(before, after[0] + _AND_ITSELF * (action.id < after[1]))
-            if only_live:
+            if request.status in ("pending", "running"):
                 rows = iter([run for run in self._reader.unwritten(action) if run.id < before])
             else:
                 rows = self._reader.runs(ActionRef(user, action.id), action, before, share)
@@ -205,16 +188,15 @@ class Timeline:
         return merge(*each, key=lambda run: (run.id, run.action_id), reverse=True)
 
     def agenda(
-        self,
-        user: str,
-        entries: Iterable[Entry],
-        *,
-        until: datetime,
-        after: tuple[datetime, str] | None,
+        self, user: str, request: "ListAgenda", after: tuple[datetime, str] | None
     ) -> Iterator[Upcoming]:
         """Soonest slot first, from past `after`, which is a slot and its action's id."""
-        actions = self._actions(user, (entry for entry in entries if entry.enabled))
-        refusals, now = self._reader.refusals(actions), self._clock.now()
+        now, zone = self._records.clock.now(), str(request.timezone)
+        if after is None and request.after:
+            after = requested_time("after", str(request.after), now, zone), _PAST_EVERY_ID
+        until = requested_time("until", str(request.until), now, zone, end_of_day=True)
+        actions = self._actions(user, (e for e in self._entries(user, request) if e.enabled))
+        refusals = self._reader.refusals(actions)
 
         def of(action: Action, refusal: Refusal | None) -> Iterator[Upcoming]:
             # A slot inside its jitter is past, and has yet to run.
@@ -232,6 +214,25 @@ class Timeline:
                     )
 
         return merge(*map(of, actions, refusals), key=lambda each: (each.slot, each.action_id))
+
+    def _obstacle(self, action: Action) -> str | None:
+        (refusal,) = self._reader.refusals([action])
+        if refusal is None or not refusal.reason.startswith("grant"):
+            return refusal.detail if refusal else None
+        return f"{refusal.detail}. Move it to a live grant that covers it"
+
+    def _rows_since(self, ref: ActionRef, since: datetime, before: str) -> Iterator[Run]:
+        """The ended rows with a slot from `since` on, newest first, without their bulk."""
+        for row in self._reader.rows(ref, high=before):
+            if (row.last_slot or row.slot) >= since:
+                yield row.model_copy(update={"result": None, "input": None, "log": ""})
+            elif row.trigger == "schedule":
+                return
+
+    def _entries(self, user: str, request: "AcrossActions") -> Iterator[Entry]:
+        if request.action is None:
+            return filter(request.matches, self._reader.entries(user))
+        return filter(request.matches, [self._reader.entry(ActionRef(user, request.action))])
 
     def _actions(self, user: str, entries: Iterable[Entry]) -> list[Action]:
         chosen = list(islice(entries, MAX_ACTIONS_MERGED + 1))

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, zip_longest
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from rota.contract.stack import PoolRun, PoolStatus, WaitingRun
 from rota.core.entities.budget import USERS_OWN, Pool, Quota
 from rota.core.errors import Conflict, Invalid, NotFound, Problem, choices
 from rota.core.ids import Caller
@@ -17,10 +16,11 @@ from rota.storage.pools import PermitHolder, PoolItems, Waiter, partition_of
 from rota.storage.records import Records
 from rota.storage.users import Users
 
+if TYPE_CHECKING:
+    from rota.contract.stack import PoolStatus
+
 RunT = TypeVar("RunT", PermitHolder, Waiter)
 
-MAX_WAITERS_COUNTED = 10_000
-MAX_WAITERS_SHOWN = 100
 MAX_ACTIONS_NAMED = 20
 
 
@@ -108,20 +108,22 @@ class Pools:
             self._items.forget(keys.pool_partition(pool.id), user)
             self._change(pool.id, without)
 
-    def status(self, caller: Caller, pool: Pool) -> PoolStatus:
+    def status(self, caller: Caller, pool: Pool) -> "PoolStatus":
+        from rota.contract import stack
+
         partition = keys.pool_partition(pool.id)
         holders = sorted(
             (h for h, _ in self._items.occupancy(partition).held), key=lambda h: h.since
         )
-        waiting = list(islice(self._items.waiting(partition), MAX_WAITERS_COUNTED))
-        return PoolStatus(
+        waiting = list(islice(self._items.waiting(partition), stack.MAX_WAITERS_COUNTED))
+        return stack.PoolStatus(
             **dict(pool) | ({} if caller.is_operator else {"users": None}),
             running=len(holders),
             waiting=len(waiting),
-            holders=[PoolRun(**_about(each)) for each in _seen_by(caller, holders)],
+            holders=[stack.PoolRun(**_about(each)) for each in _seen_by(caller, holders)],
             waiters=[
-                WaitingRun(**_about(each), priority=each.priority)
-                for each in islice(_by_turns(_seen_by(caller, waiting)), MAX_WAITERS_SHOWN)
+                stack.WaitingRun(**_about(each), priority=each.priority)
+                for each in islice(_by_turns(_seen_by(caller, waiting)), stack.MAX_WAITERS_SHOWN)
             ],
         )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rota.core.entities.run import FAILURES, Run
@@ -33,11 +34,11 @@ _UNATTENDED = timedelta(seconds=20)
 _LISTINGS = (keys.ENTRY, keys.AGENT, keys.FORMER_AGENT)
 
 
+@dataclass
 class UserSecrets:
-    def __init__(self, store: Callable[[], SecretStore], users: Users) -> None:
-        # Opened at first use: most requests, and most runs, touch no secret.
-        self._store = store
-        self._users = users
+    # Opened at first use: most requests, and most runs, touch no secret.
+    store: Callable[[], SecretStore]
+    users: Users
 
     def put(self, user: str, name: str, value: str) -> None:
         """No refusal repeats the value."""
@@ -45,19 +46,19 @@ class UserSecrets:
         names = self.names(user)
         if name not in names and len(names) >= MAX_SECRETS:
             raise OverQuota(f"a user may have {MAX_SECRETS} secrets; delete one first")
-        self._users.register(user)
-        self._store().put(user, name, value)
+        self.users.register(user)
+        self.store().put(user, name, value)
 
     def names(self, user: str) -> list[str]:
-        return self._store().names(user)
+        return self.store().names(user)
 
     def delete(self, user: str, name: str) -> None:
-        if not (_is_name(name) and self._store().delete(user, name)):
+        if not (_is_name(name) and self.store().delete(user, name)):
             raise NotFound("secret", name[:200])
 
     def delete_all(self, user: str) -> bool:
         """Whether there were any."""
-        return self._store().delete(user, *self.names(user)) > 0
+        return self.store().delete(user, *self.names(user)) > 0
 
 
 def _check(name: str, value: str) -> None:
@@ -77,31 +78,29 @@ def _is_name(name: str) -> bool:
         return False
 
 
+@dataclass
 class Deletion:
     """Each method says whether it finished. If it did not, calling it again goes on."""
 
-    def __init__(
-        self, records: Records, agents: Agents, actions: Actions, secrets: UserSecrets, pools: Pools
-    ) -> None:
-        self._records = records
-        self._reader = ActionReader(records)
-        self._agents = agents
-        self._actions = actions
-        self._secrets = secrets
-        self._pools = pools
+    records: Records
+    reader: ActionReader
+    agents: Agents
+    actions: Actions
+    secrets: UserSecrets
+    pools: Pools
 
     def delete_agent(self, user: str, agent_id: str) -> bool:
-        stop_at = self._records.clock.now() + REQUEST_BUDGET
-        self._agents.remove(user, agent_id)
-        items = self._records.items(keys.agent_partition(user, agent_id), "")
+        stop_at = self.records.clock.now() + REQUEST_BUDGET
+        self.agents.remove(user, agent_id)
+        items = self.records.items(keys.agent_partition(user, agent_id), "")
         return self._delete(user, items, stop_at)
 
     def delete_user(self, caller: Caller) -> bool:
-        records, user = self._records, caller.user
+        records, user = self.records, caller.user
         stop_at = records.clock.now() + REQUEST_BUDGET
         if not records.store.get([keys.user(user)]):
             # An operator may have made secrets for them by hand.
-            if self._secrets.delete_all(user):
+            if self.secrets.delete_all(user):
                 return True
             raise NotFound("user", user)
         if not (self._delete_actions(caller, stop_at) and self._await_teardowns(user, stop_at)):
@@ -116,31 +115,31 @@ class Deletion:
         # What the user has made in the meantime is still listed, for the next step to find.
         if not self._delete(user, rest, stop_at) or any(records.items(own, "")):
             return False
-        self._secrets.delete_all(user)
-        self._pools.forget(user)
+        self.secrets.delete_all(user)
+        self.pools.forget(user)
         records.save(Delete(keys.user(user)))
         records.store.scrub()
         return True
 
     def _delete_actions(self, caller: Caller, stop_at: datetime) -> bool:
-        clock, entries = self._records.clock, list(self._reader.entries(caller.user))
+        clock, entries = self.records.clock, list(self.reader.entries(caller.user))
         # What a handler wrote after the user was gone could never be found again.
-        was_running = self._actions.has_deleted_within(caller.user, _HANDLERS_END) or any(
-            action.active for action in self._reader.readable_actions(caller.user, entries)
+        was_running = self.actions.has_deleted_within(caller.user, _HANDLERS_END) or any(
+            action.active for action in self.reader.readable_actions(caller.user, entries)
         )
         for entry in entries:
             if clock.now() > stop_at:
                 return False
             with suppress(NotFound):
-                self._actions.delete(caller, entry.id)
+                self.actions.delete(caller, entry.id)
         if was_running:
             clock.sleep(_HANDLERS_END.total_seconds())
         return True
 
     def _await_teardowns(self, user: str, stop_at: datetime) -> bool:
         """They need the user's steps and secrets, to stop what the deleted runs had started."""
-        clock = self._records.clock
-        while left := next(ledger.teardowns_of(self._records, user), None):
+        clock = self.records.clock
+        while left := next(ledger.teardowns_of(self.records, user), None):
             if left.wake_at and clock.now() - left.wake_at > _UNATTENDED:
                 raise Conflict(
                     f"action {left.tears_down!r} is deleted, but no worker has yet stopped what "
@@ -153,7 +152,7 @@ class Deletion:
         return True
 
     def _delete(self, user: str, items: Iterable[Item], stop_at: datetime) -> bool:
-        records = self._records
+        records = self.records
         for batch in batches(items):
             if records.clock.now() > stop_at:
                 return False

@@ -11,7 +11,7 @@ from rota.core.entities.budget import Price, Pricing, Quota, most_cost
 from rota.core.ids import DEFAULT_USER
 from rota.core.secrets import SecretRef
 from rota.engine.ready import LocalQueue
-from rota.operations.assembly import Operations, assemble
+from rota.operations.assembly import Operations
 from rota.ports.host import Gateways
 from rota.ports.model import LanguageModel, ModelError
 from rota.ports.runtime import Clock
@@ -185,7 +185,7 @@ class App(Infrastructure):
         )
         operators = UserGateways(settings, self.clock, lambda: self.secrets, DEFAULT_USER)
         ledger = Ledger(records, self.queue or self.local_queue, self.metrics, self.history)
-        return assemble(
+        return Operations(
             ledger,
             self.heartbeat,
             Users(records, quota, settings.trusts, operators.stacks_model_lacks_price),

@@ -26,9 +26,8 @@ from rota.cli.show import (
     show_warnings,
 )
 from rota.cli.terminal import Terminal
-from rota.client.requests import given
 from rota.core.errors import Invalid, refused_at
-from rota.core.payloads import JsonObject
+from rota.core.payloads import JsonObject, given
 from rota.core.text import counted
 
 if TYPE_CHECKING:

@@ -12,9 +12,8 @@ from rota.cli.inputs import argument, option
 from rota.cli.session import Session, confirm
 from rota.cli.show import compact, counters_text, local, short, status
 from rota.cli.terminal import Styled, Terminal
-from rota.client.requests import given
 from rota.core.errors import RotaError
-from rota.core.payloads import JsonObject
+from rota.core.payloads import JsonObject, given
 from rota.core.text import format_dollars
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from rota.cli.session import Session, as_page, confirm
 from rota.cli.show import gist, local, relative, status, when
 from rota.cli.terminal import Styled, Terminal
 from rota.client.errors import ApiError
-from rota.client.requests import given
 from rota.core.errors import Misconfigured
+from rota.core.payloads import given
 from rota.core.text import counted
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def health(session: Session) -> None:
 def rewind(session: Session, dry_run: inputs.DryRun = False) -> None:
     """Give back the slots that a wrong clock used up."""
     from rota.contract.actions import ActionView
-    from rota.operations.assembly import rewind_all
+    from rota.operations.recovery import rewind_all
 
     if session.url is not None:
         raise Misconfigured("rewind works on the store itself: give --db, or set ROTA_TABLE")

@@ -17,8 +17,8 @@ from rota.cli.deploy.contents import ARCHIVE
 from rota.cli.session import Session, confirm
 from rota.cli.show import show_applied
 from rota.cli.terminal import Styled
-from rota.client.api_function import ApiFunction
 from rota.client.client import Client, checked_user
+from rota.client.remote import ApiFunction
 from rota.core.edits.manifest import Manifest
 from rota.core.entities.grant import is_allowed
 from rota.core.errors import Conflict, Invalid, RotaError, choices

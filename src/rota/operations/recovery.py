@@ -1,26 +1,31 @@
-"""Export and import: every stored item, in a form that either store takes beside what it has."""
+"""Getting a store back to a good state: export, import, and rewinding a look into the future.
+
+An export has every stored item, in a form that either store takes beside what it has.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime
 from functools import partial
 from itertools import islice
+from typing import cast
 
-from rota.contract.stack import Exported
+from rota.contract.stack import Exported, ImportItems, ImportReply
 from rota.core.entities.action import Action, Entry
 from rota.core.entities.draft import Draft, Feedback
 from rota.core.entities.run import Run
-from rota.core.errors import Invalid, Problem, Unreadable
-from rota.core.ids import Caller
+from rota.core.errors import Invalid, NotFound, Problem, Unreadable
+from rota.core.ids import ActionRef, Caller
 from rota.core.limits import KB
 from rota.core.plan.pools import without_permits
-from rota.core.plan.recovery import decides_a_slot, restore
-from rota.ports.store import FORMAT, Expect, Item, Key, Put, Write
+from rota.core.plan.recovery import cut_short, decides_a_slot, is_ahead, restore, rewind
+from rota.operations.assembly import Operations
+from rota.ports.store import FORMAT, Delete, Expect, Item, Key, Put, Write
 from rota.storage import keys
-from rota.storage.actions import ActionReader, action_item, action_of
-from rota.storage.ledger import Ledger
-from rota.storage.records import ADDED, Records, batches
-from rota.storage.users import Users
+from rota.storage.actions import action_item, action_of
+from rota.storage.ledger import Decision, Ledger
+from rota.storage.records import ADDED, batches
 from rota.timing import format_duration
 
 # An item's attributes, each with its field in an export.
@@ -68,9 +73,9 @@ class ExportPosition:
 
 
 class Exporter:
-    def __init__(self, records: Records, users: Users) -> None:
-        self._records = records
-        self._users = users
+    def __init__(self, operations: Operations) -> None:
+        self._records, self._reader = operations.ledger.records, operations.reader
+        self._users = operations.users
 
     def items(self, after: ExportPosition | None) -> Iterator[tuple[ExportPosition, Exported]]:
         """Grants and agents come before actions, so that an import cut short skips no slot."""
@@ -91,7 +96,7 @@ class Exporter:
             ]
             start = shared.index(after.partition) if after and after.partition in shared else 0
             yield from ((None, partition) for partition in shared[start:])
-        reader = ActionReader(self._records)
+        reader = self._reader
         if after and after.user is not None:
             # A user's partitions come in descending order.
             rest = (each for each in reader.partitions(after.user) if each <= after.partition)
@@ -101,14 +106,14 @@ class Exporter:
 
 
 class Importer:
-    def __init__(self, ledger: Ledger, longest_timeout: timedelta) -> None:
-        self._ledger = ledger
-        self._records = ledger.records
-        self._reader = ActionReader(ledger.records)
-        self._longest_timeout = longest_timeout
+    def __init__(self, operations: Operations) -> None:
+        self._ledger, self._records = operations.ledger, operations.ledger.records
+        self._reader = operations.reader
+        self._longest_timeout = operations.actions.longest_timeout
 
-    def add(self, caller: Caller, exported: Sequence[Exported], *, dry_run: bool = False) -> int:
-        """Add the items that the store lacks, and say how many."""
+    def add(self, caller: Caller, request: ImportItems) -> ImportReply:
+        """Add the items that the store lacks."""
+        exported, dry_run = cast(list[Exported], request.items), request.dry_run
         items = {
             (item := _imported(each, self._records.new_token())).key: item for each in exported
         }
@@ -126,7 +131,8 @@ class Importer:
                 if not dry_run:
                     self._ledger.wake_up(restored, None)
         history = (each for each in others if each.key.partition in of_actions)
-        return added + self._add_all(history, dry_run)
+        added += self._add_all(history, dry_run)
+        return ImportReply(added=added, kept=len(exported) - added)
 
     def _add_all(self, items: Iterable[Item], dry_run: bool) -> int:
         def decide(batch: list[Item]) -> tuple[int, list[Write]]:
@@ -243,3 +249,50 @@ class Importer:
 
 def _expect(stored: Item | None) -> str | Expect:
     return stored.revision if stored else Expect.ABSENT
+
+
+def rewind_all(operations: Operations, by: str, *, dry_run: bool = False) -> list[Action]:
+    """Rewind every user's actions that are ahead, and give those that this changed."""
+    reader, ledger = operations.reader, operations.ledger
+    changed = []
+    for user in operations.users.ids():
+        for action in reader.readable_actions(user, reader.entries(user)):
+            if is_ahead(action, ledger.records.clock.now()):
+                with suppress(NotFound):
+                    changed.append(_rewind(ledger, action, Caller(user, by), dry_run))
+    if not dry_run:
+        # Last, so that health objects for as long as anything is left to do.
+        operations.heartbeat.rewind(ledger.records.clock.now())
+    return list(filter(None, changed))
+
+
+def _rewind(ledger: Ledger, found: Action, caller: Caller, dry_run: bool) -> Action | None:
+    records, ref = ledger.records, found.ref
+    rows: list[tuple[Item, Run]] = []
+
+    def decide(action: Action, now: datetime) -> Decision:
+        rows[:] = _rows_from(ledger, ref, now.replace(microsecond=0))
+        plan = rewind(action, [row for _, row in rows], caller.name, now)
+        record = ledger.change_record(caller, ref.id, "edited", "rewound")
+        return Decision(plan, [] if plan.action is action else [record])
+
+    if dry_run:
+        action = decide(found, records.clock.now()).plan.action
+        return None if action is found else action
+    committed = ledger.change(ref, decide)
+    for item, row in rows:
+        if not row.attempts:
+            # A slot that has been decided anew meanwhile keeps its new row.
+            rest = cut_short(found, row, records.clock.now())
+            put = rest and records.put(item.key, rest, item.revision, expires_at=item.expires_at)
+            records.store.commit([put or Delete(item.key, item.revision)])
+    return committed.plan.action if committed.changed else None
+
+
+def _rows_from(ledger: Ledger, ref: ActionRef, since: datetime) -> Iterator[tuple[Item, Run]]:
+    for item in ledger.records.items(keys.action_partition(ref), keys.RUN, backwards=True):
+        for row in ledger.records.values([item], Run):
+            if row.trigger == "schedule":
+                if (row.last_slot or row.slot) < since:
+                    return
+                yield item, row

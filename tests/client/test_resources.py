@@ -8,8 +8,8 @@ import pytest
 
 from rota import Client
 from rota.api import routes
-from rota.client.connection import Connection, Resource
-from rota.client.listing import Listing
+from rota.client.connection import Connection, Listing
+from rota.client.resources import Resource
 
 
 class Called(Exception):
@@ -34,11 +34,11 @@ def methods():
     for owner in (client, *(each for each in vars(client).values() if isinstance(each, Resource))):
         for name, method in inspect.getmembers(owner, inspect.ismethod):
             if not name.startswith("_") and method not in (client.as_user, client.close):
-                yield from [method] * (name != "over")
+                yield from [(f"{type(owner).__name__}.{name}", method)] * (name != "over")
 
 
 def first_call(method):
-    """The reply type, verb and path of the first request that a method makes."""
+    """The route of the first request that a method makes."""
     needed = [
         each
         for each in inspect.signature(method).parameters.values()
@@ -48,36 +48,29 @@ def first_call(method):
     named = {each.name: Anything("x") for each in needed if each.kind == each.KEYWORD_ONLY}
     with pytest.raises(Called) as called:
         list(method(*positional, **named))
-    return called.value.args
+    return called.value.args[0]
 
 
 @pytest.fixture
 def calls(monkeypatch):
-    def exchange(self, kind, verb, path, *rest, **more):
-        raise Called(kind, verb, path)
+    def exchange(self, request):
+        raise Called(request.route)
 
     monkeypatch.setattr(Connection, "exchange", exchange)
-    return {method.__qualname__: first_call(method) for method in methods()}
+    return {name: first_call(method) for name, method in methods()}
 
 
-def route_of(verb, path):
-    found = (each for each in routes.ALL if each.method == verb and each.pattern.fullmatch(path))
-    return next(found)
-
-
-def test_every_route_has_a_method(calls):
-    covered = [route_of(verb, path) for _, verb, path in calls.values()]
-    assert [f"{each.method} {each.path}" for each in routes.ALL if each not in covered] == []
+def test_every_route_has_a_method_and_every_method_a_route(calls):
+    assert {each.verb for each in calls.values()} == {each.verb for each in routes.ALL}
 
 
 def test_every_method_reads_the_type_that_its_route_gives(calls):
-    del calls["Client.openapi"]
-    for name, (kind, verb, path) in calls.items():
-        assert kind == route_of(verb, path).hints["return"], name
+    for name, route in calls.items():
+        assert route.reply == inspect.get_annotations(routes.ALL[route])["return"], name
 
 
 def test_every_list_is_an_iterator_that_pages(calls):
-    for method in methods():
-        is_paged = {"items", "next"} <= calls[method.__qualname__][0].model_fields.keys()
+    for name, method in methods():
+        is_paged = {"items", "next"} <= getattr(calls[name].reply, "model_fields", {}).keys()
         returned = inspect.signature(method).return_annotation
-        assert is_paged == (get_origin(returned) is Listing), method
+        assert is_paged == (get_origin(returned) is Listing), name

@@ -1,6 +1,6 @@
 import pytest
 
-from rota.api import paging
+from rota.api import calls
 from rota.core.ids import digest
 
 
@@ -26,7 +26,7 @@ def test_an_export_pages_past_the_longest_names(any_world):
 
 
 def test_filters(world, monkeypatch):
-    monkeypatch.setattr(paging, "MAX_EXAMINED", 2)
+    monkeypatch.setattr(calls, "MAX_EXAMINED", 2)
     world.call("POST", "/agents", {"id": "s"})
     extras = [{"agentId": "s"}, {"project": "p"}, {"state": "paused"}, {"state": "disabled"}]
     for name, extra in zip("abcd", extras, strict=True):
@@ -40,7 +40,7 @@ def test_filters(world, monkeypatch):
 
 
 def test_a_page_of_large_items_stays_small(world, monkeypatch):
-    monkeypatch.setattr(paging, "MAX_PAGE_BYTES", 5000)
+    monkeypatch.setattr(calls, "MAX_PAGE_BYTES", 5000)
     for name in "abc":
         world.create(name, config={"bulk": "x" * 6000})
     assert ids(world.call("GET", "/actions")["items"]) == "a"
@@ -62,7 +62,7 @@ def test_a_cursor_serves_only_the_list_and_user_that_it_came_from(world):
 @pytest.mark.parametrize("place", ["!", "~~", "é" * 450, "../user#default", '[1,2,"x"]'])
 def test_a_cursor_forged_with_its_checksum_reaches_nothing_of_anothers(any_world, place):
     any_world.create()
-    text = paging.urlsafe_b64encode(place.encode()).decode().rstrip("=")
+    text = calls.urlsafe_b64encode(place.encode()).decode().rstrip("=")
 
     def forged(path):
         return {"userId": "eve", "cursor": f"{text}.{digest('eve', path, place, length=12)}"}

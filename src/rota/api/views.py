@@ -1,3 +1,0 @@
-from rota.contract.actions import ActionView, BackfillView
-
-__all__ = ["ActionView", "BackfillView"]
