@@ -61,6 +61,12 @@ Parameters:
     Default: 50
     MinValue: 1
     Description: Request rate past which each API answers 429.
+  PublicUrl:
+    Type: String
+    Default: ""
+    AllowedPattern: ^(https://[\w.:-]+(/[\w.~%/-]*)?)?$
+    ConstraintDescription: should be a URL with no query, such as https://rota.example.com
+    Description: A domain of your own that leads to PublicApi. Empty for that API's own address.
 
   MaxActions:
     Type: String
@@ -210,6 +216,7 @@ Conditions:
     - !And [!Not [!Equals [!Ref Model, ""]], !Equals [!Ref ModelUrl, ""]]
     - !Not [!Equals [!Ref BedrockModelPrefix, ""]]
   HasMail: !Not [!Equals [!Ref MailFrom, ""]]
+  HasPublicUrl: !Not [!Equals [!Ref PublicUrl, ""]]
   HasTargets: !Not [!Equals [!Ref AllowTargets, ""]]
   HasHandlerLayer: !Not [!Equals [!Ref HandlerLayerArn, ""]]
   HasHandlerPolicy: !Not [!Equals [!Ref HandlerPolicyArn, ""]]
@@ -230,6 +237,10 @@ Globals:
         POWERTOOLS_SERVICE_NAME: !Ref AWS::StackName
         ROTA_TABLE: !Ref ActionsTable
         ROTA_QUEUE_URL: !Ref WakeQueue
+        ROTA_PUBLIC_URL: !If
+          - HasPublicUrl
+          - !Ref PublicUrl
+          - !Sub https://${PublicApi}.execute-api.${AWS::Region}.${AWS::URLSuffix}
         ROTA_SECRETS_PATH: !Sub /rota/${AWS::StackName}
         ROTA_WAKE_EARLY_SECONDS: !Ref WakeEarlySeconds
         ROTA_HISTORY_DAYS: !Ref HistoryDays
@@ -607,6 +618,37 @@ Resources:
       Principal: apigateway.amazonaws.com
       SourceArn: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${UserApi}/*
 
+  # For links and hooks, whose paths hold their own secrets. It has no default route, so it leads to
+  # nothing else. Plain resources let the functions know its address, with no circle.
+  PublicApi:
+    Type: AWS::ApiGatewayV2::Api
+    Properties:
+      Name: !Sub ${AWS::StackName}-public
+      ProtocolType: HTTP
+
+  PublicApiIntegration:
+    Type: AWS::ApiGatewayV2::Integration
+    Properties:
+      ApiId: !Ref PublicApi
+      IntegrationType: AWS_PROXY
+      IntegrationUri: !GetAtt ApiFunction.Arn
+      PayloadFormatVersion: "2.0"
+
+  PublicApiStage:
+    Type: AWS::ApiGatewayV2::Stage
+    Properties:
+      ApiId: !Ref PublicApi
+      StageName: $default
+      AutoDeploy: true
+
+  PublicApiPermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      FunctionName: !Ref ApiFunction
+      Action: lambda:InvokeFunction
+      Principal: apigateway.amazonaws.com
+      SourceArn: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${PublicApi}/*
+
   AlarmTopic:
     Type: AWS::SNS::Topic
 
@@ -850,6 +892,9 @@ Outputs:
     Condition: HasJwt
     Description: The end users' API. Requests carry a bearer token.
     Value: !Sub https://${UserApi}.execute-api.${AWS::Region}.${AWS::URLSuffix}
+  PublicApiId:
+    Description: The API of links and hooks, to which a domain for PublicUrl must lead.
+    Value: !Ref PublicApi
   OperatorPolicyArn:
     Description: Attach this to each role that operates the stack.
     Value: !Ref OperatorPolicy

@@ -25,6 +25,8 @@ def test_values_are_read():
         ("ROTA_MAX_RUNS_PER_DAY", "many"),
         ("ROTA_MIN_INTERVAL", "15"),
         ("ROTA_ALLOW_NETWORKS", "example.com"),
+        ("ROTA_PUBLIC_URL", "rota.example.com"),
+        ("ROTA_PUBLIC_URL", "https://rota.example.com/?a=b"),
         ("ROTA_MODEL", "llama3"),
         ("ROTA_MODEL", "openai:with-no-url"),
     ],

@@ -12,6 +12,8 @@ from rota.core.errors import Misconfigured
 from rota.core.ids import DEFAULT_USER
 from rota.core.limits import LONGEST_LAMBDA_TIMEOUT, LONGEST_TIMEOUT, MAX_POOL_SIZE
 
+DEFAULT_PORT = 8642
+
 _Names = tuple[str, ...]
 _Networks = tuple[IPv4Network | IPv6Network, ...]
 
@@ -78,6 +80,12 @@ def _url(text: str) -> str | None:
     return text if "://" in text else None
 
 
+def _public_url(text: str) -> str:
+    if len(text) > 500 or not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~%$/-]*)?", text, re.A):
+        raise ValueError("should be a URL with no query, such as https://rota.example.com")
+    return text.rstrip("/")
+
+
 def _path(text: str) -> str:
     return text.rstrip("/") or "/rota"
 
@@ -133,6 +141,9 @@ class Settings:
     )
     min_interval: timedelta | None = _variable(
         None, _duration, "Each user's shortest interval, such as `15m`."
+    )
+    public_url: str | None = _variable(
+        None, _public_url, "What links to Rota begin with. By default, the server's own address."
     )
     secrets_path: str = _variable("/rota", _path, "Where secrets are in Parameter Store.")
     allow_networks: _Networks = _variable(

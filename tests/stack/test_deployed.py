@@ -41,13 +41,13 @@ def worker_policy(stack):
     return json.dumps(iam.get_role_policy(RoleName=stack.id("WorkerRole"), PolicyName="worker"))
 
 
-def test_sam_makes_one_api_whose_every_route_needs_iam(stack):
+def test_every_route_of_the_operators_api_needs_iam(stack):
     processed = stack.aws.client("cloudformation").get_template(
         StackName=stack.name, TemplateStage="Processed"
     )
     resources = processed["TemplateBody"]["Resources"]
     apis = {name for name, each in resources.items() if each["Type"] == "AWS::ApiGatewayV2::Api"}
-    assert apis == {"OperatorApi", "UserApi"}
+    assert apis == {"OperatorApi", "PublicApi", "UserApi"}
     paths = resources["OperatorApi"]["Properties"]["Body"]["paths"]
     assert list(paths) == ["$default"]
     assert [route["security"] for route in paths["$default"].values()] == [[{"AWS_IAM": []}]]
@@ -87,7 +87,7 @@ def test_bedrock_mail_and_the_users_api_come_only_when_asked_for(cloud, stack):
         assert action in worker_policy(full)
         assert action not in worker_policy(stack)
     assert full.request("GET", "/actions", api="UserApi", signed=False).status == 401
-    assert len(cloud.client("apigatewayv2").get_apis()["Items"]) == 3
+    assert len(cloud.client("apigatewayv2").get_apis()["Items"]) == 5
 
 
 def test_a_missing_permission_would_be_noticed(cloud):

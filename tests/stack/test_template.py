@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from rota.api.app import PUBLIC
 from rota.cli.deploy.stack import USUAL_QUOTA, workers_for
 from rota.core.limits import LEASE_GRACE, LONGEST_LAMBDA_TIMEOUT, TICK_HORIZON
 from rota.settings import Settings, variable_name
@@ -48,7 +49,7 @@ def actions(function, condition=None):
     return {a for when, each in allowed if when == condition for a in each["Action"]}
 
 
-def test_no_route_is_public():
+def test_no_other_route_is_public():
     events = [event for f in FUNCTIONS.values() for event in f["Events"].values()]
     assert [event for event in events if "Api" in event["Type"]] == [
         {"Type": "HttpApi", "Properties": {"ApiId": {"Ref": "OperatorApi"}}}
@@ -57,9 +58,30 @@ def test_no_route_is_public():
         {"EnableIamAuthorizer": True, "DefaultAuthorizer": "AWS_IAM"}
     ]
     routes = of_type("AWS::ApiGatewayV2::Route").values()
-    assert [route["AuthorizationType"] for route in routes] == ["JWT"]
+    private = (route for route in routes if route["ApiId"] != {"Ref": "PublicApi"})
+    assert [route["AuthorizationType"] for route in private] == ["JWT"]
     assert not of_type("AWS::Lambda::Url")
     assert not any("FunctionUrlConfig" in function for function in FUNCTIONS.values())
+
+
+def test_the_public_api_has_the_codes_public_routes_with_their_throttles():
+    routes = {
+        name: route["RouteKey"]
+        for name, route in of_type("AWS::ApiGatewayV2::Route").items()
+        if route["ApiId"] == {"Ref": "PublicApi"}
+    }
+    throttles = {
+        f"ANY /{route.name}/{{token}}": {
+            "ThrottlingRateLimit": route.per_second,
+            "ThrottlingBurstLimit": route.burst,
+        }
+        for route in PUBLIC
+    }
+    stage = TEMPLATE["Resources"]["PublicApiStage"]
+    assert sorted(routes.values()) == sorted(throttles)
+    assert stage["Properties"].get("RouteSettings", {}) == throttles
+    # API Gateway refuses the settings of a route that is not there yet.
+    assert set(stage.get("DependsOn", ())) == set(routes)
 
 
 def test_the_users_api_exists_only_with_an_issuer():

@@ -31,6 +31,7 @@ class ServerRecord(NamedTuple):
     url: str
     store: str
     token: str
+    public_url: str | None = None
 
 
 def kept_token(store: Path) -> str:
@@ -50,14 +51,17 @@ def kept_token(store: Path) -> str:
 
 
 @contextmanager
-def announced(host: str, port: int, store: Path, token: str) -> Iterator[None]:
+def announced(
+    host: str, port: int, store: Path, token: str, public_url: str | None = None
+) -> Iterator[None]:
     """Let this user's clients find the token. Leave the block before the port is given up."""
     with ExitStack() as stack:
         for address in _ADDRESSES.get(host, (host,)):
             file = _note_file(address, port)
             file.parent.mkdir(0o700, parents=True, exist_ok=True)
+            note = ServerRecord(local_url(address, port), str(store), token, public_url)
             with files.replacing(file) as draft:
-                draft.write_text(json.dumps(ServerRecord(_url(address, port), str(store), token)))
+                draft.write_text(json.dumps(note))
                 fcntl.flock(stack.enter_context(draft.open("r+")), fcntl.LOCK_EX)
             stack.callback(file.unlink, missing_ok=True)
         yield
@@ -77,7 +81,8 @@ def server_of(store: Path) -> ServerRecord | None:
     return next((note for note in notes if note.store == str(store)), None)
 
 
-def _url(address: str, port: int) -> str:
+def local_url(host: str, port: int) -> str:
+    address = _ADDRESSES.get(host, (host,))[0]
     return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
 

@@ -2,8 +2,9 @@
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from urllib.parse import unquote
 
 from pydantic import BaseModel
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 from rota.api import routes
 from rota.api.calls import RouteCall
 from rota.api.http import ApiRequest, ApiResponse, error_response, refused
+from rota.api.public import PublicRoute
 from rota.contract.verbs import Route
 from rota.core.entities.masking import masked
 from rota.core.errors import (
@@ -33,46 +35,69 @@ from rota.sdk import registry
 MAX_BODY_DEPTH = MAX_JSON_DEPTH + 8
 _USER_KEYS = ("userId", "_userId", "user_id")
 
+PUBLIC: tuple[PublicRoute, ...] = ()
+
 log = logging.getLogger("rota")
 
 
 def respond(operations: Operations, request: ApiRequest) -> ApiResponse:
+    if public := public_route(request.path):
+        if request.method not in public.methods:
+            return _not_allowed(public.methods)
+        return _guarded(public.name, partial(_answer_anyone, operations, request, public))
     for route in routes.ALL:
         if route.method == request.method and (match := route.pattern.fullmatch(request.path)):
-            return _answer(operations, request, route, match.groupdict())
+            ids = match.groupdict()
+            return _guarded(route.path, partial(_answer, operations, request, route, ids))
     allowed = [route.method for route in routes.ALL if route.pattern.fullmatch(request.path)]
-    if not allowed:
-        return error_response(NotFound("route", request.path))
+    return _not_allowed(allowed) if allowed else error_response(NotFound("route", request.path))
+
+
+def public_route(path: str) -> PublicRoute | None:
+    """A path that has one needs no credential, and can reach no other route."""
+    return next((route for route in PUBLIC if path.startswith(f"/{route.name}/")), None)
+
+
+def _not_allowed(allowed: Sequence[str]) -> ApiResponse:
     response = refused(405, "method_not_allowed", f"this route takes {', '.join(allowed)}")
     return replace(response, headers={"Allow": ", ".join(allowed)})
+
+
+def _guarded(route: str, answer: Callable[[], ApiResponse]) -> ApiResponse:
+    try:
+        return answer()
+    except RotaError as error:
+        if isinstance(error, Unavailable):
+            log.error(error.message, extra={"route": route})
+        return error_response(error)
+    except Exception:
+        log.exception("a request failed", extra={"route": route})
+        return error_response(RotaError("Rota failed; its log has the cause", code="internal"))
+
+
+def _answer_anyone(operations: Operations, request: ApiRequest, route: PublicRoute) -> ApiResponse:
+    _check_size(request, route.max_body_bytes)
+    return route.answer(operations, request.path.removeprefix(f"/{route.name}/"), request)
 
 
 def _answer(
     operations: Operations, request: ApiRequest, route: Route, parameters: Mapping[str, str]
 ) -> ApiResponse:
-    try:
-        query = dict(request.query)
-        ids = {name: _parameter(name, segment, query) for name, segment in parameters.items()}
-        _authorize(request.caller, route, ids.get("user"))
-        body = _body(request, route)
-        call = RouteCall(operations, _acting_for(request, body, query), request, route.statuses[0])
-        verb = route.read(ids.values(), body, query)
-        is_end_user = operations.users.is_end_user(call.caller)
-        if is_end_user and route.method != "GET":
-            operations.users.note_token(call.user, may_create=bool(body) and not parameters)
-        with registry.asking_as(end_user=is_end_user):
-            reply = routes.ALL[route](call, verb)
-        if not call.caller.is_operator:
-            reply = masked(reply, call.user)
-        text = reply.model_dump_json() if isinstance(reply, BaseModel) else to_json(reply)
-        return ApiResponse(call.status, text)
-    except RotaError as error:
-        if isinstance(error, Unavailable):
-            log.error(error.message, extra={"route": route.path})
-        return error_response(error)
-    except Exception:
-        log.exception("a request failed", extra={"route": route.path})
-        return error_response(RotaError("Rota failed; its log has the cause", code="internal"))
+    query = dict(request.query)
+    ids = {name: _parameter(name, segment, query) for name, segment in parameters.items()}
+    _authorize(request.caller, route, ids.get("user"))
+    body = _body(request, route)
+    call = RouteCall(operations, _acting_for(request, body, query), request, route.statuses[0])
+    verb = route.read(ids.values(), body, query)
+    is_end_user = operations.users.is_end_user(call.caller)
+    if is_end_user and route.method != "GET":
+        operations.users.note_token(call.user, may_create=bool(body) and not parameters)
+    with registry.asking_as(end_user=is_end_user):
+        reply = routes.ALL[route](call, verb)
+    if not call.caller.is_operator:
+        reply = masked(reply, call.user)
+    text = reply.model_dump_json() if isinstance(reply, BaseModel) else to_json(reply)
+    return ApiResponse(call.status, text)
 
 
 def _parameter(name: str, segment: str, query: dict[str, str]) -> str:
@@ -96,9 +121,13 @@ def _authorize(caller: Caller, route: Route, named_user: str | None) -> None:
         raise AccessDenied("only an operator of the stack may do this")
 
 
+def _check_size(request: ApiRequest, most_bytes: int) -> None:
+    if len(request.body) > most_bytes:
+        raise TooLarge(f"the body is over this route's limit of {most_bytes:,} bytes")
+
+
 def _body(request: ApiRequest, route: Route) -> JsonObject:
-    if len(request.body) > route.max_body_bytes:
-        raise TooLarge(f"the body is over this route's limit of {route.max_body_bytes:,} bytes")
+    _check_size(request, route.max_body_bytes)
     if not request.body.strip():
         return {}
     try:

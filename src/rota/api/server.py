@@ -21,8 +21,9 @@ from waitress.channel import HTTPChannel
 from waitress.server import create_server
 from waitress.task import ErrorTask
 
-from rota.api.app import respond
+from rota.api.app import public_route, respond
 from rota.api.http import ApiRequest, ApiResponse, error_response, refused
+from rota.api.public import ANYONE, PublicRoute, Throttle
 from rota.contract.verbs import MAX_BULK_BODY_BYTES
 from rota.core.errors import Misconfigured, RotaError
 from rota.core.ids import Caller
@@ -48,6 +49,7 @@ class Application:
     token: str = field(repr=False)
     # By path, what the process itself serves beside the routes.
     pages: Mapping[str, Callable[[], ApiResponse]] = field(default_factory=dict)
+    _throttles: dict[PublicRoute, Throttle] = field(default_factory=dict, init=False)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
         response = self._answer(environ)
@@ -60,13 +62,17 @@ class Application:
         headers = {
             name.removeprefix("HTTP_").replace("_", "-").lower(): _utf8(value)
             for name, value in environ.items()
-            if name.startswith("HTTP_")
+            if name.startswith("HTTP_") or name == "CONTENT_TYPE"
         }
         # PATH_INFO is decoded, so a slash in an id could not be told from one between segments.
         path, _, query = _utf8(environ["REQUEST_URI"]).partition("?")
         is_read = environ["REQUEST_METHOD"] in ("GET", "HEAD")
         is_probe = is_read and path == "/healthz"
-        if response := _refusal(headers, self.token, is_public=is_probe):
+        # Its token is in its path, so another site gains nothing by sending a browser there.
+        public = public_route(path)
+        if response := (
+            self._throttled(public) if public else _refusal(headers, self.token, is_public=is_probe)
+        ):
             return response
         if is_probe:
             return self._probe()
@@ -81,9 +87,16 @@ class Application:
             query=dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape")),
             headers=headers,
             body=environ["wsgi.input"].read(),
-            caller=self.caller,
+            caller=ANYONE if public else self.caller,
         )
         return respond(self.operations, request)
+
+    def _throttled(self, route: PublicRoute) -> ApiResponse | None:
+        throttle = self._throttles.setdefault(route, Throttle(route))
+        if throttle.admits(self.operations.ledger.records.clock.now()):
+            return None
+        response = refused(429, "throttled", f"this route takes {route.per_second} calls a second")
+        return replace(response, headers={"Retry-After": "1"})
 
     def _probe(self) -> ApiResponse:
         """One word, since anyone may ask."""

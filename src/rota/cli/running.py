@@ -299,9 +299,11 @@ def serve(session: Session, path: Path | None, host: str, port: int, *, quiet: b
             local.serving(),
             _stoppable(app, session.err),
         ):
+            public_url = app.settings.public_url or server_tokens.local_url(*server.address)
+            app.settings = replace(app.settings, public_url=public_url)
             try:
                 while_listening.enter_context(
-                    server_tokens.announced(*server.address, store, token)
+                    server_tokens.announced(*server.address, store, token, public_url)
                 )
             except OSError as error:
                 session.err.line(f"warning: clients on this machine will need ROTA_TOKEN: {error}")

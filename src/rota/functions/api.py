@@ -7,8 +7,9 @@ from typing import Any
 from urllib.parse import quote
 
 from rota.api import routes
-from rota.api.app import respond
+from rota.api.app import public_route, respond
 from rota.api.http import ApiRequest, ApiResponse, error_response
+from rota.api.public import ANYONE
 from rota.core.errors import AccessDenied, RotaError
 from rota.core.ids import DEFAULT_USER, Caller
 from rota.core.values import check_user_id
@@ -24,10 +25,12 @@ def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
     except RotaError as error:
         return _reply(error_response(error))
     response = respond(invocation.app(settings).operations, request)
+    public = public_route(request.path)
     logger.info(
         "request answered",
         method=request.method,
-        path=request.path,
+        # The rest of a public path is a secret.
+        path=f"/{public.name}" if public else request.path,
         status=response.status,
         caller=request.caller.name,
     )
@@ -56,15 +59,16 @@ def caller_of(authorizer: dict[str, Any]) -> Caller:
 
 def _request(event: dict[str, Any]) -> ApiRequest:
     request_context, body = event["requestContext"], event.get("body") or ""
+    path = _path(event)
     return ApiRequest(
         method=request_context["http"]["method"],
-        path=_path(event),
+        path=path,
         query=event.get("queryStringParameters") or {},
         headers={name.lower(): value for name, value in (event.get("headers") or {}).items()},
         body=base64.b64decode(body)
         if event.get("isBase64Encoded")
         else body.encode(errors="replace"),
-        caller=caller_of(request_context.get("authorizer") or {}),
+        caller=ANYONE if public_route(path) else caller_of(request_context.get("authorizer") or {}),
     )
 
 

@@ -30,9 +30,11 @@ class Operations:
         longest_timeout: timedelta,
         search_lacks: str | None,
         secret_store: Callable[[], SecretStore],
+        public_url: Callable[[], str],
     ) -> None:
         records = ledger.records
         self.ledger, self.heartbeat, self.users = ledger, heartbeat, users
+        self.public_url = public_url
         self.reader = ActionReader(records)
         self.admission = Admission(ledger, users)
         ledger.followers.append(self.admission.follow)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from secrets import token_hex
 
 from rota.adapters.secrets import LocalSecrets, Secrets, Service, SsmSecrets
@@ -16,7 +17,7 @@ from rota.ports.host import Gateways
 from rota.ports.model import LanguageModel, ModelError
 from rota.ports.runtime import Clock
 from rota.ports.web import Mailer, Request, Response, Web
-from rota.settings import Settings
+from rota.settings import DEFAULT_PORT, Settings
 from rota.storage.ledger import Ledger
 from rota.storage.records import Records
 from rota.storage.users import Users
@@ -192,7 +193,17 @@ class App(Infrastructure):
             settings.longest_timeout,
             settings.search_lacks,
             lambda: self.secrets,
+            self.public_url,
         )
+
+    def public_url(self) -> str:
+        """Other commands on a store give the links that its server does, or will."""
+        if self.settings.public_url:
+            return self.settings.public_url
+        from rota.adapters.server_tokens import server_of
+
+        server = server_of(Path(self.settings.database).resolve())
+        return (server.public_url or server.url) if server else f"http://127.0.0.1:{DEFAULT_PORT}"
 
     @cached_property
     def secrets(self) -> LocalSecrets | SsmSecrets:

@@ -12,6 +12,7 @@ from rota.cli.commands import command, group
 from rota.cli.inputs import argument, flag, option
 from rota.cli.session import Session
 from rota.core.errors import Conflict, Misconfigured
+from rota.settings import DEFAULT_PORT
 
 if TYPE_CHECKING:
     pass
@@ -71,7 +72,7 @@ def tick(
 def serve(
     session: Session,
     folder: Folder = None,
-    port: Annotated[int, option("N", "0 takes any free port.", min=0, max=65535)] = 8642,
+    port: Annotated[int, option("N", "0 takes any free port.", min=0, max=65535)] = DEFAULT_PORT,
     host: Annotated[str, option("ADDRESS", "The address to listen on.")] = "127.0.0.1",
     quiet: Annotated[bool, flag("--quiet", "Print no line a run.", "-q")] = False,
 ) -> None:
