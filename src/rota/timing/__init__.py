@@ -3,6 +3,7 @@
 from rota.timing.cron import Cron, from_seconds_first
 from rota.timing.durations import format_duration, parse_duration
 from rota.timing.instants import as_iso, fix_time, format_time, is_relative, parse_time, read_time
+from rota.timing.recurrence import Recurrence
 from rota.timing.spellings import parse_rule, spelt_out
 from rota.timing.text import TimingError
 from rota.timing.timetable import Interval, Manual, Once, Rule, Timetable
@@ -13,6 +14,7 @@ __all__ = [
     "Interval",
     "Manual",
     "Once",
+    "Recurrence",
     "Rule",
     "Timetable",
     "TimingError",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from rota.timing.durations import DAY, HOUR, MINUTE
 from rota.timing.text import TimingError, tidy
@@ -47,6 +47,11 @@ _SECONDS_FIRST = re.compile(
 _ORDER = "minute, hour, day of month, month, day of week"
 
 
+class DaySet(Protocol):
+    def between(self, first: int, last: int, *, backwards: bool = False) -> Iterator[int]:
+        """The matching day numbers in an inclusive range."""
+
+
 class Days(NamedTuple):
     dates: frozenset[int] = ALL_DATES  # Negative ones count from the month's end; -1 is `L`.
     nearest: frozenset[int] = frozenset()  # The Monday to Friday nearest each date: `15W`, `LW`.
@@ -56,7 +61,6 @@ class Days(NamedTuple):
     either: bool = False  # A day needs to match only its date or its weekday.
 
     def between(self, first: int, last: int, *, backwards: bool = False) -> Iterator[int]:
-        """The matching day numbers in an inclusive range."""
         order = -1 if backwards else 1
         for month in range(_month_of(first), _month_of(last) + 1)[::order]:
             days = _days_in(self, month)
@@ -110,7 +114,7 @@ class Cron:
     """Times of day on matching days. Ranges are inclusive, in seconds since 1970."""
 
     times: tuple[int, ...]  # Seconds after midnight, ascending.
-    days: Days
+    days: DaySet
     timezone: str = "UTC"
     # True where the minute or hour starts with `*`. Otherwise a swallowed time runs just after
     # the jump, and a repeated one in its first pass only.

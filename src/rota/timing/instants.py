@@ -56,7 +56,10 @@ _ELAPSED = r"(?:in |\+)(?P<ahead>.+)|(?P<hence>.+) from now|(?P<ago>.+) ago|-(?P
 _BARE_DURATION = r"(?:[0-9.]+ ?[a-z]+(?:,? and |, | )?)+|[0-9]{1,3}|pt?[0-9].*"
 _MONTHS = r"(?P<count>[0-9]{1,3}) ?(?:mo|months?|(?P<years>y|yrs?|years?))"
 _RELATIVE_FORMS = "Write 2h ago, in 3 days, yesterday, next monday at 9:00 or 2027-03-01T09:00."
-_KEYWORD = rf"^in |\b(now|ago|{'|'.join(_NEAR_DAYS)})\b|\b(next|this|last) ({_WEEKDAY})\b(?! of)"
+_KEYWORD = (
+    rf"^in |\b(now|ago|{'|'.join(_NEAR_DAYS)})\b"
+    rf"|\b(next|this|(?<!the )(?<!and )last) ({_WEEKDAY})\b(?! of)"
+)
 
 
 @lru_cache(maxsize=4096)

@@ -1,4 +1,4 @@
-"""Reading a schedule as a rule, in any of its spellings: cron, an interval, a time or words."""
+"""Reading a schedule in any of its spellings: cron, RRULE, an interval, a time or words."""
 
 import re
 from collections.abc import Callable
@@ -25,6 +25,7 @@ from rota.timing.instants import (
     parse_time,
     time_of_day,
 )
+from rota.timing.recurrence import Recurrence, parse_rrule
 from rota.timing.text import TimingError, tidy
 from rota.timing.timetable import Interval, Manual, Once, Rule
 from rota.timing.zones import zone_name
@@ -43,18 +44,22 @@ _MACROS = {
 _INTERVALS = {"hourly": "1h", "daily": "1d", "weekly": "1w"} | {
     f"every {unit}": f"1 {unit}" for unit in ("second", "minute", "hour", "day", "week")
 }
+_INTERVALS |= {f"every other {unit}": f"2 {unit}s" for unit in ("minute", "hour", "day", "week")}
+_INTERVALS |= {"fortnightly": "2w", "every fortnight": "2w"}
 _PREFIX = re.compile(r"(?:CRON_)?TZ ?= ?(\S*) ?(.*)", re.IGNORECASE)
+_RRULE = re.compile(r"RRULE:|DTSTART[;:=]|\bFREQ=", re.IGNORECASE)
+_TZID = re.compile(r';TZID="?([^:;"]*)"?', re.IGNORECASE)
 _CALL = re.compile(r"(cron|rate|at) ?\( ?(.*?) ?\)", re.IGNORECASE | re.ASCII)
 _ONCE = re.compile(r"(?:once )?(?:at |on )?([0-9]{4}-.*)", re.IGNORECASE)
 _PARTS = re.compile(r"((?:CRON_)?TZ ?= ?\S* )?((?:once )?(?:at ?\( ?|at |on )?)(.*?)( ?\))?", re.I)
 _EVERY = re.compile(r"@?every ((?:[-0-9.]|pt?[0-9]).*)|([0-9]+ ?[a-z][^*]*)", re.IGNORECASE)
 _CALENDAR = re.compile(
-    r"monthly|quarterly|yearly|annually|every ([0-9]+ ?)?(mo|months?|quarters?|y|years?)"
+    r"monthly|quarterly|yearly|annually|every ([0-9]+ ?|other )?(mo|months?|quarters?|y|years?)"
 )
 _FORMS = (
     "Write five cron fields ('0 9 * * 1-5'), an interval ('every 90m'), days and a time "
-    "('weekdays at 9:00'), one time ('at 2027-03-01T09:00') or 'manual'; give the time zone "
-    "separately."
+    "('weekdays at 9:00', 'every other tuesday at 9:00'), an RRULE, one time "
+    "('at 2027-03-01T09:00') or 'manual'; give the time zone separately."
 )
 
 # Rules in words.
@@ -73,6 +78,12 @@ _MONTHLY = re.compile(
     r"|(?:on |every (?!.*\b(?<!last )days? of))?(?:the )?(.+) of (?:the|each|every) month"
 )
 _YEARLY = re.compile(r"(?:(?:yearly|annually|every year),? on|every) (?:the )?(\w+) (?:of )?(\w+)")
+_EVERY_NTH = re.compile(
+    r"\b(?:every (?:other|(?P<count>[1-9][0-9]?|two|three|four|six)) "
+    r"(?P<unit>day|week|month|year)s?"
+    rf"|every other(?= (?:weekend|{'|'.join(WEEKDAYS)})s?\b)|every fortnight|fortnightly)\b"
+)
+_COUNTS = {"two": 2, "three": 3, "four": 4, "six": 6}
 
 
 @lru_cache(maxsize=2048)
@@ -86,6 +97,8 @@ def parse_rule(text: str, timezone: str | None = None) -> Rule:
             f"{text!r} would never run: its days and times never occur in {zone}. "
             "Choose a date that its months have; L is the last day of any month.",
         )
+    if isinstance(rule, Recurrence) and (fault := rule.fault()):
+        raise _refusal(f"{text!r} {fault}.")
     return rule
 
 
@@ -104,15 +117,21 @@ def spelt_out(text: str) -> str:
 
 def _split_zone(text: str, timezone: str | None) -> tuple[str, str]:
     given = None if timezone is None else zone_name(timezone)
-    if not (match := _PREFIX.fullmatch(text)):
-        return text, given or "UTC"
-    written = zone_name(match[1])
+    if match := _PREFIX.fullmatch(text):
+        return _split_zone(match[2].strip('" '), _agreed(match[1], given))
+    if match := _TZID.search(text):
+        return text.replace(match[0], "", 1), _agreed(match[1], given)
+    return text, given or "UTC"
+
+
+def _agreed(name: str, given: str | None) -> str:
+    written = zone_name(name)
     if given not in (None, written):
         raise TimingError(
             "invalid_timezone",
             f"The schedule names the time zone {written}, but timezone is {given}. Keep one.",
         )
-    return match[2].strip('" '), written
+    return written
 
 
 def _read(text: str, zone: str) -> Rule:
@@ -121,6 +140,8 @@ def _read(text: str, zone: str) -> Rule:
         readers: dict[str, Callable[[str, str], Rule]]
         readers = {"cron": parse_eventbridge, "rate": _interval, "at": _once}
         return readers[call[1].lower()](call[2], zone)
+    if _RRULE.search(text):
+        return _rrule(text, zone)
     if lower == "manual":
         return Manual(zone)
     if lower in _INTERVALS:
@@ -129,7 +150,7 @@ def _read(text: str, zone: str) -> Rule:
         return parse_cron(_MACROS[lower], zone)
     if once := _ONCE.fullmatch(text):
         return _once(once[1], zone)
-    if rule := _parse_words(text, zone):
+    if rule := _every_nth(lower, zone) or _parse_words(text, zone):
         return rule
     _refuse_misleading(lower)
     if (every := _EVERY.fullmatch(text)) and (every[1] or len(text.split()) < 5):
@@ -169,6 +190,34 @@ def _interval(text: str, zone: str) -> Interval:
     return Interval(every, zone)
 
 
+def _rrule(text: str, zone: str) -> Recurrence | Interval:
+    rule = parse_rrule(text, zone)
+    step = rule.interval * {"minute": MINUTE, "hour": HOUR}.get(rule.unit, 0)
+    if not step or DAY % step == 0:
+        return rule
+    every = f"{rule.interval}{rule.unit[0]}"
+    if rule != Recurrence(rule.unit, rule.interval, zone):
+        raise _refusal(
+            f"{text!r} has other times on each day, so it would take too long to step. Choose an "
+            f"INTERVAL that divides a day, or write 'every {every}' with start_at and end_at."
+        )
+    return _interval(every, zone)
+
+
+def _every_nth(text: str, zone: str) -> Recurrence | None:
+    """A rule such as "every other tuesday at 9:00" or "every 3 months on the 1st at 9:00"."""
+    match, plain = _EVERY_NTH.search(text), _each_period(text)
+    if not match or match[0] == text or not (cron := _parse_words(plain, zone)):
+        return None
+    count = match["count"] or "two"
+    return Recurrence(match["unit"] or "week", _COUNTS.get(count) or int(count), zone, cron)
+
+
+def _each_period(text: str) -> str:
+    """The same words with no day, week, month or year passed over."""
+    return _EVERY_NTH.sub(lambda match: f"every {match['unit'] or 'week'}", text, count=1)
+
+
 def _once(text: str, zone: str) -> Once:
     # A fraction rounds up, since a run is never early.
     return Once(from_seconds(ceil_seconds(parse_time(text.replace(" at ", " "), zone))), zone)
@@ -192,7 +241,7 @@ def _parse_words(text: str, timezone: str) -> Cron | None:
 
 def _starts_at_midnight(text: str) -> bool:
     """Whether the text is days that repeat, with no time. A bare "monday" may be just one."""
-    text = text.lower()
+    text = _each_period(text.lower())
     return _days(text) not in (None, Days()) and text.removeprefix("on ") not in ONE_WEEKDAY
 
 

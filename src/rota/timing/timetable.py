@@ -17,6 +17,7 @@ from rota.timing.cron import (
     WEEKDAY_NAMES,
     Cron,
     Days,
+    DaySet,
 )
 from rota.timing.durations import DAY, HOUR, MINUTE, split_duration
 from rota.timing.instants import (
@@ -27,6 +28,7 @@ from rota.timing.instants import (
     format_time,
     from_seconds,
 )
+from rota.timing.recurrence import Matches, Recurrence, Series
 from rota.timing.zones import load_zone
 
 _MOST_TIMES_LISTED = 6
@@ -56,7 +58,7 @@ class Manual:
     timezone: str = "UTC"
 
 
-Rule = Cron | Interval | Once | Manual
+Rule = Cron | Recurrence | Interval | Once | Manual
 
 
 class _Grid(NamedTuple):
@@ -82,7 +84,7 @@ class Timetable:
     """Slots are whole seconds in UTC, from `start_at` to `end_at` inclusive.
 
     `anchor` is any point on an interval's grid, less its fraction of a second. The grid extends
-    both ways from it; other rules ignore it.
+    both ways from it. A recurrence with no DTSTART starts there, and other rules ignore it.
     """
 
     rule: Rule
@@ -123,11 +125,12 @@ class Timetable:
             return None
         if isinstance(self.rule, Interval):
             return self.rule.every
-        return self.rule.shortest_gap * SECOND
+        cron = self.rule if isinstance(self.rule, Cron) else self.rule.series(self.anchor).cron
+        return cron.shortest_gap * SECOND
 
     def describe(self) -> str:
         """The rule and its bounds in plain English."""
-        return _describe(self.rule, self.start_at, self.end_at)
+        return _describe(self.rule, self.anchor, self.start_at, self.end_at)
 
     def delay(self, seed: str, slot: datetime, jitter: timedelta) -> timedelta:
         """How long after `slot` its run starts: under `jitter`, and before the next slot."""
@@ -143,7 +146,9 @@ class Timetable:
         return int.from_bytes(digest) % room * _MILLISECOND
 
     @cached_property
-    def _slots(self) -> Cron | _Grid:
+    def _slots(self) -> Cron | Series | _Grid:
+        if isinstance(self.rule, Recurrence):
+            return self.rule.series(self.anchor)
         if isinstance(self.rule, Interval):
             return _Grid(floor_seconds(self.anchor), self.rule.every // SECOND)
         if isinstance(self.rule, Once):
@@ -164,7 +169,9 @@ def _moment(instant: int | None) -> datetime | None:
     return None if instant is None else from_seconds(instant)
 
 
-def _describe(rule: Rule, start_at: datetime | None, end_at: datetime | None) -> str:
+def _describe(
+    rule: Rule, anchor: datetime, start_at: datetime | None, end_at: datetime | None
+) -> str:
     zone = rule.timezone
     if isinstance(rule, Manual):
         return "Only when triggered"
@@ -172,10 +179,12 @@ def _describe(rule: Rule, start_at: datetime | None, end_at: datetime | None) ->
         parts = [_interval(rule.every)]
     elif isinstance(rule, Once):
         parts = [f"once on {_moment_in_words(rule.at, zone)}"]
+    elif isinstance(rule, Recurrence):
+        parts = _recurrence(rule, anchor)
+        start_at = max(filter(None, (start_at, rule.start)), default=None)
+        end_at = min(filter(None, (end_at, rule.until)), default=None)
     else:
-        parts = [_cron(rule)]
-        if rule.second:
-            parts.append(f"{rule.second} second{'s' * (rule.second > 1)} past the minute")
+        parts = _with_seconds(rule)
     bounds = {"from": start_at, "until": end_at}
     parts += [f"{word} {_moment_in_words(bound, zone)}" for word, bound in bounds.items() if bound]
     if len(parts) > 1 or not isinstance(rule, Interval):
@@ -203,6 +212,22 @@ def _moment_in_words(moment: datetime, zone: str) -> str:
     clock = _clock(local.hour * HOUR + local.minute * MINUTE + local.second)
     second_pass = " (after the clocks go back)" * local.fold
     return f"{MONTH_NAMES[local.month - 1]} {local.day}, {local.year} at {clock}{second_pass}"
+
+
+def _recurrence(rule: Recurrence, anchor: datetime) -> list[str]:
+    parts = _with_seconds(rule.pattern(anchor))
+    if rule.interval > 1 and rule.unit not in ("minute", "hour"):
+        every = _every(rule.interval, rule.unit)
+        phrase = parts[0].replace("every day", every)
+        parts[:1] = [phrase] if every in phrase else [every, phrase]
+    if rule.count:
+        parts.append(f"{rule.count} time{'s' * (rule.count > 1)}")
+    return parts
+
+
+def _with_seconds(cron: Cron) -> list[str]:
+    past = f"{cron.second} second{'s' * (cron.second > 1)} past the minute"
+    return [_cron(cron), past] if cron.second else [_cron(cron)]
 
 
 def _cron(cron: Cron) -> str:
@@ -237,8 +262,13 @@ def _even_step(values: Sequence[int]) -> int | None:
     return steps.pop() if len(steps) == 1 else None
 
 
-def _days(days: Days) -> str:
+def _days(days: DaySet) -> str:
     """A phrase such as "on weekdays", or nothing if every day matches."""
+    if isinstance(days, Matches):
+        parts = ";".join(map("=".join, days.parts))
+        period = "year" if days.yearly else "month"
+        return _days(days.plain) if days.plain else f"on the days of the {period} with {parts}"
+    assert isinstance(days, Days)
     any_date, any_weekday = days.dates == ALL_DATES, days.weekdays == ALL_WEEKDAYS
     months = _runs(days.months, lambda month: MONTH_NAMES[month - 1])
     during = "" if days.months == ALL_MONTHS else f" in {months}"

@@ -14,10 +14,10 @@ from rota.core.limits import LONGEST_RETRY_DELAY, LONGEST_RUN, LONGEST_TIMEOUT, 
 from rota.core.payloads import JsonObject, canonical_json
 from rota.core.values import AnyCase, Duration, Input, Line, Model, NestedProblems, NoFlag, between
 from rota.timing import (
-    Cron,
     Interval,
     Manual,
     Once,
+    Recurrence,
     Rule,
     Timetable,
     TimingError,
@@ -129,10 +129,12 @@ class Schedule(Model):
         return Timetable(self.rule, anchor, self.start, self.end)
 
     def anchor_for(self, now: datetime, last_run: datetime | None) -> datetime:
-        """Where an interval's grid starts: `start_at`, else the last run's rhythm, else now."""
+        """Where a rule starts to count: `start_at`, else the last run's rhythm, else now."""
         rule = self.rule
         if self.start is not None:
             return self.start
+        if isinstance(rule, Recurrence):
+            return rule.first_slot(now)
         if isinstance(rule, Interval) and last_run is not None:
             now = max(now, last_run + rule.every)
         return now.replace(microsecond=0)
@@ -141,7 +143,7 @@ class Schedule(Model):
 def block_of(text: str) -> JsonObject:
     """The block that means the same as a schedule in one string."""
     kind = Once if is_relative(text) else type(parse_rule(text))
-    return {{Cron: "cron", Interval: "every"}.get(kind, "at"): text}
+    return {{Interval: "every", Once: "at", Manual: "at"}.get(kind, "cron"): text}
 
 
 def _absolute(text: str) -> str:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from rota.core.entities.action import Action, Backfill, LiveRun, Pause
 from rota.core.entities.agent import Origin
-from rota.core.entities.definition import Definition
+from rota.core.entities.definition import Definition, Schedule
 from rota.core.entities.grant import Refusal
 from rota.core.entities.memory import standing_alone
 from rota.core.entities.run import Outcome, WaitingFor
@@ -23,7 +23,7 @@ from rota.core.payloads import size_of
 from rota.core.plan.attempts import end, may_await, ready, refuse, request_stop, settle
 from rota.core.plan.planner import Plan, Planner, Slots
 from rota.core.values import replace
-from rota.timing import Interval, format_duration, read_time
+from rota.timing import Interval, Recurrence, format_duration, load_zone, parse_time, read_time
 from rota.timing.spellings import MIN_INTERVAL
 
 DELETED_BY = "the action was deleted by"
@@ -51,7 +51,8 @@ def edit(
     )
     last_slot = planner.action.last_slot
     if not _same_grid(action, definition, now) or (last_slot is None and not old.enabled):
-        _restart(planner, anchor=new.anchor_for(now, last_slot or action.last_run_at))
+        since = _counting_from(planner.action, old, now)
+        _restart(planner, anchor=new.anchor_for(since, last_slot or action.last_run_at))
     elif (old.timetable(action.anchor), old.enabled) != (new.timetable(action.anchor), new.enabled):
         _restart(planner, anchor=action.anchor)
     return planner.plan()
@@ -69,11 +70,22 @@ def delete(action: Action, by: str, now: datetime) -> Plan:
 
 def _same_grid(action: Action, definition: Definition, now: datetime) -> bool:
     old, new = action.schedule, definition.schedule
+    # Dropping a `start_at` that has passed moves nothing; dropping one to come ends the wait.
+    same_start = new.start == old.start or (new.start is None and (old.start or now) <= now)
     if isinstance(old.rule, Interval) and isinstance(new.rule, Interval):
-        # Dropping a `start_at` that has passed moves nothing; dropping one to come ends the wait.
-        dropped_a_past_start = new.start is None and (old.start or now) <= now
-        return old.rule.every == new.rule.every and (new.start == old.start or dropped_a_past_start)
-    return old.rule == new.rule
+        return old.rule.every == new.rule.every and same_start
+    return old.rule == new.rule and (same_start or not isinstance(new.rule, Recurrence))
+
+
+def _counting_from(edited: Action, old: Schedule, now: datetime) -> datetime:
+    """A new time of day or zone leaves "every other week" in the weeks that it had."""
+    before, after = old.rule, edited.schedule.rule
+    if not (isinstance(before, Recurrence) and isinstance(after, Recurrence)):
+        return now
+    first = old.timetable(edited.anchor).first_from(edited.anchor)
+    if (before.unit, before.interval) != (after.unit, after.interval) or not first or first > now:
+        return now
+    return parse_time(str(first.astimezone(load_zone(before.timezone)).date()), after.timezone)
 
 
 def _restart(planner: Planner, anchor: datetime) -> None:
