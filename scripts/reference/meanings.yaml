@@ -122,6 +122,7 @@ StepFunctionsConfig:
   arn: A state machine.
 Context:
   action_id: The action's id.
+  user_id: The user whose action it is.
   run_id: The run's id.
   slot: The time that the run is for.
   attempt: Counts from 1.

@@ -11,11 +11,12 @@ if TYPE_CHECKING:
     from rota.client.errors import ApiError
     from rota.core.entities.step import Answer
     from rota.core.errors import OverBudget
-    from rota.durable.endings import NoAnswer, StepFailed, TryAgain
+    from rota.durable.endings import NoAnswer, Rejected, StepFailed, TryAgain
     from rota.models.asking import Reply
     from rota.ports.web import WebError
-    from rota.sdk.context import Context
+    from rota.sdk.context import Context, current
     from rota.sdk.registry import handler
+    from rota.sdk.step import step
 
 __all__ = [
     "Answer",
@@ -24,11 +25,14 @@ __all__ = [
     "Context",
     "NoAnswer",
     "OverBudget",
+    "Rejected",
     "Reply",
     "StepFailed",
     "TryAgain",
     "WebError",
+    "current",
     "handler",
+    "step",
 ]
 
 _HOMES = {
@@ -38,11 +42,14 @@ _HOMES = {
     "Context": "sdk.context",
     "NoAnswer": "durable.endings",
     "OverBudget": "core.errors",
+    "Rejected": "durable.endings",
     "Reply": "models.asking",
     "StepFailed": "durable.endings",
     "TryAgain": "durable.endings",
     "WebError": "ports.web",
+    "current": "sdk.context",
     "handler": "sdk.registry",
+    "step": "sdk.step",
 }
 
 

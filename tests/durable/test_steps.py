@@ -5,13 +5,13 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from random import Random
 from urllib.parse import quote
 
 import pytest
 from pydantic import BaseModel
 
 from rota import TryAgain
-from rota.core import limits
 from rota.core.errors import Unavailable
 from rota.sdk.context import runtime_of
 from tests.support.durable import Calls, Runs, runs
@@ -124,12 +124,16 @@ def opaque() -> threading.Thread:
         (object, "not JSON"),
         (lambda: {1}, "not JSON"),
         (lambda: float("nan"), "JSON cannot carry"),
-        (lambda: "x" * limits.MAX_STEP_BYTES, "the limit is"),
+        (lambda: "x" * 1000, "the limit is 999"),
         (wrong, "not of the declared type"),
         (opaque, "JSON cannot carry"),
     ],
 )
-def test_a_result_that_cannot_be_saved_fails_the_run_once_even_if_caught(runs, function, cause):
+def test_a_result_that_cannot_be_saved_fails_the_run_once_even_if_caught(
+    runs, monkeypatch, function, cause
+):
+    monkeypatch.setattr("rota.durable.results.MAX_STEP_CHARACTERS", 999)
+
     def handler(ctx):
         try:
             ctx.step("fetch", function)
@@ -142,7 +146,7 @@ def test_a_result_that_cannot_be_saved_fails_the_run_once_even_if_caught(runs, f
     assert cause in run["error"]
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_STEPS", 3), ("MAX_BYTES_OF_STEPS", 3)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_STEPS", 3), ("MAX_CHARACTERS_OF_STEPS", 3)])
 def test_a_run_past_a_limit_fails_naming_the_step(runs, monkeypatch, limit, value):
     monkeypatch.setattr(f"rota.durable.steps.{limit}", value)
     run = runs.start(lambda ctx: [ctx.step(f"s{n}", int, n) for n in range(9)])
@@ -151,7 +155,7 @@ def test_a_run_past_a_limit_fails_naming_the_step(runs, monkeypatch, limit, valu
 
 
 def test_a_result_larger_than_an_item_is_replayed_whole(any_world):
-    runs, pages, page = Runs(any_world), [], '<p class="é">' * 60_000
+    runs, pages, page = Runs(any_world), [], "é" + Random(0).randbytes(400_000).hex()
 
     def handler(ctx):
         pages.append(ctx.step("fetch", lambda: f"{page}{ctx.attempt}"))

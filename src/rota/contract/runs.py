@@ -12,7 +12,8 @@ from rota.contract.verbs import ById, Paged, Selection, Verb, When, WhenOrHowLon
 from rota.core.entities.run import Run, Trigger
 from rota.core.entities.step import Approval, Step, StepKind, answer_of, parent_of
 from rota.core.explain import Explanation
-from rota.core.limits import MAX_INPUT_BYTES
+from rota.core.limits import KB, MAX_INPUT_BYTES, MAX_SHOWN_RESULT_BYTES
+from rota.core.payloads import JsonObject, clip
 from rota.core.summaries import Stats, Upcoming
 from rota.core.values import AnyCase, Id, Line, Model, Time, storable
 from rota.timing import zone_name
@@ -125,7 +126,8 @@ class StepView(Model):
     name: str
     kind: StepKind
     status: _StepStatus = Field(description="A wait is `unfinished` if its run ended first.")
-    result: Any
+    arguments: JsonObject | None = Field(None, description="By name; long ones are cut short.")
+    result: Any = Field(description="A very long one is the start of its JSON, as text.")
     error: str | None = Field(None, description="What it raised, if it has failed.")
     started_at: Time
     finished_at: Time | None
@@ -137,13 +139,15 @@ class StepView(Model):
         ended = step.finished_at if step.has_finished(run.finished_at or now) else None
         while_open: _StepStatus = "unfinished" if run.finished_at else "waiting"
         while_open = "failed" if step.error and step.kind == "step" else while_open
+        fits = len(step.result.encode()) <= MAX_SHOWN_RESULT_BYTES
         return cls(
             id=path,
             parent=parent_of(path) or None,
             name=step.name,
             kind=step.kind,
             status="timed_out" if step.timed_out else "finished" if ended else while_open,
-            result=json.loads(step.result),
+            arguments=step.arguments,
+            result=json.loads(step.result) if fits else clip(step.result, KB),
             error=step.error,
             started_at=step.started_at,
             finished_at=ended,

@@ -38,7 +38,13 @@ def size_of(value: object) -> int:
     return len(to_json(value).encode())
 
 
-def check_json(value: object, max_bytes: int, max_depth: int = MAX_JSON_DEPTH) -> None:
+def characters_in(text: str) -> int:
+    """The length of JSON text, with each escape as the one character that it stands for."""
+    text = text.replace("\\\\", "_")
+    return len(text) - text.count("\\") - 4 * text.count("\\u")
+
+
+def check_json(value: object, max_bytes: float, max_depth: int = MAX_JSON_DEPTH) -> None:
     """Raise ValueError unless the value can be stored and read back as it is."""
     _check_shape(value, max_depth, max_depth)
     try:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
+from rota.core.entities.step import Answer
 from rota.core.errors import OverBudget
 
 
@@ -24,6 +25,15 @@ class Fail(Exception):
 
 class NoAnswer(Fail):
     """The model gave nothing usable. The message says why, in words for the agent's owner."""
+
+
+class Rejected(Fail):
+    """A step was not approved, so has not run. It has the answer's `note`, `by` and `timed_out`."""
+
+    def __init__(self, step: str, answer: Answer) -> None:
+        verdict = "not approved in time" if answer.timed_out else "rejected"
+        super().__init__(f"the call of {step} was {verdict}: {answer.note}".removesuffix(": "))
+        self.note, self.by, self.timed_out = answer.note, answer.by, answer.timed_out
 
 
 class StepFailed(Exception):

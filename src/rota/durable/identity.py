@@ -410,7 +410,7 @@ class Reading:
         """What outlasts the run, such as a module's client, has a past, and counts by its name."""
         names = {id(value): name for name, value in self._reader.given.items()}
         level = list(self._handlers_cells.values())
-        for function in (self._reader.handler, self.function):
+        for function in (self._reader.handler, getattr(self.function, "func", self.function)):
             if self._reader.is_own(
                 (scope := getattr(function, "__globals__", {})).get("__name__", "rota")
             ):

@@ -21,6 +21,7 @@ class Past:
         self._paths: dict[tuple[str, StepKind, str], list[str]] = defaultdict(list)
         self._parents: set[str] = set()
         self.changed: set[str] = set()
+        self.names: set[str] = set()
         for path, step in sorted(saved.items(), key=lambda each: each[1].order):
             self.add(path, step)
         # What is inside a step with a result, or with a failure to replay, is not met by itself.
@@ -41,6 +42,7 @@ class Past:
     def add(self, path: str, step: Step) -> None:
         if path not in self.saved:
             self._paths[parent_of(path), step.kind, step.name].append(path)
+            self.names.add(step.name)
             self._parents.update(ancestors_of(path))
         self.saved[path] = step
         self.changed.update(step.identity.changed if step.identity else ())

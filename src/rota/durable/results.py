@@ -1,31 +1,44 @@
-"""What a step returns or raises, as JSON and back, so that a replay takes the same path."""
+"""What a step returns or raises, as JSON and back, so that a replay takes the same path.
 
+What it is given becomes JSON too, but only to be shown.
+"""
+
+import dataclasses
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+import math
+import re
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator, Mapping, Set
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache, partial
+from operator import is_
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, cast, get_args, get_origin, get_type_hints
+from typing import Any, Literal, cast, get_args, get_origin, get_type_hints
 from uuid import UUID
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import AnyUrl, BaseModel, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
 
-from rota.core.limits import KB, MAX_STEP_BYTES
-from rota.core.payloads import check_json, to_json
+from rota.core.limits import KB, MAX_JSON_DEPTH, MAX_SHOWN_ARGUMENTS_BYTES, MAX_STEP_CHARACTERS
+from rota.core.payloads import JsonObject, characters_in, check_json, clip, size_of, to_json
+from rota.core.secrets import HIDDEN, hide
 from rota.core.text import well_formed
 from rota.core.values import STORED
 from rota.durable.endings import StepFailed
 
 _LARGEST_BYTES = 100 * KB
 _LONGEST_MESSAGE = 20_000
+_SHORTEST_SHOWN = 20
 _DEEPEST_STATE, _DEEPEST_JSON = 5, 64
 # Each comes back as it was. A datetime is a date too, so it comes first.
 _EXACT = {kind.__name__: kind for kind in (datetime, date, timedelta, Decimal, UUID, Path)}
+# The one key of an object that stands for bytes. They are Latin-1, in which secrets can be found.
+_BYTES = "$bytes"
+_CREDENTIAL = re.compile(r"(?i)(password|secret|token|api.?key|authorization|cookie)$")
 
 
 class ResultType:
@@ -42,26 +55,108 @@ class ResultType:
 
     def written(self, value: object) -> str:
         try:
-            if self._adapter:
-                options: dict[str, Any] = {"round_trip": True, "warnings": False, "context": STORED}
-                value = self._adapter.dump_python(value, mode="json", by_alias=True, **options)
-            elif isinstance(value, BaseModel):
-                value = value.model_dump(mode="json")
-        except (TypeError, ValueError) as error:
+            plain = self._dumped(value, "python")
+            has_bytes = (marked := _marked(plain)) is not plain
+            value = to_jsonable_python(marked) if has_bytes else self._dumped(value, "json")
+        except (TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"is not JSON: {error}") from None
-        check_json(value, MAX_STEP_BYTES, _DEEPEST_JSON)
-        return to_json(value)
+        check_json(value, math.inf, _DEEPEST_JSON)
+        if (size := characters_in(text := to_json(value))) > MAX_STEP_CHARACTERS:
+            raise ValueError(f"is {size:,} characters; the limit is {MAX_STEP_CHARACTERS:,}")
+        return text
 
     def read(self, text: str) -> Any:
         try:
+            if f'{{"{_BYTES}":' in text:
+                value = json.loads(text, object_hook=_unmarked)
+                return self._adapter.validate_python(value) if self._adapter else value
             return self._adapter.validate_json(text) if self._adapter else json.loads(text)
         except ValidationError as error:
             cause = error.errors()[0]
             at = "".join(f"{key}: " for key in cause["loc"])
             raise ValueError(f"is not of the declared type: {at}{cause['msg']}") from None
 
+    def _dumped(self, value: object, mode: Literal["python", "json"]) -> object:
+        if self._adapter:
+            options: dict[str, Any] = {"round_trip": True, "warnings": False, "context": STORED}
+            return self._adapter.dump_python(value, mode=mode, by_alias=True, **options)
+        return value.model_dump(mode=mode) if isinstance(value, BaseModel) else value
+
 
 UNTYPED = ResultType()
+
+
+def _marked(value: object) -> object:
+    """With an object in place of all bytes; or the value itself, if it needs none."""
+    if isinstance(value, bytes | bytearray):
+        return {_BYTES: value.decode("latin-1")}
+    if not isinstance(value, dict | list | tuple):
+        return value
+    children = list(value.values() if isinstance(value, dict) else value)
+    marked = list(map(_marked, children))
+    if isinstance(value, dict) and value.keys() == {_BYTES}:
+        # It only looks like bytes, which a list in place of the text shows.
+        return {_BYTES: marked}
+    if all(map(is_, marked, children)):
+        return value
+    return dict(zip(value, marked, strict=True)) if isinstance(value, dict) else marked
+
+
+def _unmarked(entries: JsonObject) -> object:
+    if entries.keys() != {_BYTES}:
+        return entries
+    held = entries[_BYTES]
+    return held.encode("latin-1") if isinstance(held, str) else {_BYTES: held[0]}
+
+
+def by_name(call: partial[Any]) -> Mapping[str, object]:
+    """A call's arguments, under the names of its function's parameters if it has any."""
+    if not call.args:
+        return call.keywords
+    try:
+        return inspect.signature(call.func).bind(*call.args, **call.keywords).arguments
+    except (TypeError, ValueError):
+        return {"args": call.args, **call.keywords}
+
+
+def as_json(value: Any, *, masks: bool = False, inside: tuple[int, ...] = ()) -> Any:
+    """Any value, for a person to read. `masks` hides whatever is named as a credential."""
+    if id(value) in inside or len(inside) >= MAX_JSON_DEPTH:
+        return "…"
+    inner = partial(as_json, masks=masks, inside=(*inside, id(value)))
+    if isinstance(value, BaseModel):
+        value = {name: each for name, each in value.__repr_args__() if name}
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = (each.name for each in dataclasses.fields(value) if each.repr)
+        value = {name: getattr(value, name, None) for name in names}
+    match value:
+        case dict():
+            pairs = [(well_formed(str(key)), each) for key, each in list(value.items())]
+            return {k: HIDDEN if masks and _CREDENTIAL.search(k) else inner(v) for k, v in pairs}
+        case list() | tuple() | Set():
+            return [inner(each) for each in list(value)]
+        case Enum():
+            return inner(value.value)
+        case bytes():
+            return f"<{len(value):,} bytes>"
+        case float() if not math.isfinite(value):
+            return str(value)
+        case int() | float() | None:
+            return value
+    is_text = isinstance(value, (str, time, AnyUrl, *_EXACT.values()))
+    return well_formed(str(value)) if is_text else f"<{type(value).__name__}>"
+
+
+def shown_arguments(arguments: Mapping[str, object], secrets: Collection[str]) -> JsonObject:
+    """The smallest are whole. Each of the others is the start of its text, or of its JSON."""
+    shown: JsonObject = hide(as_json(dict(arguments), masks=True), secrets)
+    room = MAX_SHOWN_ARGUMENTS_BYTES - size_of(dict.fromkeys(shown))
+    for done, name in enumerate(sorted(shown, key=lambda name: size_of(shown[name]))):
+        share, value = max(room // (len(shown) - done), _SHORTEST_SHOWN), shown[name]
+        if size_of(value) > share:
+            shown[name] = clip(value if isinstance(value, str) else to_json(value), share)
+        room -= size_of(shown[name])
+    return shown if room >= 0 else {"…": clip(to_json(shown), MAX_SHOWN_ARGUMENTS_BYTES - KB)}
 
 
 def result_type(function: Callable[..., Any]) -> ResultType:

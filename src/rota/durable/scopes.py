@@ -6,7 +6,7 @@ another's could be taken for them, and its changes to memory would be missing fr
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
@@ -45,6 +45,8 @@ class StepCall:
     # Made before any wait beside it, as an async step's may be, so it lacks nothing.
     is_early: bool = False
     crowded: bool = False
+    # Its arguments by name, if `rota steps` may show them.
+    shown: Mapping[str, object] | None = None
 
 
 @dataclass(eq=False)
@@ -152,7 +154,10 @@ def _carried(work: Callable[..., Any], *quietly: type[BaseException]) -> Callabl
     def carry(*args: Any, **kwargs: Any) -> Any:
         innermost.set(place)
         work_item.set(carry)
-        with suppress(*quietly):
-            return work(*args, **kwargs)
+        try:
+            with suppress(*quietly):
+                return work(*args, **kwargs)
+        finally:
+            work_item.set(None)
 
     return carry

@@ -5,7 +5,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import partial
@@ -17,7 +17,7 @@ from rota.core.entities.step import SavedFailure, Step, StepKind, parent_of
 from rota.core.errors import OverBudget, RotaError, Unavailable
 from rota.core.ids import digest
 from rota.core.limits import (
-    MAX_BYTES_OF_STEPS,
+    MAX_CHARACTERS_OF_STEPS,
     MAX_ERROR_BYTES,
     MAX_OPEN_WAITS,
     MAX_STEP_DEPTH,
@@ -38,6 +38,7 @@ from rota.durable.results import (
     is_async,
     pack_error,
     result_type,
+    shown_arguments,
     summary_of,
     unpack_error,
 )
@@ -87,7 +88,7 @@ class Steps:
         # By task or work item, the failures after which it has made no call, so may not survive.
         self._last_words: dict[object, list[_Raised]] = {}
         self._thread, self._began = threading.current_thread(), time.monotonic()
-        self._order = self._bytes = self._under_way = 0
+        self._order = self._size = self._under_way = 0
         self._waits: list[Wait] = []
         self._goes_on = self.is_suspending = self._is_over = self._progressed = False
         # What ends the attempt even if the handler catches it.
@@ -114,7 +115,7 @@ class Steps:
                 saved = self.host.steps.load() if self.job.step_keys else {}
                 self._past = Past(saved)
                 self._order = max((step.order for step in saved.values()), default=0)
-                self._bytes = sum(step.size for step in saved.values())
+                self._size = sum(step.size for step in saved.values())
                 self.memories.recall_steps(self._past.saved)
             return self._past
 
@@ -139,6 +140,15 @@ class Steps:
         """Progress earns another attempt, unless the action allows only one."""
         return self.job.last_attempt and not (self._progressed and self.job.attempt > 1)
 
+    @property
+    def is_ending(self) -> bool:
+        """Whether the invocation will wait or fail, whatever its handler goes on to do."""
+        return self.is_suspending or self._is_over or self._fatal is not None
+
+    def is_step(self, tool: str) -> bool:
+        """Whether a tool that the run has already called is a step."""
+        return tool in self.past.names
+
     def seconds_left(self) -> float:
         return (self.job.deadline - self.host.clock.now()).total_seconds()
 
@@ -155,9 +165,11 @@ class Steps:
         *,
         function: object = None,
         may_differ: bool = False,
+        shown: Mapping[str, object] | None = None,
     ) -> Any:
         """The step's saved result, or `body`'s once it is saved; to be awaited if `body` is."""
         call = self.call("step", name, arguments, function, may_differ=may_differ)
+        call = replace(call, shown=shown)
         results = results or self.results_of(call, body)
         saved = self.saved.get(call.path)
         if is_async(body) or (saved and saved.awaited and self.has_past(call)):
@@ -245,6 +257,8 @@ class Steps:
     def begin(self, call: StepCall) -> Step:
         """A new step or wait, if one may start now."""
         scope, now, is_step = call.scope, self.host.clock.now(), call.kind == "step"
+        secrets = list(self.host.revealed.values())
+        arguments = None if call.shown is None else shown_arguments(call.shown, secrets)
         with self.lock:
             if self._fatal:
                 raise self._fatal
@@ -273,6 +287,7 @@ class Steps:
                 identity=call.reading.identity if call.reading else None,
                 crowded=call.crowded or bool(scope.bodies),
                 failures=earlier.failures if earlier else (),
+                arguments=arguments,
             )
 
     @contextmanager
@@ -339,9 +354,9 @@ class Steps:
             return step
         with self.lock:
             earlier = self.saved.get(call.path)
-            self._bytes += step.size - (earlier.size if earlier else 0)
-            if self._bytes > MAX_BYTES_OF_STEPS:
-                limit = f"a run's limit of {MAX_BYTES_OF_STEPS:,} bytes of results"
+            self._size += step.size - (earlier.size if earlier else 0)
+            if self._size > MAX_CHARACTERS_OF_STEPS:
+                limit = f"a run's limit of {MAX_CHARACTERS_OF_STEPS:,} characters of results"
                 self.fail(f"{call.kind} {call.name!r} is past {limit}")
         try:
             self.memories.pin()
@@ -394,6 +409,10 @@ class Steps:
 
     def conclude(self, outcome: Outcome, error: BaseException | None = None) -> Outcome:
         """What the invocation comes to, whatever its handler made of a suspension or a limit."""
+        if self.is_suspending and self.root.bodies:
+            from rota.durable.tasks import finish_stranded
+
+            finish_stranded(self.root)
         with self.lock:
             if self.is_suspending:
                 self.lock.wait_for(lambda: not self._under_way)

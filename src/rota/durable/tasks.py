@@ -37,6 +37,13 @@ async def steps_under_way(scope: Scope, seconds: float | None = None) -> None:
         await asyncio.wait(bodies, timeout=seconds)
 
 
+def finish_stranded(scope: Scope) -> None:
+    """A wait in another thread can end a framework's loop with steps still under way on it."""
+    for loop in {each.get_loop() for each in list(scope.bodies)}:
+        if not (loop.is_running() or loop.is_closed()):
+            loop.run_until_complete(steps_under_way(scope))
+
+
 def run_handler(
     handler: Coroutine[Any, Any, Any], root: Scope, patience: Callable[[], float | None]
 ) -> Any:

@@ -61,13 +61,17 @@ class Waits:
         else:
             self._steps.fail("sleep_until needs a datetime with a zone, or a time as text")
 
-    def approval(self, question: str, data: object, timeout: Length | None) -> Answer:
+    def approval(
+        self, question: str, data: object, timeout: Length | None, tries: int = 0
+    ) -> Answer:
+        """A step that is called again after `tries` failures asks its question anew."""
         steps, job = self._steps, self._job
         if not isinstance(question, str) or not 0 < len(question) <= MAX_QUESTION_CHARACTERS:
             steps.fail(f"a question should be 1 to {MAX_QUESTION_CHARACTERS:,} characters")
         secrets = list(steps.host.revealed.values())
         shown = hide(well_formed(question), secrets)
-        call = steps.call("approval", shown[:MAX_STEP_NAME_CHARACTERS], (question, data))
+        asking = (question, data, tries) if tries else (question, data)
+        call = steps.call("approval", shown[:MAX_STEP_NAME_CHARACTERS], asking)
         if (step := steps.saved.get(call.path)) is None:
             step = self._open(call, timeout)
             approval = Approval(

@@ -21,6 +21,7 @@ from rota.core.limits import MAX_INPUT_BYTES
 from rota.core.payloads import JsonObject, check_json, to_json
 from rota.durable.endings import Fail
 from rota.durable.identity import Arguments
+from rota.durable.results import by_name
 from rota.durable.waits import Length
 from rota.models.asking import ask
 from rota.models.meter import Receipt
@@ -49,6 +50,7 @@ class Context:
         self._host, self._steps, self._waits = host, self._runtime.steps, self._runtime.waits
         self.action_id: str = job.action_id
         self.run_id: str = job.run_id
+        self.user_id: str = job.user
         self.agent: Agent | None = self._runtime.agent if job.agent else None
         self.input: JsonObject = job.input
         self.slot: datetime = job.slot
@@ -62,7 +64,8 @@ class Context:
         """Call a function once in this run; a replay gets its saved result. Await an async one."""
         body = partial(function, *args, **kwargs)
         arguments = Arguments(body.args, body.keywords)
-        return cast(T, self._steps.run(name, arguments, body, function=body.func))
+        shown = by_name(body)
+        return cast(T, self._steps.run(name, arguments, body, function=body.func, shown=shown))
 
     @property
     def step_key(self) -> str:
@@ -295,12 +298,13 @@ _inherited: ContextVar[Context] = ContextVar("context")
 _running: list[Context] = []
 
 
-def current_context() -> Context | None:
+def current() -> Context | None:
+    """The context of the handler that is running, in any thread or task; or None."""
     return _inherited.get(None) or next(reversed(_running), None)
 
 
 def current_runtime() -> Runtime | None:
-    return runtime_of(ctx) if (ctx := current_context()) else None
+    return runtime_of(ctx) if (ctx := current()) else None
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """A run's steps and signals. Saving a step is one conditional put, with no write to the action."""
 
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -16,7 +18,7 @@ from rota.ports.store import Delete, Expect, Item, Key, Put, Write
 from rota.storage import keys
 from rota.storage.records import Records, Stored, batches, decode
 
-# A body larger than this is stored in parts, as DynamoDB takes 400 KB an item.
+# A body larger than this is compressed and stored in parts, as DynamoDB takes 400 KB an item.
 _PART_BYTES = 350 * KB
 _IN_PARTS = "parts:"
 # The work that a step's result cost is worth waiting this long for the store.
@@ -76,7 +78,8 @@ class RunItems:
         put = records.put(self._key(path), step, expect, expires_at=expires_at)
         if len(body := put.item.body.encode()) > _PART_BYTES:
             put = Put(replace(put.item, body=_IN_PARTS + records.new_token()), expect)
-            for number, part in enumerate(utf8_pieces(body, _PART_BYTES)):
+            packed = b64encode(zlib.compress(body, level=1))
+            for number, part in enumerate(utf8_pieces(packed, _PART_BYTES)):
                 key = Key(self._partition, f"{self._parts(put.item)}{number:03}")
                 records.save(Put(replace(put.item, key=key, body=part)))
         if step.approval is None:
@@ -141,7 +144,10 @@ class RunItems:
     def _whole(self, head: Item, parts: Iterable[Item]) -> Step:
         if head.body.startswith(_IN_PARTS):
             own = (each.body for each in parts if each.key.sort.startswith(self._parts(head)))
-            head = replace(head, body="".join(own))
+            # Format 2 did not compress.
+            if not (body := "".join(own)).startswith("{"):
+                body = zlib.decompress(b64decode(body)).decode()
+            head = replace(head, body=body)
         return decode(head, Step)
 
 

@@ -31,6 +31,7 @@ class SavedStep:
     kind: str
     result: Any
     error: str | None = None
+    arguments: JsonObject | None = None
 
 
 class Run:
@@ -68,7 +69,8 @@ class Run:
     def steps(self) -> list[SavedStep]:
         saved = sorted((step for _, step, _ in self._items.steps()), key=lambda step: step.order)
         return [
-            SavedStep(step.name, step.kind, json.loads(step.result), step.error) for step in saved
+            SavedStep(step.name, step.kind, json.loads(step.result), step.error, step.arguments)
+            for step in saved
         ]
 
     @property

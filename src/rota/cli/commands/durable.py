@@ -255,11 +255,16 @@ def _show_steps(out: Terminal, steps: Sequence["StepView"]) -> None:
         for step in steps
     ]
     notes = [
-        "; ".join(filter(None, (parent and f"inside {parent}", _outcome(step))))
+        "; ".join(filter(None, (parent and f"inside {parent}", _given(step), _outcome(step))))
         for step in steps
         for parent in [step.parent and names.get(step.parent, "a step that has not ended")]
     ]
     out.table(("step", "kind", "status", "started", "took"), rows, notes=notes)
+
+
+def _given(step: "StepView") -> str:
+    pairs = (f"{name}={compact(value)}" for name, value in (step.arguments or {}).items())
+    return short(", ".join(pairs), _STEP_CHARACTERS)
 
 
 def _outcome(step: "StepView") -> str:

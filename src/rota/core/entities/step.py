@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from rota.core.payloads import JsonObject
+from rota.core.payloads import JsonObject, characters_in
 from rota.core.secrets import SecretPosition
 from rota.core.values import Model, Time
 
@@ -126,12 +126,14 @@ class Step:
     failures: tuple[SavedFailure, ...] = ()
     # Its latest error, survived or not.
     error: str | None = None
+    # Only for showing: cut to size, and with its secrets struck out for good.
+    arguments: JsonObject | None = None
 
     @property
     def size(self) -> int:
         memory = [self.memory.text, *map(str, self.memory.pieces)] if self.memory else []
         texts = [self.result, *memory, *(each.text for each in self.failures)]
-        return sum(len(text.encode()) for text in texts)
+        return sum(map(characters_in, texts))
 
     def has_finished(self, now: datetime) -> bool:
         return self.finished_at is not None and (self.kind != "sleep" or self.finished_at <= now)
