@@ -4,6 +4,7 @@ from datetime import timedelta
 from itertools import count
 
 from rota.contract.actions import PauseAction, ResumeAction, StartBackfill
+from rota.contract.stack import CreateGrant
 from rota.core.edits.submission import Submission
 from rota.core.entities.agent import AgentDefinition
 from rota.core.ids import Caller
@@ -154,9 +155,8 @@ class Operators:
         if self._random.random() < 0.3:
             expires_at = self._loop.now() + timedelta(seconds=self._random.uniform(60, 900))
             self._request(self._random.uniform(600, 1200), self.regrant, action_id)
-        grant, _ = self._services.grants.create(
-            CALLER, None, ["run:*"], expires_at and expires_at.isoformat(), ""
-        )
+        request = CreateGrant(scopes=["run:*"], expires_at=expires_at and expires_at.isoformat())
+        grant, _ = self._services.grants.create(CALLER, request)
         self._services.actions.patch(CALLER, action_id, {"grantId": grant.id})
 
     def set_agent(self, _):
