@@ -82,11 +82,17 @@ def test_a_refund_between_two_reads_is_not_taken_for_spending(world):
 
 
 def test_a_retry_does_not_wait_for_the_attempt_that_it_replaces(world):
-    budgets(world).reserve(Usage(30_000))
-    with pytest.raises(RoomReserved, match="tokens a run"):
-        budgets(world).reserve(Usage(30_000))
+    budgets(world).reserve(Usage(10_000))
+    with pytest.raises(RoomReserved, match="tokens a day"):
+        budgets(world).reserve(Usage(95_000))
     budgets(world, attempt=2).reserve(Usage(30_000))
-    assert held(world) == (30_000, 30_000)
+    assert held(world) == (10_000, 30_000)
+
+
+def test_the_default_limit_of_a_run_gives_way_to_any_budget(world):
+    budgets(world).reserve(Usage(60_000))
+    with pytest.raises(OverBudget, match="the default"):
+        budgets(world, agent=None, idempotency_key="other").reserve(Usage(60_000))
 
 
 def test_a_handler_that_loses_calls_in_a_loop_is_not_forgiven_for_ever(world):

@@ -85,11 +85,11 @@ def name_of(value: object, revealed: Mapping[str, str]) -> str | None:
 
 def hide(value: Any, secrets: Collection[str]) -> Any:
     """JSON or text with each secret struck out, also where escaped for a URL, JSON or Markdown."""
-    pattern = _pattern_of(secrets)
+    pattern = pattern_of(secrets)
     return _struck(value, pattern) if pattern else value
 
 
-def _pattern_of(secrets: Collection[str]) -> re.Pattern[str] | None:
+def pattern_of(secrets: Collection[str]) -> re.Pattern[str] | None:
     # One that was stored with `echo` ends in a line break, which its handler will strip.
     texts = {text for each in secrets for text in (each, each.strip())}
     longest_first = sorted(texts, key=lambda text: (-len(text), text))
@@ -141,7 +141,7 @@ class SecretPosition(NamedTuple):
 
 
 def strike(text: str, revealed: Mapping[str, str]) -> tuple[str, tuple[SecretPosition, ...]]:
-    pattern = _pattern_of(revealed.values())
+    pattern = pattern_of(revealed.values())
     if pattern is None:
         return text, ()
     spellings = {

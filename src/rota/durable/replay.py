@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from rota.core.entities.step import Identity, Step, StepKind, ancestors_of, parent_of
+from rota.core.entities.transcript import CallRecord
 from rota.core.limits import MAX_STEPS
 from rota.durable.identity import Reading
 
@@ -22,6 +23,7 @@ class Past:
         self._parents: set[str] = set()
         self.changed: set[str] = set()
         self.names: set[str] = set()
+        self.calls: list[CallRecord] = []
         for path, step in sorted(saved.items(), key=lambda each: each[1].order):
             self.add(path, step)
         # What is inside a step with a result, or with a failure to replay, is not met by itself.
@@ -44,6 +46,7 @@ class Past:
             self._paths[parent_of(path), step.kind, step.name].append(path)
             self.names.add(step.name)
             self._parents.update(ancestors_of(path))
+        self.calls += step.calls[len(self.saved[path].calls) if path in self.saved else 0 :]
         self.saved[path] = step
         self.changed.update(step.identity.changed if step.identity else ())
 

@@ -225,13 +225,13 @@ def summary_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {message_of(error)}".removesuffix(": ")
 
 
-def causes_of(error: BaseException | None) -> set[int]:
-    """The ids of an error, and of all that led to it."""
-    found: set[int] = set()
+def causes_of(error: BaseException | None) -> dict[int, BaseException]:
+    """An error, and all that led to it, by their ids."""
+    found: dict[int, BaseException] = {}
     errors = [error]
     for each in errors:
         if each is not None and id(each) not in found:
-            found.add(id(each))
+            found[id(each)] = each
             members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
             errors += [each.__cause__, each.__context__, *members]
     return found

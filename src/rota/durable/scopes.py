@@ -15,6 +15,7 @@ from threading import Thread
 from typing import TYPE_CHECKING, Any
 
 from rota.core.entities.step import StepKind
+from rota.core.entities.transcript import CallRecord
 from rota.core.ids import digest
 from rota.durable.endings import Suspend
 from rota.durable.identity import Reading
@@ -69,6 +70,7 @@ class Scope:
     raised: dict[str, int] = field(default_factory=dict)
     # The order of the latest saved step that it has met, or gone past.
     reached: float = 0
+    calls: list[CallRecord] = field(default_factory=list)
     _counts: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -97,39 +99,51 @@ class Scope:
 innermost: ContextVar[tuple[Scope, Scope] | None] = ContextVar("innermost", default=None)
 # A pool's thread does one piece of work after another, and this tells them apart.
 work_item: ContextVar[object] = ContextVar("work_item", default=None)
+# The code that answers for the model calls made inside it.
+paying_block: ContextVar[object] = ContextVar("paying_block", default=None)
 
 
-class _CarriedIntoThreads:
-    """While any block of it is open, a thread or a pool's work starts in its starter's scope."""
+class Patches:
+    """Changes to others' classes and modules, which last only while a block of it is open."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    def __init__(self, make: Callable[["Patches"], None]) -> None:
+        self._make = make
+        self._lock = threading.RLock()
         self._blocks = 0
-        self._patches: list[tuple[type, str, object, object]] = []
+        self._undo: list[Callable[[], None]] = []
 
     def __enter__(self) -> None:
         with self._lock:
             self._blocks += 1
             if self._blocks == 1:
-                self._patch(Thread, "start", _carrying_start)
-                self._patch(ThreadPoolExecutor, "submit", _carrying_submit)
+                self._make(self)
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._blocks -= 1
-            while self._patches and not self._blocks:
-                owner, name, original, ours = self._patches.pop()
-                # A library that has since wrapped it, as tracers do, would lose its own patch.
-                if getattr(owner, name) is ours:
-                    setattr(owner, name, original)
+            while self._undo and not self._blocks:
+                self._undo.pop()()
 
-    def _patch(self, owner: type, name: str, wrap: Callable[[Any], object]) -> None:
-        original = getattr(owner, name)
-        setattr(owner, name, ours := wrap(original))
-        self._patches.append((owner, name, original, ours))
+    def at_end(self, undo: Callable[[], None]) -> None:
+        self._undo.append(undo)
+
+    def wrap(self, owner: object, name: str, wrap: Callable[[Any], object]) -> None:
+        def undo() -> None:
+            # A library that has since wrapped it, as tracers do, would lose its own patch.
+            if getattr(owner, name) is ours:
+                setattr(owner, name, original)
+
+        with self._lock:
+            if self._blocks:
+                setattr(owner, name, ours := wrap(original := getattr(owner, name)))
+                self.at_end(undo)
 
 
-carried_into_threads = _CarriedIntoThreads()
+@Patches
+def carried_into_threads(patches: Patches) -> None:
+    """A thread, or a pool's work, starts in its starter's scope."""
+    patches.wrap(Thread, "start", _carrying_start)
+    patches.wrap(ThreadPoolExecutor, "submit", _carrying_submit)
 
 
 def _carrying_start(start: Callable[[Thread], None]) -> object:
@@ -149,10 +163,11 @@ def _carrying_submit(submit: Callable[..., Any]) -> object:
 
 
 def _carried(work: Callable[..., Any], *quietly: type[BaseException]) -> Callable[..., Any]:
-    place = innermost.get()
+    place, block = innermost.get(), paying_block.get()
 
     def carry(*args: Any, **kwargs: Any) -> Any:
         innermost.set(place)
+        paying_block.set(block)
         work_item.set(carry)
         try:
             with suppress(*quietly):

@@ -5,7 +5,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import partial
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, OutcomeKind, Wait
-from rota.core.entities.step import SavedFailure, Step, StepKind, parent_of
+from rota.core.entities.step import SavedFailure, Step, StepKind, ancestors_of, parent_of
 from rota.core.errors import OverBudget, RotaError, Unavailable
 from rota.core.ids import digest
 from rota.core.limits import (
@@ -93,6 +93,11 @@ class Steps:
         self._goes_on = self.is_suspending = self._is_over = self._progressed = False
         # What ends the attempt even if the handler catches it.
         self._fatal: Fail | TryAgain | None = None
+        # Why a model call was refused, and the steps that were then under way around one.
+        self.refusal: Exception | None = None
+        self._refused_in: set[str] = set()
+        # Given an error and a scope: the failures there that led to it, but are not in its chain.
+        self.blamed: Callable[[BaseException, str], Iterable[BaseException]] = lambda *_: ()
         # Half of the invocation is left for the last step that starts in it.
         self._yield_at = job.deadline - (job.deadline - host.clock.now()) / 2
 
@@ -143,7 +148,7 @@ class Steps:
     @property
     def is_ending(self) -> bool:
         """Whether the invocation will wait or fail, whatever its handler goes on to do."""
-        return self.is_suspending or self._is_over or self._fatal is not None
+        return self.is_suspending or self._is_over or bool(self._fatal or self.refusal)
 
     def is_step(self, tool: str) -> bool:
         """Whether a tool that the run has already called is a step."""
@@ -254,14 +259,16 @@ class Steps:
         except ValueError as error:
             self.fail(f"{call.kind} {call.name!r} cannot be saved: its result {error}")
 
-    def begin(self, call: StepCall) -> Step:
-        """A new step or wait, if one may start now."""
+    def begin(self, call: StepCall, *, may_yield: bool = True) -> Step:
+        """A new step or wait, if one may start now. Before it, the run may yield its worker."""
         scope, now, is_step = call.scope, self.host.clock.now(), call.kind == "step"
         secrets = list(self.host.revealed.values())
         arguments = None if call.shown is None else shown_arguments(call.shown, secrets)
         with self.lock:
             if self._fatal:
                 raise self._fatal
+            if self.refusal:
+                raise self.refuse(self.refusal, scope)
             # Code that has swallowed the suspension lacks what it waited for. Other tasks and
             # threads may still open waits of their own, and so wait side by side.
             is_blocked = (is_step and not call.is_early) or thread_or_task() in {
@@ -271,7 +278,7 @@ class Steps:
             if self._is_over or (scope.unwound and is_blocked):
                 self.unwind(scope)
             is_late = self._new and now >= self._yield_at and not self.job.dry_run
-            if is_step and scope.saves and (is_late or self.host.stop_requested()):
+            if is_step and may_yield and scope.saves and (is_late or self.host.stop_requested()):
                 self._goes_on = True
                 self.unwind(scope)
             if len(self.saved) + self._under_way >= MAX_STEPS and scope.saves:
@@ -288,6 +295,7 @@ class Steps:
                 crowded=call.crowded or bool(scope.bodies),
                 failures=earlier.failures if earlier else (),
                 arguments=arguments,
+                calls=earlier.calls if earlier else (),
             )
 
     @contextmanager
@@ -308,7 +316,7 @@ class Steps:
             if not is_waiting:
                 self._save_failure(call, step, error)
                 raise
-            if call.kind == "step" and self.past.has_steps_inside(call.path):
+            if call.kind == "step" and (scope.calls or self.past.has_steps_inside(call.path)):
                 # So that a replay finds those, though the body has changed what it was given.
                 self._save_unfinished(call, step)
             self.unwind(call.scope)
@@ -324,6 +332,8 @@ class Steps:
             raise Suspend
         if self._fatal:
             raise self._fatal
+        if self.refusal and call.path in self._refused_in:
+            raise self.refusal
         try:
             text, places = strike(results.written(value), dict(self.host.revealed))
             value = results.read(restore(text, places, self._reveal))
@@ -407,6 +417,13 @@ class Steps:
         self._fatal = self._fatal or Fail(reason)
         raise Fail(reason) from None
 
+    def refuse(self, error: Exception, scope: Scope) -> Exception:
+        """No more steps begin, and none around the scope is saved, even if the error is caught."""
+        with self.lock:
+            self.refusal = self.refusal or error
+            self._refused_in |= {scope.path, *ancestors_of(scope.path)}
+        return error
+
     def conclude(self, outcome: Outcome, error: BaseException | None = None) -> Outcome:
         """What the invocation comes to, whatever its handler made of a suspension or a limit."""
         if self.is_suspending and self.root.bodies:
@@ -436,6 +453,19 @@ class Steps:
             outcome = Outcome("suspended", after=at_once, waits=tuple(self._waits))
         return replace(outcome, progressed=self._progressed)
 
+    async def as_task(self, begin: Callable[[], Coroutine[Any, Any, T]], scope: Scope) -> T:
+        """Await a step's body, which is finished and saved though the handler unwinds."""
+        from rota.durable.tasks import StepTask, steps_under_way
+
+        try:
+            return cast(T, await StepTask(begin(), scope, lambda: self.is_suspending))
+        except Suspend:
+            with self.lock:
+                scope.unwound.add(thread_or_task())
+            # Here, before the handler's `async with` blocks close what the others are using.
+            await steps_under_way(scope)
+            raise
+
     async def _run_async(
         self,
         call: StepCall,
@@ -443,7 +473,7 @@ class Steps:
         results: ResultType,
         begun: Step | None = None,
     ) -> Any:
-        from rota.durable.tasks import StepTask, steps_under_way, until_cancelled
+        from rota.durable.tasks import until_cancelled
 
         while (failure := self._next_failure(call)) and failure.cancelled_after is not None:
             # What cancelled it then, such as a timeout, has to do so again.
@@ -456,15 +486,9 @@ class Steps:
             with self.inside(call, step):
                 return self.finish(call, step, await body(), results)
 
-        try:
-            step = begun or replace(self.begin(call), awaited=not is_async(body))
-            return await StepTask(run(step), call.scope, lambda: self.is_suspending)
-        except Suspend:
-            with self.lock:
-                call.scope.unwound.add(thread_or_task())
-            # Here, before the handler's `async with` blocks close what the others are using.
-            await steps_under_way(call.scope)
-            raise
+        return await self.as_task(
+            lambda: run(begun or replace(self.begin(call), awaited=not is_async(body))), call.scope
+        )
 
     @contextmanager
     def _cancellable(self, call: StepCall, failure: SavedFailure) -> Iterator[None]:
@@ -511,7 +535,8 @@ class Steps:
     def _after_its_body(self, call: StepCall, step: Step) -> Step:
         crowded = step.crowded or (call.kind == "step" and call.scope.last_begun != call.path)
         identity = call.reading.after_its_body() if call.reading else None
-        return replace(step, crowded=crowded, identity=identity)
+        calls = (*step.calls, *self.scope.calls) if call.kind == "step" else ()
+        return replace(step, crowded=crowded, identity=identity, calls=calls)
 
     def _next_failure(self, call: StepCall) -> SavedFailure | None:
         step, count = self.saved.get(call.path), call.scope.raised.get(call.path, 0)
@@ -530,7 +555,7 @@ class Steps:
         revealed = dict(self.host.revealed)
         said = clip(hide(summary_of(error), revealed.values()), MAX_ERROR_BYTES)
         step = replace(step, error=said)
-        if isinstance(error, OverBudget):
+        if isinstance(error, OverBudget) or call.path in self._refused_in:
             self._save_unfinished(call, step)
             self._give_back(call)
             return
@@ -578,7 +603,7 @@ class Steps:
 
     def _drop_failures(self, error: BaseException, within: str = "") -> None:
         """Those that led to an error, and those beside them that nobody had seen by then."""
-        causes = causes_of(error)
+        causes = {*causes_of(error), *map(id, self.blamed(error, within))}
         with self.lock:
             inner = [each for each in self._raised if each.call.scope.path == within]
             dropped = [each for each in inner if id(each.error) in causes]

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rota.core.entities.agent import REASONING_TOKENS
+from rota.core.entities.budget import TokenCounts
+from rota.core.entities.transcript import Said, ToolUse
 from rota.core.payloads import to_json
 from rota.core.text import well_formed
 from rota.durable.endings import NoAnswer, TryAgain
@@ -13,11 +15,12 @@ from rota.models.meter import (
     TOKENS_AROUND_TURN,
     TOKENS_OF_PREAMBLE,
     TOKENS_OF_TOOL_PREAMBLE,
+    Block,
     Meter,
-    Receipt,
+    ModelCall,
 )
 from rota.ports.host import SecretMissing
-from rota.ports.model import Completion, LanguageModel, Message, ModelError, Tool
+from rota.ports.model import Completion, LanguageModel, Message, ModelError, Tool, ToolResult
 
 SHORTEST_CALL_SECONDS = 2
 # A third of the time left, within these bounds, is kept for finishing without the model.
@@ -89,19 +92,22 @@ class AgentModel:
         To go on, append it to `messages`, and then a `ToolResult` for each of its `tool_calls`.
         """
         model, taken = self._model(), most_input_tokens(system, messages, tools)
-        rooms, pricing = self._rooms(more_room), self.steps.host.pricing()
+        host = self.steps.host
+        rooms, pricing = self._rooms(more_room), host.pricing()
         limits = (max_tokens + room for room in rooms)
-        calls = self._meter.calls(taken, limits, pricing, least=max_tokens)
+        calls = self._meter.calls(host.model_name, taken, limits, pricing, least=max_tokens)
         for room, call in zip(rooms, calls, strict=True):
-            limit, seconds = call.output_tokens, self._seconds(timeout)
-            with call as receipt:
+            call.prompt = [Said("system", system), *map(_said, messages)]
+            seconds = self._seconds(timeout)
+            with call, Block(is_paid=True).entered():
+                limit, seconds = call.output_tokens, min(seconds, self.steps.seconds_left() - 1)
                 try:
                     reply = model.complete(
                         system, messages, max_tokens=limit, seconds=seconds, tools=tools
                     )
                 except ModelError as error:
-                    raise self._failure(error, receipt) from error
-                _record(receipt, reply, taken, limit)
+                    raise self._failure(error, call) from error
+                _record(call, reply)
             reply = _cleaned(reply, _prompt_size(system, messages, tools))
             if reply.text or reply.stop != "cut_short":
                 self._reasoning_room = room
@@ -137,9 +143,9 @@ class AgentModel:
             raise NoAnswer("too little of the run's time was left to ask the model")
         return min(seconds, timeout)
 
-    def _failure(self, error: ModelError, receipt: Receipt) -> Exception:
+    def _failure(self, error: ModelError, call: ModelCall) -> Exception:
         if not error.billed:
-            receipt.unused()
+            call.unused()
         if error.transient and not self.steps.is_last_attempt:
             return TryAgain(f"the model failed: {error}", error.after)
         return NoAnswer(f"the model failed: {error}")
@@ -180,15 +186,22 @@ def _bytes(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-def _record(receipt: Receipt, reply: Completion, most_input: int, most_output: int) -> None:
+def _said(message: Message) -> Said:
+    if isinstance(message, ToolResult):
+        return Said("tool", message.text, answers=message.call_id)
+    if not isinstance(message, Completion):
+        return Said(message.role, message.text)
+    calls = (ToolUse(each.id, each.name, to_json(each.arguments)) for each in message.tool_calls)
+    return Said("assistant", message.text, tuple(calls))
+
+
+def _record(call: ModelCall, reply: Completion) -> None:
     """What the endpoint does not report cost all that it could have."""
+    call.notes["reply"] = _said(reply)
     if reply.input_tokens is not None or reply.output_tokens is not None:
-        receipt.used(
-            input_tokens=most_input if reply.input_tokens is None else reply.input_tokens,
-            output_tokens=most_output if reply.output_tokens is None else reply.output_tokens,
-            cache_read_tokens=reply.cache_read_tokens,
-            cache_write_tokens=reply.cache_write_tokens,
-        )
+        taken = call.most.input_tokens if reply.input_tokens is None else reply.input_tokens
+        given = call.output_tokens if reply.output_tokens is None else reply.output_tokens
+        call.reported(TokenCounts(taken, given, reply.cache_read_tokens, reply.cache_write_tokens))
 
 
 def _cleaned(reply: Completion, prompt_size: int) -> Completion:

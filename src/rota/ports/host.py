@@ -7,20 +7,18 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from rota.core.entities.agent import Search
-from rota.core.entities.budget import Pricing
+from rota.core.entities.budget import Markup, Pricing, Room
 from rota.core.entities.draft import Document, Draft, Feedback
 from rota.core.entities.memory import Whose
 from rota.core.entities.run import Run, Usage
 from rota.core.entities.step import Step
+from rota.core.entities.transcript import Hold
 from rota.core.errors import RotaError
 from rota.core.payloads import JsonObject
 from rota.core.secrets import SecretRef
 from rota.ports.model import LanguageModel
 from rota.ports.runtime import Clock
 from rota.ports.web import Files, Mailer, Web
-
-# Ends a reservation with what was used, or with None if that will never be known.
-Settle = Callable[[Usage | None], None]
 
 
 class SecretStore(Protocol):
@@ -163,17 +161,39 @@ class RoomReserved(Exception):
     """Other calls hold the room for now. The message names the budget."""
 
 
+class Reserved(Protocol):
+    def __call__(self, used: Usage | None) -> None:
+        """End the reservation with what was used, or with None if that will never be known."""
+
+    @property
+    def keep(self) -> Callable[[], Hold]:
+        """Has it last as long as the run does, until it is released."""
+
+
 class Budgets(Protocol):
     """The budgets of a run, its agent, its project and its user, as one."""
 
     @property
     def count_dollars(self) -> bool: ...
 
-    def could_fit(self, most: Usage) -> bool:
-        """Whether a call fits in what has not been spent."""
+    @property
+    def are_set(self) -> bool:
+        """Whether there is any but the default."""
 
-    def reserve(self, most: Usage) -> Settle:
-        """Set room aside in every budget; or in none, and raise `OverBudget` or `RoomReserved`."""
+    def reserve(
+        self, most: Usage, fit: Callable[[Room], Usage] | None = None, *, has_default: bool = True
+    ) -> Reserved:
+        """Set room aside in every budget; or in none, and raise `OverBudget` or `RoomReserved`.
+
+        `fit` gives what to reserve in place of `most`, once it is known what has not been spent.
+        """
+
+    def release(self, hold: Hold, used: Usage | None) -> None: ...
+
+    def markup(self, model: str) -> Markup:
+        """As the agent's runs last noted it."""
+
+    def note_markup(self, model: str, markup: Markup) -> None: ...
 
 
 class SavedSteps(Protocol):
@@ -227,8 +247,13 @@ class Host(Gateways, Protocol):
     def model(self) -> LanguageModel | None:
         """The agent's model, else the stack's. Reading this may raise `ModelError`."""
 
-    def pricing(self, model_name: str | None = None) -> Pricing | None:
+    def pricing(
+        self, name: str | None = None, url: str | None = None, provider: str | None = None
+    ) -> Pricing | None:
         """The price of a model, by default the agent's; None if it is not known."""
+
+    @property
+    def model_name(self) -> str: ...
 
     @property
     def budgets(self) -> Budgets: ...

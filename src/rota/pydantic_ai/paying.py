@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from pydantic_ai.durable_exec import ModelCompactMessagesParams, ModelRequestParams
@@ -28,7 +27,7 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_core import to_jsonable_python
 
-from rota.core.entities.budget import Pricing
+from rota.core.entities.budget import Pricing, TokenCounts
 from rota.core.errors import is_passing
 from rota.core.payloads import to_json
 from rota.models.failures import TIMED_OUT, error_in, has_output, status_of
@@ -165,9 +164,14 @@ class Payer:
         own_limits = [(each.settings or {}).get("max_tokens") or 0 for each in models]
         given = settings.get("max_tokens") or max(own_limits)
         limits, least = ((given,), given) if given else (REPLY_TOKENS, LEAST_REPLY_TOKENS)
-        for call in self._rota.meter.calls(taken, limits, self._pricing(models), least=least):
-            limited = replace(params, model_settings={**settings, "max_tokens": call.output_tokens})
-            result = await _send(call, partial(send, limited), models)
+        for call in self._rota.meter.calls(
+            self.model.model_name, taken, limits, self._pricing(models), least=least
+        ):
+            result = await _send(
+                call,
+                lambda n: send(replace(params, model_settings={**settings, "max_tokens": n})),
+                models,
+            )
             if _response(result).finish_reason != "length":
                 break
         return result
@@ -180,8 +184,13 @@ class Payer:
         request = params.request_context
         taken = Prompt(request.messages, request.model_request_parameters).most_tokens(*self._last)
         models = _models_behind(request.model)
-        call = self._rota.meter.call(taken, REPLY_TOKENS[0], self._pricing(models))
-        return await _send(call, partial(send, params), models)
+        call = ModelCall(
+            self._rota.meter,
+            request.model.model_name,
+            TokenCounts(taken, REPLY_TOKENS[0]),
+            self._pricing(models),
+        )
+        return await _send(call, lambda _: send(params), models)
 
     def _pricing(self, models: list[Model]) -> Pricing | None:
         """Of several that may answer, the dearest."""
@@ -196,15 +205,16 @@ class Payer:
         return lambda tokens: max(pricing(tokens) for pricing in found)
 
 
-async def _send(call: ModelCall, send: Callable[[], Awaitable[Any]], models: list[Model]) -> Any:
+async def _send(call: ModelCall, send: Callable[[int], Awaitable[Any]], models: list[Model]) -> Any:
     for model in models:
         # A provider's SDK would retry under one reservation. The run is tried again instead.
         client: Any = getattr(model, "client", None)
         if hasattr(client, "max_retries"):
             client.max_retries = 0
-    with call as receipt:
+    async with call:
+        receipt = Receipt(call)
         try:
-            result = await send()
+            result = await send(call.output_tokens)
         except Exception as raised:
             if not may_be_billed(error := unmasked(raised)):
                 receipt.unused()

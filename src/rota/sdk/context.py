@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any, ParamSpec, TypeVar, cast, overload
 
 from rota.core.entities.agent import Agent
-from rota.core.entities.budget import Price
+from rota.core.entities.budget import Price, TokenCounts
 from rota.core.entities.draft import Document, Feedback
 from rota.core.entities.job import Job
 from rota.core.entities.step import Answer
@@ -24,7 +24,7 @@ from rota.durable.identity import Arguments
 from rota.durable.results import by_name
 from rota.durable.waits import Length
 from rota.models.asking import ask
-from rota.models.meter import Receipt
+from rota.models.meter import ModelCall, Receipt
 from rota.ports.host import BuiltInHost
 from rota.sdk.fetch import MAX_PAGE_BYTES, Fetched, fetch, request_for
 from rota.sdk.runtime import Runtime
@@ -187,8 +187,9 @@ class Context:
 
         Tell the receipt what was used. `model` defaults to the agent's, and `price` to the model's.
         """
-        pricing = self._host.pricing(model) if price is None else Price.read(price).cost
-        return self._runtime.meter.call(input_tokens, output_tokens, pricing)
+        meter, given = self._runtime.meter, None if price is None else Price.read(price).cost
+        name, most = model or self._host.model_name, TokenCounts(input_tokens, output_tokens)
+        return meter.spend(ModelCall(meter, name, most, given or self._host.pricing(model)), given)
 
     def fetch(
         self,

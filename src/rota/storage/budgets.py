@@ -1,17 +1,28 @@
 """Reserving and settling, and telling the owner once that a budget runs low."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
 from functools import cache, partial
 from typing import Literal, TypeVar
 
 from rota.core.entities.action import Action
-from rota.core.entities.budget import Budget, Limit, Quota, agent_limits, quota_limits, run_limits
+from rota.core.entities.budget import (
+    Budget,
+    Limit,
+    Markup,
+    Quota,
+    Room,
+    agent_limits,
+    quota_limits,
+    run_limits,
+)
 from rota.core.entities.definition import fingerprint
 from rota.core.entities.job import Job
 from rota.core.entities.run import Usage
+from rota.core.entities.transcript import Hold
 from rota.core.errors import Conflict, OverBudget, RotaError, Unavailable, Unreadable
 from rota.core.ids import ActionRef, digest
 from rota.core.limits import LEASE_GRACE
@@ -20,7 +31,7 @@ from rota.core.plan import budgets as plans
 from rota.core.plan.attempts import settle
 from rota.core.plan.budgets import Balance, Reservations, Spender
 from rota.core.plan.notices import owners_channels
-from rota.ports.host import RoomReserved, Settle
+from rota.ports.host import RoomReserved
 from rota.ports.store import Add, Expect, Key, Write
 from rota.storage import keys
 from rota.storage.actions import action_of
@@ -87,6 +98,15 @@ class _Read:
     expect: str | Expect
 
 
+@dataclass(frozen=True, slots=True)
+class _Reserved:
+    settle: Callable[[Usage | None], None]
+    keep: Callable[[], Hold]
+
+    def __call__(self, used: Usage | None) -> None:
+        self.settle(used)
+
+
 def has_lease(records: Records, user: str, spender: Spender) -> bool:
     try:
         item = records.item(keys.action(ActionRef(user, spender.action_id)))
@@ -133,30 +153,35 @@ class RunBudgets:
     def count_dollars(self) -> bool:
         return any(limit.unit == "usd" for limit in self._limits(self._quotas.user))
 
-    def could_fit(self, most: Usage) -> bool:
-        read = _read(self._records, self._job.user, self._limits(self._users_quota(most)))
-        return all(self._current(each, most).could_fit(most) for each in read)
+    @property
+    def are_set(self) -> bool:
+        limits = self._limits(self._users_quota(Usage(usd=1)), has_default=False)
+        return any(limit.binds for limit in limits)
 
-    def reserve(self, most: Usage) -> Settle:
+    def reserve(
+        self, most: Usage, fit: Callable[[Room], Usage] | None = None, *, has_default: bool = True
+    ) -> "_Reserved":
         # Fixed for the call, so that one across midnight settles where it reserved.
-        limits, name = self._limits(self._users_quota(most)), self._records.new_token()
+        day, name = self._records.clock.now().date(), self._records.new_token()
+        limits = self._limits(self._users_quota(most), day, has_default=has_default)
 
         def decide(read: list[_Read]) -> tuple[Balance | None, list[Write]]:
+            nonlocal most
             if read[0].balance.holds(name):
                 return None, []
-            current = [(each, self._current(each, most)) for each in read]
-            for each, balance in current:
+            now = self._records.clock.now()
+            current = [plans.as_of(each.balance, now, self._spender.has_outlived) for each in read]
+            most = fit(plans.room_in(current)) if fit else most
+            current = [self._without_the_dead(each, most) for each in current]
+            most = fit(plans.room_in(current)) if fit else most
+            for each, balance in zip(read, current, strict=True):
                 if not balance.could_fit(most):
                     # Writing the list proves that it did not change while the counter was read.
                     return balance, [*self._writes(each, balance)]
-            for _, balance in current:
-                if not balance.fits(most):
-                    raise RoomReserved(str(balance.limit))
-            now = self._records.clock.now()
-            after = [
-                (each, plans.reserve(b, name, self._spender, most, now)) for each, b in current
-            ]
-            return None, [write for pair in after for write in self._writes(*pair)]
+            if short := [each for each in current if not each.fits(most)]:
+                raise RoomReserved(str(short[0].limit))
+            after = (plans.reserve(each, name, self._spender, most, now) for each in current)
+            return None, self._all_writes(read, after)
 
         try:
             spent = self._update(limits, decide)
@@ -167,14 +192,40 @@ class RunBudgets:
             raise OverBudget(plans.refusal(spent, most))
         # Reported now, so that the run shows a call in which its process was killed.
         self._report(most)
-        return partial(self._settle, limits, name, most)
+        settle = partial(self._settle, limits, name, most)
+        return _Reserved(settle, partial(self._keep, limits, Hold(name, day, most, has_default)))
+
+    def release(self, hold: Hold, used: Usage | None) -> None:
+        limits = self._limits(self._users_quota(hold.most), hold.day, has_default=hold.has_default)
+        if _read(self._records, self._job.user, limits[:1])[0].balance.holds(hold.name):
+            self._settle(limits, hold.name, hold.most, used)
+
+    def markup(self, model: str) -> Markup:
+        return self._records.value(self._markup_key(model), Markup) or Markup()
+
+    def note_markup(self, model: str, markup: Markup) -> None:
+        until = self._records.clock.now() + KEPT
+        with suppress(Conflict, Unavailable):
+            self._records.save(self._records.put(self._markup_key(model), markup, expires_at=until))
+
+    def _markup_key(self, model: str) -> Key:
+        name = digest(self._job.agent and self._job.agent.id, model)
+        return keys.of_user(self._job.user, keys.TALLY, f"markup#{name}")
+
+    def _keep(self, limits: list[Limit], hold: Hold) -> Hold:
+        run = replace(self._spender, attempt=0, until=self._job.ends_by)
+
+        def decide(read: list[_Read]) -> tuple[Hold, list[Write]]:
+            after = (plans.handed_to(each.balance, hold.name, run) for each in read)
+            return hold, self._all_writes(read, after)
+
+        return self._update(limits, decide)
 
     def _settle(self, limits: list[Limit], name: str, most: Usage, used: Usage | None) -> None:
         def decide(read: list[_Read]) -> tuple[list[Balance], list[Write]]:
-            after = [(each, plans.settle(each.balance, name, most, used)) for each in read]
-            changed = [(each, balance) for each, balance in after if balance is not each.balance]
-            writes = [write for pair in changed for write in self._writes(*pair)]
-            return [plans.as_of(balance, self._records.clock.now()) for _, balance in after], writes
+            after = [plans.settle(each.balance, name, most, used) for each in read]
+            now = self._records.clock.now()
+            return [plans.as_of(each, now) for each in after], self._all_writes(read, after)
 
         self._report((used or most) - most)
         try:
@@ -194,17 +245,18 @@ class RunBudgets:
             return self._quotas.user
         return self._quotas.on_stacks_model(is_priced=most.usd > 0)
 
-    def _limits(self, of_user: Quota) -> list[Limit]:
-        job, quotas, day = self._job, self._quotas, self._records.clock.now().date()
+    def _limits(
+        self, of_user: Quota, day: date | None = None, *, has_default: bool = True
+    ) -> list[Limit]:
+        job, quotas, day = self._job, self._quotas, day or self._records.clock.now().date()
         return [
-            *_run_limits(job),
+            *_run_limits(job, has_default=has_default),
             *(agent_limits(job.agent.id, job.agent.budget, day) if job.agent else ()),
             *quota_limits(of_user, job.project, quotas.project, day),
         ]
 
-    def _current(self, read: _Read, most: Usage) -> Balance:
+    def _without_the_dead(self, balance: Balance, most: Usage) -> Balance:
         now = self._records.clock.now()
-        balance = plans.as_of(read.balance, now, self._spender.has_outlived)
         if balance.fits(most) or not balance.could_fit(most):
             return balance
         # Only a call that would have to wait pays for looking up those who hold its room.
@@ -220,6 +272,10 @@ class RunBudgets:
         update = partial(records.update, lambda: decide(_read(records, self._job.user, limits)))
         return records.patiently(update, _RETRY_AFTER)
 
+    def _all_writes(self, read: list[_Read], after: Iterable[Balance]) -> list[Write]:
+        changed = (pair for pair in zip(read, after, strict=True) if pair[1] is not pair[0].balance)
+        return [write for pair in changed for write in self._writes(*pair)]
+
     def _writes(self, read: _Read, after: Balance) -> Iterator[Write]:
         user, limit = self._job.user, after.limit
         until = self._kept_until(limit)
@@ -234,8 +290,9 @@ class RunBudgets:
         return self._records.clock.now() + KEPT
 
 
-def _run_limits(job: Job) -> list[Limit]:
-    return run_limits(job.idempotency_key, job.agent.budget if job.agent else Budget())
+def _run_limits(job: Job, *, has_default: bool = True) -> list[Limit]:
+    budget = job.agent.budget if job.agent else Budget()
+    return run_limits(job.idempotency_key, budget, has_default=has_default)
 
 
 def _list_key(user: str, limit: Limit) -> Key:

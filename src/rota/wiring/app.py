@@ -102,15 +102,21 @@ class UserGateways:
             )
         return self._operators_model(choice)
 
-    def pricing_for(self, choice: ModelChoice | None, name: str | None = None) -> Pricing | None:
+    def pricing_for(
+        self,
+        choice: ModelChoice | None,
+        name: str | None = None,
+        url: str | None = None,
+        provider: str | None = None,
+    ) -> Pricing | None:
         """The price of an agent's model or, given another name, of the model that has it."""
-        from rota.adapters.models.prices import listed_pricing
+        from rota.models.prices import listed_pricing
 
         stacks = self._stacks_choice
         choice = choice or stacks
         if name not in (None, choice.name):
             if name != stacks.name:
-                return listed_pricing(name, None, self.clock.now())
+                return listed_pricing(name, url, self.clock.now(), provider)
             choice = stacks
         is_own = bool(choice.url or choice.api_key)
         # An end user's own figure must not lift the quota on what the operator pays for.
@@ -121,8 +127,8 @@ class UserGateways:
         if choice.provider == "none":
             return None
         operators_url = None if is_own or choice.provider == "bedrock" else self._settings.model_url
-        url = self.reveal(choice.url) if choice.url else operators_url
-        return listed_pricing(choice.name, url, self.clock.now())
+        url = url or (self.reveal(choice.url) if choice.url else operators_url)
+        return listed_pricing(choice.name, url, self.clock.now(), provider)
 
     def stacks_model_lacks_price(self) -> bool:
         pricing = self.pricing_for(None)

@@ -146,16 +146,22 @@ class RunHost(UserGateways):
         self._app = app
         self._job = job
         self._reporter = reporter
-        self._pricings: dict[str | None, Pricing | None] = {}
+        self._pricings: dict[object, Pricing | None] = {}
 
     @cached_property
     def model(self) -> LanguageModel | None:
         return self.model_for(self._choice)
 
-    def pricing(self, model_name: str | None = None) -> Pricing | None:
-        if model_name not in self._pricings:
-            self._pricings[model_name] = self.pricing_for(self._choice, model_name)
-        return self._pricings[model_name]
+    @property
+    def model_name(self) -> str:
+        return (self._choice or self._stacks_choice).name
+
+    def pricing(
+        self, name: str | None = None, url: str | None = None, provider: str | None = None
+    ) -> Pricing | None:
+        if (key := (name, url, provider)) not in self._pricings:
+            self._pricings[key] = self.pricing_for(self._choice, *key)
+        return self._pricings[key]
 
     @cached_property
     def budgets(self) -> Budgets:

@@ -6,8 +6,8 @@ with a slash, which no id can.
 
 import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
 from typing import Annotated, Literal, Self
@@ -34,6 +34,16 @@ Period = Literal["run", "day", "month"]
 Holder = Literal["agent", "project", "user"]
 
 DEFAULT_PER_RUN = 50_000
+MAX_CALL_TOKENS = 10**9
+
+# Dollars a thousand uses of a provider's own tool, for a model whose price names none.
+_FEES = {
+    "web_searches": Decimal(10),
+    "storage_searches": Decimal("2.5"),
+    "code_executions": Decimal(30),
+}
+# A bill of up to this many times the price is taken to grow with the tokens. The rest is a fee.
+_LARGEST_FACTOR = 10
 
 
 def _without_sign(value: object) -> object:
@@ -56,6 +66,10 @@ class TokenCounts:
     output: int
     cache_read: int = 0
     cache_write: int = 0
+    # Those of its tokens that have other rates, and uses of tools, as `genai-prices` names them.
+    extras: Mapping[str, int] = field(default_factory=dict)
+    # Of the service, such as `priority`.
+    tier: str = ""
 
 
 # A call's cost in dollars.
@@ -71,30 +85,68 @@ class Price(Model):
     cache_write: Dollars | None = None
 
     def cost(self, tokens: TokenCounts) -> Decimal:
-        parts = [
-            (tokens.input - tokens.cache_read - tokens.cache_write, self.input),
-            (tokens.cache_read, self.cache_read),
-            (tokens.cache_write, self.cache_write),
-            (tokens.output, self.output),
-        ]
-        costs = (count * _exact(self.input if rate is None else rate) for count, rate in parts)
-        return sum(costs, Decimal()) / MICRO
+        rates = {f"{name}_mtok": _exact(rate) for name, rate in self if rate is not None}
+        return cost_at(tokens, rates)
+
+
+@dataclass(frozen=True, slots=True)
+class Markup:
+    """How far a gateway's bill for a call has been seen to pass the model's price."""
+
+    factor: float = 1
+    fee: float = 0
+
+    def on(self, usd: float) -> float:
+        return round(usd * self.factor + self.fee, 6)
+
+    def covering(self, priced: float, billed: float) -> "Markup":
+        # A micro-dollar may be only rounding.
+        if billed <= self.on(priced) + 1 / MICRO:
+            return self
+        factor = max(self.factor, min(billed / priced, _LARGEST_FACTOR) if priced else 1)
+        return Markup(factor, max(self.fee, billed - priced * factor))
+
+
+def cost_at(tokens: TokenCounts, rates: Mapping[str, Decimal]) -> Decimal:
+    """The cost at rates named as `genai-prices` does. A token with no rate of its own is plain."""
+    plain = {side: rates.get(f"{side}_mtok", Decimal()) for side in ("input", "output")}
+    left, extra = {"input": tokens.input, "output": tokens.output}, tokens.extras.get
+    for_an_hour = min(extra("cache_write_1h_tokens", 0), tokens.cache_write)
+    rates = {"cache_write_1h_mtok": 2 * plain["input"], **rates}
+    cost = Decimal()
+    for side, kind, count in (
+        ("input", "cache_read", tokens.cache_read),
+        ("input", "cache_write_1h", for_an_hour),
+        ("input", "cache_write", tokens.cache_write - for_an_hour),
+        ("input", "input_audio", extra("input_audio_tokens", 0)),
+        ("output", "output_audio", extra("output_audio_tokens", 0)),
+        ("output", "output_image", extra("output_image_tokens", 0)),
+    ):
+        # A server that reports more cached tokens than it took does not earn a refund by that.
+        if count := min(count, left[side]):
+            left[side] -= count
+            cost += count * rates.get(f"{kind}_mtok", plain[side])
+    cost += sum(left[side] * plain[side] for side in plain)
+    fees = sum(extra(use, 0) * rates.get(f"{use}_kcount", fee) for use, fee in _FEES.items())
+    return cost / MICRO + (fees + rates.get("requests_kcount", Decimal())) / 1000
 
 
 def cost_of(tokens: TokenCounts, pricing: Pricing) -> float:
-    """Dollars, rounded up to a whole micro-dollar."""
-    # A server that reports more cached tokens than it took does not earn a refund by that.
-    read = min(tokens.cache_read, tokens.input)
-    written = min(tokens.cache_write, tokens.input - read)
-    return (
-        math.ceil(pricing(TokenCounts(tokens.input, tokens.output, read, written)) * MICRO) / MICRO
-    )
+    return rounded_up(pricing(tokens))
 
 
-def most_cost(input_tokens: int, output_tokens: int, pricing: Pricing) -> float:
+def most_cost(
+    input_tokens: int, output_tokens: int, pricing: Pricing, like: TokenCounts | None = None
+) -> float:
     """The worst case, in which the input costs the dearest of its three rates."""
-    cases = [(0, 0), (input_tokens, 0), (0, input_tokens)]
-    return max(cost_of(TokenCounts(input_tokens, output_tokens, *each), pricing) for each in cases)
+    tokens = replace(like or TokenCounts(0, 0), input=input_tokens, output=output_tokens)
+    cases = [replace(tokens, cache_read=input_tokens), replace(tokens, cache_write=input_tokens)]
+    return max(cost_of(each, pricing) for each in (tokens, *cases))
+
+
+def rounded_up(dollars: Decimal | float) -> float:
+    """To a whole micro-dollar."""
+    return math.ceil(Decimal(str(dollars)) * MICRO) / MICRO
 
 
 def micro_dollars(dollars: float) -> int:
@@ -162,18 +214,20 @@ END_USER_TOKENS = 200_000
 class Budget(Model):
     """Model tokens, in and out together, and dollars. Days and months are UTC's."""
 
-    per_run: Count | None = Field(None, description="50,000 unless it or `usd_per_run` is set.")
+    per_run: Count | None = Field(None, description="50,000 if the agent has no budget at all.")
     per_day: Count | None = None
     per_month: Count | None = None
     usd_per_run: Dollars | None = None
     usd_per_day: Dollars | None = None
     usd_per_month: Dollars | None = None
 
+    @property
+    def is_set(self) -> bool:
+        return any(limit is not None for _, limit in self)
+
     def in_force(self) -> Self:
         """With the default written in, where it applies."""
-        if self.per_run is None and self.usd_per_run is None:
-            return self.model_copy(update={"per_run": DEFAULT_PER_RUN})
-        return self
+        return self if self.is_set else self.model_copy(update={"per_run": DEFAULT_PER_RUN})
 
 
 class BudgetLeft(Model):
@@ -183,6 +237,20 @@ class BudgetLeft(Model):
     per_month: int | None = None
     usd_per_day: float | None = None
     usd_per_month: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """What the tightest budgets have not spent. Infinite where there is none."""
+
+    tokens: float
+    usd: float
+
+    def without(self, usage: Usage) -> "Room":
+        return Room(self.tokens - usage.tokens, round(self.usd - usage.usd, 6))
+
+    def holds(self, usage: Usage, share: float = 1) -> bool:
+        return usage.tokens <= share * self.tokens and usage.usd <= share * self.usd
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,8 +265,12 @@ class Limit:
     ceiling: int
     # Whether a call whose reply was lost is left uncounted, so that its retry fits.
     forgives: bool = False
+    # False for one that refuses nothing, and only keeps a run's usage through a crash.
+    binds: bool = True
 
     def share(self, usage: Usage) -> int:
+        if not self.binds:
+            return 0
         return usage.tokens if self.unit == "tokens" else micro_dollars(usage.usd)
 
     def words(self, amount: int) -> str:
@@ -209,9 +281,11 @@ class Limit:
         return f"{self.words(self.ceiling)} a {self.period}{whose}"
 
 
-def run_limits(run_key: str, budget: Budget) -> list[Limit]:
-    tokens, forgives = budget.in_force().per_run, budget.per_run is None
-    return _limits(f"run#{run_key}", "agent", "run", tokens, budget.usd_per_run, forgives)
+def run_limits(run_key: str, budget: Budget, *, has_default: bool = True) -> list[Limit]:
+    """At least one."""
+    name, tokens = f"run#{run_key}", (budget.in_force() if has_default else budget).per_run
+    limits = _limits(name, "agent", "run", tokens, budget.usd_per_run, budget.per_run is None)
+    return limits or [Limit(f"tokens#{name}", "agent", "run", "tokens", 0, binds=False)]
 
 
 def agent_limits(agent_id: str, budget: Budget, day: date) -> list[Limit]:

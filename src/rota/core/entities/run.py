@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from rota.core.entities.memory import Edits, Whose
+from rota.core.entities.transcript import Usage as Usage
 from rota.core.payloads import JsonObject
 from rota.core.values import Model, Time
 
@@ -18,34 +19,6 @@ GrantReason = Literal["grant_missing", "grant_revoked", "grant_expired", "grant_
 SkipReason = Literal["overlap", "missed", "paused", "quota", "agent_inactive", GrantReason]
 
 FAILURES: frozenset[RunStatus] = frozenset({"failed", "timed_out"})
-
-
-@dataclass(frozen=True, slots=True)
-class Usage:
-    __pydantic_config__ = Model.model_config
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    model_calls: int = 0
-    # In whole micro-dollars. A model with no known price adds nothing.
-    usd: float = 0
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            self.model_calls + other.model_calls,
-            round(self.usd + other.usd, 6),
-        )
-
-    def __sub__(self, other: "Usage") -> "Usage":
-        return self + Usage(
-            -other.input_tokens, -other.output_tokens, -other.model_calls, -other.usd
-        )
-
-    @property
-    def tokens(self) -> int:
-        return self.input_tokens + self.output_tokens
 
 
 class AttemptError(Model):

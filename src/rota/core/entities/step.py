@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
+from rota.core.entities.transcript import CallRecord
 from rota.core.payloads import JsonObject, characters_in
 from rota.core.secrets import SecretPosition
 from rota.core.values import Model, Time
@@ -128,12 +129,14 @@ class Step:
     error: str | None = None
     # Only for showing: cut to size, and with its secrets struck out for good.
     arguments: JsonObject | None = None
+    # The model calls that its body has made, in all its tries.
+    calls: tuple[CallRecord, ...] = ()
 
     @property
     def size(self) -> int:
         memory = [self.memory.text, *map(str, self.memory.pieces)] if self.memory else []
         texts = [self.result, *memory, *(each.text for each in self.failures)]
-        return sum(map(characters_in, texts))
+        return sum(map(characters_in, texts)) + sum(each.size for each in self.calls)
 
     def has_finished(self, now: datetime) -> bool:
         return self.finished_at is not None and (self.kind != "sleep" or self.finished_at <= now)

@@ -4,12 +4,13 @@ A budget's counter holds what is spent and what is reserved, together. The reser
 beside it, and the rest of the counter is spent. So one that outlives its lease needs no repair.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from rota.core.entities.action import Action
-from rota.core.entities.budget import MICRO, BudgetLeft, Limit
+from rota.core.entities.budget import MICRO, BudgetLeft, Limit, Room
 from rota.core.entities.run import Usage
 from rota.core.limits import FIRST_LEASE, MAX_ATTEMPTS
 
@@ -23,7 +24,7 @@ _OLDEST_DOUBTED = 5
 
 @dataclass(frozen=True, slots=True)
 class Spender:
-    """One attempt at a run, between two waits."""
+    """One attempt at a run, between two waits; or, as attempt 0, the whole run."""
 
     action_id: str
     run_id: str
@@ -33,12 +34,14 @@ class Spender:
 
     def has_outlived(self, other: "Spender") -> bool:
         is_same_run = (self.action_id, self.run_id) == (other.action_id, other.run_id)
-        return is_same_run and (self.attempt, self.until) > (other.attempt, other.until)
+        is_later = (self.attempt, self.until) > (other.attempt, other.until)
+        return is_same_run and is_later and other.attempt > 0
 
     def has_lease(self, action: Action, now: datetime) -> bool:
         return any(
-            (run.id, run.attempts) == (self.run_id, self.attempt) and run.token and run.until > now
+            not self.attempt or (run.attempts == self.attempt and run.token and run.until > now)
             for run in action.active
+            if run.id == self.run_id
         )
 
 
@@ -118,6 +121,21 @@ def reserve(
     amount, held = balance.limit.share(most), balance.reservations
     held = replace(held, open=(*held.open, Reservation(reservation_id, amount, by, now)))
     return _with_usage(Balance(balance.limit, balance.counted + amount, held), most)
+
+
+def handed_to(balance: Balance, reservation_id: str, by: Spender) -> Balance:
+    held = balance.reservations
+    kept = tuple(replace(each, by=by) if each.id == reservation_id else each for each in held.open)
+    return replace(balance, reservations=replace(held, open=kept))
+
+
+def room_in(balances: Iterable[Balance]) -> Room:
+    binding = [each for each in balances if each.limit.binds]
+    tokens, usd = (
+        min((each.left for each in binding if each.limit.unit == unit), default=math.inf)
+        for unit in ("tokens", "usd")
+    )
+    return Room(tokens, usd / MICRO)
 
 
 def settle(balance: Balance, reservation_id: str, most: Usage, used: Usage | None) -> Balance:

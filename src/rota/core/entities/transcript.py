@@ -1,0 +1,135 @@
+"""What model calls use, and what a step keeps of each that its body made.
+
+A conversation is sent whole at every turn, so a call keeps only the messages that no saved call
+has, and refers to the rest. Storage then grows as the conversation does.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import NamedTuple
+
+from rota.core.values import Model
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    __pydantic_config__ = Model.model_config
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    model_calls: int = 0
+    # In whole micro-dollars. A model with no known price adds nothing.
+    usd: float = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.model_calls + other.model_calls,
+            round(self.usd + other.usd, 6),
+        )
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self + Usage(
+            -other.input_tokens, -other.output_tokens, -other.model_calls, -other.usd
+        )
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    id: str
+    name: str
+    arguments: str  # JSON text, unless the model wrote something else
+
+
+@dataclass(frozen=True)
+class Said:
+    """One message, whichever protocol carried it."""
+
+    role: str  # system, user, assistant or tool
+    text: str = ""
+    tool_calls: tuple[ToolUse, ...] = ()
+    # The id of the tool call whose result this is.
+    answers: str = ""
+
+    @property
+    def size(self) -> int:
+        return len(self.text) + sum(len(each.arguments) for each in self.tool_calls)
+
+
+class Repeated(NamedTuple):
+    """Messages that an earlier call has too, by their places in its prompt and reply."""
+
+    call: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Hold:
+    """A reservation that outlasts its attempt, for a reply that is written in the background."""
+
+    name: str
+    day: date
+    most: Usage
+    has_default: bool
+    # The limit of the reply, if it was Rota that set it.
+    limit: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallRecord:
+    id: str = ""
+    # Counts from 1, as the run's calls ended.
+    number: int = 0
+    model: str
+    at: datetime
+    usage: Usage
+    # It is a step by itself, so a replay gives its reply to code that may be no step.
+    is_step: bool = False
+    prompt: tuple[Said | Repeated, ...] = ()
+    reply: Said | None = None
+    error: str | None = None
+    # The tool calls whose results end its prompt.
+    answers: tuple[str, ...] = ()
+    # Digests of a prompt's turns and of the rest, if the provider counted its tokens.
+    measured: tuple[str, str] | None = None
+    # The provider's, where a later request may refer to the reply.
+    reply_id: str = ""
+    hold: Hold | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(each.size for each in (*self.prompt, self.reply) if isinstance(each, Said))
+
+    def messages(self, earlier: Mapping[str, list[Said]]) -> list[Said]:
+        """Its whole prompt, and its reply. A rerun may lack a call that it refers to."""
+        whole: list[Said] = []
+        for part in self.prompt:
+            if isinstance(part, Said):
+                whole.append(part)
+            elif part.call in earlier:
+                whole += earlier[part.call][part.start : part.end]
+            else:
+                whole += [Said("user", "[not kept]")] * (part.end - part.start)
+        return [*whole, self.reply] if self.reply else whole
+
+
+def unsaved_tools(
+    calls: Iterable[tuple[str, CallRecord]], step_names: Collection[str]
+) -> dict[str, set[str]]:
+    """By a call's path, the tools that it asked for which have run, and are no steps."""
+    answered: set[str] = set()
+    found: dict[str, set[str]] = {}
+    for path, call in sorted(calls, key=lambda each: -each[1].number):
+        asked = call.reply.tool_calls if call.reply and call.is_step else ()
+        found.setdefault(path, set()).update(
+            each.name for each in asked if each.id in answered and each.name not in step_names
+        )
+        answered.update(call.answers)
+    return found
