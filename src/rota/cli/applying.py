@@ -16,6 +16,7 @@ from rota.client.errors import ApiError
 from rota.contract.actions import ApplyReply
 from rota.core.errors import Problem
 from rota.core.limits import LONGEST_LAMBDA_TIMEOUT
+from rota.core.secrets import hide
 from rota.core.text import counted
 from rota.project.loading import Folder, check, load
 from rota.project.nodes import Finding
@@ -30,7 +31,7 @@ def checked_folder(session: Session, path: Path, *, for_lambda: bool = False) ->
         session.err.line(f"warning: {warning}")
     # A server may have handlers that are not installed here, and will check for itself.
     is_remote = session.url is not None and not for_lambda
-    failures = [] if is_remote else list(_import_failures(session, folder))
+    failures = [] if is_remote else list(_import_failures(session, folder, for_lambda))
     # So will a stack, which is given packages that may not be installed here.
     fatal = [each for each in failures if not (for_lambda and each.code == "missing_module")]
     findings = [folder.locate(problem) for problem in fatal]
@@ -44,19 +45,26 @@ def checked_folder(session: Session, path: Path, *, for_lambda: bool = False) ->
     return folder
 
 
-def _import_failures(session: Session, folder: Folder) -> Iterator[Problem]:
-    from rota.client.local import load_handlers, make_importable
+def _import_failures(session: Session, folder: Folder, for_lambda: bool) -> Iterator[Problem]:
+    from rota.client.local import load_handlers
+    from rota.sdk.environment import Environment
+    from rota.wiring.modules import environment, make_importable
 
     if folder.handlers:
         make_importable(folder.root)
     load_handlers(session.settings)
+    # With no secrets, as the stack's API will import them.
+    env = Environment(folder.env) if for_lambda else environment(folder.env, session.settings)
+    for lack in env.read():
+        session.err.line(f"warning: {lack}. Until then, the folder's handlers cannot run.")
     for module in folder.handlers:
         try:
-            import_module(module)
+            with env.importing():
+                import_module(module)
         except (Exception, SystemExit) as error:
             code = "missing_module" if isinstance(error, ImportError) else "misconfigured"
             cause = f"cannot import {module!r}: {type(error).__name__}: {error}"
-            yield Problem(("handlers",), cause, code)
+            yield Problem(("handlers",), hide(cause, env.revealed.values()), code)
 
 
 def apply_folder(
@@ -68,7 +76,7 @@ def apply_folder(
     prune: bool | None = None,
 ) -> ApplyReply:
     if session.local and not dry_run:
-        session.local.folder_handlers.note(folder.root, folder.handlers)
+        session.local.folder_handlers.note(folder.root, folder.handlers, folder.env)
     manifest = folder.manifest.written() | {"prune": prune}
     try:
         with session.err.progress("Applying") as advance:

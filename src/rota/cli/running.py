@@ -30,7 +30,7 @@ from rota.cli.spool import spooled
 from rota.cli.terminal import Styled, Terminal
 from rota.cli.waiting import SeenWaits, on_signals
 from rota.client.client import Client
-from rota.client.local import FolderHandlers, Local, make_importable
+from rota.client.local import Local
 from rota.core.edits.submission import requested_time
 from rota.core.entities.action import Action
 from rota.core.entities.draft import Document
@@ -47,6 +47,7 @@ from rota.storage import keys
 from rota.timing import format_time
 from rota.wiring.engine import Engine
 from rota.wiring.infrastructure import Infrastructure
+from rota.wiring.modules import FolderHandlers, environment, make_importable
 
 if TYPE_CHECKING:
     from rota.adapters.prometheus import PrometheusMetrics
@@ -388,13 +389,14 @@ def _apply_first(session: Session, path: Path, clock: ManualClock | None = None)
 
 def _broken_since_applied(session: Session, path: Path, root: Path) -> str:
     """The errors of modules that once worked, which must not stop the folder's other actions."""
-    from rota.project.loading import load
+    from rota.project.loading import is_settings, load
 
-    if applied := FolderHandlers(Path(session.settings.database).resolve()).of(root):
-        make_importable(root)
-    failures = registry.load(applied)
-    listed = load(path, session.env).handlers if failures else ()
-    return "; ".join(failures[module] for module in listed if module in failures)
+    if not (root.is_dir() and (applied := FolderHandlers(session.settings).of(root))):
+        return ""
+    make_importable(root)
+    folder = load(next(filter(is_settings, root.iterdir()), path), session.env)
+    listed = [module for module in folder.handlers if module in applied]
+    return "; ".join(registry.load(listed, environment(folder.env, session.settings)).values())
 
 
 @contextmanager

@@ -2,11 +2,9 @@
 
 import fcntl
 import getpass
-import json
 import os
-import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +16,6 @@ from rota.adapters.sqlite import SqliteStore
 from rota.api.app import respond
 from rota.api.http import ApiRequest
 from rota.client.connection import Outgoing, Transport
-from rota.core.errors import Misconfigured
 from rota.core.ids import ActionRef, Caller
 from rota.core.plan import as_of
 from rota.core.plan.planner import NextStart, next_turn
@@ -27,12 +24,7 @@ from rota.ports.runtime import Clock, WakeUp
 from rota.sdk import registry
 from rota.settings import Settings
 from rota.wiring.engine import Engine
-
-
-def make_importable(folder: Path) -> None:
-    # Last, so that no file in it can stand in for an installed module.
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+from rota.wiring.modules import FolderHandlers, make_importable
 
 
 def load_handlers(settings: Settings) -> None:
@@ -40,41 +32,6 @@ def load_handlers(settings: Settings) -> None:
     if settings.handlers:
         make_importable(Path.cwd())
     registry.defer(settings.handlers)
-
-
-class FolderHandlers:
-    """The handlers that applied folders list, noted beside the SQLite file.
-
-    So a command that is given no folder, such as `rota trigger --wait`, can run their actions.
-    """
-
-    def __init__(self, database: Path) -> None:
-        self._file = Path(f"{database}-handlers")
-
-    def note(self, folder: Path, modules: Sequence[str]) -> None:
-        noted = self._noted()
-        if noted.get(str(folder), []) != list(modules):
-            self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
-            with files.replacing(self._file) as draft:
-                draft.write_text(json.dumps(noted | {str(folder): list(modules)}))
-
-    def of(self, folder: Path) -> list[str]:
-        return self._noted().get(str(folder), [])
-
-    def importable(self) -> list[str]:
-        """The modules of the folders that are still there, none of them imported yet."""
-        modules = []
-        for folder, listed in self._noted().items():
-            if listed and Path(folder).is_dir():
-                make_importable(Path(folder))
-                modules += listed
-        return modules
-
-    def _noted(self) -> dict[str, list[str]]:
-        try:
-            return dict(json.loads(self._file.read_text())) if self._file.is_file() else {}
-        except (ValueError, TypeError):
-            raise Misconfigured(f"{self._file} is damaged; delete it, and apply again") from None
 
 
 class Local(Transport):
@@ -94,10 +51,9 @@ class Local(Transport):
             behind = max(0, (SystemClock().now() - clock.now()).days)
             settings = replace(settings, history_days=settings.history_days + behind)
         database = Path(settings.database).resolve()
-        self.folder_handlers = FolderHandlers(database)
-        noted = self.folder_handlers.importable()
-        registry.defer(noted)
-        settings = replace(settings, handlers=(*settings.handlers, *noted))
+        self.folder_handlers = FolderHandlers(replace(settings, database=str(database)))
+        for module, env in self.folder_handlers.importable().items():
+            registry.defer([module], env)
         self.target = f"the table {settings.table}" if settings.deployed else str(database)
         self.is_missing = not (settings.deployed or creates or database.exists())
         self.app = Engine(

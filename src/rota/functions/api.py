@@ -15,11 +15,14 @@ from rota.core.ids import DEFAULT_USER, Caller
 from rota.core.values import check_user_id
 from rota.functions import invocation
 from rota.sdk import registry
+from rota.sdk.environment import Environment
+from rota.wiring.modules import packed_env
 
 
 def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
     logger, settings = invocation.begin(context)
-    registry.defer(settings.handlers)
+    # This function's role cannot read a secret, and it runs no handler.
+    registry.defer(settings.handlers, Environment(packed_env()))
     try:
         request = _request(event)
     except RotaError as error:

@@ -16,6 +16,7 @@ from rota.core.values import Model
 from rota.durable.endings import Fail
 from rota.ports.host import Command
 from rota.sdk.context import Context
+from rota.sdk.environment import as_word, check_name
 from rota.sdk.registry import handler
 from rota.sdk.runtime import Runtime
 from rota.timing import format_time
@@ -27,27 +28,12 @@ _CHARACTERS_IN_ERROR = 400
 _ESCAPED = 6
 
 
-def _as_typed(value: object) -> object:
-    """YAML reads the programs `true` and `false` as flags."""
-    if isinstance(value, bool | int | float):
-        return str(value).lower()
-    if isinstance(value, str) and "\0" in value:
-        raise ValueError("holds a NUL character, which no program can be given")
-    return value
-
-
-def _check_name(name: str) -> str:
-    if not name or "=" in name or "\0" in name:
-        raise ValueError("is not a name that an environment variable can have")
-    return name
-
-
-Word = Annotated[str, BeforeValidator(_as_typed)]
+Word = Annotated[str, BeforeValidator(as_word)]
 
 
 class CommandConfig(Model):
     run: str | list[str]
-    env: dict[Annotated[str, AfterValidator(_check_name)], Word] = Field(default_factory=dict)
+    env: dict[Annotated[str, AfterValidator(check_name)], Word] = Field(default_factory=dict)
     cwd: Word = "."
     stdin: str | None = None
     user: Word | None = None
@@ -56,7 +42,7 @@ class CommandConfig(Model):
     @field_validator("run", mode="before")
     @classmethod
     def _line_or_list(cls, run: object) -> object:
-        words = [_as_typed(each) for each in (run if isinstance(run, list) else [run])]
+        words = [as_word(each) for each in (run if isinstance(run, list) else [run])]
         if not (words and all(isinstance(each, str) for each in words) and str(words[0]).strip()):
             raise ValueError("should be a line of shell, or a list of a program and its arguments")
         return words if isinstance(run, list) else words[0]

@@ -19,9 +19,11 @@ from rota.core.entities.budget import Quota
 from rota.core.entities.definition import RULE_KEYS, Schedule, block_of
 from rota.core.errors import Invalid, Keys, Problem, choices
 from rota.core.payloads import JsonObject, clip
+from rota.core.secrets import SecretRef
 from rota.core.values import check_id
 from rota.project.nodes import Block, FileReport, Node, Pair, Scalar, follow, listed, text_of
 from rota.project.values import ValueReader, expand, is_not_anchor_holder, typed
+from rota.sdk.environment import as_word, check_name
 from rota.sdk.registry import BUILT_IN
 from rota.timing import TimingError, from_seconds_first, parse_rule
 
@@ -32,8 +34,13 @@ Inherited = dict[Keys, Keys]
 DOCUMENT_KEYS = ("type", "agent", "config", "notify", "pool", "priority")
 SCHEDULE_KEYS = tuple(key for key in Schedule.model_fields if key not in RULE_KEYS)
 QUOTA_KEYS = ("quota", "quotas", "limits")
-SETTINGS_KEYS = ("project", "defaults", "handlers", *QUOTA_KEYS)
+SETTINGS_KEYS = ("project", "defaults", "handlers", "env", *QUOTA_KEYS)
 MODULE = r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*"
+
+MAX_ENV_VARIABLES = 100
+MAX_ENV_VALUE_CHARACTERS = 10_000
+# Rota's own settings and credentials. Its handlers' processes need them as they are.
+_RESERVED_VARIABLE = re.compile(r"ROTA_|AWS_(?!BEARER_TOKEN)")
 
 _OWN_KINDS: tuple[Kind, ...] = ("agent", "action", "pool")
 # Words in their own right, which are slips only where they hold a schedule.
@@ -239,6 +246,7 @@ class ProjectSettings:
     quota: Quota = field(default_factory=Quota)
     quota_key: str = "quota"
     handlers: list[str] = field(default_factory=list)
+    env: JsonObject = field(default_factory=dict)
 
 
 def read_settings(node: Block, reader: ValueReader) -> ProjectSettings:
@@ -250,6 +258,7 @@ def read_settings(node: Block, reader: ValueReader) -> ProjectSettings:
         *_read_quota(document, settings),
         *_read_defaults(document, settings),
         *_read_handlers(document, settings),
+        *_read_env(document, settings),
     ]
     for problem in problems:
         reader.report.error_if_first(*follow(node, problem.path), problem.message, problem.code)
@@ -280,6 +289,31 @@ def _read_handlers(document: JsonObject, settings: ProjectSettings) -> Iterator[
         else:
             advice = "as `import` takes it: prices for prices.py, acme.jobs for acme/jobs.py"
             yield Problem(("handlers",), f"{module!r:.100} should be a module's name, {advice}")
+
+
+def _read_env(document: JsonObject, settings: ProjectSettings) -> Iterator[Problem]:
+    given = document.get("env") or {}
+    if not isinstance(given, dict) or len(given) > MAX_ENV_VARIABLES:
+        yield Problem(("env",), f"should be a block of up to {MAX_ENV_VARIABLES} variables")
+        return
+    for name, value in given.items():
+        try:
+            settings.env[name] = _variable(name, value)
+        except (Invalid, ValueError) as error:
+            yield Problem(("env", name), str(error))
+    if given and not settings.handlers:
+        yield Problem(("env",), "is for the modules in `handlers`; a command has its own `env`")
+
+
+def _variable(name: str, value: object) -> object:
+    if _RESERVED_VARIABLE.match(check_name(name)):
+        raise ValueError("is Rota's or AWS's own; set it where Rota is started, or as a parameter")
+    if isinstance(value, dict):
+        return SecretRef.read(value).written()
+    if not isinstance(word := as_word(value), str) or len(word) > MAX_ENV_VALUE_CHARACTERS:
+        longest = f"{MAX_ENV_VALUE_CHARACTERS:,} characters"
+        raise ValueError(f"should be text of up to {longest}, or {{secret: name}}")
+    return word
 
 
 def _read_quota(document: JsonObject, settings: ProjectSettings) -> Iterator[Problem]:

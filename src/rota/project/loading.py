@@ -15,7 +15,7 @@ from rota.core.edits.diff import manifest_warnings
 from rota.core.edits.manifest import MAX_DOCUMENTS, Filed, Manifest, source_of
 from rota.core.edits.spelling import plain, with_keys
 from rota.core.errors import MAX_PROBLEMS, Keys, Problem, choices
-from rota.core.payloads import to_json
+from rota.core.payloads import JsonObject, to_json
 from rota.operations.checks import check_manifest
 from rota.project.documents import (
     SETTINGS_KEYS,
@@ -66,6 +66,11 @@ class Folder:
     def handlers(self) -> list[str]:
         """The modules that rota.yaml lists."""
         return self._settings.handlers
+
+    @property
+    def env(self) -> JsonObject:
+        """The variables for those modules: each is text, or `{secret: name}`."""
+        return self._settings.env
 
     def locate(self, problem: Problem) -> Finding:
         """The file, line and field of a problem with the manifest."""

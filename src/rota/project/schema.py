@@ -93,6 +93,8 @@ def _settings(action: JsonObject, schedule: JsonObject) -> JsonObject:
     defaults = {key: action[key] for key in DOCUMENT_KEYS} | shared | {"schedule": _only(shared)}
     modules = _forms({"type": "array", "items": {"type": "string", "pattern": f"^{MODULE}$"}})
     keys = {"project": action["id"], "defaults": _only(defaults), "handlers": {"anyOf": modules}}
+    values = [{"type": ["string", "number", "boolean"]}, _ref("SecretRef")]
+    keys["env"] = {"type": "object", "additionalProperties": {"anyOf": values}}
     return _only(keys | dict.fromkeys(QUOTA_KEYS, _ref("Quota"))) | _ANCHOR_HOLDERS
 
 

@@ -2,10 +2,11 @@
 
 import inspect
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any, TypeVar, get_args, get_type_hints
 
@@ -15,8 +16,9 @@ from pydantic.alias_generators import to_snake
 from rota.core.edits.spelling import as_declared, plain
 from rota.core.errors import Invalid, Keys, Problem, choices
 from rota.core.payloads import JsonObject
-from rota.core.secrets import HIDDEN, SecretRef, fill_refs, find_refs
+from rota.core.secrets import HIDDEN, SecretRef, fill_refs, find_refs, hide
 from rota.core.values import check_id, read
+from rota.sdk.environment import Environment
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
@@ -43,13 +45,14 @@ class Handler:
     for_users: bool = False
     # It takes a `Runtime` between its context and its config.
     is_built_in: bool = False
+    env: Environment = field(default_factory=Environment)
 
     def read_config(self, config: JsonObject) -> BaseModel | JsonObject:
         """The config as the function takes it, or `Invalid`."""
         model = self.config_model
         if model is None:
             return config
-        keys = {to_snake(name): field.alias or name for name, field in model.model_fields.items()}
+        keys = {to_snake(name): each.alias or name for name, each in model.model_fields.items()}
         spelt = {keys.get(to_snake(key), key): value for key, value in config.items()}
         if len(spelt) < len(config):
             raise Invalid.at("", "a key is given twice, in camelCase and in snake_case")
@@ -105,7 +108,9 @@ def _ref_problems(path: Keys, ref: JsonObject) -> list[Problem]:
 
 _built_in: dict[str, Handler] = {}
 _users_own: dict[str, Handler] = {}
-_deferred: dict[str, None] = {}
+_deferred: dict[str, Environment | None] = {}
+# The variables that are set for an import are the whole process's.
+_importing = threading.RLock()
 # Why each module could not be imported; and the module of each handler that was lost with one.
 _failures: dict[str, str] = {}
 _lost: dict[str, str] = {}
@@ -163,30 +168,33 @@ def _config_model(function: Callable[..., Any], parameter: str) -> type[BaseMode
     return None
 
 
-def load(modules: Iterable[str]) -> dict[str, str]:
+def load(modules: Iterable[str], env: Environment | None = None) -> dict[str, str]:
     """Import each module that can be imported, and give the error of each other."""
-    modules = list(modules)
+    modules, env = list(modules), env or Environment()
     for module in modules:
         before = set(_users_own)
         try:
-            import_module(module)
+            with _importing, env.importing():
+                import_module(module)
             _failures.pop(module, None)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            _failures[module] = f"cannot import {module!r}: {type(error).__name__}: {error}"
-            # Those that it had registered would run with half of their module.
-            for name in _users_own.keys() - before:
-                if _users_own[name].function.__module__ not in sys.modules:
-                    _lost[name] = module
-                    del _users_own[name]
+            cause = hide(f"{type(error).__name__}: {error}", env.revealed.values())
+            _failures[module] = f"cannot import {module!r}: {cause}"
+        for name in _users_own.keys() - before:
+            found = _users_own[name] = replace(_users_own[name], env=env)
+            # It would run with half of its module.
+            if module in _failures and found.function.__module__ not in sys.modules:
+                _lost[name] = module
+                del _users_own[name]
         _deferred.pop(module, None)
     return {module: _failures[module] for module in modules if module in _failures}
 
 
-def defer(modules: Iterable[str]) -> None:
+def defer(modules: Iterable[str], env: Environment | None = None) -> None:
     """Load them when a name could be theirs, so that no other request depends on their code."""
-    _deferred.update(dict.fromkeys(modules))
+    _deferred.update(dict.fromkeys(modules, env))
 
 
 @contextmanager
@@ -227,7 +235,8 @@ def import_failure(name: str) -> str:
 
 def _load_deferred(name: str) -> None:
     if name not in RESERVED and name not in _users_own:
-        load(_deferred)
+        for module, env in list(_deferred.items()):
+            load([module], env)
 
 
 def _offered() -> set[str]:

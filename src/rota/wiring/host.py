@@ -1,7 +1,6 @@
 """What a handler's context stands on. A handler that asks for nothing costs no connection."""
 
 import json
-import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,7 +19,8 @@ from rota.core.entities.budget import Pricing
 from rota.core.entities.grant import is_allowed
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage
-from rota.core.errors import AccessDenied, Invalid, NotFound, OverQuota
+from rota.core.errors import AccessDenied, Invalid, NotFound, OverQuota, Unavailable
+from rota.core.ids import DEFAULT_USER
 from rota.core.payloads import JsonObject
 from rota.core.plan.attempts import set_cleans_up
 from rota.core.plan.budgets import Spender
@@ -48,6 +48,7 @@ from rota.storage.steps import StoredSteps
 from rota.storage.users import consume
 from rota.storage.workspace import StoredWorkspace
 from rota.wiring.app import App, UserGateways
+from rota.wiring.modules import RunnableModules
 
 
 @dataclass(frozen=True)
@@ -195,6 +196,13 @@ class RunHost(UserGateways):
         records = self._app.operations.ledger.records
         return StoredWorkspace(records, self._job.user, agent_id, self.revealed.values())
 
+    def hide_operators(self, secrets: Mapping[str, str]) -> None:
+        """Have these struck out as the run's own are. Another user may have the same names."""
+        prefix = "" if self._job.user == DEFAULT_USER else "operator."
+        for name, secret in secrets.items():
+            self.revealed[prefix + name] = secret
+            self._reporter.report_secret(secret)
+
     def agent_ids(self) -> list[str]:
         return [agent.id for agent in self._app.operations.agents.all(self._job.user)]
 
@@ -243,8 +251,8 @@ def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
         # A handler may change directory before its context first opens the file.
         settings = replace(settings, database=str(Path(settings.database).absolute()))
     app = App(settings, clock)
-    for failure in registry.load(settings.handlers).values():
-        logging.getLogger("rota").error("%s; its actions will fail", failure)
+    modules = RunnableModules(settings)
+    modules.load()
     if settings.deployed:
         # Lambda compiles afresh at each import, so share the large ones between the children.
         import_module("rota.adapters.aws.dynamodb")
@@ -253,15 +261,22 @@ def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
             registry.find(name)
 
     def perform(job: Job, reporter: Reporter) -> Outcome:
+        lacking = [] if job.handler in registry.RESERVED else modules.load()
         try:
             handler = registry.find(job.handler)
         except Invalid:
+            if lacking:
+                is_passing = isinstance(lacking[0], Unavailable)
+                return Outcome("try_again" if is_passing else "failed", error=str(lacking[0]))
             # An end user may read this, so it names no other handler.
             cause = registry.import_failure(job.handler) or (
                 "Runs have their own process, which imports only the modules in ROTA_HANDLERS "
                 "or in a folder's `handlers`"
             )
             return Outcome("failed", error=f"unknown handler type {job.handler!r}. {cause}")
-        return invoke(job, RunHost(app, job, reporter), handler)
+        host = RunHost(app, job, reporter)
+        host.hide_operators(handler.env.revealed)
+        with handler.env.set():
+            return invoke(job, host, handler)
 
     return perform

@@ -257,3 +257,12 @@ def test_a_module_that_the_handlers_need_is_never_left_out_quietly(installs, nee
     write({".gitignore": needed})
     assert f"need {needed}, which cannot be packed: git ignores it" in build(status=1).err
     assert not installs
+
+
+def test_env_is_packed_with_the_names_of_its_secrets_and_not_their_values(installs, monkeypatch):
+    monkeypatch.setenv("SHOP", "sk-very-secret")
+    settings = "handlers: [prices]\nenv: {KEY: {secret: shop}, PORT: 80}"
+    write({"rota.yaml": settings, "prices.py": "import os; os.environ['KEY']"})
+    build()
+    assert packed()["rota/wiring/env.json"] == '{"KEY": {"secret": "shop"}, "PORT": "80"}'
+    assert "sk-very-secret" not in str(packed()) + Path("d/out/template.yaml").read_text()

@@ -22,6 +22,7 @@ from rota.cli.deploy import contents
 from rota.cli.deploy.contents import BuildFailed
 from rota.core.errors import choices
 from rota.project.loading import Folder
+from rota.wiring.modules import PACKED_ENV
 
 _HERE = Path(__file__).parent
 PACKAGE = _HERE.parent.parent
@@ -117,6 +118,9 @@ def build(folder: Folder, platform: Platform, out: Path, warn: Callable[[str], N
         if not install(packages, platform, extras, listed, folder.root):
             warn(f"{contents.REQUIREMENTS} rules out versions that Rota was tested with.")
         installed = dict(_files(packages, "")) | dict(_files(PACKAGE, "rota/"))
+        if folder.env:
+            (env := Path(scratch, "env")).write_text(json.dumps(folder.env, sort_keys=True))
+            installed[PACKED_ENV.relative_to(PACKAGE.parent).as_posix()] = env
         for name in _shadowing(own, installed):
             warn(f"{name} is left out, as it would hide the installed module of that name.")
             del own[name]

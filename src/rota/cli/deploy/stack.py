@@ -24,6 +24,7 @@ from rota.core.entities.grant import is_allowed
 from rota.core.errors import Conflict, Invalid, RotaError, choices
 from rota.core.text import counted
 from rota.project.loading import Folder
+from rota.sdk.environment import Environment
 
 WORKERS = "WorkerConcurrency"
 HANDLERS = "HandlerModules"
@@ -225,6 +226,10 @@ def _apply(
     transport = ApiFunction(stack.client("lambda"), function, caller=stack.caller, target=url)
     with Client.over(transport, session.user) as api:
         applied = apply_folder(session, api, folder)
+    if wanted := set(Environment(folder.env).secrets.values()):
+        with Client.over(transport) as api:
+            for name in sorted(wanted - {each.name for each in api.secrets.list()}):
+                _warn(session, f"the handlers cannot run until `rota secrets put {name}`.")
     if session.as_json:
         reply = {
             "stack": stack.name,
