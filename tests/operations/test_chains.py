@@ -1,5 +1,7 @@
 """Handlers that create and trigger actions."""
 
+import pytest
+
 from rota import TryAgain, handler
 from rota.core.ids import Caller
 
@@ -76,3 +78,29 @@ def test_a_retry_triggers_nothing_twice(world):
     world.run_for("1m")
     assert sorted(world.runs("a")[0]["result"]["started"]) == [r["id"] for r in world.runs("other")]
     assert len(world.runs("other")) == 2
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs", "scopes", "is_allowed"),
+    [
+        (("shop", None), ("shop", None), None, True),
+        ((None, "/shop"), (None, "/shop"), None, True),
+        (("shop", "/both"), ("bank", "/both"), None, False),
+        ((None, "/shop"), (None, "/bank"), None, False),
+        (("shop", None), (None, None), None, False),
+        (("shop", None), ("shop", None), ["run:chain"], False),
+    ],
+)
+def test_an_actions_own_grant_lets_it_trigger_within_its_project(
+    world, mine, theirs, scopes, is_allowed
+):
+    def add(name, project, folder, task, **body):
+        body |= {"id": name, "project": project, "taskConfig": task}
+        world.call("POST", "/actions", body, caller=Caller(folder=folder))
+
+    grant = scopes and world.call("POST", "/grants", {"scopes": scopes})["id"]
+    add("other", *theirs, {"scheduledType": "echo", "schedule": NEVER_SOON})
+    add("a", *mine, {"scheduledType": "chain", "schedule": "daily", "to": ["other"]}, grantId=grant)
+    world.tick()
+    assert [run["status"] for run in world.runs("other")] == ["succeeded"] * is_allowed
+    assert ("does not cover" in (world.runs("a")[0]["error"] or "")) != is_allowed

@@ -60,7 +60,10 @@ class Chains:
         if not isinstance(run_input, dict | None):
             raise Invalid.at("input", "should be a dict")
         target = self.ledger.load(caller.ref(action_id)).action
-        self.grants.require(job.user, job.grant_id, target.definition.handler, action_id)
+        own = self.ledger.load(job.ref).action
+        # A grant that someone chose keeps its scopes. An action's own need only be live.
+        covered = own if not own.named_grant and _of_one_project(own, target) else target
+        self.grants.require(job.user, job.grant_id, covered.definition.handler, covered.id)
         with self._stopping(job):
             return self.controls.trigger(
                 caller,
@@ -119,6 +122,12 @@ class Chains:
             record = ledger.change_record(_caller(job), job.action_id, "chain_stopped", cause)
             ledger.records.save(record)
             raise ChainStopped(f"the chain of actions was stopped: {cause}") from None
+
+
+def _of_one_project(one: Action, other: Action) -> bool:
+    """A folder that names no project is one by itself."""
+    names = {each.origin.project or each.origin.folder for each in (one, other)}
+    return len(names) == 1 and None not in names
 
 
 def _caller(job: Job) -> Caller:
