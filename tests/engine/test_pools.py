@@ -15,6 +15,7 @@ from rota.ports.runtime import WakeUp
 from rota.ports.store import Delete
 from rota.storage import keys
 from rota.storage.pools import user_digest
+from rota.timing import parse_time
 from tests.simulation.store import MemoryStore
 from tests.support.world import START, SUCCEEDED, TRY_AGAIN, World
 
@@ -366,3 +367,84 @@ def test_of_two_rivals_for_the_days_last_run_one_is_refused():
     world.store.commit = rival_first
     world.app.worker.wake(WakeUp(Caller().ref("a")))
     assert world.history("a") + world.history("b") == ["09:00 quota", "09:00 succeeded"]
+
+
+def starts(world):
+    """The second of each handler's call."""
+    began = parse_time(START)
+    return [(job.deadline - timedelta(minutes=5) - began).seconds for job in world.runner.jobs]
+
+
+def test_a_rate_holds_in_every_window_and_wastes_none(any_world):
+    world = any_world
+    pool(world, None, rate="2/10s")
+    add(world, "a")
+    world.run_for("7s")
+    add(world, "b", "c", "d", "e", schedule="every 1h")
+    world.run_for("1s")
+    assert counts(world) == (0, 3)
+    assert world.runs("e")[0]["waitingFor"]["name"] == "llm"
+    world.run_for("30s")
+    assert starts(world) == [0, 7, 10, 17, 20]
+
+
+def test_a_rate_and_a_size_both_hold_and_priority_decides(world):
+    pool(world, 1, rate="2/m")
+    add(world, "a", "b", "c")
+    [first] = world.claims()
+    assert one_by_one(world, [first]) == ["b"]
+    add(world, "urgent", priority="urgent")
+    world.run_for("59s")
+    assert len(world.runner.jobs) == 2
+    world.advance("1s")
+    assert ids(running := world.claims()) == ["urgent"]
+    assert one_by_one(world, running) == ["c"]
+
+
+def test_a_retry_counts_as_a_start(world):
+    pool(world, None, rate="1 per minute")
+    add(world, "a")
+    world.runner.script.append(TRY_AGAIN)
+    world.run_for("5m")
+    assert starts(world) == [0, 60]
+
+
+def test_a_run_that_waits_for_a_rate_holds_none_of_its_users_places(world):
+    pool(world, None, rate="1/h")
+    world.call("PATCH", "/users/default/limits", {"maxConcurrentRuns": 1})
+    add(world, "a", "b")
+    world.tick()
+    add(world, "free", pool=None)
+    world.tick()
+    assert [job.action_id for job in world.runner.jobs] == ["a", "free"]
+
+
+def test_the_line_moves_on_time_when_its_first_run_is_cancelled(world):
+    pool(world, None, rate="1/10s")
+    add(world, "a")
+    add(world, "b", priority="high")
+    add(world, "c", priority="low")
+    world.tick()
+    world.call("POST", f"/actions/b/runs/{world.runs('b')[0]['id']}/cancel")
+    world.run_for("2m")
+    assert starts(world) == [0, 10]
+
+
+def test_a_higher_rate_starts_waiting_runs_and_a_lower_one_takes_back_their_turns(world):
+    pool(world, None, rate="1/h")
+    add(world, "a", "b", "c")
+    world.tick()
+    pool(world, None, rate="3/h")
+    pool(world, None, rate="2/h")
+    world.run_for("2h")
+    assert starts(world) == [0, 0, 3600]
+
+
+@pytest.mark.parametrize("rate", ["100", "0/m", "-1/m", "1.5/m", "5/0s", "5/2d", "5/month", 7])
+def test_a_bad_rate_is_refused(world, rate):
+    assert world.refused("PUT", "/pools/llm", {"rate": rate})["field"] == "rate"
+
+
+def test_a_pool_needs_a_limit(world):
+    pool(world, None, rate="1/s")
+    assert world.refused("PATCH", "/pools/llm", {"rate": None})["field"] == "concurrency"

@@ -9,7 +9,7 @@ from rota.ports.store import Delete, Expect, Put
 from rota.storage import admission, ledger, pools
 from rota.storage.admission import Admission
 from rota.storage.pools import PoolItems
-from tests.simulation.checks.places import IDLE, LOST, PRIORITY, QUOTA, SIZE, STARVED
+from tests.simulation.checks.places import IDLE, LOST, PRIORITY, QUOTA, RATE, SIZE, STARVED
 from tests.simulation.rules import around, breaks
 from tests.simulation.sharing import simulate_sharing
 
@@ -76,6 +76,19 @@ def freer_wakes_the_next():
             real(self, before, after)
 
     return [around(Admission, "follow", follow)]
+
+
+@crowds(RATE, seed=3)
+def start_is_logged_with_its_claim():
+    def one_more(real, self, now):
+        return real(self, now)[:1]
+
+    return [around(pools.StartLog, "one_more", one_more)]
+
+
+@crowds(IDLE, seed=66)
+def waiter_checks_when_the_rate_allows():
+    return [patch.object(Admission, "_await_rate", lambda *arguments: False)]
 
 
 @crowds(STARVED)

@@ -15,6 +15,7 @@ from rota.ports.store import Delete, Put
 from rota.storage import keys
 from rota.storage.actions import action_of
 from rota.storage.records import decode
+from rota.timing import parse_rate
 from tests.simulation.checks.places import LOST, POOL, QUOTA, Places
 from tests.simulation.checks.step import Violation, require
 from tests.simulation.faults import HARMFUL, HARMLESS, Faults
@@ -25,6 +26,7 @@ from tests.simulation.world import Result, assemble, is_calm, silence
 
 _ACTIONS = {"heavy": 14, "capped": 7, "light": 2}
 _PROJECT = "reports"
+_RATES = (None, None, None, "3/10s", None, None, "12/m")
 _STORM, _LONGEST_DRAIN = 300, 4 * 3600
 _KINDS = {"succeeded": 80, "failed": 4, "try_again": 8, "suspended": 8}
 
@@ -49,7 +51,11 @@ class _World:
         self.counts, self.most_writes, self.trace = Counter(), 0, sha256()
         self.sizes = {POOL: random.randint(1, 4), "capped": random.randint(2, 3), _PROJECT: 1}
         self.runs_a_day = {"capped": random.randint(6, 14)}
-        self.places = Places(loop, self.sizes, self.runs_a_day, self.counts, calm=self.calm)
+        self.rate = _RATES[seed % len(_RATES)]
+        rate = self.rate and parse_rate(self.rate)
+        self.places = Places(
+            loop, self.sizes, self.runs_a_day, self.counts, calm=self.calm, rate=rate
+        )
         self.store = FaultyStore(self.faults, self)
         self.app = assemble(
             loop, random, self.store, FaultyQueue(self.faults, self, self._wake), self
@@ -75,7 +81,7 @@ class _World:
 
     def _set_up(self):
         pools, random = self.operations.pools, self.random
-        pools.put(Pool(id=POOL, concurrency=self.sizes[POOL]))
+        pools.put(Pool(id=POOL, concurrency=self.sizes[POOL], rate=self.rate))
         most = Quota(
             max_concurrent_runs=self.sizes["capped"], max_runs_per_day=self.runs_a_day["capped"]
         )
@@ -118,7 +124,7 @@ class _World:
         self.loop.run_for(20)
         for key, item in self.store.items.items():
             is_live = self.operations.ledger.records.is_live(item)
-            is_held = key.partition.startswith("pool#") and key.sort != "turns" and is_live
+            is_held = key.sort.startswith(("place#", "line#")) and is_live
             require(not is_held, LOST, "{} outlives its run", key)
         tallies = [item.tally for key, item in self.store.items.items() if "#runs#" in key.sort]
         require(tallies == [self.places.begun["capped"]], QUOTA, "the count is {}", tallies)

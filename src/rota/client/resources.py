@@ -286,25 +286,29 @@ class PoolsClient(Resource):
     def create(
         self,
         id: str,
-        concurrency: int,
+        concurrency: int | None = None,
         *,
+        rate: str | None = None,
         users: Sequence[str] | None = None,
         description: str | None = None,
     ) -> PoolStatus:
         """Create a pool. With `users`, it serves only those."""
-        body = given(id=id, concurrency=concurrency, users=users, description=description)
+        body = given(
+            id=id, concurrency=concurrency, rate=rate, users=users, description=description
+        )
         return self._api.send(stack.CreatePool(unchecked(body)))
 
     def put(
         self,
         id: str,
-        concurrency: int,
+        concurrency: int | None = None,
         *,
+        rate: str | None = None,
         users: Sequence[str] | None = None,
         description: str | None = None,
     ) -> PoolStatus:
         """Create a pool, or replace it."""
-        body = given(concurrency=concurrency, users=users, description=description)
+        body = given(concurrency=concurrency, rate=rate, users=users, description=description)
         return self._api.send(stack.PutPool(id, unchecked(body)))
 
     list = listing(stack.ListPools)

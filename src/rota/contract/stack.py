@@ -145,7 +145,7 @@ class PutPool(ById, Verb[PoolStatus]):
 
 @verb("PATCH", "/pools/{pool_id}", for_operators=True)
 class PatchPool(ById, Verb[PoolStatus]):
-    """Change a pool's `concurrency`, `users` or `description`. Null resets the last two."""
+    """Change a pool's `concurrency`, `rate`, `users` or `description`. Null removes one."""
 
     body: JsonObject
 

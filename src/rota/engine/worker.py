@@ -15,15 +15,16 @@ from rota.core.ids import ActionRef
 from rota.core.limits import LONGEST_EARLY_WAIT
 from rota.core.plan import Facts, Plan
 from rota.core.plan.notices import owners_channels, wording
-from rota.core.plan.pools import NO_POOL
 from rota.engine.attempt import Attempt, Claim, WorkResult
 from rota.ports.host import Gateways
 from rota.ports.runner import Runner
 from rota.ports.runtime import Queue, WakeUp
+from rota.ports.store import Write
 from rota.storage import keys
 from rota.storage.actions import next_backfill_slot
 from rota.storage.admission import Admission
 from rota.storage.ledger import Committed, Decision, Ledger, Loaded, names
+from rota.storage.pools import StartLog
 from rota.storage.users import UsageCounter, Users, first_full
 from rota.timing import format_time
 
@@ -150,18 +151,21 @@ class _Claiming:
     def decide(self, action: Action, now: datetime) -> Decision:
         if run := action.attempt(self._token):
             return Decision(Plan(action, start=run))
-        facts, counters = self._read(action, now)
+        facts, counters, starts = self._read(action, now)
         self._agent, now = facts.agent, self._records.clock.now()
         plan = plans.wake(action, facts, now, self._token)
         begun = {run.id for run in action.active if run.started_at}
         is_first = plan.start and plan.start.id not in begun
         # A run is counted in its first claim's own commit, so no crash can come between the two.
-        return Decision(plan, [each.one_more(now) for each in counters if is_first])
+        writes: list[Write] = [each.one_more(now) for each in counters if is_first]
+        return Decision(plan, writes + (starts.one_more(now) if starts and plan.start else []))
 
     def claim(self, committed: Committed) -> Claim:
         return Claim(committed, self._agent)
 
-    def _read(self, action: Action, now: datetime) -> tuple[Facts, list[UsageCounter]]:
+    def _read(
+        self, action: Action, now: datetime
+    ) -> tuple[Facts, list[UsageCounter], StartLog | None]:
         user, project, agent_id = action.user, action.origin.project, action.definition.agent_id
         grant_key = keys.grant(user, action.grant_id)
         agent_keys = [keys.agent(user, agent_id)] if agent_id else []
@@ -171,12 +175,13 @@ class _Claiming:
         agent_item = items.get(agent_keys[0]) if agent_keys else None
         counters = quotas.run_counters(user, project, now)
         full = first_full(self._records, counters)
+        offer, starts = self._admission.offer_for(action, quotas)
         facts = Facts(
             grant=self._records.stored(items.get(grant_key), Grant).value,
             agent=self._records.stored(agent_item, Agent).value,
             min_interval=quotas.min_interval,
             backfill_slot=next_backfill_slot(self._records, action),
-            offer=NO_POOL if action.tears_down else self._admission.offer_for(action, quotas),
+            offer=offer,
             used_up=Refusal("quota", full.refusal) if full else None,
         )
-        return facts, counters
+        return facts, counters, starts

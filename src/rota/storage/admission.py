@@ -2,18 +2,29 @@
 
 Whoever frees a permit checks the queue after their commit, and whoever joins the queue checks the
 permits after theirs. Of two that race, at least one sees the other, so no permit is left idle.
+
+A pool with a rate also hands out turns: permits that last until their runs start, as many as the
+rate allows now. While it allows none, one waiter is set to check at the moment when it next does.
 """
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
 from functools import cache
-from itertools import groupby
+from itertools import groupby, islice
 
 from rota.core.entities.action import Action, LiveRun, Permit
-from rota.core.entities.budget import USERS_OWN, is_own, pool_refusal, projects_own
+from rota.core.entities.budget import (
+    USERS_OWN,
+    is_own,
+    named_by,
+    pool_refusal,
+    projects_own,
+    turns_of,
+)
 from rota.core.errors import NotFound, RotaError, Unreadable
 from rota.core.ids import ActionRef
 from rota.core.limits import REQUEST_BUDGET
@@ -26,6 +37,8 @@ from rota.storage.pools import (
     PermitHolder,
     PoolItems,
     Queued,
+    StartLog,
+    Waiter,
     holdings,
     partition_of,
     user_digest,
@@ -33,6 +46,7 @@ from rota.storage.pools import (
 )
 from rota.storage.records import Records
 from rota.storage.users import Quotas, Users
+from rota.timing import parse_rate
 
 # The most users among whom one permit is awarded. The next award goes on from its winner.
 MAX_RIVALS = 50
@@ -55,18 +69,22 @@ class Vacancies:
         self._items = PoolItems(records)
         self.pool = cache(self._items.find)
         self._occupancy = cache(self._items.occupancy)
+        self.starts = cache(self._starts)
 
     def sizes(
         self, user: str, project: str | None, named: str | None, quotas: Quotas
     ) -> dict[str, int]:
         """The pools in which a run needs a permit. Its claim refuses one that is missing."""
         pool = self.pool(named) if named else None
+        pool = pool if pool and pool.serves(user) else None
+        starts = self.starts(pool.id) if pool else None
         sizes = {
-            named or "": pool.concurrency if pool and pool.serves(user) else None,
+            named or "": pool and pool.size,
+            turns_of(named): starts and starts.room,
             USERS_OWN: quotas.user.max_concurrent_runs,
             projects_own(project): quotas.project.max_concurrent_runs,
         }
-        return {name: size for name, size in sizes.items() if size}
+        return {name: size for name, size in sizes.items() if size is not None}
 
     def offer(self, user: str, sizes: Mapping[str, int]) -> PoolOffer:
         free = []
@@ -94,8 +112,16 @@ class Vacancies:
         return self._fairest({user: own}, {}) if user and own else None
 
     def _has_room(self, name: str) -> bool:
+        pool, starts = self.pool(name), self.starts(name)
+        sizes = {name: pool and pool.size, turns_of(name): starts and starts.room}
+        return all(
+            size is None or len(self._occupancy(keys.pool_partition(each)).held) < size
+            for each, size in sizes.items()
+        )
+
+    def _starts(self, name: str) -> StartLog | None:
         pool = self.pool(name)
-        return not pool or len(self._occupancy(keys.pool_partition(name)).held) < pool.concurrency
+        return StartLog(self._records, name, parse_rate(pool.rate)) if pool and pool.rate else None
 
     def _rivals(self, pool: str, under_way: Mapping[str, int]) -> Iterator[Rivals]:
         """The waiting users in batches, in each of which the longest unserved come first.
@@ -146,40 +172,52 @@ class Admission:
         self._users = users
         self._items = PoolItems(ledger.records)
 
-    def offer_for(self, action: Action, quotas: Quotas) -> PoolOffer:
-        """For an action in no pool, this reads nothing."""
+    def offer_for(self, action: Action, quotas: Quotas) -> tuple[PoolOffer, StartLog | None]:
+        """With the log in which to count a start. For an action in no pool, this reads nothing."""
         user, named = action.user, action.definition.pool
-        if not (named or quotas.user.max_concurrent_runs or quotas.project.max_concurrent_runs):
-            return NO_POOL
+        is_capped = quotas.user.max_concurrent_runs or quotas.project.max_concurrent_runs
+        if action.tears_down or not (named or is_capped):
+            return NO_POOL, None
         vacancies = Vacancies(self._records, self._users)
         if named and (refusal := pool_refusal(named, vacancies.pool(named), user)):
-            return PoolOffer(refusal=refusal)
+            return PoolOffer(refusal=refusal), None
         sizes = vacancies.sizes(user, action.origin.project, named, quotas)
-        nothing = PoolOffer(tuple(sizes))
-        if any(run.token is None and nothing.held_by(run) for run in action.active):
-            return nothing
+        starts = vacancies.starts(named) if named else None
+        nothing = PoolOffer(tuple(sizes), is_shut=starts is not None and not starts.room)
+        is_handed = any(run.token is None and nothing.held_by(run) for run in action.active)
+        if is_handed or nothing.is_shut:
+            return nothing, starts
         offer = vacancies.offer(user, sizes)
         for permit in offer.free:
             if self._items.has_waiters(partition_of(permit.pool, user)):
-                return PoolOffer(offer.pools, in_the_way=permit.pool)
-        return offer
+                return replace(nothing, in_the_way=permit.pool), starts
+        return offer, starts
 
     def follow(self, before: Action | None, after: Action) -> None:
         """Do what a commit to an action calls for."""
         held, holds = holdings(before), holdings(after)
         was, now_is = waiters(before), waiters(after)
-        if not (held or holds or now_is):
+        if not (held or holds or was or now_is):
             return
-        joined = {key: each for key, each in now_is.items() if was.get(key) != each}
-        stirred = {permit.pool for permit in held if permit not in holds}
+        joined = {
+            key: each
+            for key, each in now_is.items()
+            if key not in was or was[key].looks_at < each.looks_at
+        }
+        stirred = {named_by(permit.pool) for permit in held if permit not in holds}
         stirred |= {each.pool or USERS_OWN for each in joined.values()}
+        # One that gave up its wait may have been the one to check when the rate allows a start.
+        waiting = {run.id for run in after.active if run.in_line_since or run.places}
+        stirred |= {each.pool for each in was.values() if each.pool and each.run_id not in waiting}
         with _outlasting_failure():
             for permit in holds.keys() - held.keys():
-                if not is_own(permit.pool):
+                if permit.pool == after.definition.pool:
                     self._items.note_turn(permit.pool, after.user)
             # One that was queued already has woken by itself, so something may be amiss.
-            for partition in sorted({key.partition for key in joined if key in was}):
-                self._audit(partition)
+            if audited := {key.partition for key in joined if key in was}:
+                turns = keys.pool_partition(turns_of(after.definition.pool))
+                for partition in sorted({*audited, turns}):
+                    self._audit(partition)
         self._admit_to(stirred, after.user)
 
     def release(self, user: str, run: LiveRun) -> None:
@@ -203,10 +241,12 @@ class Admission:
                     return
 
     def ahead_of(self, action: Action) -> list[ActionRef]:
-        """The actions that hold the permits for which this one's runs wait."""
-        partitions = sorted({key.partition for key in waiters(action)})
-        held = (each for name in partitions for each, _ in self._items.occupancy(name).held)
-        return [ActionRef(holder.user, holder.action_id) for holder in held]
+        """The actions that hold the permits for which this one's runs wait, or are next in line."""
+        ahead: list[PermitHolder | Waiter] = []
+        for name in sorted({key.partition for key in waiters(action)}):
+            ahead += [holder for holder, _ in self._items.occupancy(name).held]
+            ahead += islice(self._items.waiting(name), 1)
+        return [ActionRef(each.user, each.action_id) for each in ahead]
 
     def _admit_to(self, pools: set[str], user: str) -> None:
         named = sorted(pool for pool in pools if not is_own(pool))
@@ -218,30 +258,51 @@ class Admission:
 
     def _admit_next(self, pool: str | None, user: str | None) -> bool:
         for _ in self._records.races():
-            found = Vacancies(self._records, self._users).next_waiter(pool, user)
-            if found is None or self._hand_over(*found):
-                return found is not None
+            vacancies = Vacancies(self._records, self._users)
+            if (found := vacancies.next_waiter(pool, user)) is None:
+                if pool and (starts := vacancies.starts(pool)) and not starts.room:
+                    return self._await_rate(pool, starts.opens_at)
+                return False
+            if self._hand_over(*found):
+                return True
         return False
+
+    def _await_rate(self, pool: str, opens_at: datetime) -> bool:
+        """Have the first waiter check at that time. Say whether it turned out to have gone."""
+        head = next(self._items.heads(keys.pool_partition(pool)), None)
+        if head is None or head.waiter.looks_at <= opens_at:
+            return False
+        wanted = head.waiter.run_id
+        return self._change(head, lambda a, now: plans.recheck_by(a, wanted, opens_at, now)) is None
 
     def _hand_over(self, head: Queued, permits: tuple[Permit, ...]) -> bool:
         """Say whether the waiter has left the queue, or a rival got in the way."""
-        waiter, tried = head.waiter, False
+        tried = False
+
+        def once(action: Action, now: datetime) -> Plan:
+            nonlocal tried
+            # After a lost race the permits may be gone, so the choice is made afresh.
+            plan = Plan(action) if tried else plans.admit(action, head.waiter.run_id, permits, now)
+            tried = True
+            return plan
+
+        return self._change(head, once) is not False
+
+    def _change(self, head: Queued, plan: Callable[[Action, datetime], Plan]) -> bool | None:
+        """Whether a plan changed a waiter's action; None if it is no longer queued."""
+        waiter = head.waiter
 
         def decide(action: Action, now: datetime) -> Decision:
-            nonlocal tried
             if head.item.key not in waiters(action):
                 raise NotFound("run", waiter.run_id)
-            # After a lost race the permits may be gone, so the choice is made afresh.
-            plan = Plan(action) if tried else plans.admit(action, waiter.run_id, permits, now)
-            tried = True
-            return Decision(plan)
+            return Decision(plan(action, now))
 
         try:
             return self._ledger.change(ActionRef(waiter.user, waiter.action_id), decide).changed
         except (NotFound, Unreadable):
             # As a rule a rival has admitted it. If not, this must not hold up those behind it.
             self._items.clear([head.item])
-            return True
+            return None
 
     def _audit(self, partition: str) -> None:
         """Free the permits whose actions were damaged, or deleted behind Rota's back."""

@@ -3,16 +3,18 @@
 A run's action says what the run holds and waits for. These items mirror that, and are written in
 the action's own commit. So a permit lasts exactly as long as its attempt's lease, with no renewal
 of its own, and the plan that ends a lost attempt frees it.
+
+A pool's rate is kept by a log of its starts, each written in its claim's own commit.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import groupby, islice
+from itertools import groupby, islice, takewhile
 from typing import NamedTuple
 
 from rota.core.entities.action import Action, LiveRun, Permit
-from rota.core.entities.budget import USERS_OWN, Pool, is_own
+from rota.core.entities.budget import USERS_OWN, Pool, is_own, turns_of
 from rota.core.entities.definition import Priority
 from rota.core.ids import digest, slot_prefix, time_prefix
 from rota.core.limits import END_AFTER_STOP
@@ -23,6 +25,7 @@ from rota.core.values import replace
 from rota.ports.store import Delete, Expect, Item, Key, Write
 from rota.storage import keys
 from rota.storage.records import Records
+from rota.timing import Rate
 
 # In a pool's partition. One query reads the last two.
 _WAITER = "line#"
@@ -31,6 +34,10 @@ _TURNS = "turns"
 _TURNS_REMEMBERED = 20
 _TURNS_KEPT = timedelta(days=1)
 _WAITERS_PAGE = 20
+# Beside the turns at a pool's rate: the count of its starts and, by its number, each one's time.
+_STARTS = "begun"
+# The most turns that are out at once. Their claims all meet at the count.
+_MOST_TURNS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,6 +139,36 @@ def mirror(records: Records, before: Action | None, plan: Plan, deletes: bool) -
     writes += [Delete(key) for key in was if key not in now_is]
     writes += [records.put(key, each) for key, each in now_is.items() if was.get(key) != each]
     return writes
+
+
+class StartLog:
+    """A pool's starts as they were read. Each must be a whole window after the `most`th before."""
+
+    def __init__(self, records: Records, pool: str, rate: Rate) -> None:
+        self._records, self._window = records, rate.window
+        self._partition = keys.pool_partition(turns_of(pool))
+        counted = records.read(Key(self._partition, _STARTS), int)
+        self._count, self._expect = counted.value or 0, counted.expect
+        first = self._count - rate.most
+        wanted = [self._key(first + turn) for turn in range(min(rate.most, _MOST_TURNS))]
+        items, now = records.store.get(wanted), records.clock.now()
+        began = (records.stored(items.get(key), datetime).value for key in wanted)
+        opening = [time + rate.window if time else now for time in began]
+        # When the next start is allowed, and how many are allowed now.
+        self.opens_at = opening[0]
+        self.room = len(list(takewhile(lambda time: time <= now, opening)))
+
+    def one_more(self, now: datetime) -> list[Write]:
+        """They fail if a rival has started meanwhile."""
+        put, ends = self._records.put, now + self._window
+        counter = Key(self._partition, _STARTS)
+        return [
+            put(counter, self._count + 1, self._expect, expires_at=ends + _TURNS_KEPT),
+            put(self._key(self._count), now, expires_at=ends),
+        ]
+
+    def _key(self, number: int) -> Key:
+        return Key(self._partition, f"{_STARTS}#{number}")
 
 
 class PoolItems:

@@ -1,7 +1,7 @@
 """When things happen: rules, zones, durations and the slots that they name. No clock, no I/O."""
 
 from rota.timing.cron import Cron, from_seconds_first
-from rota.timing.durations import format_duration, parse_duration
+from rota.timing.durations import Rate, format_duration, parse_duration, parse_rate
 from rota.timing.instants import as_iso, fix_time, format_time, is_relative, parse_time, read_time
 from rota.timing.recurrence import Recurrence
 from rota.timing.spellings import parse_rule, spelt_out
@@ -14,6 +14,7 @@ __all__ = [
     "Interval",
     "Manual",
     "Once",
+    "Rate",
     "Recurrence",
     "Rule",
     "Timetable",
@@ -26,6 +27,7 @@ __all__ = [
     "is_relative",
     "load_zone",
     "parse_duration",
+    "parse_rate",
     "parse_rule",
     "parse_time",
     "read_time",

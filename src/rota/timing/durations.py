@@ -4,6 +4,7 @@ import re
 from datetime import timedelta
 from fractions import Fraction
 from functools import lru_cache
+from typing import NamedTuple
 
 from rota.timing.text import TimingError, tidy
 
@@ -45,6 +46,21 @@ def parse_duration(value: str | int | float) -> timedelta:
     if seconds.denominator != 1:
         raise _refusal(f"{text!r} is not a whole number of seconds. {_FORMS}")
     return timedelta(seconds=int(seconds))
+
+
+class Rate(NamedTuple):
+    """At most so many in any window of that length."""
+
+    most: int
+    window: timedelta
+
+
+def parse_rate(text: str) -> Rate:
+    """Read "100/m", "5/10s" or "100 per minute"."""
+    found = re.fullmatch(r"([1-9][0-9]{0,8})(?: ?/ ?| per )(.+)", tidy(text, "invalid_duration"))
+    if not found:
+        raise _refusal(f"{text!r} is not a rate. Write one such as 100/m, 2/s or 5/10s.")
+    return Rate(int(found[1]), parse_duration(f"1{found[2]}" if found[2].isalpha() else found[2]))
 
 
 def format_duration(duration: timedelta) -> str:

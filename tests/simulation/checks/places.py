@@ -1,14 +1,17 @@
 """Who holds a place and who waits, by the actions alone, and what must hold of them."""
 
+from bisect import insort
 from collections import Counter
 from datetime import timedelta
 from typing import NamedTuple
 
 from rota.core.entities.action import Action, LiveRun
+from rota.core.plan import claimed_at
 from tests.simulation.checks.step import require
 
 SIZE, IDLE, LOST = "never over its size", "never idle", "no place is lost"
 STARVED, PRIORITY, QUOTA = "no user is starved", "priority holds", "quotas are exact"
+RATE = "never past its rate"
 POOL = "llm"
 # Long enough for every step between a place's freeing and its next holder.
 _MOMENT = timedelta(seconds=2)
@@ -31,7 +34,8 @@ class Live(NamedTuple):
 
 
 class Places:
-    def __init__(self, loop, sizes, runs_a_day, counts, *, calm):
+    def __init__(self, loop, sizes, runs_a_day, counts, *, calm, rate):
+        self._rate, self._starts = rate, []
         self._loop, self._counts, self._calm = loop, counts, calm
         self.actions = {}
         # For each limit: every size that it has had, and since when.
@@ -58,6 +62,8 @@ class Places:
                 self._check_size(actor, live)
                 if self._calm and after.definition.pool:
                     self._check_turn(live, waiting)
+            if self._rate and after.definition.pool and run.token not in (None, old and old.token):
+                self._check_rate(claimed_at(after, run))
             if run.token and not (old and old.attempts):
                 self.begun[ref.user] += 1
             self._counts["waits in line"] += bool(run.in_line_since and not old)
@@ -78,13 +84,24 @@ class Places:
         """In a calm world, no run waits while there is room for it."""
         now, taken = self._loop.now(), self._taken()
         taken[POOL] = max(taken[POOL], sum(self.handlers.values()))
+        is_shut = self._rate and len(self._starts_since(now - self._rate.window)) >= self._rate.most
         self._could_start_since = {
             each.name: self._could_start_since.get(each.name, now)
             for each in self._waiters()
             if all(taken[name] < self._size(name) for name in each.limits)
+            and not (is_shut and each.action.definition.pool)
         }
         for name, since in self._could_start_since.items():
             require(now - since <= 2 * _MOMENT, IDLE, "{} waits beside a free place", name)
+
+    def _check_rate(self, start):
+        self._counts["starts under a rate"] += 1
+        insort(self._starts, start)
+        for first, last in zip(self._starts, self._starts[self._rate.most :], strict=False):
+            require(last - first >= self._rate.window, RATE, "one too many from {}", first)
+
+    def _starts_since(self, time):
+        return [each for each in self._starts if each > time]
 
     def _check_size(self, actor, live):
         # A giver that had read the size before it shrank may still act on that.

@@ -161,6 +161,7 @@ def set_pool(
     session: Session,
     pool_id: PoolId,
     concurrency: Annotated[int | None, option("N", "The most runs at once.")] = None,
+    rate: Annotated[str | None, option("RATE", "The most starts, such as 100/m.")] = None,
     users: Annotated[
         list[str] | None, option("USER", "Serve only this user. Repeat it for more.", "--serve")
     ] = None,
@@ -171,15 +172,17 @@ def set_pool(
     if users and serve_all:
         raise typer.BadParameter("give --serve or --serve-all, not both")
     pools = session.connect(creates=True).pools
-    changes = given(concurrency=concurrency, users=users or None, description=description)
+    changes = given(
+        concurrency=concurrency, rate=rate, users=users or None, description=description
+    )
     try:
         pool = pools.update(pool_id, **changes | ({"users": None} if serve_all else {}))
     except ApiError as error:
         if error.code != "pool_not_found":
             raise
-        if concurrency is None:
-            raise typer.BadParameter("a new pool needs one", param_hint="--concurrency") from None
-        pool = pools.create(pool_id, concurrency, users=users or None, description=description)
+        if concurrency is None and rate is None:
+            raise typer.BadParameter("a new pool needs --concurrency or --rate") from None
+        pool = pools.create(pool_id, **changes)
     session.show(pool, lambda out, reply: out.say(f"Pool {pool_id}: {_pool_text(reply)}."))
 
 
@@ -191,8 +194,9 @@ def delete_pool(session: Session, pool_id: PoolId, yes: inputs.Yes = False) -> N
 
 
 def _pool_text(pool: "PoolStatus") -> str:
-    text = f"{pool.running:,} of {counted(pool.concurrency, 'place')} taken"
-    text += f", {pool.waiting:,} waiting"
+    taken = f"of {counted(pool.concurrency, 'place')} taken" if pool.concurrency else "running"
+    text = f"{pool.running:,} {taken}, {pool.waiting:,} waiting"
+    text += f"; starts at most {pool.rate}" if pool.rate else ""
     users = pool.users
     return text if users is None else f"{text}; serves {', '.join(users) or 'nobody'}"
 

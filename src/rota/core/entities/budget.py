@@ -8,21 +8,34 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import Usage
+from rota.core.errors import Problem
 from rota.core.limits import MAX_POOL_SIZE, MAX_USERS_OF_A_POOL
 from rota.core.text import format_dollars
-from rota.core.values import Duration, Id, Large, Line, Model, NoFlag, OneOrMore, UserId
+from rota.core.values import (
+    Duration,
+    Id,
+    Large,
+    Line,
+    Model,
+    NestedProblems,
+    NoFlag,
+    OneOrMore,
+    UserId,
+)
+from rota.timing import parse_rate
 
 MICRO = 1_000_000
 
 USERS_OWN = "/"
+_TURNS = "+turns"
 
 PoolSize = Annotated[int, Field(ge=1, le=MAX_POOL_SIZE), NoFlag]
 
@@ -158,12 +171,31 @@ def _exact(dollars: float) -> Decimal:
     return Decimal(repr(dollars))
 
 
+def _rate(text: str) -> str:
+    if not timedelta(0) < parse_rate(text).window <= timedelta(days=1):
+        raise ValueError("should have a window from 1s to 1d")
+    return text
+
+
 class PoolTerms(Model):
-    concurrency: PoolSize = Field(description="The most runs at once.")
+    concurrency: PoolSize | None = Field(None, description="The most runs at once.")
+    rate: Annotated[Line, AfterValidator(_rate)] | None = Field(
+        None, description="The most starts in any such window, as in 100/m or 5/10s."
+    )
     users: Annotated[list[UserId], Field(max_length=MAX_USERS_OF_A_POOL), OneOrMore] | None = Field(
         None, description="The only users that it serves. By default, all."
     )
     description: Line = ""
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if self.concurrency is None and self.rate is None:
+            raise NestedProblems(Problem(("concurrency",), "is required, unless there is a `rate`"))
+        return self
+
+    @property
+    def size(self) -> int:
+        return self.concurrency or MAX_POOL_SIZE
 
     def serves(self, user: str) -> bool:
         return self.users is None or user in self.users
@@ -182,6 +214,16 @@ def pool_refusal(name: str | None, pool: Pool | None, user: str) -> Refusal | No
 
 def projects_own(project: str | None) -> str:
     return f"{USERS_OWN}{project}"
+
+
+def turns_of(pool: str | None) -> str:
+    """The pool whose permits are turns at another's rate."""
+    return f"{pool}{_TURNS}"
+
+
+def named_by(pool: str) -> str:
+    """The pool itself, or the one whose turns it holds."""
+    return pool.removesuffix(_TURNS)
 
 
 def is_own(pool: str) -> bool:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from itertools import count, islice
 
 from rota.core.entities.action import Action, LiveRun, Permit
-from rota.core.entities.budget import is_own
+from rota.core.entities.budget import is_own, named_by
 from rota.core.entities.definition import Priority
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import WaitingFor
@@ -33,11 +33,13 @@ class PoolOffer:
     # The first that is full, or has waiters.
     in_the_way: str | None = None
     refusal: Refusal | None = None
+    # Its pool's rate allows no start now, even to a run that was handed a turn.
+    is_shut: bool = False
 
     def held_by(self, run: LiveRun) -> tuple[Permit, ...] | None:
         """The permits that a run was handed, unless a limit has been added since."""
         held = tuple(permit for permit in run.places if permit.pool in self.pools)
-        return held if len(held) == len(self.pools) else None
+        return held if len(held) == len(self.pools) and not self.is_shut else None
 
 
 NO_POOL = PoolOffer()
@@ -61,8 +63,11 @@ def enter(planner: Planner, run: LiveRun, offer: PoolOffer) -> LiveRun | None:
         return run
     held = offer.held_by(run)
     if held is not None or offer.free:
-        return dequeued(run, offer.free if held is None else held, planner.now)
-    _enqueue(planner, run, offer.in_the_way or offer.pools[0])
+        permits = offer.free if held is None else held
+        # A turn at a pool's rate is used up by the start.
+        kept = tuple(each for each in permits if each.pool == named_by(each.pool))
+        return dequeued(run, kept, planner.now)
+    _enqueue(planner, run, named_by(offer.in_the_way or offer.pools[0]))
     return None
 
 
@@ -75,6 +80,15 @@ def admit(action: Action, wanted: str, permits: tuple[Permit, ...], now: datetim
     for run in planner.action.active:
         if run.id == wanted and run.in_line_since:
             planner.replace_run(replace(dequeued(run, permits, now), until=now))
+    return planner.plan()
+
+
+def recheck_by(action: Action, wanted: str, time: datetime, now: datetime) -> Plan:
+    """Have a run that is queued check its pools by that time."""
+    planner = settle(action, now)
+    for run in planner.action.active:
+        if run.id == wanted and run.in_line_since and run.until > time:
+            planner.replace_run(replace(run, until=time))
     return planner.plan()
 
 
