@@ -6,6 +6,7 @@ from ipaddress import ip_network
 
 import pytest
 
+from rota.adapters.models.openai import OpenAiModel
 from rota.core.entities.agent import Search
 from rota.core.errors import Invalid
 from rota.handlers.agent import MAX_CALLS_A_TURN
@@ -13,7 +14,7 @@ from rota.ports.model import ToolCall, ToolResult
 from rota.ports.web import WebError
 from rota.sdk import registry
 from rota.testing import SLOT, StandInHost, start
-from tests.support.model import ScriptedModel, calling, throttled
+from tests.support.model import Endpoint, ScriptedModel, answer, calling, completion, throttled
 from tests.support.model_servers import PROTOCOLS, TOKENS_IN, model_server
 from tests.support.web import loopback
 from tests.support.world import World
@@ -63,7 +64,7 @@ def test_a_url_that_the_model_chose_is_guarded_on_one_machine_too():
         replies = [calling("fetch", url=web.url), "Refused."]
         host = StandInHost(model=ScriptedModel(*replies))
         run = start("agent", config={"task": "Look."}, agent={}, host=host)
-    assert (run.status, web.requests) == ("succeeded", [])
+    assert (run.status, web.requests) == ("failed", [])
     assert "not a public address" in told(run)[0]
 
 
@@ -103,10 +104,95 @@ def test_a_tool_that_fails_tells_the_model_and_the_run_goes_on(call, words):
         URL + "/slow": WebError("timed out", transient=True),
         URL + "/pdf": "%PDF-1.7",
     }
-    run = converse(replace(calling("x"), tool_calls=(call,)), "It failed.", pages=pages)
-    (result,) = run.host.model.calls[1].turns[2:]
+    calls = (call, ToolCall("2", "memory", {}))
+    run = converse(replace(calling("x"), tool_calls=calls), "It failed.", pages=pages)
+    result, _ = run.host.model.calls[1].turns[2:]
     assert (run.status, result.is_error) == ("succeeded", True)
     assert words in result.text
+
+
+@pytest.mark.parametrize("answer", ["I could not reach the site.", "NO_REPLY"])
+def test_a_run_in_which_every_tool_call_failed_fails_and_delivers_nothing(answer):
+    look, config = calling("fetch", url=URL), {"deliver": {"email": "ann@example.com"}}
+    run = converse(look, look, answer, pages={URL: 503}, config=config, crash_after=True)
+    assert run.error.startswith("every tool call failed, the first with: HTTP 503")
+    assert run.host.mailer.sent == []
+    assert run.steps[2].arguments == {"url": URL}
+
+
+def test_a_page_that_begins_as_an_error_does_is_no_failure():
+    run = converse(calling("fetch", url=URL), "Read.", pages={URL: "Error: a history"})
+    assert run.status == "succeeded"
+
+
+CALL = '{"name": "fetch", "arguments": {"url": "https://shop.example"}}'
+NO_ANSWERS = [
+    replace(completion("I am on it.", "cut_short"), lost_calls=True),
+    completion("I am on it.", "cut_short", output_tokens=2000),
+    completion("Hm.", "malformed"),
+    f"<tool_call>\n{CALL}\n</tool_call>",
+    f"One moment.\n<tool_call>{CALL[:20]}",
+    f"[TOOL_CALLS][{CALL}]",
+    f"<|python_tag|>{CALL}",
+    "<function=fetch><parameter=url>x</parameter></function>",
+    CALL,
+    f"I need the page.\n```json\n{CALL}\n```",
+    '[fetch(url="https://shop.example")]',
+    "Thought: look\nAction: fetch\nAction Input: shop.example",
+    "Sure. Let me check the page.",
+    "<think>The price is the same.</think>",
+    "<|im_end|>",
+    "",
+]
+
+
+@pytest.mark.parametrize("reply", NO_ANSWERS)
+def test_a_reply_that_is_no_answer_is_asked_for_again_and_then_fails(reply):
+    assert converse(reply, "It is $3.").result["answer"] == "It is $3."
+    run = converse(reply, reply)
+    assert ("twice gave no real answer" in run.error, run.delivered) == (True, [])
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Qwen wraps calls in <tool_call> tags, as in `<tool_call>{}`.",
+        f"It sends this:\n```\n<tool_call>{CALL}\n```\nThat is all.",
+        '{"name": "Kettle", "parameters": {"litres": 2}}',
+        "It is $3. I'll check again tomorrow. Let me know if you want it.",
+        "Ada: replied\nBob: NO_REPLY",
+        "NO_REPLY is what the form says.",
+        "No reply.",
+    ],
+)
+def test_an_answer_that_only_looks_like_none_is_delivered(answer):
+    assert converse(answer).result["answer"] == answer
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Nothing has changed.\n\nNO_REPLY",
+        "Nothing has changed. **NO_REPLY**",
+        "NO_REPLY\n\nThe price is the same.",
+        "NO_REPLY - nothing new",
+        "```\nno_reply\n```",
+        "NO REPLY",
+        '{"action": "NO_REPLY"}',
+    ],
+)
+def test_no_reply_is_silence_beside_its_reasons_too(reply):
+    run = converse(reply)
+    assert (run.result["answer"], run.delivered) == ("", [])
+
+
+def test_half_a_call_that_a_server_reports_is_no_answer():
+    half = {"id": "1", "function": {"name": "fetch", "arguments": '{"url": "ht'}}
+    message = {"content": "I am on it.", "tool_calls": [half]}
+    cut = answer({"choices": [{"message": message, "finish_reason": "length"}]})
+    host = StandInHost(model=OpenAiModel(Endpoint(cut, cut), URL, "m", None))
+    run = start("agent", config={"task": "Look."}, agent={}, host=host)
+    assert run.error.endswith("was cut off at max_tokens, in a tool call")
 
 
 def test_a_long_page_is_read_in_parts_and_cannot_spell_a_templates_marker():

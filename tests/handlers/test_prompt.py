@@ -52,6 +52,8 @@ def test_an_answer_that_is_cut_short_is_kept_and_marked(reply):
     [
         (completion("No.", "refused"), Fail, "refused"),
         (completion("x", "malformed"), Fail, "malformed"),
+        (completion("<think>so</think>"), Fail, "was empty"),
+        (completion('<tool_call>{"name": "search"}'), Fail, "tool call as text"),
         (completion("<think>so", "cut_short"), Fail, "before it began"),
         (ModelError("bad key", transient=False), Fail, "bad key"),
         (ModelError("no route", transient=True), TryAgain, "no route"),

@@ -4,8 +4,8 @@ import socket
 import ssl
 import time
 from base64 import b64encode
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -67,7 +67,8 @@ class HttpWeb:
 
         # Socket timeouts bound neither a name lookup nor a trickle, so the caller keeps the time.
         Thread(target=exchange, daemon=True).start()
-        finished = wait([outcome], request.seconds).done
+        ends: list[Future[Any]] = [request.listener.has_heard_enough] if request.listener else []
+        finished = outcome in wait([outcome, *ends], request.seconds, FIRST_COMPLETED).done
         dialer.hang_up()
         if not finished:
             raise _too_slow(host, request)
@@ -252,14 +253,25 @@ def _is_followed(request: Request, status: int, has_location: bool) -> bool:
 
 def _read(request: Request, reply: BaseHTTPResponse) -> Response:
     headers = {name.lower(): value for name, value in reply.headers.itermerged()}
-    body = bytearray()
-    if not _is_followed(request, reply.status, "location" in headers):
-        for chunk in reply.stream(_CHUNK_BYTES, decode_content=True):
-            body += chunk
-            if len(body) > request.max_bytes:
-                limit = f"{request.max_bytes:,} bytes"
-                raise WebError(f"the response is larger than {limit}")
-    return Response(status=reply.status, url=request.url, headers=headers, body=bytes(body))
+    head = Response(status=reply.status, url=request.url, headers=headers, body=b"")
+    if _is_followed(request, reply.status, "location" in headers):
+        return head
+    if request.listener is None:
+        chunks = reply.stream(_CHUNK_BYTES, decode_content=True)
+        return replace(head, body=b"".join(_within(request.max_bytes, chunks)))
+    request.listener.hear(head)
+    as_they_come = iter(partial(reply.read1, _CHUNK_BYTES, decode_content=True), b"")
+    for chunk in _within(request.max_bytes, as_they_come):
+        request.listener.hear(replace(head, body=chunk))
+    return head
+
+
+def _within(max_bytes: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    size = 0
+    for chunk in chunks:
+        if (size := size + len(chunk)) > max_bytes:
+            raise WebError(f"the response is larger than {max_bytes:,} bytes")
+        yield chunk
 
 
 def _redirected(request: Request, response: Response) -> Request:

@@ -14,7 +14,8 @@ from rota.core.payloads import JsonObject, clip, to_json
 from rota.core.text import short_line
 from rota.core.values import Large, Line, Model
 from rota.delivery import markdown
-from rota.models.asking import MAX_ANSWER_TOKENS, Reply, is_silence
+from rota.models.answers import is_silence
+from rota.models.asking import MAX_ANSWER_TOKENS, Reply
 from rota.sdk.context import Context
 from rota.sdk.deliver import publish
 from rota.sdk.runtime import Runtime

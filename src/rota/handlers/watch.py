@@ -20,7 +20,8 @@ from rota.core.values import Model
 from rota.delivery import markdown
 from rota.durable.endings import Fail, TryAgain, first_work
 from rota.handlers.documents import DocumentConfig, Prompt, joined, section
-from rota.models.asking import is_silence
+from rota.models.answers import is_silence
+from rota.models.asking import Reply
 from rota.ports.web import retry_after
 from rota.sdk.context import Context
 from rota.sdk.registry import handler
@@ -159,7 +160,8 @@ def _tell(ctx: Context, runtime: Runtime, config: WatchConfig, change: Differenc
     words = _described(change)
     if config.ask:
         with first_work():
-            words = ctx.ask(f"{_ABOUT_THE_CHANGE}\n\n{config.ask}", data=asdict(change))
+            question = f"{_ABOUT_THE_CHANGE}\n\n{config.ask}"
+            words = ctx.ask(question, data=asdict(change), schema=Reply).text
     if is_silence(words) or not (config.deliver or ctx.agent):
         return {"documentId": None, "deliveredTo": []}
     # A URL that is a secret arrives filled in, and only the stored config says so.

@@ -20,6 +20,7 @@ from rota.core.text import well_formed
 from rota.core.values import read
 from rota.durable.endings import NoAnswer, TryAgain
 from rota.durable.results import ResultType
+from rota.models.answers import real_reply
 from rota.models.conversation import AgentModel
 from rota.ports.model import ChatMessage, Completion
 
@@ -46,11 +47,6 @@ class Reply:
     cut_short: bool
 
 
-def is_silence(answer: str) -> bool:
-    """Whether a model's whole answer says that it has nothing to say, however it is dressed."""
-    return not answer or bool(re.fullmatch(r"[\s*_`\"'\[]*NO\\?_REPLY[\s*_`\"'\].!]*", answer))
-
-
 def ask(
     model: AgentModel,
     prompt: str,
@@ -67,7 +63,8 @@ def ask(
 
     def body() -> object:
         question = compose(model.steps.job.agent, prompt, data)
-        reply = model.converse(*question, max_tokens=max_tokens, timeout=timeout or math.inf)
+        converse = partial(real_reply, model) if schema is Reply else model.converse
+        reply = converse(*question, max_tokens=max_tokens, timeout=timeout or math.inf)
         if schema is Reply:
             return Reply(reply.text, reply.stop == "cut_short")
         if reply.stop == "cut_short":

@@ -47,6 +47,8 @@ class Completion:
     text: str
     stop: StopReason
     tool_calls: tuple[ToolCall, ...] = ()
+    # It had begun calls, which are left out since they may be half-written.
+    lost_calls: bool = False
     # None where the endpoint does not say. The input includes what was cached.
     input_tokens: int | None
     output_tokens: int | None

@@ -1,7 +1,8 @@
 """Outgoing HTTP and mail, and files that stand in for the web."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from email.message import EmailMessage
@@ -12,6 +13,18 @@ from rota.core.errors import OutsideError
 from rota.core.limits import LONGEST_RETRY_DELAY
 
 _NUMBER = r"[0-9]+(\.[0-9]*)?|\.[0-9]+"
+
+
+@dataclass(frozen=True)
+class Listener:
+    """Takes a response as it comes, in another thread: its head, and then each piece of its body.
+
+    What it has been given is left out of the response that is returned.
+    """
+
+    hear: Callable[["Response"], object]
+    # Giving this a result hangs up.
+    has_heard_enough: Future[None] = field(default_factory=Future)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +42,7 @@ class Request:
     public_only: bool = False
     # To the stack's search, whose address the operator chose and whose use the operator pays for.
     is_stacks_search: bool = False
+    listener: Listener | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -164,7 +164,7 @@ def with_calls(
     """The reply with its calls, unless they may be half-written or no tool was offered."""
     calls = tuple(calls)
     if reply.stop not in ("finished", "tool_calls"):
-        return reply
+        return replace(reply, lost_calls=bool(calls))
     if calls and tools:
         # Some servers report an ordinary end beside their calls.
         return replace(reply, stop="tool_calls", tool_calls=calls, blocks=blocks)
