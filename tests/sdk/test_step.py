@@ -14,10 +14,11 @@ from pydantic_ai import Agent, RunContext
 from pydantic_ai.models.test import TestModel
 
 import rota
-from rota.core.limits import MAX_SHOWN_ARGUMENTS_BYTES
+from rota.core.limits import KB, MAX_SHOWN_ARGUMENTS_BYTES, MAX_STEP_CHARACTERS
 from rota.core.payloads import size_of
 from rota.durable.endings import Suspend
 from rota.sdk.context import runtime_of
+from rota.sdk.fetch import LARGEST_MAX_BYTES
 from rota.testing import start
 from tests.support.durable import runs
 
@@ -82,6 +83,7 @@ def test_a_method_is_told_apart_by_its_object_and_a_tools_class_lends_its_name()
     @dataclass
     class Mailer:
         to: str
+        current_usage_count: int
         name = "mail"
 
         @rota.step
@@ -90,7 +92,7 @@ def test_a_method_is_told_apart_by_its_object_and_a_tools_class_lends_its_name()
 
     def handler(ctx):
         names = sorted("ab", reverse=ctx.attempt > 1)
-        return {name: Mailer(name).forward("Hi") for name in names}
+        return {name: Mailer(name, ctx.attempt).forward("Hi") for name in names}
 
     run = start(handler, crash_after=True)
     assert run.result == {"a": "Hi a", "b": "Hi b"}
@@ -305,7 +307,4 @@ def test_a_page_fits_in_a_step_by_its_length_however_json_spells_it(runs, monkey
 
 
 def test_the_largest_page_is_within_a_steps_limit():
-    from rota.core.limits import KB, MAX_STEP_CHARACTERS
-    from rota.sdk.fetch import LARGEST_MAX_BYTES
-
     assert LARGEST_MAX_BYTES + 1024 * KB <= MAX_STEP_CHARACTERS

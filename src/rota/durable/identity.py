@@ -466,7 +466,8 @@ def _attributes(value: Any) -> dict[str, Any]:
 def _state(value: Any, *, is_own: bool) -> dict[str, Any]:
     """Of a library's object, only what is plain data. A client, which can be closed, has none."""
     if is_own or (_is_data(value) and not isinstance(value, Mapping)):
-        return _attributes(value)
+        # CrewAI counts a tool's calls in it, replayed ones too.
+        return {k: v for k, v in _attributes(value).items() if k != "current_usage_count"}
     if isinstance(value, os.PathLike | re.Match):
         return {"text": value[0] if isinstance(value, re.Match) else os.fspath(value)}
     is_client = any(hasattr(type(value), name) for name in ("close", "aclose", "__enter__"))

@@ -112,7 +112,8 @@ class _AsStep(BoundDurableOperation[Any, Any, Any]):
 
         name, identity = self._identify(params)
         name = name[:MAX_STEP_NAME_CHARACTERS]
-        saved = await run.rota.steps.run(name, (run.key, identity), body, UNTYPED)
+        shown = getattr(params, "tool_args", None)
+        saved = await run.rota.steps.run(name, (run.key, identity), body, UNTYPED, shown=shown)
         record_durable_unit(executed=has_run)
         result = operation.result_codec.load(saved)
         if is_request:
