@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import cache
 
 import pytest
 import yaml
@@ -13,6 +14,8 @@ from tests.support.cli import own_folder, root_command, rota
 from tests.support.folders import ROOT
 
 __all__ = ["own_folder"]
+
+generated = cache(pages)
 
 DOCS = ROOT / "docs"
 PAGES = [*ROOT.glob("*.md"), *sorted(DOCS.rglob("*.md"))]
@@ -66,9 +69,38 @@ def test_every_file_that_the_design_and_the_guide_name_exists():
 
 
 def test_the_generated_reference_is_up_to_date():
-    made = pages()
+    made = generated()
     assert all(text.startswith(NOTICE) for text in made.values())
     assert [page.name for page, text in made.items() if page.read_text() != text] == [], "make docs"
+
+
+def rows(text):
+    """The rows of a page's tables, each by its headings."""
+    for table in re.findall(r"(?m)(?:^\|.*\n)+", text):
+        headings, _, *body = (re.split(r"(?<!\\)\|", line)[1:-1] for line in table.splitlines())
+        for cells in body:
+            yield {key.strip(): cell.strip() for key, cell in zip(headings, cells, strict=True)}
+
+
+def test_every_row_of_the_generated_reference_has_a_meaning():
+    found = [row for text in generated().values() for row in rows(text)]
+    assert len(found) > 500
+    said = ((row, row.get("Does", [*row.values()][-1])) for row in found)
+    # A class with no docstring has its signature, or that of a built-in, in place of one.
+    assert [row for row, text in said if re.match(r"$|\w+\(|Common base class", text)] == []
+
+
+def test_the_reference_requires_only_the_keys_that_a_file_must_have(tmp_path):
+    section = generated()[DOCS / "reference/keys.md"].split("## An action\n")[1].split("##")[0]
+    required = {row["Key"].strip("`") for row in rows(section) if row["Default"] == "required"}
+    action = {"kind": "action", "id": "a", "type": "cleanup", "schedule": "daily"}
+    (tmp_path / "rota.yaml").write_text("defaults: {type: cleanup}")
+
+    def is_refused_without(key):
+        (tmp_path / "a.yaml").write_text(yaml.dump({k: action[k] for k in action if k != key}))
+        return rota("validate", ".", status=None).status
+
+    assert set(filter(is_refused_without, action.keys() - {"kind"})) == required - {"kind"}
 
 
 def test_the_manual_stays_short():

@@ -12,6 +12,7 @@ from rota.core.entities.budget import Budget, Price, Quota
 from rota.core.entities.definition import Schedule
 from rota.handlers.tools import McpServer
 from rota.handlers.webhook import Poll
+from rota.project.schema import json_schema
 from rota.sdk import registry
 from scripts.reference.markdown import code, codes, table
 from scripts.reference.meanings import meaning
@@ -27,6 +28,8 @@ _BLOCKS: dict[str, type[BaseModel]] = {
     "A quota": Quota,
 }
 _NO_REAL_LIMIT = 10**9
+# A file may leave out more than a model may, and the editors' schema says what.
+_IN_FILES = json_schema()["definitions"]
 _INNER_BLOCKS: dict[str, type[BaseModel]] = {
     "An agent handler's MCP server": McpServer,
     "A webhook's poll": Poll,
@@ -49,14 +52,13 @@ def blocks() -> Iterator[str]:
 
 
 def _rows(model: type[BaseModel]) -> Iterator[tuple[str, str, str]]:
-    shapes = model.model_json_schema(by_alias=False)["properties"]
+    shape = model.model_json_schema(by_alias=False)
     defaults = model.model_construct().model_dump(mode="json", by_alias=False)
-    for name, field in sorted(
-        model.model_fields.items(), key=lambda each: not each[1].is_required()
-    ):
-        default = "required" if field.is_required() else _written(defaults.get(name))
-        about = "" if name == "kind" else field.description or meaning(model, name)
-        yield code(name), default, f"{about} {_choices(shapes[name])}"
+    required = _IN_FILES.get(model.__name__, shape).get("required", ())
+    for name, field in sorted(model.model_fields.items(), key=lambda each: each[0] not in required):
+        default = "required" if name in required else _written(defaults.get(name))
+        about = "" if name == "kind" else meaning(model, name, field.description)
+        yield code(name), default, f"{about} {_choices(shape['properties'][name])}"
 
 
 def _written(value: object) -> str:

@@ -9,8 +9,10 @@ MEANINGS: dict[str, dict[str, str]] = yaml.safe_load(
 )
 
 
-def meaning(owner: type, name: str) -> str:
+def meaning(owner: type, name: str, description: str | None) -> str:
     for each in owner.__mro__:
         if text := MEANINGS.get(each.__name__, {}).get(name):
             return with_values(text)
+    if description:
+        return description
     raise LookupError(f"{owner.__name__}.{name} needs a description, or a line in meanings.yaml")

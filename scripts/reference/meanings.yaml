@@ -29,7 +29,8 @@ Budget:
 ActionDocument:
   id: Its name in commands.
   agent: The agent that owns it.
-  schedule: One string, or a block.
+  type: The handler. Only `defaults` in rota.yaml can stand in for it.
+  schedule: One string, or a block; `manual` has no slots. With none, the action counts as removed from its folder.
   title: For people to read.
   description: For people to read.
   priority: Its place among its user's waiting runs.

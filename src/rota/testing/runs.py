@@ -59,14 +59,17 @@ class Run:
 
     @property
     def now(self) -> datetime:
+        """The time on the test's clock, which each skipped wait moves on."""
         return self.host.clock.now()
 
     @property
     def waiting_for(self) -> WaitingFor | None:
+        """What a pending run waits for, with its `kind`, `name` and `until`."""
         return shown(self._waits)
 
     @property
     def steps(self) -> list[SavedStep]:
+        """In order, each with its `name`, `kind`, `arguments`, `result` and `error`."""
         saved = sorted((step for _, step, _ in self._items.steps()), key=lambda step: step.order)
         return [
             SavedStep(step.name, step.kind, json.loads(step.result), step.error, step.arguments)
@@ -80,6 +83,7 @@ class Run:
 
     @property
     def agent_memory(self) -> JsonObject:
+        """As `memory`, but the agent's."""
         return self.host.memory.current("agent")
 
     @property
@@ -95,12 +99,15 @@ class Run:
         return next((step.approval for step in steps if step and step.approval), None)
 
     def approve(self, note: str = "", *, by: str = "tester") -> Self:
+        """Answer yes to the run's question."""
         return self._answer(Answer(True, note=note, by=by))
 
     def reject(self, note: str = "", *, by: str = "tester") -> Self:
+        """Answer no to the run's question."""
         return self._answer(Answer(False, note=note, by=by))
 
     def signal(self, name: str, data: object = None) -> Self:
+        """Send a signal, which is kept until the run waits for it."""
         signal = Signal(name=name, data=to_json({} if data is None else data), at=self.now)
         unread = (item for item, _ in self._items.signals())
         self.host.records.save(self._items.signal_write(signal, unread, self.now + KEPT))
@@ -114,6 +121,7 @@ class Run:
         return self.go_on()
 
     def go_on(self) -> Self:
+        """Resume the run, as after moving the clock yourself."""
         for _ in range(_MOST_INVOCATIONS):
             if self.status != "pending" or not self._invoke():
                 return self
