@@ -17,7 +17,7 @@ Parameters:
     Type: Number
     Default: 1
     MinValue: 1
-    Description: Failed runs in 15 minutes that raise the RunsFailing alarm.
+    Description: Failed runs, or notices that reach nobody, in 15 minutes that raise an alarm.
   LogRetentionDays:
     Type: Number
     Default: 30
@@ -634,12 +634,23 @@ Resources:
       IntegrationUri: !GetAtt ApiFunction.Arn
       PayloadFormatVersion: "2.0"
 
+  AnswerRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Properties:
+      ApiId: !Ref PublicApi
+      RouteKey: ANY /answer/{token}
+      AuthorizationType: NONE
+      Target: !Sub integrations/${PublicApiIntegration}
+
   PublicApiStage:
     Type: AWS::ApiGatewayV2::Stage
+    DependsOn: [AnswerRoute]
     Properties:
       ApiId: !Ref PublicApi
       StageName: $default
       AutoDeploy: true
+      RouteSettings:
+        ANY /answer/{token}: {ThrottlingRateLimit: 20, ThrottlingBurstLimit: 200}
 
   PublicApiPermission:
     Type: AWS::Lambda::Permission
@@ -714,6 +725,22 @@ Resources:
       AlarmDescription: Runs are failing. See RunsFailing in docs/how-to/runbook.md.
       Namespace: Rota
       MetricName: RunsFailed
+      Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 900
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: !Ref FailedRunsThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  NoticesUntoldAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: An action needs its owner, and no channel has told them. See NoticesUntold in docs/how-to/runbook.md.
+      Namespace: Rota
+      MetricName: NoticesUntold
       Dimensions: [{Name: service, Value: !Ref AWS::StackName}]
       Statistic: Sum
       Period: 900
@@ -831,6 +858,7 @@ Resources:
             "${ActionsOverdueAlarm.Arn}",
             "${RunsLateAlarm.Arn}",
             "${RunsFailingAlarm.Arn}",
+            "${NoticesUntoldAlarm.Arn}",
             "${SlotsMissedAlarm.Arn}",
             "${UnreadableItemsAlarm.Arn}",
             "${DeadLettersAlarm.Arn}",

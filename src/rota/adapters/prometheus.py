@@ -15,6 +15,7 @@ _COUNTERS = {
     "RunsStarted": "Runs that began their first attempt.",
     "RunsSucceeded": "Runs that succeeded.",
     "RunsFailed": "Runs that failed or timed out, with no attempts left.",
+    "NoticesUntold": "Notices that had no channel, or that a channel never took.",
     "SlotsSkipped": "Slots skipped for any reason.",
     "SlotsMissed": "Slots skipped because nothing ran them in time.",
     "OutputLinesDropped": "Lines of output that could not be written.",

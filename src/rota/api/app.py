@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from pydantic import BaseModel
 
 from rota.api import routes
+from rota.api.answering import ANSWERING
 from rota.api.calls import RouteCall
 from rota.api.http import ApiRequest, ApiResponse, error_response, refused
 from rota.api.public import PublicRoute
@@ -35,7 +36,7 @@ from rota.sdk import registry
 MAX_BODY_DEPTH = MAX_JSON_DEPTH + 8
 _USER_KEYS = ("userId", "_userId", "user_id")
 
-PUBLIC: tuple[PublicRoute, ...] = ()
+PUBLIC: tuple[PublicRoute, ...] = (ANSWERING,)
 
 log = logging.getLogger("rota")
 

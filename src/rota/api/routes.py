@@ -22,7 +22,6 @@ from rota.core.entities.action import Action, Change
 from rota.core.entities.budget import Pool, Quota
 from rota.core.entities.draft import Document, Draft, Review
 from rota.core.entities.run import Run
-from rota.core.entities.step import Approval
 from rota.core.errors import Invalid, NotFound, Unreadable
 from rota.core.explain import Explanation
 from rota.core.payloads import JsonObject, to_json
@@ -30,6 +29,7 @@ from rota.core.summaries import Preview, Stats, Upcoming, preview
 from rota.core.values import UserId
 from rota.operations.recovery import Exporter, ExportPosition, Importer
 from rota.ports.store import FORMAT
+from rota.storage.approvals import Links
 from rota.timing import TimingError, format_time, parse_time
 
 FunctionT = TypeVar("FunctionT", bound=Callable[[RouteCall, Any], object])
@@ -275,19 +275,33 @@ def rerun(call: RouteCall, request: runs.Rerun) -> Run:
 
 
 @route
-def list_approvals(call: RouteCall, request: runs.ListApprovals) -> Page[Approval]:
+def list_approvals(call: RouteCall, request: runs.ListApprovals) -> Page[runs.ApprovalView]:
     approvals = call.operations.approvals.open(call.user, request.action, call.place(request))
-    return call.page(request, approvals)
+    url = _links(call).url
+    views = (
+        (name, runs.ApprovalView(**dict(each), url=url(name)) if each else None)
+        for name, each in approvals
+    )
+    return call.page(request, views)
+
+
+def _links(call: RouteCall) -> Links:
+    return Links(call.operations.ledger.records, call.user, call.operations.public_url)
+
+
+def _answered(call: RouteCall, request: runs.Answering) -> runs.AnsweredApproval:
+    step = call.operations.approvals.answer(call.caller, request)
+    return runs.AnsweredApproval.of(step, _links(call).url(request.id))
 
 
 @route
 def approve(call: RouteCall, request: runs.Approve) -> runs.AnsweredApproval:
-    return runs.AnsweredApproval.of(call.operations.approvals.answer(call.caller, request))
+    return _answered(call, request)
 
 
 @route
 def reject(call: RouteCall, request: runs.Reject) -> runs.AnsweredApproval:
-    return runs.AnsweredApproval.of(call.operations.approvals.answer(call.caller, request))
+    return _answered(call, request)
 
 
 @route

@@ -19,7 +19,7 @@ _UNITS = (("d", 86_400, 2), ("h", 3600, 2), ("m", 60, 1))
 _STYLES = {
     "green": ("succeeded", "scheduled", "active", "accepted", "ok", "done", "finished"),
     "red": ("failed", "timed_out", "revoked", "expired", "failing", "no_grant", "silent"),
-    "yellow": ("skipped", "paused", "cancelled", "terminated", "missing_slots"),
+    "yellow": ("skipped", "paused", "cancelled", "terminated", "missing_slots", "quiet"),
     "cyan": ("running", "pending", "waiting"),
 }
 _STYLE_OF = {word: style for style, words in _STYLES.items() for word in words}
@@ -127,7 +127,7 @@ def show_actions(
     out.table(
         ("action", "schedule", "state", "last run", "next run", "recent"),
         rows,
-        notes=[_trouble(each, now) or waiting(each.waiting_for, now) for each in actions],
+        notes=[remarks(each, now) for each in actions],
     )
 
 
@@ -158,6 +158,7 @@ def show_action(out: Terminal, action: "ActionView") -> None:
             "In all": counters_text(counters),
             "Config": compact(config) if config else None,
             "Notify": compact(action.notify) if action.notify else None,
+            "Expect": compact(action.expect) if action.expect else None,
             "Priority": action.priority,
             "Pool": action.pool,
             "Grant": action.grant_id,
@@ -214,7 +215,20 @@ def _state(action: "ActionView") -> Cell:
 def _trouble(action: "ActionView", now: datetime | None) -> str:
     if action.obstacle and action.state in ("scheduled", "paused"):
         return f"cannot run: {action.obstacle}"
-    return f"overdue since {when(action.stale_since, now)}" if action.stale_since else ""
+    if action.stale_since:
+        return f"overdue since {when(action.stale_since, now)}"
+    if (trouble := action.trouble) is None:
+        return "" if action.health == "ok" else action.health
+    since = local(trouble.since, now)
+    cost = f", at a cost of {dollars(trouble.usage)}" * bool(trouble.usage.usd)
+    return f"{short(trouble.detail, _GIST_CHARACTERS)}; in trouble since {since}{cost}"
+
+
+def remarks(action: "ActionView", now: datetime | None = None) -> str:
+    untold = "nobody is told, as it has no `notify`" * action.untold
+    return "; ".join(
+        filter(None, (_trouble(action, now), waiting(action.waiting_for, now), untold))
+    )
 
 
 def _last_run(action: "ActionView", now: datetime | None) -> Cell:

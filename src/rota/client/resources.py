@@ -87,6 +87,7 @@ class ActionsClient(Resource):
         title: str | None = None,
         description: str | None = None,
         notify: Sequence[Mapping[str, Any]] | None = None,
+        expect: Mapping[str, Any] | None = None,
         grant: str | None = None,
         project: str | None = None,
         paused: bool = False,
@@ -103,6 +104,7 @@ class ActionsClient(Resource):
             title=title,
             description=description,
             notify=notify,
+            expect=expect,
             grantId=grant,
             project=project,
             state="paused" if paused else None,
@@ -230,12 +232,13 @@ class AgentsClient(Resource):
         model: Mapping[str, Any] | None = None,
         budget: Mapping[str, float] | None = None,
         deliver: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+        notify: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
         dry_run: bool = False,
         **more: Any,
     ) -> AgentView:
         """Create an agent, with the keys of its YAML. It is safe to repeat."""
         body = given(id=id, name=name, goal=goal, instructions=instructions, sources=sources)
-        body |= given(model=model, budget=budget, deliver=deliver)
+        body |= given(model=model, budget=budget, deliver=deliver, notify=notify)
         return self.submit(body | more, dry_run=dry_run)[0]
 
     def submit(self, body: Mapping[str, Any], *, dry_run: bool = False) -> tuple[AgentView, bool]:

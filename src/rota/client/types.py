@@ -3,13 +3,12 @@
 from rota.client.connection import Listing
 from rota.contract.actions import ActionView, BackfillView
 from rota.contract.agents import AgentView
-from rota.contract.runs import LogPiece, StepView
+from rota.contract.runs import ApprovalView, LogPiece, StepView
 from rota.contract.stack import GrantView
 from rota.contract.verbs import Page
 from rota.core.entities.budget import Quota
 from rota.core.entities.draft import Document, Draft
 from rota.core.entities.run import Run
-from rota.core.entities.step import Approval
 from rota.core.summaries import Stats, Upcoming
 
 __all__ = [
@@ -32,6 +31,7 @@ __all__ = [
 
 Action = ActionView
 Agent = AgentView
+Approval = ApprovalView
 Backfill = BackfillView
 Grant = GrantView
 Step = StepView

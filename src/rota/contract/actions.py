@@ -36,7 +36,7 @@ from rota.core.entities.action import (
 )
 from rota.core.entities.definition import Priority
 from rota.core.entities.grant import Refusal
-from rota.core.entities.run import Run, RunStatus, WaitingFor
+from rota.core.entities.run import Run, RunStatus, Usage, WaitingFor
 from rota.core.errors import NotFound
 from rota.core.payloads import JsonObject
 from rota.core.plan.starts import stale_since
@@ -104,6 +104,12 @@ class BackfillView(Model):
         return cls.of(action.backfill, is_running=plans.is_backfilling(action))
 
 
+class TroubleView(Model):
+    since: Time
+    detail: str
+    usage: Usage = Field(description="Of the runs since.")
+
+
 class ActionView(Model):
     id: str
     user_id: str
@@ -116,6 +122,7 @@ class ActionView(Model):
     state: State
     task_config: JsonObject
     notify: list[JsonObject]
+    expect: JsonObject | None = None
     schedule_text: str
     timezone: str
     next_run_at: Time | None
@@ -127,6 +134,8 @@ class ActionView(Model):
     file: str | None
     created_at: Time
     health: Health
+    trouble: TroubleView | None = Field(None, description="While its health is not ok.")
+    untold: bool = Field(False, description="It is in trouble or asks, and has no channel.")
     pauses: list[PauseView]
     active_runs: list[str]
     waiting_runs: int
@@ -150,6 +159,7 @@ class ActionView(Model):
         action = plans.as_of(stored, now).action
         live = plans.live_rows(action)
         waits = [row.waiting_for for row in live if row.waiting_for]
+        needs_owner = action.health != "ok" or any(wait.approval_id for wait in waits)
         return cls(
             **submitted(action.definition, with_defaults=True),
             id=action.id,
@@ -166,6 +176,9 @@ class ActionView(Model):
             file=action.origin.file,
             created_at=action.created_at,
             health=action.health,
+            trouble=action.trouble
+            and TroubleView.model_validate(action.trouble, from_attributes=True),
+            untold=needs_owner and not action.may_be_heard,
             pauses=[PauseView(**asdict(pause)) for pause in action.pauses],
             active_runs=[run.id for run in action.active],
             waiting_runs=sum(row.count for row in live) - len(action.active),
@@ -214,13 +227,16 @@ class ListActions(Paged[ActionView], Selection):
     stale: Annotated[bool, Field(description="Only those that are overdue, and not running.")] = (
         False
     )
+    untold: Annotated[
+        bool, Field(description="Only those that need someone, and have no channel.")
+    ] = False
 
     @classmethod
     def page_of(cls, item: Any) -> Any:
         return ActionPage
 
     def shows(self, view: ActionView) -> bool:
-        if self.stale and view.stale_since is None:
+        if (self.stale and view.stale_since is None) or (self.untold and not view.untold):
             return False
         return self.state in (None, view.state) and self.status in (None, view.last_run_status)
 

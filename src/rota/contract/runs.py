@@ -31,6 +31,8 @@ _Zone = Annotated[
     Field("UTC", description="For a time that names none."),
 ]
 
+MAX_NOTE_CHARACTERS = 2000
+
 
 @dataclass(eq=False, repr=False)
 class OfRun:
@@ -196,25 +198,30 @@ class Rerun(OfRun, Verb[Run]):
     idempotency_key: _Key = None
 
 
+class ApprovalView(Approval):
+    url: str = Field(description="A page on which whoever has this link can answer, once.")
+
+
 @verb("GET", "/approvals")
-class ListApprovals(Paged[Approval]):
+class ListApprovals(Paged[ApprovalView]):
     """List the questions that wait for an answer, across actions, oldest first."""
 
     _: KW_ONLY
     action: Id | None = None
 
 
-class AnsweredApproval(Approval):
+class AnsweredApproval(ApprovalView):
     approved: bool
     note: str
     by: str | None
     answered_at: Time | None
 
     @classmethod
-    def of(cls, step: Step) -> Self:
+    def of(cls, step: Step, url: str) -> Self:
         answer = answer_of(step)
         return cls(
             **dict(step.approval or {}),
+            url=url,
             approved=answer.approved,
             note=answer.note,
             by=answer.by,
@@ -225,7 +232,7 @@ class AnsweredApproval(Approval):
 @dataclass(eq=False, repr=False, kw_only=True)
 class Answering(ById):
     approves: ClassVar[bool]
-    note: Annotated[str, Field(max_length=2000)] = ""
+    note: Annotated[str, Field(max_length=MAX_NOTE_CHARACTERS)] = ""
 
 
 @verb("POST", "/approvals/{approval_id}/approve", body_name="AnswerRequest", repeatable=True)

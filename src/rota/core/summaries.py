@@ -42,6 +42,7 @@ class Summary(Model):
     succeeded: int
     failed: int = Field(description="Failed or timed out.")
     success_rate: float | None = Field(description="Of the runs that succeeded or failed.")
+    ran_rate: float | None = Field(None, description="Slots that ran, of all that were decided.")
     on_time_rate: float | None = Field(description="Scheduled runs that started within 2 s.")
     delay_seconds: Percentiles | None
     duration_seconds: Percentiles | None
@@ -89,7 +90,11 @@ def stats_of(
 
 def _summarize(rows: Sequence[Run]) -> Summary:
     """Previews count only toward usage."""
-    runs = [row for row in rows if row.attempts and not row.dry_run and row.status != "skipped"]
+    begun = [row for row in rows if row.attempts and not row.dry_run and row.status != "skipped"]
+    runs = [row for row in begun if row.finished_at]
+    decided = (
+        row for row in rows if row.trigger == "schedule" and (row.attempts or row.finished_at)
+    )
     succeeded = sum(run.status == "succeeded" for run in runs)
     failed = sum(run.status in FAILURES for run in runs)
     scheduled = (run.delay_seconds for run in runs if run.trigger == "schedule")
@@ -104,6 +109,9 @@ def _summarize(rows: Sequence[Run]) -> Summary:
         succeeded=succeeded,
         failed=failed,
         success_rate=_rate(succeeded, succeeded + failed),
+        ran_rate=_rate(
+            sum(row.trigger == "schedule" for row in begun), sum(row.count for row in decided)
+        ),
         on_time_rate=_rate(sum(delay <= ON_TIME_SECONDS for delay in delays), len(delays)),
         delay_seconds=Percentiles.of(delays),
         duration_seconds=Percentiles.of(durations),

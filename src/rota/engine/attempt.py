@@ -24,8 +24,7 @@ from rota.core.limits import (
 )
 from rota.core.payloads import JsonObject
 from rota.core.plan import Plan
-from rota.core.plan.attempts import has_lost_attempt, new_approvals
-from rota.core.plan.notices import owners_channels
+from rota.core.plan.attempts import has_lost_attempt
 from rota.core.values import replace
 from rota.ports.runner import Runner, Started, WarmRunner
 from rota.storage import keys
@@ -41,7 +40,6 @@ log = logging.getLogger("rota")
 # An outcome that cannot be written means a second attempt, so it is worth most of the grace.
 _RETRIES = (0, 1, 2, 4, 8)
 _POSTPONED_BY = timedelta(seconds=5)
-_UNTOLD = "nobody is told of this run's question, as the action has no `notify`; see rota approvals"
 
 
 @dataclass(frozen=True, slots=True)
@@ -233,9 +231,6 @@ class Attempt:
         }
         level = logging.ERROR if outcome.error else logging.INFO
         log.log(level, "attempt ended", extra=self._log_fields | ending)
-        if new_approvals(self._run, outcome.waits) and not owners_channels(self.action, job.agent):
-            log.warning(_UNTOLD, extra=self._log_fields)
-            supervisor.printed(f"WARNING {_UNTOLD}\n")
         logged = supervisor.close_log(outcome)
         usage = outcome.usage + self._unreported
         self._state = replace(
@@ -305,6 +300,7 @@ def _job(
         deadline=min(deadline, ends_by),
         ends_by=ends_by,
         grant_id=action.grant_id,
+        expect=action.definition.expect,
         timezone=action.schedule.rule.timezone,
         project=action.origin.project,
         folder=action.origin.folder,

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
 
 from rota.core import plan as plans
 from rota.core.entities.action import Action, LiveRun, Notice
@@ -14,7 +15,8 @@ from rota.core.errors import NotFound
 from rota.core.ids import ActionRef
 from rota.core.limits import LONGEST_EARLY_WAIT
 from rota.core.plan import Facts, Plan
-from rota.core.plan.notices import owners_channels, wording
+from rota.core.plan.notices import MAX_TRIES, owners_channels, private_channels
+from rota.core.plan.reminders import still_to_tell
 from rota.engine.attempt import Attempt, Claim, WorkResult
 from rota.ports.host import Gateways
 from rota.ports.runner import Runner
@@ -23,19 +25,15 @@ from rota.ports.store import Write
 from rota.storage import keys
 from rota.storage.actions import next_backfill_slot
 from rota.storage.admission import Admission
+from rota.storage.approvals import Links, step_of
 from rota.storage.ledger import Committed, Decision, Ledger, Loaded, names
 from rota.storage.pools import StartLog
 from rota.storage.users import UsageCounter, Users, first_full
-from rota.timing import format_time
+
+if TYPE_CHECKING:
+    from rota.delivery import Message
 
 log = logging.getLogger("rota")
-
-_HEADLINES = {
-    "ok": "has recovered",
-    "failing": "is failing",
-    "missing_slots": "missed its time",
-    "no_grant": "has lost its grant",
-}
 
 
 @dataclass
@@ -47,6 +45,7 @@ class Worker:
     gateways_for: Callable[[str], Gateways]
     queue: Queue | None
     log_every: timedelta
+    public_url: Callable[[], str]
 
     def wake(self, wake_up: WakeUp, finish_by: datetime | None = None) -> None:
         """Do all that one message from the queue calls for."""
@@ -108,34 +107,40 @@ class Worker:
 
     def _notify(self, action: Action, agent: Agent | None, notice: Notice) -> None:
         """Send to the channels that lack the notice. It stays queued while any may yet take it."""
-        from rota.delivery import DeliveryError, Message, markdown, send
+        from rota.delivery import DeliveryError, send
 
-        name = action.definition.title or action.id
-        at = format_time(notice.at)
-        message = Message(
-            id=notice.id,
-            type="notice",
-            title=f"{name} {notice.headline or _HEADLINES[notice.health]}",
-            markdown="\n\n".join(map(markdown.text, wording(action, notice))),
-            data={"actionId": action.id, "health": notice.health, "at": at, **(notice.data or {})},
-        )
-        sent, done = list(notice.sent), True
+        message, sent, done = self._message(action, agent, notice), list(notice.sent), True
         for channel in owners_channels(action, agent):
-            if (channel_name := fingerprint(channel)) in sent:
+            if message is None or (channel_name := fingerprint(channel)) in sent:
                 continue
             try:
                 send(message, channel, self.gateways_for(action.user))
             except DeliveryError as error:
                 log.error("notice not delivered", extra={**names(action), "error": str(error)})
-                if error.transient:
+                if error.transient and notice.tries < MAX_TRIES:
                     done = False
                     continue
+                self.ledger.metrics.record({"NoticesUntold": 1})
             sent.append(channel_name)
         self.ledger.change(
             action.ref,
             lambda current, now: Decision(
                 plans.notice_sent(current, notice.id, sent, now, done=done)
             ),
+        )
+
+    def _message(self, action: Action, agent: Agent | None, notice: Notice) -> "Message | None":
+        """None if it is about questions that have all been settled since it was queued."""
+        from rota.delivery.notices import message_of
+
+        records, ids = self.ledger.records, (notice.data or {}).get("approvalIds", ())
+        steps = filter(None, (step_of(records, action.user, each) for each in ids))
+        approvals = still_to_tell(action, notice, steps)
+        if ids and not approvals:
+            return None
+        link = Links(records, action.user, self.public_url).url
+        return message_of(
+            action, notice, approvals, link if private_channels(action, agent) else None
         )
 
 

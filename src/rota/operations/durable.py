@@ -23,6 +23,7 @@ from rota.operations.history import History
 from rota.ports.store import Delete
 from rota.storage import keys
 from rota.storage.actions import ActionReader
+from rota.storage.approvals import items_at, linked, place_of, step_of
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.logs import log_pieces
 from rota.storage.memory import pin_for_rerun
@@ -164,7 +165,7 @@ class Approvals:
                 if action_id not in (None, place.action):
                     continue
                 loaded = self._ledger.find(ActionRef(user, place.action))
-                step = self._run_items(user, place).step(place.path).value
+                step = items_at(records, user, place).step(place.path).value
                 if step and loaded and _is_live(loaded.action, place.run):
                     approval = step.approval if _is_open(step, records.clock.now()) else None
                 else:
@@ -177,8 +178,8 @@ class Approvals:
     def answer(self, caller: Caller, request: "Answering") -> Step:
         """The answered step. The same answer again changes nothing; the other one is refused."""
         approval_id, approved = request.id, request.approves
-        place = self._place(caller.user, approval_id)
-        items, answered = self._run_items(caller.user, place), list[Step]()
+        place = place_of(self._records, caller.user, approval_id)
+        items, answered = items_at(self._records, caller.user, place), list[Step]()
         answer = Answer(approved, note=request.note, by=masked_name(caller.name, caller.user))
 
         def decide(action: Action, now: datetime) -> Decision:
@@ -190,12 +191,9 @@ class Approvals:
                     raise _closed(approval_id, f"was {_verdict(earlier.approved)} by {earlier.by}")
                 answered.append(step)
                 return Decision(Plan(action))
-            if not _is_open(step, now):
-                raise _closed(approval_id, f"timed out at {format_time(step.approval.until)}")
             event = WaitingFor(kind="approval", approval_id=approval_id)
             plan = plans.end_wait(action, place.run, event, now)
-            if not _is_live(plan.action, place.run):
-                raise _closed(approval_id, f"is from run {place.run}, which has ended")
+            _check_open(step, step.approval, plan.action, now)
             answered.append(replace(step, finished_at=now, result=to_json(asdict(answer))))
             detail = f"{_verdict(approved)} {approval_id}: {step.name}"
             writes = [
@@ -207,15 +205,25 @@ class Approvals:
         self._ledger.change(caller.ref(place.action), decide)
         return answered[-1]
 
-    def _place(self, user: str, approval_id: str) -> ApprovalPointer:
-        # In this order, one that is answered between the two reads is still found.
-        for kind in (keys.APPROVAL, keys.ANSWERED):
-            if place := self._records.value(keys.of_user(user, kind, approval_id), ApprovalPointer):
-                return place
-        raise NotFound("approval", approval_id)
+    def at_link(self, token: str) -> tuple[str, Approval]:
+        """The open approval that a link is for, and its user. It writes nothing."""
+        user, approval_id = linked(self._records, token)
+        step = step_of(self._records, user, approval_id)
+        if step is None or step.approval is None:
+            raise NotFound("approval", approval_id)
+        if step.finished_at and not step.timed_out:
+            raise _closed(approval_id, f"was already {_verdict(answer_of(step).approved)}")
+        loaded = self._ledger.find(ActionRef(user, step.approval.action_id))
+        now = self._records.clock.now()
+        _check_open(step, step.approval, loaded.action if loaded else None, now)
+        return user, step.approval
 
-    def _run_items(self, user: str, place: ApprovalPointer) -> RunItems:
-        return RunItems(self._records, ActionRef(user, place.action), place.run)
+
+def _check_open(step: Step, approval: Approval, action: Action | None, now: datetime) -> None:
+    if not _is_open(step, now):
+        raise _closed(approval.id, f"timed out at {format_time(approval.until)}")
+    if not (action and _is_live(action, approval.run_id)):
+        raise _closed(approval.id, f"is from run {approval.run_id}, which has ended")
 
 
 def _is_live(action: Action, run_id: str) -> bool:

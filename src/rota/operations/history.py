@@ -109,6 +109,8 @@ class History:
         chosen = list(islice(self._entries(user, request), MAX_ACTIONS_IN_STATS + 1))
         stop_at, room = clock.now() + REQUEST_BUDGET, MAX_ROWS_IN_STATS
         counted: dict[str, list[Run]] = {}
+        # Slots that are skipped behind a waiting run may have no stored row yet.
+        actions = {each.id: each for each in self._reader.readable_actions(user, chosen)}
         # In each round, the actions that have more rows divide the room that the others left.
         unfinished = deque(entry.id for entry in chosen[:MAX_ACTIONS_IN_STATS])
         while unfinished and room and clock.now() <= stop_at:
@@ -116,7 +118,9 @@ class History:
             for _ in range(len(unfinished)):
                 rows = counted.setdefault(name := unfinished.popleft(), [])
                 before, last = rows[-1].id if rows else keys.END, len(rows) + min(share, room)
-                for row in self._rows_since(ActionRef(user, name), since, before):
+                for row in _rows_since(
+                    self._reader.runs(ActionRef(user, name), actions.get(name), before), since
+                ):
                     if len(rows) == last or clock.now() > stop_at:
                         unfinished.append(name)
                         break
@@ -221,14 +225,6 @@ class History:
             return refusal.detail if refusal else None
         return f"{refusal.detail}. Move it to a live grant that covers it"
 
-    def _rows_since(self, ref: ActionRef, since: datetime, before: str) -> Iterator[Run]:
-        """The ended rows with a slot from `since` on, newest first, without their bulk."""
-        for row in self._reader.rows(ref, high=before):
-            if (row.last_slot or row.slot) >= since:
-                yield row.model_copy(update={"result": None, "input": None, "log": ""})
-            elif row.trigger == "schedule":
-                return
-
     def _entries(self, user: str, request: "AcrossActions") -> Iterator[Entry]:
         if request.action is None:
             return filter(request.matches, self._reader.entries(user))
@@ -242,6 +238,15 @@ class History:
                 "narrow it to an agent, a project or an action"
             )
         return list(self._reader.readable_actions(user, chosen))
+
+
+def _rows_since(rows: Iterator[Run], since: datetime) -> Iterator[Run]:
+    """Those with a slot from `since` on, without their bulk."""
+    for row in rows:
+        if (row.last_slot or row.slot) >= since:
+            yield row.model_copy(update={"result": None, "input": None, "log": ""})
+        elif row.trigger == "schedule":
+            return
 
 
 def _reaching(rows: Iterator[Run], since: datetime) -> Iterator[Run]:

@@ -31,7 +31,7 @@ Kind = Literal["agent", "action", "pool", "workflow"]
 # From keys in a document, as `plain` words, to the keys under `defaults` that gave their value.
 Inherited = dict[Keys, Keys]
 
-DOCUMENT_KEYS = ("type", "agent", "config", "notify", "pool", "priority")
+DOCUMENT_KEYS = ("type", "agent", "config", "notify", "expect", "pool", "priority")
 SCHEDULE_KEYS = tuple(key for key in Schedule.model_fields if key not in RULE_KEYS)
 QUOTA_KEYS = ("quota", "quotas", "limits")
 SETTINGS_KEYS = ("project", "defaults", "handlers", "env", *QUOTA_KEYS)

@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -24,6 +25,7 @@ from rota.ports.host import BuiltInHost
 from rota.ports.web import WebError
 from rota.sdk import registry
 from rota.sdk.context import Context, as_current, runtime_of
+from rota.sdk.expectations import latest_news, unmet
 
 # Far more than is stored, so that secrets are struck out before the text is cut to size.
 _LONGEST_TRACEBACK = 100_000
@@ -35,13 +37,20 @@ _OUT_OF_MEMORY = Outcome(
 
 def invoke(job: Job, host: BuiltInHost, handler: registry.Handler | None = None) -> Outcome:
     ctx = Context(job, host)
-    steps = runtime_of(ctx).steps
+    runtime, result = runtime_of(ctx), None
+    steps, expect = runtime.steps, None if job.dry_run or job.stopping else job.expect
     try:
         with as_current(ctx), carried_into_threads, _ungrouped():
             result = _storable(call(ctx, handler or _registered(job.handler)))
+            miss = unmet(runtime, expect, result) if expect else None
     except BaseException as error:
-        return steps.conclude(_outcome_of(error, steps), error)
-    return steps.conclude(Outcome("succeeded", result=result))
+        outcome = steps.conclude(_outcome_of(error, steps), error)
+    else:
+        outcome = steps.conclude(Outcome("failed" if miss else "succeeded", result, miss))
+    if expect and expect.news_within:
+        with suppress(RotaError):
+            return replace(outcome, news_at=latest_news(runtime, result))
+    return outcome
 
 
 def call(ctx: Context, handler: registry.Handler) -> Any:

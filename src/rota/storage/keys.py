@@ -103,6 +103,11 @@ def user_quota(user: str) -> Key:
     return Key(user_partition(user), "quota")
 
 
+def link_secret(user: str) -> Key:
+    """What the links of a user's approvals are signed with."""
+    return Key(user_partition(user), "link-secret")
+
+
 def census(user: str) -> Key:
     return Key(user_partition(user), "census")
 

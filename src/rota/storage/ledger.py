@@ -250,6 +250,10 @@ class Ledger:
             log.info(
                 "slots skipped", extra={**names(plan.action), "reason": reason, "count": count}
             )
+        for text in plan.untold:
+            log.warning(
+                "%s, and nobody is told, as it has no `notify`", text, extra=names(plan.action)
+            )
         if measured := _measurements(plan):
             self.metrics.record(measured)
         for follow in self.followers:
@@ -327,6 +331,7 @@ def _measurements(plan: Plan) -> dict[str, float]:
         "RunsStarted": start is not None,
         "RunsSucceeded": sum(row.status == "succeeded" for row in plan.rows),
         "RunsFailed": sum(row.status in FAILURES for row in plan.rows),
+        "NoticesUntold": len(plan.untold),
         "SlotsSkipped": sum(count for _, count in plan.skipped),
         "SlotsMissed": sum(count for reason, count in plan.skipped if reason == "missed"),
     }

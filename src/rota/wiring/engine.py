@@ -43,7 +43,16 @@ class Engine(App):
         operations = self.operations
         ledger, users, admission = operations.ledger, operations.users, operations.admission
         log_every = _LOG_EVERY_DEPLOYED if self.settings.deployed else timedelta(0)
-        return Worker(ledger, users, admission, self.runner, self.gateways, self.queue, log_every)
+        return Worker(
+            ledger,
+            users,
+            admission,
+            self.runner,
+            self.gateways,
+            self.queue,
+            log_every,
+            self.public_url,
+        )
 
     @cached_property
     def dispatcher(self) -> Dispatcher:

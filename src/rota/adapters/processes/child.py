@@ -110,6 +110,7 @@ def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allow
             waits=[wait.model_dump(mode="json", context=STORED) for wait in outcome.waits],
             memory=outcome.memory,
             progressed=outcome.progressed,
+            news_at=outcome.news_at and outcome.news_at.isoformat(),
             reusable=outcome.kind != "failed" and baseline.renew(),
         )
 

@@ -166,6 +166,7 @@ class HandlerProcess:
             self._offered_more = report["reusable"]
             waits = tuple(map(Wait.model_validate, report["waits"]))
             plain = {name: report[name] for name in ("result", "error", "memory", "progressed")}
+            plain["news_at"] = report["news_at"] and datetime.fromisoformat(report["news_at"])
             self.outcome = Outcome(report["kind"], after=after, waits=waits, **plain)
 
     def _read_output(self) -> None:

@@ -34,9 +34,9 @@ from rota.cli.waiting import (
 from rota.core.errors import Conflict, RotaError
 
 if TYPE_CHECKING:
+    from rota.client.types import Approval
     from rota.contract.runs import LogPiece, StepView
     from rota.core.entities.run import Run
-    from rota.core.entities.step import Approval
 
 commands = group()
 
@@ -301,6 +301,9 @@ def _show_approvals(out: Terminal, approvals: Sequence["Approval"]) -> None:
         for each in approvals
     ]
     out.table(("approval", "action", "answer by"), rows, notes=notes)
+    out.line()
+    for each in approvals:
+        out.line(f"Answer at {each.url}")
 
 
 def _show_approval(out: Terminal, approval: "Approval") -> None:
@@ -314,6 +317,7 @@ def _show_approval(out: Terminal, approval: "Approval") -> None:
             "Question": approval.question,
         }
     )
+    out.line(f"Answer at {approval.url}")
     if (data := approval.data) is not None:
         out.heading("Data")
         text = data if isinstance(data, str) else json.dumps(data, indent=2, ensure_ascii=False)

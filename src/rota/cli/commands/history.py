@@ -212,7 +212,7 @@ def _show_stats(out: Terminal, stats: "Stats") -> None:
         if named:
             out.line()
             out.table(
-                (kind, "runs", "success", "on time", "delay", "duration"),
+                (kind, "runs", "slots run", "success", "on time", "delay", "duration"),
                 [(Styled(name, "bold"), *_figures(summary)) for name, summary in named],
                 notes=[_remarks(summary) for _, summary in named],
             )
@@ -221,7 +221,7 @@ def _show_stats(out: Terminal, stats: "Stats") -> None:
 
 
 def _figures(summary: "Summary") -> list[str]:
-    rates = (summary.success_rate, summary.on_time_rate)
+    rates = (summary.ran_rate, summary.success_rate, summary.on_time_rate)
     spreads = (summary.delay_seconds, summary.duration_seconds)
     return [
         f"{summary.runs:,}",

@@ -9,7 +9,7 @@ from rota.cli import inputs
 from rota.cli.commands import command, group
 from rota.cli.inputs import argument, flag, option
 from rota.cli.session import Session, as_page, confirm
-from rota.cli.show import gist, local, relative, status, when
+from rota.cli.show import gist, local, relative, remarks, status, when
 from rota.cli.terminal import Styled, Terminal
 from rota.client.errors import ApiError
 from rota.core.errors import Misconfigured
@@ -33,7 +33,10 @@ _SHOWN_IN_A_LIST = 10
 
 @command(commands)
 def health(session: Session) -> None:
-    """Say whether the executor is ticking; exit 1 if not."""
+    """Say whether the executor is ticking; exit 1 if not.
+
+    It also names the first few of your actions that need someone, and have no channel to say so.
+    """
     from rota.timing import format_time
 
     reply = session.api.health()
@@ -43,7 +46,14 @@ def health(session: Session) -> None:
             f"has ticked with its clock at {format_time(reply.ahead_until)}, which used up the "
             "slots until then. Once the clock is right, `rota rewind` gives them back"
         )
-    session.show(reply, f"{reply.status}: the executor of {session.api.target} {last}.")
+    untold = list(session.api.actions.list(untold=True, limit=_SHOWN_IN_A_LIST))
+
+    def tell(out: Terminal, _: object) -> None:
+        out.say(f"{reply.status}: the executor of {session.api.target} {last}.")
+        for action in untold:
+            out.say(f"warning: action {action.id}: {remarks(action)}", "yellow")
+
+    session.show(reply.written() | {"untold": [action.id for action in untold]}, tell)
     if reply.status != "ok":
         raise typer.Exit(1)
 

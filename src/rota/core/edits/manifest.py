@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from rota.core.entities.agent import AgentDefinition, Channels
 from rota.core.entities.budget import Pool, Quota
-from rota.core.entities.definition import Definition, Priority, Schedule
+from rota.core.entities.definition import Definition, Expect, Priority, Schedule
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject
 from rota.core.values import Id, Line, Model, Text
@@ -42,6 +42,7 @@ class ActionDocument(Model):
     priority: Priority | None = None
     pool: Id | None = Field(None, description="Each of its runs needs a place in this pool.")
     notify: Channels = Field(default_factory=list)
+    expect: Expect | None = None
     grant: Id | None = Field(None, description="A grant to run under, in place of its own.")
 
     def definition(self, *, terse: bool) -> Definition:
@@ -56,6 +57,7 @@ class ActionDocument(Model):
             priority=self.priority,
             pool=self.pool,
             notify=self.notify,
+            expect=self.expect,
         )
 
 

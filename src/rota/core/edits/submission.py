@@ -15,6 +15,7 @@ from rota.core.entities.definition import (
     RULE_KEYS,
     Definition,
     Differences,
+    Expect,
     Priority,
     Schedule,
     block_of,
@@ -33,7 +34,7 @@ _BOUNDS = ("start_at", "startAt", "end_at", "endAt")
 _REPLY_ONLY = frozenset(
     {"nextRunAt", "scheduleText", "timezone", "lastRunStatus", "createdAt", "file", "health"}
     | {"pauses", "activeRuns", "waitingRuns", "backfill", "counters", "recent"}
-    | {"staleSince", "obstacle", "waitingFor", "warnings"}
+    | {"trouble", "untold", "staleSince", "obstacle", "waitingFor", "warnings"}
 )
 _PATCHABLE = (
     "agentId",
@@ -44,6 +45,7 @@ _PATCHABLE = (
     "taskType",
     "taskConfig",
     "notify",
+    "expect",
 )
 _NOT_PATCHABLE = f"cannot be changed by PATCH, which takes {', '.join(_PATCHABLE)} and grantId"
 _PATCH_HINTS = {
@@ -84,6 +86,7 @@ class Submission(Model):
         examples=[{"scheduledType": "cleanup", "schedule": "daily"}],
     )
     notify: Channels = Field(default_factory=list)
+    expect: Expect | None = None
     grant_id: Id | None = None
     project: Id | None = None
     last_run_at: Annotated[str, Field(max_length=100)] | None = None
@@ -129,6 +132,7 @@ class Submission(Model):
             priority=self.priority,
             pool=self.pool,
             notify=self.notify,
+            expect=self.expect,
         )
         return definition.disabled() if self.state == "disabled" else definition
 
@@ -156,6 +160,7 @@ def _renamed(problem: Problem) -> Problem:
 
 def submitted(definition: Definition, *, with_defaults: bool = False) -> JsonObject:
     """A definition in the JSON shape."""
+    expect = definition.expect
     return {
         "agentId": definition.agent_id,
         "title": definition.title,
@@ -169,6 +174,7 @@ def submitted(definition: Definition, *, with_defaults: bool = False) -> JsonObj
             **definition.config,
         },
         "notify": [each.model_dump(mode="json", exclude_none=True) for each in definition.notify],
+        "expect": expect and expect.model_dump(mode="json", exclude_none=True),
     }
 
 
@@ -211,6 +217,8 @@ def patched(
             stored["schedule"] = _block_under(stored["schedule"], config["schedule"])
             config["schedule"] = respelt(config["schedule"], stored["schedule"])
         edits = edits | {"taskConfig": config}
+    if isinstance(edits.get("expect"), dict):
+        edits = edits | {"expect": respelt(edits["expect"], target["expect"] or {})}
     if edits.get("taskType") not in (None, "scheduled"):
         del stored["scheduledType"]
     return Submission.read(merge_patch(target, edits))

@@ -20,7 +20,7 @@ from rota.timing import Manual, Timetable, parse_rule
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 State = Literal["disabled", "ended", "paused", "scheduled"]
-Health = Literal["ok", "failing", "missing_slots", "no_grant"]
+Health = Literal["ok", "failing", "missing_slots", "no_grant", "quiet"]
 # Stored as epoch seconds. Left to itself, pydantic reads a large number as milliseconds.
 Slot = Annotated[
     datetime,
@@ -29,6 +29,8 @@ Slot = Annotated[
 ]
 
 NEVER = datetime.max.replace(tzinfo=UTC)
+# The `by` of a pause that no person made.
+AUTOMATIC = "pause_after_failures"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +52,16 @@ class Permit:
 
     pool: str
     number: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """An open approval that the owner has been told of."""
+
+    id: str
+    until: datetime
+    remind_at: datetime
+    reminders: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,8 +99,9 @@ class LiveRun:
     waiting_for: WaitingFor | None = None
     # It has started work elsewhere, which an `on_cancel` is to stop if it ends now.
     cleans_up: bool = False
-    # The order of the last approval that the owner was told of.
-    told: int = 0
+    questions: tuple[Question, ...] = ()
+    # Slots were skipped while it slept or polled, as they will be behind the next run.
+    outlasts_slots: bool = False
     # Bytes that the attempt had logged before its latest wait.
     logged: int = 0
     # Its permits, held from just before its handler is invoked until that returns.
@@ -180,6 +193,17 @@ class Notice:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Trouble:
+    """A time in which the action's health has not been `ok`."""
+
+    since: Slot
+    detail: str
+    # Of the run with which it began, and all that have ended since.
+    usage: Usage = field(default_factory=Usage)
+    tell_again_at: Slot
+
+
+@dataclass(frozen=True, kw_only=True)
 class Counters:
     succeeded: int = 0
     failed: int = 0
@@ -218,6 +242,9 @@ class Action:
     pauses: tuple[Pause, ...] = ()
 
     health: Health = "ok"
+    trouble: Trouble | None = None
+    # For `expect.news_within`: when it last had news, or began to be watched for it.
+    news_at: Slot | None = None
     # The health that the owner last heard of.
     # Formats 1 and 2 did not keep this, and told only a `notify`.
     told_health: Health | None = None
@@ -258,6 +285,40 @@ class Action:
     @property
     def own_grant_id(self) -> str:
         return f"g-{self.incarnation}"
+
+    @property
+    def may_be_heard(self) -> bool:
+        definition = self.definition
+        return bool(definition.notify or (definition.agent_id and not self.has_no_channel))
+
+    @property
+    def blocker(self) -> LiveRun | None:
+        """A run that is in a wait of its own making, and so may hold up slots for days."""
+        waiting = (run for run in self.active if run.waiting_for and run.has_suspended)
+        return next((run for run in waiting if not run.in_line_since), None)
+
+    @property
+    def quiet_at(self) -> datetime:
+        within = self.definition.expect and self.definition.expect.news_within
+        return (self.news_at or self.created_at) + within if within else NEVER
+
+    def review_at(self, now: datetime) -> datetime:
+        """When it goes quiet, or its trouble is to be told again, unless a run ends first."""
+        if not (self.trouble or self.definition.expect) or self.tears_down:
+            return NEVER
+        is_at_work = any(not run.waiting_for for run in self.active)
+        is_paused = any(each.covers(now) and each.by != AUTOMATIC for each in self.pauses)
+        if is_at_work or is_paused or self.state(now) in ("disabled", "ended"):
+            return NEVER
+        if self.health == "ok":
+            return self.quiet_at
+        # Any other trouble may be over, and is told again only when it next shows itself.
+        lasts = {
+            "failing": self.next_slot,
+            "missing_slots": self.blocker,
+            "quiet": self.quiet_at <= now,
+        }
+        return self.trouble.tell_again_at if self.trouble and lasts.get(self.health) else NEVER
 
     def due_at(self, slot: datetime) -> datetime:
         """When a slot is to start: its jitter moves this, never the slot."""

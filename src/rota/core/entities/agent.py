@@ -126,6 +126,9 @@ class AgentDefinition(Model):
     model: ModelChoice | None = None
     budget: Budget = Field(default_factory=Budget)
     deliver: Channels = Field(default_factory=list, description="For its actions that name none.")
+    notify: Channels = Field(
+        default_factory=list, description="Hears of trouble, for its actions that name none."
+    )
     keep_prompts: bool = Field(True, description="If false, transcripts hold only the replies.")
 
     @property

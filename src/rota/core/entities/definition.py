@@ -9,10 +9,21 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rota.core.entities.agent import Channels
 from rota.core.errors import Problem
+from rota.core.expressions import Expression
 from rota.core.ids import digest
 from rota.core.limits import LONGEST_RETRY_DELAY, LONGEST_RUN, LONGEST_TIMEOUT, MAX_ATTEMPTS
 from rota.core.payloads import JsonObject, canonical_json
-from rota.core.values import AnyCase, Duration, Input, Line, Model, NestedProblems, NoFlag, between
+from rota.core.values import (
+    AnyCase,
+    Duration,
+    Input,
+    Line,
+    Model,
+    NestedProblems,
+    NoFlag,
+    between,
+    matching,
+)
 from rota.timing import (
     Interval,
     Manual,
@@ -34,6 +45,8 @@ T = TypeVar("T")
 OverlapPolicy = Literal["skip", "allow", "buffer", "buffer_all", "cancel", "terminate"]
 CatchUp = Literal["latest", "none", "all"]
 RULE_KEYS = ("cron", "every", "at")
+# How the error of a run that misses its `expect` begins.
+UNMET = "its result is not as expected"
 
 _SECOND = timedelta(seconds=1)
 _RuleText = Annotated[Line, AfterValidator(lambda text: spelt_out(_absolute(text)))]
@@ -175,6 +188,18 @@ def _at_key(key: str, parse: Callable[[], T]) -> T:
         raise NestedProblems(Problem((key,), str(error), error.code)) from None
 
 
+class Expect(Model):
+    """What a run that is not green for nothing looks like."""
+
+    result: Expression | None = Field(None, description="JMESPath that must hold of the result.")
+    ask: Annotated[str, Field(max_length=2000), matching(r"(?s).*\S.*", "is empty")] | None = Field(
+        None, description="A question on the result, to which the agent's model must say yes."
+    )
+    news_within: Annotated[Duration, between(timedelta(minutes=1), LONGEST_RUN)] | None = Field(
+        None, description="With nothing delivered or drafted for this long, it is `quiet`."
+    )
+
+
 class Definition(Model):
     handler: str
     config: JsonObject = Field(default_factory=dict)
@@ -187,6 +212,7 @@ class Definition(Model):
     priority: Priority | None = None
     pool: str | None = None
     notify: Channels = Field(default_factory=list)
+    expect: Expect | None = None
 
     def disabled(self) -> "Definition":
         schedule = self.schedule.model_copy(update={"enabled": False})

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from rota.core.entities.agent import Agent
+from rota.core.entities.definition import Expect
 from rota.core.entities.run import Trigger
 from rota.core.ids import ActionRef
 from rota.core.payloads import JsonObject
@@ -29,6 +30,7 @@ class Job:
     # Of the whole run, by its `max_duration`.
     ends_by: datetime
     grant_id: str
+    expect: Expect | None = None
     # The schedule's, for a time that names none.
     timezone: str = "UTC"
     project: str | None = None

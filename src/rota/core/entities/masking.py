@@ -15,11 +15,13 @@ from rota.core.ids import DEFAULT_USER
 T = TypeVar("T")
 
 OPERATOR = "operator"
+# Who answered an approval, if it was whoever held its link.
+BY_LINK = "link"
 
 # Any model's fields of these names hold who acted, or a sentence that may say so.
 _NAMES = frozenset({"by", "revoked_by"})
 _SENTENCES = frozenset({"detail", "error", "obstacle", "stop_reason"})
-_NOT_A_PERSON = re.compile(r"pause_after_failures|run \S+ of \S+")
+_NOT_A_PERSON = re.compile(rf"pause_after_failures|{BY_LINK}|run \S+ of \S+")
 # Stored rows hold these words, so none may be removed.
 _SAYS_WHO = re.compile(
     r"(^(?:paused|(?:its backfill was )?cancelled|the action was deleted) by "

@@ -102,6 +102,8 @@ class Outcome:
     waits: tuple[Wait, ...] = ()
     # The handler replayed every earlier saved step, and then finished a new one.
     progressed: bool = False
+    # When the run last delivered or drafted, if its action expects news.
+    news_at: datetime | None = None
     # Of a success, to be kept in the commit that ends the run.
     memory: dict[Whose, Edits] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)

@@ -1,13 +1,11 @@
 """How an attempt ends, and what that makes of its run: a row, a retry, a wait or a teardown."""
 
-import shlex
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from rota.core.entities.action import NEVER, Action, LiveRun, Pause
+from rota.core.entities.action import AUTOMATIC, NEVER, Action, LiveRun, Pause
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import FAILURES, AttemptError, Outcome, RunStatus, Wait, WaitingFor
-from rota.core.ids import DEFAULT_USER
 from rota.core.limits import (
     KILL_BEFORE_LEASE_ENDS,
     LONGEST_RETRY_DELAY,
@@ -16,13 +14,12 @@ from rota.core.limits import (
 )
 from rota.core.payloads import clip
 from rota.core.plan.planner import Plan, Planner, Slots, is_idle, overdue_at
+from rota.core.plan.reminders import follow_up_questions, note_news, note_success, tell_of_questions
 from rota.core.plan.slots import decide_blocked, decide_overdue
 from rota.core.values import replace
-from rota.timing import format_duration, format_time
+from rota.timing import format_duration
 
-_QUESTIONS_TOLD = 3
 _BACK_OFF_FACTOR = 4
-_AUTOMATIC = "pause_after_failures"
 # After these the handler has not had its say on the work that it started elsewhere.
 _UNFINISHED = ("try_again", "timed_out", "postponed")
 _NOT_STOPPED = "what its run started may still be going on, as `on_cancel` failed: "
@@ -44,6 +41,7 @@ def settle(action: Action, now: datetime, *, within_jitter: bool = False) -> Pla
     """Bring an action up to `now`. Every plan starts here."""
     planner = Planner(action, now)
     decide_blocked(planner)
+    follow_up_questions(planner)
     _reap(planner)
     decide_overdue(planner, within_jitter=within_jitter)
     return planner
@@ -52,8 +50,10 @@ def settle(action: Action, now: datetime, *, within_jitter: bool = False) -> Pla
 def finish(action: Action, token: str, outcome: Outcome, now: datetime) -> Plan:
     """Take an attempt's outcome. If the attempt has lost its claim, the plan changes nothing."""
     planner = Planner(action, now)
-    if run := action.attempt(token):
+    if action.attempt(token):
         decide_blocked(planner)
+        follow_up_questions(planner)
+    if run := planner.action.attempt(token):
         _conclude(planner, run, outcome, now)
         _reap(planner)
         decide_overdue(planner)
@@ -76,7 +76,7 @@ def request_stop(planner: Planner, run: LiveRun, reason: str) -> None:
     if run.token is None and not run.cleans_up:
         end(planner, run, "cancelled", Outcome("failed", error=reason))
     elif run.stop_requested_at is None:
-        run = replace(run, stop_requested_at=planner.now, stop_reason=reason)
+        run = replace(run, stop_requested_at=planner.now, stop_reason=reason, questions=())
         planner.replace_run(run if run.token else ready(run, planner.now))
 
 
@@ -107,7 +107,7 @@ def end(planner: Planner, run: LiveRun, status: RunStatus, outcome: Outcome) -> 
     if run.attempts and not run.dry_run:
         planner.set_last_run(run, status, {"errors": [error]} if error else outcome.result)
         if run.trigger != "backfill":
-            _track_health(planner, status, error)
+            _track_health(planner, run, status, error)
 
 
 def _reap(planner: Planner) -> None:
@@ -128,6 +128,7 @@ def _out_of_time(planner: Planner, run: LiveRun, outcome: Outcome) -> None:
 
 def _conclude(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) -> None:
     run = replace(run, token=None, places=(), usage=run.usage + outcome.usage)
+    note_news(planner, outcome.news_at)
     if outcome.progressed:
         run = replace(run, progressed_in=run.attempts)
     fails_to_stop = run.stop_requested_at and outcome.kind == "failed"
@@ -179,10 +180,11 @@ def _retry_or_end(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime
         planner.set_last_run(run, status, {"errors": [error]})
 
 
-def _track_health(planner: Planner, status: RunStatus, error: str | None) -> None:
+def _track_health(planner: Planner, run: LiveRun, status: RunStatus, error: str | None) -> None:
     if status == "succeeded":
         planner.action = replace(planner.action, failures_in_a_row=0)
-        planner.set_health("ok", "is running successfully again")
+        if not run.outlasts_slots:
+            note_success(planner)
     elif status in FAILURES:
         failures = planner.action.failures_in_a_row + 1
         planner.action = replace(planner.action, failures_in_a_row=failures)
@@ -194,9 +196,9 @@ def _track_health(planner: Planner, status: RunStatus, error: str | None) -> Non
 def _pause_after_failures(planner: Planner, failures: int) -> None:
     action = planner.action
     limit = action.schedule.pause_after_failures
-    if limit and failures >= limit and not any(each.by == _AUTOMATIC for each in action.pauses):
+    if limit and failures >= limit and not any(each.by == AUTOMATIC for each in action.pauses):
         reason = f"{failures} failures in a row" if failures > 1 else "it failed"
-        pause = Pause(start=planner.now, reason=reason, by=_AUTOMATIC)
+        pause = Pause(start=planner.now, reason=reason, by=AUTOMATIC)
         planner.action = replace(action, pauses=(*action.pauses, pause))
         planner.notify(f"is paused until someone resumes it: {reason}")
 
@@ -204,27 +206,21 @@ def _pause_after_failures(planner: Planner, failures: int) -> None:
 def _suspend(planner: Planner, run: LiveRun, outcome: Outcome) -> None:
     """Leave a run pending until the first of its waits ends. It uses no attempt."""
     waits, ends_by = outcome.waits, outcome.ends_by or planner.action.ends_by(run)
-    untold = new_approvals(run, waits)
     run = replace(
         run,
         ends_by=ends_by,
         until=min(min(map(resumes_at, waits), default=planner.now), ends_by),
         waiting_for=shown(waits),
         cleans_up=any(wait.cleans_up for wait in waits),
-        told=max((wait.order for wait in untold), default=run.told),
         logged=outcome.logged,
     )
     goes_on = outcome.after is not None or run.stop_requested_at
+    if not run.stop_requested_at:
+        run = tell_of_questions(planner, run, waits, are_all=not goes_on)
     planner.replace_run(ready(run, planner.now) if goes_on else run)
     if run.errors and not run.dry_run and planner.action.last_run_status in FAILURES:
         # The action shows its latest attempt, which is no longer the one that failed.
         planner.set_last_run(run, "pending", None)
-    if untold and not run.stop_requested_at:
-        _notify_of_questions(planner, run, [wait.shown for wait in untold])
-
-
-def new_approvals(run: LiveRun, waits: Sequence[Wait]) -> list[Wait]:
-    return [wait for wait in waits if wait.shown.kind == "approval" and wait.order > run.told]
 
 
 def ready(run: LiveRun, now: datetime) -> LiveRun:
@@ -250,28 +246,6 @@ def shown(waits: Sequence[Wait]) -> WaitingFor | None:
         return None
     first = min(waits, key=lambda wait: (wait.shown.kind != "approval", resumes_at(wait)))
     return first.shown.model_copy(update={"others": len(waits) - 1})
-
-
-def user_option(user: str) -> str:
-    return "" if user == DEFAULT_USER else f" --user {shlex.quote(user)}"
-
-
-def how_to_answer(approval_id: str | None, user: str) -> str:
-    which = f"{approval_id}{user_option(user)}"
-    return f"with: rota approve {which}, or: rota reject {which}"
-
-
-def _notify_of_questions(planner: Planner, run: LiveRun, asked: Sequence[WaitingFor]) -> None:
-    told, user = asked[:_QUESTIONS_TOLD], planner.action.user
-    lines = [
-        f"asks: {' '.join((each.question or '').split())}\n"
-        f"Answer by {format_time(each.until or NEVER)}, {how_to_answer(each.approval_id, user)}"
-        for each in told
-    ]
-    if more := len(asked) - len(told):
-        lines.append(f"has {more:,} more questions; see: rota approvals{user_option(user)}")
-    data = {"runId": run.id, "approvalIds": [each.approval_id for each in told]}
-    planner.notify("\nIt also ".join(lines), headline="needs approval", data=data)
 
 
 def set_cleans_up(action: Action, run_id: str, attempt: int, value: bool, now: datetime) -> Plan:
@@ -326,6 +300,7 @@ def _to_stop(run: LiveRun) -> LiveRun:
         progressed_in=run.attempts,
         stop_requested_at=None,
         waiting_for=None,
+        questions=(),
         cleans_up=False,
         logged=0,
         places=(),

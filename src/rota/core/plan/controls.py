@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
-from rota.core.entities.action import Action, Backfill, LiveRun, Pause
+from rota.core.entities.action import NEVER, Action, Backfill, LiveRun, Pause
 from rota.core.entities.agent import Origin
 from rota.core.entities.definition import Definition, Schedule
 from rota.core.entities.grant import Refusal
@@ -31,6 +31,8 @@ DELETED_BY = "the action was deleted by"
 
 def create(action: Action, now: datetime) -> Plan:
     planner = Planner(action, now)
+    if action.quiet_at != NEVER and action.schedule.enabled:
+        planner.action = replace(action, news_at=now)
     _restart(planner, anchor=action.schedule.anchor_for(now, action.last_run_at))
     return planner.plan()
 
@@ -49,6 +51,10 @@ def edit(
     planner.action = replace(
         planner.action, definition=definition, origin=origin, named_grant=named_grant
     )
+    # Silence counts only while the action is enabled, and expected to have news.
+    is_watched = planner.action.quiet_at != NEVER and new.enabled
+    if is_watched != (planner.action.news_at is not None):
+        planner.action = replace(planner.action, news_at=now if is_watched else None)
     last_slot = planner.action.last_slot
     if not _same_grid(action, definition, now) or (last_slot is None and not old.enabled):
         since = _counting_from(planner.action, old, now)
@@ -190,8 +196,10 @@ def end_wait(action: Action, wanted: str, event: WaitingFor, now: datetime) -> P
     """Have a run go on, if it waits for the signal or answer that is committed with this plan."""
     planner = settle(action, now)
     for run in planner.action.active:
-        if run.id == wanted and may_await(run, event):
-            planner.replace_run(ready(run, now))
+        left = tuple(each for each in run.questions if each.id != event.approval_id)
+        if run.id == wanted and (may_await(run, event) or left != run.questions):
+            goes_on = ready(run, now) if may_await(run, event) else run
+            planner.replace_run(replace(goes_on, questions=left))
     return planner.plan()
 
 

@@ -6,40 +6,23 @@ from datetime import datetime, timedelta
 from rota.core.entities.action import Action, Notice
 from rota.core.entities.agent import Agent, Channel
 from rota.core.entities.masking import masked_sentence
-from rota.core.plan.attempts import how_to_answer, settle, user_option
+from rota.core.plan.attempts import settle
 from rota.core.plan.planner import Plan, Planner
 from rota.core.values import replace
-from rota.timing import format_time
 
 MAX_TRIES = 5
 # Longer than sending to every channel can take, so it serves as both lease and back-off.
 _BETWEEN_TRIES = timedelta(minutes=2)
 
 
+def private_channels(action: Action, agent: Agent | None) -> Sequence[Channel]:
+    """Those that may be sent errors, questions and links."""
+    return action.definition.notify or (agent.notify if agent else ())
+
+
 def owners_channels(action: Action, agent: Agent | None) -> Sequence[Channel]:
     """Where the action's notices go."""
-    return action.definition.notify or (agent.deliver if agent else ())
-
-
-def wording(action: Action, notice: Notice) -> list[str]:
-    """A notice's lines. An agent's `deliver` may be customers, so it gets only Rota's own words."""
-    is_private, user = bool(action.definition.notify), user_option(action.user)
-    if approvals := (notice.data or {}).get("approvalIds"):
-        if is_private:
-            lines = notice.text.split("\n")
-        else:
-            lines = ["waits for an answer. Read the question with: rota approvals" + user]
-            lines += [f"Answer {how_to_answer(each, action.user)}" for each in approvals]
-    elif notice.headline:
-        lines = [notice.text]
-    else:
-        text = notice.text if is_private else notice.text.partition(": ")[0]
-        lines = [f"{text} ({format_time(notice.at)})"]
-        if notice.health != "ok":
-            lines.append(f"See why with: rota history {action.id}{user}")
-        if notice.health == "failing" and action.pause_at(notice.at):
-            lines.append(f"Resume it with: rota resume {action.id}{user}")
-    return [f"Action {action.id} {lines[0]}", *lines[1:]]
+    return private_channels(action, agent) or (agent.deliver if agent else ())
 
 
 def claim_notice(planner: Planner, agent: Agent | None) -> Notice | None:

@@ -14,14 +14,17 @@ from rota.core.entities.action import (
     Notice,
     SkippedRange,
     Span,
+    Trouble,
 )
-from rota.core.entities.run import FAILURES, Run, RunStatus, SkipReason
+from rota.core.entities.run import FAILURES, Run, RunStatus, SkipReason, Usage
 from rota.core.ids import run_id, timed_id
 from rota.core.limits import END_AFTER_STOP, MAX_ACTIVE_RUNS, MAX_NOTICES, MAX_ROWS_FOR_WAITING
 from rota.core.payloads import JsonObject, summary_json
 from rota.core.values import replace
 from rota.timing import Timetable, format_time
 
+DAY = timedelta(days=1)
+WEEK = timedelta(days=7)
 _RECENT = 10
 
 
@@ -55,6 +58,8 @@ class Plan:
     skipped: tuple[tuple[SkipReason, int], ...] = ()
     # The runs that it ends with an `on_cancel` still to be called, `until` being when they end.
     abandoned: tuple[LiveRun, ...] = ()
+    # What the owner should have been told, but has no channel for.
+    untold: tuple[str, ...] = ()
 
 
 class Planner:
@@ -67,13 +72,17 @@ class Planner:
         self._rows: dict[str, Run] = {}
         self._skipped: list[tuple[SkipReason, int]] = []
         self._abandoned: list[LiveRun] = []
+        self._untold: list[str] = []
+        # Of the run that has just ended, with which trouble may begin.
+        self._usage = Usage()
 
     def plan(self, *, start: LiveRun | None = None, notice: Notice | None = None) -> Plan:
         action = self.action
         if action is not self._before:
             action = self.rewoken()
         rows = () if action.tears_down else tuple(self._rows.values())
-        return Plan(action, rows, start, notice, tuple(self._skipped), tuple(self._abandoned))
+        skipped, abandoned = tuple(self._skipped), tuple(self._abandoned)
+        return Plan(action, rows, start, notice, skipped, abandoned, tuple(self._untold))
 
     def rewoken(self) -> Action:
         return replace(self.action, wake_at=wake_at(self.action, self.now))
@@ -105,7 +114,15 @@ class Planner:
         self.action = replace(self.action, stretch=latest)
         self._count_skipped(reason, slots.count)
         if reason == "missed":
-            self.set_health("missing_slots", f"missed {_in_words(slots)}")
+            self.set_health("missing_slots", f"missed {_in_words(slots)}", slots.first)
+        elif reason == "overlap" and (run := action.blocker) and (wait := run.waiting_for):
+            if wait.kind in ("sleep", "poll"):
+                self.replace_run(replace(run, outlasts_slots=True))
+            text = f"skipped {_in_words(whole)}, as run {run.id} waits for its {wait.kind}"
+            self.set_health("missing_slots", text, whole.first)
+        elif reason == "paused" and action.news_at:
+            # No news is expected in a pause.
+            self.action = replace(self.action, news_at=max(action.news_at, slots.last))
         elif reason.startswith("grant_"):
             self.set_health("no_grant", f"cannot run: {detail}")
 
@@ -152,28 +169,42 @@ class Planner:
             last_success=run.id if status == "succeeded" else self.action.last_success,
         )
 
-    def set_health(self, health: Health, text: str) -> None:
-        """Note the action's health, and queue one notice if the owner last heard otherwise."""
+    def set_health(self, health: Health, text: str, since: datetime | None = None) -> None:
+        """Note the action's health, and tell the owner if that is news, or trouble has lasted."""
         action = self.action
         told = action.told_health or (action.health if action.definition.notify else "ok")
-        if health == action.health == told:
+        if health == action.health == told == "ok":
             return
-        heard = health if self._may_be_heard else told
-        self.action = replace(action, health=health, told_health=heard)
-        if health != told:
-            self.notify(text)
+        heard = health if action.may_be_heard else told
+        is_news = (health, heard) != (action.health, told)
+        tomorrow = after(self.now, DAY)
+        trouble = action.trouble or Trouble(
+            since=since or self.now, detail=text, usage=self._usage, tell_again_at=tomorrow
+        )
+        again_at = tomorrow if is_news else trouble.tell_again_at
+        trouble = replace(trouble, detail=text, tell_again_at=again_at)
+        self.action = replace(
+            action, health=health, told_health=heard, trouble=None if health == "ok" else trouble
+        )
+        if is_news and health != told:
+            self.notify(text, data=_figures(trouble))
+        elif again_at <= self.now:
+            self.tell_again()
 
-    @property
-    def _may_be_heard(self) -> bool:
-        definition = self.action.definition
-        return bool(definition.notify or (definition.agent_id and not self.action.has_no_channel))
+    def tell_again(self) -> None:
+        if trouble := self.action.trouble:
+            later = replace(trouble, tell_again_at=after(self.now, WEEK))
+            self.action = replace(self.action, trouble=later)
+            self.notify(trouble.detail, data=_figures(trouble) | {"reminder": True})
 
     def notify(self, text: str, *, headline: str = "", data: JsonObject | None = None) -> None:
         """With no headline, whatever follows the first ": " is for a `notify` alone."""
         action, now = self.action, self.now
-        if not self._may_be_heard:
+        if not action.may_be_heard:
+            if headline or action.health != "ok":
+                self._untold.append(text.partition(": ")[0])
             return
-        name = timed_id(now, f"{action.incarnation}{len(action.notices)}{text}")
+        name = timed_id(now, f"{action.incarnation}{len(action.notices)}{text}{data}")
         notice = Notice(
             id=name,
             health=action.health,
@@ -222,7 +253,19 @@ class Planner:
                 succeeded=backfill.succeeded + succeeded,
                 failed=backfill.failed + (not succeeded),
             )
-        self.action = replace(action, counters=counters, backfill=backfill)
+        self._usage, trouble = row.usage, action.trouble
+        trouble = trouble and replace(trouble, usage=trouble.usage + row.usage)
+        self.action = replace(action, counters=counters, backfill=backfill, trouble=trouble)
+
+
+def after(now: datetime, gap: timedelta) -> datetime:
+    """On the minute, so that a daily run which ends a little sooner than the last is not early."""
+    return now.replace(second=0, microsecond=0) + gap
+
+
+def _figures(trouble: Trouble) -> JsonObject:
+    usage = trouble.usage
+    return {"since": format_time(trouble.since), "usd": usage.usd, "tokens": usage.tokens}
 
 
 def _consecutive(timetable: Timetable, slots: Sequence[datetime]) -> Iterator[Slots]:
@@ -391,6 +434,24 @@ def overdue_at(run: LiveRun) -> datetime:
 
 def wake_at(action: Action, now: datetime) -> datetime | None:
     """The earliest time at which a plan could do something, and never before `now`."""
+    earliest = min(_work_at(action, now), _telling_at(action, now))
+    return None if earliest == NEVER else max(_in_milliseconds(earliest), now)
+
+
+def owed_at(action: Action) -> datetime:
+    """When a worker was due. A wake-up that is only to tell the owner changes no slot's fate."""
+    at = action.wake_at or NEVER
+    return at if _telling_at(action, at) > at else max(at, _work_at(action, at))
+
+
+def _telling_at(action: Action, now: datetime) -> datetime:
+    times = [each.remind_at for run in action.active for each in run.questions]
+    if action.next_slot and action.blocker and action.health != "missing_slots":
+        times.append(action.due_at(action.next_slot))
+    return min([action.review_at(now), *times])
+
+
+def _work_at(action: Action, now: datetime) -> datetime:
     if next_turn(action, now):
         return now
     times = [overdue_at(run) for run in action.active]
@@ -400,10 +461,7 @@ def wake_at(action: Action, now: datetime) -> datetime | None:
     # A slot that could only wait or be skipped is decided when the run in its way ends.
     if action.next_slot is not None and (has_room(action) or _displaces(action)):
         times.append(action.due_at(action.next_slot))
-    earliest = min(times, default=NEVER)
-    if earliest == NEVER:
-        return None
-    return max(_in_milliseconds(earliest), now)
+    return min(times, default=NEVER)
 
 
 def wakes_for_a_lease(action: Action) -> bool:

@@ -12,7 +12,7 @@ from rota.core.ids import run_id
 from rota.core.limits import MAX_PAUSES
 from rota.core.plan.attempts import ready, request_stop
 from rota.core.plan.controls import DELETED_BY
-from rota.core.plan.planner import Plan, Planner, Slots
+from rota.core.plan.planner import DAY, Plan, Planner, Slots
 from rota.core.values import replace
 
 _SECOND = timedelta(seconds=1)
@@ -134,6 +134,8 @@ def _as_of(action: Action, since: datetime) -> Action:
         last_run_at=action.last_run_at and min(action.last_run_at, since),
         waiting=tuple(slot for slot in action.waiting if slot < since),
         backlog=tuple(backlog),
+        news_at=action.news_at and min(action.news_at, since),
+        trouble=action.trouble and replace(action.trouble, tell_again_at=since + DAY),
         notices=tuple(replace(each, due_at=min(each.due_at, since)) for each in action.notices),
     )
 

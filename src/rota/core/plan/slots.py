@@ -10,7 +10,7 @@ from itertools import islice
 
 from rota.core.entities.action import NEVER, Action, Pause
 from rota.core.limits import MAX_ACTIVE_RUNS, MAX_BACKLOG_SPANS, MAX_WAITING_SLOTS, OUTAGE
-from rota.core.plan.planner import Plan, Planner, Slots
+from rota.core.plan.planner import Plan, Planner, Slots, owed_at
 from rota.core.values import replace
 from rota.timing import Timetable
 
@@ -33,8 +33,7 @@ def as_of(action: Action, now: datetime) -> Plan:
 def decide_blocked(planner: Planner) -> None:
     """Decide the slots that fell due before any wake-up was owed: those that met a run."""
     if planner.action.active:
-        owed_at = planner.action.wake_at or NEVER
-        blocked = _take(planner, min(planner.now, owed_at - _INSTANT))
+        blocked = _take(planner, min(planner.now, owed_at(planner.action) - _INSTANT))
         for slots, pause in _by_pause(planner.action, blocked):
             if pause:
                 planner.skip(slots, "paused", pause_detail(pause))

@@ -21,6 +21,7 @@ from rota.core.plan.planner import (
     trigger_is_first,
 )
 from rota.core.plan.pools import NO_POOL, PoolOffer, dequeued, enter
+from rota.core.plan.reminders import review_health
 from rota.core.plan.slots import pause_detail
 from rota.core.values import replace
 from rota.timing import format_duration
@@ -61,6 +62,8 @@ def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
         refuse(planner, run, facts.used_up)
     elif run is not None and (run := enter(planner, run, facts.offer)):
         return planner.plan(start=_start(planner, run, token))
+    if turn is None:
+        review_health(planner)
     notice = claim_notice(planner, facts.agent)
     if action.wake_at is not None and action.wake_at <= now:
         planner.action = planner.rewoken()

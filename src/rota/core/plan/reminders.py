@@ -1,0 +1,111 @@
+"""What the owner hears as time passes: questions and their timeouts, silence, lasting trouble."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from rota.core.entities.action import NEVER, Action, LiveRun, Notice, Question
+from rota.core.entities.run import Wait
+from rota.core.entities.step import Approval, Step
+from rota.core.plan.planner import DAY, WEEK, Planner, after
+from rota.core.values import replace
+from rota.timing import format_duration, format_time
+
+# A run's further questions are told as these are answered.
+MAX_QUESTIONS_TOLD = 10
+DAILY_REMINDERS = 3
+TIMED_OUT = "got no answer in time"
+
+
+def tell_of_questions(
+    planner: Planner, run: LiveRun, waits: Sequence[Wait], *, are_all: bool
+) -> LiveRun:
+    """Tell of the approvals that are new. A handler that goes on may not have met them all."""
+    now, ends_by = planner.now, planner.action.ends_by(run)
+    shown = (wait.shown for wait in sorted(waits, key=lambda wait: wait.order))
+    asked = {each.approval_id: each.until or ends_by for each in shown if each.approval_id}
+    known = {each.id: each for each in run.questions if each.id in asked or not are_all}
+    untold = [
+        Question(id=name, until=until, remind_at=_first_reminder(until, ends_by, now))
+        for name, until in asked.items()
+        if name not in known
+    ]
+    if new := untold[: MAX_QUESTIONS_TOLD - len(known)]:
+        more = len(untold) - len(new)
+        _tell(planner, run, new, "needs approval", "waits for an answer", more=more)
+    return replace(run, questions=(*known.values(), *new))
+
+
+def _first_reminder(until: datetime, ends_by: datetime, now: datetime) -> datetime:
+    halfway = now + (min(until, ends_by) - now) / 2
+    return halfway if until < ends_by else min(halfway, after(now, DAY))
+
+
+def follow_up_questions(planner: Planner) -> None:
+    """Remind the owner of those that are still open, and tell of those that have timed out."""
+    now = planner.now
+    for run in (each for each in planner.action.active if each.questions):
+        ends_by = planner.action.ends_by(run)
+        late = [each for each in run.questions if min(each.until, ends_by) <= now]
+        due = [each for each in run.questions if each.remind_at <= now and each not in late]
+        if late:
+            _tell(planner, run, late, TIMED_OUT, f"{TIMED_OUT}, which counts as a no")
+        if due:
+            _tell(planner, run, due, "needs approval", "still waits for an answer", reminder=True)
+        if late or due:
+            left = (each for each in run.questions if each not in late)
+            questions = (_reminded(each, ends_by, now) if each in due else each for each in left)
+            planner.replace_run(replace(run, questions=tuple(questions)))
+
+
+def _reminded(question: Question, ends_by: datetime, now: datetime) -> Question:
+    """One with a timeout of its own gets a single reminder."""
+    reminders = question.reminders + 1
+    again = after(now, DAY if reminders < DAILY_REMINDERS else WEEK)
+    remind_at = NEVER if question.until < ends_by else again
+    return replace(question, remind_at=remind_at, reminders=reminders)
+
+
+def _tell(
+    planner: Planner, run: LiveRun, about: list[Question], headline: str, text: str, **data: int
+) -> None:
+    ids = [each.id for each in about]
+    given = {key: value for key, value in data.items() if value}
+    planner.notify(text, headline=headline, data={"runId": run.id, "approvalIds": ids, **given})
+
+
+def still_to_tell(action: Action, notice: Notice, steps: Iterable[Step]) -> list[Approval]:
+    """The approvals of which a notice is still true. An answer may have crossed it."""
+    asked = [(step, step.approval) for step in steps if step.approval]
+    if notice.headline == TIMED_OUT:
+        return [approval for step, approval in asked if step.timed_out or not step.finished_at]
+    live = {run.id for run in action.active}
+    return [each for step, each in asked if each.run_id in live and not step.finished_at]
+
+
+def note_news(planner: Planner, at: datetime | None) -> None:
+    if at and (known := planner.action.news_at):
+        planner.action = replace(planner.action, news_at=max(known, at))
+
+
+def note_success(planner: Planner) -> None:
+    if planner.action.quiet_at <= planner.now:
+        _go_quiet(planner)
+    else:
+        planner.set_health("ok", "is running successfully again")
+
+
+def review_health(planner: Planner) -> None:
+    """With no run to show it, the action may have gone quiet, or still be in trouble."""
+    if planner.action.review_at(planner.now) > planner.now:
+        return
+    if planner.action.health == "ok":
+        _go_quiet(planner)
+    else:
+        planner.tell_again()
+
+
+def _go_quiet(planner: Planner) -> None:
+    since = planner.action.news_at or planner.action.created_at
+    allowed = format_duration(planner.action.quiet_at - since)
+    text = f"has delivered or drafted nothing since {format_time(since)}, which is over {allowed}"
+    planner.set_health("quiet", text, since)
