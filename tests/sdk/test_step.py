@@ -71,10 +71,10 @@ def test_a_misuse_is_refused_at_import(misuse):
 
 def test_a_call_is_done_once_however_its_arguments_are_spelt():
     def handler(ctx):
-        assert (rota.current(), ctx.user_id) == (ctx, "default")
+        assert (rota.current(), ctx.user_id) == (ctx, "ann")
         return [send("ada") if ctx.attempt == 1 else send(to="ada"), send("bob"), send("bob")]
 
-    run = start(handler, crash_after=True)
+    run = start(handler, user_id="ann", crash_after=True)
     assert (run.result, done) == (["sent to ada", *["sent to bob"] * 2], ["ada", "bob", "bob"])
     assert run.steps[0].arguments == {"to": "ada", "text": "Hello"}
 

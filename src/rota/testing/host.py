@@ -235,6 +235,7 @@ def context(
     agent_memory: JsonObject | None = None,
     slot: datetime | None = None,
     attempt: int = 1,
+    user_id: str = "default",
     cancelled: bool = False,
     host: StandInHost | None = None,
     **job_fields: Any,
@@ -258,6 +259,7 @@ def context(
         input=input or {},
         agent=None if agent is None else Agent.read({"id": "agent", **agent}),
         attempt=attempt,
+        user=user_id,
         last_attempt=attempt >= 3,
         idempotency_key=digest(job_fields.get("action_id"), job_fields.get("run_id"), slot),
     )
