@@ -226,9 +226,9 @@ def _apply(
     transport = ApiFunction(stack.client("lambda"), function, caller=stack.caller, target=url)
     with Client.over(transport, session.user) as api:
         applied = apply_folder(session, api, folder)
-    if wanted := set(Environment(folder.env).secrets.values()):
-        with Client.over(transport) as api:
-            for name in sorted(wanted - {each.name for each in api.secrets.list()}):
+        if wanted := set(Environment(folder.env).secrets.values()):
+            stored = {each.name for each in Client.over(transport).secrets.list()}
+            for name in sorted(wanted - stored):
                 _warn(session, f"the handlers cannot run until `rota secrets put {name}`.")
     if session.as_json:
         reply = {
