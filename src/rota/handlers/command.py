@@ -81,7 +81,7 @@ def _command(ctx: Context, runtime: Runtime, config: CommandConfig) -> Command:
     }
     return Command(
         arguments=config.arguments,
-        env=config.env | of_run,
+        env=runtime.environment(config.env) | of_run,
         cwd=Path(runtime.job.folder or ".", os.path.expanduser(config.cwd)),  # noqa: PTH111 (never raises)
         stdin=(run_input if config.stdin is None else config.stdin).encode(),
         user=config.user,

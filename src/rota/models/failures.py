@@ -1,5 +1,6 @@
 """What a model's endpoint means by a status, or by an error in the body of its reply."""
 
+import re
 from typing import Any
 
 from rota.core.payloads import JsonObject
@@ -22,6 +23,17 @@ _STATUS_BY_WORD = {
     "invalid": 400,
     "context_length": 400,
 }
+SPEND_CAP = "the account has reached its spend limit at the provider"
+# Providers' codes for an account that has reached its own cap, or has no credit.
+_SPEND_CAP = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|billing_hard_limit"
+    r"|(spend|usage)_limit_(reached|exceeded)"
+)
+
+
+def is_spend_cap(said: object) -> bool:
+    """It comes as a 429, but no wait will mend it."""
+    return bool(_SPEND_CAP.search(str(said)))
 
 
 def has_output(content: Any) -> bool:

@@ -65,7 +65,7 @@ def _listed(name: str, url: str | None, provider: str | None = None) -> Any:
 
     snapshot = get_snapshot()
     prefix, rest = [*re.split("[:/]", name, maxsplit=1), ""][:2]
-    ways = [(name, provider), (name, None), (name, "aws"), (rest, prefix)]
+    ways = [(name, provider), (name, None), (name, "aws"), (rest, prefix), (name, "openai")]
     with suppress(LookupError):
         provider = snapshot.find_provider(None, None, url).id
         # A name may be the ARN of a Bedrock model or inference profile.

@@ -16,6 +16,7 @@ from rota.core.entities.transcript import Hold
 from rota.core.errors import RotaError
 from rota.core.payloads import JsonObject
 from rota.core.secrets import SecretRef
+from rota.ports.loopback import Loopback, ModelEndpoint, Outgoing, Streamed
 from rota.ports.model import LanguageModel
 from rota.ports.runtime import Clock
 from rota.ports.web import Files, Mailer, Web
@@ -285,6 +286,12 @@ class BuiltInHost(Host, Protocol):
     @property
     def search(self) -> Search | None:
         """The stack's search, with its key."""
+
+    @property
+    def model_endpoint(self) -> ModelEndpoint | None:
+        """That of the agent's model, if the run's programs may use it."""
+
+    def listen(self, respond: Callable[[Outgoing], Streamed]) -> Loopback: ...
 
     def workspace(self, agent_id: str) -> Workspace: ...
 

@@ -115,10 +115,7 @@ class _AsStep(BoundDurableOperation[Any, Any, Any]):
         shown = getattr(params, "tool_args", None)
         saved = await run.rota.steps.run(name, (run.key, identity), body, UNTYPED, shown=shown)
         record_durable_unit(executed=has_run)
-        result = operation.result_codec.load(saved)
-        if is_request:
-            run.payer.note_reply(params, result)
-        return result
+        return operation.result_codec.load(saved)
 
     def _identify(self, params: Any) -> tuple[str, object]:
         kind = self._operation.operation_id

@@ -1,8 +1,7 @@
-"""Reserving and settling the model requests of one pydantic-ai run."""
+"""Paying for a pydantic-ai run's model requests: at the door, or here if they pass no door."""
 
 import json
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,32 +21,28 @@ from pydantic_ai.exceptions import (
     UserError,
 )
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse
-from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_core import to_jsonable_python
 
 from rota.core.entities.budget import Pricing, TokenCounts
 from rota.core.errors import is_passing
-from rota.core.payloads import to_json
-from rota.models.failures import TIMED_OUT, error_in, has_output, status_of
-from rota.models.meter import (
-    TOKENS_AROUND_TURN,
-    TOKENS_OF_PREAMBLE,
-    TOKENS_OF_TOOL_PREAMBLE,
-    ModelCall,
-    Receipt,
-)
+from rota.models.failures import TIMED_OUT, error_in, has_output, is_spend_cap, status_of
+from rota.models.meter import Block, ModelCall
+from rota.models.wire.prompt import Prompt, messages_in
+from rota.sdk.context import hook
 from rota.sdk.runtime import Runtime
 
 _TURNED_AWAY = (ModelRateLimitError, ModelUnavailableError)
 _PASSING = (*_TURNED_AWAY, ModelServerError, ModelConnectionError, ModelRequestTimeout)
 
-# An allowance and no bound: a file's bytes say little of its tokens, and its URL nothing.
-TOKENS_OF_FILE = 5000
-
-_FILE_KINDS = {"binary", "image-url", "audio-url", "video-url", "document-url", "uploaded-file"}
-_NOT_SENT = {"timestamp", "part_kind", "metadata", "outcome"}
+# These and their subclasses speak a protocol that the door knows, through a client that is hooked.
+_AT_THE_DOOR = {
+    *("AnthropicModel", "BedrockConverseModel", "GoogleModel", "GroqModel", "HuggingFaceModel"),
+    *("MistralModel", "OpenAIChatModel", "OpenAIResponsesModel"),
+}
+_NOT_SENT = {"timestamp", "metadata", "outcome"}
 
 # A reply needs a limit to have a worst case. Without the user's, each of these is tried in turn.
 REPLY_TOKENS = (4096, 16_384)
@@ -68,7 +63,7 @@ def is_transient(error: BaseException) -> bool:
     if isinstance(error, FallbackExceptionGroup):
         return any(map(is_transient, error.exceptions))
     if isinstance(error, ModelHTTPError) and not isinstance(error, ModelQuotaExceededError):
-        return is_passing(error.status_code)
+        return is_passing(error.status_code) and not is_spend_cap(error.body)
     return isinstance(error, _PASSING)
 
 
@@ -85,149 +80,122 @@ def may_be_billed(error: BaseException) -> bool:
     return not isinstance(error, (*_TURNED_AWAY, UserError))
 
 
-@dataclass(frozen=True)
-class Prompt:
-    messages: Sequence[ModelMessage]
-    parameters: ModelRequestParameters
-
-    def most_tokens(self, earlier: "Prompt | None" = None, reported: int = 0) -> int:
-        """What an earlier prompt also held counts for the tokens that its call reported."""
-        pieces = Counter(self._pieces())
-        if earlier is None or not reported:
-            return _total(pieces)
-        return min(_total(pieces), reported + _total(pieces - Counter(earlier._pieces())))
-
-    def _pieces(self) -> Iterator[tuple[str, int]]:
-        """Each piece as text, with its tokens at most."""
-        parameters = self.parameters
-        tools = [*parameters.function_tools, *parameters.output_tools]
-        yield "preamble", TOKENS_OF_PREAMBLE
-        if tools or parameters.native_tools or parameters.output_object:
-            yield "tool preamble", TOKENS_OF_TOOL_PREAMBLE
-            yield _piece([parameters.native_tools, parameters.output_object])
-        for tool in tools:
-            yield _piece(
-                [tool.name, tool.description, tool.parameters_json_schema, tool.return_schema]
-            )
-        requests = [each for each in self.messages if isinstance(each, ModelRequest)]
-        instructions = [each.content for each in parameters.instruction_parts or ()]
-        yield _piece(instructions or [each.instructions for each in requests[-1:]])
-        for message in self.messages:
-            for part in message.parts:
-                yield _piece(
-                    [each for key, each in vars(part).items() if each and key not in _NOT_SENT]
-                )
-
-
-def _total(pieces: Counter[tuple[str, int]]) -> int:
-    return sum(tokens * count for (_, tokens), count in pieces.items())
-
-
-def _piece(value: object) -> tuple[str, int]:
-    files = 0
-
-    def without_files(each: object) -> object:
-        nonlocal files
-        if isinstance(each, list):
-            return list(map(without_files, each))
-        if not isinstance(each, dict):
-            return each
-        if "media_type" in each and str(each.get("kind")) in _FILE_KINDS:
-            files += 1
-            return each.get("identifier")
-        return {key: without_files(inner) for key, inner in each.items()}
-
-    plain = to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=str)
-    text = to_json(without_files(plain))
-    return text, TOKENS_AROUND_TURN + len(text.encode(errors="replace")) + files * TOKENS_OF_FILE
-
-
+@dataclass
 class Payer:
+    rota: Runtime
+    given_pricing: Pricing | None
     # The one that the next request goes to.
-    model: Model
-
-    def __init__(self, rota: Runtime, pricing: Pricing | None) -> None:
-        self._rota = rota
-        self._given_pricing = pricing
-        self._last: tuple[Prompt | None, int] = (None, 0)
-
-    def note_reply(self, params: ModelRequestParams, result: object) -> None:
-        """Of a replayed request too, so that a resumed run reserves no more than it would have."""
-        prompt = Prompt(list(params.messages), params.model_request_parameters)
-        self._last = prompt, _response(result).usage.input_tokens
+    model: Model | None = None
 
     async def request(
-        self, send: Callable[[ModelRequestParams], Awaitable[Any]], params: ModelRequestParams
+        self, send: Callable[[Any], Awaitable[Any]], params: ModelRequestParams
     ) -> Any:
+        assert self.model
         models, settings = _models_behind(self.model), params.model_settings or {}
-        taken = Prompt(params.messages, params.model_request_parameters).most_tokens(*self._last)
+        if all(map(_is_at_the_door, models)):
+            return await self._at_the_door(send(params), models)
         own_limits = [(each.settings or {}).get("max_tokens") or 0 for each in models]
         given = settings.get("max_tokens") or max(own_limits)
         limits, least = ((given,), given) if given else (REPLY_TOKENS, LEAST_REPLY_TOKENS)
-        for call in self._rota.meter.calls(
-            self.model.model_name, taken, limits, self._pricing(models), least=least
-        ):
-            result = await _send(
-                call,
-                lambda n: send(replace(params, model_settings={**settings, "max_tokens": n})),
-                models,
-            )
+        prompt = _prompt(name := models[0].model_name, params)
+        taken, pricing = self._most_tokens(prompt), self._pricing(models)
+        for call in self.rota.meter.calls(name, taken, limits, pricing, least=least):
+            async with call:
+                limited: Any = {**settings, "max_tokens": call.output_tokens}
+                result = await _paid(call, prompt, send(replace(params, model_settings=limited)))
             if _response(result).finish_reason != "length":
                 break
         return result
 
     async def compact(
-        self,
-        send: Callable[[ModelCompactMessagesParams], Awaitable[Any]],
-        params: ModelCompactMessagesParams,
+        self, send: Callable[[Any], Awaitable[Any]], params: ModelCompactMessagesParams
     ) -> Any:
-        request = params.request_context
-        taken = Prompt(request.messages, request.model_request_parameters).most_tokens(*self._last)
-        models = _models_behind(request.model)
-        call = ModelCall(
-            self._rota.meter,
-            request.model.model_name,
-            TokenCounts(taken, REPLY_TOKENS[0]),
-            self._pricing(models),
-        )
-        return await _send(call, lambda _: send(params), models)
+        models = _models_behind(params.request_context.model)
+        if all(map(_is_at_the_door, models)):
+            return await self._at_the_door(send(params), models)
+        prompt = _prompt(name := models[0].model_name, params.request_context)
+        most = TokenCounts(self._most_tokens(prompt), REPLY_TOKENS[0])
+        async with ModelCall(self.rota.meter, name, most, self._pricing(models)) as call:
+            return await _paid(call, prompt, send(params))
+
+    async def _at_the_door(self, sending: Awaitable[Any], models: list[Model]) -> Any:
+        providers = {each.model_name: each.system for each in models}
+        with hook, Block(is_saved=True, pricing=self.given_pricing, providers=providers).entered():
+            try:
+                return await sending
+            except Exception as raised:
+                raise (error := unmasked(raised)) from error.__cause__
+
+    def _most_tokens(self, prompt: Prompt) -> int:
+        measured = self.rota.meter.recorder.measured
+        return prompt.most_tokens(measured, is_strict=self.rota.host.budgets.are_set)
 
     def _pricing(self, models: list[Model]) -> Pricing | None:
         """Of several that may answer, the dearest."""
-        if self._given_pricing:
-            return self._given_pricing
-        find, found = self._rota.host.pricing, []
-        for model in models:
-            pricing = find(model.model_name) or find(f"{model.system}:{model.model_name}")
-            if pricing is None:
-                return None
-            found.append(pricing)
-        return lambda tokens: max(pricing(tokens) for pricing in found)
+        find = self.rota.host.pricing
+        found = [find(each.model_name, each.base_url, each.system) for each in models]
+        if self.given_pricing or not all(found):
+            return self.given_pricing
+        return lambda tokens: max(pricing(tokens) for pricing in found if pricing)
 
 
-async def _send(call: ModelCall, send: Callable[[int], Awaitable[Any]], models: list[Model]) -> Any:
-    for model in models:
-        # A provider's SDK would retry under one reservation. The run is tried again instead.
-        client: Any = getattr(model, "client", None)
-        if hasattr(client, "max_retries"):
-            client.max_retries = 0
-    async with call:
-        receipt = Receipt(call)
-        try:
-            result = await send(call.output_tokens)
-        except Exception as raised:
-            if not may_be_billed(error := unmasked(raised)):
-                receipt.unused()
-            raise error from error.__cause__
-        _record(receipt, _response(result))
+async def _paid(call: ModelCall, prompt: Prompt, sending: Awaitable[Any]) -> Any:
+    call.prompt = prompt.said
+    try:
+        with Block(is_paid=True).entered():
+            result = await sending
+    except Exception as raised:
+        if not may_be_billed(error := unmasked(raised)):
+            call.unused()
+        raise error from error.__cause__
+    response = _response(result)
+    call.notes["reply"] = next(iter(messages_in(_as_sent(response))), None)
+    if (used := response.usage).input_tokens or used.output_tokens:
+        cached = used.cache_read_tokens, used.cache_write_tokens
+        call.reported(TokenCounts(used.input_tokens, used.output_tokens, *cached))
+        call.notes["measured"] = prompt.digests if used.input_tokens else None
     return result
 
 
+def _prompt(model: str, request: Any) -> Prompt:
+    given = request.model_request_parameters
+    requests = [each for each in request.messages if isinstance(each, ModelRequest)]
+    system = [each.content for each in given.instruction_parts or ()]
+    tools = [*given.function_tools, *given.output_tools, *given.native_tools, given.output_object]
+    return Prompt(
+        model,
+        system or [each.instructions for each in requests[-1:]],
+        list(map(_as_sent, request.messages)),
+        {"tools": _plain([_fields_of(each) for each in tools if each])},
+    )
+
+
+def _as_sent(message: ModelMessage) -> object:
+    return {"kind": message.kind, "parts": _plain(list(map(_fields_of, message.parts)))}
+
+
+def _fields_of(value: object) -> dict[str, object]:
+    return {key: each for key, each in vars(value).items() if each and key not in _NOT_SENT}
+
+
+def _plain(values: Sequence[object]) -> object:
+    return to_jsonable_python(values, bytes_mode="base64", inf_nan_mode="strings", fallback=str)
+
+
+def _is_at_the_door(model: Model) -> bool:
+    return any(kind.__name__ in _AT_THE_DOOR for kind in type(model).__mro__)
+
+
 def _models_behind(model: Model) -> list[Model]:
-    if isinstance(model, WrapperModel):
+    # A batch goes by another way than its model's own requests.
+    if isinstance(model, WrapperModel) and type(model).__name__ != "BatchedModel":
         return _models_behind(model.wrapped)
     if isinstance(model, FallbackModel):
         return [each for inner in model.models for each in _models_behind(inner)]
+    # A passing failure has the run tried again instead, which holds no worker meanwhile.
+    client: Any = getattr(model, "client", None)
+    if hasattr(client, "max_retries"):
+        client.max_retries = 0
     return [model]
 
 
@@ -235,17 +203,3 @@ def _response(result: Any) -> ModelResponse:
     """A streamed request's result may hold the response among other things."""
     response: ModelResponse = result if isinstance(result, ModelResponse) else result.response
     return response
-
-
-def _record(receipt: Receipt, response: ModelResponse) -> None:
-    usage = response.usage
-    if usage.input_tokens or usage.output_tokens:
-        receipt.used(
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            cache_read_tokens=usage.cache_read_tokens,
-            cache_write_tokens=usage.cache_write_tokens,
-        )
-    elif response.state == "suspended":
-        # The provider is still at work, and the request that gets the answer reports its usage.
-        receipt.unused()

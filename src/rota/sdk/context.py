@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, MutableMapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -24,9 +24,11 @@ from rota.durable.identity import Arguments
 from rota.durable.results import by_name
 from rota.durable.waits import Length
 from rota.models.asking import ask
+from rota.models.hook import Hook
 from rota.models.meter import ModelCall, Receipt
 from rota.ports.host import BuiltInHost
 from rota.sdk.fetch import MAX_PAGE_BYTES, Fetched, fetch, request_for
+from rota.sdk.registry import BUILT_IN
 from rota.sdk.runtime import Runtime
 
 P = ParamSpec("P")
@@ -308,12 +310,19 @@ def current_runtime() -> Runtime | None:
     return runtime_of(ctx) if (ctx := current()) else None
 
 
+hook = Hook(current_runtime)
+
+
 @contextmanager
 def as_current(ctx: Context) -> Iterator[None]:
+    """Steps and model calls, in any thread, then belong to its run."""
+    job = (runtime := runtime_of(ctx)).job
+    is_hooked = job.agent and job.handler not in BUILT_IN
     token = _inherited.set(ctx)
     _running.append(ctx)
     try:
-        yield
+        with hook if is_hooked else nullcontext(), runtime.doors_open():
+            yield
     finally:
         _running.remove(ctx)
         _inherited.reset(token)

@@ -1,15 +1,23 @@
 """What stands behind a `Context`. Built-in handlers and integrations get it; users' do not."""
 
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from rota.core.entities.agent import Agent
 from rota.core.entities.job import Job
-from rota.durable.endings import Fail
+from rota.durable.endings import Fail, NoAnswer
 from rota.durable.steps import Steps
 from rota.durable.waits import Waits
 from rota.models.conversation import AgentModel
-from rota.models.meter import Meter
+from rota.models.meter import Meter, enclosing_block
 from rota.ports.host import BuiltInHost, Workspace
+
+if TYPE_CHECKING:
+    from rota.models.door import Door
+    from rota.models.gateway import Gateway
 
 _SPARE_SECONDS = 2
 
@@ -24,6 +32,9 @@ class Runtime:
         self.waits = Waits(self.steps)
         self.meter = Meter(self.steps)
         self.model = AgentModel(self.meter)
+        self._door: Door | None = None
+        self._gateway: Gateway | None = None
+        self._process = os.getpid()
 
     @cached_property
     def agent(self) -> Agent:
@@ -35,6 +46,46 @@ class Runtime:
     @cached_property
     def workspace(self) -> Workspace:
         return self.host.workspace(self.agent.id)
+
+    def door(self) -> "Door | None":
+        """For a model call that is being made here, unless that is not Rota's to pay for."""
+        block, agent = enclosing_block(), self.job.agent
+        if block.is_paid if block else not agent:
+            return None
+        if os.getpid() != self._process:
+            # A fork shares its parent's connections to the store, and cannot use them.
+            if agent and agent.budget.is_set:
+                raise NoAnswer("a forked process cannot call a model within a budget; use threads")
+            return None
+        from rota.models.door import Door
+
+        with self.steps.lock:
+            self._door = self._door or Door(self.meter)
+            return self._door
+
+    def environment(self, given: Mapping[str, str], *, adds_model: bool = True) -> dict[str, str]:
+        """That of a program, whose model calls are to go through the gateway."""
+        if not self.job.agent or os.getpid() != self._process:
+            return dict(given)
+        from rota.models.gateway import Gateway
+
+        with self.steps.lock:
+            self._gateway = self._gateway or Gateway(self.steps, self.host, self.door)
+        return self._gateway.environment(given, adds_model=adds_model)
+
+    @contextmanager
+    def doors_open(self) -> Iterator[None]:
+        """A refused model call ends the run, whatever a framework has made of the refusal."""
+        try:
+            yield
+        except Exception:
+            if not self.steps.refusal:
+                raise
+        finally:
+            for opened in filter(None, (self._gateway, self._door)):
+                opened.close()
+        if self.steps.refusal:
+            raise self.steps.refusal
 
     def seconds_for_request(self) -> float:
         """What is left of the attempt, less enough to report a request that gets no answer."""

@@ -12,8 +12,10 @@ from rota.core.entities.budget import Price, Pricing, Quota, most_cost
 from rota.core.ids import DEFAULT_USER
 from rota.core.secrets import SecretRef
 from rota.engine.ready import LocalQueue
+from rota.models.wire.paths import OWN_URLS
 from rota.operations.assembly import Operations
 from rota.ports.host import Gateways
+from rota.ports.loopback import ModelEndpoint
 from rota.ports.model import LanguageModel, ModelError
 from rota.ports.runtime import Clock
 from rota.ports.web import Mailer, Request, Response, Web
@@ -22,8 +24,6 @@ from rota.storage.ledger import Ledger
 from rota.storage.records import Records
 from rota.storage.users import Users
 from rota.wiring.infrastructure import Infrastructure
-
-_OWN_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class UserGateways:
             return None
         if choice.url or choice.api_key:
             key = self.reveal(choice.api_key) if choice.api_key else None
-            url = self.reveal(choice.url or _OWN_URLS[choice.provider])
+            url = self.reveal(choice.url or OWN_URLS[choice.provider])
             return _over_http(choice, self.web, url, key)
         is_the_stacks = (choice.provider, choice.name) == (stacks.provider, stacks.name)
         if self._user != DEFAULT_USER and not is_the_stacks:
@@ -101,6 +101,30 @@ class UserGateways:
                 "agent's model a `url` or an `api_key`"
             )
         return self._operators_model(choice)
+
+    def endpoint_for(self, choice: ModelChoice | None) -> ModelEndpoint | None:
+        """For a program, which may ask for any model there, and passes no guard on addresses."""
+        choice = choice or self._stacks_choice
+        provider, key = choice.provider, choice.api_key
+        if provider not in OWN_URLS or not self._settings.trusts(self._user):
+            return None
+        if choice.url or key:
+            url = partial(self._secret, choice.url or OWN_URLS[provider])
+            return ModelEndpoint(provider, url, lambda: self._secret(key) if key else None, False)
+        address, speaks = self._operators_address()
+        if self._user != DEFAULT_USER or not address or provider != speaks:
+            return None
+        return ModelEndpoint(provider, lambda: address, partial(self._operators_key, "model"), True)
+
+    def _secret(self, value: str | SecretRef) -> str:
+        """Read once, though a program makes many calls."""
+        known = None if isinstance(value, str) else self.revealed.get(value.secret)
+        return known or self.reveal(value)
+
+    def _operators_address(self) -> tuple[str | None, str]:
+        if self._stacks_choice.provider == "anthropic":
+            return self._settings.model_url or OWN_URLS["anthropic"], "anthropic"
+        return self._settings.model_url, "openai"
 
     def pricing_for(
         self,
@@ -147,9 +171,7 @@ class UserGateways:
             return BedrockModel(choice.name, reasoning=choice.reasoning)
         from rota.adapters.web import HttpWeb
 
-        url, speaks = self._settings.model_url, "openai"
-        if self._stacks_choice.provider == "anthropic":
-            url, speaks = url or _OWN_URLS["anthropic"], "anthropic"
+        url, speaks = self._operators_address()
         if url is None or choice.provider != speaks:
             message = f"the stack has no {choice.provider} endpoint, so the model needs a `url` or"
             raise ModelError(f"{message} an `api_key`")

@@ -35,6 +35,7 @@ from rota.ports.host import (
     SavedSteps,
     StateMachine,
 )
+from rota.ports.loopback import Loopback, ModelEndpoint, Outgoing, Streamed
 from rota.ports.model import LanguageModel
 from rota.ports.runtime import Clock
 from rota.ports.web import WebError
@@ -191,6 +192,15 @@ class RunHost(UserGateways):
     @cached_property
     def actions(self) -> OwnActions:
         return RunActions(self._app.operations, self._job, self.revealed)
+
+    @property
+    def model_endpoint(self) -> ModelEndpoint | None:
+        return self.endpoint_for(self._job.agent.model if self._job.agent else None)
+
+    def listen(self, respond: Callable[[Outgoing], Streamed]) -> Loopback:
+        from rota.adapters.loopback import LoopbackServer
+
+        return LoopbackServer(respond)
 
     def workspace(self, agent_id: str) -> StoredWorkspace:
         records = self._app.operations.ledger.records

@@ -1,0 +1,207 @@
+"""Each HTTP client's way through the door. The client still sends, with its own pool and proxy.
+
+A function gets the door, the client's module, the method that it stands for, and its arguments.
+"""
+
+import io
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from copy import copy
+from http.client import responses
+from inspect import signature
+from types import SimpleNamespace
+from typing import Any
+
+from rota.models.door import Door, Exchange
+from rota.ports.loopback import Outgoing, Streamed
+
+Original = Callable[..., Any]
+
+
+def by_httpx(door: Door, httpx: Any, send: Original, transport: Any, request: Any) -> Any:
+    if not (exchange := _exchange(door, request, request.read())):
+        return send(transport, request)
+
+    def upstream(content: bytes) -> Streamed:
+        got = send(transport, _with_content(httpx, request, content))
+        return Streamed(got.status_code, _lower(got.headers), got.iter_bytes(), got.close)
+
+    answer = exchange.send(upstream)
+    response = httpx.Response(answer.status, headers=answer.headers, content=iter(answer.chunks))
+    response.stream.close = answer.close
+    return response
+
+
+async def by_async_httpx(
+    door: Door, httpx: Any, send: Original, transport: Any, request: Any
+) -> Any:
+    if not (exchange := _exchange(door, request, await request.aread())):
+        return await send(transport, request)
+
+    async def upstream(content: bytes) -> Streamed:
+        got = await send(transport, _with_content(httpx, request, content))
+        return Streamed(got.status_code, _lower(got.headers), got.aiter_bytes(), got.aclose)
+
+    answer = await exchange.send_async(upstream)
+    response = httpx.Response(answer.status, headers=answer.headers, content=_chunks_of(answer))
+    if not isinstance(answer.chunks, list):
+        response.stream.aclose = answer.close
+    return response
+
+
+def by_requests(
+    door: Door, _: Any, send: Original, adapter: Any, request: Any, *args: Any, **options: Any
+) -> Any:
+    body = request.body.encode() if isinstance(request.body, str) else request.body or b""
+    if not (exchange := _exchange(door, request, body if isinstance(body, bytes) else b"")):
+        return send(adapter, request, *args, **options)
+
+    def upstream(content: bytes) -> Streamed:
+        changed = request.copy()
+        if content != body:
+            changed.prepare_body(content, None)
+        got = send(adapter, changed, *args, **options)
+        return Streamed(got.status_code, _lower(got.headers), got.iter_content(None), got.close)
+
+    return adapter.build_response(request, _Raw(exchange.send(upstream)))
+
+
+def by_botocore(
+    door: Door, _: Any, make_request: Original, endpoint: Any, operation: Any, params: Any
+) -> Any:
+    """Each of botocore's retries comes to `send`. A body that has changed is signed anew."""
+
+    def send(request: Any) -> Any:
+        body = request.body.encode() if isinstance(request.body, str) else request.body
+        body = body if isinstance(body, bytes) else b""
+        if not (exchange := _exchange(door, request, body, can_sign=True)):
+            return endpoint.http_session.send(request)
+
+        def upstream(content: bytes) -> Streamed:
+            same = content == body
+            ready = (
+                request if same else endpoint.create_request(params | {"body": content}, operation)
+            )
+            got = endpoint.http_session.send(ready)
+            chunks = got.raw.stream() if ready.stream_output else [got.content]
+            return Streamed(got.status_code, _lower(got.headers), chunks, got.raw.close)
+
+        raw = _Raw(exchange.send(upstream))
+        return sys.modules["botocore.awsrequest"].AWSResponse(
+            request.url, raw.status, raw.headers, raw
+        )
+
+    metered = copy(endpoint)
+    metered.http_session = SimpleNamespace(send=send)
+    return make_request(metered, operation, params)
+
+
+def by_aiohttp(
+    door: Door, aiohttp: Any, request: Original, session: Any, *args: Any, **options: Any
+) -> Any:
+    async def middleware(ready: Any, send: Original) -> Any:
+        body = await ready.body.as_bytes() if ready.body else b""
+        if not (exchange := _exchange(door, ready, body)):
+            return await send(ready)
+
+        async def upstream(content: bytes) -> Streamed:
+            if content:
+                ready.chunked = None
+                ready.headers.popall("transfer-encoding", None)
+                ready.headers["accept-encoding"] = "identity"
+                await ready.update_body(content)
+            got = await send(ready)
+
+            async def close() -> None:
+                got.release()
+
+            return Streamed(got.status, _lower(got.headers), got.content.iter_any(), close)
+
+        return _aiohttp_response(aiohttp, session, ready, await exchange.send_async(upstream))
+
+    theirs = session._middlewares if options.get("middlewares") is None else options["middlewares"]
+    return request(session, *args, **options | {"middlewares": (*(theirs or ()), middleware)})
+
+
+def _aiohttp_response(aiohttp: Any, session: Any, request: Any, answer: Streamed) -> Any:
+    import asyncio
+
+    loop, kind = asyncio.get_running_loop(), aiohttp.ClientResponse
+    parts = dict.fromkeys(signature(kind).parameters) | {"method": request.method, "loop": loop}
+    parts |= {"url": request.url, "request_info": request.request_info, "traces": []}
+    if "stream_writer" in parts:
+        parts["stream_writer"] = SimpleNamespace(output_size=0)
+    response = kind(**parts | {"session": session})
+    response.status, response.reason = answer.status, responses.get(answer.status, "")
+    response.version, multidict = request.version, sys.modules["multidict"]
+    response._headers = multidict.CIMultiDictProxy(multidict.CIMultiDict(answer.headers))
+    response._raw_headers = tuple((k.encode(), v.encode()) for k, v in answer.headers.items())
+    # The door bounds a reply's size, so nothing needs to pause the reading.
+    flow = SimpleNamespace(connected=True, _reading_paused=False, resume_reading=lambda **_: None)
+    response.content = reader = sys.modules["aiohttp"].StreamReader(flow, sys.maxsize, loop=loop)
+
+    async def pump() -> None:
+        try:
+            async for chunk in _chunks_of(answer):
+                reader.feed_data(chunk)
+            reader.feed_eof()
+        except BaseException as error:
+            reader.set_exception(error)
+
+    response.pump = loop.create_task(pump())
+    return response
+
+
+class _Raw(io.RawIOBase):
+    """A response as requests and botocore expect one of urllib3's."""
+
+    def __init__(self, answer: Streamed) -> None:
+        self.status, self.headers = answer.status, answer.headers
+        self.reason = responses.get(answer.status, "")
+        self._chunks, self._close, self._rest = iter(answer.chunks), answer.close, b""
+
+    def stream(self, *_: object, **__: object) -> Iterator[bytes]:
+        return filter(None, self._chunks)
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or next(self.stream(), b"")
+        taken, self._rest = self._rest[: len(buffer)], self._rest[len(buffer) :]
+        buffer[: len(taken)] = taken
+        return len(taken)
+
+    def read(self, size: int | None = -1, **_: object) -> bytes:
+        return super().read(-1 if size is None else size) or b""
+
+    def close(self) -> None:
+        self._close()
+
+
+def _exchange(door: Door, request: Any, body: bytes, *, can_sign: bool = False) -> Exchange | None:
+    headers = _lower(request.headers)
+    is_signed = not can_sign and headers.get("authorization", "").startswith("AWS4-")
+    return door.exchange(Outgoing(request.method, str(request.url), headers, body, is_signed))
+
+
+def _lower(headers: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        k.lower(): v.decode("latin-1") if isinstance(v, bytes) else v for k, v in headers.items()
+    }
+
+
+def _with_content(httpx: Any, request: Any, content: bytes) -> Any:
+    if content == request.content:
+        return request
+    headers = request.headers.copy()
+    for name in ("content-length", "transfer-encoding"):
+        headers.pop(name, None)
+    options = {"headers": headers, "content": content, "extensions": request.extensions}
+    return httpx.Request(request.method, request.url, **options)
+
+
+async def _chunks_of(answer: Streamed) -> AsyncIterator[bytes]:
+    if isinstance(answer.chunks, list):
+        for chunk in answer.chunks:
+            yield chunk
+    else:
+        async for chunk in answer.chunks:
+            yield chunk

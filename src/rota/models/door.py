@@ -1,0 +1,501 @@
+"""A request to a model by code that knows nothing of Rota: paid for, passed on, saved, replayed.
+
+The hook and the gateway both bring their requests here, each with its own way of sending one.
+"""
+
+import json
+import logging
+import re
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NoReturn
+
+from rota.core.entities.budget import MAX_CALL_TOKENS, TokenCounts
+from rota.core.entities.step import Step
+from rota.core.entities.transcript import CallRecord, Usage, unsaved_tools
+from rota.core.errors import OverBudget
+from rota.core.limits import MAX_MODEL_BODY_BYTES
+from rota.core.payloads import JsonObject, json_or_none
+from rota.core.secrets import hide, pattern_of
+from rota.durable.endings import Fail, NoAnswer
+from rota.durable.results import UNTYPED, causes_of
+from rota.durable.scopes import StepCall, thread_or_task
+from rota.models.failures import SPEND_CAP, TIMED_OUT, error_in, has_output, is_spend_cap, status_of
+from rota.models.meter import Block, Meter, ModelCall, enclosing_block
+from rota.models.prices import context_window, longest_reply
+from rota.models.wire import paths
+from rota.models.wire.prompt import Prompt
+from rota.models.wire.protocols import Reply, Responses, Wire, fees, recognise, refusal
+from rota.models.wire.streams import Recording, ServerSent, framing_of, played
+from rota.models.wire.usage import at, dollars
+from rota.ports.loopback import Outgoing, Streamed
+
+_STEP, _POLLS_STEP = "model call", "background reply"
+# The limit of a reply, for a request that sets none to a model whose own is not known.
+USUAL_REPLY_TOKENS = 8192
+# Some providers take no lower limit.
+_LEAST_REPLY_TOKENS = 16
+_LEAST_ROOM_TO_ANSWER = 1024
+_BYTES_A_TOKEN = 3
+_MOST_ERROR_CHARACTERS = 8000
+
+# On a failed call's response, by which an SDK's error is traced to that call.
+_MARK = "x-rota-call"
+_SAVED_HEADERS = ("content-type", "x-should-retry", "x-amzn-errortype")
+# In the clients' words, the errors of a request that never left.
+_UNSENT = re.compile(
+    "Connect(ion)?Timeout|ConnectError|ProxyError|PoolTimeout|ClientConnector|NameResolution"
+    "|(New|Endpoint|Proxy)ConnectionError"
+)
+_UNREAD = ConnectionAbortedError("the reply was not read to its end")
+
+log = logging.getLogger("rota.run")
+
+
+class CallFailed(Exception):
+    """A provider's error, which its caller gets as the response that it was."""
+
+    def __str__(self) -> str:
+        return f"HTTP {self.args[0]['status']}: {self.args[0].get('body', 'the stream broke off')}"
+
+
+class Door:
+    """For one invocation of a handler."""
+
+    def __init__(self, meter: Meter) -> None:
+        self.meter, self.steps = meter, meter.steps
+        self.open: set[Exchange] = set()
+        # By scope: each failure that was handed over, its path, and whether a program got it.
+        self.failed: dict[str, list[tuple[CallFailed, str, bool]]] = defaultdict(list)
+        saved = dict(self.steps.saved)
+        calls = ((path, call) for path, step in saved.items() for call in step.calls)
+        self._unsaved_tools = unsaved_tools(calls, self.steps.past.names)
+        self._told: set[str] = set()
+        self.steps.blamed = self._blamed
+
+    def exchange(self, request: Outgoing) -> "Exchange | None":
+        """None for a request that is to pass untouched."""
+        block, url = enclosing_block(), request.url
+        polled, recorder = paths.polled(url) or "", self.meter.recorder
+        if held := recorder.held.get(polled):
+            return _Poll(self, request, held)
+        if polled in recorder.replies:
+            # A replay has to meet the step that paid for it.
+            self.steps.call("step", _POLLS_STEP, polled)
+        if request.is_a_programs and len(request.content) > MAX_MODEL_BODY_BYTES:
+            # The gateway has not kept all of it.
+            return Exchange(self, request, Wire(url, {}, ""))
+        if request.method != "POST":
+            return None
+        if (wire := recognise(url, request.content)) and not wire.is_unbounded:
+            return Exchange(self, request, wire)
+        is_packed = "content-encoding" in request.headers
+        is_paid = wire or paths.is_unbounded(url, request.content, is_packed=is_packed)
+        # `ctx.spend` has been told its cost.
+        if not is_paid or (block and block.call):
+            return None
+        if self.steps.host.budgets.count_dollars:
+            return _Unbounded(self, request, wire or Wire(url, {}, ""))
+        return Exchange(self, request, wire) if wire else None
+
+    def close(self) -> None:
+        for exchange in list(self.open):
+            exchange.lose(None)
+
+    def tell_of_tools(self, replayed: StepCall) -> None:
+        """In the log, and as a step of its own."""
+        steps = self.steps
+        for tool in sorted(self._unsaved_tools.get(replayed.path, set()) - self._told):
+            self._told.add(tool)
+            words = f"The tool {tool} has run before in this run. It is no step, so it runs again."
+            log.warning("%s", words)
+            if not steps.has_past(call := steps.call("step", f"{tool[:100]} runs again")):
+                with steps.inside(call, step := steps.begin(call, may_yield=False)):
+                    steps.finish(call, step, words, UNTYPED)
+
+    def _blamed(self, error: BaseException, scope: str) -> Iterator[BaseException]:
+        """The failures that an SDK's error names, or after which the handler got no further."""
+        if not (failed := self.failed.get(scope)):
+            return
+        named, saved = set(map(_mark_on, causes_of(error).values())), dict(self.steps.saved)
+        finished = [(step.order, step.started_at) for step in saved.values() if step.finished_at]
+        order, began = max(finished, default=(0, self.steps.job.started_at))
+        for failure, path, is_a_programs in list(failed):
+            if (step := saved.get(path)) and not step.finished_at:
+                is_survived = order > step.order and began >= step.calls[-1].at
+                if path in named or is_a_programs or not is_survived:
+                    yield failure
+
+
+class Exchange:
+    """One request and its response. A response that is no stream has a list of chunks."""
+
+    def __init__(self, door: Door, request: Outgoing, wire: Wire) -> None:
+        self._door, self._meter, self._steps = door, door.meter, door.steps
+        self._request, self._wire = request, wire
+        self._block, self._scope = enclosing_block(), door.steps.scope
+        self._is_step = not (self._block and self._block.is_saved)
+        self._step: tuple[StepCall, Step] | None = None
+        self._sets_limit = False
+        self._reply, self._recording = Reply(), Recording()
+        self._framing: ServerSent | None = None
+        # All of a plain reply; of a stream, the last events, which wait until it is saved.
+        self._kept = bytearray()
+
+    def send(self, upstream: Callable[[bytes], Streamed]) -> Streamed:
+        try:
+            if saved := self._begin():
+                return saved
+            if self in self._door.open:
+                self._call.__enter__()
+            with self._under_way(), Block(is_paid=True).entered():
+                response = upstream(self._content())
+            passed = self._passed_on(response, self._relayed(response))
+            return passed if self._framing else replace(passed, chunks=list(passed.chunks))
+        except (OverBudget, NoAnswer) as error:
+            return self._refused(error)
+
+    async def send_async(self, upstream: Callable[[bytes], Awaitable[Streamed]]) -> Streamed:
+        async def exchange() -> Streamed:
+            if self in self._door.open:
+                await self._call.__aenter__()
+            with self._under_way(), Block(is_paid=True).entered():
+                response = await upstream(self._content())
+            passed = self._passed_on(response, self._relayed_async(response))
+            if self._framing:
+                return passed
+            return replace(passed, chunks=[chunk async for chunk in passed.chunks])
+
+        try:
+            return self._begin() or await self._steps.as_task(exchange, self._scope)
+        except (OverBudget, NoAnswer) as error:
+            return self._refused(error)
+
+    def lose(self, error: BaseException | None) -> None:
+        """No whole reply has come. Only the first ending of a call counts."""
+        if error and _UNSENT.search(repr(error)):
+            self._call.unused()
+        if not self._settle():
+            return
+        if isinstance(error, Exception) or not self._step:
+            self._save(None, error if isinstance(error, Exception) else _UNREAD)
+        else:
+            # Its caller broke it off, so a replay has nothing to give, and makes the call again.
+            place, step = self._step
+            calls = (*step.calls, self._meter.record(self._call, _UNREAD))
+            self._steps.save(place, replace(step, calls=calls, error=str(_UNREAD)))
+
+    def _begin(self) -> Streamed | None:
+        """The saved response; else the call is made ready."""
+        steps, block = self._steps, self._block
+        if len(self._request.content) > MAX_MODEL_BODY_BYTES:
+            raise _too_large("request")
+        if block and block.refusal:
+            raise block.refusal
+        if block and block.call:
+            self._meter.settle(block.call, Usage())
+        if self._is_step:
+            if steps.has_past(place := steps.call("step", _STEP, self._wire.identity)):
+                return self._replayed(place)
+            # To yield here would run again the tools that are no steps.
+            self._step = place, steps.begin(place, may_yield=False)
+        self._call = self._worst_case()
+        self._door.open.add(self)
+        return None
+
+    def _worst_case(self) -> ModelCall:
+        wire, meter, block = self._wire, self._meter, self._block
+        is_strict, recorder = self._steps.host.budgets.are_set, meter.recorder
+        self._prompt = prompt = Prompt(wire.model, *wire.conversation, wire.settings)
+        allow = partial(prompt.allowance, is_strict=is_strict)
+        earlier = recorder.replies.get(str(wire.body.get("previous_response_id")))
+        unseen = sum(bool(wire.body.get(key)) for key in wire.HIDDEN) - bool(earlier)
+        taken = prompt.most_tokens(recorder.measured, is_strict=is_strict) + unseen * allow("file")
+        taken += earlier.usage.tokens if earlier else 0
+        # The provider's own tools have the model read the prompt again after each use.
+        uses = sum(wire.own_tools.values()) if is_strict else 0
+        taken = min(taken * (1 + uses) + uses * allow("tool use"), MAX_CALL_TOKENS)
+        extras = {**fees(wire.own_tools), **wire.dearer_tokens(taken, prompt.sound)}
+        can_change = bool(wire.LIMITS) and not self._request.is_signed
+        self._sets_limit = can_change and (is_strict or bool(block))
+        caller = thread_or_task() if self._is_step else block
+        holds = (each.hold.most for each in list(recorder.held.values()) if each.hold)
+        return self._model_call(
+            TokenCounts(taken, self._wanted(taken), extras=extras, tier=wire.tier),
+            least=wire.thinking + _LEAST_REPLY_TOKENS if self._sets_limit else None,
+            copies=wire.copies,
+            shares=wire.limit is None,
+            has_default=bool(block),
+            can_suspend=not self._request.is_a_programs,
+            caller=caller,
+            beside=sum(holds, meter.held_by(caller)),
+            prompt=prompt.said,
+        )
+
+    def _wanted(self, taken: int) -> int:
+        wire = self._wire
+        if wire.limit is not None:
+            return wire.limit
+        longest = longest_reply(wire.model) or USUAL_REPLY_TOKENS + wire.thinking
+        # Servers refuse a limit that would not fit beside the prompt.
+        left = (context_window(wire.model, wire.url) or MAX_CALL_TOKENS) - taken // _BYTES_A_TOKEN
+        return min(longest, max(left, wire.thinking + _LEAST_ROOM_TO_ANSWER))
+
+    def _model_call(self, wanted: TokenCounts, **fields: Any) -> ModelCall:
+        name, block = self._wire.model, self._block or Block()
+        pricing = (
+            block.pricing
+            or self._steps.host.pricing(name, self._wire.url, block.providers.get(name))
+            or (block.call.pricing if block.call else None)
+        )
+        notes = {"is_step": self._is_step}
+        return ModelCall(self._meter, name, wanted, pricing, notes=notes, **fields)
+
+    @property
+    def _own_limit(self) -> int | None:
+        """The limit of the reply, if it is Rota's and not the caller's."""
+        limit = self._call.output_tokens
+        return limit if self._sets_limit and limit != self._wire.limit else None
+
+    def _content(self) -> bytes:
+        wire, request = self._wire, self._request
+        if request.is_signed:
+            return request.content
+        body = wire.bounded(self._own_limit) if self._sets_limit else wire.body
+        body = body | wire.usage_request()
+        return request.content if body == wire.body else json.dumps(body).encode()
+
+    @contextmanager
+    def _under_way(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.lose(error)
+            raise
+
+    def _passed_on(self, response: Streamed, chunks: object) -> Streamed:
+        self._status, self._headers = response.status, response.decoded_headers
+        if response.status == 200:
+            self._framing = framing_of(self._headers.get("content-type", ""))
+
+        def close() -> Any:
+            self.lose(None)
+            return response.close()
+
+        return Streamed(response.status, self._headers, chunks, close)
+
+    def _relayed(self, response: Streamed) -> Iterator[bytes]:
+        try:
+            with self._under_way():
+                yield from filter(None, map(self._feed, response.chunks))
+        finally:
+            response.close()
+        yield self._end()
+
+    async def _relayed_async(self, response: Streamed) -> AsyncIterator[bytes]:
+        try:
+            with self._under_way():
+                async for chunk in response.chunks:
+                    if ready := self._feed(chunk):
+                        yield ready
+        finally:
+            await response.close()
+        yield self._end()
+
+    def _feed(self, chunk: bytes) -> bytes:
+        """What may be passed on now."""
+        framing, ready = self._framing, bytearray()
+        self._kept += b"" if framing else chunk
+        for raw, event in framing.split(chunk) if framing else ():
+            self._wire.read(event.data, self._reply)
+            if not self._wire.is_unasked(event.data):
+                self._recording.add(event, len(raw))
+                (self._kept if self._reply.has_ended else ready).extend(raw)
+        size = len(self._kept) + self._recording.size + len(framing.buffer if framing else b"")
+        if size > MAX_MODEL_BODY_BYTES:
+            raise self._refuse(_too_large("reply"))
+        return bytes(ready)
+
+    def _end(self) -> bytes:
+        """Settle and save the call, and give what is left to pass on."""
+        if self._framing and self._framing.buffer:
+            self._kept[:0] = self._feed(self._framing.END)
+        if failure := self._failure():
+            if self._settle():
+                self._save(None, failure)
+            return bytes(self._kept)
+        self._take_report()
+        is_cut = self._reply.is_cut_short and self._is_cut_by_rota()
+        refused = self._refuse(self._cut_short()) if is_cut else None
+        if self._hold() or self._settle():
+            self._save(self._stored(), refused)
+        if refused:
+            raise refused
+        return bytes(self._kept)
+
+    def _failure(self) -> CallFailed | None:
+        if self._framing:
+            is_whole = self._reply.has_ended and not self._reply.has_failed
+            return None if is_whole else CallFailed(self._stored())
+        content, is_ok = json_or_none(bytes(self._kept)), 200 <= self._status < 300
+        said = None if has_output(content) else error_in(content)
+        if is_ok and not said and isinstance(content, dict | list):
+            self._wire.read(content, self._reply)
+            return None
+        # A gateway sends its headers before the model answers, so its errors come under 200.
+        status = status_of(said) if said and is_ok else self._status
+        if status >= 300 and status not in TIMED_OUT and not has_output(content):
+            self._call.unused()
+        # Some servers quote the key that they refuse.
+        keys = [
+            self._request.headers.get(name, "").rpartition(" ")[2] for name in paths.KEY_HEADERS
+        ]
+        text = hide(self._kept.decode(errors="replace"), [key for key in keys if len(key) > 10])
+        if is_spend_cap(text):
+            text = re.sub('"message": ?"', rf"\g<0>{SPEND_CAP}: ", text, count=1)
+            self._headers["x-should-retry"] = "false"
+        self._kept = bytearray(text.encode())
+        return CallFailed(self._stored() | {"body": text[:_MOST_ERROR_CHARACTERS]})
+
+    def _take_report(self) -> None:
+        call, reply, report = self._call, self._reply, self._wire.report(self._reply)
+        billed = dollars(self._headers.get("x-litellm-response-cost")) or report.usd
+        call.reported(report.tokens(replace(call.wanted, output=call.most.output_tokens)), billed)
+        call.notes |= {"reply": reply.said, "reply_id": reply.id}
+        if report.input and call.prompt:
+            call.notes["measured"] = self._prompt.digests
+
+    def _is_cut_by_rota(self) -> bool:
+        return self._own_limit not in (None, longest_reply(self._wire.model))
+
+    def _cut_short(self) -> OverBudget:
+        limit, wanted = self._call.output_tokens, self._call.wanted.output
+        why = "the room in a budget" if limit < wanted else "a request that sets no max_tokens"
+        return OverBudget(f"over the limit of {why}: a reply was cut short at {limit:,} tokens")
+
+    def _hold(self) -> bool:
+        """A response that is still being written keeps its room, and costs nothing until then."""
+        if self._reply.has_ended or not self._reply.id or not self._wire.body.get("background"):
+            return False
+        if hold := self._meter.keep(self._call):
+            limit = self._own_limit if self._is_cut_by_rota() else None
+            self._call.usage = Usage()
+            self._call.notes |= {"hold": replace(hold, limit=limit), "reply": None}
+        return hold is not None
+
+    def _settle(self) -> bool:
+        self._door.open.discard(self)
+        return self._meter.settle(self._call, self._call.usage)
+
+    def _stored(self) -> JsonObject:
+        headers = {name: each for name, each in self._headers.items() if name in _SAVED_HEADERS}
+        if self._framing:
+            secrets = pattern_of(list(self._steps.host.revealed.values()))
+            key, text = "events", json.dumps(self._recording.stored(secrets))
+        else:
+            key, text = "body", self._kept.decode(errors="replace")
+        if (agent := self._steps.job.agent) and not agent.keep_prompts:
+            # A response repeats the instructions that it was given.
+            text = re.sub(r'"instructions": ?"(?:[^"\\]++|\\.)*+"', '"instructions":null', text)
+        return {"status": self._status, "headers": headers, key: text}
+
+    def _save(self, result: JsonObject | None, error: Exception | None) -> None:
+        steps, record = self._steps, self._meter.record(self._call, error)
+        if not self._step:
+            self._scope.calls.append(record)
+            return
+        if isinstance(error, CallFailed):
+            self._headers |= self._hand_over(error, self._step[0])
+        with suppress(*[type(error)] if error else []), steps.inside(*self._step):
+            steps.scope.calls.append(record)
+            if error:
+                raise error
+            steps.finish(*self._step, result, UNTYPED)
+
+    def _replayed(self, place: StepCall) -> Streamed:
+        try:
+            saved, headers = self._steps.replay(place, UNTYPED), {}
+            self._door.tell_of_tools(place)
+        except CallFailed as failure:
+            # The wait before the SDK's retry has been made already.
+            headers = self._hand_over(failure, place) | {"retry-after-ms": "1"}
+            saved = failure.args[0]
+        if framing := "events" in saved and framing_of(saved["headers"]["content-type"]):
+            chunks = list(map(framing.write, played(json.loads(saved["events"]))))
+        else:
+            chunks = [saved["body"].encode()]
+        return Streamed(saved["status"], saved["headers"] | headers, chunks)
+
+    def _hand_over(self, failure: CallFailed, place: StepCall) -> dict[str, str]:
+        handed = failure, place.path, self._request.is_a_programs
+        self._door.failed[place.scope.path].append(handed)
+        return {_MARK: place.path}
+
+    def _refuse(self, error: Exception) -> Exception:
+        """The block raises it at its end; else the run does, whatever the caller makes of it."""
+        if self._block:
+            self._block.refusal = self._block.refusal or error
+            return error
+        # A program has done some work by now, so its run is not skipped, and cannot wait.
+        self._steps.refuse(Fail(str(error)) if self._request.is_a_programs else error, self._scope)
+        return error
+
+    def _refused(self, error: Exception) -> Streamed:
+        self._door.open.discard(self)
+        status = 413 if isinstance(error, _TooLarge) else 402
+        return refusal(self._request.url, status, str(self._refuse(error)))
+
+
+class _Poll(Exchange):
+    """A look at a background response. It is free, and the one that finds its end pays for it."""
+
+    def __init__(self, door: Door, request: Outgoing, held: CallRecord) -> None:
+        super().__init__(door, request, Responses(request.url, {}, held.model))
+        assert held.hold
+        self._held = held.hold
+
+    def _begin(self) -> None:
+        most = self._held.most
+        self._call = self._model_call(TokenCounts(most.input_tokens, most.output_tokens))
+
+    def _failure(self) -> None:
+        if not self._framing and self._status == 200:
+            self._wire.read(json_or_none(bytes(self._kept)), self._reply)
+
+    def _is_cut_by_rota(self) -> bool:
+        return self._held.limit is not None
+
+    def _settle(self) -> bool:
+        if not (self._reply.has_ended and self._call.usage) or self._call.is_over:
+            return False
+        steps, self._call.is_over = self._steps, True
+        steps.host.budgets.release(self._held, self._call.usage)
+        if self._is_step and not steps.refusal:
+            place = steps.call("step", _POLLS_STEP, self._reply.id)
+            self._step = place, steps.begin(place, may_yield=False)
+        return True
+
+
+class _Unbounded(Exchange):
+    def _begin(self) -> NoReturn:
+        raise NoAnswer(
+            f"the cost of a call to {paths.path_of(self._request.url)} cannot be bounded, so a "
+            "budget in dollars cannot allow it: make it inside ctx.spend, with its worst case"
+        )
+
+
+class _TooLarge(NoAnswer):
+    pass
+
+
+def _too_large(what: str) -> _TooLarge:
+    return _TooLarge(f"a model's {what} is larger than the limit of {MAX_MODEL_BODY_BYTES:,} bytes")
+
+
+def _mark_on(error: BaseException) -> object:
+    response = getattr(error, "response", error)
+    headers = getattr(response, "headers", at(response, "ResponseMetadata", "HTTPHeaders"))
+    return headers.get(_MARK) if headers is not None and hasattr(headers, "get") else None

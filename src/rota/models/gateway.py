@@ -1,0 +1,159 @@
+"""The gateway: the door for a program, which gets a URL on loopback and a key for that alone."""
+
+import re
+import threading
+from collections.abc import Callable, Mapping
+from contextvars import Context, copy_context
+from dataclasses import dataclass, replace
+from secrets import token_hex
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import unquote
+
+from rota.core.secrets import hide
+from rota.durable.endings import Suspend
+from rota.durable.results import summary_of
+from rota.durable.steps import Steps
+from rota.models.wire.paths import KEY_HEADERS, OWN_URLS
+from rota.ports.host import BuiltInHost
+from rota.ports.loopback import Loopback, Outgoing, Streamed
+from rota.ports.web import WebError
+
+if TYPE_CHECKING:
+    from rota.models.door import Door
+
+
+class _Variables(NamedTuple):
+    """The first of each is the one that the provider's SDK reads."""
+
+    urls: tuple[str, ...]
+    keys: tuple[str, ...]
+    # What the SDK expects its base URL to end in.
+    path: str
+
+
+_PROVIDERS = {
+    "openai": _Variables(("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",), "/v1"),
+    "anthropic": _Variables(
+        ("ANTHROPIC_BASE_URL",),
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
+        "",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class _Route:
+    provider: str
+    # As the program's environment had them.
+    url: str | None
+    key: str | None
+    # Of the code that started the program, whose step its calls are inside.
+    context: Context
+
+
+class Gateway:
+    """For one invocation of a handler. It listens once a program may need it."""
+
+    def __init__(self, steps: Steps, host: BuiltInHost, door: Callable[[], "Door | None"]) -> None:
+        self._steps, self._host, self._door = steps, host, door
+        self._lock = threading.Lock()
+        self._server: Loopback | None = None
+        self._routes: dict[str, _Route] = {}
+
+    def environment(self, given: Mapping[str, str], *, adds_model: bool = True) -> dict[str, str]:
+        """With the gateway in place of each provider that it names, and of the agent's model's."""
+        env, model = dict(given), self._host.model_endpoint if adds_model else None
+        for provider, names in _PROVIDERS.items():
+            url = next(filter(None, map(given.get, names.urls)), None)
+            keys = [name for name in names.keys if given.get(name)]
+            if not (url or keys or (model and model.provider == provider)):
+                continue
+            for name in keys or names.keys[:1]:
+                env[name] = token = f"sk-rota-{token_hex(24)}"
+                self._routes[token] = _Route(provider, url, given.get(name), copy_context())
+            for name in {names.urls[0], *given.keys() & names.urls}:
+                env[name] = self._listening().url + names.path
+            if any(name.lower() in ("http_proxy", "all_proxy") for name in given):
+                others = given.get("no_proxy") or given.get("NO_PROXY")
+                env["no_proxy"] = env["NO_PROXY"] = f"{others or 'localhost'},127.0.0.1"
+        return env
+
+    def close(self) -> None:
+        self._routes.clear()
+        if self._server:
+            self._server.close()
+
+    def _listening(self) -> Loopback:
+        with self._lock:
+            self._server = self._server or self._host.listen(self._respond)
+            return self._server
+
+    def _respond(self, request: Outgoing) -> Streamed:
+        tokens = (request.headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS)
+        if not (route := next(filter(None, map(self._routes.get, tokens)), None)):
+            return _error(
+                request, 401, "Rota's gateway takes only the key that it gave this attempt"
+            )
+        # The provider would resolve them, to a path that the meter had not seen.
+        if not re.fullmatch(r"(/(?!\.\.?(/|$))[^/\\;#]*)+", unquote(request.url.partition("?")[0])):
+            return _error(request, 400, "Rota's gateway takes only a plain path")
+        try:
+            return route.context.copy().run(self._passed_on, route, request)
+        except (Exception, Suspend) as error:
+            said = hide(summary_of(error), list(self._host.revealed.values()))
+            return _error(request, 502 if isinstance(error, WebError) else 400, said)
+
+    def _passed_on(self, route: _Route, request: Outgoing) -> Streamed:
+        url, key = self._address(route)
+        request = replace(
+            request,
+            url=_joined(url, request.url.removeprefix(_PROVIDERS[route.provider].path), route),
+            headers=self._with_key(request.headers, key),
+        )
+
+        def send(content: bytes) -> Streamed:
+            changed = replace(request, content=content)
+            return self._listening().forward(changed, self._steps.seconds_left())
+
+        exchange = (door := self._door()) and door.exchange(request)
+        response = exchange.send(send) if exchange else send(request.content)
+        if response.status < 300 and response.status != 204 and request.method != "HEAD":
+            return response
+        # Some servers quote the key that they refuse.
+        text = b"".join(response.chunks).decode(errors="replace")
+        return replace(response, chunks=[hide(text, [key or ""]).encode()])
+
+    def _address(self, route: _Route) -> tuple[str, str | None]:
+        model = self._host.model_endpoint
+        if not model or model.provider != route.provider:
+            return route.url or OWN_URLS[route.provider], route.key
+        if model.is_operators and (route.url or route.key):
+            # Neither is the operator's key sent elsewhere, nor another's to the operator's server.
+            return route.url or OWN_URLS[route.provider], route.key
+        return route.url or model.url(), route.key or model.key()
+
+    def _with_key(self, headers: dict[str, str], key: str | None) -> dict[str, str]:
+        changed = {name: each for name, each in headers.items() if name not in KEY_HEADERS}
+        for name in KEY_HEADERS if key else ():
+            scheme, space, token = headers.get(name, "").rpartition(" ")
+            if token in self._routes:
+                changed[name] = f"{scheme}{space}{key}".strip()
+        return changed
+
+
+def _joined(base: str, target: str, route: _Route) -> str:
+    """An agent's URL may be that of the call itself, and may have a query."""
+    base, _, query = base.partition("?")
+    ending = (
+        r"(/v1)?(/messages)?"
+        if route.provider == "anthropic"
+        else "(/chat/completions|/responses)?"
+    )
+    url = re.sub(f"{ending}/*$", "", base, count=1) + target
+    return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
+
+
+def _error(request: Outgoing, status: int, message: str) -> Streamed:
+    from rota.models.wire.protocols import refusal
+
+    return refusal(request.url, status, message)

@@ -1,0 +1,55 @@
+"""The paths of models' APIs, on whichever server. Every request that a handler makes meets this."""
+
+import re
+from urllib.parse import unquote, urlsplit
+
+OWN_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+
+_AZURE = r"(?:/deployments/([^/]+))?"
+# Each protocol's, with a group where it may name the model.
+PATHS = {
+    "chat": rf"{_AZURE}/chat/completions$",
+    "completions": rf"{_AZURE}/completions$",
+    "embeddings": rf"{_AZURE}/embeddings$",
+    "responses": r"/responses$",
+    "compaction": r"/responses/compact$",
+    "messages": r"/messages$",
+    "messages on Vertex": r"/models/([^/]+):(?:raw|streamRaw)Predict$",
+    "messages on Bedrock": r"/model/(.+)/invoke(?:-with-response-stream)?$",
+    "gemini": r"/([^/]+):(?:generate|streamGenerate)Content$",
+    "gemini's embeddings": r"/([^/]+):(?:embedContent|batchEmbedContents)$",
+    "converse": r"/model/(.+)/converse(?:-stream)?$",
+}
+_POLL = r"/responses/([^/]+?)(?:/cancel)?$"
+# Paid, but by the picture, the second or the job, with no bound in the request.
+_UNBOUNDED = (
+    r"/images/(generations|edits|variations)$|/audio/(speech|transcriptions|translations)$"
+    r"|/messages/batches$|/fine_tuning/jobs$|/threads/([^/]+/)?runs(/[^/]+/submit_tool_outputs)?$"
+    r"|/models/[^/]+:(predict|predictLongRunning|(stream)?[rR]awPredict|batchGenerateContent)$"
+    r"|/model/.+/invoke(-with-[a-z-]+)?$|/(async-invoke|model-invocation-job)$"
+    r"|/retrieveAndGenerate(Stream)?$|/agentAliases/.+/text$"
+)
+# Other services have such paths too, so these count only if the body names a model.
+_UNBOUNDED_WITH_MODEL = r"/(batches|videos|ocr|rerank|interactions|v\d/(chat|embed))$"
+_ANY = "|".join([_UNBOUNDED, _UNBOUNDED_WITH_MODEL, *PATHS.values()])
+
+
+def path_of(url: str) -> str:
+    return re.sub("/+", "/", unquote(urlsplit(url).path)).rstrip("/")
+
+
+def may_be_paid(method: str, url: str) -> bool:
+    """Whether a request is worth reading."""
+    return bool(polled(url) or (method == "POST" and re.search(_ANY, path_of(url))))
+
+
+def polled(url: str) -> str | None:
+    """The id of the response that a request looks at or cancels."""
+    return found[1] if (found := re.search(_POLL, path_of(url))) else None
+
+
+def is_unbounded(url: str, content: bytes, *, is_packed: bool) -> bool:
+    """Whether a request that is of no known protocol is a paid call all the same."""
+    names_model = is_packed or re.search(rb'"(model|input_file_id)"', content)
+    return bool(re.search(_ANY if names_model else _UNBOUNDED, path_of(url)))

@@ -1,0 +1,168 @@
+"""A streamed reply: its events as they come, and a short form of them that can be played again."""
+
+import json
+import re
+import struct
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from rota.core.payloads import JsonObject
+
+# Under these keys a stream sends a text in fragments.
+_FRAGMENTS = {
+    *("content", "text", "delta", "refusal", "arguments", "partial_json", "input"),
+    *("thinking", "reasoning", "reasoning_content"),
+}
+# Random padding, which hides the length of each token from a listener.
+_PADDING = ("obfuscation", "p")
+_COUNTER = "sequence_number"
+
+
+class Event(NamedTuple):
+    name: str
+    # What its JSON says; else its text; None if it has no data.
+    data: Any
+
+
+class ServerSent:
+    """Server-sent events."""
+
+    # For a last event that lacks its blank line.
+    END = b"\n\n"
+    _END = re.compile(rb"\r?\n\r?\n")
+
+    def __init__(self) -> None:
+        self.buffer = bytearray()
+
+    def split(self, chunk: bytes) -> Iterator[tuple[bytes, Event]]:
+        """The events that a chunk completes, each with its bytes."""
+        start = max(0, len(self.buffer) - 3)
+        self.buffer += chunk
+        while end := self._end(start):
+            raw, start = bytes(self.buffer[:end]), 0
+            del self.buffer[:end]
+            yield raw, self._read(raw)
+
+    def _end(self, start: int) -> int:
+        found = self._END.search(self.buffer, start)
+        return found.end() if found else 0
+
+    def _read(self, raw: bytes) -> Event:
+        fields = [line.partition(b":") for line in raw.splitlines()]
+        name = next((value.strip() for key, _, value in fields if key == b"event"), b"")
+        lines = [value.removeprefix(b" ") for key, _, value in fields if key == b"data"]
+        return Event(name.decode(errors="replace"), _value(b"\n".join(lines)) if lines else None)
+
+    def write(self, event: Event) -> bytes:
+        text = event.data if isinstance(event.data, str) else json.dumps(event.data)
+        name = f"event: {event.name}\n" if event.name else ""
+        return f"{name}data: {text}\n\n".encode(errors="replace")
+
+
+class Amazon(ServerSent):
+    """AWS's binary event stream. An event is named `event` or `exception`, and holds its type."""
+
+    def _end(self, start: int) -> int:
+        size = max(16, int.from_bytes(self.buffer[:4]))
+        return size if size <= len(self.buffer) else 0
+
+    def _read(self, raw: bytes) -> Event:
+        payload = 12 + int.from_bytes(raw[4:8])
+        found = re.search(rb"(?s):(event|exception)-type\x07(..)", raw[12:payload])
+        if not found:
+            return Event("exception", {"internalServerException": {}})
+        kind = raw[12 + found.end() :][: int.from_bytes(found[2])].decode(errors="replace")
+        data = _value(raw[payload:-4])
+        if kind == "chunk":
+            # InvokeModel wraps each event of the model's own protocol.
+            with suppress(TypeError, KeyError, ValueError):
+                return Event(kind, _value(b64decode(data["bytes"])))
+        return Event(found[1].decode(), {kind: _unpadded(data)})
+
+    def write(self, event: Event) -> bytes:
+        name, data = event
+        if name == "chunk":
+            name, data = "event", {name: {"bytes": b64encode(json.dumps(data).encode()).decode()}}
+        [(kind, content)] = data.items()
+        fields = {f":{name}-type": kind, ":content-type": "application/json", ":message-type": name}
+        headers = b"".join(
+            struct.pack(f">B{len(key)}sBH", len(key), key.encode(), 7, len(value)) + value.encode()
+            for key, value in fields.items()
+        )
+        payload = json.dumps(content).encode()
+        prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+        message = prelude + crc32(prelude).to_bytes(4) + headers + payload
+        return message + crc32(message).to_bytes(4)
+
+
+def framing_of(content_type: str) -> ServerSent | None:
+    """None for a reply that is no stream."""
+    if "amazon.eventstream" in content_type:
+        return Amazon()
+    return ServerSent() if "event-stream" in content_type else None
+
+
+class Recording:
+    """Events that differ only in their fragments of text are kept once, with a count."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._runs: list[list[Any]] = []
+        self._fragments: list[str] = []
+
+    def add(self, event: Event, size: int) -> None:
+        if event.data is None:
+            return
+        blank = _with_fragments(_unpadded(event.data), self._take)
+        if self._runs and self._runs[-1][:2] == [event.name, blank]:
+            self._runs[-1][2] += 1
+        else:
+            self._runs.append([event.name, blank, 1])
+            self.size += size
+
+    def stored(self, secrets: re.Pattern[str] | None) -> JsonObject:
+        """No secret is left split between fragments, where it could not be struck out."""
+        text = "".join(self._fragments)
+        found = secrets.finditer(text) if secrets else ()
+        later = {cut: each.end() for each in found for cut in range(each.start() + 1, each.end())}
+        cuts = (later.get(cut, cut) for cut in accumulate(map(len, self._fragments), initial=0))
+        return {"events": self._runs, "fragments": [text[a:b] for a, b in pairwise(cuts)]}
+
+    def _take(self, fragment: str) -> str:
+        self._fragments.append(fragment)
+        self.size += len(fragment)
+        return ""
+
+
+def played(stored: JsonObject) -> Iterator[Event]:
+    fragments = iter(stored["fragments"])
+    events = ((name, blank) for name, blank, count in stored["events"] for _ in range(count))
+    for number, (name, blank) in enumerate(events):
+        data = _with_fragments(blank, lambda _: next(fragments))
+        is_counted = isinstance(data, dict) and _COUNTER in data
+        yield Event(name, data | {_COUNTER: number} if is_counted else data)
+
+
+def _with_fragments(value: Any, swap: Callable[[str], str], key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _with_fragments(each, swap, name) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_with_fragments(each, swap) for each in value]
+    return swap(value) if key in _FRAGMENTS and isinstance(value, str) else value
+
+
+def _unpadded(data: Any) -> Any:
+    if not isinstance(data, dict):
+        return data
+    return {k: 0 if k == _COUNTER else each for k, each in data.items() if k not in _PADDING}
+
+
+def _value(text: bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text.decode(errors="replace")
