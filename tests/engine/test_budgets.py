@@ -208,4 +208,5 @@ def test_with_no_notify_the_agents_deliver_hears_of_questions_and_budgets(web):
     world.create("a", "manual", type="ask-and-pay", body={"agentId": "scout"})
     world.call("POST", "/actions/a/trigger")
     world.run_for("10m")
-    assert told(web) == ["a needs approval", "a has spent its budget", "a is failing"]
+    asked = ["a needs approval", "Reminder: a needs approval", "a got no answer in time"]
+    assert sorted(told(web)) == sorted([*asked, "a has spent its budget", "a is failing"])

@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from rota.adapters.clocks import ManualClock
 from rota.core.edits.submission import without_secrets
 from rota.core.entities.agent import Agent, ModelChoice
+from rota.core.entities.definition import Expect
 from rota.core.entities.draft import Feedback
 from rota.core.entities.job import Job
 from rota.core.entities.memory import Edit, Edits, Whose
@@ -237,6 +238,7 @@ def context(
     attempt: int = 1,
     user_id: str = "default",
     cancelled: bool = False,
+    expect: Mapping[str, Any] | None = None,
     host: StandInHost | None = None,
     **job_fields: Any,
 ) -> Context:
@@ -258,6 +260,7 @@ def context(
         _job(slot, now),
         input=input or {},
         agent=None if agent is None else Agent.read({"id": "agent", **agent}),
+        expect=Expect.read(expect) if expect else None,
         attempt=attempt,
         user=user_id,
         last_attempt=attempt >= 3,

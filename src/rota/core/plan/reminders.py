@@ -48,7 +48,7 @@ def follow_up_questions(planner: Planner) -> None:
         late = [each for each in run.questions if min(each.until, ends_by) <= now]
         due = [each for each in run.questions if each.remind_at <= now and each not in late]
         if late:
-            _tell(planner, run, late, TIMED_OUT, f"{TIMED_OUT}, which counts as a no")
+            _tell(planner, run, late, TIMED_OUT, TIMED_OUT)
         if due:
             _tell(planner, run, due, "needs approval", "still waits for an answer", reminder=True)
         if late or due:

@@ -1,0 +1,253 @@
+"""What an owner who has walked away hears, and when."""
+
+import asyncio
+from dataclasses import replace
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+
+from rota.core.entities.run import Usage
+from rota.delivery import DeliveryError
+from rota.delivery.rendering import compose_mail, slack_payload
+from rota.timing import parse_time
+from tests.support.durable import deploy
+from tests.support.world import FAILED, START, SUCCEEDED
+
+OWNER, TEAM = {"email": "owner@example.com"}, {"email": "team@example.com"}
+PAID_FAILURE = replace(FAILED, usage=Usage(100, 10, 1, 0.25))
+
+
+class Inbox(list):
+    def titled(self, words=""):
+        """When each came, in hours from the start."""
+        return [each.hour for each in self if words in each.message.title]
+
+    def text(self, position=-1):
+        return self[position].message.markdown
+
+
+@pytest.fixture
+def inbox(world, monkeypatch):
+    def send(message, channel, gateways):
+        hour = (world.clock.now() - parse_time(START)) / timedelta(hours=1)
+        inbox.append(SimpleNamespace(message=message, to=channel.email[0], hour=round(hour, 2)))
+
+    inbox = Inbox()
+    monkeypatch.setattr("rota.delivery.send", send)
+    return inbox
+
+
+def start(world, body=None, schedule="manual", *, channels=None, **more):
+    """An action of an agent that has a `notify`. A manual one is triggered."""
+    deploy(body)
+    channels = {"notify": OWNER, "deliver": TEAM} if channels is None else channels
+    world.call("POST", "/agents", {"id": "s", **channels})
+    world.create("a", schedule, type="durable", body={"agentId": "s", **more})
+    if schedule == "manual":
+        world.call("POST", "/actions/a/trigger")
+
+
+def asks(timeout=None):
+    return lambda ctx: bool(ctx.approval("Pay Bo?", {"amount": "*12* <!here>"}, timeout))
+
+
+def test_a_question_comes_with_its_data_and_link_in_every_channel(world, inbox):
+    start(world, asks())
+    world.tick()
+    (approval,), (notice,) = world.items("/approvals"), inbox
+    message, url = notice.message, approval["url"]
+    assert (notice.to, message.data["url"]) == (OWNER["email"], url)
+    assert message.data["approvals"] == [approval]
+    slack, mail = str(slack_payload(message)), compose_mail(message, [notice.to], world.clock.now())
+    assert (f"<{url}|" in slack, "*12* &lt;!here&gt;" in slack) == (True, True)
+    for kind, link in (("plain", f"<{url}>"), ("html", f'href="{url}"')):
+        text = mail.get_body(kind).get_content()
+        assert (link in text, "*12*" in text) == (True, True)
+
+
+def test_an_actions_own_notify_comes_before_its_agents(world, inbox):
+    start(world, asks(), notify={"email": "own@example.com"})
+    world.tick()
+    assert [each.to for each in inbox] == ["own@example.com"]
+
+
+def test_deliver_hears_of_it_all_but_never_the_question_or_its_link(world, inbox):
+    start(world, asks("2h"), channels={"deliver": TEAM})
+    world.run_for("1d")
+    assert inbox.titled() == [0, 1, 2]
+    assert not any(word in str(inbox) for word in ("Pay Bo", "amount", "http"))
+
+
+def test_one_reminder_comes_before_a_timeout_and_the_timeout_is_told(world, inbox):
+    start(world, asks("4d"))
+    world.run_for("20d")
+    assert (inbox.titled("needs approval"), inbox.titled("no answer")) == ([0, 48], [96])
+    assert inbox[0].message.data["url"] == inbox[1].message.data["url"]
+    assert ("Pay Bo" in inbox.text(), "url" in inbox[2].message.data) == (True, False)
+
+
+def test_with_no_timeout_reminders_are_daily_and_then_weekly(world, inbox):
+    start(world, asks())
+    world.run_for("40d")
+    assert [hour / 24 for hour in inbox.titled("Reminder")] == [1, 2, 3, 10, 17, 24]
+    assert inbox.titled("no answer") == inbox.titled("is failing") == [30 * 24]
+
+
+def test_an_answer_ends_the_reminders_and_one_that_is_first_spares_the_notice(world, inbox):
+    start(world, asks("4d"))
+    world.finish(world.claims()[0])
+    world.call("POST", f"/approvals/{world.items('/approvals')[0]['id']}/approve")
+    world.run_for("20d")
+    assert (inbox, world.runs()[0]["result"]) == ([], True)
+
+
+def test_each_of_many_questions_gets_its_link_once(world, inbox):
+    async def many(ctx):
+        async def ask(number):
+            return bool(ctx.approval(f"Pay {number}?"))
+
+        return await asyncio.gather(*(ctx.step("ask", ask, number) for number in range(12)))
+
+    start(world, many)
+    world.tick()
+    assert "2 more questions" in inbox.text()
+    for approval in inbox[0].message.data["approvalIds"][:3]:
+        world.call("POST", f"/approvals/{approval}/reject")
+        world.tick()
+    told = [name for each in inbox for name in each.message.data["approvalIds"]]
+    assert len(told) == len(set(told)) == 12
+
+
+def test_trouble_is_told_again_after_a_day_and_then_weekly_with_its_cost(world, inbox):
+    start(world, None, "0 9 * * *")
+    world.runner.script = [PAID_FAILURE] * 17 + [SUCCEEDED, PAID_FAILURE] + [SUCCEEDED] * 9
+    world.run_for("8d")
+    assert world.action()["trouble"]["usage"]["usd"] == 2.25
+    assert all(words in inbox.text() for words in ("it broke", START, "$2.25", "rota rerun a"))
+    world.run_for("18d")
+    assert [hour / 24 for hour in inbox.titled("failing")] == [0, 1, 8, 15, 18]
+    assert [each.message.data["usd"] for each in inbox] == [0.25, 0.5, 2.25, 4, 4.25, 0.25, 0.25]
+    assert world.action()["trouble"] is None
+
+
+@pytest.mark.parametrize(
+    ("schedule", "then", "days"),
+    [
+        ({"every": "30d"}, None, [0, 1, 8]),
+        ({"every": "1d", "pauseAfterFailures": 1}, None, [0, 0, 1, 8]),
+        ({"every": "30d"}, "pause", [0]),
+        ({"at": START}, None, [0]),
+        ("manual", None, [0]),
+    ],
+)
+def test_trouble_lasts_while_a_slot_is_to_come_that_nobody_paused(
+    world, inbox, schedule, then, days
+):
+    start(world, None, schedule)
+    world.runner.script = [FAILED]
+    world.tick()
+    if then:
+        world.call("POST", f"/actions/a/{then}")
+    world.run_for("10d")
+    assert [hour / 24 for hour in inbox.titled()] == days
+
+
+def test_slots_skipped_behind_a_question_are_trouble_and_show_in_stats(world, inbox):
+    start(world, asks(), "0 * * * *")
+    world.run_for("3h")
+    (approval,) = world.items("/approvals")
+    assert (inbox.titled("missed"), world.action()["health"]) == ([1], "missing_slots")
+    assert f"rota approve {approval['id']}" in inbox.text()
+    assert world.call("GET", "/stats")["total"]["ranRate"] == 0.25
+    world.run_for("1d")
+    assert inbox.titled("missed") == [1, 25]
+    assert "skipped 25 slots" in inbox.text()
+    world.call("POST", f"/approvals/{approval['id']}/approve")
+    world.tick()
+    assert world.action()["health"] == "ok"
+
+
+def test_a_late_reminder_does_not_make_skipped_slots_missed_ones(world, inbox):
+    start(world, asks(), "0 * * * *")
+    world.tick()
+    world.tick(after="3d")
+    assert world.history() == ["09:00 pending", "10:00 overlap x72"]
+
+
+def test_runs_that_each_sleep_past_a_slot_are_one_lasting_trouble(world, inbox):
+    start(world, lambda ctx: ctx.sleep("90m"), "0 * * * *")
+    world.run_for("12h")
+    assert inbox.titled() == [1]
+    deploy(lambda ctx: None)
+    world.run_for("3h")
+    assert inbox.titled("recovered") == [14]
+
+
+def test_missed_slots_come_with_the_backfill_that_runs_them(world, inbox):
+    start(world, lambda ctx: None, "0 * * * *")
+    world.tick(after="3h")
+    assert f"rota backfill a --from {START} --to now" in inbox.text(0)
+
+
+@pytest.fixture
+def untold(world, monkeypatch):
+    counts = []
+    monkeypatch.setattr(
+        world.app.metrics, "record", lambda values: counts.append(values.get("NoticesUntold", 0))
+    )
+    return counts
+
+
+@pytest.mark.parametrize("body", [asks(), lambda ctx: 1 / 0])
+def test_with_no_channel_it_is_listed_logged_and_counted(world, untold, caplog, body):
+    start(world, body, {"every": "30d"}, channels={})
+    world.create("well", "manual")
+    world.run_for("1d")
+    assert [each["id"] for each in world.items("/actions", untold=True)] == ["a"]
+    assert sum(untold) == caplog.text.count("nobody is told") == 2
+
+
+def test_a_channel_that_never_takes_a_notice_is_counted(world, untold, monkeypatch):
+    def refuse(*_):
+        raise DeliveryError("HTTP 503", transient=True)
+
+    monkeypatch.setattr("rota.delivery.send", refuse)
+    start(world, asks())
+    world.run_for("1h")
+    assert sum(untold) == 1
+
+
+def test_an_action_with_no_news_goes_quiet_and_recovers_with_its_next(world, inbox):
+    def news(ctx):
+        if ctx.slot.day in (5, 20):
+            ctx.deliver("News", "Some")
+
+    start(world, news, "0 12 * * *", channels={"notify": OWNER}, expect={"newsWithin": "3d"})
+    world.run_for("4d")
+    assert (world.action()["health"], inbox) == ("ok", [])
+    world.run_for("1d")
+    assert world.action()["health"] == "quiet"
+    world.run_for("13d")
+    assert [hour // 24 for hour in inbox.titled("quiet")] == [4, 5, 12]
+    assert (inbox.titled("recovered"), world.action()["health"]) == ([16 * 24 + 3], "ok")
+
+
+def test_silence_counts_from_when_news_is_expected_and_not_in_a_pause(world, inbox):
+    start(world, lambda ctx: None, "0 12 * * *")
+    world.run_for("5d")
+    world.call("PATCH", "/actions/a", {"expect": {"news_within": "2d"}})
+    world.run_for("1d")
+    world.call("POST", "/actions/a/pause")
+    world.run_for("5d")
+    world.call("POST", "/actions/a/resume")
+    world.run_for("1d")
+    assert inbox == []
+    world.run_for("1d")
+    assert world.action()["health"] == "quiet"
+
+
+def test_an_action_that_never_runs_goes_quiet_too(world, inbox):
+    world.create("a", "manual", body={"notify": OWNER, "expect": {"newsWithin": "1h"}})
+    world.run_for("2h")
+    assert inbox.titled("has gone quiet") == [1]
