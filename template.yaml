@@ -415,7 +415,7 @@ Resources:
               - !If
                 - HasBedrock
                 - Effect: Allow
-                  Action: [bedrock:InvokeModel]
+                  Action: [bedrock:InvokeModel, bedrock:InvokeModelWithResponseStream]
                   # An inference profile routes to its model in other Regions.
                   Resource:
                     - !Sub arn:${AWS::Partition}:bedrock:*::foundation-model/${BedrockModelPrefix}*

@@ -25,7 +25,9 @@ SSE = {"Content-Type": "text/event-stream"}
 
 def client_of(server, **options):
     http = httpx2.Client(verify=TLS)
-    return openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY, http_client=http, **options)
+    return openai.OpenAI(
+        base_url=f"{getattr(server, 'url', server)}/v1", api_key=KEY, http_client=http, **options
+    )
 
 
 def ask(client, text="Go", model="gpt-4o", **fields):

@@ -140,7 +140,10 @@ def test_each_function_has_only_the_permissions_that_it_uses():
     assert actions("WorkerFunction") == (
         LOGS | send | receive | ITEMS | {"dynamodb:UpdateItem", "ssm:GetParameter"}
     )
-    assert actions("WorkerFunction", "HasBedrock") == {"bedrock:InvokeModel"}
+    assert actions("WorkerFunction", "HasBedrock") == {
+        "bedrock:InvokeModel",
+        "bedrock:InvokeModelWithResponseStream",
+    }
     assert actions("WorkerFunction", "HasMail") == {"ses:SendEmail", "ses:SendRawEmail"}
 
 

@@ -257,6 +257,14 @@ def list_steps(call: RouteCall, request: runs.ListSteps) -> Page[runs.StepView]:
 
 
 @route
+def list_transcript(call: RouteCall, request: runs.ListTranscript) -> Page[runs.CallView]:
+    after, run = call.place(request) or "", _run(call, request.action_id, request.run_id)
+    steps = call.operations.durable.steps(call.caller.ref(request.action_id), run.id)
+    calls = runs.CallView.all_of(step for _, step in steps)
+    return call.page(request, ((at, each) for each in calls if (at := f"{each.number:09}") > after))
+
+
+@route
 def list_log(call: RouteCall, request: runs.ListLog) -> Page[runs.LogPiece]:
     ref, after = call.caller.ref(request.action_id), call.place(request) or request.after or ""
     pieces = call.operations.durable.log(ref, request.run_id, after)

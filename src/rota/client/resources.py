@@ -207,6 +207,7 @@ class RunsClient(Resource):
 
     cancel = method(runs.CancelRun)
     steps = listing(runs.ListSteps)
+    transcript = listing(runs.ListTranscript)
     logs = listing(runs.ListLog, "Only what is new, if `after` is an earlier piece's id.")
     signal = method(runs.SendSignal, "With no data, its handler gets an empty dict.")
     rerun = method(runs.Rerun)

@@ -3,7 +3,7 @@
 from rota.client.connection import Listing
 from rota.contract.actions import ActionView, BackfillView
 from rota.contract.agents import AgentView
-from rota.contract.runs import ApprovalView, LogPiece, StepView
+from rota.contract.runs import ApprovalView, CallView, LogPiece, StepView
 from rota.contract.stack import GrantView
 from rota.contract.verbs import Page
 from rota.core.entities.budget import Quota
@@ -21,6 +21,7 @@ __all__ = [
     "Grant",
     "Listing",
     "LogPiece",
+    "ModelCall",
     "Page",
     "Quota",
     "Run",
@@ -34,4 +35,5 @@ Agent = AgentView
 Approval = ApprovalView
 Backfill = BackfillView
 Grant = GrantView
+ModelCall = CallView
 Step = StepView

@@ -1,6 +1,7 @@
 """Runs: those that were and will be, what is inside one, and the questions that they ask."""
 
 import json
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -11,12 +12,15 @@ from rota.contract.actions import StatusGiven
 from rota.contract.verbs import ById, Paged, Selection, Verb, When, WhenOrHowLong, read_as, verb
 from rota.core.entities.run import Run, Trigger
 from rota.core.entities.step import Approval, Step, StepKind, answer_of, parent_of
+from rota.core.entities.transcript import Repeated, Said, Usage
 from rota.core.explain import Explanation
 from rota.core.limits import KB, MAX_INPUT_BYTES, MAX_SHOWN_RESULT_BYTES
 from rota.core.payloads import JsonObject, clip
 from rota.core.summaries import Stats, Upcoming
 from rota.core.values import AnyCase, Id, Line, Model, Time, storable
 from rota.timing import zone_name
+
+MAX_SHOWN_CALL_CHARACTERS = 500_000
 
 _RUN = "/actions/{action_id}/runs/{run_id}"
 _StepStatus = Literal["finished", "waiting", "timed_out", "failed", "unfinished"]
@@ -131,6 +135,8 @@ class StepView(Model):
     arguments: JsonObject | None = Field(None, description="By name; long ones are cut short.")
     result: Any = Field(description="A very long one is the start of its JSON, as text.")
     error: str | None = Field(None, description="What it raised, if it has failed.")
+    model: str | None = Field(None, description="That of its last model call, if it made any.")
+    usage: Usage | None = Field(None, description="Of its own model calls, in all its tries.")
     started_at: Time
     finished_at: Time | None
     duration_seconds: float | None
@@ -151,6 +157,8 @@ class StepView(Model):
             arguments=step.arguments,
             result=json.loads(step.result) if fits else clip(step.result, KB),
             error=step.error,
+            model=step.calls[-1].model if step.calls else None,
+            usage=sum((each.usage for each in step.calls), Usage()) if step.calls else None,
             started_at=step.started_at,
             finished_at=ended,
             duration_seconds=max(0, (ended - step.started_at).total_seconds()) if ended else None,
@@ -161,6 +169,56 @@ class StepView(Model):
 @verb("GET", f"{_RUN}/steps")
 class ListSteps(OfRun, Paged[StepView]):
     """List a run's saved steps and its waits, in the order in which they began."""
+
+
+class CallView(Model):
+    """One model call. Its prompt is the messages that it repeats, and then its own."""
+
+    number: int
+    step: str = Field(description="The name of the step that made it.")
+    at: Time
+    model: str
+    usage: Usage
+    repeats: int = Field(description="How many messages of an earlier call its prompt begins with.")
+    repeats_call: int | None = Field(description="That call's number.")
+    prompt: list[Said] = Field(description="Empty if the agent keeps no prompts.")
+    reply: Said | None
+    error: str | None
+
+    @classmethod
+    def all_of(cls, steps: Iterable[Step]) -> Iterator[Self]:
+        calls = [(call, step.name) for step in steps for call in step.calls]
+        messages: dict[str, list[Said]] = {}
+        numbers: dict[str, int] = {}
+        for number, (call, name) in enumerate(sorted(calls, key=lambda each: each[0].number), 1):
+            messages[call.id], numbers[call.id] = call.messages(messages), number
+            first = next(iter(call.prompt), None)
+            base = first if isinstance(first, Repeated) and not first.start else Repeated("", 0, 0)
+            own = _within_a_page(messages[call.id][base.end :])
+            yield cls(
+                number=number,
+                step=name,
+                at=call.at,
+                model=call.model,
+                usage=call.usage,
+                repeats=base.end,
+                repeats_call=numbers.get(base.call),
+                prompt=own[:-1] if call.reply else own,
+                reply=own[-1] if call.reply else None,
+                error=call.error,
+            )
+
+
+def _within_a_page(messages: list[Said]) -> list[Said]:
+    if sum(each.size for each in messages) <= MAX_SHOWN_CALL_CHARACTERS:
+        return messages
+    share = MAX_SHOWN_CALL_CHARACTERS // len(messages)
+    return [each.cut_to(share) for each in messages]
+
+
+@verb("GET", f"{_RUN}/transcript")
+class ListTranscript(OfRun, Paged[CallView]):
+    """List a run's model calls as they ended, each with its prompt, its reply and its cost."""
 
 
 class LogPiece(Model):

@@ -19,6 +19,7 @@ from rota.models.meter import (
     Meter,
     ModelCall,
 )
+from rota.models.wire.usage import Report
 from rota.ports.host import SecretMissing
 from rota.ports.model import Completion, LanguageModel, Message, ModelError, Tool, ToolResult
 
@@ -198,10 +199,11 @@ def _said(message: Message) -> Said:
 def _record(call: ModelCall, reply: Completion) -> None:
     """What the endpoint does not report cost all that it could have."""
     call.notes["reply"] = _said(reply)
-    if reply.input_tokens is not None or reply.output_tokens is not None:
-        taken = call.most.input_tokens if reply.input_tokens is None else reply.input_tokens
-        given = call.output_tokens if reply.output_tokens is None else reply.output_tokens
-        call.reported(TokenCounts(taken, given, reply.cache_read_tokens, reply.cache_write_tokens))
+    counts = reply.input_tokens, reply.output_tokens, reply.cache_read_tokens
+    report = Report(*counts, reply.cache_write_tokens, reply.extras, reply.tier)
+    if counts[:2] != (None, None) or reply.billed is not None:
+        most = TokenCounts(call.most.input_tokens, call.output_tokens)
+        call.reported(report.tokens(most), reply.billed)
 
 
 def _cleaned(reply: Completion, prompt_size: int) -> Completion:

@@ -83,8 +83,7 @@ class Recorder:
         if self._size + said.size <= MAX_TRANSCRIPT_CHARACTERS:
             return said
         why = f"[not kept: a run's transcript holds {MAX_TRANSCRIPT_CHARACTERS:,} characters]"
-        calls = tuple(replace(each, arguments="") for each in said.tool_calls)
-        return replace(said, text=why, tool_calls=calls)
+        return replace(said.cut_to(0), text=why)
 
     def _without_secrets(self, said: Said) -> Said:
         if said not in self._struck:

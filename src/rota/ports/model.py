@@ -1,7 +1,7 @@
 """A language model, and a conversation with one. Every message can be stored as JSON."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from rota.core.errors import OutsideError
@@ -54,6 +54,10 @@ class Completion:
     output_tokens: int | None
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    # Tokens that have rates of their own, the tier of service, and what a gateway says it billed.
+    extras: dict[str, int] = field(default_factory=dict)
+    tier: str = ""
+    billed: float | None = None
     # Whether some of the output went on reasoning.
     reasoned: bool = False
     # By protocol, a reply with tool calls as it came: signed reasoning must go back unchanged.

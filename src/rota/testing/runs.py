@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal, Self
 
 from rota.adapters.clocks import ManualClock
+from rota.contract.runs import CallView
 from rota.core.entities.draft import Document
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Wait, WaitingFor
@@ -75,6 +76,11 @@ class Run:
             SavedStep(step.name, step.kind, json.loads(step.result), step.error, step.arguments)
             for step in saved
         ]
+
+    @property
+    def transcript(self) -> list[CallView]:
+        """Its model calls, as `rota transcript` shows them."""
+        return list(CallView.all_of(step for _, step, _ in self._items.steps()))
 
     @property
     def memory(self) -> JsonObject:

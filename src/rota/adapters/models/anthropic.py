@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt
+from pydantic import BaseModel, ConfigDict
 
 from rota.adapters.models.endpoint import (
     BLANK,
@@ -12,6 +12,7 @@ from rota.adapters.models.endpoint import (
     alternating,
     calls_of,
     claude_spellings,
+    completion_of,
     first_accepted,
     own_blocks,
     read_call,
@@ -19,6 +20,7 @@ from rota.adapters.models.endpoint import (
 )
 from rota.core.entities.agent import Reasoning
 from rota.core.payloads import JsonObject
+from rota.models.wire.usage import of_anthropic
 from rota.ports.model import Completion, Message, StopReason, Tool, ToolResult
 from rota.ports.web import Web
 
@@ -45,17 +47,10 @@ class _ContentBlock(BaseModel):
     input: Any = None
 
 
-class _MessagesUsage(BaseModel):
-    input_tokens: NonNegativeInt | None = None
-    output_tokens: NonNegativeInt | None = None
-    cache_read_input_tokens: NonNegativeInt | None = None
-    cache_creation_input_tokens: NonNegativeInt | None = None
-
-
 class _MessagesReply(BaseModel):
     content: list[_ContentBlock]
     stop_reason: str | None = None
-    usage: _MessagesUsage | None = None
+    usage: Any = None
 
 
 class AnthropicModel:
@@ -121,17 +116,11 @@ def _blocks(message: Message) -> list[JsonObject]:
 
 
 def _completion(reply: _MessagesReply, tools: Sequence[Tool]) -> Completion:
-    usage, blocks = reply.usage or _MessagesUsage(), reply.content
-    read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
-    # No prompt is empty, so a server that counts 0 tokens in it does not count.
-    taken = (usage.input_tokens or 0) + read + written or None
-    completion = Completion(
-        text="".join(block.text for block in blocks if block.type == "text"),
-        stop=_STOPS.get(reply.stop_reason, "malformed"),
-        input_tokens=taken,
-        output_tokens=usage.output_tokens if taken else None,
-        cache_read_tokens=read,
-        cache_write_tokens=written,
+    blocks = reply.content
+    completion = completion_of(
+        of_anthropic(reply.usage),
+        "".join(block.text for block in blocks if block.type == "text"),
+        _STOPS.get(reply.stop_reason, "malformed"),
         reasoned=any(block.type.endswith("thinking") for block in blocks),
     )
     calls = (

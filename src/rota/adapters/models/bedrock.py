@@ -19,6 +19,7 @@ from rota.adapters.models.endpoint import (
     alternating,
     calls_of,
     claude_spellings,
+    completion_of,
     first_accepted,
     own_blocks,
     read_call,
@@ -28,6 +29,7 @@ from rota.adapters.models.endpoint import (
 from rota.core.entities.agent import Reasoning
 from rota.core.errors import Misconfigured, Unavailable
 from rota.core.payloads import JsonObject, clip
+from rota.models.wire.usage import of_converse
 from rota.ports.model import Completion, Message, ModelError, StopReason, Tool, ToolResult
 
 CONNECT_SECONDS = 5
@@ -161,15 +163,10 @@ def _recoded(block: JsonObject, recode: Callable[[Any], object]) -> JsonObject:
 
 def _completion(reply: JsonObject, tools: Sequence[Tool]) -> Completion:
     blocks = reply.get("output", {}).get("message", {}).get("content", [])
-    usage = reply.get("usage", {})
-    read, written = usage.get("cacheReadInputTokens", 0), usage.get("cacheWriteInputTokens", 0)
-    completion = Completion(
-        text="".join(block.get("text", "") for block in blocks),
-        stop=_STOPS.get(reply.get("stopReason", ""), "malformed"),
-        input_tokens=usage["inputTokens"] + read + written if "inputTokens" in usage else None,
-        output_tokens=usage.get("outputTokens"),
-        cache_read_tokens=read,
-        cache_write_tokens=written,
+    completion = completion_of(
+        of_converse(reply.get("usage")),
+        "".join(block.get("text", "") for block in blocks),
+        _STOPS.get(reply.get("stopReason", ""), "malformed"),
         reasoned=any("reasoningContent" in block for block in blocks),
     )
     uses = (block["toolUse"] for block in blocks if "toolUse" in block)

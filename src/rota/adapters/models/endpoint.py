@@ -15,8 +15,25 @@ from rota.core.entities.agent import REASONING_TOKENS, Reasoning
 from rota.core.errors import is_passing
 from rota.core.payloads import JsonObject, check_json, clip
 from rota.core.secrets import hide
-from rota.models.failures import BUSY, TIMED_OUT, error_in, has_output, status_of
-from rota.ports.model import ChatMessage, Completion, Message, ModelError, Tool, ToolCall
+from rota.models.failures import (
+    BUSY,
+    SPEND_CAP,
+    TIMED_OUT,
+    error_in,
+    has_output,
+    is_spend_cap,
+    status_of,
+)
+from rota.models.wire.usage import Report
+from rota.ports.model import (
+    ChatMessage,
+    Completion,
+    Message,
+    ModelError,
+    StopReason,
+    Tool,
+    ToolCall,
+)
 from rota.ports.web import Request, Response, Web, WebError, retry_after
 
 T = TypeVar("T")
@@ -89,9 +106,8 @@ class Endpoint:
         status = status_of(error) if response.status == 200 else response.status
         message = f"HTTP {status}: {self._reason(response, error.get('message'))}"
         said = response.body.decode(errors="replace")
-        # An account with no credit is a 429 too, but waiting will not cure it.
-        if "insufficient_quota" in said:
-            return ModelError(message)
+        if is_spend_cap(said):
+            return ModelError(f"{SPEND_CAP}: {message}")
         if status in (400, 404, 422):
             return Rejected(message, said, status)
         return ModelError(
@@ -106,6 +122,21 @@ class Endpoint:
         # Some servers quote the key that they refuse.
         text = " ".join(hide(text, [self._api_key]).split())
         return clip(text, MAX_MESSAGE_BYTES) or "no reason given"
+
+
+def completion_of(used: Report, text: str, stop: StopReason, *, reasoned: bool) -> Completion:
+    return Completion(
+        text=text,
+        stop=stop,
+        input_tokens=used.input,
+        output_tokens=used.output,
+        cache_read_tokens=used.cache_read,
+        cache_write_tokens=used.cache_write,
+        extras={name: count for name, count in used.extras.items() if count},
+        tier=used.tier,
+        billed=used.usd,
+        reasoned=reasoned,
+    )
 
 
 def wait_asked(headers: Mapping[str, str], *, throttled: bool) -> float | None:

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field
 
 from rota.adapters.models.endpoint import (
     Endpoint,
     Rejected,
     calls_of,
+    completion_of,
     own_blocks,
     read_call,
     role_of,
@@ -22,6 +23,7 @@ from rota.adapters.models.endpoint import (
 )
 from rota.core.entities.agent import Reasoning
 from rota.core.payloads import JsonObject, to_json
+from rota.models.wire.usage import count, of_openai
 from rota.ports.model import Completion, Message, StopReason, Tool, ToolCall, ToolResult
 from rota.ports.web import Web
 
@@ -147,23 +149,10 @@ class _ChatChoice(BaseModel):
     finish_reason: str | None = None
 
 
-class _TokenDetails(BaseModel):
-    cached_tokens: NonNegativeInt | None = None
-    cache_write_tokens: NonNegativeInt | None = None
-    reasoning_tokens: NonNegativeInt | None = None
-
-
-class _ChatUsage(BaseModel):
-    prompt_tokens: NonNegativeInt | None = None
-    completion_tokens: NonNegativeInt | None = None
-    total_tokens: NonNegativeInt | None = None
-    prompt_tokens_details: _TokenDetails | None = None
-    completion_tokens_details: _TokenDetails | None = None
-
-
 class _ChatReply(BaseModel):
     choices: list[_ChatChoice] = Field(min_length=1)
-    usage: _ChatUsage | None = None
+    usage: Any = None
+    service_tier: Any = None
 
 
 def _chat_request(system: str, turns: Sequence[Message], tools: Sequence[Tool]) -> JsonObject:
@@ -192,26 +181,17 @@ def _written(call: ToolCall, extra_content: object = None) -> JsonObject:
 
 
 def _chat_completion(reply: _ChatReply, tools: Sequence[Tool]) -> Completion:
-    choice, usage = reply.choices[0], reply.usage or _ChatUsage()
-    message, cache = choice.message, usage.prompt_tokens_details or _TokenDetails()
-    # No prompt is empty, so a server that counts 0 tokens in it does not count.
-    taken = usage.prompt_tokens or None
-    given = usage.completion_tokens if taken else None
-    if taken and usage.total_tokens:
-        # Some servers count a model's reasoning in the total alone.
-        given = max(given or 0, usage.total_tokens - taken)
+    choice, used = reply.choices[0], of_openai(reply.usage, reply.service_tier)
+    message, given = choice.message, used.output or 0
     content = message.content or ""
     parts = [_ChatPart(text=content)] if isinstance(content, str) else content
-    completion = Completion(
-        text="".join(part.text for part in parts if part.type == "text"),
-        stop="refused" if message.refusal else _STOPS.get(choice.finish_reason, "finished"),
-        input_tokens=taken,
-        output_tokens=given,
-        cache_read_tokens=cache.cached_tokens or 0,
-        cache_write_tokens=cache.cache_write_tokens or 0,
+    completion = completion_of(
+        used,
+        "".join(part.text for part in parts if part.type == "text"),
+        "refused" if message.refusal else _STOPS.get(choice.finish_reason, "finished"),
         reasoned=bool(
-            (usage.completion_tokens_details or _TokenDetails()).reasoning_tokens
-            or (given or 0) > (usage.completion_tokens or given or 0)
+            count(reply.usage, "completion_tokens_details", "reasoning_tokens")
+            or given > (count(reply.usage, "completion_tokens") or given)
             or message.reasoning
             or message.reasoning_content
             or any(part.type == "thinking" for part in parts)
@@ -244,16 +224,11 @@ class _ResponsesItem(BaseModel):
     arguments: Any = None
 
 
-class _ResponsesUsage(BaseModel):
-    input_tokens: NonNegativeInt | None = None
-    output_tokens: NonNegativeInt | None = None
-    input_tokens_details: _TokenDetails | None = None
-
-
 class _ResponsesReply(BaseModel):
     output: list[_ResponsesItem]
     incomplete_details: JsonObject | None = None
-    usage: _ResponsesUsage | None = None
+    usage: Any = None
+    service_tier: Any = None
 
 
 def _responses_request(system: str, turns: Sequence[Message], tools: Sequence[Tool]) -> JsonObject:
@@ -283,20 +258,16 @@ def _responses_items(message: Message) -> list[JsonObject]:
 
 
 def _responses_completion(reply: _ResponsesReply, tools: Sequence[Tool]) -> Completion:
-    usage, items = reply.usage or _ResponsesUsage(), reply.output
-    cache = usage.input_tokens_details or _TokenDetails()
+    items = reply.output
     parts = [part for item in items if item.type == "message" for part in item.content or ()]
     cause = (reply.incomplete_details or {}).get("reason")
     stop: StopReason = "cut_short" if cause else "finished"
     if cause == "content_filter" or any(part.get("refusal") for part in parts):
         stop = "refused"
-    completion = Completion(
-        text="".join(str(part.get("text") or "") for part in parts),
-        stop=stop,
-        input_tokens=usage.input_tokens or None,
-        output_tokens=usage.output_tokens if usage.input_tokens else None,
-        cache_read_tokens=cache.cached_tokens or 0,
-        cache_write_tokens=cache.cache_write_tokens or 0,
+    completion = completion_of(
+        of_openai(reply.usage, reply.service_tier),
+        "".join(str(part.get("text") or "") for part in parts),
+        stop,
         reasoned=any(item.type == "reasoning" for item in items),
     )
     asked = (item for item in items if item.type == "function_call")

@@ -16,6 +16,7 @@ from rota.cli.inputs import argument, flag, option
 from rota.cli.session import Session, as_page
 from rota.cli.show import (
     compact,
+    dollars,
     local,
     seconds,
     short,
@@ -35,8 +36,8 @@ from rota.core.errors import Conflict, RotaError
 
 if TYPE_CHECKING:
     from rota.client.types import Approval
-    from rota.contract.runs import LogPiece, StepView
-    from rota.core.entities.run import Run
+    from rota.contract.runs import CallView, LogPiece, StepView
+    from rota.core.entities.run import Run, Usage
 
 commands = group()
 
@@ -65,6 +66,16 @@ def steps(
     run = _run_to_read(session, action_id) if run is None else run
     listing = session.api.runs.steps(action_id, run, limit=limit)
     session.show_list(listing, _show_steps, f"Run {run} has saved no step.")
+
+
+@command(commands)
+def transcript(
+    session: Session, action_id: inputs.ActionId, run: RunId = None, limit: inputs.Limit = None
+) -> None:
+    """Print a run's prompts, replies and tool calls, with each call's cost."""
+    run = _run_to_read(session, action_id) if run is None else run
+    listing = session.api.runs.transcript(action_id, run, limit=limit)
+    session.show_list(listing, _show_calls, f"Run {run} has saved no model call.")
 
 
 @command(commands)
@@ -255,11 +266,32 @@ def _show_steps(out: Terminal, steps: Sequence["StepView"]) -> None:
         for step in steps
     ]
     notes = [
-        "; ".join(filter(None, (parent and f"inside {parent}", _given(step), _outcome(step))))
+        "; ".join(filter(None, (parent and f"inside {parent}", cost, _given(step), _outcome(step))))
         for step in steps
+        for cost in [step.usage and _cost(step.model, step.usage)]
         for parent in [step.parent and names.get(step.parent, "a step that has not ended")]
     ]
     out.table(("step", "kind", "status", "started", "took"), rows, notes=notes)
+
+
+def _show_calls(out: Terminal, calls: Sequence["CallView"]) -> None:
+    tools: dict[str, str] = {}
+    for call in calls:
+        out.heading(f"Call {call.number}: {_cost(call.model, call.usage)}, in {call.step}")
+        if call.repeats:
+            out.say(f"After {call.repeats} of the messages of call {call.repeats_call}", "dim")
+        for said in filter(None, (*call.prompt, call.reply)):
+            tools |= {each.id: each.name for each in said.tool_calls}
+            out.line(Styled(f"{said.role} {tools.get(said.answers, '')}".strip(), "bold"))
+            uses = (f"calls {each.name}({each.arguments})" for each in said.tool_calls)
+            out.text("\n".join(filter(None, (said.text, *uses))), indent=2)
+        if call.error:
+            out.say(call.error, "red")
+
+
+def _cost(model: str | None, usage: "Usage") -> str:
+    tokens = f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out"
+    return ", ".join(filter(None, (model, tokens, dollars(usage))))
 
 
 def _given(step: "StepView") -> str:
@@ -276,6 +308,9 @@ def _outcome(step: "StepView") -> str:
     if step.kind == "approval":
         verdict = f"{'approved' if result['approved'] else 'rejected'} by {result['by']}"
         return ": ".join(filter(None, (verdict, result["note"])))
+    if step.usage and isinstance(result, dict) and "headers" in result:
+        # A reply as it came, which `rota transcript` shows as words.
+        return ""
     if said := _said(step.name, result):
         return short(" ".join(said.split()), _TURN_CHARACTERS)
     return "" if result is None else short(compact(result), _STEP_CHARACTERS)

@@ -5,10 +5,11 @@ has, and refers to the rest. Storage then grows as the conversation does.
 """
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import NamedTuple
 
+from rota.core.text import shorten
 from rota.core.values import Model
 
 
@@ -42,6 +43,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class ToolUse:
+    __pydantic_config__ = Model.model_config
+
     id: str
     name: str
     arguments: str  # JSON text, unless the model wrote something else
@@ -50,6 +53,8 @@ class ToolUse:
 @dataclass(frozen=True)
 class Said:
     """One message, whichever protocol carried it."""
+
+    __pydantic_config__ = Model.model_config
 
     role: str  # system, user, assistant or tool
     text: str = ""
@@ -60,6 +65,11 @@ class Said:
     @property
     def size(self) -> int:
         return len(self.text) + sum(len(each.arguments) for each in self.tool_calls)
+
+    def cut_to(self, characters: int) -> "Said":
+        share = max(2, characters // (1 + len(self.tool_calls)))
+        calls = (replace(use, arguments=shorten(use.arguments, share)) for use in self.tool_calls)
+        return replace(self, text=shorten(self.text, share), tool_calls=tuple(calls))
 
 
 class Repeated(NamedTuple):
