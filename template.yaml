@@ -457,10 +457,10 @@ Resources:
 
   # Apart from the role, on which the worker's own ARN depends.
   WorkerSparesOwnFunctions:
-    Type: AWS::IAM::RolePolicy
+    Type: AWS::IAM::Policy
     Condition: HasTargets
     Properties:
-      RoleName: !Ref WorkerRole
+      Roles: [!Ref WorkerRole]
       PolicyName: spare-own-functions
       PolicyDocument:
         Version: "2012-10-17"

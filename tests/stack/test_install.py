@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from rota.cli.deploy.artifact import PIP
 from scripts.template import ROOT
 from tests.support.web import loopback
 
@@ -40,7 +41,9 @@ def test_an_installed_rota_works(source, tmp_path, monkeypatch):
     tools = tmp_path / "venv/bin"
     run(sys.executable, "-m", "venv", tools.parent, cwd=tmp_path)
     wanted = f"agent-rota[mcp] @ {source(tmp_path)}"
+    own_pip = run(tools / "pip", "--version", cwd=tmp_path)
     run(tools / "pip", "install", "-c", ROOT / "requirements.lock", wanted, cwd=tmp_path)
+    assert run(tools / "pip", "--version", cwd=tmp_path) == own_pip
     run(tools / "rota", "init", "d", cwd=tmp_path)
     run(tools / "rota", "tick", "d", cwd=tmp_path)
     actions = json.loads(run(tools / "rota", "list", "--json", cwd=tmp_path))["items"]
@@ -50,6 +53,7 @@ def test_an_installed_rota_works(source, tmp_path, monkeypatch):
         monkeypatch.setenv("AWS_ENDPOINT_URL", echo.url)
         run(tools / "python", "-P", ROOT / "tests/stack/tour.py", FUNCTION, cwd=tmp_path)
     # A whole build is in test_deploy_command.py. This one gets as far as the wheel's own pins.
+    run(tools / "pip", "install", str(PIP), cwd=tmp_path)  # offline, the build could not fetch it
     deploy = [tools / "rota", "deploy", "d", "--build-only", "out"]
     offline = {"PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull}
     told = subprocess.run(deploy, cwd=tmp_path, env=offline, capture_output=True, text=True).stderr
