@@ -279,14 +279,20 @@ def _bare(markdown: str) -> str:
     return _MARKUP.sub(lambda match: match[1] or "", _LINK.sub(r"\1", markdown)).strip()
 
 
-def serve(session: Session, path: Path | None, host: str, port: int, *, quiet: bool) -> None:
+def serve(
+    session: Session, path: Path | None, host: str, port: int, *, quiet: bool, reloads: bool
+) -> None:
     from rota.adapters import server_tokens
     from rota.adapters.prometheus import PrometheusMetrics
     from rota.api.server import Application, Server
 
     metrics = PrometheusMetrics()
     with spooled(session.out, session.err, _LAST_OUTPUT_SECONDS, metrics):
-        folder = _apply_first(session, path) if path is not None else None
+        watch = folder = None
+        if path is not None:
+            from rota.cli.reloading import FolderWatch
+
+            watch, folder = FolderWatch(session, path, reloads=reloads), _apply_first(session, path)
         local = session.open(creates=True, folder=folder)
         app, out = local.app, session.out
         app.metrics = metrics
@@ -316,6 +322,8 @@ def serve(session: Session, path: Path | None, host: str, port: int, *, quiet: b
                 out.line(json.dumps({"url": server.url}))
             else:
                 out.line(f"Serving {local.target} at {server.url}")
+            if watch:
+                while_listening.enter_context(watch.watching(local))
             app.dispatcher.serve(_reporter(session, quiet=quiet), app.tidy)
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 LIVE = ("pending", "running")
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_INTERRUPTED = 130
+INTERRUPTED = 130
 
 
 @contextmanager
@@ -97,4 +97,4 @@ def interruptible(session: Session) -> Iterator[None]:
     except KeyboardInterrupt:
         if session.local and not session.local.is_served():
             session.err.say("Interrupted. The next `rota tick` goes on with what is left.")
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None

@@ -100,6 +100,11 @@ def load(path: Path, env: Mapping[str, str]) -> Folder:
     return _load_file(Path(os.path.realpath(path.parent), path.name), env)
 
 
+def settings_for(file: Path, env: Mapping[str, str]) -> Folder:
+    """The folder that any file belongs to, with only its rota.yaml read."""
+    return _load_file(file, env, with_documents=False)
+
+
 def check(
     folder: Folder, *, longest_timeout: timedelta, trust_handlers: bool = False
 ) -> list[Finding]:
@@ -147,7 +152,7 @@ def nowhere_to_search(
 
 def _load_folder(root: Path, env: Mapping[str, str]) -> Folder:
     found, findings = files_under(root)
-    files = sorted(filter(_is_yaml, found))
+    files = sorted(filter(is_yaml, found))
     loader = _Loader(root, env, findings)
     settings = [file for file in files if file.parent == root and is_settings(file)]
     loader.read_settings(settings, with_documents=True)
@@ -169,15 +174,15 @@ def _no_yaml(root: Path, others: list[Path]) -> str:
     return f"{cause}; passed over {shown}" + "; `rota create -f` reads JSON" * has_json
 
 
-def _load_file(file: Path, env: Mapping[str, str]) -> Folder:
+def _load_file(file: Path, env: Mapping[str, str], *, with_documents: bool = True) -> Folder:
     try:
         settings = [file] if is_settings(file) else _settings_above(file)
     except BadFile as error:
         finding = Finding(file.name, error.line, None, error.message, error.code)
         return _Loader(file.parent, env, [finding]).folder(only=file)
     loader = _Loader((settings[0] if settings else file).parent, env, [])
-    loader.read_settings(settings, with_documents=is_settings(file))
-    if not is_settings(file):
+    loader.read_settings(settings, with_documents=with_documents and is_settings(file))
+    if with_documents and not is_settings(file):
         loader.read(file)
     return loader.folder(only=file)
 
@@ -289,7 +294,7 @@ def is_settings(path: Path) -> bool:
     return path.name.lower() in _SETTINGS_NAMES
 
 
-def _is_yaml(path: Path) -> bool:
+def is_yaml(path: Path) -> bool:
     return path.suffix.lower() in (".yaml", ".yml")
 
 
@@ -311,7 +316,7 @@ def files_under(root: Path) -> tuple[list[Path], list[Finding]]:
         try:
             if not path.is_dir():
                 files.append(path)
-                yaml_files += _is_yaml(path)
+                yaml_files += is_yaml(path)
             elif path == root or not _is_third_party(path):
                 _queue_children(path, waiting)
         except OSError as error:

@@ -70,13 +70,15 @@ class Environment:
         """What a module prints now goes to no run's log, so its secrets are struck out here."""
         self.read()
         secrets = self.revealed.values()
-        out, err = (_Striking(s, secrets) if secrets else s for s in (sys.stdout, sys.stderr))
+        out, err = (Striking(s, secrets) if secrets else s for s in (sys.stdout, sys.stderr))
         with self.set(), redirect_stdout(out), redirect_stderr(err):
             yield
 
 
 @dataclass
-class _Striking:
+class Striking:
+    """A stream that is written to with secrets struck out."""
+
     stream: TextIO
     secrets: Collection[str]
 

@@ -3,7 +3,7 @@
 import inspect
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -35,7 +35,12 @@ _OUT_OF_MEMORY = Outcome(
 )
 
 
-def invoke(job: Job, host: BuiltInHost, handler: registry.Handler | None = None) -> Outcome:
+def invoke(
+    job: Job,
+    host: BuiltInHost,
+    handler: registry.Handler | None = None,
+    on_failure: Callable[[BaseException], None] | None = None,
+) -> Outcome:
     ctx = Context(job, host)
     runtime, result = runtime_of(ctx), None
     steps, expect = runtime.steps, None if job.dry_run or job.stopping else job.expect
@@ -44,7 +49,9 @@ def invoke(job: Job, host: BuiltInHost, handler: registry.Handler | None = None)
             result = _storable(call(ctx, handler or _registered(job.handler)))
             miss = unmet(runtime, expect, result) if expect else None
     except BaseException as error:
-        outcome = steps.conclude(_outcome_of(error, steps), error)
+        if (outcome := _outcome_of(error, steps)).kind == "failed":
+            (on_failure or _print_traceback)(error)
+        outcome = steps.conclude(outcome, error)
     else:
         outcome = steps.conclude(Outcome("failed" if miss else "succeeded", result, miss))
     if expect and expect.news_within:
@@ -86,7 +93,6 @@ def _outcome_of(error: BaseException, steps: Steps) -> Outcome:
     if steps.is_suspending:
         return Outcome("suspended")
     # `sys.exit()` in a handler is that run's failure too, not the end of the process.
-    _print_traceback(error)
     return Outcome("failed", error=summary_of(error))
 
 
@@ -128,6 +134,8 @@ def _wait(after: object) -> timedelta | None:
 
 
 def _print_traceback(error: BaseException) -> None:
+    if isinstance(error, Fail | RotaError | WebError | MemoryError):
+        return
     # The handler may have closed the stream.
     with suppress(Exception):
         text = "".join(traceback.format_exception(error, limit=-8))

@@ -3,11 +3,11 @@
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from importlib import import_module
+from importlib import import_module, invalidate_caches
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from pydantic import BaseModel
@@ -192,6 +192,25 @@ def load(modules: Iterable[str], env: Environment | None = None) -> dict[str, st
     return {module: _failures[module] for module in modules if module in _failures}
 
 
+@contextmanager
+def importing_anew(modules: Collection[str]) -> Iterator[None]:
+    """Forget modules and their handlers, for the block to import. If it raises, they come back."""
+    with _importing:
+        old, handlers = {name: sys.modules.pop(name) for name in modules}, dict(_users_own)
+        for name, each in handlers.items():
+            if each.function.__module__ in old:
+                del _users_own[name]
+        invalidate_caches()
+        try:
+            yield
+        except BaseException:
+            sys.modules.update(old)
+            _users_own.update(handlers)
+            for name in _users_own.keys() - handlers.keys():
+                del _users_own[name]
+            raise
+
+
 def defer(modules: Iterable[str], env: Environment | None = None) -> None:
     """Load them when a name could be theirs, so that no other request depends on their code."""
     _deferred.update(dict.fromkeys(modules, env))
@@ -228,6 +247,10 @@ def find_in_any_case(name: str) -> Handler:
     return find(name if name in offered else alike[0])
 
 
+def defined_in(module: str) -> list[str]:
+    return [name for name, each in _users_own.items() if each.function.__module__ == module]
+
+
 def import_failure(name: str) -> str:
     """What kept a handler from being registered, as far as that is known."""
     return _failures.get(_lost.get(name, "")) or "; ".join(_failures.values())
@@ -235,8 +258,10 @@ def import_failure(name: str) -> str:
 
 def _load_deferred(name: str) -> None:
     if name not in RESERVED and name not in _users_own:
-        for module, env in list(_deferred.items()):
-            load([module], env)
+        # It may also be on its way in another thread.
+        with _importing:
+            for module, env in list(_deferred.items()):
+                load([module], env)
 
 
 def _offered() -> set[str]:

@@ -21,8 +21,8 @@ _LOG_EVERY_DEPLOYED = timedelta(seconds=5)
 
 
 class Engine(App):
-    @cached_property
-    def processes(self) -> ProcessRunner:
+    def fork_server(self) -> ForkServer:
+        """A new one, which imports the handlers as they are now."""
         settings = self.settings
         database = Path(settings.database).resolve()
         store_files = tuple(f"{database}{suffix}" for suffix in ("", "-wal", "-shm"))
@@ -31,8 +31,12 @@ class Engine(App):
             Allowance(settings.handler_memory_mb, store_files),
         )
         server.start()
-        check_seconds = _CHECK_SECONDS_DEPLOYED if settings.deployed else _CHECK_SECONDS_LOCAL
-        return ProcessRunner(server, self.clock, check_seconds)
+        return server
+
+    @cached_property
+    def processes(self) -> ProcessRunner:
+        check_seconds = _CHECK_SECONDS_DEPLOYED if self.settings.deployed else _CHECK_SECONDS_LOCAL
+        return ProcessRunner(self.fork_server(), self.clock, check_seconds)
 
     @cached_property
     def runner(self) -> Runner:

@@ -26,7 +26,7 @@ from rota.adapters.processes.tree import adopt_orphans, children_of, kill_tree
 # A request is _FORK with a child's descriptors, answered by a pid or a negated errno; or it is a
 # pid to end, answered by an exit code or _UNKNOWN.
 _NUMBER = struct.Struct("i")
-_FORK = 0
+_FORK, _NO_CHILD = 0, -1
 _UNKNOWN = 1000
 # A process stuck in the kernel outlasts SIGKILL, and must not hold up every other run's start.
 _DYING_SECONDS = 2
@@ -48,7 +48,8 @@ class ForkServer:
         self._setup = pickle.dumps(path) + pickle.dumps((prepare, allowance))
         self._lock = threading.Lock()
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-        self._has_answered = False
+        self._has_answered = self._is_retired = False
+        self._children = 0
 
     def start(self) -> None:
         """Begin the server's imports now, rather than at the first fork."""
@@ -56,23 +57,38 @@ class ForkServer:
         with self._lock, suppress(OSError):
             self._connected()
 
+    def wait_for_imports(self) -> None:
+        with self._lock:
+            self._ask(_NO_CHILD)
+
     def fork(self, descriptors: ChildDescriptors) -> int:
         with self._lock:
             try:
                 reply = self._ask(_FORK, descriptors)
             except ConnectionError:
                 reply = self._ask(_FORK, descriptors)
+            self._children += reply > 0
         if reply < 0:
             raise OSError(-reply, os.strerror(-reply))
         return reply
 
     def end(self, pid: int) -> int | None:
         """Kill a child with all that it started; return its exit code, if that is still known."""
+        reply = _UNKNOWN
         with self._lock, suppress(OSError):
+            self._children -= 1
             if self._running and self._has_answered:
                 reply = self._ask(pid)
-                return None if reply == _UNKNOWN else reply
-        return None
+        if self._is_retired:
+            self.retire()
+        return None if reply == _UNKNOWN else reply
+
+    def retire(self) -> None:
+        """Close once its last child has been ended."""
+        with self._lock:
+            self._is_retired = True
+            if not self._children:
+                self._stop()
 
     def close(self) -> None:
         with self._lock:

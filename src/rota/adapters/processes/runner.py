@@ -57,7 +57,7 @@ class HandlerProcess:
     _pass_on: Callable[[str], None]
 
     def __init__(self, server: ForkServer) -> None:
-        self._server = server
+        self.server = server
         with ExitStack() as ours, ExitStack() as theirs:
             self._socket, connection = socket.socketpair()
             ours.enter_context(self._socket).settimeout(_SEND_SECONDS)
@@ -109,7 +109,7 @@ class HandlerProcess:
         # Its fork server may be gone. But if it has died too, its pid may be another's by now.
         if self._lifeline not in dict(self._news.poll(0)):
             kill_tree(self._pid)
-        exit_code = self._server.end(self._pid)
+        exit_code = self.server.end(self._pid)
         self._read_reports()
         self._read_output()
         self._descriptors.close()
@@ -234,13 +234,22 @@ class ProcessRunner:
     def ready(self, count: int) -> bool:
         return len(self._idle) < count and self._fork_idle()
 
+    def switch_to(self, server: ForkServer) -> None:
+        """Give all further jobs to another's processes. Those under way end where they are."""
+        with self._lock:
+            old, idle, self._server, self._idle = self._server, self._idle, server, []
+        old.retire()
+        self._fork_idle()
+        for process, _ in idle:
+            process.end()
+
     @property
     def can_keep_more(self) -> bool:
         return len(self._idle) < _MOST_IDLE
 
     def keep(self, process: HandlerProcess) -> None:
         with self._lock:
-            if self.can_keep_more:
+            if self.can_keep_more and process.server is self._server:
                 self._idle.append((process, time.monotonic()))
                 return
         process.end()

@@ -3,7 +3,7 @@
 import shlex
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,9 +13,6 @@ from rota.cli.inputs import argument, flag, option
 from rota.cli.session import Session
 from rota.core.errors import Conflict, Misconfigured
 from rota.settings import DEFAULT_PORT
-
-if TYPE_CHECKING:
-    pass
 
 commands = group()
 
@@ -52,6 +49,29 @@ def init(
 
 
 @command(commands)
+def run(
+    session: Session,
+    file: Annotated[Path, argument("FILE", "A Python file with a @handler.")],
+    handler: Annotated[str | None, option("NAME", "Needed if the file has several.")] = None,
+    run_input: Annotated[str, option("JSON", "Its ctx.input.", "--input")] = "{}",
+    config: Annotated[str, option("JSON", "Its config.")] = "{}",
+    usd: Annotated[float | None, option("N", "The most that it may spend.", min=0)] = None,
+    send: Annotated[bool, flag("--send", "Send to the config's `deliver`, for real.")] = False,
+) -> None:
+    """Run one handler now, in this terminal.
+
+    It needs no YAML, and its store is thrown away. Sleeps are skipped, approvals are asked at the
+    prompt, and deliveries are printed.
+    """
+    if session.options.url is not None:
+        raise typer.BadParameter("run calls the handler on this machine, so it takes no --url")
+    given = inputs.json_object("--config", config), inputs.json_object("--input", run_input)
+    from rota.cli.scratch import run_file
+
+    run_file(session, file, handler, *given, usd, send=send)
+
+
+@command(commands)
 def tick(
     session: Session,
     folder: Folder = None,
@@ -75,15 +95,18 @@ def serve(
     port: Annotated[int, option("N", "0 takes any free port.", min=0, max=65535)] = DEFAULT_PORT,
     host: Annotated[str, option("ADDRESS", "The address to listen on.")] = "127.0.0.1",
     quiet: Annotated[bool, flag("--quiet", "Print no line a run.", "-q")] = False,
+    reload: Annotated[bool, flag("--reload", "Load DIR again when its files change.")] = False,
 ) -> None:
     """Keep running what is due, with the API."""
     if session.options.url is not None:
         raise typer.BadParameter("serve takes --host and --port, not --url")
+    if reload and folder is None:
+        raise typer.BadParameter("--reload needs a DIR to watch")
     # ROTA_URL may well name this very server, for the other commands in the shell.
     session.url = None
     from rota.cli import running
 
-    running.serve(session, folder, host, port, quiet=quiet)
+    running.serve(session, folder, host, port, quiet=quiet, reloads=reload)
 
 
 @command(commands)
