@@ -30,7 +30,7 @@ DUMMY_ENV = {
 
 def isolated(env: Mapping[str, str]) -> dict[str, str]:
     """`env` with dummy credentials in place of everything that it says about AWS and Rota."""
-    ours = ("AWS_", "POWERTOOLS_", "ROTA_")
+    ours = ("AWS_", "OTEL_", "POWERTOOLS_", "ROTA_")
     return {name: value for name, value in env.items() if not name.startswith(ours)} | DUMMY_ENV
 
 

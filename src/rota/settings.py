@@ -99,6 +99,15 @@ def _variable(
     return field(default=default, repr=not is_secret, metadata={"parse": parse, "about": about})
 
 
+def is_traced(env: Mapping[str, str] = os.environ) -> bool:
+    """By OpenTelemetry's own variables."""
+    endpoint = env.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or env.get(
+        "OTEL_EXPORTER_OTLP_ENDPOINT"
+    )
+    is_off = env.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+    return bool(endpoint) and not is_off and env.get("OTEL_TRACES_EXPORTER") != "none"
+
+
 def variable_name(setting: str) -> str:
     return "ROTA_DB" if setting == "database" else f"ROTA_{setting.upper()}"
 

@@ -45,6 +45,7 @@ MAX_UNREAD_SIGNALS = 100
 # An attempt's stored log holds this much of its start, and then this much of its end.
 MAX_LOG_START_BYTES = 1024 * KB
 MAX_LOG_END_BYTES = 64 * KB
+MAX_SPAN_BYTES = 256 * KB
 
 MAX_POOL_SIZE = 1000
 MAX_USERS_OF_A_POOL = 1000
@@ -66,6 +67,7 @@ FIRST_LEASE = timedelta(seconds=55)
 LATER_LEASE = timedelta(seconds=100)
 RENEW_AFTER = timedelta(seconds=30)
 KILL_BEFORE_LEASE_ENDS = timedelta(seconds=5)
+LONGEST_FLUSH = timedelta(seconds=2)
 KILL_AFTER_STOP = timedelta(seconds=10)
 END_AFTER_STOP = timedelta(seconds=15)
 # Later than this, a slot counts as lost to an outage rather than as slow to start.

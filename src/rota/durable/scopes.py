@@ -164,11 +164,16 @@ def _carrying_submit(submit: Callable[..., Any]) -> object:
 
 def _carried(work: Callable[..., Any], *quietly: type[BaseException]) -> Callable[..., Any]:
     place, block = innermost.get(), paying_block.get()
+    # Its current span too, if OpenTelemetry is in use, and is not still being imported.
+    tracing: Any = sys.modules.get("opentelemetry.context")
+    span = tracing.get_current() if hasattr(tracing, "attach") else None
 
     def carry(*args: Any, **kwargs: Any) -> Any:
         innermost.set(place)
         paying_block.set(block)
         work_item.set(carry)
+        if span is not None:
+            tracing.attach(span)
         try:
             with suppress(*quietly):
                 return work(*args, **kwargs)

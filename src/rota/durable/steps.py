@@ -51,6 +51,7 @@ from rota.durable.scopes import (
     work_item,
 )
 from rota.ports.host import Host
+from rota.ports.traces import Timing
 
 T = TypeVar("T")
 
@@ -184,10 +185,11 @@ class Steps:
         if saved and self.has_past(call):
             return self.replay(call, results)
         step = self.begin(call)
-        with self.inside(call, step):
+        with self.inside(call, step) as timing:
             value = body()
             if not inspect.isawaitable(value):
                 return self.finish(call, step, value, results)
+            timing.discard()
         return self._run_async(call, lambda: value, results, replace(step, awaited=True))
 
     def run_async_handler(self, handler: Coroutine[Any, Any, Any]) -> Any:
@@ -299,15 +301,21 @@ class Steps:
             )
 
     @contextmanager
-    def inside(self, call: StepCall, step: Step, *, saves: bool = True) -> Iterator[None]:
+    def inside(self, call: StepCall, step: Step, *, saves: bool = True) -> Iterator[Timing]:
         """Run a body in a scope of its own. One that raises gives its path to the next like it."""
         scope = Scope(call.path, saves and call.scope.saves, step.crowded)
+        timing = self.host.timing.start(f"{call.kind} {call.name}", {"rota.step.name": call.name})
         token = innermost.set((scope, self.root))
         with self.lock:
             self._under_way += 1
         try:
-            with carried_into_threads, self.memories.lent(call.scope, scope), self._watching(call):
-                yield
+            with (
+                timing.as_current(),
+                carried_into_threads,
+                self.memories.lent(call.scope, scope),
+                self._watching(call),
+            ):
+                yield timing
         except BaseException as error:
             with self.lock:
                 is_waiting = bool(scope.unwound) or isinstance(error, Suspend)

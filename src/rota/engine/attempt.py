@@ -25,6 +25,7 @@ from rota.core.limits import (
 from rota.core.payloads import JsonObject
 from rota.core.plan import Plan
 from rota.core.plan.attempts import has_lost_attempt
+from rota.core.plan.traces import ids_of
 from rota.core.values import replace
 from rota.ports.runner import Runner, Started, WarmRunner
 from rota.storage import keys
@@ -310,6 +311,7 @@ def _job(
         previous_run_id=action.last_success,
         step_keys=kept.step_keys if kept else None,
         began_in_format_2=run.began_in_format_2,
+        trace=ids_of(action, run.id, run.span) if run.span else None,
         stopping=bool(run.stop_requested_at or action.tears_down),
     )
 

@@ -27,7 +27,9 @@ def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
         request = _request(event)
     except RotaError as error:
         return _reply(error_response(error))
-    response = respond(invocation.app(settings).operations, request)
+    app = invocation.app(settings)
+    response = respond(app.operations, request)
+    app.flush_spans()
     public = public_route(request.path)
     logger.info(
         "request answered",

@@ -37,6 +37,7 @@ def _run_due_actions(logger: Logger, settings: Settings, context: object) -> dic
     reports: list[WorkResult] = []
     app.dispatcher.drain(reports.append, invocation.finish_by(context, app.clock.now()))
     app.metrics.record({"Ticks": 1})
+    app.flush_spans()
     ran = results(reports)
     reply = {"statusCode": 200, "body": json.dumps(ran)}
     return reply if ran else reply | _nothing_due(logger, app.store)

@@ -196,6 +196,7 @@ class Exchange:
         if block and block.refusal:
             raise block.refusal
         if block and block.call:
+            block.call.timing.discard()
             self._meter.settle(block.call, Usage())
         if self._is_step:
             if steps.has_past(place := steps.call("step", _STEP, self._wire.identity)):
@@ -252,6 +253,7 @@ class Exchange:
             or (block.call.pricing if block.call else None)
         )
         notes = {"is_step": self._is_step}
+        fields |= {"operation": self._wire.OPERATION, "provider": self._wire.PROVIDER}
         return ModelCall(self._meter, name, wanted, pricing, notes=notes, **fields)
 
     @property
@@ -409,7 +411,9 @@ class Exchange:
             return
         if isinstance(error, CallFailed):
             self._headers |= self._hand_over(error, self._step[0])
-        with suppress(*[type(error)] if error else []), steps.inside(*self._step):
+        with suppress(*[type(error)] if error else []), steps.inside(*self._step) as timing:
+            # The call has had a span of its own.
+            timing.discard()
             steps.scope.calls.append(record)
             if error:
                 raise error

@@ -42,6 +42,7 @@ from rota.durable.results import summary_of
 from rota.durable.scopes import paying_block, thread_or_task
 from rota.durable.steps import Steps
 from rota.ports.host import Reserved, RoomReserved
+from rota.ports.traces import Timing
 
 if TYPE_CHECKING:
     from rota.models.recorder import Recorder
@@ -120,12 +121,16 @@ class ModelCall:
     # For its record: what was asked, and other fields by name.
     prompt: Sequence[Said] = ()
     notes: dict[str, Any] = field(default_factory=dict)
+    # For its span, as OpenTelemetry names them. The provider is by default the agent's.
+    operation: str = "chat"
+    provider: str = ""
 
     def __post_init__(self) -> None:
         _check(input_tokens=self.wanted.input, output_tokens=self.wanted.output)
         self.output_tokens = self.wanted.output
         self.usage: Usage | None = None
         self.is_over = False
+        self.timing = Timing()
         self.scope = self.meter.steps.scope
         self._costs: dict[int, Usage] = {}
 
@@ -293,6 +298,7 @@ class Meter:
         """None is a call that was lost. Any thread may do this, and only the first time counts."""
         with self._closing(call) as reserved:
             if reserved:
+                call.timing.end(_traced(used))
                 reserved(used)
         if reserved and used and used.tokens > call.most.tokens:
             log.warning(
@@ -305,6 +311,7 @@ class Meter:
     def keep(self, call: ModelCall) -> Hold | None:
         """Leave a call's room reserved for as long as the run lasts, until it is released."""
         with self._closing(call) as reserved:
+            call.timing.end({})
             return reserved.keep() if reserved else None
 
     def record(self, call: ModelCall, error: BaseException | None = None) -> CallRecord:
@@ -358,9 +365,21 @@ class Meter:
                 with self._lock:
                     self._open[call] = reserved
                 self._scopes_paid_in.add(call.scope.path)
+                call.timing = self._span(call)
                 return True
             host.clock.sleep(_SECONDS_BETWEEN_TRIES)
         raise Unavailable("the attempt ended while a model call waited for room in a budget")
+
+    def _span(self, call: ModelCall) -> Timing:
+        own = self._host.model_choice
+        provider = call.provider or (own.provider if own.name == call.model else "unknown")
+        attributes = {
+            "gen_ai.operation.name": call.operation,
+            "gen_ai.provider.name": "aws.bedrock" if provider == "bedrock" else provider,
+            "gen_ai.request.model": call.model,
+            "gen_ai.request.max_tokens": call.output_tokens,
+        }
+        return self._host.timing.start(f"{call.operation} {call.model}", attributes, "CLIENT")
 
     def _suspend(self, budget: str) -> NoReturn:
         """One wait serves all the calls."""
@@ -396,6 +415,16 @@ class Meter:
         turn = next(iter(self._line.values()), None)
         if turn and not turn.done():
             turn.set_result(None)
+
+
+def _traced(used: Usage | None) -> dict[str, object]:
+    if not (used and used.model_calls):
+        return {"error.type": "turned_away" if used else "no_reply"}
+    return {
+        "gen_ai.usage.input_tokens": used.input_tokens,
+        "gen_ai.usage.output_tokens": used.output_tokens,
+        "rota.usd": float(used.usd),
+    }
 
 
 def _is_in_a_thread() -> bool:

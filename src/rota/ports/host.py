@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol
 
-from rota.core.entities.agent import Search
+from rota.core.entities.agent import ModelChoice, Search
 from rota.core.entities.budget import Markup, Pricing, Room
 from rota.core.entities.draft import Document, Draft, Feedback
 from rota.core.entities.memory import Whose
@@ -19,6 +19,7 @@ from rota.core.secrets import SecretRef
 from rota.ports.loopback import Loopback, ModelEndpoint, Outgoing, Streamed
 from rota.ports.model import LanguageModel
 from rota.ports.runtime import Clock
+from rota.ports.traces import Timing
 from rota.ports.web import Files, Mailer, Web
 
 
@@ -254,10 +255,16 @@ class Host(Gateways, Protocol):
         """The price of a model, by default the agent's; None if it is not known."""
 
     @property
+    def model_choice(self) -> ModelChoice: ...
+
+    @property
     def model_name(self) -> str: ...
 
     @property
     def budgets(self) -> Budgets: ...
+
+    @property
+    def timing(self) -> Timing: ...
 
     @property
     def steps(self) -> SavedSteps: ...

@@ -18,8 +18,10 @@ from rota.core.payloads import JsonObject
 from rota.core.plan import Plan
 from rota.core.plan.attempts import is_teardown, teardown_of
 from rota.core.plan.planner import overdue_at, wakes_for_a_lease
+from rota.core.plan.traces import Span, traced
 from rota.ports.runtime import Metrics, Queue, WakeUp
 from rota.ports.store import MAX_WRITES, Delete, Expect, Key, Put, Write
+from rota.ports.traces import Spans
 from rota.storage import keys
 from rota.storage.actions import action_item, action_of
 from rota.storage.pools import mirror
@@ -44,6 +46,7 @@ class Decision:
     plan: Plan
     writes: Sequence[Write] = ()
     deletes: bool = False
+    spans: Sequence[Span] = ()
 
 
 Decide = Callable[[Action, datetime], Decision]
@@ -74,6 +77,7 @@ class Ledger:
     queue: Queue | None
     metrics: Metrics
     history: timedelta
+    spans: Spans | None = None
     # Each is told of every commit, with the action as it was and as it is.
     followers: list[Callable[[Action | None, Action], None]] = field(default_factory=list)
 
@@ -202,6 +206,9 @@ class Ledger:
         if decision.plan.action is credited:
             # A plan that changes nothing must not become a write.
             return replace(decision, plan=replace(decision.plan, action=action))
+        if self.spans:
+            plan, spans = traced(action, decision.plan, now)
+            return replace(decision, plan=plan, spans=spans)
         return decision
 
     def _writes(self, decision: Decision, before: Loaded | None, revision: str) -> list[Write]:
@@ -256,6 +263,8 @@ class Ledger:
             )
         if measured := _measurements(plan):
             self.metrics.record(measured)
+        if self.spans:
+            self.spans.add(*decision.spans)
         for follow in self.followers:
             follow(old, plan.action)
 

@@ -1,5 +1,6 @@
 """All of Rota's operations, and what each user's work may reach, as the settings choose."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -18,8 +19,9 @@ from rota.ports.host import Gateways
 from rota.ports.loopback import ModelEndpoint
 from rota.ports.model import LanguageModel, ModelError
 from rota.ports.runtime import Clock
+from rota.ports.traces import Spans
 from rota.ports.web import Mailer, Request, Response, Web
-from rota.settings import DEFAULT_PORT, Settings
+from rota.settings import DEFAULT_PORT, Settings, is_traced
 from rota.storage.ledger import Ledger
 from rota.storage.records import Records
 from rota.storage.users import Users
@@ -213,7 +215,8 @@ class App(Infrastructure):
             max_searches_per_day=settings.max_searches_per_day,
         )
         operators = UserGateways(settings, self.clock, lambda: self.secrets, DEFAULT_USER)
-        ledger = Ledger(records, self.queue or self.local_queue, self.metrics, self.history)
+        queue = self.queue or self.local_queue
+        ledger = Ledger(records, queue, self.metrics, self.history, self.spans)
         return Operations(
             ledger,
             self.heartbeat,
@@ -223,6 +226,26 @@ class App(Infrastructure):
             lambda: self.secrets,
             self.public_url,
         )
+
+    @cached_property
+    def spans(self) -> Spans | None:
+        """Tracing that cannot be set up stops no run."""
+        if not is_traced():
+            return None
+        try:
+            from rota.adapters.otel import Exporter
+
+            return Exporter()
+        except ImportError as error:
+            why = f"{error}; install agent-rota[otel], and for gRPC its exporter too"
+        except ValueError as error:
+            why = f"an OTEL_ variable is wrong: {error}"
+        logging.getLogger("rota").warning("runs are not traced: %s", why)
+        return None
+
+    def flush_spans(self) -> None:
+        if spans := vars(self).get("spans"):
+            spans.flush()
 
     def public_url(self) -> str:
         """Other commands on a store give the links that its server does, or will."""

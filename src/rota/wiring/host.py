@@ -1,8 +1,9 @@
 """What a handler's context stands on. A handler that asks for nothing costs no connection."""
 
 import json
+import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from rota.adapters.files import FolderFiles
-from rota.adapters.processes.child import Perform
+from rota.adapters.processes.child import Perform, WorkerConnection
 from rota.core.edits.submission import without_secrets
 from rota.core.entities.action import Action
 from rota.core.entities.agent import ModelChoice
@@ -38,6 +39,7 @@ from rota.ports.host import (
 from rota.ports.loopback import Loopback, ModelEndpoint, Outgoing, Streamed
 from rota.ports.model import LanguageModel
 from rota.ports.runtime import Clock
+from rota.ports.traces import Timing
 from rota.ports.web import WebError
 from rota.sdk import registry
 from rota.sdk.invoke import invoke
@@ -145,6 +147,7 @@ class RunHost(UserGateways):
         self.files = FolderFiles(is_allowed=app.settings.trusts(job.user))
         self.targets = UserTargets(app.settings, job.user)
         self.for_channels: Gateways = self
+        self.timing = Timing()
         self._app = app
         self._job = job
         self._reporter = reporter
@@ -155,8 +158,12 @@ class RunHost(UserGateways):
         return self.model_for(self._choice)
 
     @property
+    def model_choice(self) -> ModelChoice:
+        return self._choice or self._stacks_choice
+
+    @property
     def model_name(self) -> str:
-        return (self._choice or self._stacks_choice).name
+        return self.model_choice.name
 
     def pricing(
         self, name: str | None = None, url: str | None = None, provider: str | None = None
@@ -255,12 +262,17 @@ class RunHost(UserGateways):
             raise WebError(refusal.message) from None
 
 
-def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
+def prepare_handlers(settings: Settings, clock: Clock, *, is_traced: bool = False) -> Perform:
     """Runs once, in the fork server. It opens nothing: each child makes its own connections."""
     if settings.database != ":memory:":
         # A handler may change directory before its context first opens the file.
         settings = replace(settings, database=str(Path(settings.database).absolute()))
     app = App(settings, clock)
+    app.spans = relay = None
+    if is_traced:
+        from rota.adapters.otel import Relay
+
+        app.spans = relay = Relay()
     modules = RunnableModules(settings)
     modules.load()
     if settings.deployed:
@@ -270,7 +282,7 @@ def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
         for name in ("cleanup", "digest", "prompt", "report", "webhook"):
             registry.find(name)
 
-    def perform(job: Job, reporter: Reporter) -> Outcome:
+    def perform(job: Job, reporter: WorkerConnection) -> Outcome:
         lacking = [] if job.handler in registry.RESERVED else modules.load()
         try:
             handler = registry.find(job.handler)
@@ -286,7 +298,18 @@ def prepare_handlers(settings: Settings, clock: Clock) -> Perform:
             return Outcome("failed", error=f"unknown handler type {job.handler!r}. {cause}")
         host = RunHost(app, job, reporter)
         host.hide_operators(handler.env.revealed)
-        with handler.env.set():
+        with handler.env.set(), ExitStack() as tracing:
+            if relay and job.trace:
+                host.timing = tracing.enter_context(relay.tracing(job.trace, reporter.report_span))
+            tracing.callback(_flush_handlers_spans)
             return invoke(job, host, handler)
 
     return perform
+
+
+def _flush_handlers_spans() -> None:
+    """Also where Rota traces nothing, since a handler may have an exporter of its own."""
+    if "opentelemetry.sdk.trace" in sys.modules:
+        from rota.adapters.otel import flush_global_provider
+
+        flush_global_provider()

@@ -68,6 +68,9 @@ class WorkerConnection:
     def report_usage(self, usage: Usage) -> None:
         self.send(usage=astuple(usage))
 
+    def report_span(self, span: str) -> None:
+        self.send(span=span)
+
     def send(self, **report: object) -> None:
         with self._lock:
             self._connection.sendall(json.dumps(report).encode() + b"\n")

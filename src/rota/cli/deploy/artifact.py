@@ -100,7 +100,14 @@ class Artifact:
     extras: list[str]
 
 
-def build(folder: Folder, platform: Platform, out: Path, warn: Callable[[str], None]) -> Artifact:
+def build(
+    folder: Folder,
+    platform: Platform,
+    out: Path,
+    warn: Callable[[str], None],
+    *,
+    is_traced: bool = False,
+) -> Artifact:
     own = contents.own_files(folder)
     withheld = contents.withheld(folder.root, own)
     contents.check_withheld(folder.handlers, own, withheld)
@@ -111,7 +118,7 @@ def build(folder: Folder, platform: Platform, out: Path, warn: Callable[[str], N
     own = {name: file for name, file in own.items() if name not in withheld}
     _check_size(own)
     requirements, extras = contents.own_requirements(folder.root)
-    extras |= contents.extras_needed(folder, own.values())
+    extras |= contents.extras_needed(folder, own.values()) | ({"otel"} if is_traced else set())
     with TemporaryDirectory(prefix="rota-build-") as scratch:
         packages, listed = Path(scratch, "packages"), Path(scratch, contents.REQUIREMENTS)
         listed.write_text(requirements, encoding="utf-8")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -35,6 +36,8 @@ _FEWEST_WORKERS, _MOST_WORKERS = 2, 1000
 # Three executors can overlap, and the API needs a share.
 _KEPT_FREE = 5
 
+# These may hold keys, and a deploy's output may be a public log.
+_SECRET = ("OtlpHeaders", "Search")
 _FUNCTIONS = ("Globals", "Function")
 _STACK_NAME = r"[A-Za-z][A-Za-z0-9-]{0,127}"
 _SIGNS = {"add": Styled("+", "green"), "remove": Styled("-", "red")}
@@ -116,7 +119,7 @@ def build_only(session: Session, release: Release, out: Path) -> None:
     _warn(session, *folder_warnings(release.folder.manifest, values))
     if WORKERS not in release.given:
         _warn(session, _unseen_account_warning(int(values[WORKERS])))
-    artifact = _build(session, release, out)
+    artifact = _build(session, release, values, out)
     text = release.template.rendered(ARCHIVE, release.platform.architecture, values)
     file.write_text(text, encoding="utf-8")
     session.show(
@@ -148,7 +151,7 @@ def deploy(session: Session, release: Release, name: str, *, yes: bool) -> None:
     _warn(session, *capacity_warnings(quota, int(values[WORKERS])))
     _warn(session, *folder_warnings(release.folder.manifest, values))
     with TemporaryDirectory(prefix="rota-deploy-") as scratch:
-        code_uri = stack.upload(_build(session, release, Path(scratch)).archive)
+        code_uri = stack.upload(_build(session, release, values, Path(scratch)).archive)
     # It is declared, empty, for `sam local` alone, and would hide the one that an emulator sets.
     release.template.drop_variable("AWS_ENDPOINT_URL")
     text = release.template.rendered(code_uri, release.platform.architecture, defaults)
@@ -158,9 +161,10 @@ def deploy(session: Session, release: Release, name: str, *, yes: bool) -> None:
     _apply(session, release.folder, stack, after, changes or [])
 
 
-def _build(session: Session, release: Release, out: Path) -> Artifact:
+def _build(session: Session, release: Release, values: Mapping[str, str], out: Path) -> Artifact:
     session.aside.say(f"Building for Lambda: {release.platform}.")
-    artifact = build(release.folder, release.platform, out, lambda text: _warn(session, text))
+    warn, is_traced = partial(_warn, session), bool(values["OtlpEndpoint"])
+    artifact = build(release.folder, release.platform, out, warn, is_traced=is_traced)
     extras = f", with [{','.join(artifact.extras)}]" if artifact.extras else ""
     session.aside.say(f"Built {artifact.unzipped_bytes / MB:,.0f} MB of code{extras}.")
     return artifact
@@ -185,7 +189,12 @@ def _show_changes(
         for each in changes
     ]
     rows += [
-        (Styled("~", "yellow"), "set", name, Styled(f"{old[name]!r} -> {value!r}"))
+        (
+            Styled("~", "yellow"),
+            "set",
+            name,
+            "" if name in _SECRET else f"{old[name]!r} -> {value!r}",
+        )
         for name, value in new.items()
         if old.get(name, value) != value
     ]

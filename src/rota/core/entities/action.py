@@ -64,6 +64,15 @@ class Question:
     reminders: int = 0
 
 
+@dataclass(frozen=True)
+class OpenSpan:
+    """The attempt or wait that a traced run is in. Another process may be the one to end it."""
+
+    name: str
+    since: datetime
+    run_since: datetime
+
+
 @dataclass(frozen=True, kw_only=True)
 class LiveRun:
     """A run that has not ended. Its row in the history is written once, when it does."""
@@ -109,6 +118,7 @@ class LiveRun:
     # Set while it is queued for permits, when it holds none.
     in_line_since: datetime | None = None
     seconds_in_line: float = 0
+    span: OpenSpan | None = None
 
     @property
     def has_suspended(self) -> bool:

@@ -45,6 +45,8 @@ class Job:
     began_in_format_2: bool = False
     # The run was cancelled while it waited, and is resumed only to stop what it had started.
     stopping: bool = False
+    # If the run is traced, the ids of its trace and of this attempt's span.
+    trace: tuple[int, int] | None = None
 
     @property
     def ref(self) -> ActionRef:

@@ -86,6 +86,9 @@ class Wire:
     LIMITS: ClassVar[tuple[str, ...]] = ("max_tokens",)
     # Each of these brings in a part of the prompt that the provider holds.
     HIDDEN: ClassVar[tuple[str, ...]] = ()
+    # As OpenTelemetry names them.
+    PROVIDER: ClassVar[str] = "openai"
+    OPERATION: ClassVar[str] = "chat"
 
     def __init__(self, url: str, body: JsonObject, model: str) -> None:
         self.url, self.body, self.model = url, body, model
@@ -234,6 +237,7 @@ class Chat(Wire):
 
 
 class Completions(Chat):
+    OPERATION = "text_completion"
     TURNS = "prompt"
 
     @property
@@ -247,6 +251,7 @@ class Completions(Chat):
 
 
 class Embeddings(Wire):
+    OPERATION = "embeddings"
     TURNS, LIMITS = "input", ()
 
     @property
@@ -292,6 +297,8 @@ class Compaction(Responses):
 
 
 class Messages(Wire):
+    PROVIDER = "anthropic"
+
     def bounded(self, limit: int | None) -> JsonObject:
         tools = [
             tool | {"max_uses": self.own_tools[kind]}
@@ -314,6 +321,7 @@ class Messages(Wire):
 
 
 class Gemini(Wire):
+    PROVIDER, OPERATION = "gcp.gen_ai", "generate_content"
     SYSTEM, TURNS = "systemInstruction", "contents"
     LIMITS = (
         *("generationConfig.maxOutputTokens", "generationConfig.max_output_tokens"),
@@ -353,6 +361,7 @@ class Gemini(Wire):
 
 
 class GeminiEmbeddings(Embeddings):
+    PROVIDER = "gcp.gen_ai"
     TURNS = "requests"
 
     def read(self, data: Any, reply: Reply) -> None:
@@ -360,6 +369,7 @@ class GeminiEmbeddings(Embeddings):
 
 
 class Converse(Wire):
+    PROVIDER = "aws.bedrock"
     LIMITS = ("inferenceConfig.maxTokens",)
 
     @property
