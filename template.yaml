@@ -185,6 +185,17 @@ Parameters:
       Comma-separated users, besides default, who may use commands and those targets, and are not
       held to end users' defaults.
 
+  OtlpEndpoint:
+    Type: String
+    Default: ""
+    AllowedPattern: ^(https?://\S+)?$
+    Description: An OpenTelemetry collector's base URL, for traces over HTTP. Empty for none.
+  OtlpHeaders:
+    Type: String
+    Default: ""
+    NoEcho: true
+    Description: Headers for that collector, as name=value with commas between them.
+
   HandlerModules:
     Type: String
     Default: ""
@@ -234,6 +245,9 @@ Globals:
       Variables:
         # Empty when deployed. `sam local` can override only what is declared here.
         AWS_ENDPOINT_URL: ""
+        OTEL_EXPORTER_OTLP_ENDPOINT: !Ref OtlpEndpoint
+        OTEL_EXPORTER_OTLP_HEADERS: !Ref OtlpHeaders
+        OTEL_SERVICE_NAME: !Ref AWS::StackName
         POWERTOOLS_SERVICE_NAME: !Ref AWS::StackName
         ROTA_TABLE: !Ref ActionsTable
         ROTA_QUEUE_URL: !Ref WakeQueue
