@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from rota.core.edits.manifest import ActionDocument, AgentDocument, PoolDocument
 from rota.core.entities.agent import ModelChoice
 from rota.core.entities.budget import Budget, Price, Quota
-from rota.core.entities.definition import Schedule
+from rota.core.entities.definition import Expect, Schedule
 from rota.handlers.tools import McpServer
 from rota.handlers.webhook import Poll
 from rota.project.schema import json_schema
@@ -24,6 +24,7 @@ _BLOCKS: dict[str, type[BaseModel]] = {
     "An agent's budget": Budget,
     "An action": ActionDocument,
     "An action's schedule": Schedule,
+    "An action's expect": Expect,
     "A pool": PoolDocument,
     "A quota": Quota,
 }

@@ -45,7 +45,11 @@ def test_an_approval_that_nobody_is_told_of_is_warned_of_once():
     assert "no `notify`" in start("cli-asks").err
     rota("signal", "a", "other")
     assert rota("tick").err == ""
-    assert rota("logs", "a").out.count("no `notify`") == 1
+    for command in ("list", "health"):
+        assert "nobody is told" in " ".join(rota(command, status=None).out.split())
+    (approval,) = items("approvals")
+    assert approval["url"] in rota("approvals").out
+    assert approval["url"] in rota("approvals", "a").out
 
 
 def test_of_two_approvals_one_must_be_named():

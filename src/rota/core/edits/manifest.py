@@ -42,7 +42,7 @@ class ActionDocument(Model):
     priority: Priority | None = None
     pool: Id | None = Field(None, description="Each of its runs needs a place in this pool.")
     notify: Channels = Field(default_factory=list)
-    expect: Expect | None = None
+    expect: Expect | None = Field(None, description="What tells a good run from an empty one.")
     grant: Id | None = Field(None, description="A grant to run under, in place of its own.")
 
     def definition(self, *, terse: bool) -> Definition:

@@ -86,7 +86,7 @@ class Submission(Model):
         examples=[{"scheduledType": "cleanup", "schedule": "daily"}],
     )
     notify: Channels = Field(default_factory=list)
-    expect: Expect | None = None
+    expect: Expect | None = Field(None, description="What tells a good run from an empty one.")
     grant_id: Id | None = None
     project: Id | None = None
     last_run_at: Annotated[str, Field(max_length=100)] | None = None
