@@ -27,7 +27,7 @@ class Engine(App):
         database = Path(settings.database).resolve()
         store_files = tuple(f"{database}{suffix}" for suffix in ("", "-wal", "-shm"))
         server = ForkServer(
-            partial(prepare_handlers, settings, self.clock),
+            partial(prepare_handlers, settings, self.clock, is_traced=bool(self.spans)),
             Allowance(settings.handler_memory_mb, store_files),
         )
         server.start()
@@ -36,7 +36,7 @@ class Engine(App):
     @cached_property
     def processes(self) -> ProcessRunner:
         check_seconds = _CHECK_SECONDS_DEPLOYED if self.settings.deployed else _CHECK_SECONDS_LOCAL
-        return ProcessRunner(self.fork_server(), self.clock, check_seconds)
+        return ProcessRunner(self.fork_server(), self.clock, check_seconds, self.spans)
 
     @cached_property
     def runner(self) -> Runner:
@@ -75,3 +75,4 @@ class Engine(App):
     def close(self) -> None:
         if "processes" in vars(self):
             self.processes.close()
+        self.flush_spans()

@@ -22,10 +22,12 @@ from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage, Wait
 from rota.core.limits import KB, MAX_MEMORY_BYTES, MAX_RESULT_BYTES
 from rota.core.payloads import size_of
+from rota.core.plan.traces import Span
 from rota.core.secrets import hide
 from rota.core.values import replace
 from rota.ports.runner import Started, Supervisor
 from rota.ports.runtime import Clock
+from rota.ports.traces import Spans
 from rota.timing import format_duration
 
 # What a pipe holds.
@@ -56,8 +58,9 @@ class HandlerProcess:
     _was_asked_to_stop: bool
     _pass_on: Callable[[str], None]
 
-    def __init__(self, server: ForkServer) -> None:
+    def __init__(self, server: ForkServer, spans: Spans | None) -> None:
         self.server = server
+        self._spans = spans
         with ExitStack() as ours, ExitStack() as theirs:
             self._socket, connection = socket.socketpair()
             ours.enter_context(self._socket).settimeout(_SEND_SECONDS)
@@ -161,6 +164,8 @@ class HandlerProcess:
             self._secrets.add(report["secret"])
         elif "usage" in report:
             self._usage += Usage(*report["usage"])
+        elif self._spans and "span" in report:
+            self._spans.add(Span(*hide(json.loads(report["span"]), self._secrets)))
         else:
             after = None if report["after"] is None else timedelta(seconds=report["after"])
             self._offered_more = report["reusable"]
@@ -194,11 +199,14 @@ def _poll(*descriptors: int) -> "select.poll":
 class ProcessRunner:
     """Gives each job an idle process, or a new one, and keeps those that are fit for another."""
 
-    def __init__(self, server: ForkServer, clock: Clock, check_seconds: float) -> None:
+    def __init__(
+        self, server: ForkServer, clock: Clock, check_seconds: float, spans: Spans | None = None
+    ) -> None:
         self.clock = clock
         self.check_seconds = check_seconds
         self.is_abandoned = False
         self._server = server
+        self._spans = spans
         # Longest idle first, each with the time on the monotonic clock since when.
         self._idle: list[tuple[HandlerProcess, float]] = []
         self._lock = threading.Lock()
@@ -212,7 +220,7 @@ class ProcessRunner:
         try:
             while (process := self._pop()) and not process.is_quiet():
                 process.end()
-            process = process or HandlerProcess(self._server)
+            process = process or HandlerProcess(self._server, self._spans)
         except OSError as error:
             return Outcome("try_again", error=f"no process could be started for the run: {error}")
         return _Invocation(self, process, job, supervisor, asked_at).wait()
@@ -266,7 +274,7 @@ class ProcessRunner:
 
     def _fork_idle(self) -> bool:
         try:
-            self.keep(HandlerProcess(self._server))
+            self.keep(HandlerProcess(self._server, self._spans))
         except OSError:
             # The runs will say why.
             return False
