@@ -219,11 +219,12 @@ def test_a_changed_request_to_bedrock_is_signed_as_it_is_sent(server):
 def test_other_requests_pass_untouched_and_are_no_steps(server):
     def handler(ctx):
         requests.post(f"{server.url}/tasks/1/completions", data=b"not json")
+        requests.post(f"{server.url}/mcp/messages/", json={"arguments": {"model": "Volvo"}})
         requests.post(f"{server.url}/v1/messages/count_tokens", json=CLAUDE)
         return gpt(server.url).models.list().data
 
     done = start(handler, agent={"budget": {"usd_per_run": 0.000001}})
-    assert (done.status, done.steps, len(server.requests)) == ("succeeded", [], 3)
+    assert (done.status, done.steps, len(server.requests)) == ("succeeded", [], 4)
 
 
 def test_an_action_with_no_agent_is_left_alone(server):

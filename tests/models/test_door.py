@@ -293,6 +293,30 @@ def test_gathered_calls_wait_for_each_other_and_all_run():
     assert (done.result, done.host.usage.usd) == ([200] * 150, 0.15)
 
 
+def test_a_call_under_way_when_another_task_waits_is_finished_and_saved():
+    async def handler(ctx):
+        async def asking():
+            await begun.wait()
+            ended.set()
+            return bool(ctx.approval("Go on?"))
+
+        async def answer(request):
+            sent.append(begun.set())
+            await ended.wait()
+            return httpx2.Response(200, json={"choices": []})
+
+        begun, ended = asyncio.Event(), asyncio.Event()
+        if sent:
+            begun.set()
+        client = httpx2.AsyncClient(transport=httpx2.MockTransport(answer))
+        async with client, asyncio.TaskGroup() as tasks:
+            tasks.create_task(client.post("http://m.test/chat/completions", json={"messages": []}))
+            tasks.create_task(asking())
+
+    sent = []
+    assert (start(handler, agent={}).approve().status, len(sent)) == ("succeeded", 1)
+
+
 @pytest.mark.parametrize("is_step", [False, True])
 def test_a_tool_that_runs_again_since_it_is_no_step_is_named(is_step, caplog):
     def mail():

@@ -140,6 +140,12 @@ def test_a_stream_that_rotas_limit_cut_short_is_broken_off():
     assert ("cut short" in done.error, done.host.usage.tokens) == (True, server.tokens)
 
 
+def test_every_call_after_a_refusal_is_refused_alike():
+    with provider() as server:
+        _, got = as_a_program(lambda env: [post(env), post(env)], server, {"per_run": 10})
+    assert (got[0][0], got[1]) == (402, got[0])
+
+
 def test_a_request_past_the_limit_gets_a_clear_error(monkeypatch):
     for module in ("models.door", "adapters.loopback"):
         monkeypatch.setattr(f"rota.{module}.MAX_MODEL_BODY_BYTES", 100)

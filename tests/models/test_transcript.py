@@ -50,6 +50,20 @@ def test_the_route_gives_each_call_with_what_it_adds_and_costs(server):
     assert shown == [("gpt-4o", usage), (None, None), ("gpt-4o", usage), ("gpt-4o", usage)]
 
 
+def test_a_rerun_under_a_higher_budget_pays_for_no_finished_call(server):
+    world, server.tokens_in = World(), 250
+    world.call("POST", "/agents", {"id": "scout", "budget": {"perRun": 500}})
+    world.call("POST", "/actions", action("forecast"))
+    run = world.call("POST", "/actions/a/trigger", {"input": {"url": server.url}})["id"]
+    world.run_for("1m")
+    assert (world.call("GET", f"{RUNS}/{run}")["status"], len(server.calls)) == ("failed", 1)
+    world.call("PATCH", "/agents/scout", {"budget": {"perRun": 5000}})
+    run = world.call("POST", f"{RUNS}/{run}/rerun")["id"]
+    world.run_for("1m")
+    assert (world.call("GET", f"{RUNS}/{run}")["result"], len(server.calls)) == ("Take a coat.", 2)
+    assert len(world.items(f"{RUNS}/{run}/transcript")) == 2
+
+
 def test_a_question_to_the_agents_model_is_there_too():
     [call] = start(lambda ctx: ctx.ask("Is it wet?"), replies=["Yes"], agent={}).transcript
     assert (call.step, call.prompt[-1].text, call.reply.text) == ("ask", "Is it wet?", "Yes")

@@ -20,7 +20,7 @@ from rota.core.errors import OverBudget
 from rota.core.limits import MAX_MODEL_BODY_BYTES
 from rota.core.payloads import JsonObject, json_or_none
 from rota.core.secrets import hide, pattern_of
-from rota.durable.endings import Fail, NoAnswer
+from rota.durable.endings import NoAnswer
 from rota.durable.results import UNTYPED, causes_of
 from rota.durable.scopes import StepCall, thread_or_task
 from rota.models.failures import SPEND_CAP, TIMED_OUT, error_in, has_output, is_spend_cap, status_of
@@ -92,7 +92,7 @@ class Door:
             return None
         if (wire := recognise(url, request.content)) and not wire.is_unbounded:
             return Exchange(self, request, wire)
-        is_packed = "content-encoding" in request.headers
+        is_packed = request.is_a_programs and "content-encoding" in request.headers
         is_paid = wire or paths.is_unbounded(url, request.content, is_packed=is_packed)
         # `ctx.spend` has been told its cost.
         if not is_paid or (block and block.call):
@@ -444,7 +444,9 @@ class Exchange:
             self._block.refusal = self._block.refusal or error
             return error
         # A program has done some work by now, so its run is not skipped, and cannot wait.
-        self._steps.refuse(Fail(str(error)) if self._request.is_a_programs else error, self._scope)
+        self._steps.refuse(
+            NoAnswer(str(error)) if self._request.is_a_programs else error, self._scope
+        )
         return error
 
     def _refused(self, error: Exception) -> Streamed:

@@ -91,7 +91,7 @@ class Payer:
         self, send: Callable[[Any], Awaitable[Any]], params: ModelRequestParams
     ) -> Any:
         assert self.model
-        models, settings = _models_behind(self.model), params.model_settings or {}
+        models, settings = _without_retries(self.model), params.model_settings or {}
         if all(map(_is_at_the_door, models)):
             return await self._at_the_door(send(params), models)
         own_limits = [(each.settings or {}).get("max_tokens") or 0 for each in models]
@@ -110,7 +110,7 @@ class Payer:
     async def compact(
         self, send: Callable[[Any], Awaitable[Any]], params: ModelCompactMessagesParams
     ) -> Any:
-        models = _models_behind(params.request_context.model)
+        models = _without_retries(params.request_context.model)
         if all(map(_is_at_the_door, models)):
             return await self._at_the_door(send(params), models)
         prompt = _prompt(name := models[0].model_name, params.request_context)
@@ -186,16 +186,21 @@ def _is_at_the_door(model: Model) -> bool:
     return any(kind.__name__ in _AT_THE_DOOR for kind in type(model).__mro__)
 
 
+def _without_retries(model: Model) -> list[Model]:
+    """Those behind it. A passing failure has the run tried again, which holds no worker."""
+    for each in (models := _models_behind(model)):
+        client: Any = getattr(each, "client", None)
+        if hasattr(client, "max_retries"):
+            client.max_retries = 0
+    return models
+
+
 def _models_behind(model: Model) -> list[Model]:
     # A batch goes by another way than its model's own requests.
     if isinstance(model, WrapperModel) and type(model).__name__ != "BatchedModel":
         return _models_behind(model.wrapped)
     if isinstance(model, FallbackModel):
         return [each for inner in model.models for each in _models_behind(inner)]
-    # A passing failure has the run tried again instead, which holds no worker meanwhile.
-    client: Any = getattr(model, "client", None)
-    if hasattr(client, "max_retries"):
-        client.max_retries = 0
     return [model]
 
 

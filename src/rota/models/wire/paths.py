@@ -3,6 +3,8 @@
 import re
 from urllib.parse import unquote, urlsplit
 
+from rota.core.payloads import json_or_none
+
 OWN_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 
@@ -25,7 +27,8 @@ _POLL = r"/responses/([^/]+?)(?:/cancel)?$"
 # Paid, but by the picture, the second or the job, with no bound in the request.
 _UNBOUNDED = (
     r"/images/(generations|edits|variations)$|/audio/(speech|transcriptions|translations)$"
-    r"|/messages/batches$|/fine_tuning/jobs$|/threads/([^/]+/)?runs(/[^/]+/submit_tool_outputs)?$"
+    r"|/messages/batches$|/fine_tuning/jobs$"
+    r"|/(v1|openai)/threads/([^/]+/)?runs(/[^/]+/submit_tool_outputs)?$"
     r"|/models/[^/]+:(predict|predictLongRunning|(stream)?[rR]awPredict|batchGenerateContent)$"
     r"|/model/.+/invoke(-with-[a-z-]+)?$|/(async-invoke|model-invocation-job)$"
     r"|/retrieveAndGenerate(Stream)?$|/agentAliases/.+/text$"
@@ -51,5 +54,7 @@ def polled(url: str) -> str | None:
 
 def is_unbounded(url: str, content: bytes, *, is_packed: bool) -> bool:
     """Whether a request that is of no known protocol is a paid call all the same."""
-    names_model = is_packed or re.search(rb'"(model|input_file_id)"', content)
+    body = json_or_none(content)
+    keys = body.keys() if isinstance(body, dict) else set()
+    names_model = is_packed or keys & {"model", "input_file_id"} or b'; name="model"' in content
     return bool(re.search(_ANY if names_model else _UNBOUNDED, path_of(url)))
