@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rota.client.errors import ApiError
     from rota.core.entities.step import Answer
     from rota.core.errors import OverBudget
-    from rota.durable.endings import NoAnswer, Rejected, StepFailed, TryAgain
+    from rota.durable.endings import ChildFailed, NoAnswer, Rejected, StepFailed, TryAgain
     from rota.models.asking import Reply
     from rota.ports.web import WebError
     from rota.sdk.context import Context, current
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Answer",
     "ApiError",
+    "ChildFailed",
     "Client",
     "Context",
     "NoAnswer",
@@ -38,6 +39,7 @@ __all__ = [
 _HOMES = {
     "Answer": "core.entities.step",
     "ApiError": "client.errors",
+    "ChildFailed": "durable.endings",
     "Client": "client.client",
     "Context": "sdk.context",
     "NoAnswer": "durable.endings",

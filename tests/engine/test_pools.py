@@ -390,8 +390,11 @@ def test_a_rate_holds_in_every_window_and_wastes_none(any_world):
 
 def test_a_rate_and_a_size_both_hold_and_priority_decides(world):
     pool(world, 1, rate="2/m")
-    add(world, "a", "b", "c")
+    add(world, "a")
     [first] = world.claims()
+    add(world, "b", priority="high")
+    add(world, "c")
+    assert world.claims() == []
     assert one_by_one(world, [first]) == ["b"]
     add(world, "urgent", priority="urgent")
     world.run_for("59s")

@@ -245,6 +245,14 @@ def cancel_run(call: RouteCall, request: runs.CancelRun) -> Run:
 
 
 @route
+def list_children(call: RouteCall, request: runs.ListChildren) -> Page[Run]:
+    ref, after = call.caller.ref(request.action_id), call.place(request)
+    found = call.operations.history.children(ref, request.run_id, after)
+    placed = ((run.id, run if request.status in (None, run.status) else None) for run in found)
+    return call.page(request, placed)
+
+
+@route
 def list_steps(call: RouteCall, request: runs.ListSteps) -> Page[runs.StepView]:
     after, run = call.place(request) or "", _run(call, request.action_id, request.run_id)
     steps = call.operations.durable.steps(call.caller.ref(request.action_id), request.run_id)

@@ -330,6 +330,7 @@ def show_run(out: Terminal, run: "Run") -> None:
             "Next attempt": when(run.retry_at),
             "Blocked by": run.blocked_by,
             "Input": compact(run.input) if run.input else None,
+            "Children": str(run.children or ""),
             "Tokens": f"{tokens:,}" if tokens else None,
             "Cost": dollars(run.usage),
             "Error": None if run.attempt_errors else run.error,

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rota.adapters import files
@@ -16,13 +17,14 @@ from rota.adapters.sqlite import SqliteStore
 from rota.api.app import respond
 from rota.api.http import ApiRequest
 from rota.client.connection import Outgoing, Transport
-from rota.core.ids import ActionRef, Caller
+from rota.core.ids import UNLISTED, ActionRef, Caller
 from rota.core.plan import as_of
 from rota.core.plan.planner import NextStart, next_turn
 from rota.engine.worker import Worker
 from rota.ports.runtime import Clock, WakeUp
 from rota.sdk import registry
 from rota.settings import Settings
+from rota.storage.children import users_lanes
 from rota.wiring.engine import Engine
 from rota.wiring.modules import FolderHandlers, make_importable
 
@@ -136,9 +138,13 @@ class Local(Transport):
 
 
 def _make_way(app: Engine, action: ActionRef) -> bool:
-    """With no server, nothing else would run those that an action waits for in a pool."""
+    """With no server, nothing else would run its children, or those that it waits for in a pool."""
     if _do_what_is_due(app.worker, action):
         return True
+    if lanes := list(users_lanes(app.operations.ledger.records, action.user, action.id + UNLISTED)):
+        with ThreadPoolExecutor(app.settings.concurrency) as threads:
+            if any(list(threads.map(partial(_make_way, app), lanes))):
+                return True
     loaded = app.operations.ledger.find(action)
     ahead = app.operations.admission.ahead_of(loaded.action) if loaded else ()
     return any(_do_what_is_due(app.worker, each) for each in ahead)

@@ -206,6 +206,7 @@ class RunsClient(Resource):
         return run
 
     cancel = method(runs.CancelRun)
+    children = listing(runs.ListChildren)
     steps = listing(runs.ListSteps)
     transcript = listing(runs.ListTranscript)
     logs = listing(runs.ListLog, "Only what is new, if `after` is an earlier piece's id.")

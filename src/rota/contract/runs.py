@@ -105,6 +105,7 @@ class ExplainSlot(ById, Verb[Explanation]):
     """Say what became of the slot at, or last before, a time; by default, the latest slot."""
 
     at: When | None = None
+    run: Annotated[Line | None, Field(description="Tell of this run, or child, instead.")] = None
 
 
 class Failure(Run):
@@ -124,6 +125,14 @@ class GetRun(OfRun, Verb[Run]):
 @verb("POST", f"{_RUN}/cancel", repeatable=True)
 class CancelRun(OfRun, Verb[Run]):
     """Cancel a run. A handler is asked to stop, and killed ten seconds later."""
+
+
+@verb("GET", f"{_RUN}/children")
+class ListChildren(OfRun, Paged[Run]):
+    """List a run's children, in the order of its steps and of their items."""
+
+    _: KW_ONLY
+    status: StatusGiven | None = None
 
 
 class StepView(Model):

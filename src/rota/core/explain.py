@@ -108,6 +108,32 @@ def explain(evidence: Evidence, asked: datetime) -> Explanation:
     return Explanation(action_id=evidence.action.id, slot=slot, text=text, run=row)
 
 
+def explain_run(evidence: Evidence, run: Run) -> Explanation:
+    """One run, which may be a child, rather than a slot."""
+    sentences = [_sentence(f"Run {run.id} {_ending(run)}"), *_about_attempts(run)]
+    if cause := _cause(run) or run.detail:
+        sentences.append(_sentence(f"The cause: {cause}"))
+    if run.status == "pending" and not (run.waiting_for or run.attempts):
+        sentences.append("It starts when its turn comes.")
+    sentences += _about_children(run)
+    sentences += _about_executor(evidence)
+    return Explanation(action_id=run.action_id, slot=run.slot, text=" ".join(sentences), run=run)
+
+
+def _about_attempts(run: Run) -> Iterator[str]:
+    for error in run.attempt_errors:
+        yield _sentence(f"Attempt {error.attempt} ended at {format_time(error.at)}: {error.error}")
+
+
+def _about_children(run: Run) -> Iterator[str]:
+    if run.children:
+        yield f"Of the children of run {run.id}, {run.children}."
+
+
+def _cause(run: Run) -> str | None:
+    return None if any(each.error == run.error for each in run.attempt_errors) else run.error
+
+
 def _named_slot(action: Action, asked: datetime) -> datetime | None:
     """The last slot up to a time that today's schedule names in the action's life."""
     slot = action.timetable.last_until(asked)
@@ -137,8 +163,8 @@ def _about_row(evidence: Evidence, row: Run, slot: datetime) -> Iterator[str]:
         yield f"{subject} is waiting, blocked by run {', '.join(run.id for run in active)}."
     else:
         yield f"{subject} is waiting for a worker to start it."
-    for error in row.attempt_errors:
-        yield _sentence(f"Attempt {error.attempt} ended at {format_time(error.at)}: {error.error}")
+    yield from _about_attempts(row)
+    yield from _about_children(row)
     if changes := list(evidence.since(slot, "edited", "deleted")):
         yield f"Since then, the action was {_change_text(changes[-1])}."
 
@@ -166,7 +192,7 @@ def _about_run(evidence: Evidence, run: Run, subject: str, started_at: datetime)
         yield from _about_lateness(evidence, due_at, started_at)
     if run.finished_at is None and run.detail:
         yield _sentence(f"It has been asked to stop: {run.detail}")
-    elif run.error and run.error not in (each.error for each in run.attempt_errors):
+    elif _cause(run):
         yield _sentence(f"The cause: {run.error}")
 
 
@@ -256,6 +282,7 @@ def _about_other_runs(evidence: Evidence, slot: datetime | None) -> Iterator[str
         reason = None if run.waiting_for else run.error or run.detail
         cause = f": {reason}" if reason else ""
         yield _sentence(f"Run {run.id}, {origin} {format_time(run.slot)}, {_ending(run)}{cause}")
+        yield from _about_children(run)
 
 
 def _about_now(evidence: Evidence) -> Iterator[str]:

@@ -11,6 +11,8 @@ from typing import NamedTuple
 _DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
 
 DEFAULT_USER = "default"
+# Follows an action's id in those of its teardowns and lanes. No id that a user gives can hold it.
+UNLISTED = "+"
 
 
 class ActionRef(NamedTuple):
@@ -59,3 +61,21 @@ def slot_prefix(slot: datetime) -> str:
 def run_id(slot: datetime, origin: str) -> str:
     """`origin` is the id of what asked for the run: the action, a backfill or a trigger."""
     return f"{slot_prefix(slot)}-{origin}"
+
+
+def child_id(batch: str, index: int) -> str:
+    """A batch's name is its run's id, a dot and one more word. No other run's id has a dot."""
+    return f"{batch}.{index:04}"
+
+
+def parent_run(run_id: str) -> str | None:
+    return run_id.rsplit(".", 2)[0] if "." in run_id else None
+
+
+def root_run(run_id: str) -> str:
+    return run_id.partition(".")[0]
+
+
+def depth_of(run_id: str) -> int:
+    """How many runs are above it."""
+    return run_id.count(".") // 2

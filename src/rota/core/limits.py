@@ -47,6 +47,12 @@ MAX_LOG_START_BYTES = 1024 * KB
 MAX_LOG_END_BYTES = 64 * KB
 MAX_SPAN_BYTES = 256 * KB
 
+MAX_CHILDREN = 10_000
+MAX_CHILDREN_AT_ONCE = 1000
+MAX_CHILD_DEPTH = 5
+# Of its items, and again of its results, all of which the parent's process holds.
+MAX_BYTES_OF_MAP = 64 * 1024 * KB
+
 MAX_POOL_SIZE = 1000
 MAX_USERS_OF_A_POOL = 1000
 MAX_ATTEMPTS = 10

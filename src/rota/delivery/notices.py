@@ -38,7 +38,7 @@ def message_of(
 ) -> Message:
     """`link` gives an approval's URL, and is None for those who may not know the details."""
     at = format_time(notice.at)
-    data = {"actionId": action.id, "health": notice.health, "at": at, **(notice.data or {})}
+    data = {"actionId": action.home.id, "health": notice.health, "at": at, **(notice.data or {})}
     if approvals and notice.headline != TIMED_OUT:
         blocks = list(_questions(action, notice, approvals, link))
         data["approvalIds"] = [each.id for each in approvals]
@@ -46,10 +46,10 @@ def message_of(
             data["url"] = link(approvals[0].id)
             data["approvals"] = [each.written() | {"url": link(each.id)} for each in approvals]
     else:
-        lines = [f"Action {action.id} {_happening(notice, is_private=link is not None)}"]
+        lines = [f"Action {action.home.id} {_happening(notice, is_private=link is not None)}"]
         lines += [f"It had asked: {each.question}" for each in approvals if link]
         blocks = list(map(markdown.text, [*lines, *_cost(data), *_advice(action, notice, data)]))
-    name = "Reminder: " * ("reminder" in data) + (action.definition.title or action.id)
+    name = "Reminder: " * ("reminder" in data) + (action.definition.title or action.home.id)
     title = f"{name} {notice.headline or _HEADLINES[notice.health]}"
     return Message(notice.id, "notice", title, "\n\n".join(blocks), data)
 
@@ -60,10 +60,12 @@ def _questions(
     room = MAX_SHORT_EXCERPT_CHARACTERS if approvals[1:] else MAX_EXCERPT_CHARACTERS
     if not link:
         read = _command(action, "approvals")
-        yield markdown.text(f"Action {action.id} {notice.text}. Read the question with: {read}")
+        yield markdown.text(
+            f"Action {action.home.id} {notice.text}. Read the question with: {read}"
+        )
     for each in approvals:
         if link:
-            yield markdown.text(f"Action {action.id} asks: {shorten(each.question, room)}")
+            yield markdown.text(f"Action {action.home.id} asks: {shorten(each.question, room)}")
             if each.data is not None:
                 text = visible(json.dumps(each.data, indent=2, ensure_ascii=False))
                 yield "\n".join(f"    {line}" for line in shorten(text, room).splitlines())
@@ -90,19 +92,19 @@ def _cost(data: JsonObject) -> Iterator[str]:
 
 def _advice(action: Action, notice: Notice, data: JsonObject) -> Iterator[str]:
     if notice.headline == TIMED_OUT:
-        rerun = _command(action, f"rerun {action.id} --run {data['runId']}")
+        rerun = _command(action, f"rerun {action.home.id} --run {data['runId']}")
         yield f"To be asked again, once the run has ended: {rerun}"
     elif "budget" in data and (agent := action.definition.agent_id):
         patch = _command(action, f"""agents update {agent} --patch '{{"budget": {{...}}}}'""")
         yield f"Raise the budget in the agent's YAML, or with: {patch}"
     elif not notice.headline and notice.health != "ok":
-        yield f"See why with: {_command(action, f'history {action.id}')}"
+        yield f"See why with: {_command(action, f'history {action.home.id}')}"
         for purpose, command in _mends(action, notice, data):
             yield f"{purpose} with: {_command(action, command)}"
 
 
 def _mends(action: Action, notice: Notice, data: JsonObject) -> Iterator[tuple[str, str]]:
-    name, blocker = action.id, action.blocker
+    name, blocker = action.home.id, action.blocker
     match notice.health:
         case "failing" if action.pause_at(notice.at):
             yield "Resume it", f"resume {name}"

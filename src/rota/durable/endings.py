@@ -1,11 +1,13 @@
 """What a handler raises to end an attempt in a particular way."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 from rota.core.entities.step import Answer
 from rota.core.errors import OverBudget
+from rota.core.payloads import JsonObject
 
 
 class TryAgain(Exception):
@@ -34,6 +36,19 @@ class Rejected(Fail):
         verdict = "not approved in time" if answer.timed_out else "rejected"
         super().__init__(f"the call of {step} was {verdict}: {answer.note}".removesuffix(": "))
         self.note, self.by, self.timed_out = answer.note, answer.by, answer.timed_out
+
+
+class ChildFailed(Fail):
+    """A child run did not succeed. It has that child's `run_id`, `input`, `status` and `error`.
+
+    One that `ctx.map` raises is about the first such child, and has all of the map's `results`.
+    """
+
+    run_id: str
+    input: JsonObject
+    status: str
+    error: str
+    results: Sequence[Any] = ()
 
 
 class StepFailed(Exception):

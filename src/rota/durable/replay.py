@@ -28,6 +28,8 @@ class Past:
             self.add(path, step)
         # What is inside a step with a result, or with a failure to replay, is not met by itself.
         done = {path for path, step in saved.items() if step.finished_at or step.failures}
+        # Children are at work from the moment that their step is saved.
+        done |= {path for path, step in saved.items() if step.batch}
         self.unmet = {path for path in done if done.isdisjoint(ancestors_of(path))}
         # By scope, the path of the latest wait within it that was made with nothing else under way.
         self._waits = {

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, OutcomeKind, Wait
 from rota.core.entities.step import SavedFailure, Step, StepKind, ancestors_of, parent_of
-from rota.core.errors import OverBudget, RotaError, Unavailable
+from rota.core.errors import Conflict, Invalid, OverBudget, RotaError, Unavailable
 from rota.core.ids import digest
 from rota.core.limits import (
     MAX_CHARACTERS_OF_STEPS,
@@ -376,13 +376,9 @@ class Steps:
             if self._size > MAX_CHARACTERS_OF_STEPS:
                 limit = f"a run's limit of {MAX_CHARACTERS_OF_STEPS:,} characters of results"
                 self.fail(f"{call.kind} {call.name!r} is past {limit}")
-        try:
+        with self.relying_on_store(f"{call.kind} {call.name!r} cannot be saved"):
             self.memories.pin()
             stands = self.host.steps.save(call.path, step)
-        except Unavailable as error:
-            # A handler that caught this would take a path that no replay could.
-            self._fatal = self._fatal or TryAgain(error)
-            raise
         if stands is not step and stands.failures == step.failures:
             # It was read back, and failures that look alike are told apart by identity.
             stands = replace(stands, failures=step.failures)
@@ -431,6 +427,17 @@ class Steps:
             self.refusal = self.refusal or error
             self._refused_in |= {scope.path, *ancestors_of(scope.path)}
         return error
+
+    @contextmanager
+    def relying_on_store(self, trouble: str) -> Iterator[None]:
+        """An error ends the attempt, since a handler that caught it would leave a replay's path."""
+        try:
+            yield
+        except (Unavailable, Conflict) as error:
+            self._fatal = self._fatal or TryAgain(error)
+            raise
+        except Invalid as error:
+            self.fail(f"{trouble}: {error}")
 
     def conclude(self, outcome: Outcome, error: BaseException | None = None) -> Outcome:
         """What the invocation comes to, whatever its handler made of a suspension or a limit."""

@@ -13,7 +13,7 @@ from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Run, Usage
 from rota.core.entities.step import KeptConfig
 from rota.core.errors import NotFound, RotaError, Unavailable, Unreadable
-from rota.core.ids import ActionRef, digest
+from rota.core.ids import ActionRef, digest, root_run
 from rota.core.limits import (
     KILL_AFTER_STOP,
     KILL_BEFORE_LEASE_ENDS,
@@ -24,13 +24,14 @@ from rota.core.limits import (
 )
 from rota.core.payloads import JsonObject
 from rota.core.plan import Plan
-from rota.core.plan.attempts import has_lost_attempt
+from rota.core.plan.attempts import may_lack_usage
 from rota.core.plan.traces import ids_of
 from rota.core.values import replace
 from rota.ports.runner import Runner, Started, WarmRunner
 from rota.storage import keys
 from rota.storage.admission import Admission
 from rota.storage.budgets import recorded_usage
+from rota.storage.lanes import Lanes
 from rota.storage.ledger import Committed, Decision, Ledger, Loaded, kept_agent, names
 from rota.storage.logs import AttemptLog
 from rota.storage.memory import RunMemory
@@ -112,6 +113,8 @@ class AttemptSupervisor:
 
     def renew(self, until: datetime) -> None:
         asked_at = self._clock.now()
+        if lane := self.loaded.action.lane:
+            Lanes(self._ledger).stop_if_orphaned(self.loaded.action, lane)
         committed = self._ledger.change(
             self._ref, lambda action, now: Decision(plans.renew(action, self._token, until, now))
         )
@@ -131,7 +134,7 @@ class AttemptSupervisor:
         start = action.ends_by(run) if is_durable or run.has_suspended else self._clock.now()
         try:
             # A deleted action keeps its entry and its history, unless its user was deleted too.
-            if not (is_gone or self._is_gone) or self._ledger.records.item(keys.entry(action.ref)):
+            if not (is_gone or self._is_gone) or self._ledger.records.item(keys.entry(action.home)):
                 self._log.store(start + self._ledger.history)
         except RotaError as error:
             log.warning("log not stored", extra={**names(action), "error": error.message})
@@ -208,7 +211,9 @@ class Attempt:
             if action.tears_down and agent is None:
                 agent = kept_agent(records, action.home, run.id)
             job = _job(action, run, agent, kept, min(self._supervisor.deadline, self._finish_by))
-            if has_lost_attempt(run):
+            if None in run.batches.values() and not self._has_its_batches():
+                raise Unavailable("an import has yet to bring its steps")
+            if may_lack_usage(run):
                 self._unreported = recorded_usage(records, job, at_least=run.usage) - run.usage
         except Unreadable as error:
             return Outcome("failed", error=error.message)
@@ -218,6 +223,10 @@ class Attempt:
             return Outcome("postponed", after=_POSTPONED_BY)
         log.info("attempt started", extra=self._log_fields)
         return job
+
+    def _has_its_batches(self) -> bool:
+        saved = {step.batch.name for _, step, _ in self._items.steps() if step.batch}
+        return saved >= self._run.batches.keys()
 
     def _outcome(self) -> Outcome:
         """Waits for the handler, the first time."""
@@ -313,6 +322,8 @@ def _job(
         began_in_format_2=run.began_in_format_2,
         trace=ids_of(action, run.id, run.span) if run.span else None,
         stopping=bool(run.stop_requested_at or action.tears_down),
+        lane=action.id if action.lane else None,
+        budget_key=digest(*action.home, root_run(run.id)) if run.trigger == "child" else None,
     )
 
 

@@ -19,7 +19,7 @@ from typing import NamedTuple, TypeVar
 
 from rota.core.entities.action import Action
 from rota.core.errors import RotaError, Unavailable, Unreadable
-from rota.core.ids import ActionRef
+from rota.core.ids import UNLISTED, ActionRef
 from rota.engine.attempt import Attempt, Claim, WorkResult
 from rota.engine.ready import HORIZON, SPARE, LocalQueue, ReadAhead, ReadyActions, due_entries
 from rota.engine.worker import Worker
@@ -199,7 +199,9 @@ class _LoopState:
 
     def tell(self, report: WorkResult) -> None:
         try:
-            self.report(report)
+            # A parent speaks for its children.
+            if report.error or UNLISTED not in report.action.id:
+                self.report(report)
         except Exception:
             log.exception("a run could not be shown")
 

@@ -26,6 +26,7 @@ from rota.storage import keys
 from rota.storage.actions import next_backfill_slot
 from rota.storage.admission import Admission
 from rota.storage.approvals import Links, step_of
+from rota.storage.lanes import Lanes
 from rota.storage.ledger import Committed, Decision, Ledger, Loaded, names
 from rota.storage.pools import StartLog
 from rota.storage.users import UsageCounter, Users, first_full
@@ -149,14 +150,19 @@ class _Claiming:
 
     def __init__(self, worker: Worker) -> None:
         self._admission, self._users = worker.admission, worker.users
-        self._records = worker.ledger.records
+        self._records, self._lanes = worker.ledger.records, Lanes(worker.ledger)
         self._token = self._records.new_token()
         self._agent: Agent | None = None
 
     def decide(self, action: Action, now: datetime) -> Decision:
         if run := action.attempt(self._token):
             return Decision(Plan(action, start=run))
-        facts, counters, starts = self._read(action, now)
+        if action.lane:
+            return self._lanes.decide(action, action.lane, now, self._wake)
+        return self._wake(action, action)
+
+    def _wake(self, action: Action, owner: Action) -> Decision:
+        facts, counters, starts = self._read(action, owner)
         self._agent, now = facts.agent, self._records.clock.now()
         plan = plans.wake(action, facts, now, self._token)
         begun = {run.id for run in action.active if run.started_at}
@@ -169,16 +175,16 @@ class _Claiming:
         return Claim(committed, self._agent)
 
     def _read(
-        self, action: Action, now: datetime
+        self, action: Action, owner: Action
     ) -> tuple[Facts, list[UsageCounter], StartLog | None]:
         user, project, agent_id = action.user, action.origin.project, action.definition.agent_id
-        grant_key = keys.grant(user, action.grant_id)
+        grant_key = keys.grant(user, owner.grant_id)
         agent_keys = [keys.agent(user, agent_id)] if agent_id else []
         quota_keys = self._users.quota_keys(user, project)
         items = self._records.store.get([grant_key, *agent_keys, *quota_keys])
         quotas = self._users.quotas_in(items, user, project)
         agent_item = items.get(agent_keys[0]) if agent_keys else None
-        counters = quotas.run_counters(user, project, now)
+        counters = quotas.run_counters(user, project, self._records.clock.now())
         full = first_full(self._records, counters)
         offer, starts = self._admission.offer_for(action, quotas)
         facts = Facts(
@@ -187,6 +193,7 @@ class _Claiming:
             min_interval=quotas.min_interval,
             backfill_slot=next_backfill_slot(self._records, action),
             offer=offer,
+            owner=owner,
             used_up=Refusal("quota", full.refusal) if full else None,
         )
         return facts, counters, starts

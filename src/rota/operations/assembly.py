@@ -17,6 +17,7 @@ from rota.ports.host import SecretStore
 from rota.storage.actions import ActionReader
 from rota.storage.admission import Admission
 from rota.storage.heartbeat import Heartbeat
+from rota.storage.lanes import Lanes
 from rota.storage.ledger import Ledger
 from rota.storage.users import Users
 
@@ -37,7 +38,8 @@ class Operations:
         self.public_url = public_url
         self.reader = ActionReader(records)
         self.admission = Admission(ledger, users)
-        ledger.followers.append(self.admission.follow)
+        self.lanes = Lanes(ledger)
+        ledger.followers += [self.admission.follow, self.lanes.follow]
         self.pools = pools = Pools(records, users, self.admission)
         self.agents = agents = Agents(records, users)
         self.grants = grants = Grants(records, users)
@@ -52,4 +54,6 @@ class Operations:
         self.applier = Applier(
             records.clock, self.reader, users, agents, grants, pools, self.actions
         )
-        self.deletion = Deletion(records, self.reader, agents, self.actions, self.secrets, pools)
+        self.deletion = Deletion(
+            records, self.reader, agents, self.actions, self.secrets, pools, self.lanes
+        )

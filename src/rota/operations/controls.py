@@ -1,6 +1,7 @@
 """Pausing, resuming, triggering, cancelling and backfilling."""
 
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
@@ -9,12 +10,13 @@ from rota.core import plan as plans
 from rota.core.edits.submission import requested_time
 from rota.core.entities.action import Action, Backfill, ChangeKind, LiveRun, Pause, Span
 from rota.core.errors import Conflict, Invalid, NotFound
-from rota.core.ids import Caller, digest, run_id, timed_id
+from rota.core.ids import Caller, digest, parent_run, run_id, timed_id
 from rota.core.limits import MAX_BACKFILL_SLOTS
 from rota.core.payloads import JsonObject, canonical_json
 from rota.core.plan import Plan
 from rota.sdk import registry
 from rota.storage.actions import slots_to_run
+from rota.storage.children import ChildItems
 from rota.storage.ledger import Decide, Decision, Ledger
 from rota.timing import format_time
 
@@ -121,7 +123,12 @@ class Controls:
                 return Decision(plan)
             return self._recorded(caller, plan, "cancelled", wanted)
 
-        self._change(caller, action_id, decide)
+        children = ChildItems(self._records, caller.ref(action_id))
+        if parent_run(wanted):
+            children.cancel_queued(wanted, caller.name)
+        # A child's lane may have gone on, and ended, since it was looked up.
+        with suppress(NotFound) if parent_run(wanted) else nullcontext():
+            self._ledger.change(children.holder(wanted), decide)
 
     def backfill(self, caller: Caller, request: "StartBackfill") -> tuple[Action, Survey]:
         found = self._ledger.load(caller.ref(request.id)).action
@@ -156,7 +163,9 @@ class Controls:
         return self._ledger.change(caller.ref(action_id), decide, dry_run=dry_run).plan.action
 
     def _recorded(self, caller: Caller, plan: Plan, kind: ChangeKind, detail: str = "") -> Decision:
-        return Decision(plan, [self._ledger.change_record(caller, plan.action.id, kind, detail)])
+        return Decision(
+            plan, [self._ledger.change_record(caller, plan.action.home.id, kind, detail)]
+        )
 
     def _survey(self, action: Action, request: "StartBackfill") -> Survey:
         now, zone, force = self._records.clock.now(), action.schedule.rule.timezone, request.force

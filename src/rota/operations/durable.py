@@ -10,10 +10,10 @@ from rota.core import plan as plans
 from rota.core.entities.action import Action, LiveRun
 from rota.core.entities.grant import Grant, check_grant
 from rota.core.entities.masking import masked_name
-from rota.core.entities.run import WaitingFor
+from rota.core.entities.run import Run, WaitingFor
 from rota.core.entities.step import Answer, Approval, KeptConfig, Signal, Step, answer_of
 from rota.core.errors import Conflict, Invalid, NotFound, OverQuota, refused_at
-from rota.core.ids import ActionRef, Caller, digest, run_id, timed_id
+from rota.core.ids import ActionRef, Caller, digest, parent_run, root_run, run_id, timed_id
 from rota.core.limits import MAX_UNREAD_SIGNALS
 from rota.core.payloads import JsonObject, to_json
 from rota.core.plan import Plan
@@ -24,6 +24,8 @@ from rota.ports.store import Delete
 from rota.storage import keys
 from rota.storage.actions import ActionReader
 from rota.storage.approvals import items_at, linked, place_of, step_of
+from rota.storage.children import ChildItems, lanes_of
+from rota.storage.lanes import Lanes
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.logs import log_pieces
 from rota.storage.memory import pin_for_rerun
@@ -62,7 +64,10 @@ class DurableRuns:
         signal = Signal(name=request.name, data=to_json(request.data), at=records.clock.now())
         items = RunItems(records, ref, wanted)
         name = digest(wanted, signal.name, request.idempotency_key or records.new_token())
-        self._history.run(ref, wanted)
+        run, holder = self._history.run(ref, wanted), ChildItems(records, ref).holder(wanted)
+        if parent_run(wanted) and holder == ref and not run.finished_at:
+            message = f"run {wanted} has not started, and a child takes no signal before that"
+            raise Conflict(message, code="run_not_started")
 
         def decide(action: Action, now: datetime) -> Decision:
             plan = plans.end_wait(action, wanted, WaitingFor(kind="signal", name=signal.name), now)
@@ -78,7 +83,8 @@ class DurableRuns:
             record = self._ledger.change_record(caller, ref.id, "signalled", detail)
             return Decision(plan, [items.signal_write(signal, unread, until), record])
 
-        self._ledger.change_once(ref, lambda _: name, {}, signal.at + self._ledger.history, decide)
+        kept_until = signal.at + self._ledger.history
+        self._ledger.change_once(holder, lambda _: name, {}, kept_until, decide)
 
     def rerun(self, caller: Caller, request: "Rerun") -> str:
         """Queue a run with an ended one's slot, input and saved steps; return its id."""
@@ -87,14 +93,19 @@ class DurableRuns:
             raise Invalid.at("", "give `from` or `fresh`, not both")
         records, ref, old_id = self._records, caller.ref(request.action_id), request.run_id
         old, action = self._history.run(ref, old_id), self._ledger.load(ref).action
+        if parent_run(old_id):
+            message = f"run {old_id} is a child; rerun {root_run(old_id)}, which repeats it"
+            raise Conflict(message, code="child_run")
         if old.finished_at is None:
             raise Conflict(f"run {old_id} has not ended; wait, or cancel it", code="run_not_ended")
+        Lanes(self._ledger).stop(lanes_of(records, ref, old_id))
+        if any(lanes_of(records, ref, old_id)):
+            raise Conflict(f"run {old_id} has children that are stopping", code="run_not_ended")
         now, unique = records.clock.now(), records.new_token()
         name = digest(old_id, start, fresh, request.idempotency_key or unique)
         if sent := records.value(keys.of_action(ref, keys.RECEIPT, name), dict):
             return str(sent["run"])
-        source = RunItems(records, ref, old_id)
-        kept = source.kept()
+        kept = RunItems(records, ref, old_id).kept()
         run = LiveRun(
             id=run_id(old.slot, timed_id(now, unique)),
             slot=old.slot,
@@ -106,21 +117,14 @@ class DurableRuns:
         )
         # Its refusals come before anything is copied.
         plans.trigger(action, run, now)
-        saved = {} if fresh else {path: step for path, step, _ in source.steps()}
-        steps = steps_to_keep(saved, start, kept.failed_step if kept else None, old.finished_at)
-        old_keys = kept.step_keys if kept else digest(*ref, old_id)
         config = KeptConfig(
             handler=action.definition.handler,
             config=action.definition.config,
             input=run.input or {},
             max_duration=action.schedule.max_duration,
-            step_keys=digest(*ref, run.id) if fresh or start else old_keys,
+            step_keys=digest(*ref, run.id),
         )
-        signals = [] if fresh else [signal for _, signal in source.signals()]
-        until = now + config.max_duration + self._ledger.history
-        if not fresh:
-            pin_for_rerun(records, ref, old_id, run.id, until)
-        RunItems(records, ref, run.id).begin_with(config, steps, signals, until)
+        copy_for_rerun(self._ledger, ref, None if fresh else old, run.id, config, start)
 
         def decide(action: Action, now: datetime) -> Decision:
             detail = f"{run.id}, to rerun {old_id}"
@@ -149,6 +153,30 @@ class DurableRuns:
                     self._ledger.change(action.ref, decide)
 
 
+def copy_for_rerun(
+    ledger: Ledger,
+    ref: ActionRef,
+    old: Run | None,
+    new_id: str,
+    config: KeptConfig,
+    start: str | None = None,
+) -> None:
+    """Give a run that is yet to be queued its config, and what the old one saved before `start`."""
+    records, steps, signals = ledger.records, {}, []
+    until = (now := records.clock.now()) + config.max_duration + ledger.history
+    if old:
+        kept = (source := RunItems(records, ref, old.id)).kept()
+        saved = {path: step for path, step, _ in source.steps()}
+        steps = steps_to_keep(
+            saved, start, kept.failed_step if kept else None, old.finished_at or now
+        )
+        signals = [signal for _, signal in source.signals()]
+        if not start:
+            config = replace(config, step_keys=kept.step_keys if kept else digest(*ref, old.id))
+        pin_for_rerun(records, ref, old.id, new_id, until)
+    RunItems(records, ref, new_id).begin_with(config, steps, signals, until)
+
+
 class Approvals:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -164,11 +192,13 @@ class Approvals:
             for place in records.values([item], ApprovalPointer):
                 if action_id not in (None, place.action):
                     continue
-                loaded = self._ledger.find(ActionRef(user, place.action))
+                children = ChildItems(records, ActionRef(user, place.action))
+                loaded = self._ledger.find(children.holder(place.run))
                 step = items_at(records, user, place).step(place.path).value
                 if step and loaded and _is_live(loaded.action, place.run):
                     approval = step.approval if _is_open(step, records.clock.now()) else None
-                else:
+                # An import queues a child again, and it will come back to its question.
+                elif not records.item(children.queued_key(place.run)):
                     # Nothing else looks at a run's questions when it ends, as by a cancel.
                     ended = keys.of_user(user, keys.ANSWERED, name)
                     put = records.put(ended, place, expires_at=place.expires_at)
@@ -198,11 +228,12 @@ class Approvals:
             detail = f"{_verdict(approved)} {approval_id}: {step.name}"
             writes = [
                 *items.writes(place.path, answered[-1], stored.expect, place.expires_at),
-                self._ledger.change_record(caller, action.id, "answered", detail),
+                self._ledger.change_record(caller, place.action, "answered", detail),
             ]
             return Decision(plan, writes)
 
-        self._ledger.change(caller.ref(place.action), decide)
+        holder = ChildItems(self._records, caller.ref(place.action)).holder(place.run)
+        self._ledger.change(holder, decide)
         return answered[-1]
 
     def at_link(self, token: str) -> tuple[str, Approval]:
@@ -213,7 +244,8 @@ class Approvals:
             raise NotFound("approval", approval_id)
         if step.finished_at and not step.timed_out:
             raise _closed(approval_id, f"was already {_verdict(answer_of(step).approved)}")
-        loaded = self._ledger.find(ActionRef(user, step.approval.action_id))
+        children = ChildItems(self._records, ActionRef(user, step.approval.action_id))
+        loaded = self._ledger.find(children.holder(step.approval.run_id))
         now = self._records.clock.now()
         _check_open(step, step.approval, loaded.action if loaded else None, now)
         return user, step.approval

@@ -5,12 +5,12 @@ are in order already, so a page merges them, reading little more from each than 
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from functools import partial
 from heapq import merge
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from typing import TYPE_CHECKING
 
 from rota.core import plan as plans
@@ -20,14 +20,17 @@ from rota.core.entities.grant import Refusal
 from rota.core.entities.masking import masked
 from rota.core.entities.run import Run
 from rota.core.errors import Invalid, NotFound, TooLarge
-from rota.core.explain import TOLD_CHANGES, Evidence, Explanation, explain
-from rota.core.ids import ActionRef, Caller, slot_prefix
+from rota.core.explain import TOLD_CHANGES, Evidence, Explanation, explain, explain_run
+from rota.core.ids import ActionRef, Caller, parent_run, slot_prefix
 from rota.core.limits import REQUEST_BUDGET
+from rota.core.plan.children import ORPHANED
 from rota.core.summaries import Stats, Upcoming, coming, stats_of
 from rota.storage import keys
 from rota.storage.actions import ActionReader
+from rota.storage.children import ChildItems
 from rota.storage.heartbeat import Heartbeat
 from rota.storage.ledger import Ledger
+from rota.storage.steps import RunItems
 from rota.timing import format_time
 
 if TYPE_CHECKING:
@@ -67,6 +70,9 @@ class History:
         return self._reader.runs(ref, loaded.action if loaded else None, before or keys.END)
 
     def run(self, ref: ActionRef, run_id: str) -> Run:
+        if parent := parent_run(run_id):
+            for row, lane in ChildItems(self._records, ref).find([run_id]):
+                return self._child(ref, row, lane, partial(self.run, ref, parent))
         # In this order, a run that ends between the two reads is still found.
         loaded = self._ledger.find(ref)
         live = self._reader.unwritten(loaded.action) if loaded else []
@@ -76,7 +82,18 @@ class History:
         return run
 
     def row(self, ref: ActionRef, run_id: str) -> Run | None:
-        return self._records.value(keys.of_action(ref, keys.RUN, run_id), Run)
+        return self._records.value(keys.run(ref, run_id), Run)
+
+    def children(self, ref: ActionRef, run_id: str, after: str | None) -> Iterator[Run]:
+        """In the order of their steps and items, from past the one with the id `after`."""
+        parent, saved = self.run(ref, run_id), RunItems(self._records, ref, run_id).steps()
+        steps = sorted((step for _, step, _ in saved), key=lambda step: step.order)
+        batches = (step.batch for step in steps if step.batch and step.batch.run_id == run_id)
+        ids: Iterator[str] = chain.from_iterable(batch.ids() for batch in batches)
+        if after:
+            ids = islice(dropwhile(after.__ne__, ids), 1, None)
+        for row, lane in ChildItems(self._records, ref).find(ids):
+            yield self._child(ref, row, lane, lambda: parent)
 
     def changes(self, ref: ActionRef, before: str | None = None) -> Iterator[tuple[str, Change]]:
         """Newest first, each with its name."""
@@ -161,7 +178,11 @@ class History:
             kept_since=now - self._ledger.history,
             now=now,
         )
-        return explain(evidence if caller.is_operator else masked(evidence, ref.user), asked)
+        evidence = evidence if caller.is_operator else masked(evidence, ref.user)
+        if request.run is None:
+            return explain(evidence, asked)
+        run = self.run(ref, request.run)
+        return explain_run(evidence, run if caller.is_operator else masked(run, ref.user))
 
     def all_runs(
         self, user: str, request: "ListAllRuns", after: tuple[str, str] | None
@@ -218,6 +239,17 @@ class History:
                     )
 
         return merge(*map(of, actions, refusals), key=lambda each: (each.slot, each.action_id))
+
+    def _child(
+        self, ref: ActionRef, row: Run, lane: ActionRef | None, parent: Callable[[], Run]
+    ) -> Run:
+        """As it is now. One that is still queued will never start once its parent has ended."""
+        if lane:
+            loaded = self._ledger.find(lane)
+            live = self._reader.unwritten(loaded.action) if loaded else []
+            return next((r for r in live if r.id == row.id), None) or self.row(ref, row.id) or row
+        ended_at = None if row.finished_at else parent().finished_at
+        return row.cancelled(ORPHANED, ended_at) if ended_at else row
 
     def _obstacle(self, action: Action) -> str | None:
         (refusal,) = self._reader.refusals([action])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from rota.core.entities.budget import USERS_OWN, Pool, Quota
 from rota.core.errors import Conflict, Invalid, NotFound, Problem, choices
-from rota.core.ids import Caller
+from rota.core.ids import UNLISTED, Caller
 from rota.core.payloads import JsonObject
 from rota.ports.store import Delete, Write
 from rota.storage import keys
@@ -168,7 +168,7 @@ def _seen_by(caller: Caller, runs: Iterable[RunT]) -> list[RunT]:
 def _about(run: PermitHolder | Waiter) -> dict[str, Any]:
     return {
         "user_id": run.user,
-        "action_id": run.action_id,
+        "action_id": run.action_id.partition(UNLISTED)[0],
         "run_id": run.run_id,
         "since": run.since,
     }

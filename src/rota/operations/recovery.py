@@ -18,12 +18,14 @@ from rota.core.entities.run import Run
 from rota.core.errors import Invalid, NotFound, Problem, Unreadable
 from rota.core.ids import ActionRef, Caller
 from rota.core.limits import KB
+from rota.core.plan.children import without_lanes
 from rota.core.plan.pools import without_permits
 from rota.core.plan.recovery import cut_short, decides_a_slot, is_ahead, restore, rewind
 from rota.operations.assembly import Operations
 from rota.ports.store import FORMAT, Delete, Expect, Item, Key, Put, Write
 from rota.storage import keys
 from rota.storage.actions import action_item, action_of
+from rota.storage.children import as_exported
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.records import ADDED, batches
 from rota.timing import format_duration
@@ -82,9 +84,10 @@ class Exporter:
         for user, partition in self._partitions(after):
             low = after.sort if after and after.partition == partition else ""
             for item in filter(self._records.is_live, self._records.items(partition, "", low=low)):
-                # The cursor belongs to the executor of the store that it is in.
-                if item.key != keys.CURSOR:
-                    yield ExportPosition(user, partition, item.key.sort), _exported(item)
+                # The cursor and lanes belong to the workers of the store that they are in.
+                if item.key != keys.CURSOR and not (user and item.key.sort.startswith(keys.LANE)):
+                    position = ExportPosition(user, partition, item.key.sort)
+                    yield position, _exported(as_exported(item))
 
     def _partitions(self, after: ExportPosition | None) -> Iterator[tuple[str | None, str]]:
         if after is None or after.user is None:
@@ -198,7 +201,7 @@ class Importer:
             owner = replace(caller, user=action.user)
             writes.append(self._ledger.change_record(owner, action.id, "created", "by an import"))
             action = restore(action, self._rows_since(action), records.clock.now()).action
-        action = without_permits(action, records.clock.now())
+        action = without_lanes(without_permits(action, records.clock.now()), records.clock.now())
         if action is not exported:
             item = action_item(action, item.revision)
         return action, [Put(item, Expect.ABSENT), *writes]

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import chain
 
+from rota.core.entities.action import Action
 from rota.core.entities.run import FAILURES, Run
 from rota.core.errors import Conflict, Invalid, NotFound, OverQuota
 from rota.core.ids import ActionRef, Caller
@@ -16,7 +18,9 @@ from rota.operations.pools import Pools
 from rota.ports.host import SecretStore
 from rota.ports.store import Delete, Item
 from rota.storage import keys, ledger
-from rota.storage.actions import ActionReader, deletion
+from rota.storage.actions import ActionReader, action_of, deletion
+from rota.storage.children import users_lanes
+from rota.storage.lanes import Lanes
 from rota.storage.ledger import failure_key
 from rota.storage.records import Records, batches
 from rota.storage.users import Users
@@ -88,6 +92,7 @@ class Deletion:
     actions: Actions
     secrets: UserSecrets
     pools: Pools
+    lanes: Lanes
 
     def delete_agent(self, user: str, agent_id: str) -> bool:
         stop_at = self.records.clock.now() + REQUEST_BUDGET
@@ -139,10 +144,10 @@ class Deletion:
     def _await_teardowns(self, user: str, stop_at: datetime) -> bool:
         """They need the user's steps and secrets, to stop what the deleted runs had started."""
         clock = self.records.clock
-        while left := next(ledger.teardowns_of(self.records, user), None):
+        while left := self._still_at_work(user):
             if left.wake_at and clock.now() - left.wake_at > _UNATTENDED:
                 raise Conflict(
-                    f"action {left.tears_down!r} is deleted, but no worker has yet stopped what "
+                    f"action {left.home.id!r} is deleted, but no worker has yet stopped what "
                     "its run started; on one machine, run `rota tick`; then delete the user again",
                     code="still_stopping",
                 )
@@ -150,6 +155,13 @@ class Deletion:
                 return False
             clock.sleep(1)
         return True
+
+    def _still_at_work(self, user: str) -> Action | None:
+        """A teardown, or a lane whose child has yet to stop."""
+        records = self.records
+        self.lanes.stop(users_lanes(records, user))
+        items = filter(None, (records.item(keys.action(ref)) for ref in users_lanes(records, user)))
+        return next(chain(map(action_of, items), ledger.teardowns_of(records, user)), None)
 
     def _delete(self, user: str, items: Iterable[Item], stop_at: datetime) -> bool:
         records = self.records

@@ -11,7 +11,7 @@ from rota.core.entities.budget import Markup, Pricing, Room
 from rota.core.entities.draft import Document, Draft, Feedback
 from rota.core.entities.memory import Whose
 from rota.core.entities.run import Run, Usage
-from rota.core.entities.step import Step
+from rota.core.entities.step import Batch, Fanout, Step
 from rota.core.entities.transcript import Hold
 from rota.core.errors import RotaError
 from rota.core.payloads import JsonObject
@@ -211,6 +211,22 @@ class SavedSteps(Protocol):
         """Finish a wait with the oldest signal of its name that came in time, if there is one."""
 
 
+class ChildRuns(Protocol):
+    """One run's children."""
+
+    def queue(self, fanout: Fanout, inputs: Sequence[JsonObject], earlier: Batch | None) -> Batch:
+        """Store a batch, and start nothing. A rerun's keeps what succeeded in the `earlier`."""
+
+    def advance(self, fanout: Fanout, batch: Batch) -> bool:
+        """See that it is under way, and say whether all of its children have ended."""
+
+    def outcomes(self, batch: Batch) -> Iterator[Run]:
+        """Those that have ended, in order."""
+
+    def close(self, batch: Batch) -> None:
+        """Once its step has finished."""
+
+
 class Recall(Protocol):
     """Memory as one run's handler reads it. Its changes go back with its outcome."""
 
@@ -268,6 +284,9 @@ class Host(Gateways, Protocol):
 
     @property
     def steps(self) -> SavedSteps: ...
+
+    @property
+    def children(self) -> ChildRuns: ...
 
     @property
     def memory(self) -> Recall: ...

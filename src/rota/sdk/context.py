@@ -1,7 +1,15 @@
 """`Context`, which is all that a handler is given, and the way to the one that is running."""
 
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, MutableMapping
+from collections.abc import (
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+)
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
@@ -127,6 +135,43 @@ class Context:
         the run is cancelled, terminated, deleted or otherwise cut short before the poll ends.
         """
         return self._waits.poll(name, look, every, timeout, on_cancel)
+
+    def call(
+        self,
+        handler: str | Callable[..., Any],
+        input: object = None,
+        *,
+        pool: str | None = None,
+        config: JsonObject | None = None,
+    ) -> Any:
+        """Run a handler as a child run, and wait for its result; or raise `ChildFailed`.
+
+        The child has this run's agent and run budget and, unless they are given, pool and config.
+        """
+        from rota.sdk.children import ChildCall
+
+        return ChildCall(self._steps, handler, config, pool).one(input)
+
+    def map(
+        self,
+        handler: str | Callable[..., Any],
+        items: Iterable[object],
+        *,
+        concurrency: int = 10,
+        allow_failures: int = 0,
+        pool: str | None = None,
+        config: JsonObject | None = None,
+    ) -> list[Any]:
+        """As `call`, with each item as one child's input. The results are in the items' order.
+
+        Every item is run. A `ChildFailed` stands in a failed one's place, and is raised if more
+        have failed than `allow_failures`.
+        """
+        from rota.sdk.children import ChildCall
+
+        return ChildCall(self._steps, handler, config, pool).many(
+            items, concurrency, allow_failures
+        )
 
     @overload
     def ask(

@@ -251,6 +251,14 @@ def defined_in(module: str) -> list[str]:
     return [name for name, each in _users_own.items() if each.function.__module__ == module]
 
 
+def name_of(function: Callable[..., Any]) -> str:
+    for name, each in _users_own.items():
+        if each.function == function:
+            return name
+    shown = getattr(function, "__name__", type(function).__name__)
+    raise Invalid.at("", f"{shown} is no handler; give a handler's name, or mark it with @handler")
+
+
 def import_failure(name: str) -> str:
     """What kept a handler from being registered, as far as that is known."""
     return _failures.get(_lost.get(name, "")) or "; ".join(_failures.values())

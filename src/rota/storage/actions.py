@@ -1,6 +1,6 @@
 """Actions as items; and reading a user's actions, their rows and the slots left to backfill."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
@@ -8,7 +8,7 @@ from heapq import merge
 from itertools import groupby, islice
 from typing import Any
 
-from rota.core.entities.action import Action, Entry, Span
+from rota.core.entities.action import Action, Entry, Lane, Span
 from rota.core.entities.agent import Agent
 from rota.core.entities.budget import Pool, pool_refusal
 from rota.core.entities.grant import Grant, Refusal
@@ -22,6 +22,7 @@ from rota.core.plan.starts import refusal_of
 from rota.core.values import replace
 from rota.ports.store import FORMAT, Delete, Item, Key
 from rota.storage import keys
+from rota.storage.children import lanes_of
 from rota.storage.records import FIRST_PAGE, Records, decode, encode
 from rota.timing import format_time
 
@@ -170,7 +171,19 @@ class ActionReader:
 
     def unwritten(self, action: Action) -> list[Run]:
         plan = as_of(action, self._records.clock.now())
-        return sorted([*plan.rows, *live_rows(plan.action)], key=_id, reverse=True)
+        rows = {row.id: row for row in (*plan.rows, *live_rows(plan.action))}
+        for run in plan.action.active:
+            for lane in self._lanes(action.home, run.batches):
+                rows[run.id] = rows[run.id].with_children(lane.ended, lane.usage)
+        return sorted(rows.values(), key=_id, reverse=True)
+
+    def _lanes(self, home: ActionRef, batches: Collection[str]) -> Iterator[Lane]:
+        """They have counts that they have yet to report."""
+        records = self._records
+        refs = [ref for batch in batches for ref in lanes_of(records, home, batch)]
+        items = records.store.get(list(map(keys.action, refs))).values() if refs else ()
+        lanes = (action.lane for action in records.values(items, Action))
+        return (lane for lane in lanes if lane and lane.batch in batches)
 
 
 def _id(run: Run) -> str:

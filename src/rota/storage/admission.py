@@ -19,6 +19,7 @@ from itertools import groupby, islice
 from rota.core.entities.action import Action, LiveRun, Permit
 from rota.core.entities.budget import (
     USERS_OWN,
+    Pool,
     is_own,
     named_by,
     pool_refusal,
@@ -76,11 +77,8 @@ class Vacancies:
     ) -> dict[str, int]:
         """The pools in which a run needs a permit. Its claim refuses one that is missing."""
         pool = self.pool(named) if named else None
-        pool = pool if pool and pool.serves(user) else None
-        starts = self.starts(pool.id) if pool else None
         sizes = {
-            named or "": pool and pool.size,
-            turns_of(named): starts and starts.room,
+            **(self._own_sizes(pool) if pool and pool.serves(user) else {}),
             USERS_OWN: quotas.user.max_concurrent_runs,
             projects_own(project): quotas.project.max_concurrent_runs,
         }
@@ -112,12 +110,12 @@ class Vacancies:
         return self._fairest({user: own}, {}) if user and own else None
 
     def _has_room(self, name: str) -> bool:
-        pool, starts = self.pool(name), self.starts(name)
-        sizes = {name: pool and pool.size, turns_of(name): starts and starts.room}
-        return all(
-            size is None or len(self._occupancy(keys.pool_partition(each)).held) < size
-            for each, size in sizes.items()
-        )
+        sizes = self._own_sizes(pool).items() if (pool := self.pool(name)) else ()
+        return all(len(self._occupancy(keys.pool_partition(n)).held) < size for n, size in sizes)
+
+    def _own_sizes(self, pool: Pool) -> dict[str, int]:
+        starts = self.starts(pool.id)
+        return {pool.id: pool.size} | ({turns_of(pool.id): starts.room} if starts else {})
 
     def _starts(self, name: str) -> StartLog | None:
         pool = self.pool(name)

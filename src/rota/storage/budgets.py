@@ -147,7 +147,7 @@ class RunBudgets:
         self._tell = tell
         self._has_lease = has_lease
         self._history = history
-        self._spender = Spender(job.action_id, job.run_id, job.attempt, job.deadline + LEASE_GRACE)
+        self._spender = Spender(job.holder.id, job.run_id, job.attempt, job.deadline + LEASE_GRACE)
 
     @property
     def count_dollars(self) -> bool:
@@ -292,7 +292,7 @@ class RunBudgets:
 
 def _run_limits(job: Job, *, has_default: bool = True) -> list[Limit]:
     budget = job.agent.budget if job.agent else Budget()
-    return run_limits(job.idempotency_key, budget, has_default=has_default)
+    return run_limits(job.budget_key or job.idempotency_key, budget, has_default=has_default)
 
 
 def _list_key(user: str, limit: Limit) -> Key:

@@ -4,7 +4,7 @@ from datetime import datetime
 from functools import lru_cache
 from urllib.parse import quote, unquote
 
-from rota.core.ids import ActionRef
+from rota.core.ids import ActionRef, parent_run
 from rota.ports.store import Due, Key
 
 # Sorts after every character that a key holds.
@@ -29,10 +29,15 @@ TALLY = "tally#"
 # Each says which step holds an approval. An open one moves to the second when it ends.
 APPROVAL = "approval#"
 ANSWERED = "answered#"
+# Each lists a lane of child runs, for as long as it lasts.
+LANE = "lane#"
 # In an action's partition.
 ACTION = "action"
 RUN = "run#"
 CHANGE = "change#"
+# A child's row moves from the first to the second, the order in which an export reads them.
+QUEUED = "awaiting#"
+CHILD = "child#"
 # Of a trigger, signal, rerun or `run_again`, so that it does nothing if it is sent again.
 RECEIPT = "trigger#"
 # These go on with a run's id.
@@ -134,6 +139,17 @@ def entry(ref: ActionRef) -> Key:
 
 def of_action(ref: ActionRef, kind: str, name: str) -> Key:
     return Key(action_partition(ref), kind + name)
+
+
+def child(ref: ActionRef, kind: str, child_id: str) -> Key:
+    """A batch's children are side by side, with none of their own between them."""
+    batch, _, index = child_id.rpartition(".")
+    return of_action(ref, kind, f"{batch}#{index}")
+
+
+def run(ref: ActionRef, run_id: str) -> Key:
+    """Of its row. Children's are kept out of the action's history."""
+    return child(ref, CHILD, run_id) if parent_run(run_id) else of_action(ref, RUN, run_id)
 
 
 def of_run(kind: str, run_id: str) -> str:

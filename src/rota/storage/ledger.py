@@ -151,7 +151,7 @@ class Ledger:
 
         def once(action: Action, now: datetime) -> Decision:
             nonlocal stands
-            key = keys.of_action(ref, keys.RECEIPT, name_for(action))
+            key = keys.of_action(action.home, keys.RECEIPT, name_for(action))
             stored = self.records.read(key, dict)
             if stored.value is not None:
                 stands = stored.value
@@ -292,11 +292,12 @@ class Ledger:
         )
 
     def _row_writes(self, plan: Plan) -> list[Write]:
-        ref, now, writes = plan.action.ref, self.records.clock.now(), []
+        ref, lane, now, writes = plan.action.home, plan.action.lane, self.records.clock.now(), []
+        # A child's outcome is kept as long as its parent's steps, for a replay to read.
+        kept_until = (max(now, lane.ends_by) if lane else now) + self.history
         for row in plan.rows:
-            key = keys.of_action(ref, keys.RUN, row.id)
-            writes.append(self.records.put(key, row, expires_at=now + self.history))
-            if row.status in FAILURES and not row.dry_run:
+            writes.append(self.records.put(keys.run(ref, row.id), row, expires_at=kept_until))
+            if row.status in FAILURES and not (row.dry_run or lane):
                 pointer = {"user": ref.user, "action": ref.id, "run": row.id}
                 expires_at = now + min(self.history, FAILURES_KEPT)
                 key = failure_key(ref.user, row)
@@ -331,15 +332,16 @@ def kept_agent(records: Records, ref: ActionRef, run_id: str) -> Agent | None:
 
 def names(action: Action) -> dict[str, object]:
     """The fields by which a log line names an action."""
-    return {"user": action.user, "action_id": action.id}
+    return {"user": action.user, "action_id": action.home.id}
 
 
 def _measurements(plan: Plan) -> dict[str, float]:
     start = plan.start if plan.start and plan.start.is_new else None
+    # Whether a child's failure should raise an alarm is for its parent to say.
     counts = {
         "RunsStarted": start is not None,
         "RunsSucceeded": sum(row.status == "succeeded" for row in plan.rows),
-        "RunsFailed": sum(row.status in FAILURES for row in plan.rows),
+        "RunsFailed": sum(row.status in FAILURES and row.trigger != "child" for row in plan.rows),
         "NoticesUntold": len(plan.untold),
         "SlotsSkipped": sum(count for _, count in plan.skipped),
         "SlotsMissed": sum(count for reason, count in plan.skipped if reason == "missed"),

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from email.message import EmailMessage
@@ -16,17 +17,20 @@ from rota.core.entities.definition import Expect
 from rota.core.entities.draft import Feedback
 from rota.core.entities.job import Job
 from rota.core.entities.memory import Edit, Edits, Whose
-from rota.core.entities.run import Usage
+from rota.core.entities.run import Outcome, Run, Usage
 from rota.core.errors import Conflict
 from rota.core.ids import digest, run_id
 from rota.core.payloads import JsonObject, to_json
 from rota.core.plan import time_to_run_again
 from rota.core.plan.budgets import Spender
 from rota.core.secrets import SecretRef, hide
+from rota.operations.children import ChildrenInPlace
 from rota.ports.host import SecretMissing
 from rota.ports.model import Completion, Message, Tool
 from rota.ports.web import Mailer, Request, Response, Web
+from rota.sdk import registry
 from rota.sdk.context import Context
+from rota.sdk.invoke import invoke
 from rota.settings import Settings
 from rota.storage import keys
 from rota.wiring.app import App
@@ -178,17 +182,35 @@ class StandInHost(RunHost):
         self.triggered: list[tuple[str, JsonObject | None]] = []
         self.later: list[tuple[datetime, JsonObject | None]] = []
         self.runs_again: dict[str, tuple[str, datetime]] = {}
+        # By a handler's name, what its children are to do instead.
+        self.stand_ins: Mapping[str, object] = {}
+        self._child_rows: dict[str, list[Run]] = {}
         vars(self).update({"model": None} | replaced)
         self.for_channels = _Channels(self.clock, _ChannelWeb(self), self.mailer, self.reveal)
         self._tell = lambda _: None
 
-    def take_up(self, job: Job) -> None:
+    def take_up(self, job: Job, run_child: Callable[[Job], Outcome] | None = None) -> None:
         self._job, self._pricings = job, {}
+        self.children = ChildrenInPlace(job, run_child or self._invoke_child, self._child_rows)
         self.actions = _RecordedActions(job, self)
         for name in ("budgets", "steps", "memory"):
             vars(self).pop(name, None)
         if job.agent and job.agent.id not in self.agent_ids():
             self.records.save(self.records.put(keys.agent(job.user, job.agent.id), job.agent))
+
+    def for_child(self, job: Job) -> tuple["StandInHost", registry.Handler]:
+        """A host that shares all but its job with this one, and the handler or its stand-in."""
+        (host := copy(self)).take_up(job)
+        if job.handler not in self.stand_ins:
+            return host, registry.find(job.handler)
+        given = self.stand_ins[job.handler]
+
+        def fixed(ctx: Context) -> object:
+            if isinstance(given, Exception):
+                raise given
+            return given
+
+        return host, registry.described(given if callable(given) else fixed, job.handler)
 
     def remember(self, changes: Mapping[Whose, Edits]) -> None:
         made = {whose: each for whose, each in changes.items() if each}
@@ -220,6 +242,9 @@ class StandInHost(RunHost):
         choice = super()._choice
         return choice and choice.model_copy(update={"url": None})
 
+    def _invoke_child(self, job: Job) -> Outcome:
+        return invoke(job, *self.for_child(job))
+
     def _has_lease(self, spender: Spender) -> bool:
         return True
 
@@ -232,6 +257,7 @@ def context(
     previous_result: Any = None,
     replies: Iterable[object] | None = None,
     pages: Mapping[str, object] | None = None,
+    children: Mapping[str, object] | None = None,
     memory: JsonObject | None = None,
     agent_memory: JsonObject | None = None,
     slot: datetime | None = None,
@@ -245,11 +271,13 @@ def context(
     """The context of one attempt, with nothing behind it but memory.
 
     `agent` has an agent's keys, and each of `feedback` at least a `score`. `replies` are the
-    model's answers, in order, and `pages` all that the web has, by URL. Other keywords, such as
-    `action_id` and `dry_run`, set the attribute of that name.
+    model's answers, in order, and `pages` all that the web has, by URL. `children` has stand-ins
+    for child runs, by their handler's name: a function, a result, or an error to raise. Other
+    keywords, such as `action_id` and `dry_run`, set the attribute of that name.
     """
     host = host or StandInHost(clock=ManualClock(slot or SLOT))
     host.previous, host.stopping = previous_result, cancelled
+    host.stand_ins = children or host.stand_ins
     if replies is not None:
         host.model = StandInModel(replies)
     if pages is not None:

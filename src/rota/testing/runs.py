@@ -51,6 +51,8 @@ class Run:
         self.error: str | None = None
         self.crashes = 0
         self.host = host
+        self.input = job.input
+        self._children: dict[str, Run] = {}
         self._handler, self._job, self._skips = handler, job, skips
         self._crash_after = crash_after
         # How many attempts in a row have ended with no progress.
@@ -81,6 +83,11 @@ class Run:
     def transcript(self) -> list[CallView]:
         """Its model calls, as `rota transcript` shows them."""
         return list(CallView.all_of(step for _, step, _ in self._items.steps()))
+
+    @property
+    def children(self) -> list["Run"]:
+        """After answering one that waits, call the parent's `go_on`."""
+        return list(self._children.values())
 
     @property
     def memory(self) -> JsonObject:
@@ -149,7 +156,7 @@ class Run:
             self.status, self.error, self._waits = "timed_out", "it reached its max_duration", ()
             return False
         job = replace(job, deadline=self.now + timedelta(minutes=5))
-        host.take_up(job)
+        host.take_up(job, self._run_child)
         host.steps = _Crashing(self, job)
         outcome = invoke(job, host, self._handler)
         self._waits = outcome.waits
@@ -167,6 +174,15 @@ class Run:
             return True
         return self._take(outcome)
 
+    def _run_child(self, job: Job) -> Outcome:
+        if job.run_id not in self._children:
+            host, handler = self.host.for_child(job)
+            self._children[job.run_id] = Run(handler, job, host, self._crash_after, self._skips)
+        child = self._children[job.run_id].go_on()
+        if child.status == "pending":
+            return Outcome("suspended")
+        return Outcome("failed" if child.error else "succeeded", child.result, child.error)
+
     def _take(self, outcome: Outcome) -> bool:
         if outcome.kind != "suspended":
             self.status = "succeeded" if outcome.kind == "succeeded" else "failed"
@@ -176,7 +192,7 @@ class Run:
         if outcome.after is not None or not self._waits:
             return True
         first = min(self._waits, key=resumes_at)
-        if not self._skips or first.shown.kind in ("approval", "signal"):
+        if not self._skips or first.shown.kind in ("approval", "signal", "children"):
             return False
         self.host.clock.time = resumes_at(first)
         return True

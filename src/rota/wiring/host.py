@@ -29,6 +29,7 @@ from rota.core.secrets import hide
 from rota.operations.assembly import Operations
 from rota.ports.host import (
     Budgets,
+    ChildRuns,
     Commands,
     Function,
     Gateways,
@@ -192,6 +193,14 @@ class RunHost(UserGateways):
         return StoredSteps(ledger.records, self._job, ledger.history)
 
     @cached_property
+    def children(self) -> ChildRuns:
+        from rota.operations.children import ChildrenInPlace, StoredChildren
+
+        if self._job.dry_run:
+            return ChildrenInPlace(self._job, self._preview)
+        return StoredChildren(self._app.operations.ledger, self._app.operations.pools, self._job)
+
+    @cached_property
     def memory(self) -> RunMemory:
         ledger = self._app.operations.ledger
         return RunMemory(ledger.records, self._job, ledger.history)
@@ -235,7 +244,7 @@ class RunHost(UserGateways):
             return Decision(plan, () if plan.action.active == action.active else writes)
 
         with suppress(NotFound):
-            active = ledger.change(job.ref, decide).plan.action.active
+            active = ledger.change(job.holder, decide).plan.action.active
             return any(run.id == job.run_id for run in active)
         return False
 
@@ -246,6 +255,11 @@ class RunHost(UserGateways):
     @cached_property
     def _tell(self) -> Callable[[BudgetNotice], None]:
         return BudgetNotices(self._app.operations.ledger, self._job).tell
+
+    def _preview(self, child: Job) -> Outcome:
+        if not (handler := registry.find(child.handler)).previews:
+            raise Invalid.at("", f"the {child.handler} handler has no preview")
+        return invoke(child, RunHost(self._app, child, self._reporter), handler)
 
     def _has_lease(self, spender: Spender) -> bool:
         return has_lease(self._app.operations.ledger.records, self._job.user, spender)

@@ -17,6 +17,7 @@ from rota.cli.session import Session, as_page
 from rota.cli.show import (
     compact,
     dollars,
+    gist,
     local,
     seconds,
     short,
@@ -76,6 +77,21 @@ def transcript(
     run = _run_to_read(session, action_id) if run is None else run
     listing = session.api.runs.transcript(action_id, run, limit=limit)
     session.show_list(listing, _show_calls, f"Run {run} has saved no model call.")
+
+
+@command(commands)
+def children(
+    session: Session,
+    action_id: inputs.ActionId,
+    run: RunId = None,
+    status: Annotated[str | None, option("WORD", "Such as failed or running.")] = None,
+    limit: inputs.Limit = None,
+) -> None:
+    """List a run's children. Other commands take one's id as --run."""
+    run = _run_to_read(session, action_id) if run is None else run
+    listing = session.api.runs.children(action_id, run, status=status, limit=session.limit(limit))
+    none = f"Run {run} has no children{' that match' if status else ''}."
+    session.show_list(listing, _show_children, none)
 
 
 @command(commands)
@@ -251,6 +267,12 @@ def _ended(session: Session, action_id: str, fits: Callable[["Run"], bool]) -> l
 
 def _latest(runs: list["Run"]) -> "Run":
     return max(runs, key=lambda run: (bool(run.started_at), run.started_at or run.slot, run.id))
+
+
+def _show_children(out: Terminal, runs: Sequence["Run"]) -> None:
+    rows = [(run.id, status(run.status), seconds(run.duration_seconds)) for run in runs]
+    notes = [f"{short(compact(run.input or {}), _STEP_CHARACTERS)} {gist(run)}" for run in runs]
+    out.table(("child", "status", "took"), rows, notes=notes)
 
 
 def _show_steps(out: Terminal, steps: Sequence["StepView"]) -> None:

@@ -99,9 +99,10 @@ def why(
     at: Annotated[
         str | None, option("TIME", "The slot at or before this, in the action's zone.")
     ] = None,
+    run: Annotated[str | None, option("RUN", "A run, or a child, instead.", "--run")] = None,
 ) -> None:
     """Say what became of a slot; by default, the latest."""
-    reply = session.api.actions.why(action_id, at)
+    reply = session.api.actions.why(action_id, at, run)
     session.show(reply, reply.text)
 
 

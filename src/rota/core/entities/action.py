@@ -11,7 +11,15 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 
 from rota.core.entities.agent import Origin
 from rota.core.entities.definition import Definition, Schedule, fingerprint
-from rota.core.entities.run import AttemptError, RunStatus, SkipReason, Trigger, Usage, WaitingFor
+from rota.core.entities.run import (
+    AttemptError,
+    Children,
+    RunStatus,
+    SkipReason,
+    Trigger,
+    Usage,
+    WaitingFor,
+)
 from rota.core.ids import ActionRef, run_id
 from rota.core.payloads import JsonObject
 from rota.core.values import Model, Time
@@ -118,6 +126,10 @@ class LiveRun:
     # Set while it is queued for permits, when it holds none.
     in_line_since: datetime | None = None
     seconds_in_line: float = 0
+    # The tally of each batch of children whose step is open. An import leaves it to be counted.
+    batches: dict[str, Children | None] = field(default_factory=dict)
+    # The sum of the other batches.
+    children: Children = field(default_factory=Children)
     span: OpenSpan | None = None
 
     @property
@@ -146,6 +158,24 @@ class LiveRun:
     def on_request(self) -> bool:
         """Live slots wait for such a run; they neither yield to it nor displace it."""
         return self.trigger != "schedule" or self.catching_up
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lane:
+    """What makes an action a lane, which runs children of one batch, one after another."""
+
+    action_id: str
+    # The action, or the lane, that holds their parent.
+    parent: str
+    batch: str
+    next_index: int
+    stride: int
+    # The parent's.
+    ends_by: datetime
+    # What it has yet to report.
+    ended: Children = field(default_factory=Children)
+    usage: Usage = field(default_factory=Usage)
+    is_spent: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,6 +266,7 @@ class Action:
     anchor: Slot
     # Set in a teardown: the id of the action whose ended runs it cleans up after.
     tears_down: str | None = None
+    lane: Lane | None = None
 
     # Each slot before `next_slot` has been decided: it is in the history, or in a field below.
     next_slot: Slot | None = None
@@ -286,7 +317,9 @@ class Action:
     @property
     def home(self) -> ActionRef:
         """The action under which its runs keep their steps and logs."""
-        return ActionRef(self.user, self.tears_down or self.id)
+        return ActionRef(
+            self.user, self.lane.action_id if self.lane else self.tears_down or self.id
+        )
 
     @property
     def grant_id(self) -> str:
@@ -355,6 +388,9 @@ class Action:
     def span(self, first: datetime, last: datetime) -> Span:
         rule, timezone = self.schedule.rule_text, self.schedule.timezone
         return Span(rule=rule, timezone=timezone, anchor=self.anchor, first=first, last=last)
+
+    def live(self, run_id: str) -> LiveRun | None:
+        return next((run for run in self.active if run.id == run_id), None)
 
     def attempt(self, token: str) -> LiveRun | None:
         return next((run for run in self.active if run.token == token), None)

@@ -45,9 +45,17 @@ class Job:
     began_in_format_2: bool = False
     # The run was cancelled while it waited, and is resumed only to stop what it had started.
     stopping: bool = False
+    # Of a child: its lane's id, and the idempotency key of the run whose budget it shares.
+    lane: str | None = None
+    budget_key: str | None = None
     # If the run is traced, the ids of its trace and of this attempt's span.
     trace: tuple[int, int] | None = None
 
     @property
     def ref(self) -> ActionRef:
         return ActionRef(self.user, self.action_id)
+
+    @property
+    def holder(self) -> ActionRef:
+        """The item in which its run is live."""
+        return ActionRef(self.user, self.lane or self.action_id)

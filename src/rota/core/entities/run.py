@@ -11,7 +11,7 @@ from rota.core.entities.transcript import Usage as Usage
 from rota.core.payloads import JsonObject
 from rota.core.values import Model, Time
 
-Trigger = Literal["schedule", "manual", "backfill"]
+Trigger = Literal["schedule", "manual", "backfill", "child"]
 RunStatus = Literal[
     "pending", "running", "succeeded", "failed", "timed_out", "cancelled", "terminated", "skipped"
 ]
@@ -30,9 +30,9 @@ class AttemptError(Model):
 class WaitingFor(Model):
     """What a pending run waits for. It holds no worker meanwhile."""
 
-    kind: Literal["sleep", "approval", "signal", "poll", "pool", "budget"]
+    kind: Literal["sleep", "approval", "signal", "poll", "pool", "budget", "children"]
     until: Time | None = Field(None, description="When the wait ends, or times out.")
-    name: str | None = Field(None, description="Of the signal, poll, pool or budget.")
+    name: str | None = Field(None, description="Of the signal, poll, pool, budget or handler.")
     approval_id: str | None = None
     question: str | None = None
     next_look_at: Time | None = None
@@ -48,6 +48,35 @@ class Wait(Model):
     order: int = 0
     # Whether the handler has something to stop if the run is cancelled.
     cleans_up: bool = False
+    # The children that it is for.
+    batch: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Children:
+    """A run's children. One that has ended in any other way than success has `failed`."""
+
+    __pydantic_config__ = Model.model_config
+
+    total: int = 0
+    succeeded: int = 0
+    failed: int = 0
+
+    @classmethod
+    def of(cls, ended: "Run") -> "Children":
+        return cls(succeeded=1) if ended.status == "succeeded" else cls(failed=1)
+
+    def __add__(self, other: "Children") -> "Children":
+        return Children(
+            self.total + other.total, self.succeeded + other.succeeded, self.failed + other.failed
+        )
+
+    def __str__(self) -> str:
+        return f"{self.succeeded:,} of {self.total:,} succeeded, and {self.failed:,} failed"
+
+    @property
+    def have_ended(self) -> bool:
+        return self.succeeded + self.failed >= self.total
 
 
 class Run(Model):
@@ -78,8 +107,16 @@ class Run(Model):
     input: JsonObject | None = None
     rerun_of: str | None = None
     dry_run: bool = False
-    usage: Usage = Usage()
+    usage: Usage = Field(Usage(), description="With that of its children.")
+    children: Children | None = None
     log: str = ""
+
+    def cancelled(self, why: str, at: datetime) -> "Run":
+        return self.model_copy(update={"status": "cancelled", "error": why, "finished_at": at})
+
+    def with_children(self, ended: Children, usage: Usage) -> "Run":
+        children = (self.children or Children()) + ended
+        return self.model_copy(update={"children": children, "usage": self.usage + usage})
 
 
 OutcomeKind = Literal[

@@ -10,11 +10,12 @@ from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from rota.core.entities.transcript import CallRecord
+from rota.core.ids import child_id
 from rota.core.payloads import JsonObject, characters_in
 from rota.core.secrets import SecretPosition
 from rota.core.values import Model, Time
 
-StepKind = Literal["step", "sleep", "approval", "signal", "poll"]
+StepKind = Literal["step", "sleep", "approval", "signal", "poll", "children"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +95,33 @@ class SavedFailure:
     cancelled_after: float | None = None
 
 
+@dataclass(frozen=True)
+class Fanout:
+    """How the children of one `ctx.call` or `ctx.map` are to run."""
+
+    handler: str
+    config: JsonObject
+    concurrency: int
+    # By default, their parent's.
+    pool: str | None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The children of one step."""
+
+    name: str
+    size: int
+
+    @property
+    def run_id(self) -> str:
+        """Their parent. A rerun's step names the old run's until the handler comes to it."""
+        return self.name.rpartition(".")[0]
+
+    def ids(self) -> Iterator[str]:
+        return (child_id(self.name, index) for index in range(self.size))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Step:
     name: str
@@ -112,6 +140,7 @@ class Step:
     until: datetime | None = None
     timed_out: bool = False
     approval: Approval | None = None
+    batch: Batch | None = None
     # The type of a sleep's argument, and its digest.
     marks: tuple[str, ...] = ()
     memory: MemoryChanges | None = None

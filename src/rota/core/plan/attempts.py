@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from rota.core.entities.action import AUTOMATIC, NEVER, Action, LiveRun, Pause
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import FAILURES, AttemptError, Outcome, RunStatus, Wait, WaitingFor
+from rota.core.ids import UNLISTED
 from rota.core.limits import (
     KILL_BEFORE_LEASE_ENDS,
     LONGEST_RETRY_DELAY,
@@ -25,8 +26,6 @@ _UNFINISHED = ("try_again", "timed_out", "postponed")
 _NOT_STOPPED = "what its run started may still be going on, as `on_cancel` failed: "
 _LOST = Outcome("try_again", error="the worker was lost: no outcome came before its lease ran out")
 
-# No id that a user gives can hold this.
-_TEARDOWN_SEPARATOR = "+"
 # A teardown's attempts span seven minutes, for which the deletion of its user has to wait.
 _TEARDOWN_POLICIES = {
     "max_attempts": 5,
@@ -68,8 +67,15 @@ def renew(action: Action, token: str, until: datetime, now: datetime) -> Plan:
     return planner.plan()
 
 
-def has_lost_attempt(run: LiveRun) -> bool:
-    return any(each.error == _LOST.error for each in run.errors)
+def may_lack_usage(run: LiveRun) -> bool:
+    """Whether its budget may know of calls that no outcome told of, and of none yet to be told.
+
+    Children share their parent's budget, so what one of them lost is found by the topmost run.
+    """
+    if run.trigger == "child" or any(each and not each.have_ended for each in run.batches.values()):
+        return False
+    has_children = bool(run.batches or run.children.total)
+    return has_children or any(each.error == _LOST.error for each in run.errors)
 
 
 def request_stop(planner: Planner, run: LiveRun, reason: str) -> None:
@@ -104,7 +110,7 @@ def end(planner: Planner, run: LiveRun, status: RunStatus, outcome: Outcome) -> 
     if outcome.input is not None:
         ending["input"] = outcome.input or None
     planner.end(run, row.model_copy(update=ending))
-    if run.attempts and not run.dry_run:
+    if run.attempts and not (run.dry_run or planner.action.lane):
         planner.set_last_run(run, status, {"errors": [error]} if error else outcome.result)
         if run.trigger != "backfill":
             _track_health(planner, run, status, error)
@@ -176,7 +182,7 @@ def _retry_or_end(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime
     wait = min(max(back_off, outcome.after or back_off), LONGEST_RETRY_DELAY)
     until = min(at + wait, planner.action.ends_by(run))
     planner.replace_run(replace(run, until=until, logged=0))
-    if not run.dry_run:
+    if not (run.dry_run or planner.action.lane):
         planner.set_last_run(run, status, {"errors": [error]})
 
 
@@ -214,7 +220,10 @@ def _suspend(planner: Planner, run: LiveRun, outcome: Outcome) -> None:
         cleans_up=any(wait.cleans_up for wait in waits),
         logged=outcome.logged,
     )
-    goes_on = outcome.after is not None or run.stop_requested_at
+    # The last child may have ended while the handler was unwinding.
+    tallies = filter(None, (run.batches.get(wait.batch) for wait in waits))
+    is_over = any(tally.have_ended for tally in tallies)
+    goes_on = outcome.after is not None or run.stop_requested_at or is_over
     if not run.stop_requested_at:
         run = tell_of_questions(planner, run, waits, are_all=not goes_on)
     planner.replace_run(ready(run, planner.now) if goes_on else run)
@@ -269,8 +278,8 @@ def teardown_of(plan: Plan) -> Action:
     schedule = action.schedule.model_copy(update=_TEARDOWN_POLICIES)
     teardown = Action(
         user=action.user,
-        id=f"{action.id}{_TEARDOWN_SEPARATOR}{ended[0].id}",
-        tears_down=action.id,
+        id=f"{action.home.id}{UNLISTED}{ended[0].id}",
+        tears_down=action.home.id,
         incarnation=action.incarnation,
         definition=action.definition.model_copy(update={"schedule": schedule, "pool": None}),
         origin=action.origin,
@@ -284,7 +293,7 @@ def teardown_of(plan: Plan) -> Action:
 
 
 def is_teardown(action_id: str) -> bool:
-    return _TEARDOWN_SEPARATOR in action_id
+    return UNLISTED in action_id
 
 
 def _to_stop(run: LiveRun) -> LiveRun:
@@ -305,4 +314,5 @@ def _to_stop(run: LiveRun) -> LiveRun:
         logged=0,
         places=(),
         in_line_since=None,
+        batches={},
     )

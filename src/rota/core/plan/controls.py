@@ -255,10 +255,13 @@ def steps_to_keep(
 ) -> dict[str, Step]:
     """All but the waits that timed out or never ended, and the steps from `start` on.
 
-    A step is done again if anything inside it is, or that would never be reached.
+    A step is done again if anything inside it is, or that would never be reached. A step that
+    had children is opened again, so that those that did not succeed are repeated.
     """
     waits = {path: step for path, step in steps.items() if step.kind != "step"}
-    again = {path for path, s in waits.items() if s.timed_out or not s.has_finished(ended_at)}
+    unended = {path for path, s in waits.items() if s.timed_out or not s.has_finished(ended_at)}
+    again = {path for path in unended if not steps[path].batch}
+    unended |= {path for path, step in waits.items() if step.batch and step.error}
     named = {path: step.order for path, step in steps.items() if step.name == start}
     if named:
         first = min(named.values())
@@ -267,8 +270,12 @@ def steps_to_keep(
     elif start not in (None, failed_step):
         known = {step.name for step in steps.values()} | set(filter(None, [failed_step]))
         raise Invalid.at("from", f"the run has no step {start!r}; {choices(start or '', known)}")
-    again |= {ancestor for path in again for ancestor in ancestors_of(path)}
+    again |= {ancestor for path in again | unended for ancestor in ancestors_of(path)}
     kept = {path: step for path, step in steps.items() if path not in again}
+    done = {path for path, step in kept.items() if step.finished_at}
+    for path, step in kept.items():
+        if step.batch and done.isdisjoint(ancestors_of(path)):
+            kept[path] = replace(step, finished_at=None, result="null", error=None)
     # A wait that is dropped can no longer show which steps had finished before it.
     dropped = (step for path, step in waits.items() if path in again and not step.crowded)
     last_wait = max((step.order for step in dropped), default=0)

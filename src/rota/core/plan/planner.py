@@ -16,7 +16,7 @@ from rota.core.entities.action import (
     Span,
     Trouble,
 )
-from rota.core.entities.run import FAILURES, Run, RunStatus, SkipReason, Usage
+from rota.core.entities.run import FAILURES, Children, Run, RunStatus, SkipReason, Usage
 from rota.core.ids import run_id, timed_id
 from rota.core.limits import END_AFTER_STOP, MAX_ACTIVE_RUNS, MAX_NOTICES, MAX_ROWS_FOR_WAITING
 from rota.core.payloads import JsonObject, summary_json
@@ -26,6 +26,8 @@ from rota.timing import Timetable, format_time
 DAY = timedelta(days=1)
 WEEK = timedelta(days=7)
 _RECENT = 10
+# Whoever finds a lane spent reports for it at once. This is in case they die first.
+_REPORT_AGAIN = timedelta(seconds=10)
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,6 +156,9 @@ class Planner:
         )
         self._record(row)
         self._count(run, row)
+        if lane := action.lane:
+            lane = replace(lane, ended=lane.ended + Children.of(row), usage=lane.usage + row.usage)
+            self.action = replace(self.action, lane=lane)
         if run.cleans_up and not action.tears_down:
             self._abandoned.append(replace(run, until=self.now))
 
@@ -173,7 +178,7 @@ class Planner:
         """Note the action's health, and tell the owner if that is news, or trouble has lasted."""
         action = self.action
         told = action.told_health or (action.health if action.definition.notify else "ok")
-        if health == action.health == told == "ok":
+        if health == action.health == told == "ok" or action.lane:
             return
         heard = health if action.may_be_heard else told
         is_news = (health, heard) != (action.health, told)
@@ -289,9 +294,10 @@ def _live_row(
     action: Action, run: LiveRun, status: RunStatus, finished_at: datetime | None = None
 ) -> Run:
     took = finished_at - run.started_at if finished_at and run.started_at else None
+    children = sum(filter(None, run.batches.values()), run.children)
     return Run(
         id=run.id,
-        action_id=action.id,
+        action_id=action.home.id,
         agent_id=action.definition.agent_id,
         trigger=run.trigger,
         slot=run.slot,
@@ -309,6 +315,7 @@ def _live_row(
         rerun_of=run.rerun_of,
         dry_run=run.dry_run,
         usage=run.usage,
+        children=children if children.total else None,
     )
 
 
@@ -434,6 +441,8 @@ def overdue_at(run: LiveRun) -> datetime:
 
 def wake_at(action: Action, now: datetime) -> datetime | None:
     """The earliest time at which a plan could do something, and never before `now`."""
+    if action.lane and not action.active:
+        return _in_milliseconds(now + _REPORT_AGAIN) if action.lane.is_spent else now
     earliest = min(_work_at(action, now), _telling_at(action, now))
     return None if earliest == NEVER else max(_in_milliseconds(earliest), now)
 

@@ -44,6 +44,8 @@ class Facts:
     offer: PoolOffer = NO_POOL
     # Set while the day's quota allows no more runs to begin.
     used_up: Refusal | None = None
+    # For a lane, the action under whose grant its children run.
+    owner: Action | None = None
 
 
 def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
@@ -72,7 +74,7 @@ def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
 
 def _take_turn(planner: Planner, turn: NextStart, facts: Facts) -> LiveRun | None:
     action, now = planner.action, planner.now
-    refusal = refusal_of(action, facts.grant, facts.agent, now) or facts.offer.refusal
+    refusal = refusal_of(action, facts.grant, facts.agent, now, facts.owner) or facts.offer.refusal
     if turn in (NextStart.WAITING, NextStart.BACKLOG):
         pause = action.pause_at(now)
         refusal = Refusal("paused", pause_detail(pause)) if pause else refusal
@@ -91,9 +93,9 @@ def _take_turn(planner: Planner, turn: NextStart, facts: Facts) -> LiveRun | Non
         refusal = Refusal("paused", pause_detail(pause))
     if run is None or refusal is None:
         return run
-    if run.has_suspended and refusal.reason == "agent_inactive" and not run.stop_requested_at:
-        until = min(now + _PAUSED_AGENT, action.ends_by(run))
-        planner.replace_run(replace(dequeued(run, (), now), until=until))
+    is_midway = run.has_suspended or action.lane
+    if is_midway and refusal.reason == "agent_inactive" and not run.stop_requested_at:
+        planner.replace_run(replace(dequeued(run, (), now), until=now + _PAUSED_AGENT))
     else:
         refuse(planner, run, refusal)
     return None
@@ -185,7 +187,9 @@ def _start(planner: Planner, run: LiveRun, token: str) -> LiveRun:
         planner.replace_run(run)
         return run
     due_at = action.due_at(run.slot) if run.trigger == "schedule" else run.slot
-    delay = None if run.trigger == "backfill" else max(0.0, (now - due_at).total_seconds())
+    delay = (
+        None if run.trigger in ("backfill", "child") else max(0.0, (now - due_at).total_seconds())
+    )
     run = replace(
         run, attempts=attempts, token=token, until=lease, started_at=now, delay_seconds=delay
     )
@@ -194,13 +198,17 @@ def _start(planner: Planner, run: LiveRun, token: str) -> LiveRun:
 
 
 def refusal_of(
-    action: Action, grant: Grant | None, agent: Agent | None, now: datetime
+    action: Action,
+    grant: Grant | None,
+    agent: Agent | None,
+    now: datetime,
+    owner: Action | None = None,
 ) -> Refusal | None:
     if action.tears_down:
         # Work that was rightly started may always be stopped.
         return None
-    definition = action.definition
-    if refusal := check_grant(action.grant_id, grant, definition.handler, action.id, now):
+    definition, owner = action.definition, owner or action
+    if refusal := check_grant(owner.grant_id, grant, owner.definition.handler, owner.id, now):
         return refusal
     if definition.agent_id is not None and not (agent and agent.status == "active"):
         cause = "is paused" if agent else "does not exist"

@@ -1,0 +1,172 @@
+"""A run's children, as its handler reaches them: stored and run in lanes, or run in place."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from rota.core.entities.action import Action, LiveRun
+from rota.core.entities.job import Job
+from rota.core.entities.run import Children, Outcome, Run
+from rota.core.entities.step import Batch, Fanout, KeptConfig
+from rota.core.errors import Invalid, NotFound
+from rota.core.ids import Caller, digest
+from rota.core.payloads import JsonObject
+from rota.core.plan import Plan
+from rota.core.plan import children as plans
+from rota.operations.durable import copy_for_rerun
+from rota.operations.pools import Pools
+from rota.ports.store import Item, Put
+from rota.sdk import registry
+from rota.storage import keys
+from rota.storage.children import ChildItems
+from rota.storage.lanes import Lanes
+from rota.storage.ledger import Decision, Ledger
+from rota.storage.records import batches
+
+
+class StoredChildren:
+    def __init__(self, ledger: Ledger, pools: Pools, job: Job) -> None:
+        self._ledger, self._records = ledger, ledger.records
+        self._pools = pools
+        self._job = job
+        self._items = ChildItems(ledger.records, job.ref)
+        self._kept_until = job.ends_by + ledger.history
+
+    def queue(self, fanout: Fanout, inputs: Sequence[JsonObject], earlier: Batch | None) -> Batch:
+        job, records = self._job, self._records
+        registry.find(fanout.handler).check_config(fanout.config)
+        if fanout.pool:
+            self._pools.require(Caller(job.user, is_operator=False), fanout.pool)
+        # Named at random, so that what a rival attempt queues is never run.
+        batch = Batch(f"{job.run_id}.{digest(records.new_token(), length=8)}", len(inputs))
+        rows = (_queued(job, *each) for each in zip(batch.ids(), inputs, strict=True))
+        if earlier:
+            items = map(self._again, rows, self._all_of(earlier), [fanout] * batch.size)
+        else:
+            items = map(self._item, rows)
+        for some in batches(items):
+            records.save(*map(Put, some))
+        return batch
+
+    def advance(self, fanout: Fanout, batch: Batch) -> bool:
+        def count(action: Action, run: LiveRun, now: datetime) -> Plan:
+            if run.batches.get(batch.name):
+                return Plan(action)
+            tally = sum(map(Children.of, self.outcomes(batch)), Children(total=batch.size))
+            return plans.open_batch(action, run, batch.name, tally, now)
+
+        parent = self._change(count)
+        if parent and batch.name in plans.wanted_batches(parent):
+            for number in range(len(self._items.queued(batch.name, fanout.concurrency))):
+                now = self._records.clock.now()
+                lane = plans.new_lane(parent, self._job, fanout, batch.name, number, now)
+                Lanes(self._ledger).start(lane)
+        run = parent.live(self._job.run_id) if parent else None
+        return bool(run and (tally := run.batches.get(batch.name)) and tally.have_ended)
+
+    def close(self, batch: Batch) -> None:
+        self._change(lambda action, run, now: plans.close_batch(action, run, batch.name, now))
+
+    def outcomes(self, batch: Batch) -> Iterator[Run]:
+        return self._items.ended(batch.name)
+
+    def _change(self, plan: Callable[[Action, LiveRun, datetime], Plan]) -> Action | None:
+        """Only while the job's attempt holds its run."""
+
+        def decide(action: Action, now: datetime) -> Decision:
+            run = action.live(self._job.run_id)
+            if not (run and run.token and run.attempts == self._job.attempt):
+                raise NotFound("run", self._job.run_id)
+            return Decision(plan(action, run, now))
+
+        with suppress(NotFound):
+            return self._ledger.change(self._job.holder, decide).plan.action
+        return None
+
+    def _all_of(self, earlier: Batch) -> list[Run]:
+        rows = [row for row, _ in self._items.find(earlier.ids())]
+        if len(rows) < earlier.size:
+            raise Invalid.at("", "it is no longer known which succeeded; use `rota rerun --from`")
+        return rows
+
+    def _again(self, row: Run, old: Run, fanout: Fanout) -> Item:
+        """A rerun's child: done already, or to go on from the steps of the one before it."""
+        job = self._job
+        if old.status == "succeeded":
+            kept = {"status": old.status, "result": old.result, "finished_at": old.finished_at}
+            return self._item(row.model_copy(update={**kept, "rerun_of": old.id}))
+        if old.status == "pending" and not old.rerun_of:
+            return self._item(row)
+        config = KeptConfig(
+            handler=fanout.handler,
+            config=fanout.config,
+            input=row.input or {},
+            max_duration=job.ends_by - job.started_at,
+            step_keys=digest(*job.ref, row.id),
+        )
+        copy_for_rerun(self._ledger, job.ref, old, row.id, config)
+        return self._item(row.model_copy(update={"rerun_of": old.id}))
+
+    def _item(self, row: Run) -> Item:
+        key = keys.run(self._job.ref, row.id) if row.finished_at else self._items.queued_key(row.id)
+        return self._records.put(key, row, expires_at=self._kept_until).item
+
+
+@dataclass
+class ChildrenInPlace:
+    """For a preview or a test: `perform` runs each in turn, in its parent's own process."""
+
+    job: Job
+    perform: Callable[[Job], Outcome]
+    rows: dict[str, list[Run]] = field(default_factory=dict)
+
+    def queue(self, fanout: Fanout, inputs: Sequence[JsonObject], earlier: Batch | None) -> Batch:
+        batch = Batch(f"{self.job.run_id}.{len(self.rows)}", len(inputs))
+        pairs = zip(batch.ids(), inputs, strict=True)
+        self.rows[batch.name] = [_queued(self.job, *each) for each in pairs]
+        return batch
+
+    def advance(self, fanout: Fanout, batch: Batch) -> bool:
+        rows = self.rows[batch.name]
+        rows[:] = [self._run(row, fanout) if row.status == "pending" else row for row in rows]
+        return all(row.status != "pending" for row in rows)
+
+    def close(self, batch: Batch) -> None:
+        """Nothing has counted them."""
+
+    def outcomes(self, batch: Batch) -> Iterator[Run]:
+        return iter(self.rows[batch.name])
+
+    def _run(self, row: Run, fanout: Fanout) -> Run:
+        parent, key = self.job, digest(self.job.idempotency_key, row.id)
+        job = replace(
+            parent,
+            run_id=row.id,
+            handler=fanout.handler,
+            config=fanout.config,
+            input=row.input or {},
+            trigger="child",
+            attempt=1,
+            expect=None,
+            idempotency_key=key,
+            step_keys=parent.step_keys and key,
+            budget_key=parent.budget_key or parent.idempotency_key,
+        )
+        outcome = self.perform(job)
+        status = {"succeeded": "succeeded", "suspended": "pending"}.get(outcome.kind, "failed")
+        return row.model_copy(
+            update={"status": status, "result": outcome.result, "error": outcome.error}
+        )
+
+
+def _queued(job: Job, run_id: str, run_input: JsonObject) -> Run:
+    return Run(
+        id=run_id,
+        action_id=job.action_id,
+        agent_id=job.agent.id if job.agent else None,
+        trigger="child",
+        slot=job.slot,
+        status="pending",
+        input=run_input or None,
+    )
