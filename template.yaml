@@ -39,11 +39,6 @@ Parameters:
     Description: >-
       Most workers at once. Keep it to half of the account's Lambda concurrency: 5 in a new
       account that allows 10.
-  WakeEarlySeconds:
-    Type: Number
-    Default: 3
-    AllowedValues: [0, 1, 2, 3, 4]
-    Description: How early a worker is woken, so that a cold start makes no run late.
   WorkerMemoryMb:
     Type: Number
     Default: 1024
@@ -256,7 +251,6 @@ Globals:
           - !Ref PublicUrl
           - !Sub https://${PublicApi}.execute-api.${AWS::Region}.${AWS::URLSuffix}
         ROTA_SECRETS_PATH: !Sub /rota/${AWS::StackName}
-        ROTA_WAKE_EARLY_SECONDS: !Ref WakeEarlySeconds
         ROTA_HISTORY_DAYS: !Ref HistoryDays
         ROTA_HANDLERS: !Ref HandlerModules
         ROTA_HANDLER_MEMORY_MB: !Ref HandlerMemoryMb
@@ -328,6 +322,10 @@ Resources:
       Timeout: 120
       Role: !GetAtt ExecutorRole.Arn
       LoggingConfig: {LogGroup: !Ref ExecutorLogs}
+      Environment:
+        Variables:
+          ROTA_WORKER_FUNCTION: !Ref WorkerFunction
+          ROTA_WORKER_CONCURRENCY: !Ref WorkerConcurrency
       # The next tick is the retry.
       EventInvokeConfig: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60}
       Events:
@@ -363,6 +361,9 @@ Resources:
               - Effect: Allow
                 Action: [sqs:SendMessage]
                 Resource: !GetAtt WakeQueue.Arn
+              - Effect: Allow
+                Action: [lambda:InvokeFunction]
+                Resource: !GetAtt WorkerFunction.Arn
 
   ExecutorLogs:
     Type: AWS::Logs::LogGroup
@@ -380,6 +381,8 @@ Resources:
       LoggingConfig: {LogGroup: !Ref WorkerLogs}
       # The worker feeds its own queue. Without this, Lambda drops every 16th wake-up of a chain.
       RecursiveLoop: Allow
+      # For the executor's calls that warm a worker, which are of no use late.
+      EventInvokeConfig: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60}
       Events:
         WakeUps:
           Type: SQS

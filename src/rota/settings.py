@@ -120,9 +120,8 @@ class Settings:
     queue_url: str | None = _variable(
         None, _url, "The queue of wake-ups. With none, the executor runs actions."
     )
-    wake_early_seconds: int = _variable(
-        0, _number(0, 4), "How early the queue delivers a wake-up, up to 4."
-    )
+    worker_function: str | None = _variable(None, str, "The function that the executor warms.")
+    worker_concurrency: int = _variable(500, _number(2, 1000), "Most of its invocations at once.")
     database: str = _variable(".rota/rota.db", str, "The SQLite file, which processes may share.")
     handlers: _Names = _variable((), _names, "Modules with your own handlers.")
     handler_memory_mb: int = _variable(

@@ -42,6 +42,41 @@ def ticked(world, after="0s"):
     return world.queue.take()
 
 
+class Workers:
+    def __init__(self, most=500, failure=None):
+        self.most, self.failure, self.warmed = most, failure, []
+
+    def warm(self, count):
+        if self.failure:
+            raise self.failure
+        self.warmed.append(count)
+
+
+def warmed(runs_in_each_minute, workers):
+    world = queued()
+    world.app.workers = workers
+    for minute, runs in enumerate(runs_in_each_minute):
+        for number in range(runs):
+            world.create(f"a{minute}-{number}", {"at": f"2027-01-04T09:1{minute}"})
+    world.advance("7m")
+    for runs in runs_in_each_minute:
+        assert len(ticked(world, "1m")) >= runs
+    return workers.warmed
+
+
+def test_a_tick_warms_only_the_workers_that_earlier_runs_will_not_leave():
+    assert warmed([0, 1, 36, 36, 4, 0], Workers()) == [1, 37, 30]
+
+
+def test_warming_leaves_a_small_account_room_for_the_api():
+    assert warmed([9, 9], Workers(most=5)) == [2]
+
+
+def test_a_tick_that_cannot_warm_still_sends(caplog):
+    warmed([2, 1], Workers(failure=Unavailable("Lambda failed")))
+    assert "no workers were warmed" in caplog.text
+
+
 def test_a_tick_sends_what_is_within_its_horizon_once(world):
     for name, at in [("in", "09:12:30"), ("out", "09:12:31")]:
         world.create(name, {"at": f"2027-01-04T{at}"})

@@ -5,16 +5,18 @@ import json
 import logging
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from aws_lambda_powertools.utilities.batch.exceptions import BatchProcessingError
 
 from rota.core.errors import AccessDenied, Unavailable
 from rota.functions import api, executor, invocation, worker
 from rota.sdk import registry
 from rota.settings import Settings
+from rota.wiring.infrastructure import Infrastructure
 from scripts import template
+from tests.support.web import loopback
 
 CONTEXT = SimpleNamespace(aws_request_id="request-1", get_remaining_time_in_millis=lambda: 120_000)
 
@@ -107,7 +109,7 @@ def test_when_the_table_fails_the_invocation_does_and_the_next_tick_recovers(sta
     store.table = "gone"
     with pytest.raises(Unavailable, match="ResourceNotFound"):
         tick()
-    with pytest.raises(BatchProcessingError):
+    with pytest.raises(ExceptionGroup):
         worker.handler(batch({"actionId": "a"}), CONTEXT)
     assert {"the tick failed", "a wake-up failed"} <= {line["message"] for line in logged()}
 
@@ -140,6 +142,17 @@ def test_a_batch_runs_side_by_side_and_reports_only_its_failures(stack, tmp_path
     assert {tuple(each["Dimensions"][0]) for each in sets} == {("service",)}
     published = {metric["Name"] for each in sets for metric in each["Metrics"]}
     assert published == {"RunsStarted", "RunDelaySeconds", "RunsSucceeded", "UnreadableItems"}
+
+
+def test_the_executors_calls_leave_a_worker_with_a_process_for_a_handler(stack, monkeypatch):
+    app = invocation.engine(Settings.from_env())
+    with loopback(lambda _: (202, {}, "")) as service:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_LAMBDA", service.url)
+        Infrastructure(replace(app.settings, worker_function="worker")).workers.warm(3)
+    calls = [(each.path, each.headers["X-Amz-Invocation-Type"]) for each in service.requests]
+    assert calls == [("/2015-03-31/functions/worker/invocations", "Event")] * 3
+    assert worker.handler(service.requests[0].json(), CONTEXT) == {}
+    assert not app.processes.ready(1), "it had one already"
 
 
 def test_a_tick_with_a_queue_does_without_pydantic(aws):

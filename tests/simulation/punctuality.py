@@ -3,11 +3,12 @@
 import argparse
 from collections import Counter, deque
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from random import Random
 
+from rota.adapters.aws.sqs import warming_time
 from rota.core.edits.submission import Submission
 from rota.core.entities.run import Outcome, Run
 from rota.core.limits import RENEW_AFTER
@@ -25,6 +26,8 @@ ON_TIME = 2
 _FIRST_BATCHES = 5
 _MORE_BATCHES_A_SECOND = 5
 _CALL_SECONDS = (0.005, 0.025)
+# From the executor's call to a worker's start, and between two of its calls.
+_INVOKE_SECONDS, _INVOKE_GAP_SECONDS = (0.02, 0.08), 0.003
 _COLD_START_SECONDS = (1, 3)
 _IDLE_SECONDS = (5 * 60, 7 * 60)
 _LIFE_SECONDS = (2 * 3600, 3 * 3600)
@@ -55,8 +58,9 @@ class Figures:
     messages_per_run: float
     most_workers_at_once: int
     cold_share: float
-    # That a worker is paid for before its run is due.
-    seconds_waited_per_run: float
+    warmings_per_run: float
+    # What is paid for beside runs: every cold start, and the time that warming takes.
+    idle_seconds_per_run: float
 
 
 class _SlowStore(MemoryStore):
@@ -80,21 +84,35 @@ class _SlowStore(MemoryStore):
 class _Lambda:
     """The queue and its workers. Each wake-up has a worker to itself, which is the worst case."""
 
-    def __init__(self, loop, random, wait, concurrency, early):
+    def __init__(self, loop, random, wait, most):
         self._loop, self._random, self._wait = loop, random, wait
-        self._concurrency, self._early = concurrency, early
+        self.most = most
         self._visible = deque()
         self._busy, self._ramping = 0, False
         # For each idle worker, the latest used last: when it is reclaimed, and when it retires.
         self._warm = []
         self.wake = None
-        self.messages = self.most_busy = self.cold_starts = self.seconds_waited = 0
+        self.messages = self.most_busy = self.cold_runs = self.warmings = self.idle_seconds = 0
 
     def send(self, wake_ups, now):
         self._wait()
         self.messages += len(wake_ups)
         for wake_up in wake_ups:
-            self._loop.after(delay_seconds(wake_up, now, self._early), self._arrive, wake_up)
+            self._loop.after(delay_seconds(wake_up, now), self._arrive, wake_up)
+
+    def warm(self, count):
+        work = partial(self._stay_busy, self._loop.now() + warming_time(count))
+        for number in range(count):
+            delay = number * _INVOKE_GAP_SECONDS + self._random.uniform(*_INVOKE_SECONDS)
+            self._loop.after(delay, self._loop.spawn, Actor("warming"), work)
+        self.warmings += count
+        # The executor's own.
+        self.idle_seconds += count * _INVOKE_GAP_SECONDS + _CALL_SECONDS[1]
+
+    def _stay_busy(self, until):
+        retires_at = self._warm_worker() or self._cold_start()
+        self._idle(max(_CALL_SECONDS[0], (until - self._loop.now()).total_seconds()))
+        self._free(retires_at)
 
     def _arrive(self, wake_up):
         self._visible.append(wake_up)
@@ -102,15 +120,15 @@ class _Lambda:
 
     def _poll(self):
         """Past the first few, a poller that finds nothing is lost, and must be ramped up again."""
-        while self._visible and self._busy < min(_FIRST_BATCHES, self._concurrency):
+        while self._visible and self._busy < min(_FIRST_BATCHES, self.most):
             self._invoke()
-        if self._visible and self._busy < self._concurrency and not self._ramping:
+        if self._visible and self._busy < self.most and not self._ramping:
             self._ramping = True
             self._loop.after(1 / _MORE_BATCHES_A_SECOND, self._ramp)
 
     def _ramp(self):
         self._ramping = False
-        if self._visible and self._busy < self._concurrency:
+        if self._visible and self._busy < self.most:
             self._invoke()
         self._poll()
 
@@ -121,9 +139,13 @@ class _Lambda:
         self._loop.spawn(actor, partial(self._work, actor.message), self._ended)
 
     def _work(self, wake_up):
-        retires_at = self._warm_worker() or self._cold_start()
-        self.seconds_waited += max(0, (wake_up.at - self._loop.now()).total_seconds())
+        if not (retires_at := self._warm_worker()):
+            self.cold_runs += 1
+            retires_at = self._cold_start()
         self.wake(wake_up)
+        self._free(retires_at)
+
+    def _free(self, retires_at):
         self._warm.append((min(retires_at, self._within(_IDLE_SECONDS)), retires_at))
 
     def _warm_worker(self):
@@ -134,9 +156,12 @@ class _Lambda:
         return None
 
     def _cold_start(self):
-        self.cold_starts += 1
-        self._loop.sleep(self._random.uniform(*_COLD_START_SECONDS))
+        self._idle(self._random.uniform(*_COLD_START_SECONDS))
         return self._within(_LIFE_SECONDS)
+
+    def _idle(self, seconds):
+        self.idle_seconds += seconds
+        self._loop.sleep(seconds)
 
     def _within(self, seconds):
         return self._loop.now() + timedelta(seconds=self._random.uniform(*seconds))
@@ -164,11 +189,12 @@ class _Runner:
         return Outcome("succeeded", result={})
 
 
-def measure(concurrency, early_seconds, *, schedules=10_000, hours=24, seed=0):
+def measure(concurrency, warms=True, *, schedules=10_000, hours=24, seed=0):
     loop, random = Loop(), Random(seed)
     store, runner = _SlowStore(loop, random), _Runner(loop, random)
-    queue = _Lambda(loop, random, store.wait, concurrency, early_seconds)
+    queue = _Lambda(loop, random, store.wait, concurrency)
     app = assemble(loop, random, store, queue, runner)
+    app.executor = replace(app.executor, workers=queue if warms else None)
     queue.wake = app.worker.wake
     first = START + timedelta(seconds=_MARGIN)
     last = first + timedelta(hours=hours, seconds=-1)
@@ -196,8 +222,9 @@ def measure(concurrency, early_seconds, *, schedules=10_000, hours=24, seed=0):
         p99_delay_seconds=delays[len(delays) * 99 // 100],
         messages_per_run=queue.messages / len(runner.starts),
         most_workers_at_once=queue.most_busy,
-        cold_share=queue.cold_starts / len(runner.starts),
-        seconds_waited_per_run=queue.seconds_waited / len(runner.starts),
+        cold_share=queue.cold_runs / len(runner.starts),
+        warmings_per_run=queue.warmings / len(runner.starts),
+        idle_seconds_per_run=queue.idle_seconds / len(runner.starts),
     )
 
 
@@ -210,10 +237,8 @@ def _skipped(store, last):
     return dict(reasons)
 
 
-def defaults():
-    """The template's `WorkerConcurrency` and `WakeEarlySeconds`."""
-    parameters = load()["Parameters"]
-    return tuple(parameters[name]["Default"] for name in ("WorkerConcurrency", "WakeEarlySeconds"))
+def default_concurrency():
+    return load()["Parameters"]["WorkerConcurrency"]["Default"]
 
 
 def _submission(action_id, random, first, last):
@@ -233,14 +258,13 @@ def _submission(action_id, random, first, last):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    concurrency, early = defaults()
-    parser.add_argument("--concurrency", type=int, nargs="+", default=[concurrency])
-    parser.add_argument("--early", type=int, default=early, help="WakeEarlySeconds")
+    parser.add_argument("--concurrency", type=int, nargs="+", default=[default_concurrency()])
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--schedules", type=int, default=10_000)
     parser.add_argument("--hours", type=int, default=24)
     options = parser.parse_args()
     for most in options.concurrency:
-        figures = measure(most, options.early, schedules=options.schedules, hours=options.hours)
+        figures = measure(most, schedules=options.schedules, hours=options.hours, seed=options.seed)
         print(
             f"At most {most} workers, {figures.most_workers_at_once} at the peak: "
             f"{figures.on_time_share:.3%} of {figures.runs:,} runs started within {ON_TIME} s, "

@@ -64,14 +64,15 @@ def test_the_manual_counts_the_broken_rules():
     assert f"{len(RULES)} rules of the protocol" in MANUAL.read_text()
 
 
-def test_runs_are_punctual_only_with_enough_workers_and_time_for_a_cold_start():
-    workers, early = punctuality.defaults()
+def test_runs_are_punctual_only_with_enough_workers_that_are_warm():
+    workers = punctuality.default_concurrency()
     default, scarce, cold = (
         punctuality.measure(*stack, schedules=300, hours=1)
-        for stack in ((workers, early), (2, early), (workers, 0))
+        for stack in ((workers, True), (2, True), (workers, False))
     )
 
-    assert default.on_time_share == 1
+    assert default.on_time_share > 0.99
+    assert default.cold_share < cold.cold_share / 5
     # The half of the runs that outlast their first lease send a second.
     assert 1 <= default.messages_per_run < 1.8
     assert scarce.on_time_share < 0.9

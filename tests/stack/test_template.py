@@ -14,7 +14,10 @@ from scripts.template import ROOT, properties
 
 TEMPLATE = template.load()
 PARAMETERS = TEMPLATE["Parameters"]
-VARIABLES = TEMPLATE["Globals"]["Function"]["Environment"]["Variables"]
+VARIABLES = (
+    TEMPLATE["Globals"]["Function"]["Environment"]["Variables"]
+    | properties("ExecutorFunction")["Environment"]["Variables"]
+)
 WAKE_UPS = properties("WorkerFunction")["Events"]["WakeUps"]["Properties"]
 FUNCTION = "arn:aws:lambda:eu-west-1:123456789012:function:report-*"
 MACHINE = "arn:aws:states:eu-west-1:123456789012:stateMachine:etl"
@@ -134,7 +137,9 @@ def test_each_function_has_only_the_permissions_that_it_uses():
     send = {"sqs:SendMessage"}
     receive = {"sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"}
     cursor = {"dynamodb:GetItem", "dynamodb:PutItem"}
-    assert actions("ExecutorFunction") == LOGS | send | cursor | {"dynamodb:Query"}
+    assert actions("ExecutorFunction") == (
+        LOGS | send | cursor | {"dynamodb:Query", "lambda:InvokeFunction"}
+    )
     secrets = {"ssm:DeleteParameters", "ssm:GetParametersByPath", "ssm:PutParameter"}
     assert actions("ApiFunction") == LOGS | send | ITEMS | secrets
     assert actions("WorkerFunction") == (
@@ -226,12 +231,12 @@ def test_the_code_reads_every_parameter_that_reaches_it():
         "MaxUsdPerDay": "2.50",
         "MaxSearchesPerDay": "20",
         "Search": "https://example.com/rss?q={query}",
-        "WakeEarlySeconds": "0",
+        "WorkerConcurrency": "5",
     }
     passed = {
         value["Ref"]: name
         for name, value in VARIABLES.items()
-        if isinstance(value, dict) and value.get("Ref") in PARAMETERS
+        if name.startswith("ROTA_") and isinstance(value, dict) and value.get("Ref") in PARAMETERS
     }
     assert passed.keys() == samples.keys()
     defaults = {passed[name]: str(PARAMETERS[name]["Default"]) for name in passed}

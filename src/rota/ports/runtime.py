@@ -1,4 +1,4 @@
-"""What even the executor needs besides the store: the clock, the queue and the metrics.
+"""What even the executor needs besides the store: the clock, the queue, workers and metrics.
 
 A wake-up may be lost, doubled, early or late, and that costs only delay.
 """
@@ -36,11 +36,20 @@ class WakeUp(NamedTuple):
     at: datetime | None = None
 
 
-def delay_seconds(wake_up: WakeUp, now: datetime, early: int = 0) -> int:
-    """For a queue that takes whole seconds. Its worker waits out what is left of `early`."""
-    return max(0, math.ceil((wake_up.at - now).total_seconds()) - early) if wake_up.at else 0
+def delay_seconds(wake_up: WakeUp, now: datetime) -> int:
+    """For a queue that takes whole seconds."""
+    return max(0, math.ceil((wake_up.at - now).total_seconds())) if wake_up.at else 0
 
 
 class Queue(Protocol):
     def send(self, wake_ups: Sequence[WakeUp], now: datetime) -> None:
         """Deliver up to `BATCH`, each at its time; `Unavailable` if any was not taken."""
+
+
+class Workers(Protocol):
+    @property
+    def most(self) -> int:
+        """How many may work at once."""
+
+    def warm(self, count: int) -> None:
+        """See that so many are idle, by starting those that are not there; or `Unavailable`."""

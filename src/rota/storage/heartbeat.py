@@ -25,6 +25,8 @@ class Cursor:
     # For each shard of the due index, the entry through which wake-ups have been sent.
     positions: Mapping[int, Due] = field(default_factory=dict)
     expect: str | Expect = Expect.ABSENT
+    # How many workers the wake-ups of the last tick keep busy, at a guess.
+    busy: int = 0
 
 
 @dataclass(frozen=True)
@@ -53,17 +55,22 @@ class Heartbeat:
                 for shard, (at, partition) in body["positions"].items()
             }
             ticked_at = body["ticked_at"] and datetime.fromisoformat(body["ticked_at"])
+            busy = int(body.get("busy", 0))
         except (ValueError, TypeError, LookupError, AttributeError):
             # Starting over costs only doubled wake-ups.
             log.error("the executor's cursor is unreadable, and will be replaced")
             return Cursor(expect=Expect.ANYTHING)
-        return Cursor(ticked_at, positions, item.revision)
+        return Cursor(ticked_at, positions, item.revision, busy)
 
     def write(
-        self, before: Cursor, ticked_at: datetime | None, positions: Mapping[int, Due]
+        self,
+        before: Cursor,
+        ticked_at: datetime | None,
+        positions: Mapping[int, Due],
+        busy: int = 0,
     ) -> None:
         """Move the cursor, unless another tick has: that one's is as good."""
-        body = {"ticked_at": ticked_at, "positions": positions}
+        body = {"ticked_at": ticked_at, "positions": positions, "busy": busy}
         writes = [Put(_item(keys.CURSOR, body), before.expect)]
         start = before.ticked_at
         if start and ticked_at and abs(ticked_at - start) > SILENT_EXECUTOR:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from rota.adapters.clocks import SystemClock
 from rota.engine.executor import Executor
-from rota.ports.runtime import Clock, Metrics, NoMetrics, Queue
+from rota.ports.runtime import Clock, Metrics, NoMetrics, Queue, Workers
 from rota.ports.store import Store
 from rota.settings import Settings
 from rota.storage.heartbeat import Heartbeat
@@ -40,7 +40,15 @@ class Infrastructure:
         from rota.adapters.aws.clients import client
         from rota.adapters.aws.sqs import SqsQueue
 
-        return SqsQueue(client("sqs"), self.settings.queue_url, self.settings.wake_early_seconds)
+        return SqsQueue(client("sqs"), self.settings.queue_url)
+
+    @cached_property
+    def workers(self) -> Workers | None:
+        if (function := self.settings.worker_function) is None:
+            return None
+        from rota.adapters.aws.sqs import LambdaWorkers
+
+        return LambdaWorkers(function, self.settings.worker_concurrency, self.clock)
 
     @cached_property
     def heartbeat(self) -> Heartbeat:
@@ -51,4 +59,6 @@ class Infrastructure:
         """None without a queue, when a dispatcher does its job."""
         if self.queue is None:
             return None
-        return Executor(self.store, self.queue, self.heartbeat, self.clock, self.metrics)
+        return Executor(
+            self.store, self.queue, self.heartbeat, self.clock, self.metrics, self.workers
+        )

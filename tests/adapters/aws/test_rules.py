@@ -123,23 +123,20 @@ def test_a_failed_entry_in_a_successful_batch_is_sent_again(sqs):
         queue.send(wake_ups, NOW)
 
 
-def entry_sent(sqs, wake_up, early=0):
+def entry_sent(sqs, wake_up):
     sent = []
     sqs.client.meta.events.register(
         "provide-client-params", lambda params, **_: sent.append(params)
     )
     sqs.add_response("send_message_batch", {"Successful": [], "Failed": []})
-    SqsQueue(sqs.client, "url", early).send([wake_up], NOW)
+    SqsQueue(sqs.client, "url").send([wake_up], NOW)
     return sent[0]["Entries"][0]
 
 
-@pytest.mark.parametrize(
-    ("ahead", "early", "delay"),
-    [(-5, 0, 0), (0, 0, 0), (0.001, 0, 1), (59.2, 0, 60), (5000, 0, 900), (59.2, 3, 57), (1, 3, 0)],
-)
-def test_a_delay_is_whole_seconds_rounded_up(sqs, ahead, early, delay):
+@pytest.mark.parametrize(("ahead", "delay"), [(-5, 0), (0, 0), (0.001, 1), (59.2, 60), (5000, 900)])
+def test_a_delay_is_whole_seconds_rounded_up(sqs, ahead, delay):
     wake_up = WakeUp(ActionRef("u", "a"), NOW + timedelta(seconds=ahead))
-    assert entry_sent(sqs, wake_up, early)["DelaySeconds"] == delay
+    assert entry_sent(sqs, wake_up)["DelaySeconds"] == delay
 
 
 def test_each_user_has_a_message_group_that_sqs_takes(sqs):
