@@ -443,7 +443,9 @@ def wake_at(action: Action, now: datetime) -> datetime | None:
     """The earliest time at which a plan could do something, and never before `now`."""
     if action.lane and not action.active:
         return _in_milliseconds(now + _REPORT_AGAIN) if action.lane.is_spent else now
-    earliest = min(_work_at(action, now), _telling_at(action, now))
+    if (work_at := _work_at(action, now)) == now:
+        return now
+    earliest = min(work_at, _telling_at(action, now))
     return None if earliest == NEVER else max(_in_milliseconds(earliest), now)
 
 
