@@ -82,8 +82,10 @@ class Runtime:
             if not self.steps.refusal:
                 raise
         finally:
-            for opened in filter(None, (self._gateway, self._door)):
-                opened.close()
+            if self._gateway:
+                self._gateway.close()
+            if self._door:
+                self._door.close()
         if self.steps.refusal:
             raise self.steps.refusal
 

@@ -290,7 +290,7 @@ def _show_steps(out: Terminal, steps: Sequence["StepView"]) -> None:
     notes = [
         "; ".join(filter(None, (parent and f"inside {parent}", cost, _given(step), _outcome(step))))
         for step in steps
-        for cost in [step.usage and _cost(step.model, step.usage)]
+        for cost in [_cost(step.model, step.usage) if step.usage else ""]
         for parent in [step.parent and names.get(step.parent, "a step that has not ended")]
     ]
     out.table(("step", "kind", "status", "started", "took"), rows, notes=notes)
