@@ -358,9 +358,10 @@ def _show_approvals(out: Terminal, approvals: Sequence["Approval"]) -> None:
         for each in approvals
     ]
     out.table(("approval", "action", "answer by"), rows, notes=notes)
+    # Apart from the table, which would fold them.
     out.line()
     for each in approvals:
-        out.line(f"Answer at {each.url}")
+        out.line(Styled(each.action_id, "bold"), f"  {each.url}")
 
 
 def _show_approval(out: Terminal, approval: "Approval") -> None:
