@@ -83,6 +83,11 @@ def test_ctrl_c_cancels_the_run_and_stops_what_it_started(where, monkeypatch):
     assert "stopped it" in ran.err
 
 
+def test_ctrl_c_works_at_the_prompt_though_the_handler_took_it_over(monkeypatch):
+    monkeypatch.setattr(scratch, "_answer", lambda _: signal.raise_signal(signal.SIGINT) or "y")
+    run("signal.signal(signal.SIGINT, signal.SIG_IGN)\nctx.approval('Buy?')", status=130)
+
+
 def test_a_breakpoint_has_the_terminal(monkeypatch):
     monkeypatch.delenv("PYTHONBREAKPOINT", raising=False)
     top = "import pdb\nbreakpoint = pdb.Pdb(nosigint=True, readrc=False).set_trace"

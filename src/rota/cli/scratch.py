@@ -71,9 +71,8 @@ LONGEST_GAP_SECONDS = 1
 _CHECK_SECONDS = 1
 _SHOWN_CHARACTERS = 150
 _YES_OR_NO = re.compile(r"(?i)(?:(?P<yes>y|yes)|n|no)(?:[\s,:]+(?P<note>.*))?")
-_ROTAS_FRAMES = re.compile(
-    rf'(?m)^([ |]+)File "(?:<frozen |{re.escape(str(Path(rota.__file__).parent))}/).*\n(\1 .*\n)*'
-)
+_PLUMBING = rf"{re.escape(str(Path(rota.__file__).parent))}/|<frozen |.*/contextlib\.py"
+_ROTAS_FRAMES = re.compile(rf'(?m)^([ |]+)File "(?:{_PLUMBING}).*\n(\1 .*\n)*')
 
 
 def run_file(
@@ -243,7 +242,8 @@ class _ScratchRun:
         host.actions = _ShownActions(self.app.operations, replace(job, dry_run=True), {}, self.out)
         if not self.send:
             host.for_channels = cast(Gateways, _Unsent(host))
-        with _checking(supervisor):
+        # Again, since a debugger keeps Ctrl-C for itself once it has been used.
+        with _checking(supervisor), on_signals(self._interrupt, self._interrupt):
             outcome = invoke(job, host, on_failure=_show_traceback)
         if self.is_interrupted:
             self._cancel()
