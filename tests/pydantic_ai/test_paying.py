@@ -71,6 +71,12 @@ def test_an_agent_that_a_tool_runs_spends_from_the_same_budget():
     assert done.host.usage.tokens == outer.tokens + server.tokens
 
 
+def test_a_limit_that_the_agent_sets_is_not_lowered():
+    with provider() as server:
+        done = run(durable(gpt(server)), {"per_run": 1000}, {"max_tokens": 2000})
+    assert ("over the limit" in done.error, server.requests) == (True, [])
+
+
 def test_each_model_of_a_fallback_has_its_own_price():
     with provider(failures=[500]) as server:
         model = FallbackModel(gpt(server), gpt(server, "gpt-4o-mini"))

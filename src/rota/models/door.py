@@ -221,12 +221,13 @@ class Exchange:
         taken = min(taken * (1 + uses) + uses * allow("tool use"), MAX_CALL_TOKENS)
         extras = {**fees(wire.own_tools), **wire.dearer_tokens(taken, prompt.sound)}
         can_change = bool(wire.LIMITS) and not self._request.is_signed
+        is_lowered = not (block and block.keeps_limit and wire.limit)
         self._sets_limit = can_change and (is_strict or bool(block))
         caller = thread_or_task() if self._is_step else block
         holds = (each.hold.most for each in list(recorder.held.values()) if each.hold)
         return self._model_call(
             TokenCounts(taken, self._wanted(taken), extras=extras, tier=wire.tier),
-            least=wire.thinking + _LEAST_REPLY_TOKENS if self._sets_limit else None,
+            least=wire.thinking + _LEAST_REPLY_TOKENS if self._sets_limit and is_lowered else None,
             copies=wire.copies,
             shares=wire.limit is None,
             has_default=bool(block),

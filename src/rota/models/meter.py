@@ -68,6 +68,8 @@ class Block:
     is_paid: bool = False
     # The step around it keeps the reply.
     is_saved: bool = False
+    # Its owner has chosen the limit of the reply, which is then not lowered.
+    keeps_limit: bool = False
     # The price that its owner gave; else, by a model's name, whose price it has.
     pricing: Pricing | None = None
     providers: Mapping[str, str] = field(default_factory=dict)

@@ -92,10 +92,10 @@ class Payer:
     ) -> Any:
         assert self.model
         models, settings = _without_retries(self.model), params.model_settings or {}
-        if all(map(_is_at_the_door, models)):
-            return await self._at_the_door(send(params), models)
         own_limits = [(each.settings or {}).get("max_tokens") or 0 for each in models]
         given = settings.get("max_tokens") or max(own_limits)
+        if all(map(_is_at_the_door, models)):
+            return await self._at_the_door(send(params), models, keeps_limit=bool(given))
         limits, least = ((given,), given) if given else (REPLY_TOKENS, LEAST_REPLY_TOKENS)
         prompt = _prompt(name := models[0].model_name, params)
         taken, pricing = self._most_tokens(prompt), self._pricing(models)
@@ -118,9 +118,14 @@ class Payer:
         async with ModelCall(self.rota.meter, name, most, self._pricing(models)) as call:
             return await _paid(call, prompt, send(params))
 
-    async def _at_the_door(self, sending: Awaitable[Any], models: list[Model]) -> Any:
+    async def _at_the_door(
+        self, sending: Awaitable[Any], models: list[Model], *, keeps_limit: bool = False
+    ) -> Any:
         providers = {each.model_name: each.system for each in models}
-        with hook, Block(is_saved=True, pricing=self.given_pricing, providers=providers).entered():
+        block = Block(
+            is_saved=True, keeps_limit=keeps_limit, pricing=self.given_pricing, providers=providers
+        )
+        with hook, block.entered():
             try:
                 return await sending
             except Exception as raised:
