@@ -235,7 +235,7 @@ Globals:
     MemorySize: 1024
     Layers:
       - !If [HasHandlerLayer, !Ref HandlerLayerArn, !Ref AWS::NoValue]
-    # All three share these: under `sam local` the executor does the worker's job too.
+    # All the functions share these: under `sam local` the executor does the worker's job too.
     Environment:
       Variables:
         # Empty when deployed. `sam local` can override only what is declared here.
@@ -487,9 +487,11 @@ Resources:
             Resource:
               - !GetAtt ApiFunction.Arn
               - !GetAtt ExecutorFunction.Arn
+              - !GetAtt HookFunction.Arn
               - !GetAtt WorkerFunction.Arn
               - !Sub ${ApiFunction.Arn}:*
               - !Sub ${ExecutorFunction.Arn}:*
+              - !Sub ${HookFunction.Arn}:*
               - !Sub ${WorkerFunction.Arn}:*
 
   WorkerLogs:
@@ -535,6 +537,7 @@ Resources:
                   - dynamodb:GetItem
                   - dynamodb:PutItem
                   - dynamodb:Query
+                  - dynamodb:UpdateItem
                 Resource: !GetAtt ActionsTable.Arn
               - Effect: Allow
                 Action: [sqs:SendMessage]
@@ -553,6 +556,47 @@ Resources:
     Type: AWS::Logs::LogGroup
     Properties:
       RetentionInDays: !Ref LogRetentionDays
+
+  # The same code, apart, since checking a signature takes a secret, and the API may read none.
+  HookFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Takes the events that are posted to hooks
+      Handler: rota.functions.api.handler
+      Timeout: 29
+      Role: !GetAtt HookRole.Arn
+      LoggingConfig: {LogGroup: !Ref ApiLogs}
+
+  HookRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}
+      Policies:
+        - PolicyName: hook
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ApiLogs.Arn
+              - Effect: Allow
+                Action:
+                  - dynamodb:BatchGetItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:GetItem
+                  - dynamodb:PutItem
+                  - dynamodb:Query
+                  - dynamodb:UpdateItem
+                Resource: !GetAtt ActionsTable.Arn
+              - Effect: Allow
+                Action: [sqs:SendMessage]
+                Resource: !GetAtt WakeQueue.Arn
+              - Effect: Allow
+                Action: [ssm:GetParameter]
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/rota/${AWS::StackName}/users/*
 
   OperatorApi:
     Type: AWS::Serverless::HttpApi
@@ -659,15 +703,39 @@ Resources:
       AuthorizationType: NONE
       Target: !Sub integrations/${PublicApiIntegration}
 
+  HookIntegration:
+    Type: AWS::ApiGatewayV2::Integration
+    Properties:
+      ApiId: !Ref PublicApi
+      IntegrationType: AWS_PROXY
+      IntegrationUri: !GetAtt HookFunction.Arn
+      PayloadFormatVersion: "2.0"
+
+  HookRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Properties:
+      ApiId: !Ref PublicApi
+      RouteKey: ANY /hooks/{token}
+      Target: !Sub integrations/${HookIntegration}
+
+  HookPermission:
+    Type: AWS::Lambda::Permission
+    Properties:
+      FunctionName: !Ref HookFunction
+      Action: lambda:InvokeFunction
+      Principal: apigateway.amazonaws.com
+      SourceArn: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${PublicApi}/*
+
   PublicApiStage:
     Type: AWS::ApiGatewayV2::Stage
-    DependsOn: [AnswerRoute]
+    DependsOn: [AnswerRoute, HookRoute]
     Properties:
       ApiId: !Ref PublicApi
       StageName: $default
       AutoDeploy: true
       RouteSettings:
         ANY /answer/{token}: {ThrottlingRateLimit: 20, ThrottlingBurstLimit: 200}
+        ANY /hooks/{token}: {ThrottlingRateLimit: 200, ThrottlingBurstLimit: 2500}
 
   PublicApiPermission:
     Type: AWS::Lambda::Permission
@@ -913,6 +981,8 @@ Resources:
               ["AWS/Lambda", "Errors", "FunctionName", "${ExecutorFunction}", {"label": "Executor errors"}],
               ["AWS/Lambda", "Errors", "FunctionName", "${WorkerFunction}", {"label": "Worker errors"}],
               ["AWS/Lambda", "Errors", "FunctionName", "${ApiFunction}", {"label": "Api errors"}],
+              ["AWS/Lambda", "Errors", "FunctionName", "${HookFunction}", {"label": "Hook errors"}],
+              ["AWS/Lambda", "Throttles", "FunctionName", "${HookFunction}", {"label": "Hook throttles"}],
               ["AWS/Lambda", "Throttles", "FunctionName", "${ExecutorFunction}", {"label": "Executor throttles"}],
               ["AWS/Lambda", "Throttles", "FunctionName", "${WorkerFunction}", {"label": "Worker throttles"}],
               ["AWS/Lambda", "Throttles", "FunctionName", "${ApiFunction}", {"label": "Api throttles"}]]}},

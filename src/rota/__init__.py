@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rota.client.client import Client
     from rota.client.errors import ApiError
+    from rota.core.entities.event import Event
     from rota.core.entities.step import Answer
     from rota.core.errors import OverBudget
     from rota.durable.endings import ChildFailed, NoAnswer, Rejected, StepFailed, TryAgain
@@ -24,6 +25,7 @@ __all__ = [
     "ChildFailed",
     "Client",
     "Context",
+    "Event",
     "NoAnswer",
     "OverBudget",
     "Rejected",
@@ -42,6 +44,7 @@ _HOMES = {
     "ChildFailed": "durable.endings",
     "Client": "client.client",
     "Context": "sdk.context",
+    "Event": "core.entities.event",
     "NoAnswer": "durable.endings",
     "OverBudget": "core.errors",
     "Rejected": "durable.endings",

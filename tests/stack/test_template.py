@@ -23,7 +23,8 @@ FUNCTION = "arn:aws:lambda:eu-west-1:123456789012:function:report-*"
 MACHINE = "arn:aws:states:eu-west-1:123456789012:stateMachine:etl"
 LOGS = {"logs:CreateLogStream", "logs:PutLogEvents"}
 ITEMS = {
-    f"dynamodb:{call}" for call in ("BatchGetItem", "DeleteItem", "GetItem", "PutItem", "Query")
+    f"dynamodb:{call}"
+    for call in ("BatchGetItem", "DeleteItem", "GetItem", "PutItem", "Query", "UpdateItem")
 }
 
 
@@ -53,7 +54,7 @@ def actions(function, condition=None):
 
 
 def test_no_other_route_is_public():
-    events = [event for f in FUNCTIONS.values() for event in f["Events"].values()]
+    events = [event for f in FUNCTIONS.values() for event in f.get("Events", {}).values()]
     assert [event for event in events if "Api" in event["Type"]] == [
         {"Type": "HttpApi", "Properties": {"ApiId": {"Ref": "OperatorApi"}}}
     ]
@@ -142,9 +143,8 @@ def test_each_function_has_only_the_permissions_that_it_uses():
     )
     secrets = {"ssm:DeleteParameters", "ssm:GetParametersByPath", "ssm:PutParameter"}
     assert actions("ApiFunction") == LOGS | send | ITEMS | secrets
-    assert actions("WorkerFunction") == (
-        LOGS | send | receive | ITEMS | {"dynamodb:UpdateItem", "ssm:GetParameter"}
-    )
+    assert actions("HookFunction") == LOGS | send | ITEMS | {"ssm:GetParameter"}
+    assert actions("WorkerFunction") == LOGS | send | receive | ITEMS | {"ssm:GetParameter"}
     assert actions("WorkerFunction", "HasBedrock") == {
         "bedrock:InvokeModel",
         "bedrock:InvokeModelWithResponseStream",

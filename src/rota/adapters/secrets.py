@@ -22,8 +22,8 @@ _BUSY_SECONDS = 10
 # Rota's own settings and the machine's AWS keys are no user's secrets.
 _RESERVED = re.compile(r"(ROTA|AWS)_", re.IGNORECASE)
 _DELETED_AT_ONCE = 10
-# Every run that asks the stack's model needs its key, and Parameter Store's rate is low.
-_OPERATORS_KEY_KEPT_SECONDS = 60
+# Every event needs its hook's secret, and many runs the model's key. Parameter Store's rate is low.
+_KEPT_SECONDS = 60
 
 Service = Literal["model", "search"]
 
@@ -64,6 +64,8 @@ class LocalSecrets:
             if value := os.environ.get(variable):
                 return value
         raise _missing(name, f"export {variables[0]}")
+
+    of_hook = of_user
 
     def of_operator(self, service: Service) -> str | None:
         return self._operators_keys[service]
@@ -109,7 +111,7 @@ class SsmSecrets:
     def __init__(self, client: Any, root: str) -> None:
         self._client = client
         self._root = root
-        self._operators_keys: dict[Service, tuple[str | None, float]] = {}
+        self._kept: dict[str, tuple[str | None, float]] = {}
 
     def of_user(self, user: str, name: str) -> str:
         path = f"{self._folder(user)}/{name}"
@@ -119,11 +121,10 @@ class SsmSecrets:
         return value
 
     def of_operator(self, service: Service) -> str | None:
-        key, kept_until = self._operators_keys.get(service, (None, 0.0))
-        if time.monotonic() >= kept_until:
-            key = self._read(f"{self._root}/operator/{service}-key")
-            self._operators_keys[service] = key, time.monotonic() + _OPERATORS_KEY_KEPT_SECONDS
-        return key
+        return self._recent(f"{self._root}/operator/{service}-key")
+
+    def of_hook(self, user: str, name: str) -> str:
+        return self._recent(f"{self._folder(user)}/{name}") or self.of_user(user, name)
 
     def put(self, user: str, name: str, value: str) -> None:
         if re.search(r"\{\{.*\}\}", value):
@@ -153,6 +154,13 @@ class SsmSecrets:
 
     def _folder(self, user: str) -> str:
         return f"{self._root}/users/{path_name(user)}"
+
+    def _recent(self, path: str) -> str | None:
+        value, kept_until = self._kept.get(path, (None, 0.0))
+        if time.monotonic() >= kept_until:
+            value = self._read(path)
+            self._kept[path] = value, time.monotonic() + _KEPT_SECONDS
+        return value
 
     def _read(self, path: str) -> str | None:
         with _failures():

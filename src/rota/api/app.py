@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from rota.api import routes
 from rota.api.answering import ANSWERING
 from rota.api.calls import RouteCall
+from rota.api.hooks import HOOKS
 from rota.api.http import ApiRequest, ApiResponse, error_response, refused
 from rota.api.public import PublicRoute
 from rota.contract.verbs import Route
@@ -36,7 +37,7 @@ from rota.sdk import registry
 MAX_BODY_DEPTH = MAX_JSON_DEPTH + 8
 _USER_KEYS = ("userId", "_userId", "user_id")
 
-PUBLIC: tuple[PublicRoute, ...] = (ANSWERING,)
+PUBLIC: tuple[PublicRoute, ...] = (ANSWERING, HOOKS)
 
 log = logging.getLogger("rota")
 

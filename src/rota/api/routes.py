@@ -4,7 +4,7 @@ The verb, in `rota.contract`, has the method and the path. A function's name is 
 """
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, replace
 from typing import Annotated, Any, TypeVar
 
@@ -21,6 +21,8 @@ from rota.core.edits.submission import without_echoes
 from rota.core.entities.action import Action, Change
 from rota.core.entities.budget import Pool, Quota
 from rota.core.entities.draft import Document, Draft, Review
+from rota.core.entities.event import HookView
+from rota.core.entities.grant import Refusal
 from rota.core.entities.run import Run
 from rota.core.errors import Invalid, NotFound, Unreadable
 from rota.core.explain import Explanation
@@ -65,7 +67,7 @@ def list_actions(call: RouteCall, request: actions.ListActions) -> ActionPage:
                 unreadable.append(actions.UnreadableAction(id=name, message=action.message))
                 yield name, None
             else:
-                view = ActionView.of(action, now, refusal)
+                view = ActionView.of(action, now, call.operations.public_url, refusal)
                 yield action.id, view if request.shows(view) else None
 
     found = call.page(request, placed())
@@ -75,7 +77,7 @@ def list_actions(call: RouteCall, request: actions.ListActions) -> ActionPage:
 @route
 def get_action(call: RouteCall, request: actions.GetAction) -> ActionView:
     action = call.operations.ledger.load(call.caller.ref(request.id)).action
-    return ActionView.of(action, call.now(), *call.operations.reader.refusals([action]))
+    return _view(call, action, *call.operations.reader.refusals([action]))
 
 
 @route
@@ -87,7 +89,13 @@ def patch_action(call: RouteCall, request: actions.PatchAction) -> ActionView:
 
 
 def _with_warnings(call: RouteCall, action: Action) -> ActionView:
-    return ActionView.of(action, call.now(), warnings=call.operations.actions.warnings(action))
+    return _view(call, action, warnings=call.operations.actions.warnings(action))
+
+
+def _view(
+    call: RouteCall, action: Action, refusal: Refusal | None = None, *, warnings: Sequence[str] = ()
+) -> ActionView:
+    return ActionView.of(action, call.now(), call.operations.public_url, refusal, warnings=warnings)
 
 
 @route
@@ -116,12 +124,12 @@ def clear_memory(call: RouteCall, request: actions.ClearMemory) -> MemoryView:
 
 @route
 def pause(call: RouteCall, request: actions.PauseAction) -> ActionView:
-    return ActionView.of(call.operations.controls.pause(call.caller, request), call.now())
+    return _view(call, call.operations.controls.pause(call.caller, request))
 
 
 @route
 def resume(call: RouteCall, request: actions.ResumeAction) -> ActionView:
-    return ActionView.of(call.operations.controls.resume(call.caller, request), call.now())
+    return _view(call, call.operations.controls.resume(call.caller, request))
 
 
 @route
@@ -130,10 +138,21 @@ def trigger(call: RouteCall, request: actions.TriggerAction) -> actions.Triggere
         call.caller,
         request.id,
         run_input=dict(request.input or {}),
+        events=request.events or (),
         key=request.idempotency_key or call.http.headers.get("idempotency-key"),
         dry_run=request.dry_run,
     )
     return actions.Triggered(**dict(_run(call, request.id, run_id)), run_id=run_id)
+
+
+@route
+def get_hook(call: RouteCall, request: actions.GetHook) -> HookView:
+    return call.operations.hooks.view(call.caller.ref(request.id))
+
+
+@route
+def rotate_hook(call: RouteCall, request: actions.RotateHook) -> HookView:
+    return call.operations.hooks.rotate(call.caller, request.id)
 
 
 @route

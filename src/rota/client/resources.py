@@ -147,6 +147,8 @@ class ActionsClient(Resource):
     pause = method(actions.PauseAction)
     resume = method(actions.ResumeAction)
     trigger = method(actions.TriggerAction, "The same key again starts no second run.")
+    hook = method(actions.GetHook)
+    rotate_hook = method(actions.RotateHook)
     backfill = method(actions.StartBackfill)
     get_backfill = method(actions.GetBackfill)
     cancel_backfill = method(actions.CancelBackfill)

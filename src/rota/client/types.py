@@ -8,6 +8,7 @@ from rota.contract.stack import GrantView
 from rota.contract.verbs import Page
 from rota.core.entities.budget import Quota
 from rota.core.entities.draft import Document, Draft
+from rota.core.entities.event import HookView
 from rota.core.entities.run import Run
 from rota.core.summaries import Stats, Upcoming
 
@@ -19,6 +20,7 @@ __all__ = [
     "Document",
     "Draft",
     "Grant",
+    "HookView",
     "Listing",
     "LogPiece",
     "ModelCall",

@@ -1,7 +1,7 @@
 """Actions: defining them, one at a time or by a manifest, and steering them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self
@@ -35,13 +35,14 @@ from rota.core.entities.action import (
     State,
 )
 from rota.core.entities.definition import Priority
+from rota.core.entities.event import MAX_EVENT_BYTES, MAX_GIVEN_EVENTS, HookView
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import Run, RunStatus, Usage, WaitingFor
 from rota.core.errors import NotFound
 from rota.core.payloads import JsonObject
 from rota.core.plan.starts import stale_since
 from rota.core.summaries import MAX_PREVIEWED, Preview
-from rota.core.values import AnyCase, Input, Line, Model, Time
+from rota.core.values import AnyCase, Input, Line, Model, Time, storable
 
 # Text such as "weekdays at 9:00", a block of keys as in YAML, one time, or an interval.
 ScheduleGiven = str | Mapping[str, Any] | datetime | timedelta
@@ -122,6 +123,8 @@ class ActionView(Model):
     state: State
     task_config: JsonObject
     notify: list[JsonObject]
+    hook: JsonObject | None = None
+    hook_url: str | None = Field(None, description="Takes a POST, with no other credential.")
     expect: JsonObject | None = None
     schedule_text: str
     timezone: str
@@ -152,6 +155,7 @@ class ActionView(Model):
         cls,
         stored: Action,
         now: datetime,
+        public_url: Callable[[], str],
         refusal: Refusal | None = None,
         *,
         warnings: Sequence[str] = (),
@@ -164,6 +168,7 @@ class ActionView(Model):
             **submitted(action.definition, with_defaults=True),
             id=action.id,
             user_id=action.user,
+            hook_url=action.hook_url(public_url),
             state=action.state(now),
             schedule_text=action.timetable.describe(),
             timezone=action.schedule.rule.timezone,
@@ -316,10 +321,26 @@ class TriggerAction(ById, Verb[Triggered]):
         read_as(Input | None),
         Field(description="Merged over the schedule's input."),
     ] = None
+    events: Annotated[
+        Sequence[Any] | None,
+        read_as(Annotated[list[Any], Field(max_length=MAX_GIVEN_EVENTS)] | None),
+        storable(MAX_EVENT_BYTES),
+        Field(description="The bodies of events for the run, as if its hook had taken them."),
+    ] = None
     idempotency_key: Annotated[Line | None, Field(description="Or the Idempotency-Key header.")] = (
         None
     )
     dry_run: Annotated[bool, Field(description="Preview, with a handler that can.")] = False
+
+
+@verb("GET", "/actions/{action_id}/hook")
+class GetHook(ById, Verb[HookView]):
+    """Get the URL of an action's hook, and its latest events with what became of each."""
+
+
+@verb("POST", "/actions/{action_id}/hook/rotate")
+class RotateHook(ById, Verb[HookView]):
+    """Give an action's hook a new URL. The old one stops at once; events that wait are kept."""
 
 
 class BackfillReply(BackfillView):

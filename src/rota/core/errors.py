@@ -89,6 +89,9 @@ class OverQuota(RotaError):
     code = "quota_exceeded"
 
 
+OVER_RUN_BUDGET = "run_budget_exceeded"
+
+
 class OverBudget(OverQuota):
     """A model call does not fit in what is left of a budget, in tokens or in dollars."""
 

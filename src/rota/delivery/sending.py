@@ -3,9 +3,7 @@
 Renderers load on first use, since the API only checks configs.
 """
 
-import hmac
 import re
-from base64 import b64decode, b64encode
 from collections.abc import Collection
 from datetime import datetime
 from urllib.parse import urlsplit
@@ -15,6 +13,7 @@ from rota.core.errors import OutsideError, RotaError, Unavailable, is_passing
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, to_json
 from rota.core.secrets import SecretRef, hide
+from rota.core.signatures import standard_signature
 from rota.core.text import one_line, shorten
 from rota.delivery.markdown import Message
 from rota.ports.host import Gateways
@@ -94,20 +93,6 @@ def _encode(payload: JsonObject) -> bytes:
     return to_json(payload).encode(errors="replace")
 
 
-def signing_key(secret: str) -> bytes:
-    """The key within a secret, or ValueError."""
-    encoded = secret.strip().removeprefix("whsec_").rstrip("=")
-    try:
-        key = b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
-    except ValueError:
-        key = b""
-    if not key:
-        raise ValueError(
-            "should be whsec_ and then base64; make one with: echo whsec_$(openssl rand -base64 32)"
-        )
-    return key
-
-
 def webhook_headers(unique: str, body: bytes, now: datetime, secret: str | None) -> dict[str, str]:
     """The headers of a JSON webhook. Its id follows from `unique`; a secret adds the signature."""
     # A digest, since the id may not hold a full stop.
@@ -118,9 +103,7 @@ def webhook_headers(unique: str, body: bytes, now: datetime, secret: str | None)
         "webhook-timestamp": timestamp,
     }
     if secret is not None:
-        signed = f"{webhook_id}.{timestamp}.".encode() + body
-        signature = hmac.digest(signing_key(secret), signed, "sha256")
-        headers["webhook-signature"] = f"v1,{b64encode(signature).decode()}"
+        headers["webhook-signature"] = standard_signature(secret, webhook_id, timestamp, body)
     return headers
 
 

@@ -31,6 +31,7 @@ from rota.ports.runner import Runner, Started, WarmRunner
 from rota.storage import keys
 from rota.storage.admission import Admission
 from rota.storage.budgets import recorded_usage
+from rota.storage.events import Events
 from rota.storage.lanes import Lanes
 from rota.storage.ledger import Committed, Decision, Ledger, Loaded, kept_agent, names
 from rota.storage.logs import AttemptLog
@@ -213,6 +214,9 @@ class Attempt:
             job = _job(action, run, agent, kept, min(self._supervisor.deadline, self._finish_by))
             if None in run.batches.values() and not self._has_its_batches():
                 raise Unavailable("an import has yet to bring its steps")
+            if run.events:
+                events = Events(records, action, self._ledger.history).of_run(run.events)
+                job = replace(job, events=tuple(events))
             if may_lack_usage(run):
                 self._unreported = recorded_usage(records, job, at_least=run.usage) - run.usage
         except Unreadable as error:

@@ -16,6 +16,7 @@ from rota.core.ids import ActionRef
 from rota.core.limits import LONGEST_EARLY_WAIT
 from rota.core.plan import Facts, Plan
 from rota.core.plan.notices import MAX_TRIES, owners_channels, private_channels
+from rota.core.plan.planner import NextStart, next_turn
 from rota.core.plan.reminders import still_to_tell
 from rota.engine.attempt import Attempt, Claim, WorkResult
 from rota.ports.host import Gateways
@@ -26,6 +27,7 @@ from rota.storage import keys
 from rota.storage.actions import next_backfill_slot
 from rota.storage.admission import Admission
 from rota.storage.approvals import Links, step_of
+from rota.storage.events import Events
 from rota.storage.lanes import Lanes
 from rota.storage.ledger import Committed, Decision, Ledger, Loaded, names
 from rota.storage.pools import StartLog
@@ -151,6 +153,7 @@ class _Claiming:
     def __init__(self, worker: Worker) -> None:
         self._admission, self._users = worker.admission, worker.users
         self._records, self._lanes = worker.ledger.records, Lanes(worker.ledger)
+        self._history = worker.ledger.history
         self._token = self._records.new_token()
         self._agent: Agent | None = None
 
@@ -187,10 +190,12 @@ class _Claiming:
         counters = quotas.run_counters(user, project, self._records.clock.now())
         full = first_full(self._records, counters)
         offer, starts = self._admission.offer_for(action, quotas)
+        looks = action.inbox and next_turn(action, self._records.clock.now()) is NextStart.EVENTS
         facts = Facts(
             grant=self._records.stored(items.get(grant_key), Grant).value,
             agent=self._records.stored(agent_item, Agent).value,
             min_interval=quotas.min_interval,
+            look=Events(self._records, action, self._history).look() if looks else None,
             backfill_slot=next_backfill_slot(self._records, action),
             offer=offer,
             owner=owner,

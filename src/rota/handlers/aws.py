@@ -16,7 +16,7 @@ from rota.core.secrets import hide
 from rota.core.values import Model, matching
 from rota.durable.endings import Fail, Suspend, TryAgain
 from rota.ports.host import Ending, Function, TargetError
-from rota.sdk.context import Context
+from rota.sdk.context import Context, events_of
 from rota.sdk.registry import handler
 from rota.sdk.runtime import Runtime
 
@@ -85,6 +85,10 @@ def invoke_function(ctx: Context, runtime: Runtime, config: LambdaConfig) -> Jso
         # That was an earlier attempt that was turned away, or the run that this one reruns.
 
 
+def _payload(ctx: Context) -> str:
+    return to_json(ctx.input | events_of(ctx))
+
+
 def _this_attempt(ctx: Context) -> list[object]:
     return [ctx.run_id, ctx.attempt]
 
@@ -92,7 +96,7 @@ def _this_attempt(ctx: Context) -> list[object]:
 def _invoke(ctx: Context, runtime: Runtime, function: Function) -> TargetOutcome:
     run = {"idempotencyKey": ctx.idempotency_key, "actionId": ctx.action_id, "runId": ctx.run_id}
     try:
-        ending = function.invoke(to_json(ctx.input), runtime.seconds_for_request(), run)
+        ending = function.invoke(_payload(ctx), runtime.seconds_for_request(), run)
     except (TargetError, Unavailable) as error:
         return TargetOutcome(error=error.message, turned_away=isinstance(error, Unavailable))
     return _outcome_of(ending, runtime.host.revealed.values())
@@ -116,7 +120,7 @@ def run_state_machine(ctx: Context, runtime: Runtime, config: StepFunctionsConfi
     def start() -> Execution:
         if not runtime.host.set_cleans_up(True):
             raise Fail("the run ended before its execution was started")
-        arn = runtime.host.targets.state_machine(machine).start(_name(ctx), to_json(ctx.input))
+        arn = runtime.host.targets.state_machine(machine).start(_name(ctx), _payload(ctx))
         ctx.log("Started %s", arn)
         return Execution(arn, ctx.run_id, ctx.now())
 

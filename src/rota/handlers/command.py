@@ -15,7 +15,7 @@ from rota.core.secrets import hide
 from rota.core.values import Model
 from rota.durable.endings import Fail
 from rota.ports.host import Command
-from rota.sdk.context import Context
+from rota.sdk.context import Context, events_of
 from rota.sdk.environment import as_word, check_name
 from rota.sdk.registry import handler
 from rota.sdk.runtime import Runtime
@@ -70,9 +70,14 @@ def command(ctx: Context, runtime: Runtime, config: CommandConfig) -> JsonObject
 
 
 def _command(ctx: Context, runtime: Runtime, config: CommandConfig) -> Command:
-    run_input = to_json(ctx.input)
+    # Events are too large for a variable.
+    events = events_of(ctx)
+    if config.stdin is None:
+        stdin = to_json(ctx.input | events)
+    else:
+        stdin = f"{config.stdin}\n{to_json(events)}" if events else config.stdin
     of_run = {
-        "ROTA_INPUT": run_input,
+        "ROTA_INPUT": to_json(ctx.input),
         "ROTA_ACTION_ID": ctx.action_id,
         "ROTA_RUN_ID": ctx.run_id,
         "ROTA_SLOT": format_time(ctx.slot),
@@ -83,7 +88,7 @@ def _command(ctx: Context, runtime: Runtime, config: CommandConfig) -> Command:
         arguments=config.arguments,
         env=runtime.environment(config.env) | of_run,
         cwd=Path(runtime.job.folder or ".", os.path.expanduser(config.cwd)),  # noqa: PTH111 (never raises)
-        stdin=(run_input if config.stdin is None else config.stdin).encode(),
+        stdin=stdin.encode(),
         user=config.user,
         aws_credentials=config.aws_credentials,
     )

@@ -16,7 +16,7 @@ from rota.core.values import Large, Line, Model
 from rota.delivery import markdown
 from rota.models.answers import is_silence
 from rota.models.asking import MAX_ANSWER_TOKENS, Reply
-from rota.sdk.context import Context
+from rota.sdk.context import Context, events_of
 from rota.sdk.deliver import publish
 from rota.sdk.runtime import Runtime
 from rota.timing import format_time, load_zone
@@ -164,6 +164,7 @@ def briefing(ctx: Context, runtime: Runtime) -> JsonObject:
         data = {"scheduledFor": slot, "timezone": runtime.job.timezone}
     if ctx.input:
         data["input"] = ctx.input
+    data |= events_of(ctx)
     if said := _last_said(ctx):
         data["previousResult"] = said
     return data

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 from rota.core.limits import KB, MAX_JSON_DEPTH
 from rota.core.payloads import JsonObject, check_json, clip, json_or_none, to_json
 from rota.core.secrets import hide
+from rota.core.signatures import signing_key
 from rota.core.text import well_formed
 from rota.core.values import Duration, Model, Time, between, matching
 from rota.delivery.markdown import MAX_URL_CHARACTERS
@@ -21,12 +22,11 @@ from rota.delivery.sending import (
     excerpt,
     exchange,
     is_web_url,
-    signing_key,
     webhook_headers,
 )
 from rota.durable.endings import Fail, TryAgain
 from rota.ports.web import Request, Response, retry_after
-from rota.sdk.context import Context
+from rota.sdk.context import Context, events_of
 from rota.sdk.registry import handler
 from rota.sdk.runtime import Runtime
 from rota.timing import format_duration, format_time
@@ -372,6 +372,7 @@ def _post(ctx: Context, runtime: Runtime, config: WebhookConfig) -> Response:
         "slot": format_time(ctx.slot),
         "trigger": runtime.job.trigger,
         "input": ctx.input,
+        **events_of(ctx),
     }
     body = to_json(payload).encode()
     headers = {

@@ -27,6 +27,7 @@ from rota.core.payloads import JsonObject
 from rota.operations.agents import Agents
 from rota.operations.checks import checked, interval_problems, unknown_agent
 from rota.operations.grants import Grants
+from rota.operations.hooks import with_hook_key
 from rota.operations.pools import Pools
 from rota.ports.store import Delete, Write
 from rota.sdk import registry
@@ -113,7 +114,7 @@ class Actions:
             place = self._admit(caller, action_id, spec, None, census)
             now = initial.asked_at or records.clock.now()
             action = new_action(caller.user, action_id, incarnation, spec, initial, now)
-            plan = plans.create(action, now)
+            plan = plans.create(with_hook_key(action, records.new_token), now)
             if not initial.last_run_at:
                 require_a_future(plan.action)
             if dry_run:
@@ -165,6 +166,7 @@ class Actions:
             plan = plans.edit(action, spec.definition, spec.origin, spec.named_grant, now)
             if action.schedule.rule != plan.action.schedule.rule:
                 require_a_future(plan.action)
+            plan = replace(plan, action=with_hook_key(plan.action, self._records.new_token))
             kind = _kind_of_edit(action, plan.action)
             writes = [
                 self._entry(plan.action),

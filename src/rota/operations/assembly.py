@@ -11,6 +11,7 @@ from rota.operations.controls import Controls
 from rota.operations.durable import Approvals, DurableRuns
 from rota.operations.grants import Grants
 from rota.operations.history import History
+from rota.operations.hooks import Hooks
 from rota.operations.pools import Pools
 from rota.operations.users import Deletion, UserSecrets
 from rota.ports.host import SecretStore
@@ -49,6 +50,7 @@ class Operations:
         self.memories = StoredMemories(records)
         self.secrets = UserSecrets(secret_store, users)
         self.history = History(ledger, heartbeat)
+        self.hooks = Hooks(ledger, self.history, secret_store, public_url)
         self.durable = DurableRuns(ledger, self.history)
         self.approvals = Approvals(ledger)
         self.applier = Applier(

@@ -1,14 +1,15 @@
 """Pausing, resuming, triggering, cancelling and backfilling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from rota.core import plan as plans
 from rota.core.edits.submission import requested_time
 from rota.core.entities.action import Action, Backfill, ChangeKind, LiveRun, Pause, Span
+from rota.core.entities.event import StoredEvent
 from rota.core.errors import Conflict, Invalid, NotFound
 from rota.core.ids import Caller, digest, parent_run, run_id, timed_id
 from rota.core.limits import MAX_BACKFILL_SLOTS
@@ -17,6 +18,7 @@ from rota.core.plan import Plan
 from rota.sdk import registry
 from rota.storage.actions import slots_to_run
 from rota.storage.children import ChildItems
+from rota.storage.events import Events
 from rota.storage.ledger import Decide, Decision, Ledger
 from rota.timing import format_time
 
@@ -76,6 +78,7 @@ class Controls:
         action_id: str,
         *,
         run_input: JsonObject | None = None,
+        events: Sequence[object] = (),
         key: str | None = None,
         dry_run: bool = False,
         depth: int = 0,
@@ -84,15 +87,20 @@ class Controls:
         """Queue a run and return its id. The same key again returns the same id."""
         asked_at, unique = self._records.clock.now(), self._records.new_token()
         slot = asked_at.replace(microsecond=0)
+        name = timed_id(asked_at, unique)
+        given = [
+            StoredEvent.given(f"{name}{n:02}", body, asked_at) for n, body in enumerate(events)
+        ]
         run = LiveRun(
-            id=run_id(slot, timed_id(asked_at, unique)),
+            id=run_id(slot, name),
             slot=slot,
             trigger="manual",
             input=run_input or None,
+            events=tuple(event.id for event in given),
             dry_run=dry_run,
             depth=depth,
         )
-        request = digest(canonical_json([run.input, dry_run]))
+        request = digest(canonical_json([run.input, dry_run, *events]))
 
         def decide(action: Action, now: datetime) -> Decision:
             if dry_run and not registry.find(action.definition.handler).previews:
@@ -100,7 +108,11 @@ class Controls:
                     "dryRun", f"the {action.definition.handler} handler has no preview"
                 )
             before_new()
-            return self._recorded(caller, plans.trigger(action, run, now), "triggered", run.id)
+            store = Events(self._records, action, self._ledger.history)
+            until = now + action.schedule.max_duration + self._ledger.history
+            writes = [store.kept(replace(event, run_id=run.id), until) for event in given]
+            record = self._ledger.change_record(caller, action_id, "triggered", run.id)
+            return Decision(plans.trigger(action, run, now), [record, *writes])
 
         receipt = self._ledger.change_once(
             caller.ref(action_id),

@@ -25,6 +25,7 @@ from rota.storage import keys
 from rota.storage.actions import ActionReader
 from rota.storage.approvals import items_at, linked, place_of, step_of
 from rota.storage.children import ChildItems, lanes_of
+from rota.storage.events import Events
 from rota.storage.lanes import Lanes
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.logs import log_pieces
@@ -111,6 +112,7 @@ class DurableRuns:
             slot=old.slot,
             trigger="manual",
             input=(kept.input if kept else old.input or action.schedule.input) or None,
+            events=old.events,
             dry_run=old.dry_run,
             depth=action.depth,
             rerun_of=old_id,
@@ -124,6 +126,9 @@ class DurableRuns:
             max_duration=action.schedule.max_duration,
             step_keys=digest(*ref, run.id),
         )
+        if run.events:
+            history = self._ledger.history
+            Events(records, action, history).keep(run.events, now + config.max_duration + history)
         copy_for_rerun(self._ledger, ref, None if fresh else old, run.id, config, start)
 
         def decide(action: Action, now: datetime) -> Decision:

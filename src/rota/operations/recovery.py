@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import cast
 
 from rota.contract.stack import Exported, ImportItems, ImportReply
@@ -26,6 +26,7 @@ from rota.ports.store import FORMAT, Delete, Expect, Item, Key, Put, Write
 from rota.storage import keys
 from rota.storage.actions import action_item, action_of
 from rota.storage.children import as_exported
+from rota.storage.events import has_been_run
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.records import ADDED, batches
 from rota.timing import format_duration
@@ -123,18 +124,19 @@ class Importer:
         actions = self._checked_actions(list(items.values()))
         of_actions = {key.partition for key in actions}
         others = [item for item in items.values() if item.key not in actions]
-        # An action needs its grant and agent at once, and must not meet the history that it brings.
-        added = self._add_all(
-            (each for each in others if each.key.partition not in of_actions), dry_run
-        )
+
+        def is_history(item: Item) -> bool:
+            return item.key.partition in of_actions and not item.key.sort.startswith(keys.ACCEPTED)
+
+        # An action needs its grant, agent and events at once, and must not meet its own history.
+        added = self._add_all(filterfalse(is_history, others), dry_run)
         for key, action in actions.items():
             decide = partial(self._action_writes, caller, action, items[key], dry_run)
             if restored := self._records.update(decide):
                 added += 1
                 if not dry_run:
                     self._ledger.wake_up(restored, None)
-        history = (each for each in others if each.key.partition in of_actions)
-        added += self._add_all(history, dry_run)
+        added += self._add_all(filter(is_history, others), dry_run)
         return ImportReply(added=added, kept=len(exported) - added)
 
     def _add_all(self, items: Iterable[Item], dry_run: bool) -> int:
@@ -149,7 +151,7 @@ class Importer:
     def _lacks(self, item: Item, stored: Item | None) -> bool:
         records = self._records
         if stored is None:
-            return not self._is_superseded_review(item)
+            return not (self._is_superseded_review(item) or has_been_run(records, item))
         if stored.format > FORMAT or not records.is_live(item):
             return False
         # DynamoDB holds an expired item for days.

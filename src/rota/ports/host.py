@@ -34,6 +34,9 @@ class SecretStore(Protocol):
     def delete(self, user: str, *names: str) -> int:
         """How many of them were there."""
 
+    def of_hook(self, user: str, name: str) -> str:
+        """A secret as it was within the last minute, or `SecretMissing`."""
+
 
 class Workspace(Protocol):
     def seen(self, fingerprints: Collection[str], /) -> set[str]:

@@ -21,6 +21,7 @@ from typing import Any, ParamSpec, TypeVar, cast, overload
 from rota.core.entities.agent import Agent
 from rota.core.entities.budget import Price, TokenCounts
 from rota.core.entities.draft import Document, Feedback
+from rota.core.entities.event import Event
 from rota.core.entities.job import Job
 from rota.core.entities.step import Answer
 from rota.core.errors import Invalid, refused_at
@@ -63,6 +64,7 @@ class Context:
         self.user_id: str = job.user
         self.agent: Agent | None = self._runtime.agent if job.agent else None
         self.input: JsonObject = job.input
+        self.events: list[Event] = [each.event() for each in job.events]
         self.slot: datetime = job.slot
         self.attempt: int = job.attempt
         self.idempotency_key: str = job.idempotency_key
@@ -335,6 +337,11 @@ class Context:
     def seconds_left(self) -> float:
         """Until the `deadline`."""
         return self._steps.seconds_left()
+
+
+def events_of(ctx: Context) -> JsonObject:
+    """What goes beside the input, wherever a built-in handler passes that on."""
+    return {"events": [event.written() for event in ctx.events]} if ctx.events else {}
 
 
 def runtime_of(ctx: Context) -> Runtime:

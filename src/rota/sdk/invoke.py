@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome
-from rota.core.errors import Invalid, OverQuota, RotaError, Unavailable
+from rota.core.errors import OVER_RUN_BUDGET, Invalid, OverQuota, RotaError, Unavailable
 from rota.core.limits import LONGEST_RETRY_DELAY, MAX_RESULT_BYTES
 from rota.core.payloads import check_json
 from rota.core.secrets import fill_refs
@@ -87,7 +87,8 @@ def _outcome_of(error: BaseException, steps: Steps) -> Outcome:
         case Unavailable() | WebError(transient=True):
             return Outcome("try_again", error=message_of(error))
         case OverQuota() if isinstance(error, TurnedAway) or not steps.has_any:
-            return Outcome("over_quota", error=message_of(error))
+            is_too_large = error.code == OVER_RUN_BUDGET
+            return Outcome("over_quota", error=message_of(error), is_too_large=is_too_large)
         case Fail() | RotaError() | WebError():
             return Outcome("failed", error=message_of(error))
     if steps.is_suspending:

@@ -205,6 +205,7 @@ def slots_to_run(records: Records, action: Action, span: Span, force: bool) -> I
         row.slot
         for row in rows
         if row.status == "succeeded"
+        and not row.events
         and (row.trigger != "manual" or (row.rerun_of and not row.dry_run))
     )
     done = next(succeeded, None)

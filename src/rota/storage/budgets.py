@@ -23,7 +23,14 @@ from rota.core.entities.definition import fingerprint
 from rota.core.entities.job import Job
 from rota.core.entities.run import Usage
 from rota.core.entities.transcript import Hold
-from rota.core.errors import Conflict, OverBudget, RotaError, Unavailable, Unreadable
+from rota.core.errors import (
+    OVER_RUN_BUDGET,
+    Conflict,
+    OverBudget,
+    RotaError,
+    Unavailable,
+    Unreadable,
+)
 from rota.core.ids import ActionRef, digest
 from rota.core.limits import LEASE_GRACE
 from rota.core.plan import Plan
@@ -189,7 +196,8 @@ class RunBudgets:
             raise RoomReserved("a budget that many runs are using at once") from None
         if spent:
             self._tell(BudgetNotice(spent.limit, "spent", plans.refusal(spent, most)))
-            raise OverBudget(plans.refusal(spent, most))
+            code = OVER_RUN_BUDGET if spent.limit.period == "run" else None
+            raise OverBudget(plans.refusal(spent, most), code=code)
         # Reported now, so that the run shows a call in which its process was killed.
         self._report(most)
         settle = partial(self._settle, limits, name, most)

@@ -33,12 +33,16 @@ ANSWERED = "answered#"
 LANE = "lane#"
 # In an action's partition.
 ACTION = "action"
+# Events that wait, and their count. They sort before their action, so an import has them first.
+ACCEPTED = "accepted#"
+# Those that wait no more.
+EVENT = "event#"
 RUN = "run#"
 CHANGE = "change#"
 # A child's row moves from the first to the second, the order in which an export reads them.
 QUEUED = "awaiting#"
 CHILD = "child#"
-# Of a trigger, signal, rerun or `run_again`, so that it does nothing if it is sent again.
+# Of a trigger, event, signal, rerun or `run_again`, so that it does nothing if it is sent again.
 RECEIPT = "trigger#"
 # These go on with a run's id.
 KEPT = "kept#"

@@ -155,7 +155,7 @@ def has_durable_runs(records: Records, ref: ActionRef) -> bool:
     partition = keys.action_partition(ref)
     return any(
         records.store.page(partition, kind, kind + keys.END, limit=1)
-        for kind in (keys.KEPT, keys.SIGNAL, keys.PINNED)
+        for kind in (keys.KEPT, keys.SIGNAL, keys.PINNED, keys.ACCEPTED)
     )
 
 

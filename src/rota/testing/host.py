@@ -15,6 +15,7 @@ from rota.core.edits.submission import without_secrets
 from rota.core.entities.agent import Agent, ModelChoice
 from rota.core.entities.definition import Expect
 from rota.core.entities.draft import Feedback
+from rota.core.entities.event import StoredEvent
 from rota.core.entities.job import Job
 from rota.core.entities.memory import Edit, Edits, Whose
 from rota.core.entities.run import Outcome, Run, Usage
@@ -253,6 +254,7 @@ def context(
     *,
     agent: Mapping[str, Any] | None = None,
     input: JsonObject | None = None,
+    events: Iterable[object] = (),
     feedback: Iterable[Mapping[str, Any]] | None = None,
     previous_result: Any = None,
     replies: Iterable[object] | None = None,
@@ -272,8 +274,9 @@ def context(
 
     `agent` has an agent's keys, and each of `feedback` at least a `score`. `replies` are the
     model's answers, in order, and `pages` all that the web has, by URL. `children` has stand-ins
-    for child runs, by their handler's name: a function, a result, or an error to raise. Other
-    keywords, such as `action_id` and `dry_run`, set the attribute of that name.
+    for child runs, by their handler's name: a function, a result, or an error to raise. Each of
+    `events` is a body, or a whole `rota.Event`. Other keywords, such as `action_id` and `dry_run`,
+    set the attribute of that name.
     """
     host = host or StandInHost(clock=ManualClock(slot or SLOT))
     host.previous, host.stopping = previous_result, cancelled
@@ -294,6 +297,8 @@ def context(
         last_attempt=attempt >= 3,
         idempotency_key=digest(job_fields.get("action_id"), job_fields.get("run_id"), slot),
     )
+    if given := [StoredEvent.given(f"event-{n}", each, now) for n, each in enumerate(events, 1)]:
+        job = replace(job, trigger="event", events=tuple(given))
     job = replace(job, **job_fields)
     job = replace(job, step_keys=job.step_keys or job.idempotency_key)
     host.take_up(job)

@@ -50,6 +50,7 @@ _EDITABLE = (
     "grantId",
     "taskConfig",
     "notify",
+    "hook",
     "expect",
 )
 

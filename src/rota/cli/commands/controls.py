@@ -9,13 +9,14 @@ from rota.cli import inputs
 from rota.cli.commands import command, for_each, group, select
 from rota.cli.inputs import argument, flag, option
 from rota.cli.session import Session, as_page
-from rota.cli.show import backfill_text, gist, outlook, pause_text, show_run
+from rota.cli.show import backfill_text, gist, local, outlook, pause_text, show_run, status
 from rota.cli.terminal import Terminal
 from rota.cli.waiting import LIVE, note_if_unserved, wait_for_backfill, wait_for_run
 from rota.core.text import counted
 
 if TYPE_CHECKING:
     from rota.contract.actions import ActionView, BackfillReply, BackfillView
+    from rota.core.entities.event import HookView
     from rota.core.entities.run import Run
 
 commands = group()
@@ -92,6 +93,9 @@ def trigger(
     run_input: Annotated[
         str | None, option("JSON", "Merged over the schedule's.", "--input")
     ] = None,
+    event: Annotated[
+        list[str] | None, option("JSON", "The body of an event for the run. May be repeated.")
+    ] = None,
     key: Annotated[
         str | None,
         option("TEXT", "The same key starts no second run.", "--idempotency-key", "--key"),
@@ -104,10 +108,11 @@ def trigger(
     """Run an action now, paused or not."""
     selection, wait = select(session, ids, project, agent), wait or dry_run
     data = None if run_input is None else inputs.json_object("--input", run_input)
+    events = [inputs.json_object("--event", each) for each in event or ()] or None
 
     def act(action_id: str) -> "Run":
         run = session.api.actions.trigger(
-            action_id, input=data, idempotency_key=key, dry_run=dry_run
+            action_id, input=data, events=events, idempotency_key=key, dry_run=dry_run
         )
         return run.model_copy(update=dict(wait_for_run(session, run))) if wait else run
 
@@ -125,6 +130,26 @@ def trigger(
     for_each(session, selection, act, tell, is_good)
     if not wait:
         note_if_unserved(session)
+
+
+@command(commands)
+def hook(
+    session: Session,
+    action_id: inputs.ActionId,
+    rotate: Annotated[bool, flag("--rotate", "Make a new URL, and end the old one.")] = False,
+) -> None:
+    """Show the URL of an action's hook, and its latest events."""
+    actions = session.api.actions
+    session.show(actions.rotate_hook(action_id) if rotate else actions.hook(action_id), _show_hook)
+
+
+def _show_hook(out: Terminal, hook: "HookView") -> None:
+    out.facts({"URL": hook.hook_url, "Events": None if hook.events else "none yet"})
+    rows = [
+        (local(it.received_at), it.id, status(it.run_status or it.status), it.run_id or "")
+        for it in hook.events
+    ]
+    out.table(("Received", "Event", "Status", "Run"), rows)
 
 
 @command(commands)

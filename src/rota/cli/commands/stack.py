@@ -68,7 +68,9 @@ def rewind(session: Session, dry_run: inputs.DryRun = False) -> None:
         raise Misconfigured("rewind works on the store itself: give --db, or set ROTA_TABLE")
     store = session.open(creates=False)
     actions = rewind_all(store.app.operations, store.caller.name, dry_run=dry_run)
-    items = [ActionView.of(action, store.app.clock.now()) for action in actions]
+    items = [
+        ActionView.of(action, store.app.clock.now(), store.app.public_url) for action in actions
+    ]
 
     def tell(out: Terminal, _: object) -> None:
         out.say(f"{'Would rewind' if dry_run else 'Rewound'} {counted(len(items), 'action')}.")

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 from rota.core.entities.agent import AgentDefinition, Channels
 from rota.core.entities.budget import Pool, Quota
 from rota.core.entities.definition import Definition, Expect, Priority, Schedule
+from rota.core.entities.event import Hook
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject
 from rota.core.values import Id, Line, Model, Text
@@ -43,6 +44,7 @@ class ActionDocument(Model):
     pool: Id | None = Field(None, description="Each of its runs needs a place in this pool.")
     notify: Channels = Field(default_factory=list)
     expect: Expect | None = Field(None, description="What tells a good run from an empty one.")
+    hook: Hook | None = Field(None, description="Events that are posted to it start runs.")
     grant: Id | None = Field(None, description="A grant to run under, in place of its own.")
 
     def definition(self, *, terse: bool) -> Definition:
@@ -57,6 +59,7 @@ class ActionDocument(Model):
             priority=self.priority,
             pool=self.pool,
             notify=self.notify,
+            hook=self.hook,
             expect=self.expect,
         )
 

@@ -21,6 +21,7 @@ from rota.core.entities.definition import (
     block_of,
     differences,
 )
+from rota.core.entities.event import Hook
 from rota.core.errors import MAX_PROBLEMS, Invalid, Keys, Problem, refused_at
 from rota.core.limits import MAX_RESULT_BYTES
 from rota.core.payloads import JsonObject, merge_patch, summary_json
@@ -34,7 +35,7 @@ _BOUNDS = ("start_at", "startAt", "end_at", "endAt")
 _REPLY_ONLY = frozenset(
     {"nextRunAt", "scheduleText", "timezone", "lastRunStatus", "createdAt", "file", "health"}
     | {"pauses", "activeRuns", "waitingRuns", "backfill", "counters", "recent"}
-    | {"trouble", "untold", "staleSince", "obstacle", "waitingFor", "warnings"}
+    | {"trouble", "untold", "staleSince", "obstacle", "waitingFor", "hookUrl", "warnings"}
 )
 _PATCHABLE = (
     "agentId",
@@ -45,6 +46,7 @@ _PATCHABLE = (
     "taskType",
     "taskConfig",
     "notify",
+    "hook",
     "expect",
 )
 _NOT_PATCHABLE = f"cannot be changed by PATCH, which takes {', '.join(_PATCHABLE)} and grantId"
@@ -87,6 +89,7 @@ class Submission(Model):
     )
     notify: Channels = Field(default_factory=list)
     expect: Expect | None = Field(None, description="What tells a good run from an empty one.")
+    hook: Hook | None = Field(None, description="Events that are posted to it start runs.")
     grant_id: Id | None = None
     project: Id | None = None
     last_run_at: Annotated[str, Field(max_length=100)] | None = None
@@ -132,6 +135,7 @@ class Submission(Model):
             priority=self.priority,
             pool=self.pool,
             notify=self.notify,
+            hook=self.hook,
             expect=self.expect,
         )
         return definition.disabled() if self.state == "disabled" else definition
@@ -174,6 +178,7 @@ def submitted(definition: Definition, *, with_defaults: bool = False) -> JsonObj
             **definition.config,
         },
         "notify": [each.model_dump(mode="json", exclude_none=True) for each in definition.notify],
+        "hook": definition.hook and definition.hook.model_dump(mode="json", exclude_none=True),
         "expect": expect and expect.model_dump(mode="json", exclude_none=True),
     }
 
@@ -277,6 +282,8 @@ def _takes_a_secret(path: Keys) -> bool:
             return key not in ("schedule", "scheduled_type")
         case ["notify", *_, key]:
             return key in _CHANNEL_KEYS
+        case ["hook", "secret"]:
+            return True
     return False
 
 

@@ -3,6 +3,8 @@
 Every run rewrites this item and pays by its size, so the parts of the state are terse.
 """
 
+from base64 import urlsafe_b64encode
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal, Self
@@ -11,6 +13,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 
 from rota.core.entities.agent import Origin
 from rota.core.entities.definition import Definition, Schedule, fingerprint
+from rota.core.entities.event import Inbox
 from rota.core.entities.run import (
     AttemptError,
     Children,
@@ -90,6 +93,7 @@ class LiveRun:
     trigger: Trigger = "schedule"
     catching_up: bool = False
     input: JsonObject | None = None
+    events: tuple[str, ...] = ()
     depth: int = 0
     dry_run: bool = False
     attempts: int = 0
@@ -152,7 +156,7 @@ class LiveRun:
     @property
     def is_unbidden(self) -> bool:
         """Whether no person asked for it, so that a pause keeps it from starting."""
-        return self.trigger == "schedule" or self.asked_by is not None
+        return self.trigger in ("schedule", "event") or self.asked_by is not None
 
     @property
     def on_request(self) -> bool:
@@ -266,6 +270,8 @@ class Action:
     anchor: Slot
     # Set in a teardown: the id of the action whose ended runs it cleans up after.
     tears_down: str | None = None
+    # The secret part of its hook's URL.
+    hook_key: str | None = None
     lane: Lane | None = None
 
     # Each slot before `next_slot` has been decided: it is in the history, or in a field below.
@@ -278,6 +284,7 @@ class Action:
     waiting: tuple[Slot, ...] = ()
     backlog: tuple[Span, ...] = ()
     backfill: Backfill | None = None
+    inbox: Inbox | None = None
     # The latest range of skipped slots.
     stretch: SkippedRange | None = None
     pauses: tuple[Pause, ...] = ()
@@ -362,6 +369,22 @@ class Action:
             "quiet": self.quiet_at <= now,
         }
         return self.trouble.tell_again_at if self.trouble and lasts.get(self.health) else NEVER
+
+    @property
+    def hook_token(self) -> str | None:
+        """The end of its hook's URL. It names the action, so that no index is needed."""
+        name = urlsafe_b64encode(f"{self.id} {self.user}".encode()).decode().rstrip("=")
+        return self.hook_key and f"{name}.{self.hook_key}"
+
+    def hook_url(self, public_url: Callable[[], str]) -> str | None:
+        return self.hook_key and f"{public_url()}/hooks/{self.hook_token}"
+
+    def events_due_at(self, now: datetime) -> datetime:
+        """When the inbox is to be looked at. Events wait while the action is paused or disabled."""
+        time = max(self.inbox.look_at, now) if self.inbox and self.schedule.enabled else NEVER
+        while pause := self.pause_at(time):
+            time = pause.until or NEVER
+        return time
 
     def due_at(self, slot: datetime) -> datetime:
         """When a slot is to start: its jitter moves this, never the slot."""

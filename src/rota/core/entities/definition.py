@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rota.core.entities.agent import Channels
+from rota.core.entities.event import Hook
 from rota.core.errors import Problem
 from rota.core.expressions import Expression
 from rota.core.ids import digest
@@ -212,6 +213,7 @@ class Definition(Model):
     priority: Priority | None = None
     pool: str | None = None
     notify: Channels = Field(default_factory=list)
+    hook: Hook | None = None
     expect: Expect | None = None
 
     def disabled(self) -> "Definition":

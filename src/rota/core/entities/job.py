@@ -5,6 +5,7 @@ from datetime import datetime
 
 from rota.core.entities.agent import Agent
 from rota.core.entities.definition import Expect
+from rota.core.entities.event import StoredEvent
 from rota.core.entities.run import Trigger
 from rota.core.ids import ActionRef
 from rota.core.payloads import JsonObject
@@ -33,6 +34,7 @@ class Job:
     expect: Expect | None = None
     # The schedule's, for a time that names none.
     timezone: str = "UTC"
+    events: tuple[StoredEvent, ...] = ()
     project: str | None = None
     # The only folder from which files may be read as sources.
     folder: str | None = None

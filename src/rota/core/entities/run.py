@@ -11,7 +11,7 @@ from rota.core.entities.transcript import Usage as Usage
 from rota.core.payloads import JsonObject
 from rota.core.values import Model, Time
 
-Trigger = Literal["schedule", "manual", "backfill", "child"]
+Trigger = Literal["schedule", "manual", "backfill", "child", "event"]
 RunStatus = Literal[
     "pending", "running", "succeeded", "failed", "timed_out", "cancelled", "terminated", "skipped"
 ]
@@ -105,6 +105,7 @@ class Run(Model):
     detail: str | None = Field(None, description="Why it was skipped, or is waiting.")
     blocked_by: str | None = Field(None, description="The run that an overlapping slot met.")
     input: JsonObject | None = None
+    events: tuple[str, ...] = Field((), description="The keys of the events that it took.")
     rerun_of: str | None = None
     dry_run: bool = False
     usage: Usage = Field(Usage(), description="With that of its children.")
@@ -139,6 +140,8 @@ class Outcome:
     waits: tuple[Wait, ...] = ()
     # The handler replayed every earlier saved step, and then finished a new one.
     progressed: bool = False
+    # The limit that turned it away is that of one run, so no wait would help.
+    is_too_large: bool = False
     # When the run last delivered or drafted, if its action expects news.
     news_at: datetime | None = None
     # Of a success, to be kept in the commit that ends the run.

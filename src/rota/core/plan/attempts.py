@@ -160,11 +160,16 @@ def _conclude(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) ->
 
 def _turn_away(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) -> None:
     """A run with saved steps does not come here, so any wait of its was only for room."""
-    if run.errors or run.usage.model_calls:
+    never_fits = run.trigger == "event" and outcome.is_too_large
+    # Given back, a single event that never fits would hold up all those behind it.
+    if run.errors or run.usage.model_calls or (never_fits and len(run.events) == 1):
         _retry_or_end(planner, run, replace(outcome, kind="failed"), at)
         return
     run = replace(run, attempts=0, started_at=None, delay_seconds=None, ends_by=None)
     refuse(planner, run, Refusal("quota", clip(outcome.error or "", MAX_ERROR_BYTES)))
+    if never_fits and (inbox := planner.action.inbox):
+        inbox = replace(inbox, most=len(run.events) // 2, look_at=planner.now)
+        planner.action = replace(planner.action, inbox=inbox)
 
 
 def _retry_or_end(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime) -> None:

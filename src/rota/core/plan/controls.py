@@ -45,7 +45,9 @@ def edit(
     if old.enabled and not new.enabled:
         reason = "the action was disabled"
         for run in planner.action.active:
-            if run.started_at is None and run.is_unbidden:
+            if run.started_at is None and run.trigger == "event":
+                refuse(planner, run, Refusal("paused", reason))
+            elif run.started_at is None and run.is_unbidden:
                 end(planner, run, "cancelled", Outcome("failed", error=reason))
         planner.cancel_waiting(reason)
     planner.action = replace(
@@ -55,6 +57,9 @@ def edit(
     is_watched = planner.action.quiet_at != NEVER and new.enabled
     if is_watched != (planner.action.news_at is not None):
         planner.action = replace(planner.action, news_at=now if is_watched else None)
+    if inbox := planner.action.inbox:
+        # The edit may have shortened the debounce, or mended what held the events up.
+        planner.action = replace(planner.action, inbox=replace(inbox, look_at=now))
     last_slot = planner.action.last_slot
     if not _same_grid(action, definition, now) or (last_slot is None and not old.enabled):
         since = _counting_from(planner.action, old, now)

@@ -16,6 +16,7 @@ from rota.core.entities.action import (
     Span,
     Trouble,
 )
+from rota.core.entities.event import Inbox
 from rota.core.entities.run import FAILURES, Children, Run, RunStatus, SkipReason, Usage
 from rota.core.ids import run_id, timed_id
 from rota.core.limits import END_AFTER_STOP, MAX_ACTIVE_RUNS, MAX_NOTICES, MAX_ROWS_FOR_WAITING
@@ -26,6 +27,8 @@ from rota.timing import Timetable, format_time
 DAY = timedelta(days=1)
 WEEK = timedelta(days=7)
 _RECENT = 10
+# Events whose run was skipped are tried again after the first, and then ever less often.
+_FIRST_HOLD, _LONGEST_HOLD = timedelta(seconds=15), timedelta(minutes=15)
 # Whoever finds a lane spent reports for it at once. This is in case they die first.
 _REPORT_AGAIN = timedelta(seconds=10)
 
@@ -154,6 +157,8 @@ class Planner:
             later=tuple(other for other in action.later if other.id != run.id),
             stretch=None if run.trigger == "schedule" else action.stretch,
         )
+        if run.events and run.trigger == "event" and not action.tears_down:
+            row = self._release_events(run, row)
         self._record(row)
         self._count(run, row)
         if lane := action.lane:
@@ -224,6 +229,18 @@ class Planner:
         dropped = alike[: -(MAX_ACTIVE_RUNS if headline else MAX_NOTICES) + 1]
         kept = (each for each in action.notices if each not in dropped)
         self.action = replace(action, notices=(*kept, notice))
+
+    def _release_events(self, run: LiveRun, row: Run) -> Run:
+        """An ended run's events are done with, but a skipped one's go on waiting."""
+        inbox = self.action.inbox or Inbox(look_at=self.now)
+        if row.status == "skipped":
+            hold = min(_FIRST_HOLD * 2 ** min(inbox.skips_in_a_row, 10), _LONGEST_HOLD)
+            inbox = replace(inbox, look_at=self.now + hold, skips_in_a_row=inbox.skips_in_a_row + 1)
+            row = row.model_copy(update={"events": ()})
+        else:
+            inbox = replace(inbox, done=inbox.done | {run.id: run.events}, skips_in_a_row=0)
+        self.action = replace(self.action, inbox=inbox)
+        return row
 
     def _take_waiting(self) -> list[Slots]:
         waiting, self.action = self.action.waiting, replace(self.action, waiting=())
@@ -312,6 +329,7 @@ def _live_row(
         attempt_errors=run.errors,
         detail=run.asked_by and f"asked for by run {run.asked_by}",
         input=action.input_of(run) or None,
+        events=run.events,
         rerun_of=run.rerun_of,
         dry_run=run.dry_run,
         usage=run.usage,
@@ -371,6 +389,7 @@ class NextStart(Enum):
     RETRY = auto()
     WAITING = auto()
     TRIGGERED = auto()
+    EVENTS = auto()
     BACKLOG = auto()
     BACKFILL = auto()
 
@@ -381,6 +400,10 @@ def next_turn(action: Action, now: datetime) -> NextStart | None:
         return NextStart.RETRY
     if not has_room(action):
         return NextStart.WAITING if action.waiting and _can_displace(action) else None
+    if action.inbox and action.events_due_at(now) <= now:
+        rivals = (*action.waiting[:1], *(run.slot for run in action.triggered[:1]))
+        if action.inbox.look_at < min(rivals, default=NEVER):
+            return NextStart.EVENTS
     if trigger_is_first(action):
         return NextStart.TRIGGERED
     if action.waiting:
@@ -469,6 +492,8 @@ def _work_at(action: Action, now: datetime) -> datetime:
     times += [action.ends_by(run) for run in action.active if is_idle(run)]
     times += [run.slot for run in action.later[:1]]
     times += [notice.due_at for notice in action.notices[:1]]
+    if action.inbox and has_room(action):
+        times.append(action.events_due_at(now))
     # A slot that could only wait or be skipped is decided when the run in its way ends.
     if action.next_slot is not None and (has_room(action) or _displaces(action)):
         times.append(action.due_at(action.next_slot))

@@ -10,6 +10,7 @@ from rota.core.entities.run import Outcome
 from rota.core.ids import run_id
 from rota.core.limits import FIRST_LEASE, LEASE_GRACE, SILENT_EXECUTOR
 from rota.core.plan.attempts import end, refuse, request_stop, settle
+from rota.core.plan.events import Look, take
 from rota.core.plan.notices import claim_notice, owners_channels
 from rota.core.plan.planner import (
     NextStart,
@@ -41,6 +42,8 @@ class Facts:
     min_interval: timedelta | None = None
     # The first slot that the action's backfill still has to run, if there is one.
     backfill_slot: datetime | None = None
+    # Set if it is the inbox's turn.
+    look: Look | None = None
     offer: PoolOffer = NO_POOL
     # Set while the day's quota allows no more runs to begin.
     used_up: Refusal | None = None
@@ -54,11 +57,11 @@ def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
     if has_no_channel != action.has_no_channel:
         action = replace(action, has_no_channel=has_no_channel)
     planner = settle(action, now)
-    # The backfill's next slot was looked up for the action as it was read.
+    # The inbox, and the backfill's next slot, were looked up for the action as it was read.
     settled = planner.action.active == action.active
     turn = next_turn(planner.action, now)
     run = None
-    if turn and (settled or turn != NextStart.BACKFILL):
+    if turn and (settled or turn not in (NextStart.BACKFILL, NextStart.EVENTS)):
         run = _take_turn(planner, turn, facts)
     if run is not None and run.started_at is None and facts.used_up:
         refuse(planner, run, facts.used_up)
@@ -87,6 +90,8 @@ def _take_turn(planner: Planner, turn: NextStart, facts: Facts) -> LiveRun | Non
         run = min(ready, key=lambda run: not run.places)
     elif turn is NextStart.TRIGGERED:
         run = _leave_queue(planner)
+    elif turn is NextStart.EVENTS:
+        run = take(planner, facts.look) if facts.look else None
     else:
         run = _backfill_run(planner, facts.backfill_slot)
     if run and run.started_at is None and run.is_unbidden and (pause := action.pause_at(now)):

@@ -1,0 +1,183 @@
+"""A hook, the events that it takes in, and the mark that they leave on their action."""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import parse_qs
+
+from pydantic import Field, model_validator
+
+from rota.core.entities.run import RunStatus
+from rota.core.errors import Problem
+from rota.core.expressions import Expression
+from rota.core.limits import KB
+from rota.core.payloads import check_json, size_of, to_json
+from rota.core.secrets import TextOrSecret
+from rota.core.text import well_formed
+from rota.core.values import AnyCase, Duration, Model, NestedProblems, NoFlag, Time, between
+
+# With its headers, and even as base64, an event fits in one item.
+MAX_EVENT_BYTES = 256 * KB
+MAX_HEADER_BYTES = 8 * KB
+MAX_EVENT_DEPTH = 100
+MAX_EVENTS_A_RUN = 100
+MAX_GIVEN_EVENTS = 20
+MAX_WAITING_EVENTS = 2000
+
+Scheme = Literal["github", "stripe", "slack", "standard", "none"]
+
+# A header with one of these in its name would let its reader pose as the sender.
+_PRIVATE = ("auth", "cookie", "signature", "token", "secret", "api-key")
+_FORM = "application/x-www-form-urlencoded"
+
+
+class Hook(Model):
+    verify: Annotated[Scheme, AnyCase] = Field(
+        "none", description="Whose signature to check. With none, the URL is the only secret."
+    )
+    secret: TextOrSecret | None = Field(None, description="What the sender signs with.")
+    only_if: Expression | None = Field(None, description="An expression on the body.")
+    debounce: Annotated[Duration, between(timedelta(0), timedelta(days=1))] = Field(
+        timedelta(0), description="Wait until no event has come for this long."
+    )
+    max_events: Annotated[int, Field(ge=1, le=MAX_EVENTS_A_RUN), NoFlag] = Field(
+        MAX_EVENTS_A_RUN, description="The most that one run takes."
+    )
+
+    @model_validator(mode="after")
+    def _can_verify(self) -> Self:
+        if self.secret is None and self.verify != "none":
+            raise NestedProblems(Problem(("secret",), f"is required by verify: {self.verify}"))
+        if self.secret is not None and self.verify == "none":
+            message = "should say how the secret signs: github, stripe, slack or standard"
+            raise NestedProblems(Problem(("verify",), message))
+        return self
+
+
+class Event(Model):
+    """What was sent to an action's hook. It is a stranger's data, never an instruction."""
+
+    id: str = Field(description="The sender's id for the delivery, if it gave one.")
+    body: Any = Field(description="JSON or a form, decoded; or else text.")
+    headers: dict[str, str] = Field(description="By name in lower case, less any credentials.")
+    received_at: Time
+
+
+class EventView(Model):
+    id: str
+    key: str = Field(description="As in a run's `events`.")
+    received_at: Time
+    bytes: int
+    status: Literal["waiting", "filtered", "taken"]
+    run_id: str | None
+    run_status: RunStatus | None
+
+
+class HookView(Model):
+    hook_url: str
+    events: list[EventView] = Field(description="The latest 20, newest first.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredEvent:
+    # These sort in the order of arrival.
+    id: str
+    received_at: datetime
+    delivery_id: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    text: str = ""
+    # In the place of `text`, where JSON's escapes would make that too large.
+    base64: str = ""
+    size: int = 0
+    is_filtered: bool = False
+    # Set once the run that took it has ended.
+    run_id: str | None = None
+
+    @classmethod
+    def of(cls, id: str, headers: Mapping[str, str], body: bytes, now: datetime) -> Self:
+        text = body.decode(errors="replace")
+        fits = size_of(text) <= MAX_EVENT_BYTES * 4 / 3
+        return cls(
+            id=id,
+            received_at=now,
+            headers=_kept(headers),
+            text=text if fits else "",
+            base64="" if fits else b64encode(body).decode(),
+            size=len(body),
+        )
+
+    @classmethod
+    def given(cls, id: str, body: object, now: datetime) -> Self:
+        """As a trigger or a test gives one: by its body alone, or whole."""
+        if isinstance(body, Event):
+            made = cls.given(id, body.body, body.received_at)
+            return replace(made, delivery_id=body.id, headers=made.headers | body.headers)
+        if isinstance(body, str):
+            return cls.of(id, {}, body.encode(), now)
+        return cls.of(id, {"content-type": "application/json"}, to_json(body).encode(), now)
+
+    def event(self) -> Event:
+        text = self.text or b64decode(self.base64).decode(errors="replace")
+        return Event(
+            id=self.delivery_id or self.id,
+            body=_decoded(text, self.headers),
+            headers=self.headers,
+            received_at=self.received_at,
+        )
+
+
+def _kept(headers: Mapping[str, str]) -> dict[str, str]:
+    """Those that fit, the shortest first."""
+    kept, room = {}, MAX_HEADER_BYTES
+    pairs = ((well_formed(name), well_formed(value)) for name, value in headers.items())
+    for name, value in sorted(pairs, key=size_of):
+        is_private = any(word in name for word in _PRIVATE)
+        if not is_private and (room := room - size_of((name, value))) > 0:
+            kept[name] = value
+    return kept
+
+
+def _decoded(text: str, headers: Mapping[str, str]) -> Any:
+    kind = headers.get("content-type", "").lower()
+    # curl calls whatever it sends a form.
+    if "json" in kind or text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            check_json(value := json.loads(text), 8 * MAX_EVENT_BYTES, MAX_EVENT_DEPTH)
+            return value
+    elif kind.startswith(_FORM) and "=" in text:
+        form = parse_qs(text, keep_blank_values=True)
+        # By default, GitHub wraps its JSON in a form.
+        if "x-github-event" in headers and form.keys() == {"payload"}:
+            return _decoded(form["payload"][0], {})
+        return {name: values if values[1:] else values[0] for name, values in form.items()}
+    return text
+
+
+def first_batch(waiting: Iterable[StoredEvent], most: int) -> list[StoredEvent]:
+    """Those that one run takes: together, no more bytes than one event may have."""
+    batch, room = [], MAX_EVENT_BYTES
+    for event in waiting:
+        if (room := room - event.size) < 0:
+            break
+        batch.append(event)
+        if len(batch) == most:
+            break
+    return batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inbox:
+    """An action's promise to look for waiting events, which are items of their own."""
+
+    look_at: datetime
+    # While this is set, two more looks are owed, so an event that arrives need change nothing.
+    is_rung: bool = False
+    # By ended run, the events that the next look moves into the history.
+    done: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    skips_in_a_row: int = 0
+    # Lowered when a run's budget could not hold its events.
+    most: int = MAX_EVENTS_A_RUN
