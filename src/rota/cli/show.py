@@ -222,7 +222,8 @@ def _trouble(action: "ActionView", now: datetime | None) -> str:
         return "" if action.health == "ok" else action.health
     since = local(trouble.since, now)
     cost = f", at a cost of {dollars(trouble.usage)}" * bool(trouble.usage.usd)
-    return f"{short(trouble.detail, _GIST_CHARACTERS)}; in trouble since {since}{cost}"
+    cause = short(trouble.detail.removeprefix("failed: "), _VALUE_CHARACTERS)
+    return f"{action.health} since {since}{cost}: {cause}"
 
 
 def remarks(action: "ActionView", now: datetime | None = None) -> str:
