@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack, closing
+from datetime import timedelta
 
 import pytest
 
@@ -15,9 +16,9 @@ from rota.adapters.sqlite import SqliteStore
 from rota.core.entities.run import Outcome
 from rota.core.errors import RotaError, Unavailable
 from rota.ports.store import Item, Key, Put
-from tests.support.journal import PATIENCE
+from tests.support.journal import PATIENCE, until
 from tests.support.rig import HANDLERS
-from tests.support.serve import serve
+from tests.support.serve import ROTA, serve
 from tests.support.world import World
 
 KEY = Key("p", "s")
@@ -168,3 +169,18 @@ def test_a_wrong_file_is_refused_untouched(path, make, error):
         SqliteStore(str(path))
     assert str(path) in str(refusal.value)
     assert {each: each.read_bytes() for each in path.parent.iterdir()} == before
+
+
+@pytest.mark.parametrize("command", ["tick", "serve"])
+def test_all_that_has_expired_is_deleted_however_much_it_is(path, command):
+    now = SystemClock().now()
+    ends = [now - timedelta(days=1)] * 12_000 + [now + timedelta(days=1)]
+    with closing(SqliteStore(str(path))) as store, ExitStack() as running:
+        items = (Item(Key("p", f"{n:05}"), "{}", "r", expires_at=at) for n, at in enumerate(ends))
+        store.commit([*map(Put, items)])
+        if command == "serve":
+            running.enter_context(serve(path))
+            until(lambda: len(store.page("p", "", "~", limit=2)) == 1, "the deleting")
+        else:
+            subprocess.run([*ROTA, "tick", "--db", path], check=True, capture_output=True)
+        assert [item.key.sort for item in store.page("p", "", "~", limit=2)] == ["12000"]

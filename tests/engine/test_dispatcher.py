@@ -18,14 +18,14 @@ def test_a_quick_run_passes_many_slow_ones(rig):
 
 
 def test_a_full_dispatcher_keeps_its_limit_and_its_heartbeat(make_rig):
-    rig, minutes = make_rig(concurrency=2), []
+    rig = make_rig(concurrency=2)
     for name in "abc":
         rig.add(name, "wait_for_gate", overlapPolicy="allow")
-    with rig.serving(each_minute=lambda: minutes.append(rig.clock.now())):
+    with rig.serving():
         rig.journal.wait_for(2)
-        for beats in (2, 3):
+        for _ in range(2):
             rig.advance("1m")
-            until(lambda beats=beats: len(minutes) == beats, "the next minute's chores")
+            until(lambda: rig.app.heartbeat.read().ticked_at == rig.clock.now(), "the next beat")
         assert [len(rig.live_runs(name)) for name in "abc"] == [1, 1, 0]
         rig.journal.open_gate()
         rig.wait_for("c", "succeeded")
@@ -73,7 +73,7 @@ def test_serving_outlasts_faults_in_a_claim_a_report_and_a_chore(rig, error, mon
         rig.add(name, "pid")
     break_for_a(rig.app.worker, "claim", error)
     rig.app.worker.claim_together = fail
-    with rig.serving(report=fail, each_minute=fail):
+    with rig.serving(report=fail):
         rig.wait_for("b", "succeeded")
 
 

@@ -33,8 +33,8 @@ class Rig(World):
         return reports
 
     @contextmanager
-    def serving(self, report=lambda _: None, each_minute=lambda: None):
-        thread = threading.Thread(target=self.app.dispatcher.serve, args=(report, each_minute))
+    def serving(self, report=lambda _: None):
+        thread = threading.Thread(target=self.app.dispatcher.serve, args=[report])
         self.app.processes.warm(1)
         thread.start()
         try:

@@ -23,7 +23,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 _SCRUB_TRIES = 100
 # Older SQLite takes 999 parameters in a statement.
 _KEYS_AT_ONCE = 400
-_PURGE_STEP = 5000
+_PURGE_STEP = 1000
 # "Rota" in ASCII: tells our files from other programs'.
 APPLICATION_ID = 0x526F7461
 
@@ -125,10 +125,16 @@ class SqliteStore:
         return self._use(write_all) if is_one_statement else self._transact(write_all)
 
     def purge(self, now: datetime) -> None:
-        """Delete some expired items, as DynamoDB's time to live does by itself."""
+        """Delete the expired items, as DynamoDB's time to live does by itself."""
         statement = """DELETE FROM items WHERE rowid IN
             (SELECT rowid FROM items WHERE expires_at <= ? AND format <= ? LIMIT ?)"""
-        self._execute(statement, _number(now), FORMAT, _PURGE_STEP)
+        values = _number(now), FORMAT, _PURGE_STEP
+        while True:
+            began = time.monotonic()
+            if self._use(lambda db: db.execute(statement, values).rowcount) < _PURGE_STEP:
+                return
+            # The file's other users get as long as each step took.
+            time.sleep(time.monotonic() - began)
 
     def scrub(self) -> None:
         """The write-ahead log keeps old pages until it is emptied, which any reader holds up."""

@@ -1,6 +1,7 @@
 """Running actions on this machine: once for `rota tick`, and for good for `rota serve`."""
 
 import json
+import logging
 import os
 import re
 import shlex
@@ -67,6 +68,7 @@ MAX_OVERDUE_COUNTED = 10_000
 _OVERDUE = timedelta(minutes=1)
 WARM_CHILDREN = 1
 _LAST_OUTPUT_SECONDS = 2
+_TIDY_SECONDS = 10
 
 
 def tick(session: Session, path: Path | None, now: str | None) -> None:
@@ -324,7 +326,19 @@ def serve(
                 out.line(f"Serving {local.target} at {server.url}")
             if watch:
                 while_listening.enter_context(watch.watching(local))
-            app.dispatcher.serve(_reporter(session, quiet=quiet), app.tidy)
+            # On a thread, so that no run waits for a backlog to be deleted.
+            while_listening.callback((stopped := Event()).set)
+            Thread(target=_keep_tidy, args=(app, stopped), daemon=True).start()
+            app.dispatcher.serve(_reporter(session, quiet=quiet))
+
+
+def _keep_tidy(app: Engine, stopped: Event) -> None:
+    while not stopped.is_set():
+        try:
+            app.tidy()
+        except RotaError as error:
+            logging.getLogger("rota").error("expired history was not deleted: %s", error)
+        stopped.wait(_TIDY_SECONDS)
 
 
 def _reporter(session: Session, *, quiet: bool) -> Callable[[WorkResult], None]:

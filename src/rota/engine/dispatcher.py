@@ -247,7 +247,7 @@ class Dispatcher:
         if loop.store_failure:
             raise loop.store_failure
 
-    def serve(self, report: Callable[[WorkResult], None], each_minute: Callable[[], None]) -> None:
+    def serve(self, report: Callable[[WorkResult], None]) -> None:
         """Run what falls due until `stop`. Every failure is logged and outlasted."""
         beaten_at = None
         with self._loop(report) as loop:
@@ -258,7 +258,6 @@ class Dispatcher:
                     if beaten_at is None or abs(now - beaten_at) >= _MINUTE:
                         beaten_at = now
                         self.heartbeat.beat(now)
-                        each_minute()
                     if not self._step(loop):
                         self._rest(loop, now)
                 except Exception as error:
