@@ -11,6 +11,7 @@ import pytest
 from rota import TryAgain
 from rota.sdk.context import runtime_of
 from rota.storage.steps import StoredSteps
+from rota.timing import parse_time
 from tests.support.durable import Calls, Runs, runs
 from tests.support.stores import any_world
 
@@ -32,6 +33,58 @@ def test_a_sleep_is_pending_uses_no_attempt_and_wakes_on_time(any_world):
     run = runs.after("5d")
     assert (run["status"], run["attempts"], run["waitingFor"]) == ("succeeded", 1, None)
     assert (run["finishedAt"], paid, len(any_world.runner.jobs)) == ("2027-01-08T09:00:00Z", [1], 3)
+
+
+def turns(count, gap):
+    def handler(ctx):
+        for number in range(count):
+            ctx.step("turn", str, number)
+            ctx.sleep(gap)
+
+    return handler
+
+
+@pytest.mark.parametrize(
+    ("count", "gap", "invocations"),
+    [
+        (100, 0.0105, 1),
+        (3, 1, 4),
+        # From 50 saved steps on, a replay would cost more than this sleep.
+        (40, 0.6, 25),
+    ],
+)
+def test_a_sleep_that_is_cheaper_than_a_replay_keeps_its_worker(runs, count, gap, invocations):
+    began = runs.world.clock.now()
+    runs.start(turns(count, gap))
+    run = runs.after("10m")
+    assert (run["status"], len(runs.world.runner.jobs)) == ("succeeded", invocations)
+    assert parse_time(run["finishedAt"]) >= began + timedelta(seconds=int(count * gap))
+
+
+def test_short_sleeps_never_run_into_the_timeout(runs):
+    runs.start(lambda ctx: len([ctx.sleep(0.4) for _ in range(50)]), timeout="10s")
+    assert (runs.after("1m")["result"], len(runs.world.runner.jobs)) == (50, 4)
+
+
+def test_a_cancel_ends_a_run_among_its_short_sleeps(runs):
+    def handler(ctx):
+        runs.world.call("POST", runs.path("cancel"))
+        ctx.sleep(0.4)
+        went_on.append(True)
+
+    went_on = []
+    assert (runs.start(handler)["status"], went_on) == ("cancelled", [])
+
+
+def test_tasks_sleep_side_by_side_however_short_their_sleeps(runs):
+    async def nap(ctx, number):
+        ctx.sleep(0.4 + number / 1000)
+
+    async def handler(ctx):
+        await asyncio.gather(*(nap(ctx, number) for number in range(20)))
+
+    runs.start(handler)
+    assert runs.after("1m")["finishedAt"] == "2027-01-04T09:00:00Z"
 
 
 def test_a_sleep_whose_length_changes_at_each_replay_still_ends(runs):

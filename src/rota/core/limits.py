@@ -64,6 +64,9 @@ LONGEST_TIMEOUT = timedelta(hours=24)
 # Lambda stops a worker at 15 minutes; the last one is for starting and for writing back.
 LONGEST_LAMBDA_TIMEOUT = timedelta(minutes=14)
 LONGEST_RUN = timedelta(days=366)
+# A sleep keeps its worker if that costs less than a new invocation, which replays each saved step.
+SHORT_SLEEP = timedelta(milliseconds=500)
+SHORT_SLEEP_PER_STEP = timedelta(milliseconds=2)
 LONGEST_RETRY_DELAY = timedelta(hours=1)
 # A lease never lasts longer than this past its attempt's timeout.
 LEASE_GRACE = timedelta(seconds=30)

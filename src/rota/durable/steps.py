@@ -23,6 +23,8 @@ from rota.core.limits import (
     MAX_STEP_DEPTH,
     MAX_STEP_NAME_CHARACTERS,
     MAX_STEPS,
+    SHORT_SLEEP,
+    SHORT_SLEEP_PER_STEP,
 )
 from rota.core.payloads import clip
 from rota.core.secrets import SecretRef, hide, restore, strike
@@ -157,6 +159,12 @@ class Steps:
 
     def seconds_left(self) -> float:
         return (self.job.deadline - self.host.clock.now()).total_seconds()
+
+    def may_stay_for(self, wait: timedelta) -> bool:
+        """Whether to spend a wait in this invocation, rather than be replayed after it."""
+        is_short = wait <= SHORT_SLEEP + SHORT_SLEEP_PER_STEP * len(self.saved)
+        has_time = self.host.clock.now() + wait < self._yield_at
+        return is_short and has_time and not (self.is_ending or self.host.stop_requested())
 
     def named(self, name: str, function: Callable[..., T], *args: object) -> T:
         """A step that is known by its name and arguments alone, whatever its function holds."""

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from threading import current_thread
 from typing import Any, NoReturn
 
 from rota.core.entities.run import Wait, WaitingFor
@@ -31,6 +32,7 @@ from rota.timing import TimingError, format_duration, format_time, parse_duratio
 Length = str | float | timedelta
 
 _SHORTEST_GAP = timedelta(milliseconds=100)
+_TICK = timedelta(milliseconds=1)
 # The run's own item shows this much of a question. Every run pays for that item's size.
 _SHOWN_BYTES = 500
 
@@ -181,8 +183,13 @@ class Waits:
             step = steps.save(call, replace(new, finished_at=max(until, new.started_at)))
             if until > self._job.ends_by:
                 log.warning("This sleep outlasts the run's max_duration, so the run will time out.")
-        if not step.has_finished(self._now()):
-            self._wait(call, step)
+        while step.finished_at and (left := step.finished_at - self._now()) > timedelta(0):
+            # An event loop's other tasks would stand still.
+            if (
+                step.crowded and thread_or_task() is not current_thread()
+            ) or not steps.may_stay_for(left):
+                self._wait(call, step)
+            steps.host.clock.sleep(max(_TICK, min(left, _SHORTEST_GAP)).total_seconds())
 
     def _saved_sleep(self, length: tuple[str, str]) -> tuple[StepCall, Step] | None:
         """A sleep is known by its length. One that is random or from `now` is the next in turn."""
