@@ -1,17 +1,19 @@
 """The parts that run actions: handlers' processes, the worker and the dispatcher."""
 
+from collections.abc import Iterator
 from datetime import timedelta
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from rota.adapters.processes.child import Allowance
 from rota.adapters.processes.forkserver import ForkServer
 from rota.adapters.processes.runner import ProcessRunner
+from rota.core.entities.job import Job
 from rota.engine.dispatcher import Dispatcher
 from rota.engine.worker import Worker
 from rota.ports.runner import Runner
+from rota.sdk.registry import BUILT_IN
 from rota.wiring.app import App
-from rota.wiring.host import prepare_handlers
 
 # How often a long run's worker reads its action for a request to stop. DynamoDB charges for each.
 _CHECK_SECONDS_DEPLOYED = 2.0
@@ -27,7 +29,8 @@ class Engine(App):
         database = Path(settings.database).resolve()
         store_files = tuple(f"{database}{suffix}" for suffix in ("", "-wal", "-shm"))
         server = ForkServer(
-            partial(prepare_handlers, settings, self.clock, is_traced=bool(self.spans)),
+            "rota.wiring.host:prepare_handlers",
+            (settings, self.clock, bool(self.spans)),
             Allowance(settings.handler_memory_mb, store_files),
         )
         server.start()
@@ -36,7 +39,18 @@ class Engine(App):
     @cached_property
     def processes(self) -> ProcessRunner:
         check_seconds = _CHECK_SECONDS_DEPLOYED if self.settings.deployed else _CHECK_SECONDS_LOCAL
-        return ProcessRunner(self.fork_server(), self.clock, check_seconds, self.spans)
+        return ProcessRunner(
+            self.fork_server(), self.clock, check_seconds, self.spans, self._large_modules
+        )
+
+    def _large_modules(self, job: Job) -> Iterator[str]:
+        """With a copy of these each, a batch would outgrow its worker. A server keeps none idle."""
+        if self.settings.deployed and job.handler in BUILT_IN:
+            yield f"rota.handlers.{BUILT_IN[job.handler]}"
+            if job.handler == "discovery":
+                yield from ("dateparser", "feedparser", "rota.handlers.discovery.ranking.rating")
+            if job.handler == "agent" and job.config.get("mcp"):
+                yield "rota.handlers.mcp_tools"
 
     @cached_property
     def runner(self) -> Runner:

@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,7 +19,7 @@ from rota.core.entities.budget import Pricing
 from rota.core.entities.grant import is_allowed
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage
-from rota.core.errors import AccessDenied, Invalid, NotFound, OverQuota, Unavailable
+from rota.core.errors import AccessDenied, Invalid, NotFound, OverQuota, RotaError, Unavailable
 from rota.core.ids import DEFAULT_USER
 from rota.core.payloads import JsonObject
 from rota.core.plan.attempts import set_cleans_up
@@ -276,7 +275,7 @@ class RunHost(UserGateways):
             raise WebError(refusal.message) from None
 
 
-def prepare_handlers(settings: Settings, clock: Clock, *, is_traced: bool = False) -> Perform:
+def prepare_handlers(settings: Settings, clock: Clock, is_traced: bool = False) -> Perform:
     """Runs once, in the fork server. It opens nothing: each child makes its own connections."""
     if settings.database != ":memory:":
         # A handler may change directory before its context first opens the file.
@@ -290,11 +289,9 @@ def prepare_handlers(settings: Settings, clock: Clock, *, is_traced: bool = Fals
     modules = RunnableModules(settings)
     modules.load()
     if settings.deployed:
-        # Lambda compiles afresh at each import, so share the large ones between the children.
-        import_module("rota.adapters.aws.dynamodb")
-        # The others are large, and are left to their own runs, which last far longer than that.
-        for name in ("cleanup", "digest", "prompt", "report", "webhook"):
-            registry.find(name)
+        # A first client reads 12 MB of botocore's data, which the children can then share.
+        with suppress(RotaError):
+            _ = App(settings).store
 
     def perform(job: Job, reporter: WorkerConnection) -> Outcome:
         lacking = [] if job.handler in registry.RESERVED else modules.load()

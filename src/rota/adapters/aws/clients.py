@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import boto3
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.config import Config
@@ -27,6 +26,8 @@ _CONFIG = Config(
 PATIENT = Config(retries={"mode": "standard", "total_max_attempts": 5})
 # Clients may be shared between threads, but making one is not thread-safe.
 _making = threading.Lock()
+# Not boto3's default one, which is for users' handlers, and slower to import.
+_session = Session()
 
 
 def client(service: Any, config: Config | None = None) -> Any:
@@ -36,7 +37,7 @@ def client(service: Any, config: Config | None = None) -> Any:
             "real AWS; pass --env-vars as docs/how-to/local-lambda.md shows"
         )
     with _making, failures_of(service):
-        return boto3.client(service, config=_CONFIG.merge(config) if config else _CONFIG)
+        return _session.create_client(service, config=_CONFIG.merge(config) if config else _CONFIG)
 
 
 @contextmanager

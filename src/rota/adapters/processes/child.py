@@ -86,6 +86,9 @@ class Allowance(NamedTuple):
     # Rota keeps these open from run to run.
     store_files: tuple[str, ...] = ()
 
+    def plus(self, size: int) -> "Allowance":
+        return self._replace(memory_mb=self.memory_mb + max(0, size) // _MEGABYTE)
+
 
 def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allowance) -> None:
     _move_in(descriptors)
@@ -152,13 +155,13 @@ class Baseline:
         self._store_files = allowance.store_files
         self._most_memory = allowance.memory_mb * _MEGABYTE
         self._most_growth = min(_MOST_GROWTH, self._most_memory // 4)
-        self._memory = _memory()
+        self._memory = memory()
         self._descriptors = _descriptors().keys()
         self._limit_memory(growth=0)
 
     def renew(self) -> bool:
         """Make the process ready for another run, or say that it is not fit for one."""
-        growth = max(0, _memory() - self._memory)
+        growth = max(0, memory() - self._memory)
         if (
             growth > self._most_growth
             or _surroundings() != self._surroundings
@@ -263,7 +266,7 @@ def _is_connection(descriptor: int, status: os.stat_result) -> bool:
         borrowed.detach()
 
 
-def _memory() -> int:
+def memory() -> int:
     """What counts against the limit, even if never touched; without /proc, the peak in use."""
     with suppress(OSError):
         return int(_read("/proc/self/statm").split()[5]) * resource.getpagesize()

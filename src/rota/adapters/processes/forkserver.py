@@ -15,17 +15,20 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import IO, NoReturn
 
-from rota.adapters.processes.child import Allowance, ChildDescriptors, Perform, serve_jobs
+from rota.adapters.processes.child import Allowance, ChildDescriptors, Perform, memory, serve_jobs
 from rota.adapters.processes.tree import adopt_orphans, children_of, kill_tree
 
-# A request is _FORK with a child's descriptors, answered by a pid or a negated errno; or it is a
-# pid to end, answered by an exit code or _UNKNOWN.
+# A request is _FORK with a child's descriptors and modules, answered by a pid or a negated errno;
+# or it is a pid to end, answered by an exit code or _UNKNOWN.
 _NUMBER = struct.Struct("i")
+_LONGEST_REQUEST = 4096
 _FORK, _NO_CHILD = 0, -1
 _UNKNOWN = 1000
 # A process stuck in the kernel outlasts SIGKILL, and must not hold up every other run's start.
@@ -35,17 +38,17 @@ _DYING_SECONDS = 2
 _REPLY_SECONDS = 25
 _EXIT_SECONDS = 5
 # PYTHONPATH would do, but would pass to any other Python that a handler starts.
-_PROGRAM = f"""import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); \
+_PROGRAM = f"""import gc, pickle, sys; gc.disable(); sys.path[:] = pickle.load(sys.stdin.buffer); \
 import {__name__} as server; server.main()"""
 
 
 class ForkServer:
-    """`prepare` runs once in the server, and must be picklable."""
+    """`prepare` names the function that gives its `Perform`, so that only the server imports it."""
 
-    def __init__(self, prepare: Callable[[], Perform], allowance: Allowance) -> None:
+    def __init__(self, prepare: str, arguments: Sequence[object], allowance: Allowance) -> None:
         # Absolute, for a handler that imports after changing directory.
         path = [str(Path(each).absolute()) for each in sys.path]
-        self._setup = pickle.dumps(path) + pickle.dumps((prepare, allowance))
+        self._setup = pickle.dumps(path) + pickle.dumps((prepare, arguments, allowance))
         self._lock = threading.Lock()
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._has_answered = self._is_retired = False
@@ -61,12 +64,14 @@ class ForkServer:
         with self._lock:
             self._ask(_NO_CHILD)
 
-    def fork(self, descriptors: ChildDescriptors) -> int:
+    def fork(self, descriptors: ChildDescriptors, modules: Collection[str]) -> int:
+        """The server first imports these, so that its children share their memory."""
+        names = " ".join(sorted(modules)).encode()
         with self._lock:
             try:
-                reply = self._ask(_FORK, descriptors)
+                reply = self._ask(_FORK, descriptors, names)
             except ConnectionError:
-                reply = self._ask(_FORK, descriptors)
+                reply = self._ask(_FORK, descriptors, names)
             self._children += reply > 0
         if reply < 0:
             raise OSError(-reply, os.strerror(-reply))
@@ -94,10 +99,10 @@ class ForkServer:
         with self._lock:
             self._stop()
 
-    def _ask(self, number: int, descriptors: Sequence[int] = ()) -> int:
+    def _ask(self, number: int, descriptors: Sequence[int] = (), names: bytes = b"") -> int:
         try:
             connection = self._connected()
-            socket.send_fds(connection, [_NUMBER.pack(number)], descriptors)
+            socket.send_fds(connection, [_NUMBER.pack(number) + names], descriptors)
             if not (reply := connection.recv(_NUMBER.size)):
                 raise ConnectionResetError
         except TimeoutError:
@@ -167,14 +172,16 @@ def _relay(errors: IO[bytes]) -> None:
 def main() -> NoReturn:
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
-    prepare, allowance = pickle.load(sys.stdin.buffer)
-    perform = prepare()
+    prepare, arguments, allowance = pickle.load(sys.stdin.buffer)
+    prepare = resolve_name(prepare)
+    # It was off for Rota's own imports, which leave next to no garbage.
+    gc.freeze()
+    gc.enable()
+    perform = prepare(*arguments)
     # A handler's module may have changed either.
     connection.setblocking(True)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     adopt_orphans()
-    # Keeps the collector from touching, and so copying, these pages in each child.
-    gc.freeze()
     _Forker(connection, perform, allowance).serve()
     os._exit(0)
 
@@ -205,14 +212,27 @@ class _Forker:
     def _answer(self) -> bool:
         """False once the worker has hung up."""
         most = len(ChildDescriptors._fields)
-        request, sent, *_ = socket.recv_fds(self._connection, _NUMBER.size, most)
+        request, sent, *_ = socket.recv_fds(self._connection, _LONGEST_REQUEST, most)
         if request:
-            (number,) = _NUMBER.unpack(request)
+            (number,) = _NUMBER.unpack_from(request)
+            self._share(request[_NUMBER.size :].decode().split())
             reply = self._fork(ChildDescriptors(*sent)) if number == _FORK else self._end(number)
             self._connection.sendall(_NUMBER.pack(reply))
         return bool(request)
 
+    def _share(self, modules: Sequence[str]) -> None:
+        for name in modules:
+            if name not in sys.modules:
+                before = memory()
+                # The run that needs it will say what is wrong.
+                with suppress(Exception):
+                    import_module(name)
+                # A child inherits this, which must not count against its handler.
+                self._allowance = self._allowance.plus(memory() - before)
+
     def _fork(self, descriptors: ChildDescriptors) -> int:
+        # Keeps the collector from touching, and so copying, these pages in each child.
+        gc.freeze()
         try:
             if (pid := os.fork()) == 0:
                 self._be_child(descriptors)

@@ -10,7 +10,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from datetime import datetime, timedelta
 from typing import Any
@@ -58,8 +58,9 @@ class HandlerProcess:
     _was_asked_to_stop: bool
     _pass_on: Callable[[str], None]
 
-    def __init__(self, server: ForkServer, spans: Spans | None) -> None:
+    def __init__(self, server: ForkServer, spans: Spans | None, modules: frozenset[str]) -> None:
         self.server = server
+        self.modules = modules
         self._spans = spans
         with ExitStack() as ours, ExitStack() as theirs:
             self._socket, connection = socket.socketpair()
@@ -67,7 +68,9 @@ class HandlerProcess:
             theirs.enter_context(connection)
             self._output, output = _pipe(ours, theirs)
             lifeline, self._lifeline = _pipe(theirs, ours)
-            self._pid = server.fork(ChildDescriptors(connection.fileno(), output, lifeline))
+            self._pid = server.fork(
+                ChildDescriptors(connection.fileno(), output, lifeline), modules
+            )
             self._descriptors = ours.pop_all()
         os.set_blocking(self._output, False)
         self._anything = _poll(self._socket.fileno(), self._lifeline, self._output)
@@ -200,13 +203,20 @@ class ProcessRunner:
     """Gives each job an idle process, or a new one, and keeps those that are fit for another."""
 
     def __init__(
-        self, server: ForkServer, clock: Clock, check_seconds: float, spans: Spans | None = None
+        self,
+        server: ForkServer,
+        clock: Clock,
+        check_seconds: float,
+        spans: Spans | None,
+        large_modules: Callable[[Job], Iterable[str]],
     ) -> None:
         self.clock = clock
         self.check_seconds = check_seconds
         self.is_abandoned = False
         self._server = server
         self._spans = spans
+        self._large_modules = large_modules
+        self._shared = frozenset[str]()
         # Longest idle first, each with the time on the monotonic clock since when.
         self._idle: list[tuple[HandlerProcess, float]] = []
         self._lock = threading.Lock()
@@ -216,11 +226,16 @@ class ProcessRunner:
     def run(self, job: Job, supervisor: Supervisor) -> Outcome:
         if self.is_abandoned:
             return _SHUT_DOWN
-        asked_at = self.clock.now()
+        asked_at, needed = self.clock.now(), set(self._large_modules(job))
+        with self._lock:
+            self._shared |= needed
         try:
-            while (process := self._pop()) and not process.is_quiet():
+            # One that was forked without these would import a copy of its own.
+            while (process := self._pop()) and not (
+                process.is_quiet() and needed <= process.modules
+            ):
                 process.end()
-            process = process or HandlerProcess(self._server, self._spans)
+            process = process or HandlerProcess(self._server, self._spans, self._shared)
         except OSError as error:
             return Outcome("try_again", error=f"no process could be started for the run: {error}")
         return _Invocation(self, process, job, supervisor, asked_at).wait()
@@ -274,7 +289,7 @@ class ProcessRunner:
 
     def _fork_idle(self) -> bool:
         try:
-            self.keep(HandlerProcess(self._server, self._spans))
+            self.keep(HandlerProcess(self._server, self._spans, self._shared))
         except OSError:
             # The runs will say why.
             return False

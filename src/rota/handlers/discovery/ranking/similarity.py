@@ -65,6 +65,12 @@ _BY_SCRIPT = {
 
 Vectors = NDArray[np.float32]
 
+# Loaded with the module, which a worker's runs share. Importing the package itself would configure
+# the root logger, and its loader may try a download.
+_MODEL = distribution("wordllama").locate_file("wordllama")
+_TOKENIZER = Tokenizer.from_file(f"{_MODEL}/tokenizers/l2_supercat_tokenizer_config.json")
+[_TABLE] = load_file(f"{_MODEL}/weights/l2_supercat_256.safetensors").values()
+
 # A lone letter means nothing, and anything longer is a hash or a name in code.
 WORD_LENGTHS = range(2, 41)
 # Each takes a kilobyte.
@@ -146,14 +152,13 @@ class Embeddings:
     """Of one ranking's words. In any language but English, every vector is zero."""
 
     def __init__(self, vocabulary: Iterable[str], language: Language) -> None:
-        tokenizer, table = _load()
         known = list(filter(_is_known, vocabulary))[:MAX_WORDS] if language.is_english else []
         # Row 0 is for all other words.
         self._row = defaultdict(int, {word: row for row, word in enumerate(known, 1)})
-        self._vectors = np.zeros((1 + len(known), table.shape[1]), np.float32)
+        self._vectors = np.zeros((1 + len(known), _TABLE.shape[1]), np.float32)
         for vector, word in zip(self._vectors[1:], known, strict=True):
-            for token in tokenizer.model.tokenize(f"▁{word}"):
-                vector += table[token.id]
+            for token in _TOKENIZER.model.tokenize(f"▁{word}"):
+                vector += _TABLE[token.id]
         self._lengths = np.sqrt(np.einsum("ij,ij->i", self._vectors, self._vectors))
 
     def of(self, words: Iterable[str]) -> Vectors:
@@ -187,15 +192,6 @@ def _is_known(word: str) -> bool:
 
 def unit(vector: Vectors) -> Vectors:
     return vector / (float(np.linalg.norm(vector)) or 1)
-
-
-@cache
-def _load() -> tuple[Tokenizer, Vectors]:
-    # Importing the package would configure the root logger, and its loader may try a download.
-    folder = distribution("wordllama").locate_file("wordllama")
-    tokenizer = Tokenizer.from_file(f"{folder}/tokenizers/l2_supercat_tokenizer_config.json")
-    [table] = load_file(f"{folder}/weights/l2_supercat_256.safetensors").values()
-    return tokenizer, table.astype(np.float32)
 
 
 class Index:
