@@ -88,7 +88,7 @@ def furnish(tmp_path, monkeypatch):
             "fail": {"scheduledType": "echo", "raise": "no"},
         }.items():
             config |= {"schedule": "hourly"}
-            post("/actions", {"id": name, "agentId": "scout", "taskConfig": config})
+            post("/actions", {"id": name, "agentId": "scout", "taskConfig": config, "hook": {}})
             world.tick("1s")
         post("/actions/find/backfill", {"from": "2027-01-04", "to": "2027-01-04T09:00"})
         world.call("PUT", "/secrets/scout-key", {"value": "sk-1"}, caller=caller)

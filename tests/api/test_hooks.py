@@ -5,6 +5,7 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 
+from rota import Event
 from rota.api.app import respond
 from rota.api.http import ApiRequest
 from rota.api.public import ANYONE
@@ -13,6 +14,9 @@ from rota.core.entities.run import Outcome
 from rota.core.ids import Caller
 from rota.sdk.registry import handler
 from rota.storage import events as stored_events
+from rota.testing import context, start
+from tests.support.model_servers import model_server
+from tests.support.web import loopback
 from tests.support.world import FAILED, TRY_AGAIN, World
 
 FORM = {"content-type": "application/x-www-form-urlencoded"}
@@ -298,3 +302,43 @@ def test_events_go_with_their_user_even_one_that_arrives_meanwhile(world, before
     before_commit(world, lambda: world.app.operations.deletion.delete_user(ann), 1)
     assert post([2]) == 404
     assert keys_of(world) == set()
+
+
+def test_events_that_overflow_a_runs_budget_are_split_and_one_that_never_fits_fails(world):
+    with model_server("openai", "Fine.") as model:
+        choice = {"provider": "openai", "name": "m", "url": model.url}
+        world.call("POST", "/agents", {"id": "ann", "model": choice})
+        body = {"hook": {}, "agentId": "ann"}
+        made = world.create("a", "manual", type="prompt", config={"prompt": "Well?"}, body=body)
+        for size in (20_000, 20_000, 20_000, 60_000, 10):
+            poster(world, made["hookUrl"])(b"x" * size)
+        world.run_for("1m")
+    assert fates(world) == ["succeeded", "succeeded", "succeeded", "failed", "succeeded"]
+    assert sum(each.body.count(b"x" * 20_000) for each in model.requests) == 3
+
+
+def test_a_webhook_and_a_command_get_events_beside_the_input():
+    world = World(allow_commands=True)
+    with loopback(lambda _: (200, {}, "{}")) as receiver:
+        for name, handler_name, config in [
+            ("posts", "webhook", {"url": receiver.url}),
+            ("reads", "command", {"run": "cat"}),
+            ("is-told", "command", {"run": "cat", "stdin": "Review:"}),
+        ]:
+            schedule = {"at": "manual", "input": {"day": 4}}
+            made = world.create(name, schedule, type=handler_name, config=config, body={"hook": {}})
+            poster(world, made["hookUrl"])({"n": "$(true)"}, "d")
+        world.tick()
+    headers, at = {"x-github-delivery": "d"}, "2027-01-04T09:00:00Z"
+    events = [{"id": "d", "body": {"n": "$(true)"}, "headers": headers, "receivedAt": at}]
+    [posted] = [each.json() for each in receiver.requests]
+    read, told = (world.runs(name)[0]["result"]["output"] for name in ("reads", "is-told"))
+    assert (posted["input"], posted["events"]) == ({"day": 4}, events)
+    assert json.loads(read) == {"day": 4, "events": events}
+    assert json.loads(told.removeprefix("Review:\n")) == {"events": events}
+
+
+def test_a_test_can_give_bodies_or_whole_events():
+    assert start(collect, events=[{"a": 1}, "text"]).result == [{"a": 1}, "text"]
+    whole = Event(id="d", body="hi", headers={"x-kind": "k"}, received_at="2027-01-01T00:00Z")
+    assert (context(events=[whole]).events, context().events) == ([whole], [])

@@ -5,6 +5,7 @@ import json
 import logging
 import subprocess
 import sys
+from base64 import b64encode
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ from rota.sdk import registry
 from rota.settings import Settings
 from rota.wiring.infrastructure import Infrastructure
 from scripts import template
+from tests.support import pull_requests
 from tests.support.web import loopback
 
 CONTEXT = SimpleNamespace(aws_request_id="request-1", get_remaining_time_in_millis=lambda: 120_000)
@@ -184,3 +186,21 @@ def test_no_function_can_be_an_actions_target(function):
     context = SimpleNamespace(client_context=SimpleNamespace(custom=sent))
     with pytest.raises(AccessDenied):
         function.handler(template.event("create-action"), context)
+
+
+def test_a_hook_checks_the_raw_body_with_a_secret_from_parameter_store(stack, logged, monkeypatch):
+    monkeypatch.setenv("ROTA_PUBLIC_URL", "https://hooks.example")
+    call("PUT", "/secrets/github-hook", {"value": pull_requests.KEY})
+    call("POST", "/apply", pull_requests.manifest("https://model.example/v1"))
+    path = call("GET", "/actions/review")["hookUrl"].removeprefix("https://hooks.example")
+
+    def post(body, headers):
+        raw = {"body": b64encode(body).decode(), "isBase64Encoded": True, "headers": headers}
+        event = template.event("create-action") | raw | {"rawPath": path}
+        event["requestContext"].pop("authorizer", None)
+        return api.handler(event, CONTEXT)["statusCode"]
+
+    assert [post(*each) for each in pull_requests.deliveries()] == pull_requests.STATUSES
+    events = call("GET", "/actions/review/hook")["events"]
+    assert [each["status"] for each in events] == ["filtered", "waiting"]
+    assert path not in json.dumps(logged())

@@ -1,13 +1,16 @@
 """The built template on ministack: real functions, the real schedule and the template's IAM."""
 
 import json
+from urllib.parse import urlsplit
 
 import pytest
+import urllib3
 
 from scripts import template
 from scripts.invoke import last_runs
 from tests.stack import ministack
 from tests.stack.ministack import Stack, wait_for
+from tests.support import pull_requests
 
 pytestmark = pytest.mark.built
 
@@ -124,3 +127,30 @@ def test_commands_and_allowed_targets_run_under_the_workers_role(cloud):
 
     assert json.loads(run_of("command", run="cat")) == {"day": 4}
     assert run_of("step-functions", arn=arn) == {"day": 4}
+
+
+def test_the_example_runs_its_agent_when_a_pull_request_opens(cloud):
+    stack = Stack(cloud, "hooked").deploy(AllowNetworks="127.0.0.0/8")
+    with pull_requests.services() as (model_url, secrets):
+        for name, value in secrets.items():
+            reply = stack.request("PUT", f"/secrets/{name}", json.dumps({"value": value}))
+            assert reply.status < 300, reply.data
+        reply = stack.request("POST", "/apply", json.dumps(pull_requests.manifest(model_url)))
+        assert reply.status == 200, reply.data
+
+        # The URL's host is AWS's own, so its path is sent to ministack's address for that API.
+        url = urlsplit(stack.request("GET", "/actions/review").json()["hookUrl"])
+        hook = f"{cloud.endpoint}/_aws/execute-api/{stack.id('PublicApi')}/$default{url.path}"
+        replies = [
+            urllib3.request("POST", hook, body=body, headers=headers, retries=False, timeout=60)
+            for body, headers in pull_requests.deliveries()
+        ]
+        assert [each.status for each in replies] == pull_requests.STATUSES, stack.logs("ApiLogs")
+
+        def ended():
+            runs = stack.request("GET", "/actions/review/runs").json()["items"]
+            return [run for run in runs if run["finishedAt"]]
+
+        [run] = wait_for("the review", ended, 200)
+        assert (run["trigger"], run["status"]) == ("event", "succeeded"), run["error"]
+    assert url.path not in stack.logs("ApiLogs")

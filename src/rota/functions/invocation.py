@@ -1,4 +1,4 @@
-"""What the three functions share: logs and metrics, the time left, and parts kept while warm."""
+"""What the functions share: logs and metrics, the time left, and parts kept while warm."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""The one archive that all three functions run: Rota, its dependencies and the folder's code."""
+"""The one archive that all the functions run: Rota, its dependencies and the folder's code."""
 
 import json
 import os
