@@ -24,6 +24,7 @@ MEASURES = (
     "agent",
     "released",
     "steps",
+    "children",
     "sleeping",
     "sharing",
     "cost",

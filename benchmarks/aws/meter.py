@@ -37,9 +37,15 @@ class Meter:
         context["metered"] = params
 
     def _count(self, model: Any, parsed: Attributes, context: Attributes, **_: object) -> None:
-        if "Error" in parsed:
+        if "Error" not in parsed:
+            reads, writes = self._units(model.name, context["metered"], parsed)
+        elif "ConditionalCheckFailed" in str(parsed["Error"]):
+            # A write that loses its race is charged too, and changes nothing.
+            before = dict(self._items)
+            reads, writes = self._units(model.name, context["metered"], parsed)
+            self._items = before
+        else:
             raise RuntimeError(f"a metered request failed: {parsed['Error']}")
-        reads, writes = self._units(model.name, context["metered"], parsed)
         with self._lock:
             self._used.requests += 1
             self._used.read_units += reads
@@ -57,12 +63,17 @@ class Meter:
             case "PutItem":
                 return 0, self._put(request["Item"], in_transaction=False)
             case "TransactWriteItems":
-                items = (each["Put"]["Item"] for each in request["TransactItems"])
-                return 0, sum(self._put(item, in_transaction=True) for item in items)
+                return 0, sum(map(self._in_transaction, request["TransactItems"]))
         raise RuntimeError(f"the meter has no rule for {name}")
 
     def _read(self, key: Attributes, request: Attributes) -> float:
         return read_units([self._items.get(_key(key), {})], consistent=_is_consistent(request))
+
+    def _in_transaction(self, write: Attributes) -> int:
+        if "Put" in write:
+            return self._put(write["Put"]["Item"], in_transaction=True)
+        old = self._items.pop(_key(write["Delete"]["Key"]), {})
+        return write_units(old, {}, in_transaction=True)
 
     def _put(self, item: Attributes, *, in_transaction: bool) -> int:
         old, self._items[_key(item)] = self._items.get(_key(item), {}), item

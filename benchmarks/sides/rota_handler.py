@@ -31,3 +31,14 @@ def steps(ctx: Context) -> float:
     if "sleep" in ctx.input:
         ctx.sleep(ctx.input["sleep"])
     return took
+
+
+@handler("child")
+def child(ctx: Context) -> int:
+    return int(ctx.input["number"])
+
+
+@handler("map")
+def map_children(ctx: Context) -> int:
+    items = [{"number": number} for number in range(ctx.input["children"])]
+    return sum(ctx.map(child, items, concurrency=20))

@@ -8,13 +8,14 @@ from collections import Counter, deque
 from concurrent.futures import ProcessPoolExecutor
 from itertools import count
 
+from tests.simulation.families import simulate_families
 from tests.simulation.rules import all_rules, catch
 from tests.simulation.sharing import simulate_sharing
 from tests.simulation.spending import simulate_spending
 from tests.simulation.world import simulate
 
 RULES = all_rules()
-WORLDS = (simulate_spending, simulate_sharing, simulate)
+WORLDS = (simulate_spending, simulate_families, simulate_sharing, simulate)
 
 
 def main():

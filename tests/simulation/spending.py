@@ -46,8 +46,8 @@ def _spends(ctx):
         runtime_of(ctx).steps.named("call", partial(world.call_model, ctx), number, most)
 
 
-def simulate_spending(seed, show=None):
-    world, violation = _World(seed, show), None
+def simulate_spending(seed, show=None, kind=None):
+    world, violation = (kind or SpendingWorld)(seed, show), None
     with silence(), patch("rota.sdk.invoke._print_traceback"), closing(world.loop):
         try:
             world.run()
@@ -90,7 +90,7 @@ class _Faults(Faults):
         return struck
 
 
-class _World:
+class SpendingWorld:
     """Also the observer of its own store and queue."""
 
     def __init__(self, seed, show):
@@ -111,13 +111,13 @@ class _World:
         }
         self.bills = Bills(ceilings)
         store, queue = FaultyStore(faults, self), FaultyQueue(faults, self, self._deliver)
-        self.app = assemble(
-            *(loop, random, store, queue, _Runner(self)),
-            max_tokens_per_day=ceilings["tokens", "user"],
-            max_usd_per_day=ceilings["usd", "user"] / 10**6,
-        )
+        self.app = assemble(loop, random, store, queue, _Runner(self), **self.quotas(ceilings))
         receiver = Receiver(faults)
         self.app.gateways = lambda user: receiver
+
+    def quotas(self, ceilings):
+        tokens, usd = ceilings["tokens", "user"], ceilings["usd", "user"] / 10**6
+        return {"max_tokens_per_day": tokens, "max_usd_per_day": usd}
 
     def run(self):
         self._as("operator", self._set_up)
@@ -132,7 +132,9 @@ class _World:
 
     def call_model(self, ctx, number, most):
         now, actor = self.loop.now, self.loop.actor
-        call = Call(ctx.idempotency_key, ctx.agent.id, most, now(), ctx.deadline + LEASE_GRACE)
+        # Worked out here, not taken from the job, so that a wrong key there would show.
+        topmost = digest(CALLER.user, ctx.action_id, ctx.run_id.partition(".")[0])
+        call = Call(topmost, ctx.agent.id, most, now(), ctx.deadline + LEASE_GRACE)
         self.bills.calls.append(call)
         try:
             with ctx.spend(input_tokens=most[0], output_tokens=most[1]) as paid:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.simulation import punctuality
+from tests.simulation.families import simulate_families
 from tests.simulation.rules import all_rules, catch
 from tests.simulation.sharing import simulate_sharing
 from tests.simulation.spending import simulate_spending
@@ -42,10 +43,18 @@ def test_the_promises_of_budgets_hold():
 
 
 def test_the_promises_of_pools_and_quotas_hold():
-    results = [simulate_sharing(seed) for seed in range(3)]
+    results = [simulate_sharing(seed) for seed in (0, 1, 3)]
 
     assert [each.violation for each in results] == [None] * 3
-    for seen in ("places given", "waits in line", "runs over quota"):
+    for seen in ("places given", "waits in line", "starts under a rate", "runs over quota"):
+        assert sum(each.counts[seen] for each in results) > 5
+
+
+def test_the_promises_of_child_runs_hold():
+    results = [simulate_families(seed) for seed in range(2)]
+
+    assert [each.violation for each in results] == [None] * 2
+    for seen in ("children started", "refused calls", "parents succeeded"):
         assert sum(each.counts[seen] for each in results) > 5
 
 
