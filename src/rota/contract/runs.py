@@ -16,6 +16,7 @@ from rota.core.entities.transcript import Repeated, Said, Usage
 from rota.core.explain import Explanation
 from rota.core.limits import KB, MAX_INPUT_BYTES, MAX_SHOWN_RESULT_BYTES
 from rota.core.payloads import JsonObject, clip
+from rota.core.spending import Grouping
 from rota.core.summaries import Stats, Upcoming
 from rota.core.values import AnyCase, Id, Line, Model, Time, storable
 from rota.timing import zone_name
@@ -98,6 +99,10 @@ class GetStats(AcrossActions, Verb[Stats]):
     since: Annotated[WhenOrHowLong | None, Field("30d", description="A time, or how long ago.")] = (
         None
     )
+    by: Annotated[
+        Annotated[str, read_as(Grouping), AnyCase] | None,
+        Field(description="Group what was spent by model, day or action."),
+    ] = None
 
 
 @verb("GET", "/actions/{action_id}/why")

@@ -15,6 +15,7 @@ from rota.core.entities.definition import Schedule, block_of
 from rota.core.entities.run import FAILURES, Run, Usage
 from rota.core.errors import Invalid, refused_at
 from rota.core.payloads import JsonObject
+from rota.core.spending import Group, Month, Spending
 from rota.core.values import Model, Time
 from rota.timing import zone_name
 
@@ -64,13 +65,21 @@ class Stats(Model):
     total: Summary
     agents: list[AgentStats]
     actions: list[ActionStats]
+    groups: list[Group] = Field([], description="What was spent, if asked for with `by`.")
+    months: list[Month] = Field([], description="Given with `by`, or for 30 days or more.")
     truncated: bool = Field(description="Only the first actions, or each one's latest runs, count.")
 
 
 def stats_of(
-    counted: Sequence[tuple[Entry, Sequence[Run]]], since: datetime, *, truncated: bool
+    counted: Sequence[tuple[Entry, Sequence[Run]]],
+    since: datetime,
+    now: datetime,
+    by: str | None,
+    *,
+    truncated: bool,
 ) -> Stats:
     """A run counts toward the agent that it ran for, even if its action now has another."""
+    counted = [(e, [r for r in rows if (r.last_slot or r.slot) >= since]) for e, rows in counted]
     every = [row for _, rows in counted for row in rows]
     of_agent: dict[str | None, list[Run]] = defaultdict(list)
     for row in every:
@@ -84,6 +93,7 @@ def stats_of(
             ActionStats(**dict(_summarize(rows)), action_id=entry.id, agent_id=entry.agent_id)
             for entry, rows in counted
         ],
+        groups=Spending(every).by(by, now.date()) if by else [],
         truncated=truncated,
     )
 

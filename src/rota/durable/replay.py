@@ -26,6 +26,8 @@ class Past:
         self.calls: list[CallRecord] = []
         for path, step in sorted(saved.items(), key=lambda each: each[1].order):
             self.add(path, step)
+        # The handler comes to a question about its budget only while that is spent.
+        saved = {path: step for path, step in saved.items() if not step.top_up}
         # What is inside a step with a result, or with a failure to replay, is not met by itself.
         done = {path for path, step in saved.items() if step.finished_at or step.failures}
         # Children are at work from the moment that their step is saved.

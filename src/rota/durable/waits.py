@@ -3,16 +3,17 @@
 import inspect
 import json
 import logging
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import count
 from threading import current_thread
 from typing import Any, NoReturn
 
 from rota.core.entities.run import Wait, WaitingFor
-from rota.core.entities.step import Answer, Approval, Step, answer_of
+from rota.core.entities.step import Answer, Approval, Step, TopUp, answer_of
 from rota.core.ids import digest, timed_id
 from rota.core.limits import (
     LONGEST_RUN,
@@ -21,6 +22,7 @@ from rota.core.limits import (
     MAX_STEP_NAME_CHARACTERS,
 )
 from rota.core.payloads import clip, size_of, to_json
+from rota.core.plan.budgets import Shortfall
 from rota.core.secrets import hide
 from rota.core.text import well_formed
 from rota.core.values import check_id, replace
@@ -35,6 +37,7 @@ _SHORTEST_GAP = timedelta(milliseconds=100)
 _TICK = timedelta(milliseconds=1)
 # The run's own item shows this much of a question. Every run pays for that item's size.
 _SHOWN_BYTES = 500
+_STEPS_SHOWN = 20
 
 log = logging.getLogger("rota.run")
 
@@ -67,25 +70,51 @@ class Waits:
         self, question: str, data: object, timeout: Length | None, tries: int = 0
     ) -> Answer:
         """A step that is called again after `tries` failures asks its question anew."""
-        steps, job = self._steps, self._job
+        steps = self._steps
         if not isinstance(question, str) or not 0 < len(question) <= MAX_QUESTION_CHARACTERS:
             steps.fail(f"a question should be 1 to {MAX_QUESTION_CHARACTERS:,} characters")
-        secrets = list(steps.host.revealed.values())
-        shown = hide(well_formed(question), secrets)
+        shown = hide(well_formed(question), list(steps.host.revealed.values()))
         asking = (question, data, tries) if tries else (question, data)
         call = steps.call("approval", shown[:MAX_STEP_NAME_CHARACTERS], asking)
+        return self._ask(call, question, data, timeout)
+
+    def more_budget(self, short: Shortfall) -> Answer:
+        """One question serves all of a run's calls, wherever they are made and in any order."""
+        steps, limit, now = self._steps, short.balance.limit, self._now()
+        with steps.lock:
+            saved = dict(steps.saved)
+        paths = (digest(self._job.run_id, limit.counter, n, length=20) for n in count())
+        path = next(
+            p for p in paths if not (p in saved and saved[p].finished_at and answer_of(saved[p]))
+        )
+        done = Counter(each.name for each in saved.values() if each.finished_at and not each.top_up)
+        data = {"spentOn": short.spent_on, "stepsDone": dict(done.most_common(_STEPS_SHOWN))}
+        timeout = short.period_end - now if short.period_end < self._job.ends_by else None
+        call = StepCall(steps.root, "approval", "more budget", path, crowded=True)
+        return self._ask(call, short.question, data, timeout, TopUp(limit.counter, limit.ceiling))
+
+    def _ask(
+        self,
+        call: StepCall,
+        question: str,
+        data: object,
+        timeout: Length | None,
+        top_up: TopUp | None = None,
+    ) -> Answer:
+        steps, job = self._steps, self._job
+        secrets = list(steps.host.revealed.values())
         if (step := steps.saved.get(call.path)) is None:
             step = self._open(call, timeout)
             approval = Approval(
                 id=timed_id(step.started_at, job.idempotency_key + call.path),
                 action_id=job.action_id,
                 run_id=job.run_id,
-                question=shown,
+                question=hide(well_formed(question), secrets),
                 data=hide(self._approval_data(call, data), secrets),
                 asked_at=step.started_at,
                 until=step.until or job.ends_by,
             )
-            step = steps.save(call, replace(step, approval=approval))
+            step = steps.save(call, replace(step, approval=approval, top_up=top_up))
         step = self._unless_timed_out(call, step, self._now())
         if step.finished_at is None and step.approval:
             asked = clip(step.approval.question, _SHOWN_BYTES)

@@ -47,6 +47,7 @@ def handler(event: dict[str, Any], context: object) -> dict[str, Any]:
     with ThreadPoolExecutor(BATCH) as pool:
         acted = zip(records := event["Records"], pool.map(act, records), strict=True)
         failed = {record["messageId"]: error for record, error in acted if error}
+    app.flush_spans()
     if failed and len(failed) == len(records):
         # As when the table fails. The invocation's own failure raises an alarm.
         raise ExceptionGroup("every wake-up of the batch failed", list(failed.values()))

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, StringConstraints
 from rota.core.entities.draft import ACCEPTING_SCORE, Draft, Feedback
 from rota.core.entities.run import FAILURES, Run, Usage
 from rota.core.payloads import JsonObject, clip
+from rota.core.spending import Spending
 from rota.core.text import counted, one_line, short_line
 from rota.delivery import markdown
 from rota.durable.endings import NoAnswer
@@ -172,6 +173,7 @@ class Activity:
     def __init__(self) -> None:
         self.found = self.reviewed = self.accepted = self.runs = 0
         self.usage = Usage()
+        self.spending = Spending()
         self.best_drafts = Highest[Draft](MAX_LISTED, lambda draft: (draft.score, draft.id))
         self.best_reviews = Highest[Feedback](MAX_LISTED, lambda review: (review.score, review.at))
         self.worst_reviews = Highest[Feedback](
@@ -194,6 +196,7 @@ class Activity:
         else:
             self.runs += 1
             self.usage += event.usage
+            self.spending.add(event)
             self.broken_sources.add(event, time_of(event))
             if event.status in FAILURES:
                 self.failed_runs.add(event, time_of(event))

@@ -7,7 +7,8 @@ from pydantic import BaseModel
 
 from rota.core.entities.draft import ACCEPTING_SCORE
 from rota.core.payloads import JsonObject
-from rota.core.text import format_dollars
+from rota.core.spending import Spending, month_needs
+from rota.core.text import counted, format_dollars
 from rota.core.values import STORED, Duration, Model, Time, between
 from rota.delivery import markdown
 from rota.handlers.activity import (
@@ -118,6 +119,7 @@ def _write(ctx: Context, runtime: Runtime, config: ReportConfig) -> Writing:
             f"**Goal:** {plain(goal, MAX_PROSE_CHARACTERS)}" if goal else "",
             f"From {moment(runtime, period.start)} to {moment(runtime, period.end)}.",
             _table(numbers, previous),
+            _spending(runtime, activity, end) if activity.usage.usd else "",
             assessment.block,
             *_lists(runtime, activity),
         ),
@@ -148,6 +150,19 @@ def _cost_row(now: float, before: float) -> str:
     sign = "+" if now > before else "-" if now < before else ""
     change = sign + format_dollars(abs(now - before))
     return f"| Model cost | {format_dollars(now)} | {format_dollars(before)} | {change} |"
+
+
+def _spending(runtime: Runtime, activity: Activity, end: datetime) -> str:
+    month = Spending(runtime.workspace.runs(month_needs(end), end)).month(runtime.agent, end.date())
+    budget = "" if month.budget is None else f", with a budget of {month.words(month.budget)}"
+    heading = f"{month.words(month.spent)}, and heading for {month.words(month.projected)}"
+    lines = [f"This month: {heading}{budget}"] + [
+        f"{by.title()} **{markdown.text(each.name)}**: {format_dollars(each.usage.usd)} in "
+        f"{counted(each.usage.model_calls, 'call')}"
+        for by in ("action", "model")
+        for each in activity.spending.by(by, end.date())
+    ]
+    return section("Where the money went", lines, MAX_SECTION_CHARACTERS)
 
 
 def _cell(number: float | None) -> str:

@@ -332,11 +332,12 @@ class Exchange:
             return bytes(self._kept)
         self._take_report()
         is_cut = self._reply.is_cut_short and self._is_cut_by_rota()
-        refused = self._refuse(self._cut_short()) if is_cut else None
+        refused = self._cut_short() if is_cut else None
         if self._hold() or self._settle():
             self._save(self._stored(), refused)
         if refused:
-            raise refused
+            self._meter.cut_short(self._call)
+            raise self._refuse(refused)
         return bytes(self._kept)
 
     def _failure(self) -> CallFailed | None:

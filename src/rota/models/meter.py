@@ -13,11 +13,11 @@ import logging
 import threading
 from bisect import bisect_left
 from collections import OrderedDict
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -36,12 +36,13 @@ from rota.core.entities.step import ancestors_of
 from rota.core.entities.transcript import CallRecord, Hold, Said
 from rota.core.errors import OverBudget, Unavailable
 from rota.core.limits import MAX_CALLS_AT_ONCE
-from rota.core.plan.budgets import next_look
-from rota.durable.endings import NoAnswer
+from rota.core.plan.budgets import Shortfall, next_look
+from rota.durable.endings import NoAnswer, Suspend
 from rota.durable.results import summary_of
 from rota.durable.scopes import paying_block, thread_or_task
 from rota.durable.steps import Steps
-from rota.ports.host import Reserved, RoomReserved
+from rota.durable.waits import Waits
+from rota.ports.host import Reserved, RoomReserved, RoomSpent
 from rota.ports.traces import Timing
 
 if TYPE_CHECKING:
@@ -138,7 +139,7 @@ class ModelCall:
 
     @property
     def most(self) -> Usage:
-        return self._most(self.output_tokens)
+        return self.most_for(self.output_tokens)
 
     def reported(self, tokens: TokenCounts, billed: float | None = None) -> None:
         """`billed` is what a gateway says that the call cost."""
@@ -157,10 +158,12 @@ class ModelCall:
         least = wanted if self.least is None else min(self.least, wanted)
 
         def longest(share: float) -> int:
-            if room.holds(self._most(wanted), share):
+            if room.holds(self.most_for(wanted), share):
                 return wanted
             more = range(least + 1, wanted)
-            return least + bisect_left(more, 1, key=lambda n: not room.holds(self._most(n), share))
+            return least + bisect_left(
+                more, 1, key=lambda n: not room.holds(self.most_for(n), share)
+            )
 
         limit = longest(0.5 if self.shares else 1)
         if self.shares and limit < _LEAST_SHARED_LIMIT:
@@ -170,7 +173,7 @@ class ModelCall:
             raise OverBudget("over the limit of a budget: the run's unread replies hold the rest")
         return self.most
 
-    def _most(self, limit: int) -> Usage:
+    def most_for(self, limit: int) -> Usage:
         if limit not in self._costs:
             taken, given, usd = self.wanted.input, limit * self.copies, 0.0
             if self.pricing:
@@ -247,6 +250,7 @@ class Meter:
         self._line: OrderedDict[ModelCall, Future[None]] = OrderedDict()
         self._scopes_paid_in: set[str] = set()
         self._has_waited = False
+        self._asking = threading.Lock()
         # By model: what earlier runs have seen, and what this invocation has.
         self._markups: dict[str, Markup] = {}
         self._learnt: dict[str, Markup] = {}
@@ -310,6 +314,13 @@ class Meter:
             )
         return reserved is not None
 
+    def cut_short(self, call: ModelCall) -> None:
+        """After a reply that lacked room: wait or ask, if the agent says so, for twice as much."""
+        agent, longer = self.steps.job.agent, min(2 * call.output_tokens, call.wanted.output)
+        if agent and agent.budget.when_spent != "fail" and longer > call.output_tokens:
+            with suppress(OverBudget, RoomReserved):
+                self._room_for(call, call.most_for(longer))(Usage())
+
     def keep(self, call: ModelCall) -> Hold | None:
         """Leave a call's room reserved for as long as the run lasts, until it is released."""
         with self._closing(call) as reserved:
@@ -355,7 +366,7 @@ class Meter:
             if steps.refusal:
                 raise steps.refusal
             try:
-                reserved = host.budgets.reserve(call.most, call.fit, has_default=call.has_default)
+                reserved = self._room_for(call, call.most, call.fit)
             except RoomReserved as budget:
                 if waits_for_company:
                     return False
@@ -372,6 +383,36 @@ class Meter:
             host.clock.sleep(_SECONDS_BETWEEN_TRIES)
         raise Unavailable("the attempt ended while a model call waited for room in a budget")
 
+    def _room_for(
+        self, call: ModelCall, most: Usage, fit: Callable[[Room], Usage] | None = None
+    ) -> Reserved:
+        """Where a budget is spent, the run waits or asks if its agent says so."""
+        can_wait = call.can_suspend and call.scope.saves and not self.steps.job.dry_run
+        while True:
+            try:
+                return self._host.budgets.reserve(
+                    most, fit, has_default=call.has_default, model=call.model, can_wait=can_wait
+                )
+            except RoomSpent as spent:
+                self._wait_for_more(spent.shortfall)
+
+    def _wait_for_more(self, short: Shortfall) -> None:
+        """Returns only if another attempt has asked, and been given it."""
+        with self._asking:
+            if short.remedy == "wait" or self._has_waited:
+                self._suspend(str(short.balance.limit), short.period_end)
+            try:
+                answer = Waits(self.steps).more_budget(short)
+            except Suspend:
+                self._has_waited = True
+                raise
+            if answer.timed_out:
+                # Its period has just ended.
+                self._suspend(str(short.balance.limit), short.period_end)
+        if not answer:
+            refusal = f"{short.refusal}; no more was approved: {answer.note}"
+            raise OverBudget(refusal.removesuffix(": "))
+
     def _span(self, call: ModelCall) -> Timing:
         own = self._host.model_choice
         provider = call.provider or (own.provider if own.name == call.model else "unknown")
@@ -383,11 +424,11 @@ class Meter:
         }
         return self._host.timing.start(f"{call.operation} {call.model}", attributes, "CLIENT")
 
-    def _suspend(self, budget: str) -> NoReturn:
+    def _suspend(self, budget: str, until: datetime | None = None) -> NoReturn:
         """One wait serves all the calls."""
         steps, is_first, self._has_waited = self.steps, not self._has_waited, True
         if is_first:
-            until = next_look(steps.job.started_at, self._host.clock.now())
+            until = until or next_look(steps.job.started_at, self._host.clock.now())
             steps.wait(Wait(shown=WaitingFor(kind="budget", name=budget, until=until)))
         steps.unwind(steps.scope)
 

@@ -7,18 +7,17 @@ from rota.core.edits.diff import applied_agent
 from rota.core.edits.submission import respelt
 from rota.core.entities.action import Counters
 from rota.core.entities.agent import Agent, AgentDefinition, Origin
-from rota.core.entities.budget import BudgetLeft, agent_limits
+from rota.core.entities.budget import BudgetLeft
 from rota.core.entities.definition import fingerprint
 from rota.core.entities.memory import Remembered, Whose
 from rota.core.errors import Conflict, Invalid, NotFound, managed_by
 from rota.core.ids import Caller
 from rota.core.payloads import JsonObject, merge_patch
-from rota.core.plan.budgets import left_of
 from rota.operations.checks import check_size
 from rota.ports.store import Key, Write
 from rota.storage import keys
 from rota.storage.actions import ActionReader, deletion
-from rota.storage.budgets import balances
+from rota.storage.budgets import budget_left
 from rota.storage.memory import memory_key
 from rota.storage.records import Records
 from rota.storage.users import Users
@@ -120,8 +119,7 @@ class Agents:
         )
 
     def budget_left(self, user: str, agent: Agent) -> BudgetLeft:
-        limits = agent_limits(agent.id, agent.budget, self.records.clock.now().date())
-        return left_of(balances(self.records, user, limits) if limits else ())
+        return budget_left(self.records, user, agent)
 
     def workspace(self, user: str, agent_id: str) -> StoredWorkspace:
         self.get(user, agent_id)

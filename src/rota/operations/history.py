@@ -4,10 +4,10 @@ There is no index of a user's runs, since every run would pay a write for it. Ea
 are in order already, so a page merges them, reading little more from each than it uses.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from functools import partial
 from heapq import merge
 from itertools import chain, dropwhile, islice
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from rota.core import plan as plans
 from rota.core.edits.submission import requested_time
 from rota.core.entities.action import Action, Change, Entry
+from rota.core.entities.agent import Agent
 from rota.core.entities.grant import Refusal
 from rota.core.entities.masking import masked
 from rota.core.entities.run import Run
@@ -24,9 +25,11 @@ from rota.core.explain import TOLD_CHANGES, Evidence, Explanation, explain, expl
 from rota.core.ids import ActionRef, Caller, parent_run, slot_prefix
 from rota.core.limits import REQUEST_BUDGET
 from rota.core.plan.children import ORPHANED
+from rota.core.spending import Month, Spending, month_needs
 from rota.core.summaries import Stats, Upcoming, coming, stats_of
 from rota.storage import keys
 from rota.storage.actions import ActionReader
+from rota.storage.budgets import budget_left
 from rota.storage.children import ChildItems
 from rota.storage.heartbeat import Heartbeat
 from rota.storage.ledger import Ledger
@@ -44,6 +47,7 @@ _CHANGES_SEARCHED = 2000
 
 MAX_ACTIONS_IN_STATS = 1000
 MAX_ROWS_IN_STATS = 50_000
+_USUAL_PERIOD = timedelta(days=30)
 _LONGEST_PERIOD = timedelta(days=3661)
 
 MAX_ACTIONS_MERGED = 5000
@@ -123,7 +127,11 @@ class History:
         since = requested_time("since", str(request.since), now, looking_back=True)
         if not now - _LONGEST_PERIOD <= since < now:
             raise Invalid.at("since", "should be in the last ten years")
+        # A short period is not made to pay for reading a month.
+        has_months = not request.action and (request.by or now - since >= _USUAL_PERIOD)
+        agents_since = min(since, month_needs(now)) if has_months else since
         chosen = list(islice(self._entries(user, request), MAX_ACTIONS_IN_STATS + 1))
+        starts = {entry.id: agents_since if entry.agent_id else since for entry in chosen}
         stop_at, room = clock.now() + REQUEST_BUDGET, MAX_ROWS_IN_STATS
         counted: dict[str, list[Run]] = {}
         # Slots that are skipped behind a waiting run may have no stored row yet.
@@ -136,7 +144,8 @@ class History:
                 rows = counted.setdefault(name := unfinished.popleft(), [])
                 before, last = rows[-1].id if rows else keys.END, len(rows) + min(share, room)
                 for row in _rows_since(
-                    self._reader.runs(ActionRef(user, name), actions.get(name), before), since
+                    self._reader.runs(ActionRef(user, name), actions.get(name), before),
+                    starts[name],
                 ):
                     if len(rows) == last or clock.now() > stop_at:
                         unfinished.append(name)
@@ -146,7 +155,11 @@ class History:
                 if clock.now() > stop_at:
                     break
         found = [(entry, counted[entry.id]) for entry in chosen if entry.id in counted]
-        return stats_of(found, since, truncated=bool(unfinished) or len(found) < len(chosen))
+        stats = stats_of(
+            found, since, now, request.by, truncated=bool(unfinished) or len(found) < len(chosen)
+        )
+        months = self._months(user, found, now.date()) if has_months else ()
+        return stats.model_copy(update={"months": list(months)})
 
     def why(self, caller: Caller, request: "ExplainSlot") -> Explanation:
         """What became of the slot at, or last before, a time; by default, of the latest slot."""
@@ -250,6 +263,18 @@ class History:
             return next((r for r in live if r.id == row.id), None) or self.row(ref, row.id) or row
         ended_at = None if row.finished_at else parent().finished_at
         return row.cancelled(ORPHANED, ended_at) if ended_at else row
+
+    def _months(
+        self, user: str, counted: Iterable[tuple[Entry, list[Run]]], today: date
+    ) -> Iterator[Month]:
+        spending: dict[str | None, Spending] = defaultdict(Spending)
+        for row in (row for _, rows in counted for row in rows if row.usage.model_calls):
+            spending[row.agent_id].add(row)
+        items = self._records.items(keys.user_partition(user), keys.AGENT) if spending else ()
+        for agent in self._records.values(items, Agent):
+            if agent.id in spending:
+                left = budget_left(self._records, user, agent)
+                yield spending[agent.id].month(agent, today, left)
 
     def _obstacle(self, action: Action) -> str | None:
         (refusal,) = self._reader.refusals([action])

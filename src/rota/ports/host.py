@@ -15,6 +15,7 @@ from rota.core.entities.step import Batch, Fanout, Step
 from rota.core.entities.transcript import Hold
 from rota.core.errors import RotaError
 from rota.core.payloads import JsonObject
+from rota.core.plan.budgets import Shortfall
 from rota.core.secrets import SecretRef
 from rota.ports.loopback import Loopback, ModelEndpoint, Outgoing, Streamed
 from rota.ports.model import LanguageModel
@@ -166,6 +167,14 @@ class RoomReserved(Exception):
     """Other calls hold the room for now. The message names the budget."""
 
 
+class RoomSpent(Exception):
+    """The run is to ask for more, or to wait for the next period."""
+
+    def __init__(self, shortfall: Shortfall) -> None:
+        super().__init__(shortfall.refusal)
+        self.shortfall = shortfall
+
+
 class Reserved(Protocol):
     def __call__(self, used: Usage | None) -> None:
         """End the reservation with what was used, or with None if that will never be known."""
@@ -186,11 +195,18 @@ class Budgets(Protocol):
         """Whether there is any but the default."""
 
     def reserve(
-        self, most: Usage, fit: Callable[[Room], Usage] | None = None, *, has_default: bool = True
+        self,
+        most: Usage,
+        fit: Callable[[Room], Usage] | None = None,
+        *,
+        has_default: bool = True,
+        model: str = "",
+        can_wait: bool = False,
     ) -> Reserved:
         """Set room aside in every budget; or in none, and raise `OverBudget` or `RoomReserved`.
 
         `fit` gives what to reserve in place of `most`, once it is known what has not been spent.
+        A call that `can_wait` may get `RoomSpent`, as its agent's `when_spent` says.
         """
 
     def release(self, hold: Hold, used: Usage | None) -> None: ...

@@ -9,8 +9,10 @@ from functools import cache, partial
 from typing import Literal, TypeVar
 
 from rota.core.entities.action import Action
+from rota.core.entities.agent import Agent
 from rota.core.entities.budget import (
     Budget,
+    BudgetLeft,
     Limit,
     Markup,
     Quota,
@@ -36,9 +38,11 @@ from rota.core.limits import LEASE_GRACE
 from rota.core.plan import Plan
 from rota.core.plan import budgets as plans
 from rota.core.plan.attempts import settle
-from rota.core.plan.budgets import Balance, Reservations, Spender
+from rota.core.plan.budgets import Balance, Reservations, Shortfall, Spender
 from rota.core.plan.notices import owners_channels
-from rota.ports.host import RoomReserved
+from rota.core.spending import UNKNOWN
+from rota.core.text import short_line
+from rota.ports.host import RoomReserved, RoomSpent
 from rota.ports.store import Add, Expect, Key, Write
 from rota.storage import keys
 from rota.storage.actions import action_of
@@ -51,6 +55,7 @@ log = logging.getLogger("rota")
 T = TypeVar("T")
 
 _RETRY_AFTER = (0, 1, 2)
+_LONGEST_NAME = 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +132,11 @@ def balances(records: Records, user: str, limits: Sequence[Limit]) -> list[Balan
     return [plans.as_of(each.balance, now, has_ended) for each in _read(records, user, limits)]
 
 
+def budget_left(records: Records, user: str, agent: Agent) -> BudgetLeft:
+    limits = agent_limits(agent.id, agent.budget, records.clock.now().date())
+    return plans.left_of(balances(records, user, limits) if limits else ())
+
+
 def recorded_usage(records: Records, job: Job, *, at_least: Usage) -> Usage:
     """All that a run has used, with the calls of attempts whose worker was lost."""
     found = _read(records, job.user, _run_limits(job))
@@ -166,13 +176,21 @@ class RunBudgets:
         return any(limit.binds for limit in limits)
 
     def reserve(
-        self, most: Usage, fit: Callable[[Room], Usage] | None = None, *, has_default: bool = True
+        self,
+        most: Usage,
+        fit: Callable[[Room], Usage] | None = None,
+        *,
+        has_default: bool = True,
+        model: str = "",
+        can_wait: bool = False,
     ) -> "_Reserved":
         # Fixed for the call, so that one across midnight settles where it reserved.
         day, name = self._records.clock.now().date(), self._records.new_token()
         limits = self._limits(self._users_quota(most), day, has_default=has_default)
+        job, model = self._job, short_line(model, _LONGEST_NAME) or UNKNOWN
+        when_spent = job.agent.budget.when_spent if job.agent and can_wait else "fail"
 
-        def decide(read: list[_Read]) -> tuple[Balance | None, list[Write]]:
+        def decide(read: list[_Read]) -> tuple[Shortfall | None, list[Write]]:
             nonlocal most
             if read[0].balance.holds(name):
                 return None, []
@@ -181,13 +199,13 @@ class RunBudgets:
             most = fit(plans.room_in(current)) if fit else most
             current = [self._without_the_dead(each, most) for each in current]
             most = fit(plans.room_in(current)) if fit else most
-            for each, balance in zip(read, current, strict=True):
-                if not balance.could_fit(most):
-                    # Writing the list proves that it did not change while the counter was read.
-                    return balance, [*self._writes(each, balance)]
+            if spent := plans.shortfall(current, most, when_spent, day, job.ends_by):
+                # Writing the list proves that it did not change while the counter was read.
+                return spent, [*self._writes(read[current.index(spent.balance)], spent.balance)]
             if short := [each for each in current if not each.fits(most)]:
                 raise RoomReserved(str(short[0].limit))
-            after = (plans.reserve(each, name, self._spender, most, now) for each in current)
+            most, purpose = most.as_part(f"{day} {model}"), f"{model} for {job.action_id}"
+            after = (plans.reserve(e, name, self._spender, most, now, purpose) for e in current)
             return None, self._all_writes(read, after)
 
         try:
@@ -195,9 +213,12 @@ class RunBudgets:
         except Conflict:
             raise RoomReserved("a budget that many runs are using at once") from None
         if spent:
-            self._tell(BudgetNotice(spent.limit, "spent", plans.refusal(spent, most)))
-            code = OVER_RUN_BUDGET if spent.limit.period == "run" else None
-            raise OverBudget(plans.refusal(spent, most), code=code)
+            limit = spent.balance.limit
+            if spent.remedy != "ask":
+                self._tell(BudgetNotice(limit, "spent", spent.refusal))
+            if spent.remedy != "fail":
+                raise RoomSpent(spent)
+            raise OverBudget(spent.refusal, code=OVER_RUN_BUDGET if limit.period == "run" else None)
         # Reported now, so that the run shows a call in which its process was killed.
         self._report(most)
         settle = partial(self._settle, limits, name, most)
@@ -230,6 +251,9 @@ class RunBudgets:
         return self._update(limits, decide)
 
     def _settle(self, limits: list[Limit], name: str, most: Usage, used: Usage | None) -> None:
+        if used and most.parts:
+            used = used.as_part(*most.parts)
+
         def decide(read: list[_Read]) -> tuple[list[Balance], list[Write]]:
             after = [plans.settle(each.balance, name, most, used) for each in read]
             now = self._records.clock.now()
@@ -313,13 +337,16 @@ def _read(records: Records, user: str, limits: Sequence[Limit]) -> list[_Read]:
         (_list_key(user, each), keys.of_user(user, keys.TALLY, each.counter)) for each in limits
     ]
     lists = records.store.get([key for key, _ in pairs])
-    counters = records.store.get([key for _, key in pairs])
+    top_ups = {each: keys.top_ups(user, each.counter) for each in limits if each.asks}
+    counters = records.store.get([*(key for _, key in pairs), *top_ups.values()])
     read = []
     for limit, (list_key, counter_key) in zip(limits, pairs, strict=True):
         stored, counter = (
             records.stored(lists.get(list_key), Reservations),
             counters.get(counter_key),
         )
-        balance = Balance(limit, counter.tally if counter else 0, stored.value or Reservations())
+        added = counters.get(top_ups[limit]) if limit.asks else None
+        counted, topped_up = (each.tally if each else 0 for each in (counter, added))
+        balance = Balance(limit, counted, stored.value or Reservations(), topped_up)
         read.append(_Read(balance, stored.expect))
     return read

@@ -125,6 +125,10 @@ def of_user(user: str, kind: str, name: str) -> Key:
     return Key(user_partition(user), kind + name)
 
 
+def top_ups(user: str, counter: str) -> Key:
+    return of_user(user, TALLY, f"topped#{counter}")
+
+
 def grant(user: str, grant_id: str) -> Key:
     return of_user(user, GRANT, grant_id)
 

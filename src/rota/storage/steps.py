@@ -9,14 +9,15 @@ from itertools import groupby
 
 from rota.core.entities.job import Job
 from rota.core.entities.run import Wait
-from rota.core.entities.step import KeptConfig, Signal, Step
+from rota.core.entities.step import KeptConfig, Signal, Step, answer_of
 from rota.core.errors import Unavailable
 from rota.core.ids import ActionRef, digest
 from rota.core.limits import KB
 from rota.core.text import utf8_pieces
-from rota.ports.store import Delete, Expect, Item, Key, Put, Write
+from rota.ports.store import Add, Delete, Expect, Item, Key, Put, Write
 from rota.storage import keys
 from rota.storage.records import Records, Stored, batches, decode
+from rota.storage.users import KEPT
 
 # A body larger than this is compressed and stored in parts, as DynamoDB takes 400 KB an item.
 _PART_BYTES = 350 * KB
@@ -91,7 +92,15 @@ class RunItems:
         if step.finished_at is None:
             return put, records.put(listed, pointer, expires_at=expires_at)
         answered = keys.of_user(self._ref.user, keys.ANSWERED, step.approval.id)
-        return put, Delete(listed), records.put(answered, pointer, expires_at=expires_at)
+        ending: list[Write] = [
+            Delete(listed),
+            records.put(answered, pointer, expires_at=expires_at),
+        ]
+        if step.top_up and answer_of(step).approved:
+            # In the answer's own commit, so a yes counts once whatever becomes of the run.
+            key, until = keys.top_ups(self._ref.user, step.top_up.counter), step.finished_at + KEPT
+            ending.append(Add(key, step.top_up.amount, None, max(until, expires_at)))
+        return put, *ending
 
     def begin_with(
         self,

@@ -135,6 +135,7 @@ def _show_agent(out: Terminal, agent: "AgentView") -> None:
             "Sources": compact(agent.written()["sources"]) if agent.sources else None,
             "Model": f"{model.provider} {model.name}" if model else None,
             "Budget": ", ".join(a_run + _by_period(budget, "a day", "a month")),
+            "When spent": None if budget.when_spent == "fail" else budget.when_spent,
             "Left": ", ".join(_by_period(left, "today", "this month")) if left else None,
             "In all": counters_text(agent.counters) if agent.counters else None,
             "Project": agent.project,

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
+from math import ceil
 from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 
 from rota.cli import inputs
@@ -26,11 +28,13 @@ if TYPE_CHECKING:
     from rota.contract.actions import MemoryView
     from rota.core.entities.action import Change
     from rota.core.entities.run import Run
+    from rota.core.spending import Group, Month
     from rota.core.summaries import Stats, Summary, Upcoming
 
 commands = group()
 
 _INPUT_CHARACTERS = 60
+_BAR_WIDTH = 24
 
 
 class _AcrossOptions(inputs.SelectionOptions, total=False):
@@ -118,10 +122,11 @@ def stats(
     session: Session,
     *,
     since: Annotated[str, option("TIME", "Such as 7d or yesterday.")] = "30d",
+    by: Annotated[str | None, option("WHAT", "Show spending by model, day or action.")] = None,
     **filters: Unpack[_AcrossOptions],
 ) -> None:
     """Sum up runs for each agent and action."""
-    session.show(session.api.runs.stats(**filters, since=since), _show_stats)
+    session.show(session.api.runs.stats(**filters, since=since, by=by), partial(_show_stats, by))
 
 
 @command(commands)
@@ -203,7 +208,49 @@ def _show_changes(out: Terminal, changes: Sequence["Change"]) -> None:
     out.table(("when", "change", "by", "detail"), rows)
 
 
-def _show_stats(out: Terminal, stats: "Stats") -> None:
+def _show_stats(by: str | None, out: Terminal, stats: "Stats") -> None:
+    if by:
+        out.say(f"Since {local(stats.since)}. Days and months are UTC's.", "dim")
+        _show_groups(out, by, stats.groups)
+    else:
+        _show_runs(out, stats)
+    if stats.months:
+        out.line()
+        out.table(("agent", "this month", "heading for", "budget", ""), map(_month, stats.months))
+    if stats.truncated:
+        out.say("Not all runs are counted; narrow it with --agent, --project or --since.", "yellow")
+
+
+def _show_groups(out: Terminal, by: str, groups: Sequence["Group"]) -> None:
+    usages = [each.usage for each in groups]
+    sizes = [each.usd for each in usages]
+    sizes = sizes if any(sizes) else [each.tokens for each in usages]
+    bars = ("█" * ceil(size / max(sizes) * _BAR_WIDTH) for size in sizes)
+    rows = [
+        (
+            Styled(each.name, "bold"),
+            f"{usage.model_calls:,}",
+            f"{usage.tokens:,}",
+            dollars(usage) or "",
+            Styled(bar, "cyan"),
+        )
+        for each, usage, bar in zip(groups, usages, bars, strict=True)
+    ]
+    out.line("" if rows else "No model was called.")
+    out.table((by, "calls", "tokens", "cost", ""), rows)
+
+
+def _month(month: "Month") -> list[Cell]:
+    return [
+        Styled(month.agent_id, "bold"),
+        month.words(month.spent),
+        month.words(month.projected),
+        "none" if month.budget is None else month.words(month.budget),
+        Styled("will run out" if month.is_heading_over else "", "yellow"),
+    ]
+
+
+def _show_runs(out: Terminal, stats: "Stats") -> None:
     out.say(f"Since {local(stats.since)}. Times are the median and the 99th percentile.", "dim")
     tables: dict[str, list[tuple[str, Summary]]] = {
         "agent": [(each.agent_id, each) for each in stats.agents],
@@ -217,8 +264,6 @@ def _show_stats(out: Terminal, stats: "Stats") -> None:
                 [(Styled(name, "bold"), *_figures(summary)) for name, summary in named],
                 notes=[_remarks(summary) for _, summary in named],
             )
-    if stats.truncated:
-        out.say("Not all runs are counted; narrow it with --agent, --project or --since.", "yellow")
 
 
 def _figures(summary: "Summary") -> list[str]:

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Literal, Self
 
@@ -20,6 +20,7 @@ from rota.core.errors import Problem
 from rota.core.limits import MAX_POOL_SIZE, MAX_USERS_OF_A_POOL
 from rota.core.text import format_dollars
 from rota.core.values import (
+    AnyCase,
     Duration,
     Id,
     Large,
@@ -45,6 +46,7 @@ Weight = Annotated[float, Field(ge=0.001, le=1000), NoFlag]
 Unit = Literal["tokens", "usd"]
 Period = Literal["run", "day", "month"]
 Holder = Literal["agent", "project", "user"]
+WhenSpent = Literal["fail", "ask", "wait"]
 
 DEFAULT_PER_RUN = 50_000
 MAX_CALL_TOKENS = 10**9
@@ -262,10 +264,13 @@ class Budget(Model):
     usd_per_run: Dollars | None = None
     usd_per_day: Dollars | None = None
     usd_per_month: Dollars | None = None
+    when_spent: Annotated[WhenSpent, AnyCase] = Field(
+        "fail", description="Whether a run fails, asks for more, or waits for the next period."
+    )
 
     @property
     def is_set(self) -> bool:
-        return any(limit is not None for _, limit in self)
+        return any(limit is not None for name, limit in self if name != "when_spent")
 
     def in_force(self) -> Self:
         """With the default written in, where it applies."""
@@ -309,11 +314,19 @@ class Limit:
     forgives: bool = False
     # False for one that refuses nothing, and only keeps a run's usage through a crash.
     binds: bool = True
+    # Whether its owner's yes can raise it. A quota's never can.
+    asks: bool = False
 
     def share(self, usage: Usage) -> int:
         if not self.binds:
             return 0
         return usage.tokens if self.unit == "tokens" else micro_dollars(usage.usd)
+
+    def period_end(self, day: date) -> datetime:
+        """When the one that a day is in is over."""
+        month_later = (day.replace(day=1) + timedelta(days=31)).replace(day=1)
+        ends = {"run": date.max, "day": day + timedelta(days=1), "month": month_later}
+        return datetime.combine(ends[self.period], time(), UTC)
 
     def words(self, amount: int) -> str:
         return f"{amount:,} tokens" if self.unit == "tokens" else format_dollars(amount / MICRO)
@@ -327,15 +340,22 @@ def run_limits(run_key: str, budget: Budget, *, has_default: bool = True) -> lis
     """At least one."""
     name, tokens = f"run#{run_key}", (budget.in_force() if has_default else budget).per_run
     limits = _limits(name, "agent", "run", tokens, budget.usd_per_run, budget.per_run is None)
-    return limits or [Limit(f"tokens#{name}", "agent", "run", "tokens", 0, binds=False)]
+    return _of_agent(budget, *limits) or [
+        Limit(f"tokens#{name}", "agent", "run", "tokens", 0, binds=False)
+    ]
 
 
 def agent_limits(agent_id: str, budget: Budget, day: date) -> list[Limit]:
     name = f"agent#{agent_id}"
-    return [
+    return _of_agent(
+        budget,
         *_limits(f"{name}#{day}", "agent", "day", budget.per_day, budget.usd_per_day),
         *_limits(f"{name}#{day:%Y-%m}", "agent", "month", budget.per_month, budget.usd_per_month),
-    ]
+    )
+
+
+def _of_agent(budget: Budget, *limits: Limit) -> list[Limit]:
+    return [replace(each, asks=budget.when_spent == "ask") for each in limits]
 
 
 def quota_limits(of_user: Quota, project: str | None, of_project: Quota, day: date) -> list[Limit]:

@@ -56,6 +56,14 @@ class Answer:
         return self.approved
 
 
+@dataclass(frozen=True)
+class TopUp:
+    """What a yes to an approval adds to one budget in one period, in its counter's unit."""
+
+    counter: str
+    amount: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class MemoryChanges:
     """What a step's body did to memory, for a replay to do again."""
@@ -140,6 +148,8 @@ class Step:
     until: datetime | None = None
     timed_out: bool = False
     approval: Approval | None = None
+    # Set if it is Rota that asks, for more budget. No call of the handler's is such a step.
+    top_up: TopUp | None = None
     batch: Batch | None = None
     # The type of a sleep's argument, and its digest.
     marks: tuple[str, ...] = ()

@@ -5,12 +5,19 @@ has, and refers to the rest. Storage then grows as the conversation does.
 """
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
-from typing import NamedTuple
+from operator import add
+from typing import Any, NamedTuple
+
+from pydantic import SerializationInfo, SerializerFunctionWrapHandler, model_serializer
+from pydantic.json_schema import SkipJsonSchema
 
 from rota.core.text import shorten
 from rota.core.values import Model
+
+# A live run's usage is in its action's item, which has to stay small.
+MAX_PARTS_OF_USAGE = 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,19 +29,40 @@ class Usage:
     model_calls: int = 0
     # In whole micro-dollars. A model with no known price adds nothing.
     usd: float = 0
+    # The same four, by day and model, as in "2027-01-04 gpt-4o". Only `stats` shows them.
+    parts: SkipJsonSchema[Mapping[str, tuple[int, int, int, float]]] = field(
+        default_factory=dict, compare=False, repr=False
+    )
+
+    def as_part(self, name: str) -> "Usage":
+        counts = self.input_tokens, self.output_tokens, self.model_calls, self.usd
+        return replace(self, parts={name: counts})
 
     def __add__(self, other: "Usage") -> "Usage":
+        parts: dict[str, Any] = dict(self.parts)
+        for name, counts in other.parts.items():
+            if name in parts or len(parts) < MAX_PARTS_OF_USAGE:
+                sums = map(add, parts.get(name, (0, 0, 0, 0)), counts)
+                parts[name] = tuple(round(each, 6) for each in sums)
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.model_calls + other.model_calls,
             round(self.usd + other.usd, 6),
+            parts,
         )
 
     def __sub__(self, other: "Usage") -> "Usage":
+        parts = {name: (-a, -b, -c, -d) for name, (a, b, c, d) in other.parts.items()}
         return self + Usage(
-            -other.input_tokens, -other.output_tokens, -other.model_calls, -other.usd
+            -other.input_tokens, -other.output_tokens, -other.model_calls, -other.usd, parts
         )
+
+    # With a return type, the schema would be that type's and not this class's.
+    @model_serializer(mode="wrap")
+    def _written(self, write: SerializerFunctionWrapHandler, info: SerializationInfo):  # type: ignore[no-untyped-def]
+        written = write(self)
+        return written if info.context else {k: v for k, v in written.items() if k != "parts"}
 
     @property
     def tokens(self) -> int:

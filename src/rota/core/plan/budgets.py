@@ -5,17 +5,20 @@ beside it, and the rest of the counter is spent. So one that outlives its lease 
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 from rota.core.entities.action import Action
-from rota.core.entities.budget import MICRO, BudgetLeft, Limit, Room
+from rota.core.entities.budget import MICRO, BudgetLeft, Limit, Room, WhenSpent
 from rota.core.entities.run import Usage
 from rota.core.limits import FIRST_LEASE, MAX_ATTEMPTS
+from rota.timing import format_time
 
 # Keeps a counter's list well inside one item.
 MAX_RESERVATIONS = 500
+MAX_PURPOSES = 20
 NEARLY_SPENT = 0.8
 # With a dead worker's lease, the longest wait is under two minutes.
 _SHORTEST_WAIT, _LONGEST_WAIT = timedelta(seconds=2), timedelta(seconds=15)
@@ -51,6 +54,7 @@ class Reservation:
     amount: int
     by: Spender
     made_at: datetime | None = None
+    purpose: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +62,8 @@ class Reservations:
     """Those of one counter."""
 
     open: tuple[Reservation, ...] = ()
+    # By the calls' purposes, for a limit that asks.
+    spent_on: dict[str, int] = field(default_factory=dict)
     # The rest is kept only for a run's own counter.
     forgiven: int = 0
     usage: Usage = field(default_factory=Usage)
@@ -68,6 +74,12 @@ class Balance:
     limit: Limit
     counted: int
     reservations: Reservations
+    # What its owner's answers have added to the limit.
+    topped_up: int = 0
+
+    @property
+    def ceiling(self) -> int:
+        return self.limit.ceiling + self.topped_up
 
     @property
     def reserved(self) -> int:
@@ -79,11 +91,11 @@ class Balance:
 
     @property
     def left(self) -> int:
-        return max(0, self.limit.ceiling - self.spent)
+        return max(0, self.ceiling - self.spent)
 
     @property
     def is_nearly_spent(self) -> bool:
-        return self.limit.period != "run" and self.spent >= NEARLY_SPENT * self.limit.ceiling > 0
+        return self.limit.period != "run" and self.spent >= NEARLY_SPENT * self.ceiling > 0
 
     def holds(self, reservation_id: str) -> bool:
         return any(each.id == reservation_id for each in self.reservations.open)
@@ -116,11 +128,17 @@ def as_of(
 
 
 def reserve(
-    balance: Balance, reservation_id: str, by: Spender, most: Usage, now: datetime
+    balance: Balance,
+    reservation_id: str,
+    by: Spender,
+    most: Usage,
+    now: datetime,
+    purpose: str = "",
 ) -> Balance:
     amount, held = balance.limit.share(most), balance.reservations
-    held = replace(held, open=(*held.open, Reservation(reservation_id, amount, by, now)))
-    return _with_usage(Balance(balance.limit, balance.counted + amount, held), most)
+    made = Reservation(reservation_id, amount, by, now, purpose if balance.limit.asks else "")
+    held = replace(held, open=(*held.open, made))
+    return _with_usage(replace(balance, counted=balance.counted + amount, reservations=held), most)
 
 
 def handed_to(balance: Balance, reservation_id: str, by: Spender) -> Balance:
@@ -156,13 +174,61 @@ def left_of(balances: Iterable[Balance]) -> BudgetLeft:
     return BudgetLeft.read(left)
 
 
-def refusal(balance: Balance, most: Usage) -> str:
-    limit = balance.limit
-    cure = " (the default; set the agent's budget.per_run or usd_per_run)" if limit.forgives else ""
-    return (
-        f"over the limit of {limit}{cure}: {limit.words(balance.left)} left, "
-        f"and the next model call could take {limit.words(limit.share(most))}"
-    )
+@dataclass(frozen=True, slots=True)
+class Shortfall:
+    """A call that a budget has too little left for, and what its run is to do."""
+
+    balance: Balance
+    most: Usage
+    period_end: datetime
+    remedy: WhenSpent
+
+    @property
+    def refusal(self) -> str:
+        limit = self.balance.limit
+        cure = " (the default; set the agent's budget.per_run or usd_per_run)" * limit.forgives
+        then = (
+            f"; the run waits until {format_time(self.period_end)}" if self.remedy == "wait" else ""
+        )
+        return (
+            f"over the limit of {limit}{cure}: {limit.words(self.balance.left)} left, "
+            f"and the next model call could take {limit.words(limit.share(self.most))}{then}"
+        )
+
+    @property
+    def spent_on(self) -> dict[str, str]:
+        spent = Counter(self.balance.reservations.spent_on).most_common()
+        return {purpose: self.balance.limit.words(amount) for purpose, amount in spent}
+
+    @property
+    def question(self) -> str:
+        balance, limit, words = self.balance, self.balance.limit, self.balance.limit.words
+        when = {"run": "in this run", "day": "today", "month": "this month"}[limit.period]
+        most_on = [f"{amount} on {purpose}" for purpose, amount in self.spent_on.items()][:3]
+        question = (
+            f"Allow {words(limit.ceiling)} more {when}? {words(balance.spent)} of "
+            f"{words(balance.ceiling)} is spent{': ' * bool(most_on)}{', '.join(most_on)}. "
+            f"The next model call could take {words(limit.share(self.most))}."
+        )
+        if limit.period == "run":
+            return question
+        return f"{question} With no answer, the run goes on with the next {limit.period}'s budget."
+
+
+def shortfall(
+    balances: Iterable[Balance], most: Usage, when_spent: WhenSpent, day: date, ends_by: datetime
+) -> Shortfall | None:
+    """No run asks or waits for one budget while another would fail it all the same."""
+    found = []
+    for each in (each for each in balances if not each.could_fit(most)):
+        limit, period_end = each.limit, each.limit.period_end(day)
+        would_help = {
+            "ask": limit.asks and limit.ceiling > 0,
+            "wait": period_end < ends_by and limit.share(most) <= limit.ceiling,
+        }
+        remedy = when_spent if would_help.get(when_spent) else "fail"
+        found.append(Shortfall(each, most, period_end, remedy))
+    return min(found, key=lambda each: each.remedy != "fail", default=None)
 
 
 def next_look(started_at: datetime, now: datetime) -> datetime:
@@ -177,7 +243,11 @@ def _close(balance: Balance, reservation: Reservation, used: Usage | None) -> Ba
     cost = limit.share(used) if used else 0 if is_forgiven else reservation.amount
     rest = tuple(each for each in held.open if each.id != reservation.id)
     held = replace(held, open=rest, forgiven=held.forgiven + is_forgiven)
-    return Balance(limit, balance.counted - reservation.amount + cost, held)
+    if (purpose := reservation.purpose) and cost:
+        has_place = purpose in held.spent_on or len(held.spent_on) < MAX_PURPOSES
+        name = purpose if has_place else "other calls"
+        held = replace(held, spent_on=held.spent_on | {name: held.spent_on.get(name, 0) + cost})
+    return replace(balance, counted=balance.counted - reservation.amount + cost, reservations=held)
 
 
 def _with_usage(balance: Balance, more: Usage) -> Balance:

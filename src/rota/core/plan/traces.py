@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from rota.core.entities.action import Action, LiveRun, OpenSpan
 from rota.core.entities.run import FAILURES, Run
-from rota.core.ids import digest
+from rota.core.ids import digest, parent_run, root_run
 from rota.core.plan.planner import Plan
 from rota.core.values import replace
 
@@ -53,10 +53,10 @@ def traced(before: Action, plan: Plan, now: datetime) -> tuple[Plan, list[Span]]
 
 
 def ids_of(action: Action, run_id: str, part: OpenSpan | None = None) -> tuple[int, int]:
-    """Of a run's trace, and of one span in it: by default its root."""
-    trace = digest("trace", *action.home, run_id)
+    """Of a run's trace, which is its parent's if it has one, and of its span or a part's."""
+    trace = digest("trace", *action.home, root_run(run_id))
     within = (part.name, _nanoseconds(part.since)) if part else ()
-    return int(trace, 16), int(digest(trace, *within, length=16), 16)
+    return int(trace, 16), int(digest(trace, run_id, *within, length=16), 16)
 
 
 def _open_span(run: LiveRun, now: datetime) -> OpenSpan | None:
@@ -99,7 +99,7 @@ def _whole(action: Action, row: Run, since: datetime, now: datetime) -> Span:
     has_failed = row.status in FAILURES
     known = {
         "rota.user": action.user,
-        "rota.action.id": action.id,
+        "rota.action.id": action.home.id,
         "rota.agent.id": row.agent_id,
         "rota.run.id": row.id,
         "rota.run.trigger": row.trigger,
@@ -111,7 +111,10 @@ def _whole(action: Action, row: Run, since: datetime, now: datetime) -> Span:
     }
     attributes = {name: value for name, value in known.items() if value is not None}
     times = _nanoseconds(since), _nanoseconds(now)
-    return Span(f"run {action.id}", *ids_of(action, row.id), 0, *times, attributes, has_failed)
+    name, above = f"run {action.id}", 0
+    if parent := parent_run(row.id):
+        name, above = f"child {action.definition.handler}", ids_of(action, parent)[1]
+    return Span(name, *ids_of(action, row.id), above, *times, attributes, has_failed)
 
 
 def _nanoseconds(time: datetime) -> int:
