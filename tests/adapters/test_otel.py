@@ -133,6 +133,21 @@ def test_a_lost_attempt_and_a_cancelled_wait_are_ended_by_whoever_finds_them(col
     assert attributes(collector.only("run echo"))["rota.run.status"] == "cancelled"
 
 
+@rota.handler("has-children")
+def has_children(ctx):
+    ctx.map("echo", [{}, {}])
+
+
+def test_children_are_in_their_parents_trace(collector):
+    start(world := World(), "has-children")
+    world.run_for("1m")
+    world.app.close()
+
+    assert collector.paths().count("run has-children > child echo > attempt 1") == 2
+    assert "run has-children > wait children" in collector.paths()
+    assert len({span.trace_id for span in collector.spans}) == 1
+
+
 def test_each_model_call_has_one_span_with_its_model_and_tokens(monkeypatch):
     def handler(ctx):
         request = {"model": "claude-haiku-4-5", "max_tokens": 50, "messages": [{"role": "user"}]}

@@ -151,6 +151,25 @@ def test_an_end_user_cannot_approve_past_the_operators_quota():
     assert "$0.04 a day for the user" in run["error"]
 
 
+@rota.handler("cents-in-children")
+def cents_in_children(ctx):
+    ctx.map(one_cent, [{"n": n} for n in range(4)], concurrency=1)
+
+
+@rota.handler("one-cent")
+def one_cent(ctx):
+    ctx.step("call", pay, ctx, ctx.input["n"])
+
+
+def test_a_yes_to_a_child_raises_the_budget_that_it_shares():
+    world = set_up({"usd_per_run": 0.02, "when_spent": "ask"})
+    world.create(type="cents-in-children", schedule={"cron": "0 9 4 1 *"}, body={"agentId": "s"})
+    world.run_for("1m")
+    assert paid == [0, 1]
+    answer(world)
+    assert (paid, world.runs()[0]["status"]) == ([0, 1, 2, 3], "succeeded")
+
+
 def test_when_spent_alone_is_no_budget_so_the_default_stays_and_asks():
     run = start(cents, config={"calls": 30}, agent=agent())
     assert run.approval.question.startswith("Allow 50,000 tokens more in this run?")

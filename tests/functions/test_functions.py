@@ -7,6 +7,7 @@ import subprocess
 import sys
 from base64 import b64encode
 from dataclasses import replace
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +19,7 @@ from rota.settings import Settings
 from rota.wiring.infrastructure import Infrastructure
 from scripts import template
 from tests.support import pull_requests
+from tests.support.collector import collecting
 from tests.support.web import loopback
 
 CONTEXT = SimpleNamespace(aws_request_id="request-1", get_remaining_time_in_millis=lambda: 120_000)
@@ -96,6 +98,19 @@ def test_a_failing_handler_and_an_unreadable_item_hold_up_nothing(stack, logged)
     expected = {"action_id": "bad", "run_id": ran["bad"]["runId"], "attempt": 1, "level": "ERROR"}
     assert line.items() >= (expected | {"request_id": "request-1"}).items()
     assert "Traceback" in line["log"]
+
+
+def test_each_function_sends_its_spans_before_lambda_freezes_it(stack, monkeypatch):
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "60000")
+    # A slow machine must not end a flush early.
+    monkeypatch.setattr("rota.adapters.otel.LONGEST_FLUSH", timedelta(seconds=30))
+    with collecting(monkeypatch) as collector:
+        create("a")
+        worker.handler(batch({"actionId": "a"}), CONTEXT)
+        assert collector.paths() == ["run a", "run a > attempt 1"]
+        create("b")
+        tick()
+        assert collector.paths()[2:] == ["run b", "run b > attempt 1"]
 
 
 def test_with_nothing_due_the_executor_says_when_the_next_run_is(stack):

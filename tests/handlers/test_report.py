@@ -47,7 +47,7 @@ def test_it_sets_the_period_beside_the_previous_one():
         "",
         "## Where the money went",
         "",
-        "- This month: $0.0125, and heading for $0.032813",
+        "- This month: $0.0125, and heading for $0.0328",
         "- Action **find**: $0.0125 in 1 call",
         "- Model **unknown**: $0.0125 in 1 call",
         "",

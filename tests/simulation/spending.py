@@ -4,17 +4,19 @@ The handler is real, with its context, steps and waits; only its process and the
 """
 
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
+from datetime import time, timedelta
 from functools import partial
 from hashlib import sha256
 from random import Random
 from unittest.mock import patch
 
+from rota.contract.runs import Approve, Reject
 from rota.core.edits.submission import Submission
 from rota.core.entities.agent import AgentDefinition
 from rota.core.entities.run import Outcome, Usage
-from rota.core.errors import OverBudget, Unavailable
+from rota.core.errors import OverBudget, RotaError, Unavailable
 from rota.core.ids import digest
 from rota.core.limits import LEASE_GRACE
 from rota.durable.endings import Suspend, TryAgain
@@ -44,6 +46,11 @@ def _spends(ctx):
     for number in range(random.randint(1, 3)):
         most = (random.randint(100, 900), random.randint(100, 1500))
         runtime_of(ctx).steps.named("call", partial(world.call_model, ctx), number, most)
+
+
+def simulate_asking(seed, show=None):
+    """Around midnight, with one agent that asks for more and one that waits for the next day."""
+    return simulate_spending(seed, show, _AskingWorld)
 
 
 def simulate_spending(seed, show=None, kind=None):
@@ -93,6 +100,9 @@ class _Faults(Faults):
 class SpendingWorld:
     """Also the observer of its own store and queue."""
 
+    periods, when_spent = ("day", "month"), ("fail", "fail")
+    schedule = (("cron", "1-3 9 * * *"),)
+
     def __init__(self, seed, show):
         self.show = show
         self.loop, self.random = loop, random = Loop(), Random(seed)
@@ -136,8 +146,13 @@ class SpendingWorld:
         topmost = digest(CALLER.user, ctx.action_id, ctx.run_id.partition(".")[0])
         call = Call(topmost, ctx.agent.id, most, now(), ctx.deadline + LEASE_GRACE)
         self.bills.calls.append(call)
+
+        def note_day():
+            call.day = call.day or (now().date() if now().date() == call.began.date() else None)
+
         try:
             with ctx.spend(input_tokens=most[0], output_tokens=most[1]) as paid:
+                note_day()
                 self._provider(call, paid)
                 failures = self.faults.failures[actor]
             # A settlement that met a failing store may have been given up.
@@ -145,8 +160,9 @@ class SpendingWorld:
             call.ended = None if call.is_unsettled or actor in self.faults.unsure else now()
         except (OverBudget, Suspend) as refusal:
             call.ended = None if actor in self.faults.unsure else now()
-            self.counts["waits for room" if isinstance(refusal, Suspend) else "refused calls"] += 1
-            if isinstance(refusal, OverBudget):
+            note_day()
+            self.counts[cause := _cause(refusal, runtime_of(ctx).steps._waits)] += 1
+            if cause not in ("waits for room", "rejected calls"):
                 self._judge(self.bills.turned_away, call, now())
             raise
 
@@ -174,7 +190,7 @@ class SpendingWorld:
 
     def _set_up(self):
         operations, ceilings = self.app.operations, self.bills.ceilings
-        period = self.random.choice(["day", "month"])
+        period = self.random.choice(self.periods)
         budget = {
             "per_run": ceilings["tokens", "run"],
             "usd_per_run": ceilings["usd", "run"] / 10**6,
@@ -182,10 +198,11 @@ class SpendingWorld:
             f"usd_per_{period}": ceilings["usd", "agent"] / 10**6,
         }
         model = {"provider": "bedrock", "name": "m", "price": PRICE}
-        for name in _AGENTS:
+        for name, when_spent in zip(_AGENTS, self.when_spent, strict=True):
+            budget["when_spent"] = when_spent
             agent = AgentDefinition.read({"id": name, "model": model, "budget": budget})
             operations.agents.create(CALLER, agent)
-        schedule = {"cron": "1-3 9 * * *", "timeout": "20s", "overlapPolicy": "allow"}
+        schedule = {**dict(self.schedule), "timeout": "20s", "overlapPolicy": "allow"}
         for number in range(ACTIONS):
             action = {
                 "id": f"a{number}",
@@ -230,6 +247,46 @@ class SpendingWorld:
         """Only the protocol's own world checks reads and wake-ups."""
 
     sent = read
+
+
+class _AskingWorld(SpendingWorld):
+    periods, when_spent = ("day",), ("ask", "wait")
+    schedule = (("cron", "0,58,59 0,23 * * *"), ("maxDuration", "20m"))
+
+    def run(self):
+        self.loop.run_for(15 * 3600 - 150)
+        self.verdicts = {}
+        self._owner()
+        super().run()
+
+    def _owner(self):
+        self._as("operator", self._answer)
+        self.loop.after(self.random.uniform(1, 5 if self.loop.now().hour else 30), self._owner)
+
+    def _answer(self):
+        """Each twice, as from a phone that lost the reply."""
+        approvals, bills = self.app.operations.approvals, self.bills
+        with suppress(RotaError):
+            for asked in [each for _, each in approvals.open(CALLER.user, None, None) if each] * 2:
+                unit = "usd" if asked.question.startswith("Allow $") else "tokens"
+                budget = (unit, "agent", (_AGENTS[0], (asked.until - timedelta(minutes=5)).date()))
+                if "in this run" in asked.question:
+                    budget = (unit, "run", digest(CALLER.user, asked.action_id, asked.run_id))
+                if is_yes := self.verdicts.setdefault(asked.id, self.random.random() < 0.7):
+                    bills.yeses[asked.id] = budget
+                with suppress(RotaError):
+                    approvals.answer(CALLER, (Approve if is_yes else Reject)(asked.id))
+                    self.counts["yeses"] += is_yes and asked.id not in bills.confirmed
+                    bills.confirmed.setdefault(asked.id, self.loop.now())
+
+
+def _cause(refusal, waits):
+    if isinstance(refusal, OverBudget):
+        return "rejected calls" if "no more was approved" in str(refusal) else "refused calls"
+    if waits and waits[0].shown.kind == "approval":
+        return "questions"
+    is_for_midnight = waits and waits[0].shown.until.time() == time()
+    return "waits for tomorrow" if is_for_midnight else "waits for room"
 
 
 class _Runner:

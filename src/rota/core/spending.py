@@ -104,7 +104,8 @@ class Spending:
             agent_id=agent.id,
             unit=unit,
             spent=round(spent, 6),
-            projected=round(spent + to_come, 2 if spent >= 0.1 else 6),
+            # An estimate has no use for more than three figures.
+            projected=max(round(spent, 6), float(f"{spent + to_come:.3g}")),
             budget=limit,
         )
 

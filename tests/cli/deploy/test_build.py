@@ -192,6 +192,11 @@ def test_an_extra_is_packed_only_if_the_folder_needs_it(installs, files, extras)
     assert installs == [extras]
 
 
+def test_a_stack_with_a_collector_gets_opentelemetry(installs):
+    build("-p", "OtlpEndpoint=https://otlp.example.com")
+    assert installs == [{"otel"}]
+
+
 @pytest.mark.parametrize(
     ("files", "told"),
     [
