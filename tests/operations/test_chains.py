@@ -1,9 +1,12 @@
 """Handlers that create and trigger actions."""
 
+from datetime import date, timedelta
+
 import pytest
 
-from rota import TryAgain, handler
+from rota import Client, TryAgain, handler
 from rota.core.ids import Caller
+from tests.support.world import World
 
 NEVER_SOON = "0 0 1 7 *"
 
@@ -104,3 +107,59 @@ def test_an_actions_own_grant_lets_it_trigger_within_its_project(
     world.tick()
     assert [run["status"] for run in world.runs("other")] == ["succeeded"] * is_allowed
     assert ("does not cover" in (world.runs("a")[0]["error"] or "")) != is_allowed
+
+
+KEYS = {
+    "type": "maker",
+    "schedule": timedelta(hours=2),
+    "timezone": "Europe/Paris",
+    "input": {"Topic_1": "storage"},
+    "config": {"since": date(2027, 1, 1)},
+    "title": "Made",
+    "priority": "high",
+    "paused": True,
+}
+
+
+@handler("maker")
+def maker(ctx):
+    made = ctx.create_action(*ctx.input.get("id", ()), **KEYS | ctx.input.get("keys", {}))
+    if ctx.attempt == 1:
+        raise TryAgain
+    return made
+
+
+@pytest.mark.parametrize("given", [{}, {"id": ["made"]}, {"keys": {"id": "made"}}])
+def test_a_handler_creates_an_action_once_with_the_clients_keywords(tmp_path, given):
+    world = World(database=str(tmp_path / "rota.db"))
+    world.create("a", "manual", type="maker")
+    world.call("POST", "/actions/a/trigger", {"input": given})
+    world.run_for("1m")
+    (made,) = (each for each in world.items("/actions") if each["id"] != "a")
+    assert made["id"] == world.action()["lastRunResult"] == ("made" if given else made["id"])
+    with Client(db=tmp_path / "rota.db") as api:
+        clients = api.actions.create("theirs", **KEYS).written()
+    for key in ("taskConfig", "title", "priority", "timezone"):
+        assert made[key] == clients[key]
+    assert made["state"] == "paused"
+    assert made["taskConfig"]["schedule"]["input"] == KEYS["input"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "error"),
+    [({"dry_run": True}, None), ({"schedule": "soonish"}, "schedule"), ({"inptu": 1}, "inptu")],
+)
+def test_a_dry_run_or_a_mistake_creates_nothing(world, keys, error):
+    world.create("a", "manual", type="maker")
+    world.call("POST", "/actions/a/trigger", {"input": {"keys": keys}})
+    world.run_for("1m")
+    (run,) = world.runs()
+    assert error in run["error"] if error else run["status"] == "succeeded"
+    assert len(world.items("/actions")) == 1
+
+
+def test_the_client_changes_an_actions_input(tmp_path):
+    with Client(db=tmp_path / "rota.db") as api:
+        api.actions.create("a", type="echo", schedule="daily", input={"a": 1, "b": 2})
+        changed = api.actions.update("a", input={"b": None, "c": 3})
+    assert changed.task_config["schedule"]["input"] == {"a": 1, "c": 3}

@@ -385,7 +385,7 @@ class _ShownActions(RunActions):
 
     out: Terminal
 
-    def create_action(self, action: JsonObject) -> str:
+    def create_action(self, action: JsonObject, dry_run: bool) -> str:
         with json_field_names():
             Submission.read(action).definition(self.job.started_at)
         self.out.line(f"  Would create an action: {compact(action)}")

@@ -1,12 +1,11 @@
 """Sending a verb over a transport and reading its reply: once, for every page, or until it ends."""
 
-import json
 import math
 import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from datetime import timedelta
 from secrets import token_hex
 from typing import Any, Protocol
 from urllib.parse import quote
@@ -14,11 +13,19 @@ from urllib.parse import quote
 from pydantic import BaseModel, RootModel, ValidationError
 
 from rota.client.errors import ApiError, as_api_errors
-from rota.contract.verbs import MAX_PAGE_ITEMS, Deleted, ItemT, Page, Paged, ReplyT, Verb
-from rota.core.errors import Invalid
+from rota.contract.verbs import (
+    MAX_PAGE_ITEMS,
+    Deleted,
+    ItemT,
+    Page,
+    Paged,
+    ReplyT,
+    Verb,
+    as_text,
+    encoded,
+)
 from rota.core.ids import DEFAULT_USER, ActionRef
 from rota.core.payloads import JsonObject, json_or_none
-from rota.timing import format_duration
 
 # Whoever takes only the first few items should not wait for a thousand.
 _FIRST_PAGE_ITEMS = 100
@@ -122,7 +129,7 @@ def _outgoing(request: Verb[Any], user: str | None) -> Outgoing:
         route.path.format_map({name: _segment(each) for name, each in ids.items()}),
         query,
         {} if user is None else {"x-rota-user": user},
-        b"" if body is None else _encoded(body),
+        b"" if body is None else encoded(body),
         route.repeatable(request) if callable(route.repeatable) else route.repeatable,
     )
 
@@ -139,32 +146,6 @@ def _keyed(part: type[BaseModel], values: Mapping[str, object]) -> JsonObject:
 def _segment(id: str) -> str:
     # No such id exists, and it could lead to another. With a space it is just not found.
     return quote(f" {id}" if _REWRITTEN.search(id) else id, safe="", errors="backslashreplace")
-
-
-def as_text(value: object) -> str:
-    """A time or a duration as the API reads it."""
-    if isinstance(value, timedelta):
-        return format_duration(value)
-    return value.isoformat() if isinstance(value, date) else str(value)
-
-
-def _encoded(body: object) -> bytes:
-    try:
-        return json.dumps(body, ensure_ascii=False, separators=(",", ":"), default=_plain).encode()
-    except UnicodeEncodeError:
-        raise Invalid.at("", "some of the text given is not valid Unicode") from None
-    except (TypeError, ValueError, RecursionError) as error:
-        raise Invalid.at("", f"what was given cannot be sent as JSON: {error}") from None
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, date | timedelta):
-        return as_text(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if dump := getattr(value, "model_dump", None):
-        return dump(mode="json")
-    raise TypeError(f"it has a {type(value).__name__}")
 
 
 class Listing(Iterator[ItemT]):

@@ -13,18 +13,17 @@ from typing import Any, Concatenate, ParamSpec
 
 from pydantic.alias_generators import to_camel
 
-from rota.client.connection import Connection, Listing, Poller, as_text
-from rota.client.errors import ApiError, as_api_errors
+from rota.client.connection import Connection, Listing, Poller
+from rota.client.errors import ApiError
 from rota.contract import actions, agents, runs, stack
-from rota.contract.actions import ActionView, BackfillView, ScheduleGiven
+from rota.contract.actions import ActionView, BackfillView, ScheduleGiven, schedule_block
 from rota.contract.agents import AgentView
 from rota.contract.stack import PoolStatus
 from rota.contract.verbs import ItemT, Paged, ReplyT, Verb
 from rota.core.entities.budget import Quota
-from rota.core.entities.definition import block_of
 from rota.core.entities.run import Run
-from rota.core.errors import Conflict, refused_at
-from rota.core.payloads import JsonObject, given
+from rota.core.errors import Conflict
+from rota.core.payloads import given
 
 P = ParamSpec("P")
 
@@ -75,41 +74,7 @@ def unchecked(body: Mapping[str, Any]) -> Any:
 
 
 class ActionsClient(Resource):
-    def create(
-        self,
-        id: str | None = None,
-        *,
-        type: str,
-        schedule: ScheduleGiven,
-        timezone: str | None = None,
-        agent: str | None = None,
-        config: Mapping[str, Any] | None = None,
-        title: str | None = None,
-        description: str | None = None,
-        notify: Sequence[Mapping[str, Any]] | None = None,
-        expect: Mapping[str, Any] | None = None,
-        grant: str | None = None,
-        project: str | None = None,
-        paused: bool = False,
-        dry_run: bool = False,
-        **more: Any,
-    ) -> ActionView:
-        """Create an action, with the keys of its YAML. With an id, it is safe to repeat."""
-        if timezone is not None:
-            schedule = _block(schedule, timezone)
-        body = given(
-            id=id,
-            agentId=agent,
-            taskConfig={**(config or {}), "scheduledType": type, "schedule": schedule},
-            title=title,
-            description=description,
-            notify=notify,
-            expect=expect,
-            grantId=grant,
-            project=project,
-            state="paused" if paused else None,
-        )
-        return self.submit(body | more, dry_run=dry_run)[0]
+    create = method(actions.NewAction, "It takes the keys of its YAML, and the schedule's `input`.")
 
     def submit(self, body: Mapping[str, Any], *, dry_run: bool = False) -> tuple[ActionView, bool]:
         """Create an action from the API's JSON. Also says whether it is new."""
@@ -125,6 +90,7 @@ class ActionsClient(Resource):
         *,
         schedule: ScheduleGiven | None = None,
         timezone: str | None = None,
+        input: Mapping[str, Any] | None = None,
         config: Mapping[str, Any] | None = None,
         agent: str | None = None,
         grant: str | None = None,
@@ -132,7 +98,8 @@ class ActionsClient(Resource):
         **more: Any,
     ) -> ActionView:
         """Change what is given. A schedule or config is merged in, and None in it removes a key."""
-        task = dict(config or {}) | given(schedule=_block(schedule or {}, timezone) or None)
+        block = schedule_block(schedule or {}, timezone, input)
+        task = dict(config or {}) | given(schedule=block or None)
         named = given(taskConfig=task or None, agentId=agent, grantId=grant)
         others = {to_camel(key): value for key, value in more.items()}
         return self.patch(id, named | others, dry_run=dry_run)
@@ -170,12 +137,6 @@ class ActionsClient(Resource):
     history = listing(runs.ListRuns)
     changes = listing(actions.ListChanges)
     why = method(runs.ExplainSlot)
-
-
-def _block(schedule: ScheduleGiven, timezone: str | None) -> JsonObject:
-    with as_api_errors(), refused_at("taskConfig.schedule"):
-        block = dict(schedule) if isinstance(schedule, Mapping) else block_of(as_text(schedule))
-    return block | given(timezone=timezone)
 
 
 class RunsClient(Resource):

@@ -18,6 +18,7 @@ from rota.contract.verbs import (
     Selection,
     Verb,
     When,
+    as_text,
     read_as,
     verb,
 )
@@ -34,12 +35,12 @@ from rota.core.entities.action import (
     Health,
     State,
 )
-from rota.core.entities.definition import Priority
+from rota.core.entities.definition import Priority, block_of
 from rota.core.entities.event import MAX_EVENT_BYTES, MAX_GIVEN_EVENTS, HookView
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import Run, RunStatus, Usage, WaitingFor
 from rota.core.errors import NotFound
-from rota.core.payloads import JsonObject
+from rota.core.payloads import JsonObject, given
 from rota.core.plan.starts import stale_since
 from rota.core.summaries import MAX_PREVIEWED, Preview
 from rota.core.values import AnyCase, Input, Line, Model, Time, storable
@@ -211,6 +212,59 @@ class CreateAction(Verb[ActionView]):
 
     body: Submission
     dry_run: DryRun = False
+
+
+class NewAction(CreateAction):
+    """The same request from keywords, for both the client and a handler's context."""
+
+    def __init__(
+        self,
+        id: str | None = None,
+        *,
+        type: str,
+        schedule: ScheduleGiven,
+        timezone: str | None = None,
+        input: Mapping[str, Any] | None = None,
+        agent: str | None = None,
+        config: Mapping[str, Any] | None = None,
+        title: str | None = None,
+        description: str | None = None,
+        notify: Sequence[Mapping[str, Any]] | None = None,
+        expect: Mapping[str, Any] | None = None,
+        hook: Mapping[str, Any] | None = None,
+        grant: str | None = None,
+        project: str | None = None,
+        paused: bool = False,
+        dry_run: bool = False,
+        **more: Any,
+    ) -> None:
+        if timezone is not None or input is not None:
+            schedule = schedule_block(schedule, timezone, input)
+        body: Any = given(
+            id=id,
+            agentId=agent,
+            taskConfig={**(config or {}), "scheduledType": type, "schedule": schedule},
+            title=title,
+            description=description,
+            notify=notify,
+            expect=expect,
+            hook=hook,
+            grantId=grant,
+            project=project,
+            state="paused" if paused else None,
+        )
+        super().__init__(body | more, dry_run)
+
+
+def schedule_block(
+    schedule: ScheduleGiven, timezone: str | None, input: Mapping[str, Any] | None
+) -> ScheduleGiven:
+    """Text that is no schedule stays as it is, and the server says what is wrong with it."""
+    try:
+        block = dict(schedule) if isinstance(schedule, Mapping) else block_of(as_text(schedule))
+    except ValueError:
+        return schedule
+    return block | given(timezone=timezone, input=input)
 
 
 class UnreadableAction(Model):

@@ -8,10 +8,11 @@ The client leaves out a value that is None, so a default given to `Field` is the
 """
 
 import inspect
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, fields
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Generic, TypeVar, dataclass_transform, get_args
 
@@ -19,9 +20,11 @@ from pydantic import Field, GetPydanticSchema, create_model
 from pydantic.fields import FieldInfo
 
 from rota.core.entities.action import Entry
+from rota.core.errors import Invalid
 from rota.core.limits import KB
 from rota.core.payloads import JsonObject
 from rota.core.values import Id, Model
+from rota.timing import format_duration
 
 T = TypeVar("T")
 ReplyT = TypeVar("ReplyT")
@@ -138,6 +141,32 @@ def verb(
 def read_as(kind: object) -> GetPydanticSchema:
     """For a field of which Python's callers may give more kinds of value than arrive."""
     return GetPydanticSchema(lambda _, handler: handler.generate_schema(kind))
+
+
+def as_text(value: object) -> str:
+    """A time or a duration as the API reads it."""
+    if isinstance(value, timedelta):
+        return format_duration(value)
+    return value.isoformat() if isinstance(value, date) else str(value)
+
+
+def encoded(body: object) -> bytes:
+    try:
+        return json.dumps(body, ensure_ascii=False, separators=(",", ":"), default=_plain).encode()
+    except UnicodeEncodeError:
+        raise Invalid.at("", "some of the text given is not valid Unicode") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Invalid.at("", f"what was given cannot be sent as JSON: {error}") from None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, date | timedelta):
+        return as_text(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if dump := getattr(value, "model_dump", None):
+        return dump(mode="json")
+    raise TypeError(f"it has a {type(value).__name__}")
 
 
 _WHEN = Field(

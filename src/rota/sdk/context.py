@@ -1,5 +1,6 @@
 """`Context`, which is all that a handler is given, and the way to the one that is running."""
 
+import json
 import logging
 from collections.abc import (
     Awaitable,
@@ -319,10 +320,20 @@ class Context:
         """True once the run has been asked to stop. It is killed ten seconds after that."""
         return self._host.stop_requested()
 
-    def create_action(self, action: JsonObject) -> str:
-        """Create an action, given as for `POST /actions`, under this run's grant; return its id."""
+    def create_action(self, action: str | JsonObject | None = None, **keys: Any) -> str:
+        """Create an action under this run's grant, and return its id.
+
+        It takes the arguments of `client.actions.create`, or one dict as for `POST /actions`.
+        """
+        from rota.contract.actions import NewAction  # slow to import
+        from rota.contract.verbs import encoded
+
+        dry_run = False
+        if keys or not isinstance(action, dict):
+            request = NewAction(*filter(None, [cast(str, action)]), **keys)
+            action, dry_run = dict(json.loads(encoded(request.body))), request.dry_run
         derived_id = digest(self.idempotency_key, to_json(action), length=16)
-        return self._host.actions.create_action({"id": derived_id, **action})
+        return self._host.actions.create_action({"id": derived_id, **action}, dry_run)
 
     def trigger(self, action_id: str, input: JsonObject | None = None) -> str:
         """Trigger an action and return the run's id. The same call in a retry starts no other."""

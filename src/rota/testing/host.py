@@ -142,8 +142,9 @@ class _RecordedActions:
     def previous_result(self) -> Any:
         return self.host.previous
 
-    def create_action(self, action: JsonObject) -> str:
-        self.host.created.append(without_secrets(action, self.host.revealed))
+    def create_action(self, action: JsonObject, dry_run: bool) -> str:
+        if not dry_run:
+            self.host.created.append(without_secrets(action, self.host.revealed))
         return str(action["id"])
 
     def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str:

@@ -121,9 +121,10 @@ class RunActions:
         is_good = action.last_run_status in (None, "succeeded")
         return json.loads(action.last_run_result or "null") if is_good else None
 
-    def create_action(self, action: JsonObject) -> str:
+    def create_action(self, action: JsonObject, dry_run: bool) -> str:
         action = without_secrets(action, self.revealed)
-        return self.operations.chains.create_action(self.job, action)
+        job = replace(self.job, dry_run=self.job.dry_run or dry_run)
+        return self.operations.chains.create_action(job, action)
 
     def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str:
         run_input = hide(run_input, self.revealed.values())
