@@ -27,6 +27,7 @@ MEASURES = (
     "children",
     "sleeping",
     "sharing",
+    "events",
     "cost",
     "cold_start",
     "start_up",

@@ -42,3 +42,8 @@ def child(ctx: Context) -> int:
 def map_children(ctx: Context) -> int:
     items = [{"number": number} for number in range(ctx.input["children"])]
     return sum(ctx.map(child, items, concurrency=20))
+
+
+@handler("events")
+def events(ctx: Context) -> list[int]:
+    return [event.body["number"] for event in ctx.events]

@@ -34,7 +34,8 @@ _SILENT = "no scheduler is running: the user must start `rota serve`, or nothing
 
 _WHEN_FORMS = (
     'once, as "in 3 days", "tomorrow at 9am" or "2027-03-01 14:00"; or repeating, as '
-    '"every 2 hours", "weekdays at 9:00" or five cron fields'
+    '"every 2 hours", "weekdays at 9:00", "every other tuesday at 9:00", '
+    "five cron fields or an RRULE"
 )
 _INSTRUCTIONS = (
     "Schedule work for yourself to do later, once or repeatedly. A task runs unattended, within "

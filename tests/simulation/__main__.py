@@ -8,6 +8,7 @@ from collections import Counter, deque
 from concurrent.futures import ProcessPoolExecutor
 from itertools import count
 
+from tests.simulation.arriving import simulate_arriving
 from tests.simulation.families import simulate_families
 from tests.simulation.rules import all_rules, catch
 from tests.simulation.sharing import simulate_sharing
@@ -15,7 +16,7 @@ from tests.simulation.spending import simulate_spending
 from tests.simulation.world import simulate
 
 RULES = all_rules()
-WORLDS = (simulate_spending, simulate_families, simulate_sharing, simulate)
+WORLDS = (simulate_spending, simulate_families, simulate_sharing, simulate_arriving, simulate)
 
 
 def main():

@@ -29,7 +29,7 @@ def breaks(check, seed=0, world=simulate):
 
 
 def all_rules():
-    for module in ("broken", "broken_budgets", "broken_children", "broken_pools"):
+    for module in ("broken", "broken_budgets", "broken_children", "broken_events", "broken_pools"):
         import_module(f"tests.simulation.{module}")
     return _RULES
 

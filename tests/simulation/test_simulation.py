@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.simulation import punctuality
+from tests.simulation.arriving import simulate_arriving
 from tests.simulation.families import simulate_families
 from tests.simulation.rules import all_rules, catch
 from tests.simulation.sharing import simulate_sharing
@@ -56,6 +57,14 @@ def test_the_promises_of_child_runs_hold():
     assert [each.violation for each in results] == [None] * 2
     for seen in ("children started", "refused calls", "parents succeeded"):
         assert sum(each.counts[seen] for each in results) > 5
+
+
+def test_the_promises_of_events_hold():
+    results = [simulate_arriving(seed) for seed in range(2)]
+
+    assert [each.violation for each in results] == [None] * 2
+    for seen in ("events accepted", "events repeated", "event runs skipped"):
+        assert sum(each.counts[seen] for each in results) > 2
 
 
 def test_a_seed_replays_exactly():

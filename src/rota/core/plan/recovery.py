@@ -136,6 +136,7 @@ def _as_of(action: Action, since: datetime) -> Action:
         backlog=tuple(backlog),
         news_at=action.news_at and min(action.news_at, since),
         trouble=action.trouble and replace(action.trouble, tell_again_at=since + DAY),
+        inbox=action.inbox and replace(action.inbox, look_at=min(action.inbox.look_at, since)),
         notices=tuple(replace(each, due_at=min(each.due_at, since)) for each in action.notices),
     )
 
