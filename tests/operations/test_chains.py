@@ -129,10 +129,15 @@ def maker(ctx):
     return made
 
 
+def create_maker(world):
+    grant = world.call("POST", "/grants", {"scopes": ["run:maker"]})["id"]
+    world.create("a", "manual", type="maker", body={"grantId": grant})
+
+
 @pytest.mark.parametrize("given", [{}, {"id": ["made"]}, {"keys": {"id": "made"}}])
 def test_a_handler_creates_an_action_once_with_the_clients_keywords(tmp_path, given):
     world = World(database=str(tmp_path / "rota.db"))
-    world.create("a", "manual", type="maker")
+    create_maker(world)
     world.call("POST", "/actions/a/trigger", {"input": given})
     world.run_for("1m")
     (made,) = (each for each in world.items("/actions") if each["id"] != "a")
@@ -150,7 +155,7 @@ def test_a_handler_creates_an_action_once_with_the_clients_keywords(tmp_path, gi
     [({"dry_run": True}, None), ({"schedule": "soonish"}, "schedule"), ({"inptu": 1}, "inptu")],
 )
 def test_a_dry_run_or_a_mistake_creates_nothing(world, keys, error):
-    world.create("a", "manual", type="maker")
+    create_maker(world)
     world.call("POST", "/actions/a/trigger", {"input": {"keys": keys}})
     world.run_for("1m")
     (run,) = world.runs()
