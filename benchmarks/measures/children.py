@@ -3,8 +3,8 @@
 A handler under `rota serve` maps children that return a number, 20 at a time, each in a handler's
 process. A DBOS workflow queues as many child workflows, which run in its threads with no limit. It
 polls each second, its default, since polling more often made it slower. Both have Rota's settings
-for SQLite. Each time is a median of three, from the request to the sum of the results. CPU time is
-of all a side's processes.
+for SQLite. Each time is a median of three, from the parent's start to its end. CPU time is of
+all a side's processes.
 """
 
 import sys
@@ -22,7 +22,6 @@ from benchmarks.sides.embedded_sides import Dbos
 from benchmarks.sides.rota_side import Rota
 from benchmarks.sides.side import Side, scratch_folder
 from benchmarks.stack import CALLER, Stack
-from benchmarks.timing import timed
 from rota.ports.runtime import WakeUp
 
 MANY, FEW = 2000, 200
@@ -31,18 +30,20 @@ ROUNDS = 3
 METERED = (30, 90)
 
 
-def _in_rota(side: Rota, count: int) -> int:
+def _in_rota(side: Rota, count: int) -> tuple[float, int]:
+    """Timed by the run's own row, so that it need not be polled often."""
     run = side.call("POST", "/actions/map/trigger", {"input": {"children": count}})
     while not run["finishedAt"]:
-        time.sleep(0.02)
+        time.sleep(0.25)
         run = side.call("GET", f"/actions/map/runs/{run['id']}")
-    return int(run["result"])
+    return run["durationSeconds"], run["result"]
 
 
-def _in_dbos(side: Dbos, count: int) -> int:
-    (process,) = side.processes
+def _in_dbos(side: Dbos, count: int) -> tuple[float, int]:
+    (process,), began = side.processes, time.perf_counter()
     print(count, file=process.stdin, flush=True)
-    return int(process.stdout.readline() if process.stdout else "")
+    total = int(process.stdout.readline() if process.stdout else "")
+    return time.perf_counter() - began, total
 
 
 def _cpu_seconds(side: Side) -> float:
@@ -54,13 +55,12 @@ def _cpu_seconds(side: Side) -> float:
     return total
 
 
-def _trial(side: Side, run: Callable[[int], int], count: int) -> tuple[float, float]:
-    def checked() -> None:
-        if run(count) != sum(range(count)):
-            raise RuntimeError(f"{side.name} did not give each child's result once")
-
+def _trial(side: Side, run: Callable[[int], tuple[float, int]], count: int) -> tuple[float, float]:
     before = _cpu_seconds(side)
-    return timed(checked), _cpu_seconds(side) - before
+    took, total = run(count)
+    if total != sum(range(count)):
+        raise RuntimeError(f"{side.name} did not give each child's result once")
+    return took, _cpu_seconds(side) - before
 
 
 def _on_sqlite(peer: bool) -> list[Row]:

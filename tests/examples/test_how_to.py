@@ -15,7 +15,7 @@ from tests.support.folders import ROOT
 
 __all__ = ["own_folder"]
 
-RUN_PAGES = ("budgets.md", "handlers.md", "models.md", "pydantic-ai.md")
+RUN_PAGES = ("budgets.md", "children.md", "handlers.md", "models.md", "pydantic-ai.md")
 
 
 def blocks(page, language):
@@ -32,6 +32,11 @@ def run(page, /, **names):
 
 def test_the_handler_passes_its_test():
     assert run("handlers.md")["run"].result == 3
+
+
+def test_the_page_on_children_lists_those_that_failed():
+    names = run("children.md", list_customers=lambda: [{"id": 1}, {"id": 2}])
+    assert names["run"].result == [1, 2]
 
 
 def test_asking_gives_the_schemas_type():

@@ -6,7 +6,7 @@ from threading import Thread
 
 import pytest
 
-from rota import TryAgain
+from rota import ChildFailed, TryAgain, handler
 from rota.testing import SLOT, context, start
 from tests.support.durable import Calls
 
@@ -81,3 +81,34 @@ def test_a_bare_context_carries_a_step_into_its_threads_and_leaves_no_patch():
 
     assert ctx.step("pool", in_a_pool)
     assert (Thread.start, ThreadPoolExecutor.submit) == originals
+
+
+@handler("halve")
+def halve(ctx):
+    ctx.sleep("1h")
+    if ctx.input["n"] % 2 and not ctx.approval("It is odd. Go on?"):
+        raise ValueError("odd")
+    return ctx.step("divide", divmod, ctx.input["n"], 2)[0]
+
+
+def halve_all(ctx):
+    done = ctx.map(halve, [{"n": 4}, {"n": 5}], allow_failures=2)
+    return [each.error if isinstance(each, ChildFailed) else each for each in done]
+
+
+def test_children_run_with_their_own_waits_and_crashes():
+    run = start(halve_all, crash_after=True)
+    even, odd = run.children
+    assert (run.waiting_for.kind, even.result, even.crashes) == ("children", 2, 1)
+    assert odd.input == {"n": 5}
+    odd.reject()
+    assert run.go_on().result == [2, "ValueError: odd"]
+
+
+@pytest.mark.parametrize(
+    ("stand_in", "results"),
+    [(7, [7, 7]), (lambda ctx: -ctx.input["n"], [-4, -5]), (OSError("no"), ["OSError: no"] * 2)],
+)
+def test_a_child_may_have_a_stand_in(stand_in, results):
+    assert start(halve_all, children={"halve": stand_in}).result == results
+    assert halve_all(context(children={"halve": stand_in})) == results

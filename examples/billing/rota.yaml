@@ -1,0 +1,2 @@
+project: billing
+handlers: [billing]
