@@ -239,7 +239,7 @@ class _ScratchRun:
         host = RunHost(self.app, job, self)
         host.hide_operators(self.env.revealed)
         host.steps = _ShownSteps(self.app, job, partial(self._show_step, job))
-        host.actions = _ShownActions(self.app.operations, replace(job, dry_run=True), {}, self.out)
+        host.actions = _ShownActions(self.app, replace(job, dry_run=True), {}, self.out)
         if not self.send:
             host.for_channels = cast(Gateways, _Unsent(host))
         # Again, since a debugger keeps Ctrl-C for itself once it has been used.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from secrets import token_hex
+from typing import TYPE_CHECKING
 
 from rota.adapters.secrets import LocalSecrets, Secrets, Service, SsmSecrets
 from rota.core.entities.agent import ModelChoice, Search
@@ -14,7 +15,6 @@ from rota.core.ids import DEFAULT_USER
 from rota.core.secrets import SecretRef
 from rota.engine.ready import LocalQueue
 from rota.models.wire.paths import OWN_URLS
-from rota.operations.assembly import Operations
 from rota.ports.host import Gateways
 from rota.ports.loopback import ModelEndpoint
 from rota.ports.model import LanguageModel, ModelError
@@ -22,10 +22,15 @@ from rota.ports.runtime import Clock
 from rota.ports.traces import Spans
 from rota.ports.web import Mailer, Request, Response, Web
 from rota.settings import DEFAULT_PORT, Settings, is_traced
+from rota.storage.admission import Admission
+from rota.storage.lanes import Lanes
 from rota.storage.ledger import Ledger
 from rota.storage.records import Records
 from rota.storage.users import Users
 from rota.wiring.infrastructure import Infrastructure
+
+if TYPE_CHECKING:
+    from rota.operations.assembly import Operations
 
 
 @dataclass(frozen=True)
@@ -202,9 +207,12 @@ class App(Infrastructure):
         return LocalQueue()
 
     @cached_property
-    def operations(self) -> Operations:
+    def records(self) -> Records:
+        return Records(self.store, self.clock, self.new_token)
+
+    @cached_property
+    def users(self) -> Users:
         settings = self.settings
-        records = Records(self.store, self.clock, self.new_token)
         quota = Quota(
             max_actions=settings.max_actions,
             max_runs_per_day=settings.max_runs_per_day,
@@ -215,14 +223,26 @@ class App(Infrastructure):
             max_searches_per_day=settings.max_searches_per_day,
         )
         operators = UserGateways(settings, self.clock, lambda: self.secrets, DEFAULT_USER)
+        return Users(self.records, quota, settings.trusts, operators.stacks_model_lacks_price)
+
+    @cached_property
+    def ledger(self) -> Ledger:
         queue = self.queue or self.local_queue
-        ledger = Ledger(records, queue, self.metrics, self.history, self.spans)
+        ledger = Ledger(self.records, queue, self.metrics, self.history, self.spans)
+        ledger.followers += [Admission(ledger, self.users).follow, Lanes(ledger).follow]
+        return ledger
+
+    @cached_property
+    def operations(self) -> "Operations":
+        # Not imported above, since a worker and most handlers do without.
+        from rota.operations.assembly import Operations
+
         return Operations(
-            ledger,
+            self.ledger,
             self.heartbeat,
-            Users(records, quota, settings.trusts, operators.stacks_model_lacks_price),
-            settings.longest_timeout,
-            settings.search_lacks,
+            self.users,
+            self.settings.longest_timeout,
+            self.settings.search_lacks,
             lambda: self.secrets,
             self.public_url,
         )

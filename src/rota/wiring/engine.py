@@ -13,6 +13,7 @@ from rota.engine.dispatcher import Dispatcher
 from rota.engine.worker import Worker
 from rota.ports.runner import Runner
 from rota.sdk.registry import BUILT_IN
+from rota.storage.admission import Admission
 from rota.wiring.app import App
 
 # How often a long run's worker reads its action for a request to stop. DynamoDB charges for each.
@@ -58,13 +59,11 @@ class Engine(App):
 
     @cached_property
     def worker(self) -> Worker:
-        operations = self.operations
-        ledger, users, admission = operations.ledger, operations.users, operations.admission
         log_every = _LOG_EVERY_DEPLOYED if self.settings.deployed else timedelta(0)
         return Worker(
-            ledger,
-            users,
-            admission,
+            self.ledger,
+            self.users,
+            Admission(self.ledger, self.users),
             self.runner,
             self.gateways,
             self.queue,
@@ -82,7 +81,7 @@ class Engine(App):
             self.clock,
             self.local_queue,
             self.settings.concurrency,
-            lambda user: self.operations.users.quotas(user).weight,
+            lambda user: self.users.quotas(user).weight,
             runner if isinstance(runner, ProcessRunner) and not self.settings.table else None,
         )
 

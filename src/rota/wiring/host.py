@@ -12,20 +12,18 @@ from typing import Any, Protocol
 
 from rota.adapters.files import FolderFiles
 from rota.adapters.processes.child import Perform, WorkerConnection
-from rota.core.edits.submission import without_secrets
 from rota.core.entities.action import Action
 from rota.core.entities.agent import ModelChoice
 from rota.core.entities.budget import Pricing
 from rota.core.entities.grant import is_allowed
 from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, Usage
+from rota.core.entities.run import Outcome, Run, Usage
 from rota.core.errors import AccessDenied, Invalid, NotFound, OverQuota, RotaError, Unavailable
 from rota.core.ids import DEFAULT_USER
 from rota.core.payloads import JsonObject
 from rota.core.plan.attempts import set_cleans_up
 from rota.core.plan.budgets import Spender
 from rota.core.secrets import hide
-from rota.operations.assembly import Operations
 from rota.ports.host import (
     Budgets,
     ChildRuns,
@@ -44,6 +42,7 @@ from rota.ports.web import WebError
 from rota.sdk import registry
 from rota.sdk.invoke import invoke
 from rota.settings import Settings
+from rota.storage import keys
 from rota.storage.budgets import BudgetNotice, BudgetNotices, RunBudgets, has_lease
 from rota.storage.ledger import Decision, agent_writes
 from rota.storage.memory import RunMemory
@@ -106,33 +105,35 @@ class Reporter(Protocol):
 
 @dataclass(frozen=True)
 class RunActions:
-    operations: Operations
+    app: App
     job: Job
     revealed: Mapping[str, str]
 
     def previous_result(self) -> Any:
-        operations, job = self.operations, self.job
-        if job.previous_run_id and (run := operations.history.row(job.ref, job.previous_run_id)):
+        ledger, job, previous = self.app.ledger, self.job, self.job.previous_run_id
+        if previous and (run := ledger.records.value(keys.run(job.ref, previous), Run)):
             return run.result
         # The run has expired, or was before an import; the action still has its summary.
-        if (loaded := operations.ledger.find(job.ref)) is None:
+        if (loaded := ledger.find(job.ref)) is None:
             return None
         action = loaded.action
         is_good = action.last_run_status in (None, "succeeded")
         return json.loads(action.last_run_result or "null") if is_good else None
 
     def create_action(self, action: JsonObject, dry_run: bool) -> str:
+        from rota.core.edits.submission import without_secrets
+
         action = without_secrets(action, self.revealed)
         job = replace(self.job, dry_run=self.job.dry_run or dry_run)
-        return self.operations.chains.create_action(job, action)
+        return self.app.operations.chains.create_action(job, action)
 
     def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str:
         run_input = hide(run_input, self.revealed.values())
-        return self.operations.chains.trigger(self.job, action_id, run_input, key)
+        return self.app.operations.chains.trigger(self.job, action_id, run_input, key)
 
     def run_again(self, when: str | datetime, run_input: JsonObject | None, key: str) -> datetime:
         run_input = hide(run_input, self.revealed.values())
-        return self.operations.chains.run_again(self.job, when, run_input, key)
+        return self.app.operations.chains.run_again(self.job, when, run_input, key)
 
 
 class RunHost(UserGateways):
@@ -175,12 +176,12 @@ class RunHost(UserGateways):
 
     @cached_property
     def budgets(self) -> Budgets:
-        operations, job = self._app.operations, self._job
-        ledger = operations.ledger
+        app, job = self._app, self._job
+        ledger = app.ledger
         return RunBudgets(
             ledger.records,
             job,
-            operations.users.quotas(job.user, job.project),
+            app.users.quotas(job.user, job.project),
             ledger.history,
             report=self._reporter.report_usage,
             tell=self._tell,
@@ -189,7 +190,7 @@ class RunHost(UserGateways):
 
     @cached_property
     def steps(self) -> SavedSteps:
-        ledger = self._app.operations.ledger
+        ledger = self._app.ledger
         return StoredSteps(ledger.records, self._job, ledger.history)
 
     @cached_property
@@ -198,16 +199,16 @@ class RunHost(UserGateways):
 
         if self._job.dry_run:
             return ChildrenInPlace(self._job, self._preview)
-        return StoredChildren(self._app.operations.ledger, self._app.operations.pools, self._job)
+        return StoredChildren(self._app.ledger, self._app.operations.pools, self._job)
 
     @cached_property
     def memory(self) -> RunMemory:
-        ledger = self._app.operations.ledger
+        ledger = self._app.ledger
         return RunMemory(ledger.records, self._job, ledger.history)
 
     @cached_property
     def actions(self) -> OwnActions:
-        return RunActions(self._app.operations, self._job, self.revealed)
+        return RunActions(self._app, self._job, self.revealed)
 
     @property
     def model_endpoint(self) -> ModelEndpoint | None:
@@ -219,7 +220,7 @@ class RunHost(UserGateways):
         return LoopbackServer(respond)
 
     def workspace(self, agent_id: str) -> StoredWorkspace:
-        records = self._app.operations.ledger.records
+        records = self._app.records
         return StoredWorkspace(records, self._job.user, agent_id, self.revealed.values())
 
     def hide_operators(self, secrets: Mapping[str, str]) -> None:
@@ -236,7 +237,7 @@ class RunHost(UserGateways):
         return self._job.stopping or self._reporter.stop_requested()
 
     def set_cleans_up(self, value: bool) -> bool:
-        ledger, job = self._app.operations.ledger, self._job
+        ledger, job = self._app.ledger, self._job
 
         def decide(action: Action, now: datetime) -> Decision:
             plan = set_cleans_up(action, job.run_id, job.attempt, value, now)
@@ -254,7 +255,7 @@ class RunHost(UserGateways):
 
     @cached_property
     def _tell(self) -> Callable[[BudgetNotice], None]:
-        return BudgetNotices(self._app.operations.ledger, self._job).tell
+        return BudgetNotices(self._app.ledger, self._job).tell
 
     def _preview(self, child: Job) -> Outcome:
         if not (handler := registry.find(child.handler)).previews:
@@ -262,14 +263,14 @@ class RunHost(UserGateways):
         return invoke(child, RunHost(self._app, child, self._reporter), handler)
 
     def _has_lease(self, spender: Spender) -> bool:
-        return has_lease(self._app.operations.ledger.records, self._job.user, spender)
+        return has_lease(self._app.records, self._job.user, spender)
 
     def _count_search(self) -> None:
-        operations, job = self._app.operations, self._job
-        quotas = operations.users.quotas(job.user, job.project)
+        app, job = self._app, self._job
+        quotas = app.users.quotas(job.user, job.project)
         try:
             consume(
-                operations.ledger.records,
+                app.records,
                 quotas.search_counters(job.user, job.project, self.clock.now()),
             )
         except OverQuota as refusal:
