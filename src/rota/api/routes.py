@@ -210,7 +210,7 @@ def list_runs(call: RouteCall, request: runs.ListRuns) -> Page[Run]:
 def list_all_runs(call: RouteCall, request: runs.ListAllRuns) -> Page[Run]:
     found = call.operations.history.all_runs(call.user, request, _place_and_action(call, request))
     placed = ((f"{run.id} {run.action_id}", run if request.shows(run) else None) for run in found)
-    return call.page(request, placed)
+    return call.page(request, placed, is_costly=True)
 
 
 @route
@@ -221,7 +221,8 @@ def agenda(call: RouteCall, request: runs.ListAgenda) -> Page[Upcoming]:
     except TimingError:
         raise foreign_cursor() from None
     slots = call.operations.history.agenda(call.user, request, after)
-    return call.page(request, ((f"{format_time(s.slot)} {s.action_id}", s) for s in slots))
+    placed = ((f"{format_time(each.slot)} {each.action_id}", each) for each in slots)
+    return call.page(request, placed, is_costly=True)
 
 
 def _place_and_action(call: RouteCall, request: Paged[Any]) -> tuple[str, str] | None:
@@ -268,27 +269,24 @@ def list_children(call: RouteCall, request: runs.ListChildren) -> Page[Run]:
     ref, after = call.caller.ref(request.action_id), call.place(request)
     found = call.operations.history.children(ref, request.run_id, after)
     placed = ((run.id, run if request.status in (None, run.status) else None) for run in found)
-    return call.page(request, placed)
+    return call.page(request, placed, is_costly=True)
 
 
 @route
 def list_steps(call: RouteCall, request: runs.ListSteps) -> Page[runs.StepView]:
     after, run = call.place(request) or "", _run(call, request.action_id, request.run_id)
-    steps = call.operations.durable.steps(call.caller.ref(request.action_id), request.run_id)
-    placed = (
-        (place, runs.StepView.of(path, step, run, call.now()))
-        for path, step in steps
-        if (place := f"{step.order:09}{path}") > after
-    )
-    return call.page(request, placed)
+    steps = call.operations.durable.steps(call.caller.ref(request.action_id), run.id, after)
+    placed = ((place, runs.StepView.of(path, step, run, call.now())) for place, path, step in steps)
+    return call.page(request, placed, is_costly=True)
 
 
 @route
 def list_transcript(call: RouteCall, request: runs.ListTranscript) -> Page[runs.CallView]:
     after, run = call.place(request) or "", _run(call, request.action_id, request.run_id)
-    steps = call.operations.durable.steps(call.caller.ref(request.action_id), run.id)
-    calls = runs.CallView.all_of(step for _, step in steps)
-    return call.page(request, ((at, each) for each in calls if (at := f"{each.number:09}") > after))
+    steps = call.operations.durable.steps(call.caller.ref(request.action_id), run.id, "")
+    calls = runs.CallView.all_of(step for *_, step in steps)
+    placed = ((at, each) for each in calls if (at := f"{each.number:09}") > after)
+    return call.page(request, placed, is_costly=True)
 
 
 @route
@@ -568,7 +566,8 @@ def export(call: RouteCall, request: stack.ExportItems) -> Page[stack.Exported]:
     except ValueError:
         raise foreign_cursor() from None
     items = Exporter(call.operations).items(place)
-    return call.page(request, ((to_json(astuple(at)), item) for at, item in items))
+    placed = ((to_json(astuple(at)), item) for at, item in items)
+    return call.page(request, placed, is_costly=True)
 
 
 @route

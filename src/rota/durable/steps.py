@@ -295,6 +295,8 @@ class Steps:
                 self.fail(f"{call.kind} {call.name!r} is past a run's limit of {MAX_STEPS:,} steps")
             earlier = self.saved.get(call.path)
             self._order += earlier is None
+            if earlier is None and scope.saves and not self.job.dry_run:
+                self.host.steps.begin(call.path, self._order)
             scope.last_begun = call.path
             return Step(
                 name=call.name,
@@ -468,6 +470,8 @@ class Steps:
                 self.memories.pin()
             if error and not self.is_suspending:
                 self._drop_failures(error)
+            if self._past and self.saved:
+                self.host.steps.close()
         if self._fatal:
             kind: OutcomeKind = "failed" if isinstance(self._fatal, Fail) else "try_again"
             outcome = Outcome(kind, error=str(self._fatal))

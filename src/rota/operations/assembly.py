@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
 
 from rota.operations.actions import Actions
 from rota.operations.agents import Agents, StoredMemories
@@ -37,10 +38,11 @@ class Operations:
         records = ledger.records
         self.ledger, self.heartbeat, self.users = ledger, heartbeat, users
         self.public_url = public_url
+        # Lists that callers are paging through, by the request for the next page.
+        self.open_lists: dict[object, Any] = {}
         self.reader = ActionReader(records)
         self.admission = Admission(ledger, users)
         self.lanes = Lanes(ledger)
-        ledger.followers += [self.admission.follow, self.lanes.follow]
         self.pools = pools = Pools(records, users, self.admission)
         self.agents = agents = Agents(records, users)
         self.grants = grants = Grants(records, users)

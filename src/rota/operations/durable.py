@@ -43,10 +43,8 @@ class DurableRuns:
         self._records = ledger.records
         self._history = history
 
-    def steps(self, ref: ActionRef, wanted: str) -> list[tuple[str, Step]]:
-        """With their paths, in the order in which they began."""
-        found = RunItems(self._records, ref, wanted).steps()
-        return sorted(((path, step) for path, step, _ in found), key=lambda each: each[1].order)
+    def steps(self, ref: ActionRef, wanted: str, after: str) -> Iterator[tuple[str, str, Step]]:
+        return RunItems(self._records, ref, wanted).in_order(after)
 
     def log(self, ref: ActionRef, wanted: str, after: str) -> Iterator[tuple[str, JsonObject]]:
         run, is_empty = self._history.run(ref, wanted), True

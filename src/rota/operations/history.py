@@ -223,7 +223,7 @@ class History:
         # Deployed, each action's first rows are a round trip.
         with ThreadPoolExecutor(_READERS) as readers:
             each = list(readers.map(opened, actions))
-        return merge(*each, key=lambda run: (run.id, run.action_id), reverse=True)
+        yield from merge(*each, key=lambda run: (run.id, run.action_id), reverse=True)
 
     def agenda(
         self, user: str, request: "ListAgenda", after: tuple[datetime, str] | None
@@ -251,7 +251,7 @@ class History:
                         obstacle=refusal.detail if refusal else None,
                     )
 
-        return merge(*map(of, actions, refusals), key=lambda each: (each.slot, each.action_id))
+        yield from merge(*map(of, actions, refusals), key=lambda each: (each.slot, each.action_id))
 
     def _child(
         self, ref: ActionRef, row: Run, lane: ActionRef | None, parent: Callable[[], Run]

@@ -223,6 +223,12 @@ class SavedSteps(Protocol):
     def load(self) -> dict[str, Step]:
         """All of them, by path."""
 
+    def begin(self, path: str, order: int) -> None:
+        """Note that a new step has begun, whether or not it will be saved."""
+
+    def close(self) -> None:
+        """Note that this invocation begins no more."""
+
     def save(self, path: str, step: Step) -> Step:
         """What is stored afterwards. The first write wins, but for one that ends an open wait."""
 

@@ -48,6 +48,8 @@ RECEIPT = "trigger#"
 KEPT = "kept#"
 KEPT_AGENT = "agent#"
 STEP = "step#"
+# The paths of a long run's steps, a hundred at a time, in the order in which they began.
+ORDER = "order#"
 SIGNAL = "signal#"
 LOG = "log#"
 # Memory as a run first read it.

@@ -1,16 +1,18 @@
 """A run's steps and signals. Saving a step is one conditional put, with no write to the action."""
 
+import threading
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from itertools import groupby
+from itertools import groupby, islice
 
 from rota.core.entities.job import Job
 from rota.core.entities.run import Wait
 from rota.core.entities.step import KeptConfig, Signal, Step, answer_of
-from rota.core.errors import Unavailable
+from rota.core.errors import RotaError, Unavailable
 from rota.core.ids import ActionRef, digest
 from rota.core.limits import KB
 from rota.core.text import utf8_pieces
@@ -24,6 +26,11 @@ _PART_BYTES = 350 * KB
 _IN_PARTS = "parts:"
 # The work that a step's result cost is worth waiting this long for the store.
 _SAVE_RETRIES = (0, 1, 2, 4)
+# Steps are stored by path, and listed by place. So a long run also stores lists of places, each
+# under its last. The list of those that are left as an invocation ends has `_NO_MORE` for its last.
+_LISTED_AT_ONCE = 100
+_NO_MORE = "end"
+_ORDER_DIGITS = 9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +43,10 @@ class ApprovalPointer:
     expires_at: datetime
 
 
+def _place(order: int, path: str) -> str:
+    return f"{order:0{_ORDER_DIGITS}}{path}"
+
+
 class RunItems:
     """The keys of what one run stores, and the reading and writing of it."""
 
@@ -45,6 +56,7 @@ class RunItems:
         self._run_id = run_id
         self._partition = keys.action_partition(ref)
         self._steps = keys.of_run(keys.STEP, run_id)
+        self._order = keys.of_run(keys.ORDER, run_id)
         self._signals = keys.of_run(keys.SIGNAL, run_id)
         self.kept_key = keys.of_action(ref, keys.KEPT, run_id)
 
@@ -60,12 +72,38 @@ class RunItems:
             if head.key == self._key(path) and self._records.is_live(head):
                 yield path, self._whole(head, parts), head.revision
 
+    def in_order(self, after: str = "") -> Iterator[tuple[str, str, Step]]:
+        """Each step past a place, with its own place and its path, in the order they began."""
+        for places in self.lists(after):
+            at = {each: self._key(each[_ORDER_DIGITS:]) for each in places if each > after}
+            found = self._records.store.get(list(set(at.values())))
+            for place, key in at.items():
+                step, path = self._stored(found.get(key)).value, place[_ORDER_DIGITS:]
+                # One that began and was not saved has a later place too, if it began again.
+                if step and place == _place(step.order, path):
+                    yield place, path, step
+            after = places[-1]
+        if after != _NO_MORE:
+            rest = ((_place(step.order, path), path, step) for path, step, _ in self.steps())
+            yield from sorted(each for each in rest if each[0] > after)
+
+    def lists(self, after: str = "", *, backwards: bool = False) -> Iterator[list[str]]:
+        items = self._records.items(
+            self._partition, self._order, low=after, backwards=backwards, first_page=2
+        )
+        return self._records.values(items, list)
+
+    def list_key(self, last: str) -> Key:
+        return Key(self._partition, self._order + last)
+
     def has_progressed(self, attempt: int) -> bool:
         """For an attempt that ended with no outcome to say so."""
         return any(step.progress_of == attempt for _, step, _ in self.steps())
 
     def step(self, path: str) -> Stored[Step]:
-        item = self._records.item(self._key(path))
+        return self._stored(self._records.item(self._key(path)))
+
+    def _stored(self, item: Item | None) -> Stored[Step]:
         if item is None or not item.body.startswith(_IN_PARTS):
             return self._records.stored(item, Step)
         parts = self._records.items(self._partition, self._parts(item))
@@ -179,11 +217,28 @@ class StoredSteps:
         self._has_kept = job.step_keys is not None
         # An open wait, or a step that has failed, is written again when it ends.
         self._revisions: dict[str, str] = {}
+        self._unlisted: list[str] = []
+        self._has_lists = self._is_closed = False
+        self._listing = threading.Lock()
 
     def load(self) -> dict[str, Step]:
         found = list(self._items.steps())
         self._revisions |= {path: at for path, step, at in found if step.finished_at is None}
+        places = sorted(_place(step.order, path) for path, step, _ in found)
+        is_long = any(step.order >= _LISTED_AT_ONCE for _, step, _ in found)
+        latest = islice(self._items.lists(backwards=True), 2) if is_long else ()
+        ends = [each[-1] for each in latest]
+        self._has_lists, self._is_closed = bool(ends), _NO_MORE in ends
+        listed = max(set(ends) - {_NO_MORE}, default="")
+        self._unlisted = [place for place in places if place > listed]
         return {path: step for path, step, _ in found}
+
+    def begin(self, path: str, order: int) -> None:
+        self._unlisted.append(_place(order, path))
+
+    def close(self) -> None:
+        if self._has_lists and not self._is_closed:
+            self._save_list([*self._unlisted, _NO_MORE])
 
     def save(self, path: str, step: Step) -> Step:
         return self._records.patiently(lambda: self._save(path, step), _SAVE_RETRIES)
@@ -208,11 +263,15 @@ class StoredSteps:
     def _try(self, path: str, step: Step, *also: Write) -> Step | None:
         """The step that stands, ours or a rival's; or None if it is worth another try."""
         self._keep_config()
+        if self._is_closed:
+            self._records.save(Delete(self._items.list_key(_NO_MORE)))
+            self._is_closed = False
         expect = self._revisions.get(path, Expect.ABSENT)
         writes = self._items.writes(path, step, expect, self._expires_at)
         stands: Step | None = step
         if self._records.store.commit([*writes, *also]):
             revision: str | Expect = writes[0].item.revision
+            self._list_through(_place(step.order, path))
         else:
             stored = self._items.step(path)
             if stored.expect == expect:
@@ -226,6 +285,20 @@ class StoredSteps:
         # What a rival has only begun yields to an ending, or to a failure that it lacks.
         lead = len(step.failures) - len(stands.failures)
         return None if lead > 0 or (step.finished_at and lead == 0) else stands
+
+    def _list_through(self, saved: str) -> None:
+        """No further, since the next attempt gives out the places past the last saved step anew."""
+        unlisted, count = self._unlisted, _LISTED_AT_ONCE
+        # If this fails, the next step tries again.
+        with self._listing, suppress(RotaError):
+            while len(unlisted) >= count and unlisted[count - 1] <= saved:
+                self._save_list(unlisted[:count])
+                del unlisted[:count]
+
+    def _save_list(self, places: list[str]) -> None:
+        key = self._items.list_key(places[-1])
+        self._records.save(self._records.put(key, places, expires_at=self._expires_at))
+        self._has_lists = True
 
     def _keep_config(self) -> None:
         """Before the first step, since a later invocation reads the steps only if it finds this."""

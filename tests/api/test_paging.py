@@ -1,0 +1,119 @@
+"""A page costs a page, and a whole list costs about as much as its items."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from rota import TryAgain
+from tests.support.durable import runs
+from tests.support.world import World
+
+__all__ = ["runs"]
+
+
+@pytest.fixture
+def read(runs, monkeypatch):
+    """The items that the store has given."""
+    items, store = [], runs.world.store
+
+    def counting(real):
+        return lambda *given, **named: items.extend(found := real(*given, **named)) or found
+
+    for method in ("get", "page"):
+        monkeypatch.setattr(store, method, counting(getattr(store, method)))
+    return items
+
+
+def counted(ctx, numbers):
+    for number in numbers:
+        ctx.step("count", int, number)
+
+
+def results(runs):
+    return [step["result"] for step in runs.world.items(runs.path("steps"), limit=70)]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_any_page_of_a_long_runs_steps_reads_about_a_page(runs, read, waits):
+    runs.start(lambda ctx: counted(ctx, range(650)) or (waits and ctx.wait_for("go")))
+    path, page, seen = runs.path("steps"), {"next": ""}, []
+    while page["next"] is not None:
+        # As if each page came from another server.
+        runs.world.app.operations.open_lists.clear()
+        read.clear()
+        page = runs.world.call("GET", path, limit=70, cursor=page["next"])
+        seen += [step["result"] for step in page["items"]]
+        assert len(read) < 220
+    assert seen == [*range(650), *[None] * waits]
+
+
+def test_a_long_runs_steps_are_all_listed_at_any_moment(runs):
+    def handler(ctx):
+        counted(ctx, range(130))
+        ctx.sleep("1h")
+        counted(ctx, range(130, 140))
+        midway.append(results(runs))
+        if ctx.attempt == 1:
+            raise TryAgain
+        counted(ctx, range(140, 320))
+
+    midway = []
+    runs.start(handler)
+    assert runs.after("1d")["status"] == "succeeded"
+    assert midway == [[*range(130), None, *range(130, 140)]] * 2
+    assert results(runs) == [*range(130), None, *range(130, 320)]
+    assert runs.rerun()["rerunOf"]
+    assert results(runs) == [*range(130), None, *range(130, 320)]
+
+
+def test_a_step_that_began_in_two_attempts_is_listed_once_where_it_began_last(runs):
+    def outer(ctx):
+        counted(ctx, range(150))
+        if ctx.attempt == 1:
+            raise SystemExit
+        return "outer"
+
+    def handler(ctx):
+        with suppress(SystemExit):
+            ctx.step("outer", outer, ctx)
+            with ThreadPoolExecutor(8) as pool:
+                return len(list(pool.map(lambda n: ctx.step("many", int, n), range(150, 300))))
+        raise TryAgain
+
+    runs.start(handler)
+    assert runs.after("1h")["result"] == 150
+    listed = results(runs)
+    assert (listed[:151], sorted(listed[151:])) == ([*range(150), "outer"], [*range(150, 300)])
+
+
+@pytest.mark.parametrize("path", ["/runs", "/agenda", "/export"])
+def test_a_list_over_all_actions_does_not_read_them_for_each_page(runs, read, path):
+    world = runs.world
+    for number in range(30):
+        world.create(f"a{number}", {"cron": "0 9 * * *"})
+    world.tick()
+    read.clear()
+    whole, at_once = world.items(path, limit=1000), len(read)
+    assert len(whole) >= 30
+    read.clear()
+    assert world.items(path, limit=2) == whole
+    assert len(read) <= 3 * at_once
+
+
+def test_an_open_list_serves_only_the_same_request_and_not_for_long():
+    world = World()
+    for name in "abcd":
+        world.create(name, {"cron": "0 10 * * *"})
+
+    def third(**query):
+        page = {"next": ""}
+        for _ in range(2):
+            page = world.call("GET", "/agenda", limit=1, cursor=page["next"])
+        return lambda: world.call("GET", "/agenda", limit=1, cursor=page["next"], **query)["items"]
+
+    assert [each["actionId"] for each in third(action="d")()] == ["d"]
+    later = third()
+    world.call("DELETE", "/actions/c")
+    world.advance("11s")
+    assert [each["actionId"] for each in later()] == ["d"]
