@@ -10,6 +10,7 @@ from rota.core.edits.manifest import ActionDocument, AgentDocument, PoolDocument
 from rota.core.entities.agent import ModelChoice
 from rota.core.entities.budget import Budget, Price, Quota
 from rota.core.entities.definition import Expect, Schedule
+from rota.core.entities.event import Hook
 from rota.handlers.tools import McpServer
 from rota.handlers.webhook import Poll
 from rota.project.schema import json_schema
@@ -25,6 +26,7 @@ _BLOCKS: dict[str, type[BaseModel]] = {
     "An action": ActionDocument,
     "An action's schedule": Schedule,
     "An action's expect": Expect,
+    "An action's hook": Hook,
     "A pool": PoolDocument,
     "A quota": Quota,
 }

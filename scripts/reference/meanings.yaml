@@ -129,6 +129,7 @@ Context:
   attempt: Counts from 1.
   idempotency_key: The same in every attempt of this run, and in no other run.
   input: The schedule's input, with a trigger's over it.
+  events: Those that started the run, each with `id`, `body`, `headers` and `received_at`.
   agent: Its `id`, `name`, `goal`, `instructions` and `sources`; or None.
   deadline: When this stretch of execution will be killed.
   dry_run: True in a preview.
