@@ -19,6 +19,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 from opentelemetry.util.types import Attributes as AnyAttributes
@@ -72,7 +73,7 @@ class Exporter:
             status=Status(StatusCode.ERROR if span.has_failed else StatusCode.UNSET),
             start_time=span.start,
             end_time=span.end,
-            instrumentation_scope=InstrumentationScope(*span.scope[:2]),
+            instrumentation_scope=InstrumentationScope(span.scope[0], span.scope[1]),
         )
 
 
@@ -191,7 +192,9 @@ class _Timing(Timing):
 def _flags(provider: TracerProvider, trace_id: int) -> TraceFlags:
     """Samplers go by the trace's id, so each process that meets a run decides alike."""
     decision = provider.sampler.should_sample(Context(), trace_id, "run").decision
-    return TraceFlags(TraceFlags.SAMPLED if decision.is_sampled() else TraceFlags.DEFAULT)
+    return TraceFlags(
+        TraceFlags.SAMPLED if decision is Decision.RECORD_AND_SAMPLE else TraceFlags.DEFAULT
+    )
 
 
 def _without_content(attributes: AnyAttributes) -> Attributes:

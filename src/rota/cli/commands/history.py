@@ -213,7 +213,7 @@ def _show_stats(by: str | None, out: Terminal, stats: "Stats") -> None:
         out.say(f"Since {local(stats.since)}. Days and months are UTC's.", "dim")
         _show_groups(out, by, stats.groups)
     else:
-        _show_runs(out, stats)
+        _show_summaries(out, stats)
     if stats.months:
         out.line()
         out.table(("agent", "this month", "heading for", "budget", ""), map(_month, stats.months))
@@ -250,7 +250,7 @@ def _month(month: "Month") -> list[Cell]:
     ]
 
 
-def _show_runs(out: Terminal, stats: "Stats") -> None:
+def _show_summaries(out: Terminal, stats: "Stats") -> None:
     out.say(f"Since {local(stats.since)}. Times are the median and the 99th percentile.", "dim")
     tables: dict[str, list[tuple[str, Summary]]] = {
         "agent": [(each.agent_id, each) for each in stats.agents],
