@@ -1,5 +1,7 @@
 """`ctx.call` and `ctx.map`, as their users meet them."""
 
+import asyncio
+
 import pytest
 
 from rota import ChildFailed, TryAgain, handler
@@ -369,3 +371,18 @@ def test_children_expire_and_go_with_their_user(runs, kid):
     assert [bool(item.expires_at) for item in rows] == [True] * 4
     assert world.call("DELETE", "/users/default", caller=Caller())["deleted"]
     assert world.store._execute("SELECT pk FROM items WHERE pk != 'executor'") == []
+
+
+def test_tasks_wait_for_their_children_side_by_side(runs, kid):
+    calls = kid(lambda ctx: ctx.sleep(60 - ctx.input["n"]) or ctx.input["n"])
+
+    async def parent(ctx):
+        async def one(n):
+            first = ctx.call("kid", {"n": n})
+            return [first, ctx.call("kid", {"n": n + 10})]
+
+        return await asyncio.gather(*map(one, range(3)))
+
+    assert runs.start(parent)["children"]["total"] == 3
+    assert runs.after("110s")["result"] == [[0, 10], [1, 11], [2, 12]]
+    assert (runs.run["children"]["total"], len(calls)) == (6, 12)

@@ -57,7 +57,7 @@ def waits_text(wait: Mapping[str, Any], time_text: Callable[[str], str] = str) -
         "signal": f"waits for the signal {name}",
         "poll": f"waits for the poll {name}",
         "pool": f"waits for a place {where}",
-        "children": f"waits for its children, of {name}",
+        "children": f"waits for the children of its step {name}",
         "budget": "waits for room in its budget",
     }[wait["kind"]]
     clauses = [f"{doing}{until or ''}"]
