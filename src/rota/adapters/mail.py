@@ -47,13 +47,13 @@ class OperatorsMailer:
     trusted: bool
 
     def send(self, message: EmailMessage) -> None:
+        self.transport_to(_recipients(message)).send(message)
+
+    def transport_to(self, addresses: Sequence[str]) -> Mailer:
         allowed = self.settings.mail_allow
-        for address in _recipients(message):
+        for address in addresses:
             if not (_is_listed(address, allowed) if allowed else self.trusted):
                 raise MailError(f"the operator has not allowed mail to {address} (ROTA_MAIL_ALLOW)")
-        self._transport().send(message)
-
-    def _transport(self) -> Mailer:
         sender, url = self.settings.mail_from, self.settings.smtp_url
         if sender and self.settings.deployed:
             return SesMailer(sender)

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import partial
 
 from rota.core import plan as plans
-from rota.core.edits.diff import search_warnings
 from rota.core.edits.submission import (
     ActionSpec,
     InitialState,
@@ -18,8 +16,8 @@ from rota.core.edits.submission import (
     split_patch,
 )
 from rota.core.entities.action import Action, ChangeKind, Entry
-from rota.core.entities.agent import Origin
-from rota.core.entities.definition import fingerprint
+from rota.core.entities.agent import AgentDefinition, Origin
+from rota.core.entities.definition import Definition, fingerprint
 from rota.core.errors import Conflict, Invalid, NotFound, OverQuota, Unreadable, managed_by
 from rota.core.ids import Caller, timed_id
 from rota.core.limits import LONGEST_RUN
@@ -40,6 +38,9 @@ from rota.storage.users import Census, Users
 
 _LONGEST_DETAIL = 500
 
+# As `UnmetNeeds`, given the user first.
+UsersNeeds = Callable[[str, Definition, AgentDefinition | None], list[str]]
+
 
 @dataclass
 class Actions:
@@ -49,7 +50,7 @@ class Actions:
     grants: Grants
     pools: Pools
     longest_timeout: timedelta
-    search_lacks: str | None
+    unmet_needs: UsersNeeds
 
     def __post_init__(self) -> None:
         self._records = self.ledger.records
@@ -85,8 +86,9 @@ class Actions:
         return action, is_new
 
     def warnings(self, action: Action) -> list[str]:
-        find_agent = partial(self.agents.find, action.user)
-        return search_warnings(action.definition, find_agent, self.search_lacks)
+        agent_id = action.definition.agent_id
+        agent = self.agents.find(action.user, agent_id) if agent_id else None
+        return self.unmet_needs(action.user, action.definition, agent)
 
     def create(
         self,

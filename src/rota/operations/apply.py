@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 
 from rota.core.edits import diff
 from rota.core.edits.diff import (
@@ -192,7 +192,7 @@ class Applier:
         for kind, prefix in (("agent", keys.AGENT), ("quota", keys.PROJECT)):
             self.users.claim_item_quota(caller, prefix, *(s.id for s in planned if s.kind == kind))
         warnings = [each for s in planned for each in diff.warnings(manifest, s, current, began)]
-        unmet = manifest_warnings(wanted, current.agents, self.actions.search_lacks)
+        unmet = manifest_warnings(wanted, current.agents, partial(self.actions.unmet_needs, user))
         warnings += (f"{action.file}: {warning}" for action, warning in unmet)
         steps = []
         for step in planned:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from rota.operations.actions import Actions
+from rota.operations.actions import Actions, UsersNeeds
 from rota.operations.agents import Agents, StoredMemories
 from rota.operations.apply import Applier
 from rota.operations.chains import Chains
@@ -31,7 +31,7 @@ class Operations:
         heartbeat: Heartbeat,
         users: Users,
         longest_timeout: timedelta,
-        search_lacks: str | None,
+        unmet_needs: UsersNeeds,
         secret_store: Callable[[], SecretStore],
         public_url: Callable[[], str],
     ) -> None:
@@ -46,7 +46,7 @@ class Operations:
         self.pools = pools = Pools(records, users, self.admission)
         self.agents = agents = Agents(records, users)
         self.grants = grants = Grants(records, users)
-        self.actions = Actions(ledger, users, agents, grants, pools, longest_timeout, search_lacks)
+        self.actions = Actions(ledger, users, agents, grants, pools, longest_timeout, unmet_needs)
         self.controls = Controls(ledger)
         self.chains = Chains(ledger, self.actions, self.controls, grants, users)
         self.memories = StoredMemories(records)

@@ -11,7 +11,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import BinaryIO
 
-from rota.core.edits.diff import manifest_warnings
+from rota.core.edits.diff import UnmetNeeds, manifest_warnings
 from rota.core.edits.manifest import MAX_DOCUMENTS, Filed, Manifest, source_of
 from rota.core.edits.spelling import plain, with_keys
 from rota.core.errors import MAX_PROBLEMS, Keys, Problem, choices
@@ -140,13 +140,11 @@ def _undefined(folder: Folder, kind: str) -> Iterator[Finding]:
         yield folder.locate(Problem(("documents", index, kind), message, f"unknown_{kind}"))
 
 
-def nowhere_to_search(
-    folder: Folder, longest_timeout: timedelta, to_set: str | None
-) -> list[Finding]:
+def not_ready(folder: Folder, longest_timeout: timedelta, unmet: UnmetNeeds) -> list[Finding]:
     wanted = check_manifest(folder.manifest, longest_timeout)
     return [
-        folder.locate(Problem(("documents", action.index), warning, "no_search"))
-        for action, warning in manifest_warnings(wanted, {}, to_set)
+        folder.locate(Problem(("documents", action.index), warning, "not_ready"))
+        for action, warning in manifest_warnings(wanted, {}, unmet)
     ]
 
 

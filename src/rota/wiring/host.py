@@ -15,10 +15,9 @@ from rota.adapters.processes.child import Perform, WorkerConnection
 from rota.core.entities.action import Action
 from rota.core.entities.agent import ModelChoice
 from rota.core.entities.budget import Pricing
-from rota.core.entities.grant import is_allowed
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Run, Usage
-from rota.core.errors import AccessDenied, Invalid, NotFound, OverQuota, RotaError, Unavailable
+from rota.core.errors import Invalid, NotFound, OverQuota, RotaError, Unavailable
 from rota.core.ids import DEFAULT_USER
 from rota.core.payloads import JsonObject
 from rota.core.plan.attempts import set_cleans_up
@@ -27,12 +26,9 @@ from rota.core.secrets import hide
 from rota.ports.host import (
     Budgets,
     ChildRuns,
-    Commands,
-    Function,
     Gateways,
     OwnActions,
     SavedSteps,
-    StateMachine,
 )
 from rota.ports.loopback import Loopback, ModelEndpoint, Outgoing, Streamed
 from rota.ports.model import LanguageModel
@@ -49,50 +45,9 @@ from rota.storage.memory import RunMemory
 from rota.storage.steps import StoredSteps
 from rota.storage.users import consume
 from rota.storage.workspace import StoredWorkspace
-from rota.wiring.app import App, UserGateways
+from rota.wiring.app import App
+from rota.wiring.gateways import UserGateways, UserTargets
 from rota.wiring.modules import RunnableModules
-
-
-@dataclass(frozen=True)
-class UserTargets:
-    settings: Settings
-    user: str
-
-    def commands(self) -> Commands:
-        from rota.adapters.processes.commands import LocalCommands
-
-        self._check_user("commands")
-        if not self.settings.allow_commands:
-            how = self._setting("ROTA_ALLOW_COMMANDS=1", "AllowCommands=1")
-            raise AccessDenied(f"commands are off; an operator allows them with {how}")
-        return LocalCommands()
-
-    def function(self, arn: str) -> Function:
-        from rota.adapters.aws.targets import LambdaFunction
-
-        return LambdaFunction(self._allowed(arn))
-
-    def state_machine(self, arn: str) -> StateMachine:
-        from rota.adapters.aws.targets import StepFunctions
-
-        return StepFunctions(self._allowed(arn))
-
-    def _allowed(self, arn: str) -> str:
-        self._check_user("AWS targets")
-        if not is_allowed(arn, self.settings.allow_targets):
-            where = self._setting("ROTA_ALLOW_TARGETS", "AllowTargets")
-            raise AccessDenied(f"{arn} is not allowed; an operator allows it in {where}")
-        return arn
-
-    def _check_user(self, what: str) -> None:
-        if not self.settings.trusts(self.user):
-            raise AccessDenied(
-                f"{what} act with the stack's own rights, so the user {self.user!r} may use them "
-                f"only if named in {self._setting('ROTA_TRUSTED_USERS', 'TrustedUsers')}"
-            )
-
-    def _setting(self, variable: str, parameter: str) -> str:
-        return f"the parameter {parameter} ({variable})" if self.settings.deployed else variable
 
 
 class Reporter(Protocol):

@@ -126,6 +126,7 @@ def test_a_bad_setting_is_named_and_not_repeated(value):
 
 
 def test_an_agent_with_the_search_tool_is_told_too(monkeypatch):
+    monkeypatch.setenv("ROTA_MODEL", "anthropic:any")
     action = ACTION | {"type": "agent", "config": {"task": "Look", "tools": ["Search"]}}
     file = folder(AGENT | {"sources": ["feed.xml"]}, action)
     assert "ROTA_SEARCH" in rota("validate", file).err

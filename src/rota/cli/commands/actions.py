@@ -27,6 +27,7 @@ from rota.cli.show import (
 )
 from rota.cli.terminal import Terminal
 from rota.core.errors import Invalid, refused_at
+from rota.core.ids import DEFAULT_USER
 from rota.core.payloads import JsonObject, given
 from rota.core.text import counted
 
@@ -107,14 +108,17 @@ def validate(session: Session, path: YamlPath) -> None:
     """Check YAML files, with no database."""
 
     from rota.cli.applying import checked_folder
-    from rota.project.loading import nowhere_to_search, unknown_names
+    from rota.core.edits.diff import search_warnings
+    from rota.project.loading import not_ready, unknown_names
+    from rota.wiring.app import App
 
     folder = checked_folder(session, path)
     # `apply` has no need of these, since it looks in the store.
     doubts, settings = unknown_names(folder), session.settings
     # A server's own settings are not known here.
-    to_set = None if session.url else settings.search_lacks
-    doubts += nowhere_to_search(folder, settings.longest_timeout, to_set)
+    here = partial(App(settings).unmet_needs, session.user or DEFAULT_USER)
+    unmet = partial(search_warnings, to_set=None) if session.url else here
+    doubts += not_ready(folder, settings.longest_timeout, unmet)
     warnings = [*folder.warnings, *doubts]
     for each in doubts:
         session.err.line(f"warning: {each}")

@@ -23,9 +23,9 @@ from rota.client.remote import ApiFunction
 from rota.core.edits.manifest import Manifest
 from rota.core.entities.grant import is_allowed
 from rota.core.errors import Conflict, Invalid, RotaError, choices
+from rota.core.secrets import find_refs
 from rota.core.text import counted
 from rota.project.loading import Folder
-from rota.sdk.environment import Environment
 
 WORKERS = "WorkerConcurrency"
 HANDLERS = "HandlerModules"
@@ -235,10 +235,12 @@ def _apply(
     transport = ApiFunction(stack.client("lambda"), function, caller=stack.caller, target=url)
     with Client.over(transport, session.user) as api:
         applied = apply_folder(session, api, folder)
-        if wanted := set(Environment(folder.env).secrets.values()):
-            stored = {each.name for each in Client.over(transport).secrets.list()}
-            for name in sorted(wanted - stored):
-                _warn(session, f"the handlers cannot run until `rota secrets put {name}`.")
+        # The API may list secrets, but not read them, so its own warnings leave them out.
+        documents = [each.document for each in folder.manifest.documents]
+        for owner, holder in ((Client.over(transport), folder.env), (api, documents)):
+            if wanted := {str(ref["secret"]) for _, ref in find_refs(holder)}:
+                for name in sorted(wanted - {each.name for each in owner.secrets.list()}):
+                    _warn(session, f"what needs {name} fails until `rota secrets put {name}`.")
     if session.as_json:
         reply = {
             "stack": stack.name,

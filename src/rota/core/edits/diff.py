@@ -347,15 +347,20 @@ def _source_of(origin: Origin) -> str | None:
     return origin.source or (source_of(origin.folder) if origin.folder else None)
 
 
+# Given an action and its agent, if that is known: what its runs would lack.
+UnmetNeeds = Callable[[Definition, AgentDefinition | None], list[str]]
+
+
 def search_warnings(
-    action: Definition, find_agent: Callable[[str], AgentDefinition | None], to_set: str | None
+    action: Definition, agent: AgentDefinition | None, to_set: str | None
 ) -> list[str]:
     """Sentences whose subject is the action. `to_set` is what the stack's search lacks."""
     discovers = action.handler == "discovery" and not action.config.get("sources")
     # `tools` is stored as typed: one name or a list, in any case.
     has_tool = action.handler == "agent" and "search" in str(action.config.get("tools")).lower()
-    agent = find_agent(action.agent_id) if action.agent_id and (discovers or has_tool) else None
-    if agent is None or any(discovers or isinstance(each, Search) for each in agent.sources):
+    if agent is None or not (discovers or has_tool):
+        return []
+    if any(discovers or isinstance(each, Search) for each in agent.sources):
         return []
     warnings = []
     if to_set:
@@ -366,9 +371,9 @@ def search_warnings(
 
 
 def manifest_warnings(
-    wanted: Wanted, stored: Mapping[str, AgentDefinition], to_set: str | None
+    wanted: Wanted, stored: Mapping[str, AgentDefinition], unmet: UnmetNeeds
 ) -> Iterator[tuple[WantedAction, str]]:
     agents = {**stored, **{name: each.definition for name, each in wanted.agents.items()}}
     for action in wanted.actions.values():
-        for warning in search_warnings(action.definition, agents.get, to_set):
+        for warning in unmet(action.definition, agents.get(action.definition.agent_id or "")):
             yield action, f"action {action.id} {warning}"
