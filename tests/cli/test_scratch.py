@@ -131,6 +131,19 @@ def test_a_delivery_is_printed_unless_it_is_to_be_sent(send):
     assert ("It **fell**" in out, "not sent" in out) == (not send, not send)
 
 
+def test_children_take_turns_and_may_ask_too():
+    top = """
+        @rota.handler("child")
+        def child(ctx):
+            ctx.sleep("1d")
+            return ctx.approval(f"Bill {ctx.input['n']}?").approved
+    """
+    body = "return ctx.map(child, [{'n': 1}, {'n': 2}], concurrency=1)"
+    ran = run(body, "--handler", "mine", "--json", top=top, stdin=b"y\nn\n")
+    assert ran.json["result"] == [True, False]
+    assert ran.err.count("child: sleep  skipped") == 2
+
+
 def test_what_a_handler_starts_is_only_shown():
     body = """
         task = {"scheduledType": "elsewhere", "schedule": "every 1m"}
