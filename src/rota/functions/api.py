@@ -29,6 +29,7 @@ def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:
         return _reply(error_response(error))
     app = invocation.app(settings)
     response = respond(app.operations, request)
+    invocation.has_loaded()
     app.flush_spans()
     public = public_route(request.path)
     logger.info(

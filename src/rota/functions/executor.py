@@ -19,9 +19,11 @@ def handler(event: object, context: object) -> dict[str, Any]:
     logger, settings = invocation.begin(context)
     try:
         infrastructure = invocation.infrastructure(settings)
-        if infrastructure.executor is None:
+        executor = infrastructure.executor
+        invocation.has_loaded()
+        if executor is None:
             return _run_due_actions(logger, settings, context)
-        sent = infrastructure.executor.tick()
+        sent = executor.tick()
         logger.info("wake-ups sent", count=sent)
         reply = {"statusCode": 200, "body": json.dumps({"wakeUps": sent})}
         return reply if sent else reply | _nothing_due(logger, infrastructure.store)

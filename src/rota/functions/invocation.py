@@ -1,5 +1,6 @@
 """What the functions share: logs and metrics, the time left, and parts kept while warm."""
 
+import gc
 import json
 import logging
 import sys
@@ -12,6 +13,7 @@ from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 
 from rota.core.errors import AccessDenied, Misconfigured
+from rota.functions import USUAL_THRESHOLDS
 from rota.settings import Settings
 from rota.wiring.infrastructure import Infrastructure
 
@@ -66,6 +68,13 @@ def begin(context: object) -> tuple[Logger, Settings]:
     if not settings.deployed:
         raise Misconfigured("ROTA_TABLE should name the actions table")
     return logger, settings
+
+
+@cache
+def has_loaded() -> None:
+    """What a function has built by now stays for good, so the collector need never visit it."""
+    gc.freeze()
+    gc.set_threshold(*USUAL_THRESHOLDS)
 
 
 def finish_by(context: object, now: datetime) -> datetime | None:

@@ -24,6 +24,7 @@ def handler(event: dict[str, Any], context: object) -> dict[str, Any]:
     finish_by = invocation.finish_by(context, app.clock.now())
     # Built here, before the threads that would each build their own.
     worker = app.worker
+    invocation.has_loaded()
     if "warmUntil" in event:
         app.processes.ready(1)
         left = event["warmUntil"] - app.clock.now().timestamp()

@@ -4,17 +4,20 @@ from collections.abc import Iterator
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rota.adapters.processes.child import Allowance
 from rota.adapters.processes.forkserver import ForkServer
 from rota.adapters.processes.runner import ProcessRunner
 from rota.core.entities.job import Job
-from rota.engine.dispatcher import Dispatcher
 from rota.engine.worker import Worker
 from rota.ports.runner import Runner
 from rota.sdk.registry import BUILT_IN
 from rota.storage.admission import Admission
 from rota.wiring.app import App
+
+if TYPE_CHECKING:
+    from rota.engine.dispatcher import Dispatcher
 
 # How often a long run's worker reads its action for a request to stop. DynamoDB charges for each.
 _CHECK_SECONDS_DEPLOYED = 2.0
@@ -72,7 +75,10 @@ class Engine(App):
         )
 
     @cached_property
-    def dispatcher(self) -> Dispatcher:
+    def dispatcher(self) -> "Dispatcher":
+        # A worker that a queue feeds has none.
+        from rota.engine.dispatcher import Dispatcher
+
         runner = self.runner
         return Dispatcher(
             self.worker,
