@@ -12,11 +12,18 @@ from tests.simulation.arriving import simulate_arriving
 from tests.simulation.families import simulate_families
 from tests.simulation.rules import all_rules, catch
 from tests.simulation.sharing import simulate_sharing
-from tests.simulation.spending import simulate_spending
+from tests.simulation.spending import simulate_asking, simulate_spending
 from tests.simulation.world import simulate
 
 RULES = all_rules()
-WORLDS = (simulate_spending, simulate_families, simulate_sharing, simulate_arriving, simulate)
+WORLDS = (
+    simulate_asking,
+    simulate_spending,
+    simulate_families,
+    simulate_sharing,
+    simulate_arriving,
+    simulate,
+)
 
 
 def main():

@@ -7,10 +7,13 @@ from rota.core.entities.run import Usage
 from rota.core.plan import attempts, budgets
 from rota.core.plan.budgets import Balance
 from rota.engine import attempt
-from rota.ports.store import Expect, Put
+from rota.ports.store import Add, Expect, Put
+from rota.storage import budgets as stored
+from rota.storage import keys
 from rota.storage.budgets import RunBudgets
+from rota.storage.steps import RunItems
 from tests.simulation.rules import around, breaks
-from tests.simulation.spending import simulate_spending
+from tests.simulation.spending import simulate_asking, simulate_spending
 
 CEILING, FITS = "a budget is a ceiling", "what fits is not turned away"
 
@@ -69,6 +72,30 @@ def reservation_is_looked_for():
     return [patch.object(Balance, "holds", lambda self, name: False)]
 
 
+@breaks(CEILING, seed=4, world=simulate_asking)
+def yes_is_for_one_period():
+    def key(real, user, counter):
+        return real(user, counter.rpartition("#")[0])
+
+    return [around(keys, "top_ups", key)]
+
+
+@breaks(CEILING, seed=3, world=simulate_asking)
+def yes_cannot_raise_a_quota():
+    def limits(real, *arguments):
+        return [replace(each, asks=True) for each in real(*arguments)]
+
+    return [around(stored, "quota_limits", limits)]
+
+
+@breaks(FITS, seed=1, world=simulate_asking)
+def yes_is_committed_with_its_amount():
+    def writes(real, *arguments):
+        return tuple(each for each in real(*arguments) if not isinstance(each, Add))
+
+    return [around(RunItems, "writes", writes)]
+
+
 @overspends("all drains")
 def reservation_ends_with_its_lease():
     return [patch.object(budgets, "as_of", lambda balance, *arguments: balance)]
@@ -84,4 +111,4 @@ def run_that_paid_is_not_skipped():
 
 @overspends("usage is not understated", seed=3)
 def lost_attempt_adds_its_usage():
-    return [patch.object(attempt, "has_lost_attempt", lambda run: False)]
+    return [patch.object(attempt, "may_lack_usage", lambda run: False)]

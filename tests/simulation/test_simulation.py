@@ -9,7 +9,7 @@ from tests.simulation.arriving import simulate_arriving
 from tests.simulation.families import simulate_families
 from tests.simulation.rules import all_rules, catch
 from tests.simulation.sharing import simulate_sharing
-from tests.simulation.spending import simulate_spending
+from tests.simulation.spending import simulate_asking, simulate_spending
 from tests.simulation.world import is_calm, is_durable, simulate
 
 MANUAL = Path(__file__).parents[2] / "docs" / "explanation" / "promises.md"
@@ -41,6 +41,14 @@ def test_the_promises_of_budgets_hold():
     assert [each.violation for each in results] == [None] * 5
     for seen in ("model calls", "waits for room", "refused calls", "paying runs succeeded"):
         assert sum(each.counts[seen] for each in results) > 10
+
+
+def test_a_budget_is_still_a_ceiling_where_runs_ask_for_more_or_wait():
+    results = [simulate_asking(seed) for seed in range(2)]
+
+    assert [each.violation for each in results] == [None] * 2
+    for seen in ("questions", "yeses", "waits for tomorrow"):
+        assert sum(each.counts[seen] for each in results) > 2
 
 
 def test_the_promises_of_pools_and_quotas_hold():
