@@ -99,7 +99,7 @@ def test_a_no_fails_the_run_and_its_rerun_asks_anew():
     assert (paid, world.runs()[1]["status"]) == ([0, 1, 2], "succeeded")
 
 
-def test_a_yes_lasts_for_its_day_and_an_unanswered_run_goes_on_the_next():
+def test_a_yes_lasts_for_its_day_and_an_unanswered_run_goes_on_the_next(web):
     world = set_up({"usd_per_day": 0.02, "when_spent": "ask"})
     trigger(world, "a")
     trigger(world, "b", calls=9)
@@ -110,6 +110,14 @@ def test_a_yes_lasts_for_its_day_and_an_unanswered_run_goes_on_the_next():
     world.run_for("1d")
     (asked,) = world.items("/approvals")
     assert (len(paid), asked["until"]) == (5, "2027-01-06T00:00:00Z")
+    assert not any(b"no answer in time" in each.body for each in web.requests)
+
+
+def test_a_waiting_run_goes_on_once_its_budget_is_raised():
+    trigger(world := set_up({"usd_per_month": 0.02, "when_spent": "wait"}))
+    world.call("PATCH", "/agents/s", {"budget": {"usd_per_month": 1}})
+    world.run_for("1m")
+    assert (paid, world.runs()[0]["status"]) == ([0, 1, 2], "succeeded")
 
 
 @pytest.mark.parametrize(

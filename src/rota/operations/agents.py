@@ -1,6 +1,7 @@
 """Agents, and what they and their actions remember."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from rota.core.edits.diff import applied_agent
@@ -13,21 +14,22 @@ from rota.core.entities.memory import Remembered, Whose
 from rota.core.errors import Conflict, Invalid, NotFound, managed_by
 from rota.core.ids import Caller
 from rota.core.payloads import JsonObject, merge_patch
+from rota.core.plan.controls import end_budget_waits
 from rota.operations.checks import check_size
 from rota.ports.store import Key, Write
 from rota.storage import keys
 from rota.storage.actions import ActionReader, deletion
 from rota.storage.budgets import budget_left
+from rota.storage.ledger import Decision, Ledger
 from rota.storage.memory import memory_key
 from rota.storage.records import Records
 from rota.storage.users import Users
 from rota.storage.workspace import StoredWorkspace
 
 
-@dataclass
 class Agents:
-    records: Records
-    users: Users
+    def __init__(self, ledger: Ledger, users: Users) -> None:
+        self.ledger, self.records, self.users = ledger, ledger.records, users
 
     def create(
         self, caller: Caller, definition: AgentDefinition, *, dry_run: bool = False
@@ -69,7 +71,7 @@ class Agents:
         """Only `status`, which is the operator's, can be changed on an agent that has a file."""
         records, key = self.records, keys.agent(caller.user, agent_id)
 
-        def decide() -> tuple[Agent, list[Write]]:
+        def decide() -> tuple[tuple[Agent, Agent], list[Write]]:
             stored = records.read(key, Agent)
             if (agent := stored.value) is None:
                 raise NotFound("agent", agent_id)
@@ -80,23 +82,36 @@ class Agents:
                 raise Invalid.at("id", "cannot be changed")
             check_size(definition)
             changed = agent.model_copy(update=dict(definition))
-            return changed, [records.put(key, changed, stored.expect)]
+            return (agent, changed), [records.put(key, changed, stored.expect)]
 
-        return records.update(decide)
+        before, after = records.update(decide)
+        self._wake_waiting(caller.user, before, after)
+        return after
 
     def apply(self, caller: Caller, definition: AgentDefinition, origin: Origin) -> None:
         """Create an agent, or change it, to match its file."""
         records, key = self.records, keys.agent(caller.user, definition.id)
 
-        def decide() -> tuple[None, list[Write]]:
+        def decide() -> tuple[Agent | None, list[Write]]:
             stored = records.read(key, Agent)
             agent = applied_agent(definition, origin, stored.value)
             dated = agent.model_copy(update={"created_at": agent.created_at or records.clock.now()})
             room = [] if stored.value else self.users.claim_item_quota(caller, keys.AGENT, agent.id)
-            return None, [records.put(key, dated, stored.expect), *room]
+            return stored.value, [records.put(key, dated, stored.expect), *room]
 
         self.users.register(caller.user)
-        records.update(decide)
+        if before := records.update(decide):
+            self._wake_waiting(caller.user, before, definition)
+
+    def _wake_waiting(self, user: str, before: Agent, after: AgentDefinition) -> None:
+        """A run that waits for the next period may fit in a budget that has changed."""
+        if before.budget.when_spent != "wait" or before.budget == after.budget:
+            return
+        reader = ActionReader(self.records)
+        entries = (entry for entry in reader.entries(user) if entry.agent_id == before.id)
+        for action in reader.readable_actions(user, entries):
+            with suppress(NotFound):
+                self.ledger.change(action.ref, lambda *state: Decision(end_budget_waits(*state)))
 
     def remove(self, user: str, agent_id: str) -> None:
         """Delete the agent itself, leaving a mark by which its data can still be found."""

@@ -44,7 +44,7 @@ class Operations:
         self.admission = Admission(ledger, users)
         self.lanes = Lanes(ledger)
         self.pools = pools = Pools(records, users, self.admission)
-        self.agents = agents = Agents(records, users)
+        self.agents = agents = Agents(ledger, users)
         self.grants = grants = Grants(records, users)
         self.actions = Actions(ledger, users, agents, grants, pools, longest_timeout, unmet_needs)
         self.controls = Controls(ledger)

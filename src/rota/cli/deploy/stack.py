@@ -193,7 +193,7 @@ def _show_changes(
             Styled("~", "yellow"),
             "set",
             name,
-            "" if name in _SECRET else f"{old[name]!r} -> {value!r}",
+            Styled("" if name in _SECRET else f"{old[name]!r} -> {value!r}"),
         )
         for name, value in new.items()
         if old.get(name, value) != value

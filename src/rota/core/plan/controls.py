@@ -208,6 +208,14 @@ def end_wait(action: Action, wanted: str, event: WaitingFor, now: datetime) -> P
     return planner.plan()
 
 
+def end_budget_waits(action: Action, now: datetime) -> Plan:
+    planner = settle(action, now)
+    for run in planner.action.active:
+        if (wait := run.waiting_for) and (wait.kind == "budget" or wait.others):
+            planner.replace_run(ready(run, now))
+    return planner.plan()
+
+
 def refuse_waiting(action: Action, refusal: Refusal, now: datetime) -> Plan:
     """End the runs that would be refused when their waits end."""
     planner = settle(action, now)

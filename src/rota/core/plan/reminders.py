@@ -77,6 +77,8 @@ def still_to_tell(action: Action, notice: Notice, steps: Iterable[Step]) -> list
     """The approvals of which a notice is still true. An answer may have crossed it."""
     asked = [(step, step.approval) for step in steps if step.approval]
     if notice.headline == TIMED_OUT:
+        # A question about a day's budget ends with the day, and its run then goes on.
+        asked = [(step, each) for step, each in asked if not (step.top_up and step.until)]
         return [approval for step, approval in asked if step.timed_out or not step.finished_at]
     live = {run.id for run in action.active}
     return [each for step, each in asked if each.run_id in live and not step.finished_at]
