@@ -3,9 +3,14 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from rota.core.ids import ActionRef
 from rota.engine.ready import ReadAhead
 from rota.ports.runtime import WakeUp
+from rota.ports.store import Put
+from rota.storage import keys
+from rota.storage.actions import action_item
 from tests.support.journal import until, wait_for_death
 
 REFS = [ActionRef("default", name) for name in "abc"]
@@ -71,20 +76,98 @@ def test_a_dispatcher_that_waits_for_the_database_holds_up_no_timeout(rig, monke
         until(lambda: killed, "the handler to be killed")
 
 
-def test_what_was_read_ahead_hides_no_later_pause_or_revocation(world):
-    later = {"at": "2027-01-04T09:00:01Z"}
+def planned(world):
+    """Three actions that were planned half a second before their slot."""
+    later = {"every": "1m", "startAt": "2027-01-04T09:00:01Z"}
     grants = [world.create(ref.id, later)["grantId"] for ref in REFS]
-    ahead = ReadAhead(world.store)
+    ahead = ReadAhead(world.store, world.app.worker.plan_ahead)
     assert not ahead.read_more(world.clock.now())
     world.clock.sleep(0.5)
     assert [ahead.read_more(world.clock.now()) for _ in range(2)] == [True, False]
-    assert list(ahead.actions) == REFS
+    assert [ref for ref, each in ahead.actions.items() if each.start] == REFS
+    return ahead, grants
+
+
+def test_what_was_planned_ahead_hides_no_later_revocation(world):
+    ahead, grants = planned(world)
     world.call("POST", f"/grants/{grants[0]}/revoke")
-    world.call("POST", "/actions/c/pause", {})
     world.clock.sleep(0.5)
-    worker = world.app.worker
-    assert worker.claim_together(REFS, ahead.actions) == []
-    claims = worker.claim_together(REFS[:2], ahead.actions)
-    assert [each.has_work for each in claims] == [False, True]
+    claims = world.app.worker.claim_together(REFS, ahead.actions)
+    assert [each.has_work for each in claims] == [False, True, True]
     assert not ahead.read_more(world.clock.now())
     assert ahead.actions == {}
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        ("POST", "/actions/c/pause", {}),
+        ("DELETE", "/actions/c"),
+        ("PATCH", "/actions/c", {"taskConfig": {"schedule": {"enabled": False}}}),
+    ],
+)
+def test_nor_a_later_change_to_an_action(world, request_):
+    ahead, _ = planned(world)
+    world.call(*request_)
+    world.clock.sleep(0.5)
+    assert world.app.worker.claim_together(REFS, ahead.actions) == []
+    world.tick()
+    assert [job.action_id for job in world.runner.jobs] == ["a", "b"]
+
+
+@pytest.mark.parametrize("seconds", [0.5, 1.25, 60.4, 60.5, 400])
+def test_a_planned_claim_is_the_one_that_would_have_been_made(world, seconds):
+    ahead, _ = planned(world)
+    world.app.records.new_token = lambda: ahead.actions[REFS[0]].start.plan.start.token
+    world.clock.sleep(seconds)
+    worker, stored = world.app.worker, [each.loaded for each in ahead.actions.values()]
+    [fresh] = worker.claim_together(REFS[:1], {})
+    world.app.records.save(Put(action_item(stored[0].action, stored[0].revision)))
+    assert worker.claim_together(REFS[:1], ahead.actions) == [fresh]
+
+
+def saved(world):
+    """Attempts that ended at 09:00:01, of which only the outcomes are saved."""
+    ahead, _ = planned(world)
+    world.clock.sleep(0.5)
+    worker = world.app.worker
+    claims = worker.claim_together(REFS, ahead.actions)
+    attempts = [worker.attempt(each, each.committed.plan.start, None) for each in claims]
+    assert worker.save_together(attempts) == attempts
+    return attempts
+
+
+def outcomes_in(world):
+    partitions = map(keys.action_partition, REFS)
+    return [item for each in partitions for item in world.app.records.items(each, keys.OUTCOME)]
+
+
+def test_an_outcome_is_folded_as_of_when_it_was_saved(world):
+    attempts = saved(world)
+    world.clock.sleep(2)
+    world.app.worker.finish_together(attempts)
+    assert [(run["status"], run["durationSeconds"]) for run in world.runs("a")] == [
+        ("succeeded", 0)
+    ]
+    assert outcomes_in(world) == []
+
+
+@pytest.mark.parametrize("finder", [None, "/actions/a/pause"])
+def test_a_saved_outcome_outlasts_its_worker(world, finder):
+    attempts = saved(world)
+    world.clock.sleep(56)
+    if finder:
+        world.call("POST", finder, {})
+    world.tick()
+    # The worker had only stalled.
+    attempts[0].finish()
+    assert [(run["status"], run["attempts"]) for run in world.runs("a")] == [("succeeded", 1)]
+    assert len(world.runner.jobs) == len(REFS)
+
+
+def test_a_deleted_action_is_left_no_outcome(world):
+    attempts = saved(world)
+    for ref, attempt in zip(REFS, attempts, strict=True):
+        world.call("DELETE", f"/actions/{ref.id}")
+        attempt.finish()
+    assert outcomes_in(world) == []

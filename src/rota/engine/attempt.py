@@ -28,6 +28,7 @@ from rota.core.plan.attempts import may_lack_usage
 from rota.core.plan.traces import ids_of
 from rota.core.values import replace
 from rota.ports.runner import Runner, Started, WarmRunner
+from rota.ports.store import Delete, Put
 from rota.storage import keys
 from rota.storage.admission import Admission
 from rota.storage.budgets import recorded_usage
@@ -181,6 +182,8 @@ class Attempt:
         # What there is to run; and then how that ended, or why there is nothing.
         self._state = self._prepare(claim)
         self._job = self._state if isinstance(self._state, Job) else None
+        # What deletes its outcome, if that may have been saved.
+        self._unsaving: list[Delete] = []
 
     def start(self, runner: WarmRunner) -> Started | None:
         if isinstance(self._state, Job):
@@ -192,9 +195,23 @@ class Attempt:
             return self._result(self._commit())
         except NotFound:
             log.info("the action was deleted meanwhile", extra=names(self.action))
+            self._ledger.records.save(*self._unsaving)
             self._supervisor.store_log(is_gone=True)
             self._admission.release(self.action.user, self._run)
             return WorkResult(self.ref)
+
+    def saving(self) -> Put | None:
+        """The small write after which an ended attempt's `finish` can wait, if any will do.
+
+        It cannot if it leads to a retry, ends a child, frees a permit or changes memory.
+        """
+        outcome, run, records = self._outcome(), self._run, self._ledger.records
+        if outcome.kind != "succeeded" or outcome.memory or run.on_request or run.places:
+            return None
+        self._state = outcome = replace(outcome, ended_at=records.clock.now())
+        key = keys.outcome(self.action.home, run.token or "")
+        self._unsaving = [Delete(key)]
+        return records.put(key, outcome, expires_at=self.action.ends_by(run) + self._ledger.history)
 
     @staticmethod
     def finish_together(ledger: Ledger, attempts: list["Attempt"]) -> list[WorkResult]:
@@ -262,10 +279,10 @@ class Attempt:
         if outcome.kind in ("try_again", "timed_out") and not outcome.progressed:
             with suppress(Unreadable):
                 outcome = replace(outcome, progressed=self._items.has_progressed(run.attempts))
-        plan = plans.finish(action, run.token or "", outcome, now)
+        plan = plans.finish(action, run.token or "", outcome, outcome.ended_at or now)
         has_succeeded = any(row.id == run.id and row.status == "succeeded" for row in plan.rows)
         if not (outcome.memory and has_succeeded and self._job):
-            return Decision(plan)
+            return Decision(plan, self._unsaving)
         memory = RunMemory(self._ledger.records, self._job, self._ledger.history)
         try:
             return Decision(plan, memory.writes(outcome.memory))

@@ -2,13 +2,15 @@
 
 The due index stands in for the queue. One thread makes the claims, and others carry them out.
 On SQLite that thread also records quick runs' outcomes, and both go in groups, a commit to each.
+In a burst it does little else: claims are planned before their slot, and an outcome is only saved,
+to be folded into the history once no start is waiting.
 """
 
 import logging
 import math
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -48,6 +50,9 @@ _DISPLACE_SECONDS = 0.5
 _BROKEN_SECONDS = 60
 _UNAVAILABLE_SECONDS = 2
 _REST_SECONDS = 1
+# How long a saved outcome may wait for the starts to be over, and how many are folded at once.
+_FOLD_SECONDS = 2
+_FOLDED_AT_ONCE = 20
 _MINUTE = timedelta(minutes=1)
 # A drain that has nothing else to do sees these handlers' polls through for this long, so that one
 # tick delivers a digest that waited for its discovery, and follows a quick workflow to its end.
@@ -174,6 +179,8 @@ class _LoopState:
     finish_by: datetime | None = None
     # Until when, on the monotonic clock.
     passed_over: dict[ActionRef, float] = field(default_factory=dict)
+    # The runs whose outcomes are saved, each with when it is to be folded at the latest.
+    saved: deque[tuple[HeldRun, float]] = field(default_factory=deque)
     displace_at: float = 0
     store_failure: Unavailable | None = None
     next_checks: list[datetime] = field(default_factory=list)
@@ -239,7 +246,7 @@ class Dispatcher:
             loop.last_slot, loop.start_by, loop.finish_by = began, start_by, finish_by
             while not (self._stopping or loop.store_failure):
                 self.local_queue.woken.clear()
-                was_busy, now = bool(loop.threads.actions()), self.clock.now()
+                was_busy, now = bool(loop.threads.actions() or loop.saved), self.clock.now()
                 if not self._step(loop):
                     if not (was_busy or loop.will_check_again(now)):
                         break
@@ -266,19 +273,27 @@ class Dispatcher:
 
     @contextmanager
     def _loop(self, report: Callable[[WorkResult], None]) -> Iterator[_LoopState]:
-        ahead = ReadAhead(self.store)
+        ahead = ReadAhead(self.store, self.worker.plan_ahead)
         ready = ReadyActions(self.store, self.weight_of, ahead.actions)
         with closing(RunThreads(self.concurrency, self.local_queue.woken.set)) as threads:
-            yield _LoopState(threads, ready, ahead, report)
+            loop = _LoopState(threads, ready, ahead, report)
+            try:
+                yield loop
+            finally:
+                while loop.saved:
+                    self._fold(loop)
 
     def _step(self, loop: _LoopState) -> bool:
         """Start what there is room for, record what has ended, and say whether to go on at once."""
         ended = loop.threads.collect()
+        folds = bool(loop.saved) and (not loop.ready or loop.saved[0][1] <= time.monotonic())
         try:
             # Starts go first, so that handlers work while the outcomes are written.
-            return self._start_next(loop, loop.threads.room(len(ended))) or bool(ended)
+            return self._start_next(loop, loop.threads.room(len(ended))) or bool(ended) or folds
         finally:
-            self._record(loop, ended)
+            self._record(loop, self._save(loop, ended) if loop.ready and not folds else ended)
+            if folds:
+                self._fold(loop)
 
     def _start_next(self, loop: _LoopState, room: int) -> bool:
         if self._must_not_start(loop):
@@ -300,7 +315,7 @@ class Dispatcher:
 
     def _together(self, commit: Callable[[list[T]], list[R]], group: list[T]) -> list[R]:
         """Empty if each must go by itself, and then a fault is put down to its own action."""
-        if self.warm and len(group) > 1:
+        if self.warm and group:
             with suppress(Exception):
                 return commit(group)
         return []
@@ -357,6 +372,17 @@ class Dispatcher:
             loop.threads.start(ref, partial(self._see_through, loop, plan.action, carry_out))
         return True
 
+    def _save(self, loop: _LoopState, ended: list[HeldRun]) -> list[HeldRun]:
+        """Those whose outcomes cannot wait are given back."""
+        saved = self._together(self.worker.save_together, [each.attempt for each in ended])
+        fold_by = time.monotonic() + _FOLD_SECONDS
+        loop.saved.extend((each, fold_by) for each in ended if each.attempt in saved)
+        return [each for each in ended if each.attempt not in saved]
+
+    def _fold(self, loop: _LoopState) -> None:
+        count = min(_FOLDED_AT_ONCE, len(loop.saved))
+        self._record(loop, [loop.saved.popleft()[0] for _ in range(count)])
+
     def _record(self, loop: _LoopState, ended: list[HeldRun]) -> None:
         attempts = [each.attempt for each in ended]
         if results := self._together(self.worker.finish_together, attempts):
@@ -382,7 +408,7 @@ class Dispatcher:
         """Wait until there may be something to do."""
         if loop.threads.listen(_LISTEN_SECONDS):
             return
-        if loop.ready:
+        if loop.ready or loop.saved:
             self.local_queue.woken.wait(QUICK_SECONDS / 4)
             return
         soon = self.clock.now() + HORIZON
@@ -394,7 +420,7 @@ class Dispatcher:
 
     def _prepare(self, loop: _LoopState, warm: WarmRunner, now: datetime) -> bool:
         """Do one small piece of the work for the runs that are about to start, if there is any."""
-        return loop.ahead.read_more(now) or warm.ready(min(len(loop.ahead.actions), QUICK_AT_ONCE))
+        return warm.ready(min(len(loop.ahead.actions), QUICK_AT_ONCE)) or loop.ahead.read_more(now)
 
 
 def _fault(ref: ActionRef, what: str, error: Exception) -> WorkResult:

@@ -1,4 +1,4 @@
-"""The due actions that wait for a dispatcher's workers: in a fair order, and read ahead of time."""
+"""The due actions that wait for a dispatcher's workers: in a fair order, and planned ahead."""
 
 import threading
 import time
@@ -8,12 +8,15 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from heapq import heappop, heappush, merge
 from itertools import islice
+from typing import NamedTuple
 
+from rota.core.entities.agent import Agent
 from rota.core.errors import Unreadable
 from rota.core.ids import ActionRef
+from rota.core.plan import Plan
 from rota.core.plan.pools import next_user, rank_in_dispatcher
 from rota.ports.runtime import WakeUp
-from rota.ports.store import Due, Store
+from rota.ports.store import Due, Item, Key, Store
 from rota.storage import keys
 from rota.storage.actions import action_of, rank_of
 from rota.storage.ledger import Loaded
@@ -23,10 +26,32 @@ from rota.storage.ledger import Loaded
 _REREAD_SECONDS = 0.0002
 _BATCH = 100
 
-HORIZON = timedelta(milliseconds=600)
-# One batch takes less than this, so reading never makes a run late.
+HORIZON = timedelta(milliseconds=900)
+# Planning so many takes less than this, so it never makes a run late.
+_PLANNED_AT_ONCE = 25
 SPARE = timedelta(milliseconds=30)
 _MOST_KEPT = 2000
+
+
+class PlannedStart(NamedTuple):
+    """A claim that was planned before its slot, and is good from `since` until `until`."""
+
+    plan: Plan
+    agent: Agent | None
+    # The revisions of its grant, agent and quotas.
+    read: dict[Key, str | None]
+    since: datetime
+    until: datetime
+
+    def stands_on(self, items: Mapping[Key, Item]) -> bool:
+        return self.read == {
+            key: items[key].revision if key in items else None for key in self.read
+        }
+
+
+class Foreseen(NamedTuple):
+    loaded: Loaded
+    start: PlannedStart | None
 
 
 class LocalQueue:
@@ -45,7 +70,7 @@ def due_entries(store: Store, after: Due | None, until: datetime) -> Iterator[Du
 
 class ReadyActions:
     def __init__(
-        self, store: Store, weight_of: Callable[[str], float], known: Mapping[ActionRef, Loaded]
+        self, store: Store, weight_of: Callable[[str], float], known: Mapping[ActionRef, Foreseen]
     ) -> None:
         """`known` holds actions that need not be read for their priority."""
         self._known = known
@@ -103,7 +128,7 @@ class ReadyActions:
         items = self._store.get(unknown) if has_rivals and unknown else {}
         for due, ref in batch:
             known, item = self._known.get(ref), items.get(keys.action(ref))
-            rank = rank_in_dispatcher(known.action) if known else rank_of(item)
+            rank = rank_in_dispatcher(known.loaded.action) if known else rank_of(item)
             heappush(self._waiting.setdefault(ref.user, []), (rank, due))
             self._partitions.add(due.partition)
 
@@ -120,14 +145,14 @@ class ReadyActions:
 
 
 class ReadAhead:
-    """The actions that are about to fall due.
+    """The actions that are about to fall due, with their claims.
 
-    One that has changed since only fails its claim's commit, and is read again. Grants are never
-    read ahead, since no commit would notice a stale one.
+    One that has changed since only fails its claim's commit, and is read again.
     """
 
-    def __init__(self, store: Store) -> None:
-        self.actions: dict[ActionRef, Loaded] = {}
+    def __init__(self, store: Store, plan: Callable[[Loaded], PlannedStart | None]) -> None:
+        self.actions: dict[ActionRef, Foreseen] = {}
+        self._plan = plan
         self._store = store
         self._last: Due | None = None
 
@@ -137,11 +162,13 @@ class ReadAhead:
             # Whatever is left was due, and was not ours to claim.
             self.actions.clear()
             self._last = keys.due_after(now)
-        room = min(_BATCH, _MOST_KEPT - len(self.actions))
+        room = min(_PLANNED_AT_ONCE, _MOST_KEPT - len(self.actions))
         entries = list(islice(due_entries(self._store, self._last, now + HORIZON), room))
         refs = {keys.action(ref): ref for ref in (keys.action_ref(e.partition) for e in entries)}
         for key, item in self._store.get(list(refs)).items():
-            with suppress(Unreadable):
-                self.actions[refs[key]] = Loaded(action_of(item), item.revision)
+            # Its claim will say what is wrong.
+            with suppress(Exception):
+                loaded = Loaded(action_of(item), item.revision)
+                self.actions[refs[key]] = Foreseen(loaded, self._plan(loaded))
         self._last = entries[-1] if entries else self._last
         return bool(entries)

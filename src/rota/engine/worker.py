@@ -18,11 +18,13 @@ from rota.core.plan import Facts, Plan
 from rota.core.plan.notices import MAX_TRIES, owners_channels, private_channels
 from rota.core.plan.planner import NextStart, next_turn
 from rota.core.plan.reminders import still_to_tell
+from rota.core.plan.starts import holds_until, started_later
 from rota.engine.attempt import Attempt, Claim, WorkResult
+from rota.engine.ready import Foreseen, PlannedStart
 from rota.ports.host import Gateways
 from rota.ports.runner import Runner
 from rota.ports.runtime import Queue, WakeUp
-from rota.ports.store import Write
+from rota.ports.store import Item, Key, Write
 from rota.storage import keys
 from rota.storage.actions import next_backfill_slot
 from rota.storage.admission import Admission
@@ -74,14 +76,24 @@ class Worker:
         except NotFound:
             return None
 
+    def plan_ahead(self, loaded: Loaded) -> PlannedStart | None:
+        """The claim for an action that is about to fall due, if it can be known already."""
+        return _Claiming(self).plan_ahead(loaded.action)
+
     def claim_together(
-        self, refs: Sequence[ActionRef], known: Mapping[ActionRef, Loaded]
+        self, refs: Sequence[ActionRef], known: Mapping[ActionRef, Foreseen]
     ) -> list[Claim]:
         """Commit several actions' plans as one; or none, and each must be claimed by itself."""
-        found = [known.get(ref) or self.ledger.load(ref) for ref in refs]
-        claimings = [_Claiming(self) for _ in found]
+        found = [known.get(ref) or Foreseen(self.ledger.load(ref), None) for ref in refs]
+        # The commit guards each action. What else a plan stood on is read again now.
+        read = {key for _, start in found if start for key in start.read}
+        items = self.ledger.records.store.get(list(read))
+        claimings = [
+            _Claiming(self, start if start and start.stands_on(items) else None)
+            for _, start in found
+        ]
         committed = self.ledger.change_together(
-            [(loaded, each.decide) for loaded, each in zip(found, claimings, strict=True)]
+            [(loaded, each.decide) for (loaded, _), each in zip(found, claimings, strict=True)]
         )
         return list(map(_Claiming.claim, claimings, committed))
 
@@ -100,6 +112,12 @@ class Worker:
         return Attempt(
             self.ledger, self.admission, self.runner, claim, run, self.log_every, finish_by
         )
+
+    def save_together(self, attempts: list[Attempt]) -> list[Attempt]:
+        """Save the outcomes that can wait to be folded into the history, and say whose they are."""
+        writes = {each: write for each in attempts if (write := each.saving())}
+        self.ledger.records.save(*writes.values())
+        return list(writes)
 
     def finish_together(self, attempts: list[Attempt]) -> list[WorkResult]:
         return Attempt.finish_together(self.ledger, attempts)
@@ -150,14 +168,29 @@ class Worker:
 class _Claiming:
     """The tries at one claim. They share a token, by which each knows another's work."""
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: Worker, planned: PlannedStart | None = None) -> None:
         self._admission, self._users = worker.admission, worker.users
         self._records, self._lanes = worker.ledger.records, Lanes(worker.ledger)
         self._history = worker.ledger.history
         self._token = self._records.new_token()
+        self._planned = planned
         self._agent: Agent | None = None
+        self._items: dict[Key, Item | None] = {}
+
+    def plan_ahead(self, action: Action) -> PlannedStart | None:
+        if action.lane or action.wake_at is None:
+            return None
+        facts, counters, _ = self._read(action, action)
+        plan = plans.wake(action, facts, action.wake_at, self._token)
+        if counters or (until := holds_until(action, facts, plan)) is None:
+            return None
+        read = {key: item.revision if item else None for key, item in self._items.items()}
+        return PlannedStart(plan, facts.agent, read, action.wake_at, until)
 
     def decide(self, action: Action, now: datetime) -> Decision:
+        if (planned := self._planned) and planned.since <= now < planned.until:
+            self._agent = planned.agent
+            return Decision(started_later(planned.plan, now))
         if run := action.attempt(self._token):
             return Decision(Plan(action, start=run))
         if action.lane:
@@ -184,7 +217,8 @@ class _Claiming:
         grant_key = keys.grant(user, owner.grant_id)
         agent_keys = [keys.agent(user, agent_id)] if agent_id else []
         quota_keys = self._users.quota_keys(user, project)
-        items = self._records.store.get([grant_key, *agent_keys, *quota_keys])
+        items = self._records.store.get(wanted := [grant_key, *agent_keys, *quota_keys])
+        self._items = {key: items.get(key) for key in wanted}
         quotas = self._users.quotas_in(items, user, project)
         agent_item = items.get(agent_keys[0]) if agent_keys else None
         counters = quotas.run_counters(user, project, self._records.clock.now())

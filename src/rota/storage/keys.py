@@ -54,6 +54,8 @@ SIGNAL = "signal#"
 LOG = "log#"
 # Memory as a run first read it.
 PINNED = "pinned#"
+# An outcome that has yet to be folded into the history, by its attempt's token.
+OUTCOME = "outcome#"
 # The whole sort key, in an action's partition or an agent's.
 MEMORY = "memory"
 # In an agent's partition.
@@ -149,6 +151,10 @@ def entry(ref: ActionRef) -> Key:
 
 def of_action(ref: ActionRef, kind: str, name: str) -> Key:
     return Key(action_partition(ref), kind + name)
+
+
+def outcome(ref: ActionRef, token: str) -> Key:
+    return of_action(ref, OUTCOME, token)
 
 
 def child(ref: ActionRef, kind: str, child_id: str) -> Key:

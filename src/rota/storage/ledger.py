@@ -3,22 +3,23 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from zlib import crc32
 
 from rota.core.entities.action import Action, Change, ChangeKind, Entry
 from rota.core.entities.agent import Agent
 from rota.core.entities.job import Job
-from rota.core.entities.run import FAILURES, Run
+from rota.core.entities.run import FAILURES, Outcome, Run
 from rota.core.errors import NotFound, Unavailable, Unreadable
 from rota.core.ids import ActionRef, Caller, timed_id
 from rota.core.limits import COMMIT_HORIZON, KILL_BEFORE_LEASE_ENDS
 from rota.core.payloads import JsonObject
 from rota.core.plan import Plan
-from rota.core.plan.attempts import is_teardown, teardown_of
+from rota.core.plan.attempts import finish, is_teardown, teardown_of
 from rota.core.plan.planner import overdue_at, wakes_for_a_lease
 from rota.core.plan.traces import Span, traced
+from rota.core.values import replace
 from rota.ports.runtime import Metrics, Queue, WakeUp
 from rota.ports.store import MAX_WRITES, Delete, Expect, Key, Put, Write
 from rota.ports.traces import Spans
@@ -39,7 +40,7 @@ class Loaded:
     revision: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Decision:
     """A plan, and what else is to be written with it."""
 
@@ -193,17 +194,24 @@ class Ledger:
         return [each.committed for each in tries]
 
     def _decide(self, decide: Decide, action: Action) -> Decision:
-        """Any plan may find an attempt lost, and then only its steps tell whether it progressed."""
-        now, active, credited = self.records.clock.now(), list(action.active), action
-        for index, run in enumerate(active):
-            is_lost = run.token and overdue_at(run) - KILL_BEFORE_LEASE_ENDS <= now
-            if is_lost and run.attempts_without_progress:
-                with suppress(Unreadable):
-                    if RunItems(self.records, action.home, run.id).has_progressed(run.attempts):
-                        active[index] = replace(run, progressed_in=run.attempts)
-                        credited = replace(action, active=tuple(active))
+        """Any plan may find an attempt lost, and then only what it saved tells how far it came."""
+        now, credited, folded = self.records.clock.now(), action, list[Plan]()
+        for run in action.active:
+            if not run.token or overdue_at(run) - KILL_BEFORE_LEASE_ENDS > now:
+                continue
+            with suppress(Unreadable):
+                items = RunItems(self.records, action.home, run.id)
+                if saved := self.records.value(keys.outcome(action.home, run.token), Outcome):
+                    folded.append(finish(credited, run.token, saved, saved.ended_at or now))
+                    credited = folded[-1].action
+                elif run.attempts_without_progress and items.has_progressed(run.attempts):
+                    ahead = replace(run, progressed_in=run.attempts)
+                    active = tuple(ahead if each is run else each for each in credited.active)
+                    credited = replace(credited, active=active)
         decision = decide(credited, now)
-        if decision.plan.action is credited:
+        if folded:
+            decision = replace(decision, plan=_as_one(*folded, decision.plan))
+        elif decision.plan.action is credited:
             # A plan that changes nothing must not become a write.
             return replace(decision, plan=replace(decision.plan, action=action))
         if self.spans:
@@ -303,6 +311,17 @@ class Ledger:
                 key = failure_key(ref.user, row)
                 writes.append(self.records.put(key, pointer, expires_at=expires_at))
         return list(writes)
+
+
+def _as_one(*plans: Plan) -> Plan:
+    """Plans that were each made from the one before. A later row of the same id has grown."""
+    return replace(
+        plans[-1],
+        rows=tuple({row.id: row for plan in plans for row in plan.rows}.values()),
+        skipped=tuple(each for plan in plans for each in plan.skipped),
+        abandoned=tuple(each for plan in plans for each in plan.abandoned),
+        untold=tuple(each for plan in plans for each in plan.untold),
+    )
 
 
 def failure_key(user: str, run: Run) -> Key:

@@ -152,3 +152,5 @@ class Outcome:
     input: JsonObject | None = None
     ends_by: datetime | None = None
     logged: int = 0
+    # Set in one that is saved as it comes, and folded into the history later.
+    ended_at: datetime | None = None

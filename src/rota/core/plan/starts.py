@@ -8,7 +8,7 @@ from rota.core.entities.agent import Agent
 from rota.core.entities.grant import Grant, Refusal, check_grant
 from rota.core.entities.run import Outcome
 from rota.core.ids import run_id
-from rota.core.limits import FIRST_LEASE, LEASE_GRACE, SILENT_EXECUTOR
+from rota.core.limits import FIRST_LEASE, LEASE_GRACE, OUTAGE, SILENT_EXECUTOR
 from rota.core.plan.attempts import end, refuse, request_stop, settle
 from rota.core.plan.events import Look, take
 from rota.core.plan.notices import claim_notice, owners_channels
@@ -73,6 +73,24 @@ def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
     if action.wake_at is not None and action.wake_at <= now:
         planner.action = planner.rewoken()
     return planner.plan(notice=notice)
+
+
+def holds_until(action: Action, facts: Facts, plan: Plan) -> datetime | None:
+    """Before this time, a later wake-up would make the same plan, but for `started_later`.
+
+    That is known only of the plainest plan, which starts a slot's run and does nothing else.
+    """
+    run, after = plan.start, plan.action
+    has_more = action.active or action.pauses or action.later or action.inbox or action.backlog
+    if run is None or run.on_request or has_more or plan.rows or facts.offer.pools:
+        return None
+    expiry = facts.grant.expires_at if facts.grant else None
+    return min(filter(None, (run.slot + OUTAGE, after.next_slot, expiry)))
+
+
+def started_later(plan: Plan, now: datetime) -> Plan:
+    planner, [run] = Planner(plan.action, now), plan.action.active
+    return planner.plan(start=_start(planner, replace(run, started_at=None), run.token or ""))
 
 
 def _take_turn(planner: Planner, turn: NextStart, facts: Facts) -> LiveRun | None:
