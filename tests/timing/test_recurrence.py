@@ -40,6 +40,9 @@ def coming(schedule, zone=None, count=3):
         "FREQ=YEARLY;BYMONTH=2;BYMONTHDAY=29",
         "FREQ=HOURLY;INTERVAL=6;BYDAY=SA",
         "FREQ=MINUTELY;INTERVAL=20;BYHOUR=9,10;BYSECOND=30",
+        "FREQ=DAILY;COUNT=5\nEXDATE:20270105T091500Z,20270107T091500Z\nEXDATE:20270108T000000Z",
+        "FREQ=WEEKLY;COUNT=2\nRDATE:20260301T080000Z,20270112T091500Z,20290101T000000Z",
+        "FREQ=WEEKLY\nRDATE:20270106T080000Z,20270107T080000Z\nEXDATE:20270106T080000Z",
     ],
 )
 def test_an_rrule_has_the_slots_that_dateutil_steps_to(rule):
@@ -91,6 +94,13 @@ def test_every_other_tuesday_starts_with_the_next_and_keeps_its_hour_in_summer(s
         ("RRULE:FREQ=WEEKLY", ["27-03-03 00:00", "27-03-10 00:00"]),
         ("RRULE:FREQ=DAILY;COUNT=1;BYHOUR=9", ["27-02-25 09:00"]),
         ("RRULE:FREQ=HOURLY;INTERVAL=5", ["27-02-24 17:34", "27-02-24 22:34"]),
+        ("FREQ=MINUTELY EXDATE;VALUE=DATE:20270224,20270225", ["27-02-26 00:00", "27-02-26 00:01"]),
+        ("FREQ=WEEKLY;BYHOUR=9 RDATE;VALUE=DATE:20270226", ["27-02-26 09:00", "27-03-03 09:00"]),
+        (
+            "DTSTART;TZID=Asia/Tokyo:20270225T090000 RRULE:FREQ=DAILY "
+            "EXDATE;TZID=Asia/Tokyo:20270226T090000",
+            ["27-02-25 09:00", "27-02-27 09:00"],
+        ),
         ("DTSTART:19700101T000000Z RRULE:FREQ=MINUTELY", ["27-02-24 12:35", "27-02-24 12:36"]),
     ],
 )
@@ -123,7 +133,10 @@ def test_a_time_that_the_clock_jumps_over_runs_once_after_the_jump():
         ("FREQ=DAILY;BYSECOND=0,30", "one number"),
         ("FREQ=DAILY;UNTIL=20270230", "does not exist"),
         ("FREQ=DAILY;UNTIL=20270101;COUNT=2", "Keep one"),
-        ("FREQ=DAILY EXDATE:20270101", "takes only"),
+        ("FREQ=DAILY EXRULE:FREQ=WEEKLY", "takes only"),
+        ("FREQ=DAILY EXDATE:tomorrow", "should be a time"),
+        ("FREQ=DAILY RDATE:20270101T000030", "less than a minute"),
+        ("FREQ=DAILY;COUNT=1 DTSTART:20270101 EXDATE:20270101", "never"),
         ("FREQ=DAILY RRULE:FREQ=WEEKLY", "twice"),
         ("BYDAY=TU", "needs a FREQ"),
     ],
@@ -139,6 +152,7 @@ def test_refusal(rule, words):
         ({"max_attempts": 1}, "03-16 09:00"),
         ({"cron": "every other tuesday at 7:00"}, "03-16 07:00"),
         ({"cron": "RRULE:FREQ=WEEKLY;INTERVAL=2;BYDAY=TH;BYHOUR=9"}, "03-04 09:00"),
+        ({"cron": "FREQ=WEEKLY;INTERVAL=2;BYDAY=TU;BYHOUR=9 EXDATE:20270316"}, "03-30 09:00"),
         ({"timezone": "Pacific/Auckland"}, "03-15 20:00"),
         ({"start_at": "2027-03-08"}, "03-09 09:00"),
         ({"cron": "every 3 weeks on tuesday at 9:00"}, "03-09 09:00"),

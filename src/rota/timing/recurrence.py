@@ -6,7 +6,7 @@ by itself, it looks for a day that never comes until the year 9999.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
@@ -30,6 +30,7 @@ _UNITS = {"MINUTELY": "minute", "HOURLY": "hour", "DAILY": "day"} | {
 _SECONDS = {"minute": MINUTE, "hour": HOUR}
 _WEEKDAYS = ("SU", "MO", "TU", "WE", "TH", "FR", "SA")
 _STAMP = r"([0-9]{4})([0-9]{2})([0-9]{2})(?:T([0-9]{2})([0-9]{2})([0-9]{2})(Z?))?"
+_TIMES = ("DTSTART", "UNTIL", "EXDATE", "RDATE")
 _DAY_PARTS = ("BYDAY", "BYMONTHDAY", "BYYEARDAY", "BYWEEKNO")
 # A range that starts below zero counts from the end too, and so has no zero.
 _RANGES = {
@@ -48,10 +49,12 @@ _FORMS = {
     "FREQ": (f"one of {', '.join(_UNITS)}", "|".join(_UNITS)),
     "WKST": ("a day, such as MO", "|".join(_WEEKDAYS)),
     "BYDAY": ("days, such as TU or -1FR", f"([+-]?[1-9][0-9]?)?({'|'.join(_WEEKDAYS)})"),
-    "UNTIL": ("a time, such as 20271231T090000Z", _STAMP),
-    "DTSTART": ("a time, such as 20270105T090000", _STAMP),
+    **dict.fromkeys(_TIMES, ("a time, such as 20270105T090000, or a date", _STAMP)),
 }
 _ONE_VALUE = ("FREQ", "INTERVAL", "COUNT", "BYSECOND", "WKST", "UNTIL", "DTSTART")
+
+# From one instant to another, both included.
+Span = tuple[int, int]
 
 
 class Matches(NamedTuple):
@@ -124,22 +127,38 @@ def _date(day: int) -> date:
 
 
 class Series(NamedTuple):
-    """A rule's slots between two instants, which answer the same questions as a `Cron`."""
+    """A rule's slots within some spans, and `extra` ones. It answers as a `Cron` does."""
 
     cron: Cron
-    first: int = 0
-    last: int = LAST_INSTANT
+    spans: tuple[Span, ...] = ((0, LAST_INSTANT),)
+    extra: frozenset[int] = frozenset()
 
     def first_in(self, first: int, last: int) -> int | None:
-        first = max(first, self.first)
-        return self.cron.first_in(first, min(last, self.last, first + _SEARCH))
+        spans, extra = self._within(first, last)
+        slots = (self.cron.first_in(low, min(high, low + _SEARCH)) for low, high in spans)
+        return min([*islice((slot for slot in slots if slot is not None), 1), *extra], default=None)
 
     def last_in(self, first: int, last: int) -> int | None:
-        last = min(last, self.last)
-        return self.cron.last_in(max(first, self.first, last - _SEARCH), last)
+        spans, extra = self._within(first, last)
+        slots = (self.cron.last_in(max(low, high - _SEARCH), high) for low, high in spans[::-1])
+        return max([*islice((slot for slot in slots if slot is not None), 1), *extra], default=None)
 
     def count_in(self, first: int, last: int) -> int:
-        return self.cron.count_in(max(first, self.first), min(last, self.last))
+        spans, extra = self._within(first, last)
+        return sum(self.cron.count_in(*span) for span in spans) + len(extra)
+
+    @property
+    def shortest_gap(self) -> int:
+        gaps = [self.cron.shortest_gap]
+        for slot in self.extra:
+            beside = self.last_in(0, slot - 1), self.first_in(slot + 1, LAST_INSTANT)
+            gaps += [abs(other - slot) for other in beside if other]
+        return min(gaps)
+
+    def _within(self, first: int, last: int) -> tuple[list[Span], list[int]]:
+        spans = [(max(low, first), min(high, last)) for low, high in self.spans]
+        extra = [slot for slot in self.extra if first <= slot <= last]
+        return [(low, high) for low, high in spans if low <= high], extra
 
 
 @dataclass(frozen=True)
@@ -155,6 +174,13 @@ class Recurrence:
     start: datetime | None = None
     until: datetime | None = None
     count: int | None = None
+    # EXDATE and RDATE. Each is one instant, or a whole day.
+    excluded: tuple[Span, ...] = ()
+    added: tuple[Span, ...] = ()
+
+    @property
+    def regular(self) -> "Recurrence":
+        return replace(self, excluded=(), added=())
 
     def pattern(self, anchor: datetime) -> Cron:
         """The slots as if no day, week, month or year were passed over."""
@@ -171,8 +197,10 @@ class Recurrence:
         start, wanted = self.start or _midnight(self.timezone, _ANY_START), self.count or 2
         series = self.series(start)
         slots = list(islice(_slots_from(series.cron, floor_seconds(start)), wanted))
-        if not slots or slots[0] > series.last:
+        if not slots or series.first_in(floor_seconds(start), LAST_INSTANT) is None:
             return "would never run: its days and times never occur"
+        if series.extra and series.shortest_gap < MINUTE:
+            return "has an RDATE that is less than a minute from another slot"
         if len(slots) < wanted and not self.until:
             return f"would take too long to step: {wanted} slots span over {_SEARCH_YEARS} years"
         return None
@@ -194,11 +222,11 @@ def _wall(zone: str, moment: datetime) -> int:
 
 @lru_cache(maxsize=1024)
 def _series(rule: Recurrence, start: datetime) -> Series:
-    cron, begins = rule.pattern(start), floor_seconds(start)
+    cron, begins, zone = rule.pattern(start), floor_seconds(start), rule.timezone
     if rule.interval > 1 and rule.unit not in _SECONDS:
         # DTSTART's own period is the first, as RFC 5545 has it, even if it holds no slot.
         first = begins if rule.start else Series(cron).first_in(begins, LAST_INSTANT) or begins
-        origin = _wall(rule.timezone, from_seconds(first)) // DAY
+        origin = _wall(zone, from_seconds(first)) // DAY
         week_start = _WEEKDAYS.index(dict(rule.parts).get("WKST", "MO"))
         cron = replace(
             cron, days=_EveryNth(cron.days, rule.unit, rule.interval, origin, week_start)
@@ -206,7 +234,24 @@ def _series(rule: Recurrence, start: datetime) -> Series:
     last = floor_seconds(rule.until) if rule.until else LAST_INSTANT
     if rule.count:
         last = max(islice(_slots_from(cron, begins), rule.count), default=begins)
-    return Series(cron, begins if rule.start or rule.count else 0, last)
+    regular = Series(cron, _without(rule.excluded, begins if rule.start or rule.count else 0, last))
+    # A day that is added has the rule's first time of day.
+    time = min(cron.times, default=0)
+    added = (
+        low if low == high else instant_of(zone, _wall(zone, from_seconds(low)) + time)
+        for low, high in rule.added
+    )
+    extra = (t for t in added if _without(rule.excluded, t, t) and not regular.count_in(t, t))
+    return regular._replace(extra=frozenset(extra))
+
+
+def _without(excluded: Iterable[Span], first: int, last: int) -> tuple[Span, ...]:
+    """What is left of a span."""
+    left = []
+    for low, high in [*sorted(excluded), (last + 1, last)]:
+        left.append((first, min(low - 1, last)))
+        first = max(first, high + 1)
+    return tuple((low, high) for low, high in left if low <= high)
 
 
 def _slots_from(cron: Cron, first: int) -> Iterator[int]:
@@ -245,21 +290,31 @@ def _numbers(parts: dict[str, str], name: str) -> list[int]:
 
 
 def parse_rrule(text: str, timezone: str) -> Recurrence:
-    """Read an RRULE, with or without a DTSTART. The caller has taken out any TZID."""
+    """Read an RRULE, with any DTSTART, EXDATE and RDATE. The caller has taken out each TZID."""
     parts: dict[str, str] = {}
-    flat = re.sub("DTSTART(;VALUE=DATE(-TIME)?)?:", "DTSTART=", text.upper())
-    for part in re.findall("[^ ;]+", re.sub(r"\bRRULE:|\\N", " ", re.sub(", ", ",", flat))):
+    flat = re.sub(r"\bRRULE:|\\N", " ", text.upper().replace(", ", ","))
+    for part in re.findall("[^ ;]+", re.sub("(;VALUE=DATE(-TIME)?)?:", "=", flat)):
         name, _, value = part.partition("=")
-        if name in parts:
+        if name in parts and name not in ("EXDATE", "RDATE"):
             raise _refusal(f"has {name} twice. Make an action for each rule")
         _check_part(name, value)
-        parts[name] = value
+        parts[name] = ",".join([*_items(parts, name), value])
     _check_together(parts)
-    start, until = (_moment(parts.pop(name, ""), name, timezone) for name in ("DTSTART", "UNTIL"))
-    unit, interval = _UNITS[parts.pop("FREQ")], int(parts.pop("INTERVAL", 1))
-    count = int(parts.pop("COUNT", 0)) or None
-    rest = tuple(sorted(parts.items()))
-    return Recurrence(unit, interval, timezone, None, rest, start, until, count)
+    starts, untils, excluded, added = (
+        tuple(_span(stamp, timezone) for stamp in _items(parts, name)) for name in _TIMES
+    )
+    named = ("FREQ", "INTERVAL", "COUNT", *_TIMES)
+    return Recurrence(
+        unit=_UNITS[parts["FREQ"]],
+        interval=int(parts.get("INTERVAL", 1)),
+        timezone=timezone,
+        parts=tuple(sorted(each for each in parts.items() if each[0] not in named)),
+        start=from_seconds(starts[0][0]) if starts else None,
+        until=from_seconds(untils[0][1]) if untils else None,
+        count=int(parts.get("COUNT", 0)) or None,
+        excluded=excluded,
+        added=added,
+    )
 
 
 def _check_part(name: str, value: str) -> None:
@@ -296,11 +351,10 @@ def _check_together(parts: dict[str, str]) -> None:
         raise _refusal("may have BYSETPOS only with FREQ=MONTHLY or YEARLY, and one time of day")
 
 
-def _moment(stamp: str, name: str, zone: str) -> datetime | None:
-    if not (match := re.fullmatch(_STAMP, stamp)):
-        return None
-    text = match.expand(r"\1-\2-\3T\4:\5:\6\7" if match[4] else r"\1-\2-\3")
-    return parse_time(text, zone, end_of_day=name == "UNTIL")
+def _span(stamp: str, zone: str) -> Span:
+    text = re.sub(_STAMP, r"\1-\2-\3T\4:\5:\6\7" if "T" in stamp else r"\1-\2-\3", stamp)
+    first, last = parse_time(text, zone), parse_time(text, zone, end_of_day=True)
+    return floor_seconds(first), floor_seconds(last)
 
 
 def _refusal(problem: str) -> TimingError:

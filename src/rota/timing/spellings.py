@@ -120,7 +120,7 @@ def _split_zone(text: str, timezone: str | None) -> tuple[str, str]:
     if match := _PREFIX.fullmatch(text):
         return _split_zone(match[2].strip('" '), _agreed(match[1], given))
     if match := _TZID.search(text):
-        return text.replace(match[0], "", 1), _agreed(match[1], given)
+        return _split_zone(text.replace(match[0], ""), _agreed(match[1], given))
     return text, given or "UTC"
 
 

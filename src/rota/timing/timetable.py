@@ -125,8 +125,8 @@ class Timetable:
             return None
         if isinstance(self.rule, Interval):
             return self.rule.every
-        cron = self.rule if isinstance(self.rule, Cron) else self.rule.series(self.anchor).cron
-        return cron.shortest_gap * SECOND
+        slots = self.rule if isinstance(self.rule, Cron) else self.rule.series(self.anchor)
+        return slots.shortest_gap * SECOND
 
     def describe(self) -> str:
         """The rule and its bounds in plain English."""
@@ -222,6 +222,9 @@ def _recurrence(rule: Recurrence, anchor: datetime) -> list[str]:
         parts[:1] = [phrase] if every in phrase else [every, phrase]
     if rule.count:
         parts.append(f"{rule.count} time{'s' * (rule.count > 1)}")
+    for sign, spans in (("less", rule.excluded), ("plus", rule.added)):
+        if spans:
+            parts.append(f"{sign} {len(spans)} date{'s' * (len(spans) > 1)}")
     return parts
 
 
