@@ -6,6 +6,7 @@ import pytest
 
 from rota import Client, TryAgain, handler
 from rota.core.ids import Caller
+from rota.operations import chains
 from tests.support.world import World
 
 NEVER_SOON = "0 0 1 7 *"
@@ -46,13 +47,26 @@ def test_actions_that_create_actions_stop_and_share_the_creators_grant(world):
     assert len({action["grantId"] for action in actions}) == 1
 
 
-def test_a_chain_that_fans_out_stops_at_the_hourly_rate(world):
-    names = [f"a{index}" for index in range(12)]
+def test_a_projects_action_creates_others_in_it_while_its_own_grant_is_live(world):
+    world.create("a", "daily", type="chain", config={"create": True}, body={"project": "shop"})
+    world.run_for("1h")
+    actions = world.items("/actions", project="shop")
+    assert len(actions) == len({action["grantId"] for action in actions}) == 6
+    world.call("POST", "/actions/a/trigger")
+    [claim] = world.claims()
+    world.call("POST", f"/grants/{world.action()['grantId']}/revoke")
+    world.finish(claim)
+    assert "was revoked" in world.runs()[-1]["error"]
+
+
+def test_a_chain_that_fans_out_stops_at_the_hourly_rate(world, monkeypatch):
+    monkeypatch.setattr(chains, "MAX_CHAINED_PER_HOUR", 20)
+    names = [f"a{index}" for index in range(3)]
     for name in names:
         create(world, name, NEVER_SOON, ["run:*"], to=names)
     world.call("POST", "/actions/a0/trigger")
     world.tick()
-    assert len(world.runner.jobs) == 1 + 200
+    assert len(world.runner.jobs) == 1 + 20
 
 
 def test_a_handler_stays_inside_its_grant(world):

@@ -34,13 +34,16 @@ class Chains:
     users: Users
 
     def create_action(self, job: Job, body: JsonObject) -> str:
-        """The new action runs under the creator's grant, so revoking that stops them all."""
+        """The new action runs under the creator's grant, so revoking that stops them all.
+
+        A project's action that names no grant makes others like itself, each with its own.
+        """
         submission = Submission.read(body)
         if submission.user_id not in (None, job.user) or submission.grant_id:
             raise Invalid.at("", "a handler cannot name a user or a grant")
         submission = submission.model_copy(
             update={
-                "grant_id": job.grant_id,
+                "grant_id": None if self._trusted_project(job) else job.grant_id,
                 "agent_id": submission.agent_id or (job.agent and job.agent.id),
                 "project": job.project,
             }
@@ -60,10 +63,8 @@ class Chains:
         if not isinstance(run_input, dict | None):
             raise Invalid.at("input", "should be a dict")
         target = self.ledger.load(caller.ref(action_id)).action
-        own = self.ledger.load(job.ref).action
-        # A grant that someone chose keeps its scopes. An action's own need only be live.
-        covered = own if not own.named_grant and _of_one_project(own, target) else target
-        self.grants.require(job.user, job.grant_id, covered.definition.handler, covered.id)
+        if not (project := self._trusted_project(job)) or project != _project_of(target):
+            self.grants.require(job.user, job.grant_id, target.definition.handler, target.id)
         with self._stopping(job):
             return self.controls.trigger(
                 caller,
@@ -105,6 +106,14 @@ class Chains:
             raise Conflict("run_again is allowed once in a run", code="already_asked")
         return datetime.fromisoformat(receipt["slot"])
 
+    def _trusted_project(self, job: Job) -> str | None:
+        """Where an action's own grant need only be live. One that was chosen keeps its scopes."""
+        own = self.ledger.load(job.ref).action
+        if own.named_grant:
+            return None
+        self.grants.require(job.user, job.grant_id, own.definition.handler, own.id)
+        return _project_of(own)
+
     def _count_link(self, job: Job) -> None:
         if job.depth >= MAX_CHAIN_DEPTH:
             raise OverQuota(f"it has reached the depth limit of {MAX_CHAIN_DEPTH} runs")
@@ -124,10 +133,9 @@ class Chains:
             raise ChainStopped(f"the chain of actions was stopped: {cause}") from None
 
 
-def _of_one_project(one: Action, other: Action) -> bool:
+def _project_of(action: Action) -> str | None:
     """A folder that names no project is one by itself."""
-    names = {each.origin.project or each.origin.folder for each in (one, other)}
-    return len(names) == 1 and None not in names
+    return action.origin.project or action.origin.folder
 
 
 def _caller(job: Job) -> Caller:
