@@ -404,6 +404,19 @@ def test_a_rate_and_a_size_both_hold_and_priority_decides(world):
     assert one_by_one(world, running) == ["c"]
 
 
+def test_an_import_brings_the_starts_of_the_rates_window(world):
+    pool(world, None, rate="2/10s")
+    add(world, "a", "b", "c")
+    world.run_for("3s")
+    there = World()
+    there.advance("3s")
+    there.call("POST", "/import", {"items": world.items("/export", limit=2)})
+    there.run_for("6s")
+    assert there.runner.jobs == []
+    there.run_for("1s")
+    assert len(there.runner.jobs) == 1
+
+
 def test_a_retry_counts_as_a_start(world):
     pool(world, None, rate="1 per minute")
     add(world, "a")

@@ -28,6 +28,7 @@ from rota.storage.actions import action_item, action_of
 from rota.storage.children import as_exported
 from rota.storage.events import has_been_run
 from rota.storage.ledger import Decision, Ledger
+from rota.storage.pools import STARTS, PoolItems
 from rota.storage.records import ADDED, batches
 from rota.timing import format_duration
 
@@ -85,8 +86,7 @@ class Exporter:
         for user, partition in self._partitions(after):
             low = after.sort if after and after.partition == partition else ""
             for item in filter(self._records.is_live, self._records.items(partition, "", low=low)):
-                # The cursor and lanes belong to the workers of the store that they are in.
-                if item.key != keys.CURSOR and not (user and item.key.sort.startswith(keys.LANE)):
+                if not _is_workers_own(item.key, user):
                     position = ExportPosition(user, partition, item.key.sort)
                     yield position, _exported(as_exported(item))
 
@@ -97,6 +97,7 @@ class Exporter:
                 keys.POOLS,
                 keys.EXECUTOR,
                 *map(keys.failure_partition, range(keys.FAILURE_SHARDS)),
+                *PoolItems(self._records).start_logs(),
             ]
             start = shared.index(after.partition) if after and after.partition in shared else 0
             yield from ((None, partition) for partition in shared[start:])
@@ -107,6 +108,13 @@ class Exporter:
             yield from ((after.user, partition) for partition in rest)
         for user in self._users.ids(after.user if after else None):
             yield from ((user, partition) for partition in reader.partitions(user))
+
+
+def _is_workers_own(key: Key, user: str | None) -> bool:
+    """The cursor, lanes and permits mean nothing in another store."""
+    if key.partition.startswith(keys.pool_partition("")):
+        return not key.sort.startswith(STARTS)
+    return key == keys.CURSOR or bool(user and key.sort.startswith(keys.LANE))
 
 
 class Importer:

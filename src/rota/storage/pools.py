@@ -35,7 +35,7 @@ _TURNS_REMEMBERED = 20
 _TURNS_KEPT = timedelta(days=1)
 _WAITERS_PAGE = 20
 # Beside the turns at a pool's rate: the count of its starts and, by its number, each one's time.
-_STARTS = "begun"
+STARTS = "begun"
 # The most turns that are out at once. Their claims all meet at the count.
 _MOST_TURNS = 10
 
@@ -147,7 +147,7 @@ class StartLog:
     def __init__(self, records: Records, pool: str, rate: Rate) -> None:
         self._records, self._window = records, rate.window
         self._partition = keys.pool_partition(turns_of(pool))
-        counted = records.read(Key(self._partition, _STARTS), int)
+        counted = records.read(Key(self._partition, STARTS), int)
         self._count, self._expect = counted.value or 0, counted.expect
         first = self._count - rate.most
         wanted = [self._key(first + turn) for turn in range(min(rate.most, _MOST_TURNS))]
@@ -161,14 +161,14 @@ class StartLog:
     def one_more(self, now: datetime) -> list[Write]:
         """They fail if a rival has started meanwhile."""
         put, ends = self._records.put, now + self._window
-        counter = Key(self._partition, _STARTS)
+        counter = Key(self._partition, STARTS)
         return [
             put(counter, self._count + 1, self._expect, expires_at=ends + _TURNS_KEPT),
             put(self._key(self._count), now, expires_at=ends),
         ]
 
     def _key(self, number: int) -> Key:
-        return Key(self._partition, f"{_STARTS}#{number}")
+        return Key(self._partition, f"{STARTS}#{number}")
 
 
 class PoolItems:
@@ -180,6 +180,10 @@ class PoolItems:
 
     def all(self, after: str | None = None) -> Iterator[Pool]:
         return self._records.values(self._records.items(keys.POOLS, "", low=after or ""), Pool)
+
+    def start_logs(self) -> list[str]:
+        """The partitions that have the pools' logs of starts."""
+        return [keys.pool_partition(turns_of(pool.id)) for pool in self.all() if pool.rate]
 
     def occupancy(self, partition: str) -> Occupancy:
         """A permit that has expired or is damaged is cleared away, so that it can be taken."""
