@@ -199,3 +199,10 @@ def test_a_file_with_no_handler():
     Path("empty.py").touch()
     assert "has no function with @handler" in rota("run", "empty.py", status=1).err
     assert "is not a Python file" in rota("run", "absent.py", status=1).err
+
+
+def test_it_can_be_given_events():
+    given = ("--event", '{"n": 1}', "--event", '"text"')
+    assert run("return str([each.body for each in ctx.events])", *given).out.endswith(
+        "[{'n': 1}, 'text']\n"
+    )

@@ -34,6 +34,7 @@ def argument(metavar: str, about: str) -> Any:
 
 
 Ids = Annotated[list[str] | None, argument("ID", "The actions.")]
+Events = Annotated[list[str] | None, option("JSON", "An event's body. May be repeated.")]
 ActionId = Annotated[str, argument("ID", "The action.")]
 Agent = Annotated[str | None, option("ID", "Only this agent's actions.", "--agent")]
 Project = Annotated[str | None, option("NAME", "Only those of this project.", "--project")]
@@ -66,6 +67,10 @@ def json_object(name: str, text: str) -> JsonObject:
     if not isinstance(value := json_value(name, text), dict):
         raise Invalid.at(name, 'should be a JSON object, such as {"topic": "storage"}')
     return value
+
+
+def events(given: list[str] | None) -> list[object] | None:
+    return [json_value("--event", each) for each in given] if given else None
 
 
 def complaint(error: ValueError | RecursionError) -> str:

@@ -81,6 +81,7 @@ def run_file(
     name: str | None,
     config: JsonObject,
     run_input: JsonObject,
+    events: list[object] | None,
     usd: float | None,
     *,
     send: bool,
@@ -104,7 +105,8 @@ def run_file(
         registry.defer(folder.handlers)
         app, api = local.app, Client.over(local, session.user)
         app.secrets = App(session.settings).secrets
-        run = _triggered(api, handler, config, run_input, usd)
+        _create(api, handler, config, usd)
+        run = api.actions.trigger(handler.name, input=run_input, events=events)
         app.runner = scratch = _ScratchRun(app, api, clock, out, env, secrets, send, run)
         run = scratch.see_through()
     session.show(run, _show_ending)
@@ -172,13 +174,7 @@ def _chosen(module: str, name: str | None, file: Path) -> registry.Handler:
     return registry.find(names[0])
 
 
-def _triggered(
-    api: Client,
-    handler: registry.Handler,
-    config: JsonObject,
-    run_input: JsonObject,
-    usd: float | None,
-) -> Run:
+def _create(api: Client, handler: registry.Handler, config: JsonObject, usd: float | None) -> None:
     try:
         handler.check_config(config)
     except Invalid as error:
@@ -187,7 +183,6 @@ def _triggered(
     schedule = {"at": "manual", "timeout": LONGEST_TIMEOUT, "max_duration": LONGEST_RUN}
     name = handler.name
     api.actions.create(name, type=name, schedule=schedule, agent=agent, config=config)
-    return api.actions.trigger(name, input=run_input)
 
 
 class _Clock:

@@ -93,9 +93,7 @@ def trigger(
     run_input: Annotated[
         str | None, option("JSON", "Merged over the schedule's.", "--input")
     ] = None,
-    event: Annotated[
-        list[str] | None, option("JSON", "The body of an event for the run. May be repeated.")
-    ] = None,
+    event: inputs.Events = None,
     key: Annotated[
         str | None,
         option("TEXT", "The same key starts no second run.", "--idempotency-key", "--key"),
@@ -108,7 +106,7 @@ def trigger(
     """Run an action now, paused or not."""
     selection, wait = select(session, ids, project, agent), wait or dry_run
     data = None if run_input is None else inputs.json_object("--input", run_input)
-    events = [inputs.json_object("--event", each) for each in event or ()] or None
+    events = inputs.events(event)
 
     def act(action_id: str) -> "Run":
         run = session.api.actions.trigger(

@@ -54,6 +54,7 @@ def run(
     file: Annotated[Path, argument("FILE", "A Python file with a @handler.")],
     handler: Annotated[str | None, option("NAME", "Needed if the file has several.")] = None,
     run_input: Annotated[str, option("JSON", "Its ctx.input.", "--input")] = "{}",
+    event: inputs.Events = None,
     config: Annotated[str, option("JSON", "Its config.")] = "{}",
     usd: Annotated[float | None, option("N", "The most that it may spend.", min=0)] = None,
     send: Annotated[bool, flag("--send", "Send to the config's `deliver`, for real.")] = False,
@@ -68,7 +69,7 @@ def run(
     given = inputs.json_object("--config", config), inputs.json_object("--input", run_input)
     from rota.cli.scratch import run_file
 
-    run_file(session, file, handler, *given, usd, send=send)
+    run_file(session, file, handler, *given, inputs.events(event), usd, send=send)
 
 
 @command(commands)
