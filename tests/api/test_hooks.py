@@ -144,6 +144,8 @@ def test_a_url_outlasts_edits_until_it_is_rotated_or_its_hook_is_removed(world):
         (urlencode({"payload": '{"a": 1}'}).encode(), FORM | {"x-github-event": "x"}, {"a": 1}),
         (b"12", {"content-type": "text/plain"}, "12"),
         (b"12", {"content-type": "application/json"}, 12),
+        (b'\xef\xbb\xbf{"a": 1}', {}, {"a": 1}),
+        (b"caf\xe9", {"content-type": "text/plain; charset=ISO-8859-1"}, "café"),
         (b'{"a": NaN}', {}, '{"a": NaN}'),
         (b'["\\ud800"]', {}, '["\\ud800"]'),
         (b"", {"x": "\udc80"}, ""),

@@ -44,7 +44,7 @@ class Events:
         # The place orders those of one millisecond.
         event = replace(event, id=time_prefix(now) + base32(place, 3) + event.id)
         if event.is_filtered:
-            put = self.kept(replace(event, text="", base64="", headers={}), now + self._history)
+            put = self.kept(replace(event, body=b"", headers={}), now + self._history)
         else:
             put = records.put(self._key(event.id), event, expires_at=self._longest_wait())
 

@@ -1,7 +1,7 @@
 """A hook, the events that it takes in, and the mark that they leave on their action."""
 
 import json
-from base64 import b64decode, b64encode
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import parse_qs
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from rota.core.entities.run import RunStatus
 from rota.core.errors import Problem
@@ -31,8 +31,9 @@ MAX_WAITING_EVENTS = 2000
 Scheme = Literal["github", "stripe", "slack", "standard", "none"]
 
 # A header with one of these in its name would let its reader pose as the sender.
-_PRIVATE = ("auth", "cookie", "signature", "token", "secret", "api-key")
+_PRIVATE = ("auth", "cookie", "signature", "token", "secret", "password", "api-key", "apikey")
 _FORM = "application/x-www-form-urlencoded"
+_LATIN = re.compile(r"(?i)charset=.?(iso-8859-1|latin-?1|windows-1252)\b")
 
 
 class Hook(Model):
@@ -84,14 +85,14 @@ class HookView(Model):
 
 @dataclass(frozen=True, kw_only=True)
 class StoredEvent:
+    __pydantic_config__ = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
     # These sort in the order of arrival.
     id: str
     received_at: datetime
     delivery_id: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
-    text: str = ""
-    # In the place of `text`, where JSON's escapes would make that too large.
-    base64: str = ""
+    body: bytes = b""
     size: int = 0
     is_filtered: bool = False
     # Set once the run that took it has ended.
@@ -99,16 +100,7 @@ class StoredEvent:
 
     @classmethod
     def of(cls, id: str, headers: Mapping[str, str], body: bytes, now: datetime) -> Self:
-        text = body.decode(errors="replace")
-        fits = size_of(text) <= MAX_EVENT_BYTES * 4 / 3
-        return cls(
-            id=id,
-            received_at=now,
-            headers=_kept(headers),
-            text=text if fits else "",
-            base64="" if fits else b64encode(body).decode(),
-            size=len(body),
-        )
+        return cls(id=id, received_at=now, headers=_kept(headers), body=body, size=len(body))
 
     @classmethod
     def given(cls, id: str, body: object, now: datetime) -> Self:
@@ -120,11 +112,15 @@ class StoredEvent:
             return cls.of(id, {}, body.encode(), now)
         return cls.of(id, {"content-type": "application/json"}, to_json(body).encode(), now)
 
+    @property
+    def text(self) -> str:
+        is_latin = _LATIN.search(self.headers.get("content-type", ""))
+        return self.body.decode("cp1252" if is_latin else "utf-8-sig", errors="replace")
+
     def event(self) -> Event:
-        text = self.text or b64decode(self.base64).decode(errors="replace")
         return Event(
             id=self.delivery_id or self.id,
-            body=_decoded(text, self.headers),
+            body=_decoded(self.text, self.headers),
             headers=self.headers,
             received_at=self.received_at,
         )
