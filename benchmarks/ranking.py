@@ -1,7 +1,7 @@
 """Discovery's ranking without a model, beside baselines, on public data with its own labels.
 
 A task is a line `{id, source, goal, first, second}` of a `tasks-*.jsonl.gz` file, and an item of
-either batch is `[title, text, relevant]`. docs/explanation/performance.md gives the method.
+either batch is `[title, text, relevant]`. docs/reference/figures.md gives the method.
 """
 
 import argparse

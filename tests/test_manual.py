@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from rota.core.entities.agent import AgentDefinition
-from scripts.reference import NOTICE, pages
-from tests.examples.test_how_to import RUN_PAGES
+from scripts.reference import NOTES, NOTICE, pages, with_notes
+from tests.examples import test_how_to
 from tests.support.cli import own_folder, root_command, rota
 from tests.support.folders import ROOT
 
@@ -20,6 +20,7 @@ generated = cache(pages)
 DOCS = ROOT / "docs"
 PAGES = [*ROOT.glob("*.md"), *sorted(DOCS.rglob("*.md"))]
 WRITTEN = [page for page in PAGES if not page.read_text().startswith("<!-- Generated")]
+WITH_SNIPPETS = [*WRITTEN, *sorted(NOTES.glob("*.txt"))]
 EXAMPLES = [file.read_text() for file in (ROOT / "examples").rglob("*.py")]
 
 
@@ -34,7 +35,7 @@ def blocks(language):
     pattern = rf"(?ms)^( *)```{language}\n(.*?)^ *```"
     return [
         (page, re.sub(rf"(?m)^{indent}", "", text))
-        for page in WRITTEN
+        for page in WITH_SNIPPETS
         for indent, text in re.findall(pattern, page.read_text())
     ]
 
@@ -57,8 +58,9 @@ def test_links(page, text):
 
 
 def test_the_index_lists_every_page():
-    listed = {DOCS / path for path in re.findall(r"\]\((.*?)\)", prose(DOCS / "README.md"))}
-    assert listed == set(DOCS.rglob("*.md")) - {DOCS / "README.md"}
+    index = prose(ROOT / "README.md").split("## Manual")[1]
+    listed = {ROOT / path for path in re.findall(r"\]\((docs/.*?)\)", index)}
+    assert listed == set(DOCS.rglob("*.md"))
 
 
 def test_every_file_that_the_design_and_the_guide_name_exists():
@@ -72,6 +74,13 @@ def test_the_generated_reference_is_up_to_date():
     made = generated()
     assert all(text.startswith(NOTICE) for text in made.values())
     assert [page.name for page, text in made.items() if page.read_text() != text] == [], "make docs"
+
+
+def test_a_note_ends_its_section_and_needs_one():
+    page = with_notes(["# A", "a", "## B", "b"], "# A\n\nnote\n\n---\n\n## C\n")
+    assert " ".join(page).split() == ["#", "A", "a", "note", "##", "B", "b", "##", "C"]
+    with pytest.raises(LookupError, match="## Gone"):
+        list(with_notes(["# A"], "## Gone\n\nnote\n"))
 
 
 def rows(text):
@@ -110,18 +119,20 @@ def test_the_manual_stays_short():
     assert (
         words([ROOT / "README.md", DOCS / "tutorial.md", DOCS / "explanation/concepts.md"]) < 2500
     )
-    assert words(page for page in WRITTEN if page.name != "CHANGELOG.md") < 22_500
+    manual = [page for page in WRITTEN if page.name != "CHANGELOG.md"]
+    assert len(manual) <= 22
+    assert words(manual) < 16_500
 
 
 def test_the_readmes_example_is_the_tutorials():
     shown = [
         text for kind in ("python", "text") for page, text in blocks(kind) if page.parent == ROOT
     ]
-    assert len(shown) == 2
+    assert shown
     assert all(text in (DOCS / "tutorial.md").read_text() for text in shown)
 
 
-@each([(page, page.read_text()) for page in WRITTEN if re.search(r"\brota \w", page.read_text())])
+@each([(page, text) for page in WITH_SNIPPETS if re.search(r"\brota \w", text := page.read_text())])
 def test_commands_and_their_options_exist(page, text):
     inline = re.findall(r"`rota ([a-z][^`]*)`", text)
     shell = "".join(block for at, block in blocks("sh") if at == page)
@@ -138,7 +149,7 @@ def test_commands_and_their_options_exist(page, text):
 def test_documents_are_valid(page, text, tmp_path, monkeypatch):
     if page.name == "tutorial.md":
         # Its own handler; tests/stack runs the tutorial whole.
-        text = text.replace("type: briefing", "type: digest")
+        text = text.partition("---")[2].replace("type: restock", "type: digest")
     (tmp_path / "a.yaml").write_text(text)
     assert "is valid" in rota("validate", "a.yaml").out
 
@@ -152,5 +163,6 @@ def test_parts_of_an_agent_are_valid(page, text):
 
 @each(blocks("python"))
 def test_python_is_run_or_is_a_part_of_an_example_that_is(page, text):
-    is_run = page.name in (*RUN_PAGES, "tutorial.md", "README.md")
+    run = (test_how_to.blocks(*section, "python") for section in test_how_to.RUN_SECTIONS)
+    is_run = [text] in run or page.name in ("tutorial.md", "README.md")
     assert is_run or any(text in example for example in EXAMPLES)

@@ -58,7 +58,7 @@ class Assistant:
 
 
 def test_the_manuals_settings_start_a_server_on_stdio(rota):
-    page = (ROOT / "docs/how-to/mcp.md").read_text()
+    page = (ROOT / "docs/how-to/built-ins.md").read_text()
     args = json.loads(re.search(r"(?s)```json(.*?)```", page)[1])["mcpServers"]["rota"]["args"]
     args = ["-m", "rota", *(each.removeprefix("/home/me/") for each in args)]
 

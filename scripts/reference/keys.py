@@ -1,7 +1,7 @@
 """Every key of the YAML, from the models that check it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -11,10 +11,7 @@ from rota.core.entities.agent import ModelChoice
 from rota.core.entities.budget import Budget, Price, Quota
 from rota.core.entities.definition import Expect, Schedule
 from rota.core.entities.event import Hook
-from rota.handlers.tools import McpServer
-from rota.handlers.webhook import Poll
 from rota.project.schema import json_schema
-from rota.sdk import registry
 from scripts.reference.markdown import code, codes, table
 from scripts.reference.meanings import meaning
 
@@ -33,22 +30,19 @@ _BLOCKS: dict[str, type[BaseModel]] = {
 _NO_REAL_LIMIT = 10**9
 # A file may leave out more than a model may, and the editors' schema says what.
 _IN_FILES = json_schema()["definitions"]
-_INNER_BLOCKS: dict[str, type[BaseModel]] = {
-    "An agent handler's MCP server": McpServer,
-    "A webhook's poll": Poll,
-}
 
 
 def blocks() -> Iterator[str]:
     yield "# Keys"
     yield (
-        "These are the keys of Rota's [YAML files](yaml.md), and of each built-in handler's "
-        "`config`. JSON has the same keys in camelCase."
+        "These are the keys of Rota's [YAML files](yaml.md), and each "
+        "[built-in handler](handlers.md) has more. JSON has the same keys in camelCase."
     )
-    configs = {
-        f"The {name} handler": registry.find(name).config_model for name in registry.BUILT_IN
-    }
-    for heading, model in (_BLOCKS | configs | _INNER_BLOCKS).items():
+    yield from sections(_BLOCKS)
+
+
+def sections(models: Mapping[str, type[BaseModel] | None]) -> Iterator[str]:
+    for heading, model in models.items():
         assert model is not None
         yield f"## {heading}"
         yield table(("Key", "Default", "Meaning"), _rows(model))

@@ -33,7 +33,7 @@ ActionDocument:
   schedule: One string, or a block; `manual` has no slots. With none, the action counts as removed from its folder.
   title: For people to read.
   description: For people to read.
-  priority: Its place among its user's waiting runs.
+  priority: Orders its user's waiting runs. None, `normal` and `medium` are the same.
   notify: Channels that hear of trouble and of approvals.
 Schedule:
   cron: Five fields, in quotes. Give exactly one of `cron`, `every` and `at`.
@@ -62,7 +62,7 @@ Quota:
   min_interval: A schedule with a shorter one is refused, and an older action's slots that come too soon are skipped.
   max_tokens_per_day: Works as a budget does.
   max_usd_per_day: Works as a budget does.
-  max_concurrent_runs: Past it, runs wait in line.
+  max_concurrent_runs: Past it, runs wait for a permit, as in a pool.
 DocumentConfig:
   title: By default, the agent's name and the kind of document. The date is added.
   deliver: Channels; by default, the agent's.

@@ -15,41 +15,49 @@ from tests.support.folders import ROOT
 
 __all__ = ["own_folder"]
 
-RUN_PAGES = ("budgets.md", "children.md", "handlers.md", "models.md", "pydantic-ai.md")
+HANDLER = "handlers.md", "Write a handler"
+ITS_TEST = "handlers.md", "Test it"
+CHILDREN = "durable.md", "Fan work out"
+ASKING = "budgets.md", "Ask from a handler"
+SPENDING = "budgets.md", "Pay for other calls"
+CAPABILITY = "frameworks.md", "pydantic-ai without decorators"
+RUN_SECTIONS = (HANDLER, ITS_TEST, CHILDREN, ASKING, SPENDING, CAPABILITY)
 
 
-def blocks(page, language):
-    text = (ROOT / "docs" / "how-to" / page).read_text()
+def blocks(page, heading, language):
+    text = (
+        (ROOT / "docs" / "how-to" / page).read_text().split(f"# {heading}\n")[1].split("\n## ")[0]
+    )
     return re.findall(rf"(?s)```{language}\n(.*?)```", text)
 
 
-def run(page, /, **names):
-    assert page in RUN_PAGES
-    code = "\n".join(blocks(page, "python")).replace('"openai:gpt-4o"', '"test"')
+def run(section, /, **names):
+    (code,) = blocks(*section, "python")
+    code = code.replace('"openai:gpt-4o"', '"test"')
     exec(code, names := {"__name__": "page", **names})
     return names
 
 
 def test_the_handler_passes_its_test():
-    assert run("handlers.md")["run"].result == 3
+    assert run(ITS_TEST, **run(HANDLER))["run"].result == 3
 
 
 def test_the_page_on_children_lists_those_that_failed():
-    names = run("children.md", list_customers=lambda: [{"id": 1}, {"id": 2}])
+    names = run(CHILDREN, list_customers=lambda: [{"id": 1}, {"id": 2}])
     assert names["run"].result == [1, 2]
 
 
 def test_asking_gives_the_schemas_type():
     ctx = context(agent={}, replies=['{"gist": "Short"}'])
     kind, page = create_model("Summary", gist=str), SimpleNamespace(text="Long")
-    assert run("models.md", ctx=ctx, page=page, Summary=kind)["summary"] == kind(gist="Short")
+    assert run(ASKING, ctx=ctx, page=page, Summary=kind)["summary"] == kind(gist="Short")
 
 
 def test_a_call_by_ones_own_client_is_paid_for():
     ctx, client = context(agent={"budget": {"usd_per_run": 1}}), Mock()
     used = SimpleNamespace(prompt_tokens=900, completion_tokens=100)
     client.chat.completions.create.return_value.usage = used
-    run("budgets.md", ctx=ctx, client=client)
+    run(SPENDING, ctx=ctx, client=client)
     assert (runtime_of(ctx).host.usage.input_tokens, runtime_of(ctx).host.usage.usd > 0) == (
         900,
         True,
@@ -59,15 +67,17 @@ def test_a_call_by_ones_own_client_is_paid_for():
 def test_the_pydantic_ai_agent_waits_for_approval(monkeypatch):
     # Another test's example has a handler of this name.
     monkeypatch.setattr("rota.handler", lambda _name: lambda function: function)
-    names = run("pydantic-ai.md")
+    names = run(CAPABILITY)
     restock = start(names["restock"], agent={})
     assert "order" in restock.approval.question
     assert restock.approve().status == "succeeded"
 
 
-@pytest.mark.parametrize(("page", "action"), [("agent.md", "news"), ("watch.md", "kettle")])
-def test_the_yaml_applies(page, action):
+@pytest.mark.parametrize(
+    ("heading", "action"), [("Run an agent with tools", "news"), ("Watch a page", "kettle")]
+)
+def test_the_yaml_applies(heading, action):
     Path("d").mkdir()
-    Path("d/a.yaml").write_text("".join(blocks(page, "yaml")))
+    Path("d/a.yaml").write_text("".join(blocks("built-ins.md", heading, "yaml")))
     rota("apply", "d")
     assert action in rota("list").out

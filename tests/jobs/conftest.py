@@ -14,15 +14,16 @@ ROOT = Path(__file__).parents[2]
 
 
 class HowTo:
-    """A how-to's commands, to be run in order in a copy of its example."""
+    """The commands of a page's section, to be run in order in a copy of the example it names."""
 
-    def __init__(self, name, folder):
-        example = ROOT / "examples" / name
+    def __init__(self, page, heading, folder):
+        text = (ROOT / "docs" / page).read_text()
+        example = ROOT / re.search(r"`(examples/[\w-]+)`", text)[1]
         shutil.copytree(example, folder, dirs_exist_ok=True)
-        page = (ROOT / "docs/how-to" / f"{name}.md").read_text()
+        section = text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
         files = [file.read_text() for file in example.rglob("*.*") if file.suffix != ".pyc"]
         self.left = []
-        for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        for language, block in re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL):
             if language == "sh":
                 self.left += block.splitlines()
             else:
@@ -36,6 +37,6 @@ class HowTo:
 
 @pytest.fixture
 def how_to(request, tmp_path):
-    page = HowTo(request.module.PAGE, tmp_path)
+    page = HowTo(*request.module.SECTION, tmp_path)
     yield page
     assert page.left == []

@@ -5,7 +5,7 @@ from pathlib import Path
 from tests.support.cli import action, create, items, rota
 from tests.support.serve import serve
 
-PAGE = "backend"
+SECTION = "how-to/backend.md", "Act for a user"
 # Enough for several pages and batches.
 USERS = 600
 

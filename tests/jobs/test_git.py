@@ -9,7 +9,7 @@ from tests.support.cli import items, rota
 from tests.support.serve import serve
 from tests.support.web import loopback
 
-PAGE = "git"
+SECTION = "reference/yaml.md", "Apply from CI"
 
 
 def test_forty_workflows_go_to_staging_and_production(how_to, monkeypatch):

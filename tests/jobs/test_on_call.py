@@ -7,7 +7,7 @@ from tests.support.cli import items, rota
 from tests.support.serve import serve
 from tests.support.web import loopback
 
-PAGE = "on-call"
+SECTION = "how-to/runbook.md", "Find out why something did not run"
 
 
 def test_a_failure_is_found_explained_paused_and_made_good(how_to, monkeypatch):

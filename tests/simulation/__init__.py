@@ -1,1 +1,1 @@
-"""Rota's real services on a virtual clock, under faults. See docs/explanation/promises.md."""
+"""Rota's real services on a virtual clock, under faults. See docs/explanation/testing.md."""

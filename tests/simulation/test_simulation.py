@@ -12,7 +12,7 @@ from tests.simulation.sharing import simulate_sharing
 from tests.simulation.spending import simulate_asking, simulate_spending
 from tests.simulation.world import is_calm, is_durable, simulate
 
-MANUAL = Path(__file__).parents[2] / "docs" / "explanation" / "promises.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "explanation" / "testing.md"
 RULES = all_rules()
 
 

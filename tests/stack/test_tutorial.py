@@ -13,7 +13,9 @@ pytestmark = pytest.mark.built
 
 def test_the_tutorial_works_and_prints_what_it_shows(tmp_path, monkeypatch):
     page = (ROOT / "docs/tutorial.md").read_text().replace("/path/to/rota", wheel(tmp_path))
-    script, shown = [], []
+    page = page.replace("/path/to/clone", str(ROOT))
+    # The page leaves its server and its stand-in running.
+    script, shown = ["trap 'kill $(jobs -p)' EXIT\n"], []
     for before, language, block in re.findall(r"(?s)(.*?)```(\w+)\n(.*?)```", page):
         if language == "sh":
             script.append(block)

@@ -34,7 +34,7 @@ def client(service: Any, config: Config | None = None) -> Any:
     if os.environ.get("AWS_SAM_LOCAL") and not os.environ.get("AWS_ENDPOINT_URL"):
         raise Misconfigured(
             "under `sam local`, AWS_ENDPOINT_URL must name a local emulator, or calls would go to "
-            "real AWS; pass --env-vars as docs/how-to/local-lambda.md shows"
+            "real AWS; pass --env-vars as docs/how-to/deploy.md shows"
         )
     with _making, failures_of(service):
         return _session.create_client(service, config=_CONFIG.merge(config) if config else _CONFIG)
