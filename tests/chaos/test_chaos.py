@@ -1,5 +1,8 @@
 """A short storm on each store, a clean shutdown, and proof that the audit can fail."""
 
+import os
+import signal
+import subprocess
 import sys
 from dataclasses import replace
 from unittest.mock import patch
@@ -7,6 +10,8 @@ from unittest.mock import patch
 import pytest
 
 from rota.adapters.clocks import SystemClock
+from rota.core.ids import ActionRef
+from rota.storage import keys
 from tests.chaos import crowd, fleets
 from tests.chaos.audit import audit, audit_errand
 from tests.chaos.errand import STEPS
@@ -39,6 +44,35 @@ def test_four_workers_on_dynamodb_survive_being_killed(tmp_path, aws):
         weather(
             fleet, Storm(4, slots_each=1, spread_seconds=1, kills=1, errands=1, crowd=1), tmp_path
         )
+
+
+KILLED_BEFORE_FOLDING = """
+import os, signal
+from rota.cli import main
+from rota.engine.dispatcher import Dispatcher
+Dispatcher._fold = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+main()
+"""
+
+
+def test_a_kill_in_a_burst_repeats_no_run_whose_outcome_was_saved(rig):
+    names = [f"a{number}" for number in range(40)]
+    for name in names:
+        rig.add(name, "pid", schedule="1d")
+    tick = ["tick", "--db", rig.app.settings.database, "--now", rig.clock.now().isoformat()]
+    killed = subprocess.run(
+        [sys.executable, "-c", KILLED_BEFORE_FOLDING, *tick],
+        env=os.environ | {"ROTA_HANDLERS": HANDLERS, "ROTA_CONCURRENCY": "4"},
+        capture_output=True,
+    )
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    partitions = {name: keys.action_partition(ActionRef("default", name)) for name in names}
+    saved = [name for name in names if any(rig.app.records.items(partitions[name], keys.OUTCOME))]
+    for _ in range(2):
+        rig.advance("2m")
+        rig.drain()
+    assert {rig.runs(name)[0]["attempts"] for name in saved} == {1}
+    assert {tuple(rig.history(name)) for name in names} == {("09:00 succeeded",)}
 
 
 def test_the_crowds_handler_notices_a_pool_that_is_over_its_size(tmp_path):

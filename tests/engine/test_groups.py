@@ -165,6 +165,21 @@ def test_a_saved_outcome_outlasts_its_worker(world, finder):
     assert len(world.runner.jobs) == len(REFS)
 
 
+def test_so_it_does_if_the_lease_runs_out_as_a_claim_is_being_planned(world, monkeypatch):
+    saved(world)
+    get = world.store.get
+
+    def stalling(wanted):
+        if wanted[0].sort.startswith(keys.GRANT):
+            monkeypatch.undo()
+            world.clock.sleep(56)
+        return get(wanted)
+
+    monkeypatch.setattr(world.store, "get", stalling)
+    world.app.worker.wake(WakeUp(REFS[0]))
+    assert world.history("a") == ["09:00 succeeded"]
+
+
 def test_a_deleted_action_is_left_no_outcome(world):
     attempts = saved(world)
     for ref, attempt in zip(REFS, attempts, strict=True):

@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import count
 
 from tests.simulation.arriving import simulate_arriving
+from tests.simulation.bursting import simulate_bursting
 from tests.simulation.families import simulate_families
 from tests.simulation.rules import all_rules, catch
 from tests.simulation.sharing import simulate_sharing
@@ -22,6 +23,7 @@ WORLDS = (
     simulate_families,
     simulate_sharing,
     simulate_arriving,
+    simulate_bursting,
     simulate,
 )
 

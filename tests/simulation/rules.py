@@ -29,8 +29,8 @@ def breaks(check, seed=0, world=simulate):
 
 
 def all_rules():
-    for module in ("broken", "broken_budgets", "broken_children", "broken_events", "broken_pools"):
-        import_module(f"tests.simulation.{module}")
+    for part in ("", "_budgets", "_bursts", "_children", "_events", "_pools"):
+        import_module(f"tests.simulation.broken{part}")
     return _RULES
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.simulation import punctuality
 from tests.simulation.arriving import simulate_arriving
+from tests.simulation.bursting import simulate_bursting
 from tests.simulation.families import simulate_families
 from tests.simulation.rules import all_rules, catch
 from tests.simulation.sharing import simulate_sharing
@@ -73,6 +74,14 @@ def test_the_promises_of_events_hold():
     assert [each.violation for each in results] == [None] * 2
     for seen in ("events accepted", "events repeated", "event runs skipped"):
         assert sum(each.counts[seen] for each in results) > 2
+
+
+def test_the_promises_of_a_burst_hold():
+    results = [simulate_bursting(seed) for seed in range(3)]
+
+    assert [each.violation for each in results] == [None] * 3
+    for seen in ("claims planned", "outcomes folded", "outcomes recovered"):
+        assert sum(each.counts[seen] for each in results) > 5
 
 
 def test_a_seed_replays_exactly():

@@ -209,6 +209,10 @@ class Ledger:
                     active = tuple(ahead if each is run else each for each in credited.active)
                     credited = replace(credited, active=active)
         decision = decide(credited, now)
+        until = self.records.clock.now()
+        if any(run.token and now < overdue_at(run) <= until for run in action.active):
+            # A lease ran out meanwhile, and the plan may have read the clock again.
+            return self._decide(decide, action)
         if folded:
             decision = replace(decision, plan=_as_one(*folded, decision.plan))
         elif decision.plan.action is credited:
