@@ -1,7 +1,7 @@
 """The HTTP server of `rota serve`: its token, its checks, and a bound on what clients can hold.
 
 Waitress has no public way to stop, to close an idle connection or to word its own refusals. So
-this drives its loop and extends two of its classes, and pyproject.toml bounds its version.
+this drives its loop and extends three of its classes, and pyproject.toml bounds its version.
 """
 
 import hmac
@@ -19,7 +19,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from waitress import wasyncore
 from waitress.channel import HTTPChannel
 from waitress.server import create_server
-from waitress.task import ErrorTask
+from waitress.task import ErrorTask, ThreadedTaskDispatcher
 
 from rota.api.app import public_route, respond
 from rota.api.http import ApiRequest, ApiResponse, error_response, refused
@@ -151,7 +151,7 @@ class Server:
             self._sockets,
             sockets=[listener],
             ident="rota",
-            threads=MAX_REQUESTS_AT_ONCE,
+            _dispatcher=_Threads(),
             # It counts its listener, and the pipe that wakes its loop.
             connection_limit=MAX_CONNECTIONS + 2,
             channel_timeout=IDLE_SECONDS,
@@ -228,3 +228,17 @@ class _JsonErrorTask(ErrorTask):
 
 class _Channel(HTTPChannel):
     error_task_class = _JsonErrorTask
+
+    def writable(self) -> bool:
+        """A request's thread sends its own reply. Meanwhile the loop would spin, and hold it up."""
+        is_held_up = self.total_outbufs_len > self.adj.outbuf_high_watermark
+        return (is_held_up or not self.requests) and super().writable()
+
+
+class _Threads(ThreadedTaskDispatcher):
+    """No more than have been needed, as each takes memory, and requests go to each in turn."""
+
+    def add_task(self, task: Any) -> None:
+        super().add_task(task)
+        if self.active_count + len(self.queue) > (count := len(self.threads)):
+            self.set_thread_count(min(count + 1, MAX_REQUESTS_AT_ONCE))

@@ -11,10 +11,13 @@ JsonObject = dict[str, Any]
 
 # Past this, Python refuses to print an integer and pydantic to read one.
 _LARGEST_INTEGER = 10**1000
+# Made once, as `json.dumps` with options makes one each time.
+_COMPACT = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+_CANONICAL = json.JSONEncoder(sort_keys=True)
 
 
 def to_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return _COMPACT.encode(value)
 
 
 def given(**values: object) -> JsonObject:
@@ -31,7 +34,7 @@ def json_or_none(text: str | bytes) -> Any:
 
 def canonical_json(value: object) -> str:
     """Equal for equal content, whatever the order of keys. Unlike `==`, it tells 1 from true."""
-    return json.dumps(value, sort_keys=True)
+    return _CANONICAL.encode(value)
 
 
 def size_of(value: object) -> int:

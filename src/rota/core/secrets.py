@@ -90,6 +90,8 @@ def hide(value: Any, secrets: Collection[str]) -> Any:
 
 
 def pattern_of(secrets: Collection[str]) -> re.Pattern[str] | None:
+    if not secrets:
+        return None
     # One that was stored with `echo` ends in a line break, which its handler will strip.
     texts = {text for each in secrets for text in (each, each.strip())}
     longest_first = sorted(texts, key=lambda text: (-len(text), text))

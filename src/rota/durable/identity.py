@@ -35,6 +35,7 @@ from rota.core.entities.step import Identity
 from rota.core.ids import digest
 from rota.core.payloads import canonical_json
 from rota.core.secrets import strike
+from rota.core.values import replace
 from rota.ports.host import Host
 from rota.ports.runtime import Clock
 from rota.timing import load_zone
@@ -249,7 +250,7 @@ class Reading:
             is_batch = label in self.variables and self._reader.as_before(holder)
             if not is_batch or key in self._lasting or isinstance(holder, CellType):
                 changed.add(label)
-        return dataclasses.replace(self.identity, changed=tuple(sorted(changed)))
+        return replace(self.identity, changed=tuple(sorted(changed)))
 
     def values(self) -> dict[str, Any]:
         held = self.variables.items()
@@ -359,7 +360,7 @@ class Reading:
             return {} if isinstance(owner, ModuleType | None) else {"self": owner}
         code = function.__code__
         self._code.append(_name_of(code))
-        if id(function) in self._lasting_functions or "<locals>" not in code.co_qualname:
+        if "<locals>" not in code.co_qualname or id(function) in self._lasting_functions:
             return {}
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         values = _defaults(function)

@@ -16,7 +16,7 @@ from enum import Enum
 from functools import lru_cache, partial
 from operator import is_
 from pathlib import Path
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, Literal, cast, get_args, get_origin, get_type_hints
 from uuid import UUID
 
@@ -113,6 +113,11 @@ def by_name(call: partial[Any]) -> Mapping[str, object]:
     """A call's arguments, under the names of its function's parameters if it has any."""
     if not call.args:
         return call.keywords
+    # Only a function with attributes can have another signature than its code's.
+    if isinstance(call.func, FunctionType) and not (call.keywords or vars(call.func)):
+        code = call.func.__code__
+        if len(call.args) <= code.co_argcount:
+            return dict(zip(code.co_varnames, call.args, strict=False))
     try:
         return inspect.signature(call.func).bind(*call.args, **call.keywords).arguments
     except (TypeError, ValueError):
@@ -150,6 +155,8 @@ def as_json(value: Any, *, masks: bool = False, inside: tuple[int, ...] = ()) ->
 def shown_arguments(arguments: Mapping[str, object], secrets: Collection[str]) -> JsonObject:
     """The smallest are whole. Each of the others is the start of its text, or of its JSON."""
     shown: JsonObject = hide(as_json(dict(arguments), masks=True), secrets)
+    if size_of(shown) <= MAX_SHOWN_ARGUMENTS_BYTES:
+        return shown
     room = MAX_SHOWN_ARGUMENTS_BYTES - size_of(dict.fromkeys(shown))
     for done, name in enumerate(sorted(shown, key=lambda name: size_of(shown[name]))):
         share, value = max(room // (len(shown) - done), _SHORTEST_SHOWN), shown[name]

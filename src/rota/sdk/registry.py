@@ -241,10 +241,10 @@ def find_in_any_case(name: str) -> Handler:
     """The handler for a new definition: of that name, or the only one with another spelling."""
     _load_deferred(name)
     offered = _offered()
-    alike = [each for each in offered if plain(each) == plain(name)]
-    if name not in offered and len(alike) != 1:
+    alike = [name] if name in offered else [each for each in offered if plain(each) == plain(name)]
+    if len(alike) != 1:
         raise _unknown(name)
-    return find(name if name in offered else alike[0])
+    return find(alike[0])
 
 
 def defined_in(module: str) -> list[str]:

@@ -63,6 +63,7 @@ def parse_rate(text: str) -> Rate:
     return Rate(int(found[1]), parse_duration(f"1{found[2]}" if found[2].isalpha() else found[2]))
 
 
+@lru_cache(maxsize=256)
 def format_duration(duration: timedelta) -> str:
     """The short spelling, such as "1h30m". Fractions of a second are dropped."""
     sign = "-" if duration <= timedelta(seconds=-1) else ""
