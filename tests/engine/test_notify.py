@@ -71,12 +71,12 @@ def test_only_the_channel_that_failed_is_tried_again(world, hooks):
     assert (heard(hooks), heard(hooks, "/two")) == (["failing"], ["failing"] * 2)
 
 
-def test_a_dead_channel_is_given_up_and_holds_up_no_run(world, hooks):
+def test_a_channel_that_is_down_gets_all_in_order_and_holds_up_no_run(world, hooks):
     notified(world, hooks)
     hooks.refusals["/one"] = [503] * 5
     world.runner.script = [FAILED]
-    world.run_for("1h")
-    assert heard(hooks) == ["failing"] * 5 + ["ok"]
+    world.run_for("31m")
+    assert heard(hooks) == ["failing"] * 6 + ["ok"]
     assert {run["delaySeconds"] for run in world.runs()} == {0}
 
 

@@ -7,9 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from rota.core.entities.run import Usage
+from rota import handler
+from rota.core.entities.run import Outcome, Usage
+from rota.core.ids import ActionRef
 from rota.delivery import DeliveryError
-from rota.delivery.rendering import compose_mail, slack_payload
+from rota.delivery.rendering import CUT_NOTICE, compose_mail, slack_payload
 from rota.timing import parse_time
 from tests.support.durable import deploy
 from tests.support.world import FAILED, START, SUCCEEDED
@@ -19,6 +21,8 @@ PAID_FAILURE = replace(FAILED, usage=Usage(100, 10, 1, 0.25))
 
 
 class Inbox(list):
+    down = ()
+
     def titled(self, words=""):
         """When each came, in hours from the start."""
         return [each.hour for each in self if words in each.message.title]
@@ -28,12 +32,18 @@ class Inbox(list):
 
 
 @pytest.fixture
-def inbox(world, monkeypatch):
+def inbox(request, monkeypatch):
+    world = request.getfixturevalue("any_world" if "any_world" in request.fixturenames else "world")
+
     def send(message, channel, gateways):
+        if channel.email[0] in inbox.down:
+            raise DeliveryError("HTTP 503", transient=True)
         hour = (world.clock.now() - parse_time(START)) / timedelta(hours=1)
         inbox.append(SimpleNamespace(message=message, to=channel.email[0], hour=round(hour, 2)))
 
     inbox = Inbox()
+    # In this order, or `deliver` could be imported with the stand-in, and keep it.
+    monkeypatch.setattr("rota.sdk.deliver.send", send)
     monkeypatch.setattr("rota.delivery.send", send)
     return inbox
 
@@ -208,14 +218,92 @@ def test_with_no_channel_it_is_listed_logged_and_counted(world, untold, caplog, 
     assert sum(untold) == caplog.text.count("nobody is told") == 2
 
 
-def test_a_channel_that_never_takes_a_notice_is_counted(world, untold, monkeypatch):
-    def refuse(*_):
-        raise DeliveryError("HTTP 503", transient=True)
-
-    monkeypatch.setattr("rota.delivery.send", refuse)
-    start(world, asks())
+def test_a_channel_that_never_takes_a_notice_is_counted_and_given_up(world, untold, inbox):
+    inbox.down = OWNER.values()
+    start(world, lambda ctx: 1 / 0)
     world.run_for("1h")
     assert sum(untold) == 1
+    world.run_for("2d")
+    assert world.app.ledger.load(ActionRef("default", "a")).action.wake_at is None
+
+
+def test_a_channel_that_is_down_all_night_delays_no_other_and_catches_up(world, inbox):
+    inbox.down = TEAM.values()
+    start(world, asks(), "0 * * * *", channels={"notify": [TEAM, OWNER]})
+    world.run_for("12h")
+    assert inbox.titled() == [0, 1]
+    inbox.down = ()
+    world.run_for("2h")
+    assert [each.to for each in inbox[2:]] == [TEAM["email"]] * 2
+    assert [each.message for each in inbox[2:]] == [each.message for each in inbox[:2]]
+
+
+def test_a_question_that_timed_out_while_its_channel_was_down_is_not_asked(world, inbox):
+    inbox.down = OWNER.values()
+    start(world, asks("1h"))
+    world.run_for("2h")
+    inbox.down = ()
+    world.run_for("1h")
+    assert [each.message.title for each in inbox] == ["a got no answer in time"]
+
+
+def test_slack_has_room_for_the_link_of_every_question(world, inbox):
+    async def many(ctx):
+        async def ask(number):
+            return bool(ctx.approval(f"{number} {'<b>' * 300}", {"html": "<b>" * 300}))
+
+        return await asyncio.gather(*(ctx.step("ask", ask, number) for number in range(10)))
+
+    start(world, many)
+    world.tick()
+    slack = str(slack_payload(inbox[0].message))
+    assert (slack.count("|Approve or reject>"), CUT_NOTICE in slack) == (10, False)
+
+
+def test_a_childs_question_and_its_timeout_are_told_once(any_world, inbox):
+    handler("asking-child")(asks("2h"))
+    start(any_world, lambda ctx: ctx.call("asking-child", {}))
+    any_world.run_for("3h")
+    assert [each.message.title for each in inbox] == [
+        *("a needs approval", "Reminder: a needs approval", "a got no answer in time")
+    ]
+    assert inbox.text().endswith(f"rota rerun a --run {any_world.runs()[0]['id']}")
+
+
+def test_a_notice_on_its_way_as_its_lane_retires_is_not_sent_again(world, inbox):
+    handler("asking-child")(asks("2h"))
+    start(world, lambda ctx: ctx.call("asking-child", {}))
+    world.run_for("119m")
+    world.advance("1m")
+    child, notice = world.claims()
+    world.finish(child)
+    world.tick()
+    world.finish(notice)
+    world.run_for("1h")
+    assert inbox.titled("no answer") == [2]
+
+
+def test_what_a_child_delivers_is_news(world, inbox):
+    handler("telling-child")(lambda ctx: ctx.deliver("News", "Some").id)
+    options = {"channels": {"notify": OWNER}, "expect": {"newsWithin": "2d"}}
+    start(world, lambda ctx: ctx.call("telling-child", {}), "0 12 * * *", **options)
+    world.run_for("4d")
+    assert (world.action()["health"], inbox) == ("ok", [])
+
+
+def test_slots_lost_to_a_quota_each_day_are_one_trouble_until_a_day_is_whole(world, inbox):
+    start(world, lambda ctx: None, "0 9,21 * * *")
+    spent = Outcome("over_quota", error="over the limit of 9 searches")
+    world.runner.script = [SUCCEEDED, spent] * 3
+    world.run_for("5d")
+    assert (inbox.titled("missed"), inbox.titled("recovered")) == ([12, 36], [84])
+    assert "9 searches" in inbox.text(0)
+
+
+def test_each_kind_of_a_trouble_is_news_once(world, inbox):
+    start(world, lambda ctx: ctx.sleep("90m") or 1 / 0, "0 * * * *")
+    world.run_for("12h")
+    assert (inbox.titled("missed"), inbox.titled("failing")) == ([1], [1.5])
 
 
 def test_an_action_with_no_news_goes_quiet_and_recovers_with_its_next(world, inbox):

@@ -111,10 +111,11 @@ def test_the_week(week):
 
     week.feed_is_down = True
     assert new_drafts() + new_drafts() == []
-    assert ["is failing" in message for message in week.slack] == [True, True]
+    assert ["is failing" in message for message in week.slack] == [True] * 4
+    assert ["Reminder" in message for message in week.slack] == [False, False, True, True]
     week.feed_is_down = False
     saturday = new_drafts()
-    assert ["has recovered" in message for message in week.slack[2:]] == [True, True]
+    assert ["has recovered" in message for message in week.slack[4:]] == [True, True]
 
     # The owner tries one new discovery after another, until the day's tokens are gone.
     week.verbose = True

@@ -58,7 +58,8 @@ def test_the_model_judges_what_was_written_and_only_a_yes_passes(world, model, v
     ("replies", "agent", "status"),
     [
         ([throttled(), "Yes"], {}, "succeeded"),
-        ([throttled()] * 3, {}, "failed"),
+        ([*[throttled()] * 3, "Yes"], {}, "succeeded"),
+        ([throttled()] * 4, {}, "failed"),
         ([], {"budget": {"per_day": 10}}, "failed"),
     ],
 )
@@ -69,6 +70,28 @@ def test_a_judge_that_cannot_answer_never_has_the_work_done_again(
     run = run_with(world, {"ask": QUESTION}, lambda ctx: work("done"), **agent)
     assert (run["status"], run["result"], work) == (status, "done", ["done"])
     assert status == "succeeded" or "could not be checked" in run["error"]
+
+
+def test_a_run_that_waits_for_its_judge_keeps_its_memory_and_a_rerun_does_the_work(world, model):
+    def body(ctx):
+        ctx.memory.setdefault("seen", []).append(work("done"))
+
+    model.replies, work = [throttled(), "Yes", "Yes"], Calls()
+    run = run_with(world, {"ask": QUESTION}, body)
+    assert world.call("GET", "/actions/a/memory")["values"] == {"seen": ["done"]}
+    world.call("POST", f"/actions/a/runs/{run['id']}/rerun")
+    world.tick()
+    assert work == ["done"] * 2
+
+
+def test_a_judge_that_asks_for_more_budget_never_has_the_work_done_again(world, model):
+    model.replies, work = ["Yes"], Calls()
+    budget = {"per_run": 500, "when_spent": "ask"}
+    run_with(world, {"ask": QUESTION}, lambda ctx: work("done"), budget=budget)
+    (asked,) = world.items("/approvals")
+    world.call("POST", f"/approvals/{asked['id']}/approve")
+    world.tick()
+    assert (world.runs()[0]["status"], work) == ("succeeded", ["done"])
 
 
 def test_a_result_that_fails_its_expression_is_not_paid_to_be_judged(world, model):

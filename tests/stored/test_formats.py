@@ -12,6 +12,9 @@ from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.adapters.sqlite import SqliteStore
 from rota.core.errors import Unreadable
 from rota.core.ids import ActionRef
+from rota.core.plan.attempts import settle
+from rota.core.plan.planner import DAY
+from rota.core.plan.reminders import TIMED_OUT
 from rota.ports.runtime import WakeUp
 from rota.ports.store import FORMAT, Put
 from rota.storage import keys
@@ -85,6 +88,19 @@ def test_format_2s_waiting_runs_go_on(kind, request):
     assert parse_time(result.pop("paid")) == parse_time(stored_at)
     assert result == {"answers": [True, False], "signal": "early"}
     assert [world.runs(name)[0]["status"] for name in ("holding", "in-line")] == ["succeeded"] * 2
+
+
+def test_a_question_from_format_2_is_followed_up(request):
+    world = World(opened("sqlite", 2, request))
+    world.clock.time = parse_time(
+        json.loads((HERE / "format-2.sqlite.replies.json").read_text())["now"]
+    )
+    (approval,) = world.items("/approvals")
+    world.call("PATCH", "/actions/patient", {"notify": {"email": "owner@example.com"}})
+    action = world.app.ledger.load(ActionRef("default", "patient")).action
+    notices = settle(action, parse_time(approval["until"])).action.notices
+    assert TIMED_OUT in [each.headline for each in notices]
+    assert action.wake_at <= world.clock.now() + DAY
 
 
 def test_format_1s_fixture_has_every_kind_of_item_that_it_had():

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from rota.core.entities.action import Action, Notice
 from rota.core.entities.definition import UNMET
 from rota.core.entities.step import Approval
-from rota.core.ids import DEFAULT_USER
+from rota.core.ids import DEFAULT_USER, root_run
 from rota.core.payloads import JsonObject
 from rota.core.plan.reminders import TIMED_OUT
 from rota.core.text import counted, format_dollars, shorten, visible
@@ -18,9 +18,8 @@ from rota.delivery import markdown
 from rota.delivery.markdown import Message
 from rota.timing import format_time
 
-# Of a question, and of its data. Several questions must fit in one of Slack's messages.
+# Of its questions together, and of their data, so that Slack has room for every link.
 MAX_EXCERPT_CHARACTERS = 1000
-MAX_SHORT_EXCERPT_CHARACTERS = 300
 
 _HEADLINES = {
     "ok": "has recovered",
@@ -57,7 +56,7 @@ def message_of(
 def _questions(
     action: Action, notice: Notice, approvals: Sequence[Approval], link: Link | None
 ) -> Iterator[str]:
-    room = MAX_SHORT_EXCERPT_CHARACTERS if approvals[1:] else MAX_EXCERPT_CHARACTERS
+    room = MAX_EXCERPT_CHARACTERS // len(approvals)
     if not link:
         read = _command(action, "approvals")
         yield markdown.text(
@@ -92,7 +91,7 @@ def _cost(data: JsonObject) -> Iterator[str]:
 
 def _advice(action: Action, notice: Notice, data: JsonObject) -> Iterator[str]:
     if notice.headline == TIMED_OUT:
-        rerun = _command(action, f"rerun {action.home.id} --run {data['runId']}")
+        rerun = _command(action, f"rerun {action.home.id} --run {root_run(data['runId'])}")
         yield f"To be asked again, once the run has ended: {rerun}"
     elif "budget" in data and (agent := action.definition.agent_id):
         patch = _command(action, f"""agents update {agent} --patch '{{"budget": {{...}}}}'""")
@@ -110,7 +109,7 @@ def _mends(action: Action, notice: Notice, data: JsonObject) -> Iterator[tuple[s
             yield "Resume it", f"resume {name}"
         case "failing":
             # The saved steps would give the same result.
-            fresh = " --fresh" * notice.text.startswith(f"failed: {UNMET}")
+            fresh = " --fresh" * (UNMET in notice.text or "--fresh" in notice.text)
             yield "Once the cause is mended, run it again", f"rerun {name}{fresh}"
         case "no_grant":
             yield "Give it another grant", f"update {name} --grant GRANT"

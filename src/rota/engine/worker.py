@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from rota.core import plan as plans
@@ -15,7 +17,7 @@ from rota.core.errors import NotFound
 from rota.core.ids import ActionRef
 from rota.core.limits import LONGEST_EARLY_WAIT
 from rota.core.plan import Facts, Plan
-from rota.core.plan.notices import MAX_TRIES, owners_channels, private_channels
+from rota.core.plan.notices import FIRST_TRIES, owners_channels, private_channels
 from rota.core.plan.planner import NextStart, next_turn
 from rota.core.plan.reminders import still_to_tell
 from rota.core.plan.starts import holds_until, started_later
@@ -101,11 +103,8 @@ class Worker:
         action, plan = claim.committed.loaded.action, claim.committed.plan
         if plan.start is not None:
             return self.attempt(claim, plan.start, finish_by).finish()
-        try:
-            if plan.notice is not None:
-                self._notify(action, claim.agent, plan.notice)
-        except NotFound:
-            log.info("the action was deleted meanwhile", extra=names(action))
+        if plan.notice is not None:
+            self._notify(action, claim.agent, plan.notice)
         return WorkResult(action.ref)
 
     def attempt(self, claim: Claim, run: LiveRun, finish_by: datetime | None) -> Attempt:
@@ -131,24 +130,32 @@ class Worker:
         from rota.delivery import DeliveryError, send
 
         message, sent, done = self._message(action, agent, notice), list(notice.sent), True
+        ahead = list(takewhile(lambda each: each.id != notice.id, action.notices))
         for channel in owners_channels(action, agent):
             if message is None or (channel_name := fingerprint(channel)) in sent:
+                continue
+            if any(channel_name not in each.sent for each in ahead):
+                done = False
                 continue
             try:
                 send(message, channel, self.gateways_for(action.user))
             except DeliveryError as error:
                 log.error("notice not delivered", extra={**names(action), "error": str(error)})
-                if error.transient and notice.tries < MAX_TRIES:
+                if notice.tries == FIRST_TRIES or not error.transient:
+                    self.ledger.metrics.record({"NoticesUntold": 1})
+                if error.transient:
                     done = False
                     continue
-                self.ledger.metrics.record({"NoticesUntold": 1})
             sent.append(channel_name)
-        self.ledger.change(
-            action.ref,
-            lambda current, now: Decision(
-                plans.notice_sent(current, notice.id, sent, now, done=done)
-            ),
-        )
+
+        def decide(current: Action, now: datetime) -> Decision:
+            return Decision(plans.notice_sent(current, notice.id, sent, now, done=done))
+
+        # A lane that has retired meanwhile has handed its notices on.
+        for ref in (action.ref, action.home):
+            with suppress(NotFound):
+                self.ledger.change(ref, decide)
+                return
 
     def _message(self, action: Action, agent: Agent | None, notice: Notice) -> "Message | None":
         """None if it is about questions that have all been settled since it was queued."""

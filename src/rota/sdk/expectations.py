@@ -1,16 +1,20 @@
 """Holding a run to its action's `expect`, once its handler has returned."""
 
 import re
-from datetime import datetime
+from collections.abc import Callable
+from datetime import datetime, timedelta
 from typing import Any
 
 from rota.core.entities.definition import UNMET, Expect
+from rota.core.entities.step import RESULT
 from rota.core.errors import OverQuota
 from rota.core.expressions import TooCostly, holds
 from rota.core.payloads import to_json
 from rota.core.secrets import hide
 from rota.core.text import short_line, shorten
 from rota.durable.endings import Fail, TryAgain
+from rota.durable.results import UNTYPED
+from rota.durable.scopes import StepCall
 from rota.models.asking import ask
 from rota.sdk.runtime import Runtime
 
@@ -24,8 +28,21 @@ _TASK = (
 # It may follow a label, as in "Answer: yes".
 _VERDICT = re.compile(r"\W*(?:\w+\W*:\W*)?(yes|true|no|false)\b", re.IGNORECASE)
 _VERDICT_TOKENS = 200
-# Another attempt would repeat the handler's work, so a model that is busy is waited for here.
-_SECONDS_BETWEEN_TRIES = (1, 4)
+_BETWEEN_TRIES = timedelta(minutes=1)
+
+
+def once(runtime: Runtime, expect: Expect | None, handler: Callable[[], Any]) -> Any:
+    """The handler's result. It is saved before it is judged, so that no wait repeats the work."""
+    steps = runtime.steps
+    call = StepCall(steps.root, "step", RESULT, RESULT)
+    if runtime.job.step_keys and (saved := steps.saved.get(RESULT)):
+        return steps.result(call, saved, UNTYPED)
+    result = handler()
+    if expect and expect.ask and not steps.is_ending:
+        # This finds the changes that were made in place, for the step to keep.
+        steps.memories.changes()
+        steps.finish(call, steps.begin(call, may_yield=False), result, UNTYPED)
+    return result
 
 
 def unmet(runtime: Runtime, expect: Expect, result: Any) -> str | None:
@@ -37,6 +54,8 @@ def unmet(runtime: Runtime, expect: Expect, result: Any) -> str | None:
             return None
         answer = _judgement(runtime, expect.ask, result)
     except (TooCostly, Fail, OverQuota, TryAgain) as error:
+        if isinstance(error, TryAgain) and not runtime.steps.is_last_attempt:
+            raise TryAgain(f"its result is yet to be judged: {error}", _BETWEEN_TRIES) from None
         return f"its result could not be checked against its `expect`: {error}"
     if (verdict := _VERDICT.match(answer)) and verdict[1].lower() in ("yes", "true"):
         return None
@@ -49,16 +68,7 @@ def _judgement(runtime: Runtime, question: str, result: Any) -> str:
         texts["document"] = document.content
     hidden = hide(texts, runtime.host.revealed.values())
     data = {key: shorten(text, MAX_JUDGED_CHARACTERS) for key, text in hidden.items()}
-
-    def asked() -> str:
-        return str(ask(runtime.model, f"{_TASK}\n\n{question}", data, None, _VERDICT_TOKENS, None))
-
-    for seconds in _SECONDS_BETWEEN_TRIES:
-        try:
-            return asked()
-        except TryAgain:
-            runtime.host.clock.sleep(seconds)
-    return asked()
+    return str(ask(runtime.model, f"{_TASK}\n\n{question}", data, None, _VERDICT_TOKENS, None))
 
 
 def latest_news(runtime: Runtime, result: Any) -> datetime | None:

@@ -25,7 +25,7 @@ from rota.ports.host import BuiltInHost
 from rota.ports.web import WebError
 from rota.sdk import registry
 from rota.sdk.context import Context, as_current, runtime_of
-from rota.sdk.expectations import latest_news, unmet
+from rota.sdk.expectations import latest_news, once, unmet
 
 # Far more than is stored, so that secrets are struck out before the text is cut to size.
 _LONGEST_TRACEBACK = 100_000
@@ -46,7 +46,8 @@ def invoke(
     steps, expect = runtime.steps, None if job.dry_run or job.stopping else job.expect
     try:
         with as_current(ctx), carried_into_threads, _ungrouped():
-            result = _storable(call(ctx, handler or _registered(job.handler)))
+            found = handler or _registered(job.handler)
+            result = once(runtime, expect, lambda: _storable(call(ctx, found)))
             miss = unmet(runtime, expect, result) if expect else None
     except BaseException as error:
         if (outcome := _outcome_of(error, steps)).kind == "failed":

@@ -124,7 +124,7 @@ class Lanes:
         while run_id and lane.ended != Children():
             holder = self._ledger.find(ChildItems(records, home).holder(run_id))
             if holder and (run := holder.action.live(run_id)):
-                plan = plans.report(holder.action, run, lane, records.clock.now())
+                plan = plans.report(holder.action, run, spent.action, lane, records.clock.now())
                 return self._ledger.commit(Decision(plan, writes), holder, records.new_token())
             item = records.item(keys.run(home, run_id))
             if item and (row := decode(item, Run)).finished_at:

@@ -188,6 +188,10 @@ def _current_body(item: Item) -> str:
         _rename_secret(body["definition"])
         for run in (*body.get("active", ()), *body.get("triggered", ())):
             run["began_in_format_2"] = bool(run.get("attempts") or run.get("rerun_of"))
+            if (wait := run.get("waiting_for") or {}).get("approval_id"):
+                # Its notice had no link, so a reminder is due at once.
+                asked = {"id": wait["approval_id"], "remind_at": run["started_at"]}
+                run["questions"] = [asked | {"until": wait["until"]}]
     elif is_kept:
         _rename_secret(body)
     return to_json(body)

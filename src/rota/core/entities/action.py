@@ -121,8 +121,6 @@ class LiveRun:
     # It has started work elsewhere, which an `on_cancel` is to stop if it ends now.
     cleans_up: bool = False
     questions: tuple[Question, ...] = ()
-    # Slots were skipped while it slept or polled, as they will be behind the next run.
-    outlasts_slots: bool = False
     # Bytes that the attempt had logged before its latest wait.
     logged: int = 0
     # Its permits, held from just before its handler is invoked until that returns.
@@ -245,6 +243,10 @@ class Trouble:
     # Of the run with which it began, and all that have ended since.
     usage: Usage = field(default_factory=Usage)
     tell_again_at: Slot
+    # The kinds that the owner has heard of. None of them is news again while this lasts.
+    told: tuple[Health, ...] = ()
+    # What skips its slots comes back, so only a run that starts from then on shows it to be over.
+    recurs_until: Slot | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -293,9 +295,6 @@ class Action:
     trouble: Trouble | None = None
     # For `expect.news_within`: when it last had news, or began to be watched for it.
     news_at: Slot | None = None
-    # The health that the owner last heard of.
-    # Formats 1 and 2 did not keep this, and told only a `notify`.
-    told_health: Health | None = None
     # Whether its agent had no channel at the last wake-up, so that a notice would go nowhere.
     has_no_channel: bool = False
     notices: tuple[Notice, ...] = ()
@@ -342,6 +341,12 @@ class Action:
         return bool(definition.notify or (definition.agent_id and not self.has_no_channel))
 
     @property
+    def next_notice(self) -> Notice | None:
+        """They go in order, but one that some channel has taken holds up none behind it."""
+        unsent = (place + 1 for place, each in enumerate(self.notices) if not each.sent)
+        return min(self.notices[: next(unsent, None)], key=lambda each: each.due_at, default=None)
+
+    @property
     def blocker(self) -> LiveRun | None:
         """A run that is in a wait of its own making, and so may hold up slots for days."""
         waiting = (run for run in self.active if run.waiting_for and run.has_suspended)
@@ -354,7 +359,7 @@ class Action:
 
     def review_at(self, now: datetime) -> datetime:
         """When it goes quiet, or its trouble is to be told again, unless a run ends first."""
-        if not (self.trouble or self.definition.expect) or self.tears_down:
+        if not (self.trouble or self.definition.expect) or self.tears_down or self.lane:
             return NEVER
         is_at_work = any(not run.waiting_for for run in self.active)
         is_paused = any(each.covers(now) and each.by != AUTOMATIC for each in self.pauses)

@@ -16,6 +16,8 @@ from rota.core.secrets import SecretPosition
 from rota.core.values import Model, Time
 
 StepKind = Literal["step", "sleep", "approval", "signal", "poll", "children"]
+# The path and name of the step that keeps what a handler returned, while a model judges it.
+RESULT = "result"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -194,8 +194,7 @@ def _retry_or_end(planner: Planner, run: LiveRun, outcome: Outcome, at: datetime
 def _track_health(planner: Planner, run: LiveRun, status: RunStatus, error: str | None) -> None:
     if status == "succeeded":
         planner.action = replace(planner.action, failures_in_a_row=0)
-        if not run.outlasts_slots:
-            note_success(planner)
+        note_success(planner, run)
     elif status in FAILURES:
         failures = planner.action.failures_in_a_row + 1
         planner.action = replace(planner.action, failures_in_a_row=failures)

@@ -8,13 +8,13 @@ child, and one that finds none reports to the parent. No other commit touches th
 from datetime import datetime
 
 from rota.core.entities.action import Action, Lane, LiveRun
-from rota.core.entities.definition import Definition
+from rota.core.entities.definition import Definition, Expect
 from rota.core.entities.job import Job
 from rota.core.entities.run import Children, Run
 from rota.core.entities.step import Fanout
 from rota.core.ids import UNLISTED
 from rota.core.plan.attempts import ready, request_stop, settle
-from rota.core.plan.planner import Plan, Planner
+from rota.core.plan.planner import Plan, Planner, with_room
 from rota.core.values import replace
 
 ORPHANED = "its parent was stopped, or ended first"
@@ -25,6 +25,7 @@ def new_lane(
 ) -> Action:
     """`parent` holds the job's run. Of its definition, a child gets only what is named here."""
     inherited = parent.definition
+    news_within = inherited.expect and inherited.expect.news_within
     definition = Definition(
         handler=fanout.handler,
         config=fanout.config,
@@ -34,6 +35,7 @@ def new_lane(
         priority=inherited.priority,
         pool=fanout.pool or inherited.pool,
         notify=inherited.notify,
+        expect=Expect(news_within=news_within) if news_within else None,
     )
     lane = Lane(
         action_id=job.action_id,
@@ -54,6 +56,7 @@ def new_lane(
         depth=job.depth,
         created_at=now,
         anchor=now,
+        news_at=parent.news_at,
         last_success=job.previous_run_id,
         wake_at=now,
     )
@@ -111,8 +114,10 @@ def close_batch(action: Action, run: LiveRun, batch: str, now: datetime) -> Plan
     return _with(action, replace(run, batches=others, children=children), now)
 
 
-def report(action: Action, run: LiveRun, lane: Lane, now: datetime) -> Plan:
-    """Add a spent lane's counts and usage to a run above it. The last wakes the parent."""
+def report(action: Action, run: LiveRun, spent: Action, lane: Lane, now: datetime) -> Plan:
+    """Hand a spent lane's counts, news and notices to a run above it. The last wakes the parent."""
+    news_at = action.news_at and max(action.news_at, spent.news_at or action.news_at)
+    action = replace(action, news_at=news_at, notices=with_room(*action.notices, *spent.notices))
     run = replace(run, usage=run.usage + lane.usage)
     if tally := run.batches.get(lane.batch):
         run = replace(run, batches=run.batches | {lane.batch: (tally := tally + lane.ended)})

@@ -9,7 +9,7 @@ from rota.core.entities.definition import Definition, Schedule
 from rota.core.entities.grant import Refusal
 from rota.core.entities.memory import standing_alone
 from rota.core.entities.run import Outcome, WaitingFor
-from rota.core.entities.step import Step, ancestors_of
+from rota.core.entities.step import RESULT, Step, ancestors_of
 from rota.core.errors import Conflict, Invalid, OverQuota, choices, refused_at
 from rota.core.ids import run_id
 from rota.core.limits import (
@@ -273,7 +273,7 @@ def steps_to_keep(
     """
     waits = {path: step for path, step in steps.items() if step.kind != "step"}
     unended = {path for path, s in waits.items() if s.timed_out or not s.has_finished(ended_at)}
-    again = {path for path in unended if not steps[path].batch}
+    again = {path for path in unended if not steps[path].batch} | {RESULT}
     unended |= {path for path, step in waits.items() if step.batch and step.error}
     named = {path: step.order for path, step in steps.items() if step.name == start}
     if named:

@@ -10,7 +10,8 @@ from rota.core.plan.attempts import settle
 from rota.core.plan.planner import Plan, Planner
 from rota.core.values import replace
 
-MAX_TRIES = 5
+# They span more than a day. After the first few, the operator's alarm is raised.
+MAX_TRIES, FIRST_TRIES = 40, 5
 # Longer than sending to every channel can take, so it serves as both lease and back-off.
 _BETWEEN_TRIES = timedelta(minutes=2)
 
@@ -26,19 +27,18 @@ def owners_channels(action: Action, agent: Agent | None) -> Sequence[Channel]:
 
 
 def claim_notice(planner: Planner, agent: Agent | None) -> Notice | None:
-    if planner.action.notices and not owners_channels(planner.action, agent):
-        planner.action = replace(planner.action, notices=())
-    notices = planner.action.notices
-    if not notices or notices[0].due_at > planner.now:
+    action = planner.action
+    if action.notices and not owners_channels(action, agent):
+        planner.action = replace(action, notices=())
+    if (notice := planner.action.next_notice) is None or notice.due_at > planner.now:
         return None
-    notice, rest = notices[0], notices[1:]
-    if notice.tries >= MAX_TRIES:
-        planner.action = replace(planner.action, notices=rest)
+    # The deletion of a user waits for their teardowns.
+    if (tries := notice.tries + 1) > (FIRST_TRIES if action.tears_down else MAX_TRIES):
+        _put(planner, notice, None)
         return None
-    tries = notice.tries + 1
-    notice = replace(notice, tries=tries, due_at=planner.now + _BETWEEN_TRIES * tries)
-    planner.action = replace(planner.action, notices=(notice, *rest))
-    return replace(notice, text=masked_sentence(notice.text, planner.action.user))
+    claimed = replace(notice, tries=tries, due_at=planner.now + _BETWEEN_TRIES * tries)
+    _put(planner, notice, claimed)
+    return replace(claimed, text=masked_sentence(notice.text, action.user))
 
 
 def notice_sent(
@@ -46,11 +46,13 @@ def notice_sent(
 ) -> Plan:
     """Record the channels that have a notice, and drop it once none is left to try."""
     planner = settle(action, now)
-    notices = tuple(
-        replace(notice, sent=tuple(channels)) if notice.id == notice_id else notice
-        for notice in planner.action.notices
-        if not (done and notice.id == notice_id)
-    )
-    if notices != planner.action.notices:
-        planner.action = replace(planner.action, notices=notices)
+    for notice in planner.action.notices:
+        if notice.id == notice_id:
+            _put(planner, notice, None if done else replace(notice, sent=tuple(channels)))
     return planner.plan()
+
+
+def _put(planner: Planner, old: Notice, new: Notice | None) -> None:
+    if new != old:
+        notices = (new if each is old else each for each in planner.action.notices)
+        planner.action = replace(planner.action, notices=tuple(filter(None, notices)))

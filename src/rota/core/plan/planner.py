@@ -1,5 +1,6 @@
 """A plan and the planner that makes one, the rows of runs, and when an action next wakes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -27,6 +28,8 @@ from rota.timing import Timetable, format_time
 DAY = timedelta(days=1)
 WEEK = timedelta(days=7)
 _RECENT = 10
+# For how long after a skipped slot each cause is expected back. A person mends the others.
+_RECURS = dict.fromkeys(("sleep", "poll", "children"), timedelta(0)) | {"budget": DAY}
 # Events whose run was skipped are tried again after the first, and then ever less often.
 _FIRST_HOLD, _LONGEST_HOLD = timedelta(seconds=15), timedelta(minutes=15)
 # Whoever finds a lane spent reports for it at once. This is in case they die first.
@@ -121,10 +124,9 @@ class Planner:
         if reason == "missed":
             self.set_health("missing_slots", f"missed {_in_words(slots)}", slots.first)
         elif reason == "overlap" and (run := action.blocker) and (wait := run.waiting_for):
-            if wait.kind in ("sleep", "poll"):
-                self.replace_run(replace(run, outlasts_slots=True))
-            text = f"skipped {_in_words(whole)}, as run {run.id} waits for its {wait.kind}"
-            self.set_health("missing_slots", text, whole.first)
+            self._lose(whole, f"as run {run.id} waits for its {wait.kind}", _RECURS.get(wait.kind))
+        elif reason == "quota":
+            self._lose(whole, f"for a quota or budget: {detail}", DAY)
         elif reason == "paused" and action.news_at:
             # No news is expected in a pause.
             self.action = replace(self.action, news_at=max(action.news_at, slots.last))
@@ -181,24 +183,26 @@ class Planner:
 
     def set_health(self, health: Health, text: str, since: datetime | None = None) -> None:
         """Note the action's health, and tell the owner if that is news, or trouble has lasted."""
-        action = self.action
-        told = action.told_health or (action.health if action.definition.notify else "ok")
-        if health == action.health == told == "ok" or action.lane:
+        action, tomorrow = self.action, after(self.now, DAY)
+        if health == action.health == "ok" or action.lane:
             return
-        heard = health if action.may_be_heard else told
-        is_news = (health, heard) != (action.health, told)
-        tomorrow = after(self.now, DAY)
         trouble = action.trouble or Trouble(
-            since=since or self.now, detail=text, usage=self._usage, tell_again_at=tomorrow
+            since=since or self.now,
+            detail=text,
+            usage=self._usage,
+            tell_again_at=tomorrow,
+            # Formats 1 and 2 kept only the health, and told only a `notify`.
+            told=(action.health,) if action.health != "ok" and action.definition.notify else (),
         )
-        again_at = tomorrow if is_news else trouble.tell_again_at
-        trouble = replace(trouble, detail=text, tell_again_at=again_at)
-        self.action = replace(
-            action, health=health, told_health=heard, trouble=None if health == "ok" else trouble
-        )
-        if is_news and health != told:
+        is_news = health not in trouble.told and (action.may_be_heard or health != action.health)
+        if is_news:
+            told = trouble.told + (health,) * action.may_be_heard
+            trouble = replace(trouble, told=told, tell_again_at=tomorrow)
+        lasting = None if health == "ok" else replace(trouble, detail=text)
+        self.action = replace(action, health=health, trouble=lasting)
+        if is_news and (lasting or trouble.told != ("ok",)):
             self.notify(text, data=_figures(trouble))
-        elif again_at <= self.now:
+        elif trouble.tell_again_at <= self.now:
             self.tell_again()
 
     def tell_again(self) -> None:
@@ -224,11 +228,13 @@ class Planner:
             headline=headline,
             data=data,
         )
-        # Each sort has its own room, so a flapping health cannot push out a question.
-        alike = [each for each in action.notices if each.headline == headline]
-        dropped = alike[: -(MAX_ACTIVE_RUNS if headline else MAX_NOTICES) + 1]
-        kept = (each for each in action.notices if each not in dropped)
-        self.action = replace(action, notices=(*kept, notice))
+        self.action = replace(action, notices=with_room(*action.notices, notice))
+
+    def _lose(self, slots: Slots, why: str, recurs: timedelta | None) -> None:
+        self.set_health("missing_slots", f"skipped {_in_words(slots)}, {why}", slots.first)
+        if trouble := self.action.trouble:
+            until = None if recurs is None else slots.last + recurs
+            self.action = replace(self.action, trouble=replace(trouble, recurs_until=until))
 
     def _release_events(self, run: LiveRun, row: Run) -> Run:
         """An ended run's events are done with, but a skipped one's go on waiting."""
@@ -278,6 +284,16 @@ class Planner:
         self._usage, trouble = row.usage, action.trouble
         trouble = trouble and replace(trouble, usage=trouble.usage + row.usage)
         self.action = replace(action, counters=counters, backfill=backfill, trouble=trouble)
+
+
+def with_room(*notices: Notice) -> tuple[Notice, ...]:
+    """The latest of each sort, so that a flapping health cannot push out a question."""
+    kept, seen = [], Counter[str]()
+    for each in reversed(notices):
+        seen[each.headline] += 1
+        if seen[each.headline] <= (MAX_ACTIVE_RUNS if each.headline else MAX_NOTICES):
+            kept.append(each)
+    return tuple(reversed(kept))
 
 
 def after(now: datetime, gap: timedelta) -> datetime:
@@ -491,7 +507,8 @@ def _work_at(action: Action, now: datetime) -> datetime:
     times = [overdue_at(run) for run in action.active]
     times += [action.ends_by(run) for run in action.active if is_idle(run)]
     times += [run.slot for run in action.later[:1]]
-    times += [notice.due_at for notice in action.notices[:1]]
+    if action.notices and (notice := action.next_notice):
+        times.append(notice.due_at)
     if action.inbox and has_room(action):
         times.append(action.events_due_at(now))
     # A slot that could only wait or be skipped is decided when the run in its way ends.

@@ -75,13 +75,12 @@ def _tell(
 
 def still_to_tell(action: Action, notice: Notice, steps: Iterable[Step]) -> list[Approval]:
     """The approvals of which a notice is still true. An answer may have crossed it."""
-    asked = [(step, step.approval) for step in steps if step.approval]
     if notice.headline == TIMED_OUT:
+        unanswered = (step for step in steps if step.timed_out or not step.finished_at)
         # A question about a day's budget ends with the day, and its run then goes on.
-        asked = [(step, each) for step, each in asked if not (step.top_up and step.until)]
-        return [approval for step, approval in asked if step.timed_out or not step.finished_at]
-    live = {run.id for run in action.active}
-    return [each for step, each in asked if each.run_id in live and not step.finished_at]
+        return [s.approval for s in unanswered if s.approval and not (s.top_up and s.until)]
+    is_open = {each.id for run in action.active for each in run.questions}
+    return [step.approval for step in steps if step.approval and step.approval.id in is_open]
 
 
 def note_news(planner: Planner, at: datetime | None) -> None:
@@ -89,8 +88,12 @@ def note_news(planner: Planner, at: datetime | None) -> None:
         planner.action = replace(planner.action, news_at=max(known, at))
 
 
-def note_success(planner: Planner) -> None:
-    if planner.action.quiet_at <= planner.now:
+def note_success(planner: Planner, run: LiveRun) -> None:
+    action = planner.action
+    until = action.health == "missing_slots" and action.trouble and action.trouble.recurs_until
+    if until and (run.started_at or run.slot) < until:
+        return
+    if action.quiet_at <= planner.now:
         _go_quiet(planner)
     else:
         planner.set_health("ok", "is running successfully again")
