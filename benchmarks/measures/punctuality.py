@@ -3,6 +3,10 @@
 Ten thousand mixed, jittered schedules run on the simulation's model of AWS, with cold starts and
 batches of one. With ample workers, the slots that are not run are overlaps, since wide jitter can
 start a slot just after the one before it.
+
+In that model a tick falls anywhere in its minute. Five workers start at once, and five more each
+second. A cold start takes 1 to 3 s, a request 5 to 25 ms and a handler 2 to 60 s, and a worker
+lasts 5 to 7 minutes idle or 2 to 3 hours in all.
 """
 
 from concurrent.futures import ProcessPoolExecutor
