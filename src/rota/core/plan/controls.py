@@ -85,7 +85,9 @@ def _same_grid(action: Action, definition: Definition, now: datetime) -> bool:
     same_start = new.start == old.start or (new.start is None and (old.start or now) <= now)
     if isinstance(old.rule, Interval) and isinstance(new.rule, Interval):
         return old.rule.every == new.rule.every and same_start
-    return old.rule == new.rule and (same_start or not isinstance(new.rule, Recurrence))
+    if isinstance(old.rule, Recurrence) and isinstance(new.rule, Recurrence):
+        return old.rule.regular == new.rule.regular and same_start
+    return old.rule == new.rule
 
 
 def _counting_from(edited: Action, old: Schedule, now: datetime) -> datetime:
@@ -93,7 +95,7 @@ def _counting_from(edited: Action, old: Schedule, now: datetime) -> datetime:
     before, after = old.rule, edited.schedule.rule
     if not (isinstance(before, Recurrence) and isinstance(after, Recurrence)):
         return now
-    first = old.timetable(edited.anchor).first_from(edited.anchor)
+    first = replace(old.timetable(edited.anchor), rule=before.regular).first_from(edited.anchor)
     if (before.unit, before.interval) != (after.unit, after.interval) or not first or first > now:
         return now
     return parse_time(str(first.astimezone(load_zone(before.timezone)).date()), after.timezone)
