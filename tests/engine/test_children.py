@@ -1,8 +1,11 @@
 """`ctx.call` and `ctx.map`, as their users meet them."""
 
 import asyncio
+from dataclasses import make_dataclass
+from datetime import date
 
 import pytest
+from pydantic import create_model
 
 from rota import ChildFailed, TryAgain, handler
 from rota.core.ids import Caller
@@ -27,7 +30,7 @@ def kid():
         @handler("kid", previews=True)
         def child(ctx, config):
             ctx.config = config
-            calls(ctx.input.get("n"))
+            calls(ctx.input.get("n") if isinstance(ctx.input, dict) else ctx.input)
             return body(ctx)
 
         return calls
@@ -97,6 +100,29 @@ def test_calls_in_a_row_each_run_once_with_the_parents_config_or_their_own(runs,
     run = runs.start(parent, config={"url": "u"}, input={"n": "the parent's"})
     assert run["result"] == [{"url": "u"}, {"url": "u"}, {}, []]
     assert (calls, run["children"]["succeeded"]) == ([None] * 3, 3)
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_an_item_may_be_anything_that_json_can_carry(runs, kid, dry_run):
+    plain = ["a", "a", "", 0, 1.5, False, None, [], {}]
+    typed = [make_dataclass("D", ["n"])(1), create_model("M", n=int)(n=2), date(2027, 1, 1)]
+    kid(lambda ctx: ctx.sleep("1s") or ctx.input)
+    runs.deploy(
+        lambda ctx: [ctx.map("kid", iter(plain + typed)), ctx.map("kid", {"b", 10, "a", 9})]
+    )
+    runs.world.create("a", {"at": "manual", "input": {"its": "own"}}, type="durable")
+    runs.world.call("POST", "/actions/a/trigger", {"dryRun": dry_run})
+    expected = [[*plain, {"n": 1}, {"n": 2}, "2027-01-01"], [9, 10, "a", "b"]]
+    assert repr(runs.after("1m")["result"]) == repr(expected)
+
+
+def test_a_parent_may_return_the_failures_that_it_allowed_and_a_rerun_keeps_their_input(runs, kid):
+    calls = kid(lambda ctx: 1 // ctx.input)
+    run = runs.start(lambda ctx: {"all": ctx.map("kid", [1, 0], allow_failures=1, concurrency=1)})
+    done, failed = run["result"]["all"]
+    assert (done, failed["input"], failed["runId"]) == (1, 0, children(runs)[1]["id"])
+    assert "ZeroDivisionError" in runs.rerun()["result"]["all"][1]["error"]
+    assert calls == [1, 0, 0]
 
 
 def test_every_item_runs_and_then_the_map_raises(runs, kid):
@@ -200,7 +226,7 @@ def test_cancelling_a_parent_ends_all_below_it_and_keeps_their_usage(runs, kid):
     calls = kid(body)
     with_agent(runs, mapping(3, concurrency=2))
     runs.world.call("POST", runs.path("cancel"))
-    assert statuses(runs) == ["cancelled"] * 3
+    assert (statuses(runs), runs.run["children"]["failed"]) == (["cancelled"] * 3, 3)
     assert [each["status"] for each in children(runs, children(runs)[0]["id"])] == ["cancelled"]
     assert (runs.world.items("/approvals"), lanes(runs.world)) == ([], [])
     assert (runs.after("1h")["usage"]["modelCalls"], sorted(calls)) == (3, [0, 1, 9])
@@ -321,7 +347,7 @@ def test_the_depth_has_a_limit(runs, kid):
         (lambda ctx: ctx.call("kid", pool="none"), "unknown pool 'none'"),
         (lambda ctx: ctx.call("webhook"), "url: is required"),
         (lambda ctx: ctx.call("kid", {"text": "x" * 40_000}), "input: is 40,011 bytes"),
-        (lambda ctx: ctx.map("kid", [{}, 7]), "items[1]: should be a dict"),
+        (lambda ctx: ctx.map("kid", [{}, object()]), "items[1]: Unable to serialize"),
         (lambda ctx: ctx.map("kid", {"n": 1}), "should be a list"),
         (lambda ctx: ctx.map("kid", iter(dict, None)), "up to 10,000 items"),
         (mapping(1, concurrency=0), "concurrency should be a whole number from 1 to 1,000"),

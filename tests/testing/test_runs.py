@@ -112,3 +112,13 @@ def test_children_run_with_their_own_waits_and_crashes():
 def test_a_child_may_have_a_stand_in(stand_in, results):
     assert start(halve_all, children={"halve": stand_in}).result == results
     assert halve_all(context(children={"halve": stand_in})) == results
+
+
+def test_children_sleep_side_by_side_and_are_answered_through_their_parent():
+    def slow(ctx):
+        ctx.sleep("20d")
+        return [ctx.approval("Go?").approved, ctx.events]
+
+    run = start(lambda ctx: ctx.map("slow", range(2)), children={"slow": slow}, events=[{}])
+    assert run.approval.question == "Go?"
+    assert run.approve().reject().result == [[True, []], [False, []]]

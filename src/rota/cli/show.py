@@ -332,7 +332,7 @@ def show_run(out: Terminal, run: "Run") -> None:
             "Attempts": str(run.attempts or ""),
             "Next attempt": when(run.retry_at),
             "Blocked by": run.blocked_by,
-            "Input": compact(run.input) if run.input else None,
+            "Input": None if run.input in (None, {}) else compact(run.input),
             "Children": str(run.children or ""),
             "Tokens": f"{tokens:,}" if tokens else None,
             "Cost": dollars(run.usage),

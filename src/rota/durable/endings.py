@@ -7,7 +7,6 @@ from typing import Any
 
 from rota.core.entities.step import Answer
 from rota.core.errors import OverBudget
-from rota.core.payloads import JsonObject
 
 
 class TryAgain(Exception):
@@ -45,7 +44,7 @@ class ChildFailed(Fail):
     """
 
     run_id: str
-    input: JsonObject
+    input: Any
     status: str
     error: str
     results: Sequence[Any] = ()

@@ -86,7 +86,7 @@ def invoke_function(ctx: Context, runtime: Runtime, config: LambdaConfig) -> Jso
 
 
 def _payload(ctx: Context) -> str:
-    return to_json(ctx.input | events_of(ctx))
+    return to_json(ctx.input | events_of(ctx) if ctx.events else ctx.input)
 
 
 def _this_attempt(ctx: Context) -> list[object]:

@@ -73,7 +73,7 @@ def _command(ctx: Context, runtime: Runtime, config: CommandConfig) -> Command:
     # Events are too large for a variable.
     events = events_of(ctx)
     if config.stdin is None:
-        stdin = to_json(ctx.input | events)
+        stdin = to_json(ctx.input | events if events else ctx.input)
     else:
         stdin = f"{config.stdin}\n{to_json(events)}" if events else config.stdin
     of_run = {

@@ -162,7 +162,7 @@ def briefing(ctx: Context, runtime: Runtime) -> JsonObject:
     if runtime.job.timezone != "UTC":
         slot = _local(runtime, ctx.slot).isoformat(timespec="seconds")
         data = {"scheduledFor": slot, "timezone": runtime.job.timezone}
-    if ctx.input:
+    if ctx.input != {}:
         data["input"] = ctx.input
     data |= events_of(ctx)
     if said := _last_said(ctx):

@@ -196,7 +196,8 @@ class RunAgain(BuiltInTool):
     note: str = Field("", max_length=4000, description="What that run should know.")
 
     def use(self, ctx: Context, runtime: Runtime) -> str:
-        time = ctx.run_again(self.when, input=ctx.input | {"note": self.note})
+        given = ctx.input if isinstance(ctx.input, dict) else {}
+        time = ctx.run_again(self.when, input=given | {"note": self.note})
         return f"It will run again at {format_time(time)}."
 
 

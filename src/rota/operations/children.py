@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Any
 
 from rota.core.entities.action import Action, LiveRun
 from rota.core.entities.job import Job
@@ -11,7 +12,6 @@ from rota.core.entities.run import Children, Outcome, Run
 from rota.core.entities.step import Batch, Fanout, KeptConfig
 from rota.core.errors import Invalid, NotFound
 from rota.core.ids import Caller, digest
-from rota.core.payloads import JsonObject
 from rota.core.plan import Plan
 from rota.core.plan import children as plans
 from rota.operations.durable import copy_for_rerun
@@ -33,19 +33,17 @@ class StoredChildren:
         self._items = ChildItems(ledger.records, job.ref)
         self._kept_until = job.ends_by + ledger.history
 
-    def queue(self, fanout: Fanout, inputs: Sequence[JsonObject], earlier: Batch | None) -> Batch:
+    def queue(self, fanout: Fanout, inputs: Sequence[Any], earlier: Batch | None) -> Batch:
         job, records = self._job, self._records
         registry.find(fanout.handler).check_config(fanout.config)
         if fanout.pool:
             self._pools.require(Caller(job.user, is_operator=False), fanout.pool)
         # Named at random, so that what a rival attempt queues is never run.
         batch = Batch(f"{job.run_id}.{digest(records.new_token(), length=8)}", len(inputs))
-        rows = (_queued(job, *each) for each in zip(batch.ids(), inputs, strict=True))
+        rows = _queued(job, batch, inputs)
         if earlier:
-            items = map(self._again, rows, self._all_of(earlier), [fanout] * batch.size)
-        else:
-            items = map(self._item, rows)
-        for some in batches(items):
+            rows = map(self._again, rows, self._all_of(earlier), [fanout] * batch.size)
+        for some in batches(map(self._item, rows)):
             records.save(*map(Put, some))
         return batch
 
@@ -90,23 +88,23 @@ class StoredChildren:
             raise Invalid.at("", "it is no longer known which succeeded; use `rota rerun --from`")
         return rows
 
-    def _again(self, row: Run, old: Run, fanout: Fanout) -> Item:
+    def _again(self, row: Run, old: Run, fanout: Fanout) -> Run:
         """A rerun's child: done already, or to go on from the steps of the one before it."""
         job = self._job
         if old.status == "succeeded":
             kept = {"status": old.status, "result": old.result, "finished_at": old.finished_at}
-            return self._item(row.model_copy(update={**kept, "rerun_of": old.id}))
+            return row.model_copy(update={**kept, "rerun_of": old.id})
         if old.status == "pending" and not old.rerun_of:
-            return self._item(row)
+            return row
         config = KeptConfig(
             handler=fanout.handler,
             config=fanout.config,
-            input=row.input or {},
+            input=row.input,
             max_duration=job.ends_by - job.started_at,
             step_keys=digest(*job.ref, row.id),
         )
         copy_for_rerun(self._ledger, job.ref, old, row.id, config)
-        return self._item(row.model_copy(update={"rerun_of": old.id}))
+        return row.model_copy(update={"rerun_of": old.id})
 
     def _item(self, row: Run) -> Item:
         key = keys.run(self._job.ref, row.id) if row.finished_at else self._items.queued_key(row.id)
@@ -121,16 +119,18 @@ class ChildrenInPlace:
     perform: Callable[[Job], Outcome]
     rows: dict[str, list[Run]] = field(default_factory=dict)
 
-    def queue(self, fanout: Fanout, inputs: Sequence[JsonObject], earlier: Batch | None) -> Batch:
+    def queue(self, fanout: Fanout, inputs: Sequence[Any], earlier: Batch | None) -> Batch:
         batch = Batch(f"{self.job.run_id}.{len(self.rows)}", len(inputs))
-        pairs = zip(batch.ids(), inputs, strict=True)
-        self.rows[batch.name] = [_queued(self.job, *each) for each in pairs]
+        self.rows[batch.name] = list(_queued(self.job, batch, inputs))
         return batch
 
     def advance(self, fanout: Fanout, batch: Batch) -> bool:
-        rows = self.rows[batch.name]
-        rows[:] = [self._run(row, fanout) if row.status == "pending" else row for row in rows]
-        return all(row.status != "pending" for row in rows)
+        rows, waiting = self.rows[batch.name], 0
+        for index, row in enumerate(rows):
+            if row.status == "pending" and waiting < fanout.concurrency:
+                rows[index] = self._run(row, fanout)
+                waiting += rows[index].status == "pending"
+        return not waiting
 
     def close(self, batch: Batch) -> None:
         """Nothing has counted them."""
@@ -145,7 +145,8 @@ class ChildrenInPlace:
             run_id=row.id,
             handler=fanout.handler,
             config=fanout.config,
-            input=row.input or {},
+            input=row.input,
+            events=(),
             trigger="child",
             attempt=1,
             expect=None,
@@ -160,13 +161,14 @@ class ChildrenInPlace:
         )
 
 
-def _queued(job: Job, run_id: str, run_input: JsonObject) -> Run:
-    return Run(
-        id=run_id,
-        action_id=job.action_id,
-        agent_id=job.agent.id if job.agent else None,
-        trigger="child",
-        slot=job.slot,
-        status="pending",
-        input=run_input or None,
-    )
+def _queued(job: Job, batch: Batch, inputs: Sequence[Any]) -> Iterator[Run]:
+    for run_id, run_input in zip(batch.ids(), inputs, strict=True):
+        yield Run(
+            id=run_id,
+            action_id=job.action_id,
+            agent_id=job.agent.id if job.agent else None,
+            trigger="child",
+            slot=job.slot,
+            status="pending",
+            input=run_input,
+        )

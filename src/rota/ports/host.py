@@ -239,7 +239,7 @@ class SavedSteps(Protocol):
 class ChildRuns(Protocol):
     """One run's children."""
 
-    def queue(self, fanout: Fanout, inputs: Sequence[JsonObject], earlier: Batch | None) -> Batch:
+    def queue(self, fanout: Fanout, inputs: Sequence[object], earlier: Batch | None) -> Batch:
         """Store a batch, and start nothing. A rerun's keeps what succeeded in the `earlier`."""
 
     def advance(self, fanout: Fanout, batch: Batch) -> bool:

@@ -3,12 +3,15 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
+from itertools import islice
 from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from rota.core.edits.submission import without_secrets
 from rota.core.entities.run import Children, Run, Wait, WaitingFor
 from rota.core.entities.step import Batch, Fanout, Step
-from rota.core.errors import Invalid
+from rota.core.errors import Invalid, refused_at
 from rota.core.ids import depth_of
 from rota.core.limits import (
     MAX_BYTES_OF_MAP,
@@ -22,12 +25,8 @@ from rota.core.secrets import hide
 from rota.core.values import replace
 from rota.durable.endings import ChildFailed
 from rota.durable.identity import Arguments
-from rota.durable.results import ResultType
 from rota.durable.steps import Steps
 from rota.sdk import registry
-
-# Takes models, dataclasses and times too, which a child gets as JSON.
-_ANY_JSON = ResultType(object)
 
 
 @dataclass
@@ -38,8 +37,7 @@ class ChildCall:
     pool: str | None
 
     def one(self, child_input: object) -> Any:
-        given = {} if child_input is None else child_input
-        step, batch = self._finished({"input": given}, {"input": given}, 1)
+        step, batch = self._finished({"input": {} if child_input is None else child_input}, 1)
         if not step.error:
             return json.loads(step.result)
         raise self._failure(step.name, *self._outcomes(step.name, batch))
@@ -47,15 +45,18 @@ class ChildCall:
     def many(self, items: Iterable[object], concurrency: int, allow_failures: int) -> list[Any]:
         self._check("concurrency", concurrency, 1, MAX_CHILDREN_AT_ONCE)
         self._check("allow_failures", allow_failures, 0, None)
-        if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
+        if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
             self.steps.fail("a map's items should be a list, with one input for each child")
         # One past the limit is enough to refuse, and a generator may have no end.
-        named = {f"items[{n}]": each for n, each in zip(range(MAX_CHILDREN + 1), items)}  # noqa: B905
-        if len(named) > MAX_CHILDREN:
+        listed = list(islice(items, MAX_CHILDREN + 1))
+        if len(listed) > MAX_CHILDREN:
             self.steps.fail(f"a map takes up to {MAX_CHILDREN:,} items")
-        if not named:
+        if not listed:
             return []
-        step, batch = self._finished({"items": [*named.values()]}, named, concurrency)
+        if isinstance(items, set | frozenset):
+            # Each process would give a set in another order.
+            listed.sort(key=lambda each: (0, each) if type(each) is int else (1, repr(each)))
+        step, batch = self._finished({"items": listed}, concurrency)
         results = [
             row.result if row.status == "succeeded" else self._failure(step.name, row)
             for row in self._outcomes(step.name, batch)
@@ -68,9 +69,7 @@ class ChildCall:
         vars(error).update(vars(failures[0]), results=results)
         raise error
 
-    def _finished(
-        self, given: JsonObject, inputs: Mapping[str, object], concurrency: int
-    ) -> tuple[Step, Batch]:
+    def _finished(self, given: JsonObject, concurrency: int) -> tuple[Step, Batch]:
         """The call's step. Until all of its children have ended, the handler waits here."""
         steps, job, children = self.steps, self.steps.job, self.steps.host.children
         with steps.relying_on_store("children cannot be started"):
@@ -82,7 +81,7 @@ class ChildCall:
                 return step, batch
             if not (step and batch and batch.run_id == job.run_id):
                 step = steps.begin(call)
-                batch = children.queue(fanout, self._inputs(inputs), batch)
+                batch = children.queue(fanout, self._inputs(given), batch)
                 # Unless calls may come in any order, a replay with other items must stop here.
                 step = steps.save(call, replace(step, batch=batch, settled=not step.crowded))
                 batch = step.batch or batch
@@ -116,16 +115,12 @@ class ChildCall:
         name = self.handler if isinstance(self.handler, str) else registry.name_of(self.handler)
         return Fanout(name, job.config if config is None else config, concurrency, self.pool)
 
-    def _inputs(self, given: Mapping[str, object]) -> list[JsonObject]:
+    def _inputs(self, given: JsonObject) -> list[Any]:
+        """Models, dataclasses and times become JSON."""
         inputs, room, secrets = [], MAX_BYTES_OF_MAP, list(self.steps.host.revealed.values())
-        for name, value in given.items():
-            try:
-                child_input = hide(json.loads(_ANY_JSON.written(value)), secrets)
-                check_json(child_input, MAX_INPUT_BYTES)
-            except ValueError as error:
-                raise Invalid.at(name, str(error)) from None
-            if not isinstance(child_input, dict):
-                raise Invalid.at(name, "should be a dict, as every run's input is")
+        for index, value in enumerate(given.get("items") or [given["input"]]):
+            with refused_at(f"items[{index}]" if "items" in given else "input"):
+                check_json(child_input := hide(to_jsonable_python(value), secrets), MAX_INPUT_BYTES)
             if (room := room - size_of(child_input)) < 0:
                 raise Invalid.at("items", f"are over {MAX_BYTES_OF_MAP:,} bytes as JSON")
             inputs.append(child_input)
@@ -145,7 +140,7 @@ class ChildCall:
     def _failure(self, name: str, row: Run) -> ChildFailed:
         cause = row.error or row.detail or row.status
         error = ChildFailed(f"child {name!r} failed: {cause}")
-        vars(error).update(run_id=row.id, input=row.input or {}, status=row.status, error=cause)
+        vars(error).update(run_id=row.id, input=row.input, status=row.status, error=cause)
         return error
 
     def _check(self, name: str, value: object, least: int, most: int | None) -> None:

@@ -17,7 +17,7 @@ from rota.core.errors import OVER_RUN_BUDGET, Invalid, OverQuota, RotaError, Una
 from rota.core.limits import LONGEST_RETRY_DELAY, MAX_RESULT_BYTES
 from rota.core.payloads import check_json
 from rota.core.secrets import fill_refs
-from rota.durable.endings import Fail, TryAgain, TurnedAway
+from rota.durable.endings import ChildFailed, Fail, TryAgain, TurnedAway
 from rota.durable.results import message_of, summary_of
 from rota.durable.scopes import carried_into_threads
 from rota.durable.steps import Steps
@@ -122,9 +122,20 @@ def _ungrouped() -> Iterator[None]:
 
 def _storable(value: Any) -> Any:
     try:
-        check_json(value, MAX_RESULT_BYTES)
+        check_json(value := _with_failures_told(value), MAX_RESULT_BYTES)
     except ValueError as error:
         raise Fail(f"the handler's result cannot be stored: it {error}") from None
+    return value
+
+
+def _with_failures_told(value: Any, depth: int = 3) -> Any:
+    """A handler may return what a map gave it, whole or as a part of its result."""
+    if isinstance(value, ChildFailed):
+        return {"runId": value.run_id, "input": value.input, "error": value.error}
+    if depth and isinstance(value, list | tuple):
+        return [_with_failures_told(each, depth - 1) for each in value]
+    if depth and isinstance(value, dict):
+        return {key: _with_failures_told(each, depth - 1) for key, each in value.items()}
     return value
 
 

@@ -1,7 +1,7 @@
 """A whole run of a handler, replayed as Rota would replay it, on a clock that costs no time."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Literal, Self
@@ -86,7 +86,7 @@ class Run:
 
     @property
     def children(self) -> list["Run"]:
-        """After answering one that waits, call the parent's `go_on`."""
+        """The parent's `approve` answers them too. After answering one itself, call `go_on`."""
         return list(self._children.values())
 
     @property
@@ -108,7 +108,7 @@ class Run:
     @property
     def approval(self) -> Approval | None:
         """The question that `approve` and `reject` would answer."""
-        steps = (self._items.step(wait.step).value for wait in self._waits)
+        steps = (run._items.step(wait.step).value for run, wait in self._all_waits())
         return next((step.approval for step in steps if step and step.approval), None)
 
     def approve(self, note: str = "", *, by: str = "tester") -> Self:
@@ -130,7 +130,7 @@ class Run:
         """Move the clock to the end of the run's wait. An approval or a signal then times out."""
         if not self._waits:
             raise AssertionError(f"the run waits for nothing: it has {self.status}")
-        self.host.clock.time = min(map(resumes_at, self._waits))
+        self.host.clock.time = min(resumes_at(wait) for _, wait in self._all_waits())
         return self.go_on()
 
     def go_on(self) -> Self:
@@ -141,13 +141,23 @@ class Run:
         raise AssertionError(f"the run was resumed {_MOST_INVOCATIONS:,} times, and never ended")
 
     def _answer(self, answer: Answer) -> Self:
-        wait = next((each for each in self._waits if each.shown.kind == "approval"), None)
-        stored = self._items.step(wait.step) if wait else None
-        if not (wait and stored and stored.value):
-            raise AssertionError(f"the run asks for no approval; it waits for {self.waiting_for}")
-        step = replace(stored.value, finished_at=self.now, result=to_json(asdict(answer)))
-        self.host.records.save(*self._items.writes(wait.step, step, stored.expect, self.now + KEPT))
-        return self.go_on()
+        for run, wait in self._all_waits():
+            stored = run._items.step(wait.step)
+            if wait.shown.kind == "approval" and stored.value:
+                step = replace(stored.value, finished_at=self.now, result=to_json(asdict(answer)))
+                writes = run._items.writes(wait.step, step, stored.expect, self.now + KEPT)
+                self.host.records.save(*writes)
+                return self.go_on()
+        raise AssertionError(f"the run asks for no approval; it waits for {self.waiting_for}")
+
+    def _all_waits(self) -> Iterator[tuple["Run", Wait]]:
+        """Its own, but for children those of each child."""
+        for wait in self._waits:
+            if not wait.batch:
+                yield self, wait
+            for name, child in self._children.items():
+                if child._waits and name.startswith(f"{wait.batch}."):
+                    yield from child._all_waits()
 
     def _invoke(self) -> bool:
         """Call the handler once, and say whether to call it again."""
@@ -177,7 +187,8 @@ class Run:
     def _run_child(self, job: Job) -> Outcome:
         if job.run_id not in self._children:
             host, handler = self.host.for_child(job)
-            self._children[job.run_id] = Run(handler, job, host, self._crash_after, self._skips)
+            # Children share one clock, so only the topmost run skips their waits.
+            self._children[job.run_id] = Run(handler, job, host, self._crash_after, skips=False)
         child = self._children[job.run_id].go_on()
         if child.status == "pending":
             return Outcome("suspended")
@@ -191,8 +202,8 @@ class Run:
             return False
         if outcome.after is not None or not self._waits:
             return True
-        first = min(self._waits, key=resumes_at)
-        if not self._skips or first.shown.kind in ("approval", "signal", "children"):
+        first = min((wait for _, wait in self._all_waits()), key=resumes_at)
+        if not self._skips or first.shown.kind in ("approval", "signal"):
             return False
         self.host.clock.time = resumes_at(first)
         return True

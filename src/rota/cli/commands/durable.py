@@ -271,7 +271,7 @@ def _latest(runs: list["Run"]) -> "Run":
 
 def _show_children(out: Terminal, runs: Sequence["Run"]) -> None:
     rows = [(run.id, status(run.status), seconds(run.duration_seconds)) for run in runs]
-    notes = [f"{short(compact(run.input or {}), _STEP_CHARACTERS)} {gist(run)}" for run in runs]
+    notes = [f"{short(compact(run.input), _STEP_CHARACTERS)} {gist(run)}" for run in runs]
     out.table(("child", "status", "took"), rows, notes=notes)
 
 

@@ -7,7 +7,7 @@ from base64 import urlsafe_b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
@@ -23,7 +23,7 @@ from rota.core.entities.run import (
     Usage,
     WaitingFor,
 )
-from rota.core.ids import ActionRef, run_id
+from rota.core.ids import UNLISTED, ActionRef, run_id
 from rota.core.payloads import JsonObject
 from rota.core.values import Model, Time
 from rota.timing import Manual, Timetable, parse_rule
@@ -92,7 +92,7 @@ class LiveRun:
     slot: Slot
     trigger: Trigger = "schedule"
     catching_up: bool = False
-    input: JsonObject | None = None
+    input: Any = None
     events: tuple[str, ...] = ()
     depth: int = 0
     dry_run: bool = False
@@ -166,7 +166,6 @@ class LiveRun:
 class Lane:
     """What makes an action a lane, which runs children of one batch, one after another."""
 
-    action_id: str
     # The action, or the lane, that holds their parent.
     parent: str
     batch: str
@@ -323,9 +322,7 @@ class Action:
     @property
     def home(self) -> ActionRef:
         """The action under which its runs keep their steps and logs."""
-        return ActionRef(
-            self.user, self.lane.action_id if self.lane else self.tears_down or self.id
-        )
+        return ActionRef(self.user, self.id.partition(UNLISTED)[0])
 
     @property
     def grant_id(self) -> str:
@@ -401,7 +398,9 @@ class Action:
     def run_for(self, slot: datetime) -> LiveRun:
         return LiveRun(id=run_id(slot, self.incarnation), slot=slot, depth=self.depth)
 
-    def input_of(self, run: LiveRun) -> JsonObject:
+    def input_of(self, run: LiveRun) -> Any:
+        if self.lane:
+            return run.input
         return ({} if run.rerun_of else self.schedule.input) | (run.input or {})
 
     def ends_by(self, run: LiveRun) -> datetime:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from rota.core.entities.agent import Agent
 from rota.core.entities.definition import Expect
@@ -18,7 +19,7 @@ class Job:
     run_id: str
     handler: str
     config: JsonObject
-    input: JsonObject
+    input: Any
     agent: Agent | None
     trigger: Trigger
     slot: datetime

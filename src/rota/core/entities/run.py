@@ -8,7 +8,6 @@ from pydantic import Field
 
 from rota.core.entities.memory import Edits, Whose
 from rota.core.entities.transcript import Usage as Usage
-from rota.core.payloads import JsonObject
 from rota.core.values import Model, Time
 
 Trigger = Literal["schedule", "manual", "backfill", "child", "event"]
@@ -78,6 +77,10 @@ class Children:
     def have_ended(self) -> bool:
         return self.succeeded + self.failed >= self.total
 
+    def orphaned(self) -> "Children":
+        """Once their parent has ended, those that are left will never succeed."""
+        return Children(self.total, self.succeeded, self.total - self.succeeded)
+
 
 class Run(Model):
     """One row of history: a run, or a range of slots that did not run for one reason."""
@@ -104,7 +107,7 @@ class Run(Model):
     attempt_errors: tuple[AttemptError, ...] = ()
     detail: str | None = Field(None, description="Why it was skipped, or is waiting.")
     blocked_by: str | None = Field(None, description="The run that an overlapping slot met.")
-    input: JsonObject | None = None
+    input: Any = Field(None, description="An object; but a child's may be any JSON value.")
     events: tuple[str, ...] = Field((), description="The keys of the events that it took.")
     rerun_of: str | None = None
     dry_run: bool = False
@@ -117,6 +120,7 @@ class Run(Model):
 
     def with_children(self, ended: Children, usage: Usage) -> "Run":
         children = (self.children or Children()) + ended
+        children = children.orphaned() if self.finished_at else children
         return self.model_copy(update={"children": children, "usage": self.usage + usage})
 
 
@@ -149,7 +153,7 @@ class Outcome:
     usage: Usage = field(default_factory=Usage)
     log: str = ""
     # The worker adds these: what the job was given, and the size of the attempt's stored log.
-    input: JsonObject | None = None
+    input: Any = None
     ends_by: datetime | None = None
     logged: int = 0
     # Set in one that is saved as it comes, and folded into the history later.

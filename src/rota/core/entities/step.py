@@ -26,7 +26,7 @@ class KeptConfig:
 
     handler: str
     config: JsonObject
-    input: JsonObject
+    input: Any
     max_duration: timedelta
     step_keys: str
     # Format 2 saved no step that raised, yet a rerun may be asked to start from it.

@@ -107,7 +107,7 @@ def end(planner: Planner, run: LiveRun, status: RunStatus, outcome: Outcome) -> 
     row = planner.row(run, status)
     error = None if status == "succeeded" else clip(outcome.error or "", MAX_ERROR_BYTES)
     ending = {"result": outcome.result, "error": error, "log": outcome.log}
-    if outcome.input is not None:
+    if outcome.input is not None and not planner.action.lane:
         ending["input"] = outcome.input or None
     planner.end(run, row.model_copy(update=ending))
     if run.attempts and not (run.dry_run or planner.action.lane):

@@ -29,7 +29,7 @@ def new_lane(
     definition = Definition(
         handler=fanout.handler,
         config=fanout.config,
-        schedule=inherited.schedule.model_copy(update={"input": {}}),
+        schedule=inherited.schedule,
         agent_id=inherited.agent_id,
         title=inherited.title,
         priority=inherited.priority,
@@ -38,7 +38,6 @@ def new_lane(
         expect=Expect(news_within=news_within) if news_within else None,
     )
     lane = Lane(
-        action_id=job.action_id,
         parent=parent.id,
         batch=batch,
         next_index=number,

@@ -328,6 +328,7 @@ def _live_row(
 ) -> Run:
     took = finished_at - run.started_at if finished_at and run.started_at else None
     children = sum(filter(None, run.batches.values()), run.children)
+    children = children.orphaned() if finished_at else children
     return Run(
         id=run.id,
         action_id=action.home.id,
@@ -344,7 +345,7 @@ def _live_row(
         error=run.errors[-1].error if run.errors and status != "succeeded" else None,
         attempt_errors=run.errors,
         detail=run.asked_by and f"asked for by run {run.asked_by}",
-        input=action.input_of(run) or None,
+        input=run.input if action.lane else action.input_of(run) or None,
         events=run.events,
         rerun_of=run.rerun_of,
         dry_run=run.dry_run,
