@@ -62,7 +62,7 @@ def test_a_full_pool_makes_a_slot_wait_and_says_so(any_world):
     [run] = world.runs("b")
     assert (run["status"], run["attempts"], run["retryAt"]) == ("pending", 0, None)
     assert (run["waitingFor"]["kind"], run["waitingFor"]["name"]) == ("pool", "llm")
-    assert "waits for a place in the pool llm" in world.call("GET", "/actions/b/why")["text"]
+    assert "waits for a permit in the pool llm" in world.call("GET", "/actions/b/why")["text"]
     [status] = world.items("/pools")
     assert [each["actionId"] for each in (*status["holders"], *status["waiters"])] == ["a", "b"]
 
@@ -71,7 +71,7 @@ def test_a_full_pool_makes_a_slot_wait_and_says_so(any_world):
     world.tick()
     [run] = world.runs("b")
     assert (run["status"], run["attempts"], run["secondsInLine"]) == ("succeeded", 1, 320)
-    assert "for a place in its pool" in world.call("GET", "/actions/b/why")["text"]
+    assert "for a permit in its pool" in world.call("GET", "/actions/b/why")["text"]
     assert counts(world) == (0, 0)
 
 

@@ -117,7 +117,7 @@ class PoolStatus(Pool):
 
 @verb("GET", "/pools")
 class ListPools(Paged[PoolStatus]):
-    """List the pools, with who holds their places and who waits."""
+    """List the pools, with who holds their permits and who waits."""
 
 
 @verb("POST", "/pools", 201, 200, repeatable=True, for_operators=True)
@@ -129,7 +129,7 @@ class CreatePool(Verb[PoolStatus]):
 
 @verb("GET", "/pools/{pool_id}")
 class GetPool(ById, Verb[PoolStatus]):
-    """Get a pool, with who holds its places and who waits."""
+    """Get a pool, with who holds its permits and who waits."""
 
 
 class PoolRequest(PoolTerms):

@@ -187,7 +187,7 @@ def _about_run(evidence: Evidence, run: Run, subject: str, started_at: datetime)
         yield f"Its jitter made it due at {format_time(due_at)}."
     if run.seconds_in_line:
         waited = _seconds_text(run.seconds_in_line)
-        yield f"It waited {waited} for a place in its pool or under its quota."
+        yield f"It waited {waited} for a permit in its pool or under its quota."
     if delay > ON_TIME_SECONDS:
         yield from _about_lateness(evidence, due_at, started_at)
     if run.finished_at is None and run.detail:

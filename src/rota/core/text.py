@@ -56,7 +56,7 @@ def waits_text(wait: Mapping[str, Any], time_text: Callable[[str], str] = str) -
         "approval": f"waits for approval {wait['approvalId']}",
         "signal": f"waits for the signal {name}",
         "poll": f"waits for the poll {name}",
-        "pool": f"waits for a place {where}",
+        "pool": f"waits for a permit {where}",
         "children": f"waits for the children of its step {name}",
         "budget": "waits for room in its budget",
     }[wait["kind"]]

@@ -1,4 +1,4 @@
-"""Defining pools, and showing who holds their places and who waits."""
+"""Defining pools, and showing who holds their permits and who waits."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, zip_longest

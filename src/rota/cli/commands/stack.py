@@ -114,7 +114,7 @@ class _LimitOptions(TypedDict, total=False):
         int | None, option("N", "Requests to the stack's search.", min=0)
     ]
     min_interval: Annotated[str | None, option("DURATION", "The shortest gap between slots.")]
-    max_concurrent_runs: Annotated[int | None, option("N", "Past it, runs wait in line.", min=0)]
+    max_concurrent_runs: Annotated[int | None, option("N", "Past it, runs must wait.", min=0)]
     weight: Annotated[float | None, option("N", "Their share of a full pool; by default 1.")]
 
 
@@ -158,7 +158,7 @@ def _show_limits(out: Terminal, quota: "Quota") -> None:
 
 @command(pools, "list")
 def list_pools(session: Session) -> None:
-    """List the pools, with who holds their places and who waits."""
+    """List the pools, with who holds their permits and who waits."""
     session.show_list(session.api.pools.list(), _show_pools, "No pools.")
 
 
@@ -206,7 +206,7 @@ def delete_pool(session: Session, pool_id: PoolId, yes: inputs.Yes = False) -> N
 
 
 def _pool_text(pool: "PoolStatus") -> str:
-    taken = f"of {counted(pool.concurrency, 'place')} taken" if pool.concurrency else "running"
+    taken = f"of {counted(pool.concurrency, 'permit')} taken" if pool.concurrency else "running"
     text = f"{pool.running:,} {taken}, {pool.waiting:,} waiting"
     text += f"; starts at most {pool.rate}" if pool.rate else ""
     users = pool.users

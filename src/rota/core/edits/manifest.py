@@ -41,7 +41,7 @@ class ActionDocument(Model):
     title: Line = ""
     description: Text = ""
     priority: Priority | None = None
-    pool: Id | None = Field(None, description="Each of its runs needs a place in this pool.")
+    pool: Id | None = Field(None, description="Each of its runs needs a permit in this pool.")
     notify: Channels = Field(default_factory=list)
     expect: Expect | None = Field(None, description="What tells a good run from an empty one.")
     hook: Hook | None = Field(None, description="Events that are posted to it start runs.")

@@ -80,7 +80,7 @@ class Submission(Model):
     title: Line = ""
     description: Text = ""
     priority: Priority | None = None
-    pool: Id | None = Field(None, description="Each of its runs needs a place in this pool.")
+    pool: Id | None = Field(None, description="Each of its runs needs a permit in this pool.")
     task_type: Id = Field("scheduled", description="The handler, if `scheduledType` is not given.")
     state: Annotated[Literal["scheduled", "open", "paused", "disabled"], AnyCase] = "scheduled"
     task_config: JsonObject = Field(
