@@ -4,10 +4,12 @@ import asyncio
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
+from http.client import HTTPConnection
 from importlib import import_module
 from ssl import create_default_context
+from urllib.request import urlopen
 
 import aiohttp
 import anthropic
@@ -17,7 +19,11 @@ import httpx2
 import openai
 import pytest
 import requests
+import urllib3
 
+import rota
+from rota.adapters.web import HttpWeb
+from rota.sdk.context import runtime_of
 from rota.testing import start
 from tests.support.providers import KEY, provider
 
@@ -43,9 +49,7 @@ def served():
 
 @pytest.fixture
 def server(served):
-    for each in (served.calls, served.billed, served.requests):
-        each.clear()
-    served.tokens_out = 20
+    served.reset()
     return served
 
 
@@ -145,6 +149,29 @@ async def aiohttp_streamed(url):
         return gemini_text([line async for line in got.content])
 
 
+def urllib_plain(url):
+    with urlopen(gemini_url(url, "generateContent"), json.dumps(GEMINI).encode()) as got:
+        return gemini_text([got.read()])
+
+
+def http_client_streamed(url):
+    with closing(HTTPConnection(url.removeprefix("http://"))) as connection:
+        pieces = (each.encode() for each in json.JSONEncoder().iterencode(GEMINI))
+        connection.request("POST", gemini_url("", "streamGenerateContent?alt=sse"), pieces)
+        return gemini_text(connection.getresponse().read().splitlines())
+
+
+def urllib3_plain(url):
+    got = urllib3.request("POST", f"{url}/v1/chat/completions", json=CHAT)
+    return got.json()["choices"][0]["message"]["content"]
+
+
+def ctx_fetch(url):
+    runtime_of(ctx := rota.current()).host.web = HttpWeb()
+    got = ctx.fetch(f"{url}/v1/chat/completions", json=CHAT)
+    return got.json()["choices"][0]["message"]["content"]
+
+
 def converse(url):
     return bedrock(url).converse(**NOVA)["output"]["message"]["content"][0]["text"]
 
@@ -160,6 +187,7 @@ WAYS = [
     *(chat, chat_streamed, chat_in_a_thread, chat_async_streamed, responses, responses_streamed),
     *(messages, messages_streamed, httpx_plain, httpx_async, requests_plain, requests_streamed),
     *(aiohttp_plain, aiohttp_streamed, converse, converse_streamed),
+    *(urllib_plain, http_client_streamed, urllib3_plain, ctx_fetch),
 ]
 
 
@@ -220,11 +248,12 @@ def test_other_requests_pass_untouched_and_are_no_steps(server):
     def handler(ctx):
         requests.post(f"{server.url}/tasks/1/completions", data=b"not json")
         requests.post(f"{server.url}/mcp/messages/", json={"arguments": {"model": "Volvo"}})
+        urlopen(f"{server.url}/tasks/2/completions", b"to=ann").close()
         requests.post(f"{server.url}/v1/messages/count_tokens", json=CLAUDE)
         return gpt(server.url).models.list().data
 
     done = start(handler, agent={"budget": {"usd_per_run": 0.000001}})
-    assert (done.status, done.steps, len(server.requests)) == ("succeeded", [], 4)
+    assert (done.status, done.steps, len(server.requests)) == ("succeeded", [], 5)
 
 
 def test_an_action_with_no_agent_is_left_alone(server):

@@ -20,6 +20,7 @@ from tests.support.providers import JSON, KEY, provider
 
 TLS = create_default_context()
 DOLLAR = {"budget": {"usd_per_run": 1}}
+ASKED = {"model": "claude-sonnet-4-6", "max_tokens": 100, "messages": []}
 SSE = {"Content-Type": "text/event-stream"}
 
 
@@ -252,6 +253,29 @@ def test_a_background_response_holds_its_room_until_it_ends_and_polls_are_free()
             first.skip()
         assert (first.result, first.host.usage.tokens) == ("All is well.", 120)
         assert (second.go_on().waiting_for.kind, len(server.calls)) == ("sleep", 2)
+
+
+@pytest.mark.parametrize(
+    ("first", "taken"), [({}, 30_000), ({"tools": [{"type": "web_search_1", "max_uses": 1}]}, 100)]
+)
+def test_a_conversation_that_anthropic_holds_is_reserved_for_with_its_tools(first, taken):
+    def handler(ctx):
+        reply = post(server, "/v1/messages", ASKED | first | {"thread": {"type": "create"}}).json()
+        for _ in range(3):
+            thread = {"type": "continue", "previous_message_id": reply["id"]}
+            server.tokens_in = 30_000 - 10_000 * bool(first)
+            reply = post(server, "/v1/messages", ASKED | {"thread": thread}).json()
+
+    with provider(tokens_in=taken) as server:
+        done = start(handler, agent={"budget": {"per_run": 55_000}})
+    assert ("over the limit" in done.error, 0 < server.tokens <= 55_000) == (True, True)
+
+
+def test_what_anthropic_took_to_sum_a_conversation_up_counts():
+    more = {"iterations": [{"type": "compaction", "input_tokens": 900, "output_tokens": 80}]}
+    with provider(usage=more) as server:
+        done = start(lambda ctx: post(server, "/v1/messages", ASKED).status_code, agent=DOLLAR)
+    assert done.host.usage.tokens == 1100
 
 
 def test_a_run_whose_own_unread_replies_hold_the_room_does_not_wait_for_itself():

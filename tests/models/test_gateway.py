@@ -1,6 +1,7 @@
 """Programs' calls through the gateway. Most tests stand in for the program, to be quick."""
 
 import json
+import multiprocessing
 import os
 import shlex
 import subprocess
@@ -13,6 +14,7 @@ from urllib.request import Request, urlopen
 import pytest
 
 from rota.adapters.processes.commands import LocalCommands
+from rota.models.meter import Block
 from rota.sdk.context import runtime_of
 from rota.testing import StandInHost, start
 from tests.support.providers import KEY, provider
@@ -46,12 +48,15 @@ def env_of(server):
     return {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": KEY}
 
 
-def as_a_program(work, server, budget=None):
+def as_a_program(work, server, budget=None, given=None, **agent):
     def handler(ctx):
-        got.append(work(runtime_of(ctx).environment(env_of(server))))
+        env = runtime_of(ctx).environment(given or env_of(server))
+        # A real program's requests are out of the hook's reach.
+        with Block(is_paid=True).entered():
+            got.append(work(env))
 
     got = []
-    return start(handler, agent={"budget": budget or {}}), got[0]
+    return start(handler, agent={"budget": budget or {}, **agent}), got[0]
 
 
 def command(server, budget, **options):
@@ -86,21 +91,35 @@ def test_a_program_that_a_handler_starts_gets_the_gateway_too(way, monkeypatch):
     assert [path.count("/") for path in sorted(done.host.steps.load())] == [0, 1]
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_process_of_multiprocessing_is_metered_and_replayed(method):
+    def handler(ctx):
+        request = Request(f"{server.url}/v1/chat/completions", json.dumps(CHAT).encode())
+        process = multiprocessing.get_context(method).Process(target=urlopen, args=[request])
+        process.start()
+        process.join()
+        ctx.sleep("1h")
+        return process.exitcode
+
+    with provider() as server:
+        done = start(handler, agent={"budget": {"usd_per_run": 1}})
+    assert (done.result, len(server.calls), done.host.usage.tokens) == (0, 1, 120)
+
+
 def test_a_program_that_names_no_provider_is_left_as_it_is():
     env = {"PATH": "/bin"}
     assert start(lambda ctx: runtime_of(ctx).environment(env), agent={}).result == env
 
 
 def test_anthropics_key_goes_in_its_own_header():
-    def handler(ctx):
-        env = runtime_of(ctx).environment({"ANTHROPIC_API_KEY": KEY})
+    def work(env):
         body = json.dumps(CHAT | {"model": "claude-sonnet-4-6", "max_tokens": 128_000}).encode()
         url = f"{env['ANTHROPIC_BASE_URL']}/v1/messages?beta=true"
         urlopen(Request(url, body, {"x-api-key": env["ANTHROPIC_API_KEY"]})).close()
 
     with provider() as server:
         model = {"provider": "anthropic", "name": "claude", "url": f"{server.url}/v1/messages"}
-        start(handler, agent={"model": model, "budget": {"per_run": 9000}})
+        as_a_program(work, server, {"per_run": 9000}, {"ANTHROPIC_API_KEY": KEY}, model=model)
     [request] = server.requests
     assert (request.path, request.headers["x-api-key"]) == ("/v1/messages?beta=true", KEY)
     assert 8000 < server.limits[0] < 9000

@@ -19,6 +19,7 @@ from tests.support.web import Received, loopback
 
 KEY = "sk-the-real-key"
 JSON = {"Content-Type": "application/json"}
+_ALL_IS_WELL = ("All is well.",)
 _RESULT = r'"role": "tool"|"(tool_result|function_call_output|toolResult|functionResponse)"'
 _LIMIT = r'"(?:max_(?:completion_|output_)?tokens|max(?:Output)?Tokens)": (\d+)'
 
@@ -62,6 +63,8 @@ class Provider:
     calls: list[dict] = field(default_factory=list)
     billed: list[tuple[int, int]] = field(default_factory=list)
     _background: dict = field(default_factory=dict)
+    # Anthropic holds a conversation under its last reply's id.
+    _threads: dict = field(default_factory=dict)
 
     @property
     def tokens(self):
@@ -70,6 +73,11 @@ class Provider:
     @property
     def limits(self):
         return [_limit(body) for body in self.calls]
+
+    def reset(self, *script):
+        """For a server that several tests share, as their clients do."""
+        self.requests.clear()
+        self.__init__(script or _ALL_IS_WELL, url=self.url, requests=self.requests)
 
     def respond(self, request):
         if self.before and (response := self.before(request)):
@@ -97,6 +105,8 @@ class Provider:
         return 200, JSON, json.dumps(whole)
 
     def _answer(self, body):
+        held = self._threads.get((body.get("thread") or {}).get("previous_message_id"), [])
+        body = body | {"messages": held + body["messages"]} if held else body
         results = len(re.findall(_RESULT, json.dumps(body)))
         for turn in self.script:
             turn = turn(body) if callable(turn) else turn
@@ -106,6 +116,7 @@ class Provider:
         name, is_text = f"r{len(self.calls)}", isinstance(turn, str)
         tools = [] if is_text else [(f"call_{name}_{n}", *each) for n, each in enumerate(turn)]
         self.calls.append(body)
+        self._threads[name] = body.get("messages")
         self.billed.append((self.tokens_in, given))
         model, text, is_cut = body.get("model", ""), turn * is_text or "", given < self.tokens_out
         return Answer(name, model, text, tools, self.tokens_in, given, is_cut, self.usage)
@@ -114,7 +125,7 @@ class Provider:
 @contextmanager
 def provider(*script, **options):
     """Yields a `Provider`, whose fields the keywords set."""
-    server = Provider(script or ("All is well.",), **options)
+    server = Provider(script or _ALL_IS_WELL, **options)
     with loopback(server.respond) as served:
         server.url, server.requests = served.url, served.requests
         yield server

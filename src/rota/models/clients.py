@@ -5,15 +5,19 @@ A function gets the door, the client's module, the method that it stands for, an
 
 import io
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import closing
 from copy import copy
-from http.client import responses
+from dataclasses import replace
+from http.client import HTTPResponse, responses
 from inspect import signature
 from types import SimpleNamespace
 from typing import Any
+from urllib.parse import urljoin
 
 from rota.models.door import Door, Exchange
-from rota.ports.loopback import Outgoing, Streamed
+from rota.ports.loopback import Outgoing, Streamed, with_body
+from rota.ports.web import Request, Response
 
 Original = Callable[..., Any]
 
@@ -64,6 +68,66 @@ def by_requests(
         return Streamed(got.status_code, _lower(got.headers), got.iter_content(None), got.close)
 
     return adapter.build_response(request, _Raw(exchange.send(upstream)))
+
+
+def by_http_client(
+    door: Door, _: Any, putrequest: Original, connection: Any, *args: Any, **options: Any
+) -> None:
+    """It is beneath urllib and urllib3. Failing to connect is then as it would have been."""
+    putrequest(connection, *args, **options)
+    if connection.sock is None:
+        connection.connect()
+    connection.sock = _Tap(door, connection)
+
+
+class _Tap:
+    """Stands in for a connection's socket, and holds a request back until its response is read."""
+
+    def __init__(self, door: Door, connection: Any) -> None:
+        self._door, self._connection, self._socket = door, connection, connection.sock
+        self._written = io.BytesIO()
+        self.sendall = self._written.write
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._socket, name)
+
+    def makefile(self, mode: str) -> Any:
+        self._connection.sock, written = self._socket, self._written.getvalue()
+        request = Outgoing.read(io.BytesIO(written), len(written), len)
+        scheme = "https" if hasattr(self._socket, "selected_alpn_protocol") else "http"
+        url = urljoin(f"{scheme}://{request.headers.get('host')}", request.url)
+        if exchange := self._door.exchange(replace(request, url=url)):
+            return io.BufferedReader(_Raw(self._response(exchange, request)))
+        self._socket.sendall(written)
+        return self._socket.makefile(mode)
+
+    def _response(self, exchange: Exchange, request: Outgoing) -> Streamed:
+        def upstream(content: bytes) -> Streamed:
+            start = f"{request.method} {request.url} HTTP/1.1"
+            self._socket.sendall(with_body(start, request.own_headers, content))
+            (got := HTTPResponse(self._socket)).begin()
+            return Streamed(got.status, _lower(got.headers), iter(got.read1, b""), got.close)
+
+        def pieces() -> Iterator[bytes]:
+            with closing(answer := exchange.send(upstream)):
+                yield from answer.written(connection="close")
+
+        return Streamed(200, {}, lazily := pieces(), lazily.close)
+
+
+def by_web(door: Door, send: Callable[[Request], Response], request: Request) -> Response:
+    """`ctx.fetch` sends from a thread of its own, where a run cannot wait."""
+    if not (exchange := _exchange(door, request, request.body or b"")):
+        return send(request)
+
+    def upstream(content: bytes) -> Streamed:
+        headers = {k: each for k, each in request.headers.items() if k != "Content-Length"}
+        got = send(replace(request, body=content or None, headers=headers))
+        return Streamed(got.status, dict(got.headers), [got.body])
+
+    answer = exchange.send(upstream)
+    body = b"".join(answer.chunks)
+    return Response(status=answer.status, url=request.url, headers=answer.headers, body=body)
 
 
 def by_botocore(
@@ -158,13 +222,17 @@ class _Raw(io.RawIOBase):
     def __init__(self, answer: Streamed) -> None:
         self.status, self.headers = answer.status, answer.headers
         self.reason = responses.get(answer.status, "")
-        self._chunks, self._close, self._rest = iter(answer.chunks), answer.close, b""
+        self._chunks, self._close = iter(answer.chunks), answer.close
+        self._rest = memoryview(b"")
 
     def stream(self, *_: object, **__: object) -> Iterator[bytes]:
         return filter(None, self._chunks)
 
+    def readable(self) -> bool:
+        return True
+
     def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or next(self.stream(), b"")
+        self._rest = self._rest or memoryview(next(self.stream(), b""))
         taken, self._rest = self._rest[: len(buffer)], self._rest[len(buffer) :]
         buffer[: len(taken)] = taken
         return len(taken)
@@ -178,11 +246,10 @@ class _Raw(io.RawIOBase):
 
 def _exchange(door: Door, request: Any, body: bytes, *, can_sign: bool = False) -> Exchange | None:
     headers = _lower(request.headers)
-    is_signed = not can_sign and headers.get("authorization", "").startswith("AWS4-")
-    return door.exchange(Outgoing(request.method, str(request.url), headers, body, is_signed))
+    return door.exchange(Outgoing(request.method, str(request.url), headers, body, can_sign))
 
 
-def _lower(headers: Mapping[str, Any]) -> dict[str, str]:
+def _lower(headers: Any) -> dict[str, str]:
     return {
         k.lower(): v.decode("latin-1") if isinstance(v, bytes) else v for k, v in headers.items()
     }

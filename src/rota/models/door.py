@@ -9,9 +9,8 @@ import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from rota.core.entities.budget import MAX_CALL_TOKENS, TokenCounts
 from rota.core.entities.step import Step
@@ -20,6 +19,7 @@ from rota.core.errors import OverBudget
 from rota.core.limits import MAX_MODEL_BODY_BYTES
 from rota.core.payloads import JsonObject, json_or_none
 from rota.core.secrets import hide, pattern_of
+from rota.core.values import replace
 from rota.durable.endings import NoAnswer
 from rota.durable.results import UNTYPED, causes_of
 from rota.durable.scopes import StepCall, thread_or_task
@@ -28,10 +28,10 @@ from rota.models.meter import Block, Meter, ModelCall, enclosing_block
 from rota.models.prices import context_window, longest_reply
 from rota.models.wire import paths
 from rota.models.wire.prompt import Prompt
-from rota.models.wire.protocols import Reply, Responses, Wire, fees, recognise, refusal
+from rota.models.wire.protocols import Reply, Responses, Unknown, Wire, fees, recognise
 from rota.models.wire.streams import Recording, ServerSent, framing_of, played
 from rota.models.wire.usage import at, dollars
-from rota.ports.loopback import Outgoing, Streamed
+from rota.ports.loopback import Outgoing, Streamed, refusal
 
 _STEP, _POLLS_STEP = "model call", "background reply"
 # The limit of a reply, for a request that sets none to a model whose own is not known.
@@ -48,7 +48,7 @@ _SAVED_HEADERS = ("content-type", "x-should-retry", "x-amzn-errortype")
 # In the clients' words, the errors of a request that never left.
 _UNSENT = re.compile(
     "Connect(ion)?Timeout|ConnectError|ProxyError|PoolTimeout|ClientConnector|NameResolution"
-    "|(New|Endpoint|Proxy)ConnectionError"
+    "|(New|Endpoint|Proxy)ConnectionError|Connection refused|does not resolve|not a public address"
 )
 _UNREAD = ConnectionAbortedError("the reply was not read to its end")
 
@@ -78,8 +78,7 @@ class Door:
 
     def exchange(self, request: Outgoing) -> "Exchange | None":
         """None for a request that is to pass untouched."""
-        block, url = enclosing_block(), request.url
-        polled, recorder = paths.polled(url) or "", self.meter.recorder
+        polled, recorder = paths.polled(request.url) or "", self.meter.recorder
         if held := recorder.held.get(polled):
             return _Poll(self, request, held)
         if polled in recorder.replies:
@@ -87,18 +86,12 @@ class Door:
             self.steps.call("step", _POLLS_STEP, polled)
         if request.is_a_programs and len(request.content) > MAX_MODEL_BODY_BYTES:
             # The gateway has not kept all of it.
-            return Exchange(self, request, Wire(url, {}, ""))
-        if request.method != "POST":
-            return None
-        if (wire := recognise(url, request.content)) and not wire.is_unbounded:
-            return Exchange(self, request, wire)
-        is_packed = request.is_a_programs and "content-encoding" in request.headers
-        is_paid = wire or paths.is_unbounded(url, request.content, is_packed=is_packed)
-        # `ctx.spend` has been told its cost.
-        if not is_paid or (block and block.call):
-            return None
-        if self.steps.host.budgets.count_dollars:
-            return _Unbounded(self, request, wire or Wire(url, {}, ""))
+            return Exchange(self, request, Unknown(request.url, {}, ""))
+        if (wire := recognise(request)) and wire.is_unbounded:
+            # `ctx.spend` has been told its cost.
+            is_told = (block := enclosing_block()) and block.call
+            if is_told or not (wire.body or self.steps.host.budgets.count_dollars):
+                return None
         return Exchange(self, request, wire) if wire else None
 
     def close(self) -> None:
@@ -193,6 +186,11 @@ class Exchange:
         steps, block = self._steps, self._block
         if len(self._request.content) > MAX_MODEL_BODY_BYTES:
             raise _too_large("request")
+        if self._wire.is_unbounded and steps.host.budgets.count_dollars:
+            raise NoAnswer(
+                f"the cost of a call to {paths.path_of(self._wire.url)} cannot be bounded, so a "
+                "budget in dollars cannot allow it: make it inside ctx.spend, with its worst case"
+            )
         if block and block.refusal:
             raise block.refusal
         if block and block.call:
@@ -212,8 +210,10 @@ class Exchange:
         is_strict, recorder = self._steps.host.budgets.are_set, meter.recorder
         self._prompt = prompt = Prompt(wire.model, *wire.conversation, wire.settings)
         allow = partial(prompt.allowance, is_strict=is_strict)
-        earlier = recorder.replies.get(str(wire.body.get("previous_response_id")))
-        unseen = sum(bool(wire.body.get(key)) for key in wire.HIDDEN) - bool(earlier)
+        earlier = recorder.replies.get(str(follows := at(wire.body, *wire.FOLLOWS)))
+        if earlier and wire.KEEPS_TOOLS and "tools" not in wire.body:
+            wire.own_tools = {**earlier.own_tools, **wire.own_tools}
+        unseen = sum(map(bool, [follows and not earlier, *map(wire.body.get, wire.HIDDEN)]))
         taken = prompt.most_tokens(recorder.measured, is_strict=is_strict) + unseen * allow("file")
         taken += earlier.usage.tokens if earlier else 0
         # The provider's own tools have the model read the prompt again after each use.
@@ -253,7 +253,7 @@ class Exchange:
             or self._steps.host.pricing(name, self._wire.url, block.providers.get(name))
             or (block.call.pricing if block.call else None)
         )
-        notes = {"is_step": self._is_step}
+        notes = {"is_step": self._is_step, "own_tools": self._wire.own_tools}
         fields |= {"operation": self._wire.OPERATION, "provider": self._wire.PROVIDER}
         return ModelCall(self._meter, name, wanted, pricing, notes=notes, **fields)
 
@@ -280,7 +280,7 @@ class Exchange:
             raise
 
     def _passed_on(self, response: Streamed, chunks: object) -> Streamed:
-        self._status, self._headers = response.status, response.decoded_headers
+        self._status, self._headers = response.status, response.own_headers
         if response.status == 200:
             self._framing = framing_of(self._headers.get("content-type", ""))
 
@@ -454,7 +454,7 @@ class Exchange:
     def _refused(self, error: Exception) -> Streamed:
         self._door.open.discard(self)
         status = 413 if isinstance(error, _TooLarge) else 402
-        return refusal(self._request.url, status, str(self._refuse(error)))
+        return refusal(status, str(self._refuse(error)))
 
 
 class _Poll(Exchange):
@@ -485,14 +485,6 @@ class _Poll(Exchange):
             place = steps.call("step", _POLLS_STEP, self._reply.id)
             self._step = place, steps.begin(place, may_yield=False)
         return True
-
-
-class _Unbounded(Exchange):
-    def _begin(self) -> NoReturn:
-        raise NoAnswer(
-            f"the cost of a call to {paths.path_of(self._request.url)} cannot be bounded, so a "
-            "budget in dollars cannot allow it: make it inside ctx.spend, with its worst case"
-        )
 
 
 class _TooLarge(NoAnswer):

@@ -1,21 +1,24 @@
 """The gateway: the door for a program, which gets a URL on loopback and a key for that alone."""
 
+import os
 import re
 import threading
 from collections.abc import Callable, Mapping
 from contextvars import Context, copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from secrets import token_hex
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 from urllib.parse import unquote
 
 from rota.core.secrets import hide
+from rota.core.values import replace
 from rota.durable.endings import Suspend
 from rota.durable.results import summary_of
 from rota.durable.steps import Steps
-from rota.models.wire.paths import KEY_HEADERS, OWN_URLS
+from rota.models.meter import Block, enclosing_block
+from rota.models.wire.paths import KEY_HEADERS, OWN_URLS, polled
 from rota.ports.host import BuiltInHost
-from rota.ports.loopback import Loopback, Outgoing, Streamed
+from rota.ports.loopback import Loopback, Outgoing, Streamed, refusal
 from rota.ports.web import WebError
 
 if TYPE_CHECKING:
@@ -27,18 +30,29 @@ class _Variables(NamedTuple):
 
     urls: tuple[str, ...]
     keys: tuple[str, ...]
-    # What the SDK expects its base URL to end in.
+    # What the SDK expects its base URL to end in, and what it adds to that for a call.
     path: str
+    calls: str
 
 
 _PROVIDERS = {
-    "openai": _Variables(("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",), "/v1"),
+    "openai": _Variables(
+        ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+        ("OPENAI_API_KEY",),
+        "/v1",
+        "(/chat/completions|/responses)?",
+    ),
     "anthropic": _Variables(
         ("ANTHROPIC_BASE_URL",),
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
         "",
+        "(/v1)?(/messages)?",
     ),
 }
+# With this key, a handler's own Python process names the URL of each of its requests.
+_OWN_KEY = "x-rota-key"
+# The provider would resolve any other, to a path that the meter had not seen.
+_PLAIN_PATH = re.compile(r"(/(?!\.\.?(/|$))[^/\\;#]*)+")
 
 
 @dataclass(frozen=True)
@@ -78,6 +92,12 @@ class Gateway:
                 env["no_proxy"] = env["NO_PROXY"] = f"{others or 'localhost'},127.0.0.1"
         return env
 
+    def for_another_process(self) -> "RemoteDoor":
+        self._routes[token := token_hex(24)] = _Route("", None, None, copy_context())
+        env = self.environment(os.environ)
+        changes = {k: (os.getenv(k), each) for k, each in env.items() if each != os.getenv(k)}
+        return RemoteDoor(self._listening().url, token, changes)
+
     def close(self) -> None:
         self._routes.clear()
         if self._server:
@@ -89,31 +109,30 @@ class Gateway:
             return self._server
 
     def _respond(self, request: Outgoing) -> Streamed:
-        tokens = (request.headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS)
+        names = _OWN_KEY, *KEY_HEADERS
+        tokens = (request.headers.get(name, "").rpartition(" ")[2] for name in names)
         if not (route := next(filter(None, map(self._routes.get, tokens)), None)):
-            return _error(
-                request, 401, "Rota's gateway takes only the key that it gave this attempt"
-            )
-        # The provider would resolve them, to a path that the meter had not seen.
-        if not re.fullmatch(r"(/(?!\.\.?(/|$))[^/\\;#]*)+", unquote(request.url.partition("?")[0])):
-            return _error(request, 400, "Rota's gateway takes only a plain path")
+            return refusal(401, "Rota's gateway takes only the key that it gave this attempt")
+        if route.provider and not _PLAIN_PATH.fullmatch(unquote(request.url.partition("?")[0])):
+            return refusal(400, "Rota's gateway takes only a plain path")
         try:
             return route.context.copy().run(self._passed_on, route, request)
         except (Exception, Suspend) as error:
             said = hide(summary_of(error), list(self._host.revealed.values()))
-            return _error(request, 502 if isinstance(error, WebError) else 400, said)
+            return refusal(502 if isinstance(error, WebError) else 400, said)
 
     def _passed_on(self, route: _Route, request: Outgoing) -> Streamed:
-        url, key = self._address(route)
-        request = replace(
-            request,
-            url=_joined(url, request.url.removeprefix(_PROVIDERS[route.provider].path), route),
-            headers=self._with_key(request.headers, key),
-        )
+        url, headers, key = request.url, dict(request.headers), None
+        headers.pop(_OWN_KEY, None)
+        if route.provider:
+            base, key = self._address(route)
+            url, headers = _joined(base, url, route.provider), self._with_key(headers, key)
+        request = Outgoing(request.method, url, headers, request.content, is_a_programs=True)
 
         def send(content: bytes) -> Streamed:
             changed = replace(request, content=content)
-            return self._listening().forward(changed, self._steps.seconds_left())
+            with Block(is_paid=True).entered():
+                return self._listening().forward(changed, self._steps.seconds_left())
 
         exchange = (door := self._door()) and door.exchange(request)
         response = exchange.send(send) if exchange else send(request.content)
@@ -141,19 +160,60 @@ class Gateway:
         return changed
 
 
-def _joined(base: str, target: str, route: _Route) -> str:
+@dataclass(frozen=True)
+class RemoteDoor:
+    """The door in a process that `multiprocessing` has started. It leads to the gateway."""
+
+    url: str
+    key: str
+    # For the programs that this process starts in its turn: variables, as they were and are to be.
+    changes: dict[str, tuple[str | None, str]]
+
+    def door(self) -> Self | None:
+        return None if (block := enclosing_block()) and block.is_paid else self
+
+    def environment(self, given: Mapping[str, str], *, adds_model: bool) -> dict[str, str]:
+        fits = adds_model and all(given.get(k) == old for k, (old, _) in self.changes.items())
+        return {**given, **{name: new for name, (_, new) in self.changes.items() if fits}}
+
+    def for_another_process(self) -> Self:
+        return self
+
+    def exchange(self, request: Outgoing) -> "_Relay | None":
+        from rota.models.wire.protocols import recognise
+
+        return _Relay(self, request) if polled(request.url) or recognise(request) else None
+
+
+class _Relay(NamedTuple):
+    door: RemoteDoor
+    request: Outgoing
+
+    def send(self, _: object) -> Streamed:
+        from http.client import HTTPConnection
+
+        connection, request = HTTPConnection(self.door.url.removeprefix("http://")), self.request
+        headers = request.own_headers | {_OWN_KEY: self.door.key, "connection": "close"}
+        with Block(is_paid=True).entered():
+            connection.request(request.method, request.url, request.content, headers)
+        with connection.sock:
+            got = connection.getresponse()
+        answer = Streamed(got.status, dict(got.headers), iter(got.read1, b""), got.close)
+        return replace(answer, headers=answer.own_headers)
+
+    async def send_async(self, _: object) -> Streamed:
+        import asyncio
+
+        def whole() -> Streamed:
+            got = self.send(None)
+            return replace(got, chunks=list(got.chunks))
+
+        return await asyncio.to_thread(whole)
+
+
+def _joined(base: str, target: str, provider: str) -> str:
     """An agent's URL may be that of the call itself, and may have a query."""
     base, _, query = base.partition("?")
-    ending = (
-        r"(/v1)?(/messages)?"
-        if route.provider == "anthropic"
-        else "(/chat/completions|/responses)?"
-    )
-    url = re.sub(f"{ending}/*$", "", base, count=1) + target
+    names = _PROVIDERS[provider]
+    url = re.sub(f"{names.calls}/*$", "", base, count=1) + target.removeprefix(names.path)
     return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
-
-
-def _error(request: Outgoing, status: int, message: str) -> Streamed:
-    from rota.models.wire.protocols import refusal
-
-    return refusal(request.url, status, message)

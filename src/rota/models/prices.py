@@ -78,5 +78,7 @@ def _listed(name: str, url: str | None, provider: str | None = None) -> Any:
 
 def _rate(price: Any, input_tokens: int) -> Decimal:
     """Past some length of prompt, all of a call's tokens may cost more."""
-    tiers = [each.price for each in getattr(price, "tiers", ()) if input_tokens > each.start]
-    return Decimal(max(tiers, default=getattr(price, "base", price)))
+    if not hasattr(price, "tiers"):
+        return Decimal(price)
+    tiers = [each.price for each in price.tiers if input_tokens > each.start]
+    return Decimal(max(tiers, default=price.base))

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple
 
 from rota.core.entities.transcript import CallRecord, Repeated, Said, ToolUse
 from rota.core.ids import digest
@@ -10,6 +10,7 @@ from rota.core.limits import MAX_ERROR_BYTES, MAX_TRANSCRIPT_CHARACTERS
 from rota.core.payloads import clip
 from rota.core.secrets import hide
 from rota.core.text import well_formed
+from rota.core.values import replace
 from rota.durable.steps import Steps
 
 
@@ -27,7 +28,6 @@ class Recorder:
         self._messages: dict[str, list[Said]] = {}
         # Where each message is, in the latest call that has it.
         self._places: dict[Said, tuple[str, int]] = {}
-        self._struck: dict[Said, Said] = {}
         for call in sorted(steps.past.calls, key=lambda each: each.number):
             self._note(call)
 
@@ -86,11 +86,11 @@ class Recorder:
         return replace(said.cut_to(0), text=why)
 
     def _without_secrets(self, said: Said) -> Said:
-        if said not in self._struck:
-            calls = (ToolUse(*map(self._text, astuple(each))) for each in said.tool_calls)
-            role, text, answers = map(self._text, (said.role, said.text, said.answers))
-            self._struck[said] = Said(role, text, tuple(calls), answers)
-        return self._struck[said]
+        if said in self._places:
+            return said
+        calls = (ToolUse(*map(self._text, astuple(each))) for each in said.tool_calls)
+        role, text, answers = map(self._text, (said.role, said.text, said.answers))
+        return Said(role, text, tuple(calls), answers)
 
     def _text(self, text: str) -> str:
         struck: str = hide(well_formed(text), list(self._steps.host.revealed.values()))

@@ -1,11 +1,18 @@
-"""A server for the programs of this machine, and responses that are passed on as they come."""
+"""A server for the programs of this machine, and messages that are passed on as they come."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from io import BufferedIOBase
+from typing import Any, Protocol, Self
+
+from rota.core.limits import KB
 
 # They describe one connection, or a body as it was sent and not as it is passed on.
-_OF_ONE_HOP = {"connection", "content-encoding", "content-length", "transfer-encoding"}
+_OF_ONE_HOP = {"connection", "content-length", "transfer-encoding"}
+_OF_ONE_REQUEST = {*_OF_ONE_HOP, "accept-encoding", "expect", "upgrade"}
+_OF_ONE_RESPONSE = {*_OF_ONE_HOP, "content-encoding"}
+PIECE_BYTES = 64 * KB
 
 
 @dataclass(frozen=True)
@@ -14,9 +21,38 @@ class Outgoing:
     url: str
     headers: dict[str, str]  # names in lower case
     content: bytes
-    # Its signature covers its body, which then cannot be changed.
-    is_signed: bool = False
+    # Its client signs it again if its body is changed.
+    can_sign: bool = False
     is_a_programs: bool = False
+
+    @classmethod
+    def read(cls, source: BufferedIOBase, most: int, go_on: Callable[[bytes], object]) -> Self:
+        """From HTTP/1.1, with at most that much of its body; else ValueError.
+
+        The standard library's parser would take a tenth of the time of a whole call.
+        """
+        start, *lines = iter(lambda: source.readline(PIECE_BYTES).decode("latin-1").strip(), "")
+        method, url, _ = start.split()
+        fields = (line.partition(":") for line in lines)
+        headers, content = {name.lower(): each.strip() for name, _, each in fields}, bytearray()
+        if "expect" in headers:
+            go_on(b"HTTP/1.1 100 Continue\r\n\r\n")
+        for left in _sizes(source, headers):
+            while left > 0:
+                if not (piece := source.read(min(left, PIECE_BYTES))):
+                    raise ValueError("the request broke off")
+                left -= len(piece)
+                content += piece[: most - len(content)]
+        return cls(method, url, headers, bytes(content))
+
+    @property
+    def is_signed(self) -> bool:
+        """Its signature covers its body, which then cannot be changed."""
+        return not self.can_sign and self.headers.get("authorization", "").startswith("AWS4-")
+
+    @property
+    def own_headers(self) -> dict[str, str]:
+        return {name: each for name, each in self.headers.items() if name not in _OF_ONE_REQUEST}
 
 
 @dataclass(frozen=True)
@@ -28,8 +64,46 @@ class Streamed:
     close: Callable[[], Any] = lambda: None
 
     @property
-    def decoded_headers(self) -> dict[str, str]:
-        return {name: each for name, each in self.headers.items() if name not in _OF_ONE_HOP}
+    def own_headers(self) -> dict[str, str]:
+        return {name: each for name, each in self.headers.items() if name not in _OF_ONE_RESPONSE}
+
+    def written(self, **more: str) -> Iterator[bytes]:
+        """As HTTP/1.1. A stream that breaks off lacks its last chunk, by which its reader knows."""
+        start, headers = f"HTTP/1.1 {self.status} ", self.own_headers | more
+        if isinstance(self.chunks, list):
+            yield with_body(start, headers, b"".join(self.chunks))
+            return
+        yield _head(start, headers | {"transfer-encoding": "chunked"})
+        yield from (b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in self.chunks if chunk)
+        yield b"0\r\n\r\n"
+
+
+def refusal(status: int, message: str) -> Streamed:
+    """An error that each provider's SDK reads as its own, and tries again only from 500 up."""
+    kind = "billing_error" if status == 402 else "invalid_request_error"
+    error = {"type": kind, "message": message, "code": status, "status": "FAILED_PRECONDITION"}
+    headers = {"content-type": "application/json", "x-amzn-errortype": "RotaRefusal"}
+    body = json.dumps({"type": "error", "error": error, "message": message}).encode()
+    return Streamed(status, headers | {"x-should-retry": json.dumps(status >= 500)}, [body])
+
+
+def with_body(start: str, headers: dict[str, str], body: bytes) -> bytes:
+    return _head(start, headers | {"content-length": str(len(body))}) + body
+
+
+def _head(start: str, headers: dict[str, str]) -> bytes:
+    lines = (f"{name}: {each}" for name, each in headers.items())
+    return "\r\n".join([start, *lines, "\r\n"]).encode("latin-1")
+
+
+def _sizes(source: BufferedIOBase, headers: dict[str, str]) -> Iterator[int]:
+    if "chunked" not in headers.get("transfer-encoding", ""):
+        yield int(headers.get("content-length", 0))
+        return
+    size = 1
+    while size:
+        yield (size := int(source.readline(KB).partition(b";")[0], 16))
+        source.readline(KB)
 
 
 class Loopback(Protocol):

@@ -260,7 +260,7 @@ class Context:
         """
         request = request_for(url, method, headers or {}, body, json)
         return fetch(
-            self._host.web,
+            self._runtime,
             replace(request, seconds=timeout, max_bytes=max_bytes, public_only=public_only),
         )
 

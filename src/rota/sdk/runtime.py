@@ -13,11 +13,13 @@ from rota.durable.steps import Steps
 from rota.durable.waits import Waits
 from rota.models.conversation import AgentModel
 from rota.models.meter import Meter, enclosing_block
+from rota.models.wire.paths import may_be_paid
 from rota.ports.host import BuiltInHost, Workspace
+from rota.ports.web import Request, Response
 
 if TYPE_CHECKING:
     from rota.models.door import Door
-    from rota.models.gateway import Gateway
+    from rota.models.gateway import Gateway, RemoteDoor
 
 _SPARE_SECONDS = 2
 
@@ -55,7 +57,7 @@ class Runtime:
         if os.getpid() != self._process:
             # A fork shares its parent's connections to the store, and cannot use them.
             if agent and agent.budget.is_set:
-                raise NoAnswer("a forked process cannot call a model within a budget; use threads")
+                raise NoAnswer("a bare fork cannot call a model in a budget; use multiprocessing")
             return None
         from rota.models.door import Door
 
@@ -65,13 +67,28 @@ class Runtime:
 
     def environment(self, given: Mapping[str, str], *, adds_model: bool = True) -> dict[str, str]:
         """That of a program, whose model calls are to go through the gateway."""
+        gateway = self._own_gateway()
+        return gateway.environment(given, adds_model=adds_model) if gateway else dict(given)
+
+    def for_another_process(self) -> "RemoteDoor | None":
+        return gateway.for_another_process() if (gateway := self._own_gateway()) else None
+
+    def send(self, request: Request) -> Response:
+        """The web, as `ctx.fetch` has it."""
+        if not (may_be_paid(request.method, request.url) and (door := self.door())):
+            return self.host.web.send(request)
+        from rota.models.clients import by_web
+
+        return by_web(door, self.host.web.send, request)
+
+    def _own_gateway(self) -> "Gateway | None":
         if not self.job.agent or os.getpid() != self._process:
-            return dict(given)
+            return None
         from rota.models.gateway import Gateway
 
         with self.steps.lock:
             self._gateway = self._gateway or Gateway(self.steps, self.host, self.door)
-        return self._gateway.environment(given, adds_model=adds_model)
+            return self._gateway
 
     @contextmanager
     def doors_open(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Literal, TypeVar
 
 from rota.core.entities.action import Action
@@ -166,11 +166,11 @@ class RunBudgets:
         self._history = history
         self._spender = Spender(job.holder.id, job.run_id, job.attempt, job.deadline + LEASE_GRACE)
 
-    @property
+    @cached_property
     def count_dollars(self) -> bool:
         return any(limit.unit == "usd" for limit in self._limits(self._quotas.user))
 
-    @property
+    @cached_property
     def are_set(self) -> bool:
         limits = self._limits(self._users_quota(Usage(usd=1)), has_default=False)
         return any(limit.binds for limit in limits)

@@ -7,7 +7,7 @@ with a slash, which no id can.
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Literal, Self
@@ -30,6 +30,7 @@ from rota.core.values import (
     NoFlag,
     OneOrMore,
     UserId,
+    replace,
 )
 from rota.timing import parse_rate
 
@@ -74,7 +75,7 @@ def _without_sign(value: object) -> object:
 Dollars = Annotated[float, Field(ge=0, le=10**9), NoFlag, BeforeValidator(_without_sign)]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class TokenCounts:
     # With those read from a cache or written to one.
     input: int
@@ -300,7 +301,7 @@ class Room:
         return usage.tokens <= share * self.tokens and usage.usd <= share * self.usd
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Limit:
     """One budget in one period, counted in tokens or in micro-dollars."""
 

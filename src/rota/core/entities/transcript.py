@@ -139,6 +139,8 @@ class CallRecord:
     measured: tuple[str, str] | None = None
     # The provider's, where a later request may refer to the reply.
     reply_id: str = ""
+    # The provider's own tools that the call could use, with the most uses. A thread keeps them.
+    own_tools: Mapping[str, int] = field(default_factory=dict)
     hold: Hold | None = None
 
     @property

@@ -7,13 +7,14 @@ beside it, and the rest of the counter is spent. So one that outlives its lease 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 
 from rota.core.entities.action import Action
 from rota.core.entities.budget import MICRO, BudgetLeft, Limit, Room, WhenSpent
 from rota.core.entities.run import Usage
 from rota.core.limits import FIRST_LEASE, MAX_ATTEMPTS
+from rota.core.values import replace
 from rota.timing import format_time
 
 # Keeps a counter's list well inside one item.
@@ -25,7 +26,7 @@ _SHORTEST_WAIT, _LONGEST_WAIT = timedelta(seconds=2), timedelta(seconds=15)
 _OLDEST_DOUBTED = 5
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Spender:
     """One attempt at a run, between two waits; or, as attempt 0, the whole run."""
 
@@ -48,7 +49,7 @@ class Spender:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reservation:
     id: str
     amount: int
@@ -57,7 +58,7 @@ class Reservation:
     purpose: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reservations:
     """Those of one counter."""
 
@@ -69,7 +70,7 @@ class Reservations:
     usage: Usage = field(default_factory=Usage)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Balance:
     limit: Limit
     counted: int
@@ -174,7 +175,7 @@ def left_of(balances: Iterable[Balance]) -> BudgetLeft:
     return BudgetLeft.read(left)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Shortfall:
     """A call that a budget has too little left for, and what its run is to do."""
 

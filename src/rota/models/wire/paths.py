@@ -1,9 +1,8 @@
 """The paths of models' APIs, on whichever server. Every request that a handler makes meets this."""
 
 import re
+from functools import lru_cache
 from urllib.parse import unquote, urlsplit
-
-from rota.core.payloads import json_or_none
 
 OWN_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
@@ -38,23 +37,21 @@ _UNBOUNDED_WITH_MODEL = r"/(batches|videos|ocr|rerank|interactions|v\d/(chat|emb
 _ANY = "|".join([_UNBOUNDED, _UNBOUNDED_WITH_MODEL, *PATHS.values()])
 
 
+@lru_cache(maxsize=16)
 def path_of(url: str) -> str:
     return re.sub("/+", "/", unquote(urlsplit(url).path)).rstrip("/")
 
 
 def may_be_paid(method: str, url: str) -> bool:
     """Whether a request is worth reading."""
-    return bool(polled(url) or (method == "POST" and re.search(_ANY, path_of(url))))
+    return bool(polled(url)) or (method == "POST" and is_paid(url, names_model=True))
 
 
 def polled(url: str) -> str | None:
     """The id of the response that a request looks at or cancels."""
-    return found[1] if (found := re.search(_POLL, path_of(url))) else None
+    return found[1] if "responses" in url and (found := re.search(_POLL, path_of(url))) else None
 
 
-def is_unbounded(url: str, content: bytes, *, is_packed: bool) -> bool:
+def is_paid(url: str, *, names_model: bool) -> bool:
     """Whether a request that is of no known protocol is a paid call all the same."""
-    body = json_or_none(content)
-    keys = body.keys() if isinstance(body, dict) else set()
-    names_model = is_packed or keys & {"model", "input_file_id"} or b'; name="model"' in content
     return bool(re.search(_ANY if names_model else _UNBOUNDED, path_of(url)))

@@ -23,6 +23,7 @@ _TOKENS_OF_A_MINIS_PICTURE = 50_000
 _LIKELY_TOKENS = {"picture": 5000, "file": 5000, "tool use": 0, "sound": 1}
 
 _ROLES = {"model": "assistant", "response": "assistant", "developer": "system", "request": "user"}
+_HOLDERS = ("text", "content", "parts", "tool_calls")
 # They say only where a provider's cache should end, and move on at each turn.
 _CACHE_MARKS = ("cache_control", "cachePoint")
 
@@ -143,7 +144,7 @@ def _parts(value: Any) -> Iterator[str | ToolUse | Said]:
     elif isinstance(value, dict) and (part := _call(value) or _result(value)):
         yield part
     elif isinstance(value, dict) and not (value.get("thought") or value.get("type") == "reasoning"):
-        yield from _parts([value.get(key) for key in ("text", "content", "parts", "tool_calls")])
+        yield from _parts([value.get(key) for key in _HOLDERS if key in value])
 
 
 def _call(block: JsonObject) -> ToolUse | None:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
@@ -12,11 +12,12 @@ from rota.core.entities.budget import MAX_CALL_TOKENS
 from rota.core.entities.transcript import Said
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, canonical_json, json_or_none
+from rota.core.values import replace
 from rota.models.wire import usage
-from rota.models.wire.paths import PATHS, path_of
+from rota.models.wire.paths import PATHS, is_paid, path_of
 from rota.models.wire.prompt import messages_in, tool_use
 from rota.models.wire.usage import Report, at, count, listed
-from rota.ports.loopback import Streamed
+from rota.ports.loopback import Outgoing
 
 # How often a provider's own tool may be used in one call, unless the request says.
 TOOL_USES = 5
@@ -86,6 +87,9 @@ class Wire:
     LIMITS: ClassVar[tuple[str, ...]] = ("max_tokens",)
     # Each of these brings in a part of the prompt that the provider holds.
     HIDDEN: ClassVar[tuple[str, ...]] = ()
+    # Where the body may name an earlier reply, whose whole conversation it goes on from.
+    FOLLOWS: ClassVar[tuple[str, ...]] = ("previous_response_id",)
+    KEEPS_TOOLS: ClassVar[bool] = False
     # As OpenTelemetry names them.
     PROVIDER: ClassVar[str] = "openai"
     OPERATION: ClassVar[str] = "chat"
@@ -96,7 +100,11 @@ class Wire:
     @property
     def identity(self) -> str:
         """The same for two requests only if one's reply would do for the other."""
-        return digest(self.url, canonical_json(_without(self.body, _LABELS)))
+        return digest(self.url, self._text)
+
+    @cached_property
+    def _text(self) -> str:
+        return canonical_json(_without(self.body, _LABELS))
 
     @property
     def conversation(self) -> tuple[Any, list[Any]]:
@@ -144,8 +152,8 @@ class Wire:
 
     def dearer_tokens(self, taken: int, sound: int) -> dict[str, int]:
         """At most, those that have a rate of their own."""
-        text = json.dumps(self.body)
-        gives = str(re.findall(r'(?i)modalities": \[([^]]*)', text)).lower()
+        text = self._text
+        gives = str(re.findall(r'odalities": \[([^]]*)', text)).lower()
         return {
             "cache_write_1h_tokens": taken * ('"ttl": "1h"' in text),
             "input_audio_tokens": sound,
@@ -187,6 +195,12 @@ class Wire:
 
     def _place_of_limit(self) -> str:
         return self.LIMITS[0]
+
+
+class Unknown(Wire):
+    """Paid, by a rule that is not known."""
+
+    is_unbounded = True
 
 
 class Chat(Wire):
@@ -269,7 +283,7 @@ class Embeddings(Wire):
 
 class Responses(Wire):
     SYSTEM, TURNS, LIMITS = "instructions", "input", ("max_output_tokens",)
-    HIDDEN = ("previous_response_id", "conversation", "prompt")
+    HIDDEN = ("conversation", "prompt")
 
     @property
     def is_unbounded(self) -> bool:
@@ -298,6 +312,13 @@ class Compaction(Responses):
 
 class Messages(Wire):
     PROVIDER = "anthropic"
+    FOLLOWS, KEEPS_TOOLS = ("thread", "previous_message_id"), True
+
+    @cached_property
+    def own_tools(self) -> dict[str, int]:
+        # To sum a conversation up, the model reads it once more.
+        compacts = "compact" in str(self.body.get("context_management"))
+        return super().own_tools | ({"compaction": 1} if compacts else {})
 
     def bounded(self, limit: int | None) -> JsonObject:
         tools = [
@@ -315,6 +336,8 @@ class Messages(Wire):
         reply.add_to_call(at(data, "index"), at(block, "id"), name, at(delta, "partial_json"))
         reply.note_usage(at(data, "usage") or at(data, "message", "usage"))
         reply.end(at(delta or data, "stop_reason"))
+        if self.body.get("thread"):
+            reply.id = str(at(data, "id") or at(data, "message", "id") or reply.id)
 
     def _report(self, reply: Reply) -> Report:
         return usage.of_anthropic(reply.usage)
@@ -394,8 +417,8 @@ _PROTOCOLS: dict[str, tuple[type[Wire], tuple[str, ...]]] = {
     "chat": (Chat, ("messages",)),
     "completions": (Completions, ("prompt",)),
     "embeddings": (Embeddings, ("input",)),
-    "responses": (Responses, ("input", *Responses.HIDDEN)),
-    "compaction": (Compaction, ("input", *Responses.HIDDEN)),
+    "responses": (Responses, ("input", *Responses.HIDDEN, *Responses.FOLLOWS)),
+    "compaction": (Compaction, ("input", *Responses.HIDDEN, *Responses.FOLLOWS)),
     "messages": (Messages, ("messages",)),
     "messages on Vertex": (Messages, ("anthropic_version",)),
     "messages on Bedrock": (Messages, ("anthropic_version",)),
@@ -405,19 +428,26 @@ _PROTOCOLS: dict[str, tuple[type[Wire], tuple[str, ...]]] = {
 }
 
 
-def recognise(url: str, content: bytes) -> Wire | None:
-    body, parts, path = json_or_none(content), urlsplit(url), path_of(url)
-    for name, (protocol, keys) in _PROTOCOLS.items() if isinstance(body, dict) else ():
+def recognise(request: Outgoing) -> Wire | None:
+    """None for a request that costs nothing."""
+    if request.method != "POST":
+        return None
+    body, parts, path = json_or_none(request.content), urlsplit(request.url), path_of(request.url)
+    body = body if isinstance(body, dict) else {}
+    # The query and a login may hold a key.
+    place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
+    for name, (protocol, keys) in _PROTOCOLS.items():
         if (found := re.search(PATHS[name], path)) and any(key in body for key in keys):
             # Azure's path names a deployment, whose name need not be its model's.
             names = [body.get("model"), *found.groups()][:: 1 if issubclass(protocol, Chat) else -1]
             # A server with one model needs no name, and only this path is certainly a model's.
             model = next(filter(None, names), "unnamed" if protocol is Chat else None)
             if isinstance(model, str):
-                # The query and a login may hold a key.
-                place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
                 return protocol(place, body, model[:200])
-    return None
+    names_model = body.keys() & {"model", "input_file_id"} or b'; name="model"' in request.content
+    is_packed = request.is_a_programs and "content-encoding" in request.headers
+    is_call = is_paid(place, names_model=bool(names_model or is_packed))
+    return Unknown(place, {}, "") if is_call else None
 
 
 def fees(uses: dict[str, int]) -> Counter[str]:
@@ -427,21 +457,6 @@ def fees(uses: dict[str, int]) -> Counter[str]:
         if unit := next((unit for word, unit in _FEES.items() if re.search(word, kind, re.I)), ""):
             billed[unit] += times
     return billed
-
-
-def refusal(url: str, status: int, message: str) -> Streamed:
-    """An error as the provider's SDK reads one. Only one of 500 or more is to be tried again."""
-    path = path_of(url)
-    headers = {"content-type": "application/json", "x-should-retry": json.dumps(status >= 500)}
-    kind = "billing_error" if status == 402 else "invalid_request_error"
-    body: JsonObject = {"error": {"message": message, "type": kind, "code": kind, "param": None}}
-    if re.search(r"/messages(/batches)?$|[rR]awPredict$", path):
-        body = {"type": "error", "error": {"type": kind, "message": message}}
-    elif "/model/" in path:
-        body, headers = {"message": message}, headers | {"x-amzn-errortype": "RotaRefusal"}
-    elif re.search(r":\w+$", path):
-        body = {"error": {"code": status, "message": message, "status": "FAILED_PRECONDITION"}}
-    return Streamed(status, headers, [json.dumps(body).encode()])
 
 
 def _without(body: JsonObject, keys: set[str]) -> JsonObject:

@@ -71,17 +71,20 @@ def of_openai(usage: Any, tier: Any = None) -> Report:
 
 
 def of_anthropic(usage: Any) -> Report:
-    read = count(usage, "cache_read_input_tokens") or 0
-    written = count(usage, "cache_creation_input_tokens") or 0
-    taken = (count(usage, "input_tokens") or 0) + read + written or None
+    def total(name: str) -> int:
+        # What it took to sum the conversation up is billed, and is told apart.
+        sums = (each for each in listed(usage, "iterations") if at(each, "type") == "compaction")
+        return sum(count(each, f"{name}_tokens") or 0 for each in (usage, *sums))
+
+    read, written = total("cache_read_input"), total("cache_creation_input")
+    taken = total("input") + read + written or None
     extras = {
         "cache_write_1h_tokens": count(usage, "cache_creation", "ephemeral_1h_input_tokens") or 0,
         "web_searches": count(usage, "server_tool_use", "web_search_requests") or 0,
     }
-    given = count(usage, "output_tokens") if taken else None
-    return Report(
-        taken, given, read, written, extras, str(at(usage, "speed") or ""), _billed(usage)
-    )
+    given = total("output") if taken and count(usage, "output_tokens") is not None else None
+    speed = str(at(usage, "speed") or "")
+    return Report(taken, given, read, written, extras, speed, _billed(usage))
 
 
 def of_gemini(usage: Any) -> Report:
