@@ -21,10 +21,10 @@ COMPILE := .venv-uv/bin/uv pip compile --quiet --universal --custom-compile-comm
 HOST_ARCHITECTURE := $(if $(filter arm64 aarch64,$(shell uname -m)),arm64,x86_64)
 
 .PHONY: help demo test lint format docs invoke emulator table validate build deploy test-stack \
-	simulate chaos bench lock
+	test-frameworks test-model simulate chaos bench lock
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-11s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
 
 demo: .venv/.runtime ## Run the starter agent offline, on a fresh SQLite file
 	rm -rf .rota/demo .rota/demo.db*
@@ -73,19 +73,29 @@ test-stack: build .venv/.dev .venv-ministack/.ready ## Deploy to ministack and r
 		--config-file "$(CURDIR)/samconfig.toml"
 	$(BIN)/pytest -m built tests/stack $(ARGS)
 
+test-frameworks: .venv-frameworks/.ready .venv-crewai/.ready ## Cap, kill and hold real frameworks' agents
+	PYTHONPATH=src .venv-frameworks/bin/pytest -m frameworks -k 'not crewai' tests/frameworks $(ARGS)
+	PYTHONPATH=src .venv-crewai/bin/pytest -m frameworks -k crewai tests/frameworks $(ARGS)
+
+test-model: .venv-frameworks/.ready ## Have a real model call a tool; ARGS="URL --name MODEL" of a local server
+	PYTHONPATH=src .venv-frameworks/bin/python -m tests.frameworks.real_model $(ARGS)
+
 simulate: .venv/.dev ## Simulate a million slots under faults
 	$(BIN)/python -m tests.simulation --slots 1000000 $(ARGS)
 
 chaos: .venv/.dev ## Kill real workers at random, and audit the history
 	$(BIN)/python -m tests.chaos.storm $(ARGS)
 
-bench: .venv/.peers .venv-released/.ready ## Run the benchmarks
+bench: .venv/.peers .venv-litellm/.ready .venv-released/.ready ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lock: .venv-uv/.ready ## Refresh the lock files; ARGS=--upgrade takes newer versions
 	$(COMPILE) $(ARGS) --python-version 3.11 pyproject.toml --group dev -o requirements.lock
 	$(COMPILE) $(ARGS) --python-version 3.11 --group peers -c requirements.lock -o scripts/locks/peers.lock
 	$(COMPILE) $(ARGS) --python-version 3.11 --group sam -o scripts/locks/sam.lock
+	$(COMPILE) $(ARGS) --python-version 3.11 pyproject.toml --group frameworks -o scripts/locks/frameworks.lock
+	$(COMPILE) $(ARGS) --python-version 3.11 --no-universal pyproject.toml --group crewai -o scripts/locks/crewai.lock
+	$(COMPILE) $(ARGS) --python-version 3.11 --group litellm -o scripts/locks/litellm.lock
 	$(COMPILE) $(ARGS) --python-version 3.13 --group ministack -o scripts/locks/ministack.lock
 	$(COMPILE) $(ARGS) --python-version 3.13 --group lambda -o scripts/locks/lambda.lock
 	$(PYTHON) -m scripts.lambda_requirements
@@ -108,7 +118,7 @@ $(BIN)/pip:
 	$(BIN)/python $(INSTALL) --requirement $<
 	@touch $@
 
-.venv-sam/.ready: TOOL_PYTHON = $(PYTHON)
+TOOL_PYTHON = $(PYTHON)
 .venv-lambda/.ready .venv-ministack/.ready: TOOL_PYTHON = $(PYTHON313)
 .venv-%/.ready: scripts/locks/%.lock
 	$(TOOL_PYTHON) -m venv --clear $(@D)
