@@ -94,10 +94,10 @@ def lines(hooks):
     ]
 
 
-def test_with_no_notify_the_agents_channel_hears_all_but_the_error(any_world, hooks):
-    with_agent(any_world, hooks, pause_after_failures=2)
-    any_world.runner.script = [FAILED, SUCCEEDED, FAILED, FAILED]
-    any_world.run_for("10m")
+def test_with_no_notify_the_agents_channel_hears_all_but_the_error(world, hooks):
+    with_agent(world, hooks, pause_after_failures=2)
+    world.runner.script = [FAILED, SUCCEEDED, FAILED, FAILED]
+    world.run_for("10m")
     assert heard(hooks, "/team") == ["failing", "ok", "failing", "failing"]
     assert lines(hooks)[:2] == [
         "Action a failed (2027-01-04T09:00:00Z)",

@@ -339,3 +339,25 @@ def test_an_action_that_never_runs_goes_quiet_too(world, inbox):
     world.create("a", "manual", body={"notify": OWNER, "expect": {"newsWithin": "1h"}})
     world.run_for("2h")
     assert inbox.titled("has gone quiet") == [1]
+    world.call("PATCH", "/actions/a", {"expect": None})
+    assert world.action()["health"] == "ok"
+
+
+def test_a_lost_grant_is_told_again_between_slots_until_it_is_mended(world, inbox):
+    start(world, lambda ctx: None, {"every": "30d"})
+    world.call("POST", f"/grants/{world.action()['grantId']}/revoke")
+    world.run_for("9d")
+    grant = world.call("POST", "/grants", {"scopes": ["run:*"]})
+    world.call("PATCH", "/actions/a", {"grantId": grant["id"]})
+    world.run_for("20d")
+    assert (inbox.titled("grant"), inbox.titled("recovered")) == ([0, 24, 192], [360])
+
+
+@pytest.mark.parametrize(("outcome", "told"), [(FAILED, [0]), (SUCCEEDED, [])])
+def test_a_paused_agent_brings_no_reminder_and_does_not_go_quiet(world, inbox, outcome, told):
+    start(world, None, "0 9 * * *", expect={"newsWithin": "2d"})
+    world.runner.script = [outcome]
+    world.tick()
+    world.call("PATCH", "/agents/s", {"status": "paused"})
+    world.run_for("10d")
+    assert inbox.titled() == told

@@ -1,7 +1,6 @@
 """Holding a run to its action's `expect`, once its handler has returned."""
 
 import re
-from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -15,6 +14,7 @@ from rota.core.text import short_line, shorten
 from rota.durable.endings import Fail, TryAgain
 from rota.durable.results import UNTYPED
 from rota.durable.scopes import StepCall
+from rota.durable.steps import Steps
 from rota.models.asking import ask
 from rota.sdk.runtime import Runtime
 
@@ -31,18 +31,18 @@ _VERDICT_TOKENS = 200
 _BETWEEN_TRIES = timedelta(minutes=1)
 
 
-def once(runtime: Runtime, expect: Expect | None, handler: Callable[[], Any]) -> Any:
-    """The handler's result. It is saved before it is judged, so that no wait repeats the work."""
-    steps = runtime.steps
-    call = StepCall(steps.root, "step", RESULT, RESULT)
-    if runtime.job.step_keys and (saved := steps.saved.get(RESULT)):
-        return steps.result(call, saved, UNTYPED)
-    result = handler()
-    if expect and expect.ask and not steps.is_ending:
+def saved_result(steps: Steps) -> Any:
+    """In the handler's place, for a run that has only its judge to hear from."""
+    return steps.result(StepCall(steps.root, "step", RESULT, RESULT), steps.saved[RESULT], UNTYPED)
+
+
+def _save(steps: Steps, result: Any) -> None:
+    """So that no retry or wait of the judge's repeats the handler's work."""
+    if RESULT not in steps.saved and not steps.is_ending:
+        call = StepCall(steps.root, "step", RESULT, RESULT)
         # This finds the changes that were made in place, for the step to keep.
         steps.memories.changes()
         steps.finish(call, steps.begin(call, may_yield=False), result, UNTYPED)
-    return result
 
 
 def unmet(runtime: Runtime, expect: Expect, result: Any) -> str | None:
@@ -52,6 +52,7 @@ def unmet(runtime: Runtime, expect: Expect, result: Any) -> str | None:
             return f"{UNMET}: expect.result does not hold: {expect.result}"
         if not expect.ask:
             return None
+        _save(runtime.steps, result)
         answer = _judgement(runtime, expect.ask, result)
     except (TooCostly, Fail, OverQuota, TryAgain) as error:
         if isinstance(error, TryAgain) and not runtime.steps.is_last_attempt:

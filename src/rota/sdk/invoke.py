@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome
+from rota.core.entities.step import RESULT
 from rota.core.errors import OVER_RUN_BUDGET, Invalid, OverQuota, RotaError, Unavailable
 from rota.core.limits import LONGEST_RETRY_DELAY, MAX_RESULT_BYTES
 from rota.core.payloads import check_json
@@ -25,7 +26,7 @@ from rota.ports.host import BuiltInHost
 from rota.ports.web import WebError
 from rota.sdk import registry
 from rota.sdk.context import Context, as_current, runtime_of
-from rota.sdk.expectations import latest_news, once, unmet
+from rota.sdk.expectations import latest_news, saved_result, unmet
 
 # Far more than is stored, so that secrets are struck out before the text is cut to size.
 _LONGEST_TRACEBACK = 100_000
@@ -46,8 +47,10 @@ def invoke(
     steps, expect = runtime.steps, None if job.dry_run or job.stopping else job.expect
     try:
         with as_current(ctx), carried_into_threads, _ungrouped():
-            found = handler or _registered(job.handler)
-            result = once(runtime, expect, lambda: _storable(call(ctx, found)))
+            if job.step_keys and RESULT in steps.saved:
+                result = saved_result(steps)
+            else:
+                result = _storable(call(ctx, handler or _registered(job.handler)))
             miss = unmet(runtime, expect, result) if expect else None
     except BaseException as error:
         if (outcome := _outcome_of(error, steps)).kind == "failed":

@@ -367,6 +367,7 @@ class Action:
         # Any other trouble may be over, and is told again only when it next shows itself.
         lasts = {
             "failing": self.next_slot,
+            "no_grant": self.next_slot,
             "missing_slots": self.blocker,
             "quiet": self.quiet_at <= now,
         }

@@ -57,6 +57,8 @@ def edit(
     is_watched = planner.action.quiet_at != NEVER and new.enabled
     if is_watched != (planner.action.news_at is not None):
         planner.action = replace(planner.action, news_at=now if is_watched else None)
+    if planner.action.health == "quiet" and planner.action.quiet_at > now:
+        planner.set_health("ok", "is no longer overdue with news")
     if inbox := planner.action.inbox:
         # The edit may have shortened the debounce, or mended what held the events up.
         planner.action = replace(planner.action, inbox=replace(inbox, look_at=now))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from rota.core.entities.action import NEVER, Action, LiveRun, Notice, Question
+from rota.core.entities.grant import Refusal
 from rota.core.entities.run import Wait
 from rota.core.entities.step import Approval, Step
 from rota.core.plan.planner import DAY, WEEK, Planner, after
@@ -99,11 +100,19 @@ def note_success(planner: Planner, run: LiveRun) -> None:
         planner.set_health("ok", "is running successfully again")
 
 
-def review_health(planner: Planner) -> None:
+def review_health(planner: Planner, refusal: Refusal | None) -> None:
     """With no run to show it, the action may have gone quiet, or still be in trouble."""
-    if planner.action.review_at(planner.now) > planner.now:
+    action, now = planner.action, planner.now
+    if action.review_at(now) > now:
         return
-    if planner.action.health == "ok":
+    if refusal and refusal.reason == "agent_inactive":
+        # Its owner has paused the agent, so expects no news and wants no reminder.
+        trouble = action.trouble and replace(action.trouble, tell_again_at=after(now, DAY))
+        news_at = now if action.health == "ok" else action.news_at
+        planner.action = replace(action, trouble=trouble, news_at=news_at)
+    elif action.health == "no_grant" and refusal is None:
+        planner.set_health("ok", "has a grant again")
+    elif action.health == "ok":
         _go_quiet(planner)
     else:
         planner.tell_again()

@@ -68,7 +68,7 @@ def wake(action: Action, facts: Facts, now: datetime, token: str) -> Plan:
     elif run is not None and (run := enter(planner, run, facts.offer)):
         return planner.plan(start=_start(planner, run, token))
     if turn is None:
-        review_health(planner)
+        review_health(planner, refusal_of(action, facts.grant, facts.agent, now, facts.owner))
     notice = claim_notice(planner, facts.agent)
     if action.wake_at is not None and action.wake_at <= now:
         planner.action = planner.rewoken()
