@@ -20,6 +20,8 @@ MEASURES = (
     "client",
     "memory",
     "growth",
+    "long_runs",
+    "batch",
     "run",
     "agent",
     "released",

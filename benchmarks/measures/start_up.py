@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.measures.cold_start import ENV, EXECUTOR
+from benchmarks.measures.cold_start import ENV, EXECUTOR, WORKER_AND_HANDLERS
 from benchmarks.report import Row, compared, figure
 from benchmarks.sides.side import ROOT, scratch_folder
 from scripts.local_aws import isolated
@@ -22,16 +22,6 @@ ROUNDS = 21
 # Two copies of the same code differ by up to this much.
 NOISE = 1.05
 
-# With what its fork server imports before the first handler can start.
-_WORKER = """
-from rota.functions import invocation, worker
-from rota.wiring.host import prepare_handlers
-_, settings = invocation.begin(None)
-app = invocation.engine(settings)
-app.runner = "none, which would start a fork server"
-assert app.worker and prepare_handlers(settings, app.clock)
-"""
-_MOST = {"The worker's cold start": 1.1}
 
 # Today's arguments to Python, and the release's.
 _PROGRAMS = {
@@ -42,8 +32,8 @@ _PROGRAMS = {
         ("-c", EXECUTOR.replace("invocation.infrastructure", "invocation.edges")),
     ],
     "The worker's cold start": [
-        ("-c", _WORKER),
-        ("-c", _WORKER.replace("invocation.engine", "invocation.app")),
+        ("-c", WORKER_AND_HANDLERS),
+        ("-c", WORKER_AND_HANDLERS.replace("invocation.engine", "invocation.app")),
     ],
 }
 
@@ -71,6 +61,5 @@ def measure(peer: bool) -> list[Row]:
             rounds = [tuple(map(_cpu_seconds, sources, programs)) for _ in range(ROUNDS)]
             # Other work on the machine only ever adds to a time.
             today, then = map(min, zip(*rounds, strict=True))
-            most = _MOST.get(name, NOISE)
-            rows.append(compared(f"{name}, against the first release", today, then, most))
+            rows.append(compared(f"{name}, against the first release", today, then, NOISE))
     return rows

@@ -33,6 +33,13 @@ def steps(ctx: Context) -> float:
     return took
 
 
+@handler("turns")
+def turns(ctx: Context) -> None:
+    for number in range(ctx.input["turns"]):
+        ctx.step("echo", _echo, number)
+        ctx.sleep(ctx.input["sleep"])
+
+
 @handler("child")
 def child(ctx: Context) -> int:
     return int(ctx.input["number"])

@@ -36,7 +36,7 @@ def results(runs):
 
 @pytest.mark.parametrize("waits", [False, True])
 def test_any_page_of_a_long_runs_steps_reads_about_a_page(runs, read, waits):
-    runs.start(lambda ctx: counted(ctx, range(650)) or (waits and ctx.wait_for("go")))
+    runs.start(lambda ctx: counted(ctx, range(850)) or (waits and ctx.wait_for("go")))
     path, page, seen = runs.path("steps"), {"next": ""}, []
     while page["next"] is not None:
         # As if each page came from another server.
@@ -44,32 +44,32 @@ def test_any_page_of_a_long_runs_steps_reads_about_a_page(runs, read, waits):
         read.clear()
         page = runs.world.call("GET", path, limit=70, cursor=page["next"])
         seen += [step["result"] for step in page["items"]]
-        assert len(read) < 220
-    assert seen == [*range(650), *[None] * waits]
+        assert len(read) < 420
+    assert seen == [*range(850), *[None] * waits]
 
 
 def test_a_long_runs_steps_are_all_listed_at_any_moment(runs):
     def handler(ctx):
-        counted(ctx, range(130))
+        counted(ctx, range(230))
         ctx.sleep("1h")
-        counted(ctx, range(130, 140))
+        counted(ctx, range(230, 240))
         midway.append(results(runs))
         if ctx.attempt == 1:
             raise TryAgain
-        counted(ctx, range(140, 320))
+        counted(ctx, range(240, 420))
 
     midway = []
     runs.start(handler)
     assert runs.after("1d")["status"] == "succeeded"
-    assert midway == [[*range(130), None, *range(130, 140)]] * 2
-    assert results(runs) == [*range(130), None, *range(130, 320)]
+    assert midway == [[*range(230), None, *range(230, 240)]] * 2
+    assert results(runs) == [*range(230), None, *range(230, 420)]
     assert runs.rerun()["rerunOf"]
-    assert results(runs) == [*range(130), None, *range(130, 320)]
+    assert results(runs) == [*range(230), None, *range(230, 420)]
 
 
 def test_a_step_that_began_in_two_attempts_is_listed_once_where_it_began_last(runs):
     def outer(ctx):
-        counted(ctx, range(150))
+        counted(ctx, range(250))
         if ctx.attempt == 1:
             raise SystemExit
         return "outer"
@@ -78,13 +78,13 @@ def test_a_step_that_began_in_two_attempts_is_listed_once_where_it_began_last(ru
         with suppress(SystemExit):
             ctx.step("outer", outer, ctx)
             with ThreadPoolExecutor(8) as pool:
-                return len(list(pool.map(lambda n: ctx.step("many", int, n), range(150, 300))))
+                return len(list(pool.map(lambda n: ctx.step("many", int, n), range(250, 450))))
         raise TryAgain
 
     runs.start(handler)
-    assert runs.after("1h")["result"] == 150
+    assert runs.after("1h")["result"] == 200
     listed = results(runs)
-    assert (listed[:151], sorted(listed[151:])) == ([*range(150), "outer"], [*range(150, 300)])
+    assert (listed[:251], sorted(listed[251:])) == ([*range(250), "outer"], [*range(250, 450)])
 
 
 @pytest.mark.parametrize("path", ["/runs", "/agenda", "/export"])

@@ -86,7 +86,7 @@ class Context:
         return self._steps.key
 
     def sleep(self, length: Length) -> None:
-        """Wait with no worker, for a duration such as "3d", for seconds, or for a timedelta."""
+        """Wait for a duration such as "3d", seconds or a timedelta; if long, with no worker."""
         self._waits.sleep(length)
 
     def sleep_until(self, time: datetime | str) -> None:

@@ -48,7 +48,7 @@ RECEIPT = "trigger#"
 KEPT = "kept#"
 KEPT_AGENT = "agent#"
 STEP = "step#"
-# The paths of a long run's steps, a hundred at a time, in the order in which they began.
+# The paths of a long run's steps, in lists, in the order in which they began.
 ORDER = "order#"
 SIGNAL = "signal#"
 LOG = "log#"

@@ -28,7 +28,7 @@ _IN_PARTS = "parts:"
 _SAVE_RETRIES = (0, 1, 2, 4)
 # Steps are stored by path, and listed by place. So a long run also stores lists of places, each
 # under its last. The list of those that are left as an invocation ends has `_NO_MORE` for its last.
-_LISTED_AT_ONCE = 100
+_LISTED_AT_ONCE = 200
 _NO_MORE = "end"
 _ORDER_DIGITS = 9
 

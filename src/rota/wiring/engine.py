@@ -44,10 +44,10 @@ class Engine(App):
     def processes(self) -> ProcessRunner:
         check_seconds = _CHECK_SECONDS_DEPLOYED if self.settings.deployed else _CHECK_SECONDS_LOCAL
         return ProcessRunner(
-            self.fork_server(), self.clock, check_seconds, self.spans, self._large_modules
+            self.fork_server(), self.clock, check_seconds, self.spans, self.large_modules
         )
 
-    def _large_modules(self, job: Job) -> Iterator[str]:
+    def large_modules(self, job: Job) -> Iterator[str]:
         """With a copy of these each, a batch would outgrow its worker. A server keeps none idle."""
         if self.settings.deployed and job.handler in BUILT_IN:
             yield f"rota.handlers.{BUILT_IN[job.handler]}"
