@@ -4,13 +4,14 @@ import argparse
 import os
 import platform
 import sqlite3
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
 import psutil
 
 from benchmarks import plot
-from benchmarks.report import number, table, with_block
+from benchmarks.report import Row, number, table, with_block, without_verdicts
 from benchmarks.sides import choice, trial
 
 MEASURES = (
@@ -24,6 +25,7 @@ MEASURES = (
     "batch",
     "run",
     "agent",
+    "gateway",
     "released",
     "steps",
     "children",
@@ -37,6 +39,8 @@ MEASURES = (
     "tools",
     "send_rate",
 )
+# These compare Rota with its earlier releases, which is for developers and not for the manual.
+UNPUBLISHED = ("released", "start_up")
 PAGE = Path(__file__).parent.parent / "docs/reference/figures.md"
 
 
@@ -64,9 +68,10 @@ def main() -> None:
     if peer and not choice.has_temporal():
         print(choice.HOW_TO_GET_TEMPORAL)
 
-    def publish(name: str, text: str) -> None:
-        print(text, end="\n\n", flush=True)
-        if options.write:
+    def publish(name: str, text: str, rows: Sequence[Row] = ()) -> None:
+        print(text + table(rows), end="\n\n", flush=True)
+        if options.write and name not in UNPUBLISHED:
+            text += table(without_verdicts(rows))
             page = with_block(PAGE.read_text(encoding="utf-8"), name, text)
             PAGE.write_text(page, encoding="utf-8")
 
@@ -74,7 +79,7 @@ def main() -> None:
     for name in options.names or MEASURES:
         module = import_module(f"benchmarks.measures.{name}")
         title, _, method = str(module.__doc__).strip().partition(".\n\n")
-        publish(name, f"## {title}: `{name}`\n\n{method}\n\n{table(module.measure(peer))}")
+        publish(name, f"## {title}: `{name}`\n\n{method}\n\n", module.measure(peer))
         if name == "burst" and options.write:
             trials = trial.typical(tuple(choice.sides(peer)))
             delays = {side: each.starts.delays for side, each in trials.items()}

@@ -35,6 +35,11 @@ def verdict(target: str, is_met: bool) -> Row:
     return {"Target": target, "Result": "met" if is_met else "**missed**"}
 
 
+def without_verdicts(rows: Sequence[Row]) -> list[Row]:
+    """The terminal says whether each target was met. The manual gives only the figures."""
+    return [{name: text for name, text in row.items() if name != "Result"} for row in rows]
+
+
 def figure(name: str, text: str) -> Row:
     return {"Measure": name, "Rota": text}
 
@@ -79,7 +84,7 @@ def table(rows: Sequence[Row]) -> str:
     columns += [name for name in _LAST_COLUMNS if name in names]
     cells = ([row.get(name, "") for name in columns] for row in rows)
     lines = [columns, ["---"] * len(columns), *cells]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines if line)
 
 
 def with_block(page: str, name: str, text: str) -> str:

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks import plot
-from benchmarks.__main__ import MEASURES, PAGE
+from benchmarks.__main__ import MEASURES, PAGE, UNPUBLISHED, main
 from benchmarks.aws import runs
 from benchmarks.report import beside_peer, compared, percentile, seconds, table, with_block
 from benchmarks.sides.stamps import Starts, starts
@@ -51,8 +51,22 @@ def test_only_the_named_block_is_replaced():
 def test_each_measure_is_listed_and_has_its_block_in_the_manual():
     modules = Path(plot.__file__).with_name("measures").glob("[a-z]*.py")
     assert {module.stem for module in modules} == set(MEASURES)
-    for name in ("machine", *MEASURES):
+    for name in {"machine", *MEASURES} - {*UNPUBLISHED}:
         assert "a new table" in with_block(PAGE.read_text(encoding="utf-8"), name, "a new table")
+
+
+def test_the_manual_gets_no_verdict_and_no_earlier_release(monkeypatch, tmp_path, capsys):
+    (page := tmp_path / "figures.md").write_text(PAGE.read_text(encoding="utf-8"))
+    monkeypatch.setattr("benchmarks.__main__.PAGE", page)
+    monkeypatch.setattr("sys.argv", ["benchmarks", "--write", "--no-peer", "released", "tools"])
+    for name in ("released", "tools"):
+        rows = [compared(f"Row of {name}", 2, 1, 1.5)]
+        monkeypatch.setattr(f"benchmarks.measures.{name}.measure", lambda _, rows=rows: rows)
+    main()
+    assert capsys.readouterr().out.count("**missed**") == 2
+    written = page.read_text()
+    assert "| Row of tools | 2 s against 1 s | 2 times | at most 1.5 times |\n" in written
+    assert "Row of released" not in written
 
 
 def test_a_second_execution_is_a_double_and_a_replay_is_not():
