@@ -78,7 +78,8 @@ def test_the_manuals_settings_start_a_server_on_stdio(rota):
 
     tools, (made, listed, _, emptied) = asyncio.run(talk())
     signatures = [f"{tool.name}({', '.join(tool.input_schema['properties'])})" for tool in tools]
-    assert signatures == re.findall(r"(?m)^\| `(.*?)`", page)
+    notes = (ROOT / "scripts/reference/notes/commands.txt").read_text()
+    assert signatures == re.findall(r"(?m)^\| `(\w+\(.*?\))`", notes.split("### rota validate")[0])
     assert made["next_run_at"].endswith("-01-01T09:00:00+01:00")
     assert "rota serve" in made["problem"]
     assert ([each["task"] for each in listed["tasks"]], emptied["tasks"]) == ([TASK["task"]], [])

@@ -28,7 +28,7 @@ def test_a_tick_sees_a_pools_whole_line_through():
     assert [run["status"] for run in runs] == ["succeeded"] * 3
     assert all(runs[n]["finishedAt"] <= runs[n + 1]["startedAt"] for n in range(2))
     assert "0 of 1 permit taken, 0 waiting" in rota("pools").out
-    assert "0 of 4 places" in rota("pools", "set", "llm", "--concurrency", "4").out
+    assert "0 of 4 permits" in rota("pools", "set", "llm", "--concurrency", "4").out
     create(action("d", pool="llm"))
     assert "llm" in rota("show", "d").out
     rota("update", "d", "--pool", "")

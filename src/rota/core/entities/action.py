@@ -59,7 +59,7 @@ class Pause:
 
 @dataclass(frozen=True)
 class Permit:
-    """Leave for one run to be under way in a pool, which the manual calls a place."""
+    """Leave for one run to be under way in a pool."""
 
     pool: str
     number: int

@@ -99,7 +99,7 @@ class Run(Model):
     finished_at: Time | None = None
     delay_seconds: float | None = Field(None, description="Past its slot and jitter.")
     duration_seconds: float | None = None
-    seconds_in_line: float | None = Field(None, description="Spent waiting for a place in a pool.")
+    seconds_in_line: float | None = Field(None, description="Spent waiting for a permit in a pool.")
     retry_at: Time | None = None
     waiting_for: WaitingFor | None = None
     result: Any = None
