@@ -125,6 +125,23 @@ def test_a_parent_may_return_the_failures_that_it_allowed_and_a_rerun_keeps_thei
     assert calls == [1, 0, 0]
 
 
+@pytest.mark.parametrize("hints", [{}, {"return": list}])
+def test_a_step_may_return_a_map_with_its_failures(runs, kid, hints):
+    kid(lambda ctx: 1 // len(ctx.input))
+
+    def parent(ctx):
+        def both():
+            return ctx.map("kid", ["a", {}], allow_failures=1)
+
+        both.__annotations__ = hints
+        done, failed = ctx.step("both", both)
+        ctx.sleep("1s")
+        return [done, isinstance(failed, ChildFailed), failed.input, str(failed)[:18]]
+
+    runs.start(parent)
+    assert runs.after("1s")["result"] == [1, True, {}, "child 'kid' failed"]
+
+
 def test_every_item_runs_and_then_the_map_raises(runs, kid):
     calls = kid(fails_at(1, 2))
     run = runs.start(mapping(4, concurrency=1, allow_failures=1))

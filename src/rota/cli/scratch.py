@@ -106,7 +106,7 @@ def run_file(
         app, api = local.app, Client.over(local, session.user)
         app.secrets = App(session.settings).secrets
         _create(api, handler, config, usd)
-        run = api.actions.trigger(handler.name, input=run_input, events=events)
+        run: Run = api.actions.trigger(handler.name, input=run_input, events=events)
         app.runner = scratch = _ScratchRun(app, api, clock, out, env, secrets, send, run)
         run = scratch.see_through()
     session.show(run, _show_ending)

@@ -28,7 +28,7 @@ from rota.core.payloads import JsonObject, characters_in, check_json, clip, size
 from rota.core.secrets import HIDDEN, hide
 from rota.core.text import well_formed
 from rota.core.values import STORED
-from rota.durable.endings import StepFailed
+from rota.durable.endings import ChildFailed, StepFailed
 
 _LARGEST_BYTES = 100 * KB
 _LONGEST_MESSAGE = 20_000
@@ -90,6 +90,9 @@ def _marked(value: object) -> object:
     """With an object in place of all bytes; or the value itself, if it needs none."""
     if isinstance(value, bytes | bytearray):
         return {_BYTES: value.decode("latin-1")}
+    if isinstance(value, ChildFailed):
+        # It stands in a failed child's place, among a map's results.
+        return {_BYTES: {"message": str(value), "fields": _marked(vars(value))}}
     if not isinstance(value, dict | list | tuple):
         return value
     children = list(value.values() if isinstance(value, dict) else value)
@@ -106,6 +109,9 @@ def _unmarked(entries: JsonObject) -> object:
     if entries.keys() != {_BYTES}:
         return entries
     held = entries[_BYTES]
+    if isinstance(held, dict):
+        vars(failure := ChildFailed(held["message"])).update(held["fields"])
+        return failure
     return held.encode("latin-1") if isinstance(held, str) else {_BYTES: held[0]}
 
 

@@ -42,19 +42,22 @@ class StoredChildren:
         batch = Batch(f"{job.run_id}.{digest(records.new_token(), length=8)}", len(inputs))
         rows = _queued(job, batch, inputs)
         if earlier:
-            rows = map(self._again, rows, self._all_of(earlier), [fanout] * batch.size)
+            old = [row for row, _ in self._items.find(earlier.ids())]
+            if len(old) < earlier.size:
+                raise Invalid.at("", "which succeeded is no longer known; use `rota rerun --from`")
+            rows = map(self._again, rows, old, [fanout] * batch.size)
         for some in batches(map(self._item, rows)):
             records.save(*map(Put, some))
         return batch
 
     def advance(self, fanout: Fanout, batch: Batch) -> bool:
-        def count(action: Action, run: LiveRun, now: datetime) -> Plan:
+        def counted(run: LiveRun) -> LiveRun:
             if run.batches.get(batch.name):
-                return Plan(action)
+                return run
             tally = sum(map(Children.of, self.outcomes(batch)), Children(total=batch.size))
-            return plans.open_batch(action, run, batch.name, tally, now)
+            return replace(run, batches=run.batches | {batch.name: tally})
 
-        parent = self._change(count)
+        parent = self._change(counted)
         if parent and batch.name in plans.wanted_batches(parent):
             for number in range(len(self._items.queued(batch.name, fanout.concurrency))):
                 now = self._records.clock.now()
@@ -64,29 +67,26 @@ class StoredChildren:
         return bool(run and (tally := run.batches.get(batch.name)) and tally.have_ended)
 
     def close(self, batch: Batch) -> None:
-        self._change(lambda action, run, now: plans.close_batch(action, run, batch.name, now))
+        self._change(lambda run: plans.closed(run, batch.name))
 
     def outcomes(self, batch: Batch) -> Iterator[Run]:
         return self._items.ended(batch.name)
 
-    def _change(self, plan: Callable[[Action, LiveRun, datetime], Plan]) -> Action | None:
+    def _change(self, change: Callable[[LiveRun], LiveRun]) -> Action | None:
         """Only while the job's attempt holds its run."""
 
         def decide(action: Action, now: datetime) -> Decision:
             run = action.live(self._job.run_id)
             if not (run and run.token and run.attempts == self._job.attempt):
                 raise NotFound("run", self._job.run_id)
-            return Decision(plan(action, run, now))
+            changed = change(run)
+            return Decision(
+                Plan(action) if changed is run else plans.with_run(action, changed, now)
+            )
 
         with suppress(NotFound):
             return self._ledger.change(self._job.holder, decide).plan.action
         return None
-
-    def _all_of(self, earlier: Batch) -> list[Run]:
-        rows = [row for row, _ in self._items.find(earlier.ids())]
-        if len(rows) < earlier.size:
-            raise Invalid.at("", "it is no longer known which succeeded; use `rota rerun --from`")
-        return rows
 
     def _again(self, row: Run, old: Run, fanout: Fanout) -> Run:
         """A rerun's child: done already, or to go on from the steps of the one before it."""

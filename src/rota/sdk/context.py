@@ -64,7 +64,7 @@ class Context:
         self.run_id: str = job.run_id
         self.user_id: str = job.user
         self.agent: Agent | None = self._runtime.agent if job.agent else None
-        self.input: JsonObject = job.input
+        self.input: Any = job.input
         self.events: list[Event] = [each.event() for each in job.events]
         self.slot: datetime = job.slot
         self.attempt: int = job.attempt
@@ -165,16 +165,15 @@ class Context:
         pool: str | None = None,
         config: JsonObject | None = None,
     ) -> list[Any]:
-        """As `call`, with each item as one child's input. The results are in the items' order.
+        """As `call`, with each item, as JSON, one child's input. The results are in their order.
 
         Every item is run. A `ChildFailed` stands in a failed one's place, and is raised if more
         have failed than `allow_failures`.
         """
         from rota.sdk.children import ChildCall
 
-        return ChildCall(self._steps, handler, config, pool).many(
-            items, concurrency, allow_failures
-        )
+        call = ChildCall(self._steps, handler, config, pool)
+        return call.many(items, concurrency, allow_failures)
 
     @overload
     def ask(

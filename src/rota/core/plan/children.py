@@ -102,15 +102,11 @@ def wanted_batches(action: Action | None) -> set[str]:
     }
 
 
-def open_batch(action: Action, run: LiveRun, batch: str, tally: Children, now: datetime) -> Plan:
-    return _with(action, replace(run, batches=run.batches | {batch: tally}), now)
-
-
-def close_batch(action: Action, run: LiveRun, batch: str, now: datetime) -> Plan:
+def closed(run: LiveRun, batch: str) -> LiveRun:
     """Once its step has finished, it is only counted, so that the action's item does not grow."""
     others = {name: tally for name, tally in run.batches.items() if name != batch}
     children = run.children + (run.batches.get(batch) or Children())
-    return _with(action, replace(run, batches=others, children=children), now)
+    return replace(run, batches=others, children=children)
 
 
 def report(action: Action, run: LiveRun, spent: Action, lane: Lane, now: datetime) -> Plan:
@@ -122,7 +118,7 @@ def report(action: Action, run: LiveRun, spent: Action, lane: Lane, now: datetim
         run = replace(run, batches=run.batches | {lane.batch: (tally := tally + lane.ended)})
         if tally.have_ended and run.waiting_for and not run.in_line_since:
             run = ready(run, now)
-    return _with(action, run, now)
+    return with_run(action, run, now)
 
 
 def without_lanes(action: Action, now: datetime) -> Action:
@@ -130,11 +126,11 @@ def without_lanes(action: Action, now: datetime) -> Action:
     for run in action.active:
         if run.batches:
             run = replace(run, batches=dict.fromkeys(run.batches))
-            action = _with(action, run if run.token else ready(run, now), now).action
+            action = with_run(action, run if run.token else ready(run, now), now).action
     return action
 
 
-def _with(action: Action, run: LiveRun, now: datetime) -> Plan:
+def with_run(action: Action, run: LiveRun, now: datetime) -> Plan:
     planner = Planner(action, now)
     planner.replace_run(run)
     return planner.plan()
