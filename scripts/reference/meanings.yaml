@@ -128,7 +128,7 @@ Context:
   slot: The time that the run is for.
   attempt: Counts from 1.
   idempotency_key: The same in every attempt of this run, and in no other run.
-  input: The schedule's input, with a trigger's over it.
+  input: The schedule's input, with a trigger's over it. A child's is its item.
   events: Those that started the run, each with `id`, `body`, `headers` and `received_at`.
   agent: Its `id`, `name`, `goal`, `instructions` and `sources`; or None.
   deadline: When this stretch of execution will be killed.
