@@ -1,5 +1,6 @@
 """Running actions on this machine: once for `rota tick`, and for good for `rota serve`."""
 
+import gc
 import json
 import logging
 import os
@@ -329,6 +330,8 @@ def serve(
             # On a thread, so that no run waits for a backlog to be deleted.
             while_listening.callback((stopped := Event()).set)
             Thread(target=_keep_tidy, args=(app, stopped), daemon=True).start()
+            # Or a burst would have the collector go through all of Rota's own code.
+            gc.freeze()
             app.dispatcher.serve(_reporter(session, quiet=quiet))
 
 

@@ -114,10 +114,10 @@ class RunThreads:
                 self._pool.submit(self._let_slow_runs_go)
 
     def listen(self, seconds: float) -> bool:
-        """Wait that long at most for the oldest held run to end. False if none is held."""
+        """Wait that long at most for half the held runs to end. False if none is held."""
         with self._lock:
             if self._held:
-                self._held[0].started.listen(seconds)
+                self._held[len(self._held) // 2].started.listen(seconds)
             return bool(self._held)
 
     def collect(self) -> list[HeldRun]:
@@ -285,6 +285,9 @@ class Dispatcher:
 
     def _step(self, loop: _LoopState) -> bool:
         """Start what there is room for, record what has ended, and say whether to go on at once."""
+        if len(loop.ready) > QUICK_AT_ONCE and not loop.threads.room(0):
+            # A step costs as much as a run or two, so it should take several.
+            loop.threads.listen(_LISTEN_SECONDS)
         ended = loop.threads.collect()
         folds = bool(loop.saved) and (not loop.ready or loop.saved[0][1] <= time.monotonic())
         try:

@@ -10,6 +10,7 @@ import json
 import logging
 import os
 import pickle
+import posix
 import resource
 import select
 import signal
@@ -213,7 +214,8 @@ def _surroundings() -> object:
             (logging.root.handlers[:], logging.root.level, logging.root.manager.disable),
             (threading.active_count(), socket.getdefaulttimeout(), umask),
             (sys.getrecursionlimit(), gc.isenabled(), _limits()),
-            dict(os.environb),
+            # What `os.environ` stands on, which is twenty times as quick to copy.
+            dict(posix.environ),
         )
     except (OSError, AttributeError, ValueError):
         return None
