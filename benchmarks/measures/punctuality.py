@@ -7,6 +7,7 @@ start a slot just after the one before it.
 In that model a tick falls anywhere in its minute. Five workers start at once, and five more each
 second. A cold start takes 1 to 3 s, a request 5 to 25 ms and a handler 2 to 60 s, and a worker
 lasts 5 to 7 minutes idle or 2 to 3 hours in all.
+A call that warms a worker takes 20 to 80 ms to reach it.
 """
 
 from concurrent.futures import ProcessPoolExecutor

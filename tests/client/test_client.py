@@ -183,4 +183,4 @@ def test_a_client_of_a_url_loads_none_of_the_server():
     loaded = set(ran.stdout.split())
     assert "rota.client.remote" in loaded
     folders = ("api", "engine", "operations", "sdk", "storage", "wiring")
-    assert not loaded & {"sqlite3", "boto3", *(f"rota.{each}" for each in folders)}
+    assert not loaded & {"sqlite3", "botocore", *(f"rota.{each}" for each in folders)}

@@ -161,7 +161,7 @@ def test_a_bad_secret_is_a_permanent_error_that_does_not_show_it(secrets, cause)
 
 
 def test_checking_a_config_loads_no_renderer():
-    code = "import sys, rota.handlers.webhook; print({'markdown_it', 'boto3'} & set(sys.modules))"
+    code = "import sys, rota.handlers.webhook; print({'markdown_it', 'botocore'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
