@@ -68,7 +68,7 @@ def among(
     )
     if len(values) > 2:
         row["Ratio"] += f" than {peer}"
-    target = "no higher" if least == 1 else f"{least} times lower"
+    target = "no higher" if least == 1 else f"{least or 0:.3g} times lower"
     return row | verdict(target, ratio >= least) if least else row
 
 

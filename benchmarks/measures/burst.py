@@ -19,6 +19,6 @@ def measure(peer: bool) -> list[Row]:
     faults = {name: f"{each.lost}, {each.doubled}" for name, each in starts.items()}
     return [
         among("Slot to first line, p50", delay(50), seconds, "APScheduler"),
-        among("Slot to first line, p99", delay(99), seconds, "APScheduler", least=1),
+        among("Slot to first line, p99", delay(99), seconds, "APScheduler", least=1 / 0.7),
         {"Measure": "Lost, doubled", **faults} | verdict("0, 0", faults["Rota"] == "0, 0"),
     ]

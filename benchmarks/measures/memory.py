@@ -16,7 +16,7 @@ def measure(peer: bool) -> list[Row]:
     after = {name: each.memory_after for name, each in trials.items()}
     further = (burst(Rota, LARGE_BURST).memory_idle - idle["Rota"]) / (LARGE_BURST - BURST)
     return [
-        among(f"With {BURST:,} idle schedules", idle, size, "DBOS", least=1),
+        among(f"With {BURST:,} idle schedules", idle, size, "DBOS", least=1 / 0.8),
         among("Just after they have all run", after, size, "DBOS"),
         at_most(f"Each further idle schedule, up to {LARGE_BURST:,}", further, 5000, size),
     ]

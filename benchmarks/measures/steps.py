@@ -52,7 +52,7 @@ def _on_sqlite(peer: bool) -> Row:
             (dbos := Dbos(folder)).launch(stack, command)
             timings["DBOS"] = partial(_in_dbos, dbos)
         values = dict(zip(timings, in_turns(ROUNDS, *timings.values()), strict=True))
-    return among("One step on SQLite", values, seconds, "DBOS", least=5)
+    return among("One step on SQLite", values, seconds, "DBOS", least=10)
 
 
 def _used_by(steps: int) -> Used:
