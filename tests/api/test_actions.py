@@ -229,7 +229,8 @@ def test_an_agent_is_created_once_patched_and_deleted(world):
     assert [world.request("POST", "/agents", agent)[0] for _ in range(2)] == [201, 200]
     assert world.refused("POST", "/agents", agent | {"goal": "Lose"})["code"] == "agent_exists"
     patched = world.call("PATCH", "/agents/scout", {"budget": {"per_day": 9}, "goal": None})
-    assert {k: n for k, n in patched["budget"].items() if n} == {"perRun": 5, "perDay": 9}
+    budget = {key: value for key, value in patched["budget"].items() if value}
+    assert budget == {"perRun": 5, "perDay": 9, "whenSpent": "fail"}
     assert patched["goal"] == ""
     world.call("DELETE", "/agents/scout")
     assert world.refused("DELETE", "/agents/scout")["code"] == "agent_not_found"

@@ -89,5 +89,5 @@ def test_a_worker_does_not_pay_for_loading_the_verbs():
     program = "import sys, rota.functions.worker; print(*sys.modules)"
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     loaded = ran.stdout.split()
-    assert "rota.operations.assembly" in loaded
+    assert "rota.functions.invocation" in loaded
     assert "rota.contract" not in loaded

@@ -51,7 +51,7 @@ class Needs:
         ]
         sources = _listed(config.get("sources") or agents.get("sources")) * (handler == "discovery")
         for _, ref in find_refs([own, channels, sources]):
-            yield partial(gateways.reveal, SecretRef.model_construct(**ref))
+            yield partial(_secret, gateways, ref)
         for channel in channels:
             if isinstance(channel, dict) and "email" in channel:
                 yield partial(self._mail, user, _listed(channel["email"]))
@@ -78,6 +78,10 @@ class Needs:
 
         written = [each for each in addresses if isinstance(each, str)]
         OperatorsMailer(self.settings, trusted=user == DEFAULT_USER).transport_to(written)
+
+
+def _secret(gateways: UserGateways, ref: JsonObject) -> None:
+    gateways.reveal(SecretRef.read(ref))
 
 
 def _model(gateways: UserGateways, agent: AgentDefinition | None) -> None:

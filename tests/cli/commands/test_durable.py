@@ -84,7 +84,7 @@ def test_a_sleep_is_left_by_a_tick_and_says_until_when():
 
 def test_waiting_for_a_run_says_what_the_run_waits_for():
     create(action("a", "0 0 29 2 *", "cli-sleeps"))
-    ran = rota("trigger", "a", "--input", '{"for": 0.5}', "--wait")
+    ran = rota("trigger", "a", "--input", '{"for": 1.5}', "--wait")
     assert ran.err.count("sleeps until") == 1
     assert "succeeded" in ran.out
 

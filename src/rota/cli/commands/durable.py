@@ -73,7 +73,7 @@ def steps(
 def transcript(
     session: Session, action_id: inputs.ActionId, run: RunId = None, limit: inputs.Limit = None
 ) -> None:
-    """Print a run's prompts, replies and tool calls, with each call's cost."""
+    """Print a run's prompts, replies and tool calls, with costs."""
     run = _run_to_read(session, action_id) if run is None else run
     listing = session.api.runs.transcript(action_id, run, limit=limit)
     session.show_list(listing, _show_calls, f"Run {run} has saved no model call.")
