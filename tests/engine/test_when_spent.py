@@ -2,10 +2,10 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from urllib.error import HTTPError
-from urllib.request import Request, urlopen
 
 import httpx2
 import pytest
@@ -249,19 +249,22 @@ def test_a_reply_that_the_budget_cut_short_is_asked_for_again_after_a_yes():
     assert run.result == "A long answer."
 
 
+POSTS = """
+import sys, urllib.request as web
+url, body, key = sys.argv[1:]
+headers = {"Authorization": f"Bearer {key}"}
+web.urlopen(web.Request(f"{url}/chat/completions", body.encode(), headers))
+"""
+
+
 def test_a_command_cannot_wait_so_it_fails():
     def runs_a_program(ctx):
         env = rota.sdk.context.runtime_of(ctx).environment(
             {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": "sk-the-real-key"}
         )
         body = {"model": "mine", "messages": [{"role": "user", "content": "x" * 500}]}
-        request = Request(
-            f"{env['OPENAI_BASE_URL']}/chat/completions",
-            json.dumps(body).encode(),
-            {"Authorization": f"Bearer {env['OPENAI_API_KEY']}"},
-        )
-        with suppress(HTTPError):
-            urlopen(request)
+        given = env["OPENAI_BASE_URL"], json.dumps(body), env["OPENAI_API_KEY"]
+        subprocess.run([sys.executable, "-IS", "-c", POSTS, *given], check=False)
 
     with provider() as server:
         run = start(runs_a_program, agent=agent(per_run=100))
