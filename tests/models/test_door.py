@@ -209,6 +209,23 @@ def test_a_body_past_the_limit_gets_a_clear_error(what, monkeypatch):
     assert done.error == f"a model's {what} is larger than the limit of 1,000 bytes"
 
 
+@pytest.mark.parametrize("limit", [("MAX_SAVED_CALLS", 1), ("MAX_CHARACTERS_OF_CALLS", 10)])
+def test_calls_take_no_room_from_steps_and_go_on_unsaved_past_their_own_limit(limit, monkeypatch):
+    def handler(ctx):
+        answers = [ask(client, text) for text in "abc"]
+        ctx.sleep("1h")
+        return ctx.step("join", "".join, answers)
+
+    monkeypatch.setattr("rota.durable.steps.MAX_STEPS", 2)
+    monkeypatch.setattr("rota.durable.steps.MAX_CHARACTERS_OF_STEPS", 20)
+    monkeypatch.setattr(f"rota.models.door.{limit[0]}", limit[1])
+    with provider(echo) as server:
+        client = client_of(server)
+        done = start(handler, agent=DOLLAR)
+    assert (done.error, done.result, "".join(map(echo, server.calls))) == (None, "abc", "abcbc")
+    assert done.host.usage.tokens == server.tokens
+
+
 def test_a_step_that_swallowed_a_refusal_is_not_saved_and_no_other_begins():
     def summary():
         with suppress(openai.APIError):

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
@@ -65,6 +66,12 @@ _MEND = (
 log = logging.getLogger("rota.run")
 
 
+@dataclass
+class Tally:
+    count: int = 0
+    size: int = 0
+
+
 class _Raised(NamedTuple):
     """One of a step's saved failures, as it has been raised in this call of the handler."""
 
@@ -91,7 +98,9 @@ class Steps:
         # By task or work item, the failures after which it has made no call, so may not survive.
         self._last_words: dict[object, list[_Raised]] = {}
         self._thread, self._began = threading.current_thread(), time.monotonic()
-        self._order = self._size = self._under_way = 0
+        self._order = self._under_way = 0
+        # Nobody asked for model calls to be steps, so they take none of the handler's room.
+        self._own, self.of_models = Tally(), Tally()
         self._waits: list[Wait] = []
         self._goes_on = self.is_suspending = self._is_over = self._progressed = False
         # What ends the attempt even if the handler catches it.
@@ -123,7 +132,8 @@ class Steps:
                 saved = self.host.steps.load() if self.job.step_keys else {}
                 self._past = Past(saved)
                 self._order = max((step.order for step in saved.values()), default=0)
-                self._size = sum(step.size for step in saved.values())
+                for step in saved.values():
+                    self._count(step, None)
                 self.memories.recall_steps(self._past.saved)
             return self._past
 
@@ -269,8 +279,11 @@ class Steps:
         except ValueError as error:
             self.fail(f"{call.kind} {call.name!r} cannot be saved: its result {error}")
 
-    def begin(self, call: StepCall, *, may_yield: bool = True) -> Step:
-        """A new step or wait, if one may start now. Before it, the run may yield its worker."""
+    def begin(self, call: StepCall, *, is_own: bool = True) -> Step:
+        """A new step or wait, if one may start now. Before it, the run may yield its worker.
+
+        It does not before a step of Rota's, since the tools that are no steps would run again.
+        """
         scope, now, is_step = call.scope, self.host.clock.now(), call.kind == "step"
         secrets = list(self.host.revealed.values())
         arguments = None if call.shown is None else shown_arguments(call.shown, secrets)
@@ -288,10 +301,10 @@ class Steps:
             if self._is_over or (scope.unwound and is_blocked):
                 self.unwind(scope)
             is_late = self._new and now >= self._yield_at and not self.job.dry_run
-            if is_step and may_yield and scope.saves and (is_late or self.host.stop_requested()):
+            if is_step and is_own and scope.saves and (is_late or self.host.stop_requested()):
                 self._goes_on = True
                 self.unwind(scope)
-            if len(self.saved) + self._under_way >= MAX_STEPS and scope.saves:
+            if is_own and scope.saves and self._own.count + self._under_way >= MAX_STEPS:
                 self.fail(f"{call.kind} {call.name!r} is past a run's limit of {MAX_STEPS:,} steps")
             earlier = self.saved.get(call.path)
             self._order += earlier is None
@@ -382,8 +395,8 @@ class Steps:
             return step
         with self.lock:
             earlier = self.saved.get(call.path)
-            self._size += step.size - (earlier.size if earlier else 0)
-            if self._size > MAX_CHARACTERS_OF_STEPS:
+            more = 0 if step.is_model_call else step.size - (earlier.size if earlier else 0)
+            if self._own.size + more > MAX_CHARACTERS_OF_STEPS:
                 limit = f"a run's limit of {MAX_CHARACTERS_OF_STEPS:,} characters of results"
                 self.fail(f"{call.kind} {call.name!r} is past {limit}")
         with self.relying_on_store(f"{call.kind} {call.name!r} cannot be saved"):
@@ -398,6 +411,7 @@ class Steps:
         with self.lock:
             if call.path not in self.saved:
                 self._new.add((call.scope.path, call.name))
+            self._count(stored, self.saved.get(call.path))
             self.past.add(call.path, stored)
         self.memories.note_saved(call.path, stored)
         return stored
@@ -525,6 +539,11 @@ class Steps:
             self._has_raised(_Raised(error, call, failure))
             raise
         self._drop(call, [failure])
+
+    def _count(self, step: Step, earlier: Step | None) -> None:
+        tally = self.of_models if step.is_model_call else self._own
+        tally.count += earlier is None
+        tally.size += step.size - (earlier.size if earlier else 0)
 
     def _placed(self, call: StepCall, reading: Reading, key: str, *, may_differ: bool) -> StepCall:
         past, scope, group = self.past, call.scope, (call.kind, call.name)

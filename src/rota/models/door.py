@@ -16,7 +16,7 @@ from rota.core.entities.budget import MAX_CALL_TOKENS, TokenCounts
 from rota.core.entities.step import Step
 from rota.core.entities.transcript import CallRecord, Usage, unsaved_tools
 from rota.core.errors import OverBudget
-from rota.core.limits import MAX_MODEL_BODY_BYTES
+from rota.core.limits import MAX_CHARACTERS_OF_CALLS, MAX_MODEL_BODY_BYTES, MAX_SAVED_CALLS
 from rota.core.payloads import JsonObject, json_or_none
 from rota.core.secrets import hide, pattern_of
 from rota.core.values import replace
@@ -74,6 +74,7 @@ class Door:
         calls = ((path, call) for path, step in saved.items() for call in step.calls)
         self._unsaved_tools = unsaved_tools(calls, self.steps.past.names)
         self._told: set[str] = set()
+        self._is_full = False
         self.steps.blamed = self._blamed
 
     def exchange(self, request: Outgoing) -> "Exchange | None":
@@ -98,6 +99,15 @@ class Door:
         for exchange in list(self.open):
             exchange.lose(None)
 
+    def has_room(self) -> bool:
+        """To save one more call. Without it the call is made all the same."""
+        saved = self.steps.of_models
+        has_room = saved.count < MAX_SAVED_CALLS and saved.size < MAX_CHARACTERS_OF_CALLS
+        if not (has_room or self._is_full):
+            self._is_full = True
+            log.warning("A run saves no more model calls than these. A replay pays for the rest.")
+        return has_room
+
     def tell_of_tools(self, replayed: StepCall) -> None:
         """In the log, and as a step of its own."""
         steps = self.steps
@@ -106,7 +116,7 @@ class Door:
             words = f"The tool {tool} has run before in this run. It is no step, so it runs again."
             log.warning("%s", words)
             if not steps.has_past(call := steps.call("step", f"{tool[:100]} runs again")):
-                with steps.inside(call, step := steps.begin(call, may_yield=False)):
+                with steps.inside(call, step := steps.begin(call, is_own=False)):
                     steps.finish(call, step, words, UNTYPED)
 
     def _blamed(self, error: BaseException, scope: str) -> Iterator[BaseException]:
@@ -175,7 +185,7 @@ class Exchange:
             return
         if isinstance(error, Exception) or not self._step:
             self._save(None, error if isinstance(error, Exception) else _UNREAD)
-        else:
+        elif self._door.has_room():
             # Its caller broke it off, so a replay has nothing to give, and makes the call again.
             place, step = self._step
             calls = (*step.calls, self._meter.record(self._call, _UNREAD))
@@ -199,8 +209,7 @@ class Exchange:
         if self._is_step:
             if steps.has_past(place := steps.call("step", _STEP, self._wire.identity)):
                 return self._replayed(place)
-            # To yield here would run again the tools that are no steps.
-            self._step = place, steps.begin(place, may_yield=False)
+            self._step = place, steps.begin(place, is_own=False)
         self._call = self._worst_case()
         self._door.open.add(self)
         return None
@@ -410,6 +419,7 @@ class Exchange:
         steps, record = self._steps, self._meter.record(self._call, error)
         if not self._step:
             self._scope.calls.append(record)
+        if not (self._step and self._door.has_room()):
             return
         if isinstance(error, CallFailed):
             self._headers |= self._hand_over(error, self._step[0])
@@ -483,7 +493,7 @@ class _Poll(Exchange):
         steps.host.budgets.release(self._held, self._call.usage)
         if self._is_step and not steps.refusal:
             place = steps.call("step", _POLLS_STEP, self._reply.id)
-            self._step = place, steps.begin(place, may_yield=False)
+            self._step = place, steps.begin(place, is_own=False)
         return True
 
 

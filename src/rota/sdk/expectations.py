@@ -42,7 +42,7 @@ def _save(steps: Steps, result: Any) -> None:
         call = StepCall(steps.root, "step", RESULT, RESULT)
         # This finds the changes that were made in place, for the step to keep.
         steps.memories.changes()
-        steps.finish(call, steps.begin(call, may_yield=False), result, UNTYPED)
+        steps.finish(call, steps.begin(call, is_own=False), result, UNTYPED)
 
 
 def unmet(runtime: Runtime, expect: Expect, result: Any) -> str | None:

@@ -174,6 +174,10 @@ class Step:
     calls: tuple[CallRecord, ...] = ()
 
     @property
+    def is_model_call(self) -> bool:
+        return any(each.is_step for each in self.calls)
+
+    @property
     def size(self) -> int:
         memory = [self.memory.text, *map(str, self.memory.pieces)] if self.memory else []
         texts = [self.result, *memory, *(each.text for each in self.failures)]
