@@ -1,5 +1,6 @@
-import rota
 from pydantic_ai import Agent
+
+import rota
 
 
 @rota.step

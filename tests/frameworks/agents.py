@@ -98,13 +98,13 @@ def openai_agents_streamed(url, tools):
     return lambda task: asyncio.run(run(task))
 
 
-def langgraph(url, tools, model=MODEL):
-    graph = _graph(url, tools, model=model)
+def langgraph(url, tools, **options):
+    graph = _graph(url, tools, **options)
     return lambda task: graph.invoke({"messages": [task]})["messages"][-1].content
 
 
 def langgraph_async_streamed(url, tools):
-    graph = _graph(url, tools, model=MODEL, streaming=True)
+    graph = _graph(url, tools, streaming=True)
     return lambda task: asyncio.run(graph.ainvoke({"messages": [task]}))["messages"][-1].content
 
 
@@ -158,12 +158,12 @@ def _agents_sdk(url, tools):
     return Agent("buyer", instructions=ROLE, model=model, tools=list(map(function_tool, tools)))
 
 
-def _graph(url, tools, **options):
+def _graph(url, tools, model=MODEL, **options):
     from langchain_openai import ChatOpenAI
     from langgraph.graph import START, MessagesState, StateGraph
     from langgraph.prebuilt import ToolNode, tools_condition
 
-    model = ChatOpenAI(base_url=f"{url}/v1", api_key=KEY, **options).bind_tools(tools)
+    model = ChatOpenAI(model=model, base_url=f"{url}/v1", api_key=KEY, **options).bind_tools(tools)
     think = itemgetter("messages") | model | (lambda reply: {"messages": [reply]})
     graph = StateGraph(MessagesState).add_node("think", think)
     graph.add_node("tools", ToolNode(tools)).add_conditional_edges("think", tools_condition)

@@ -48,9 +48,11 @@ def main():
     os.environ.update(agents.OFFLINE)
     options = {"agent": AGENT, "pages": {URL: PAGE}, "crash_after": True}
     host = StandInHost(model=OpenAiModel(HttpWeb(), given.url, given.name, None))
-    graph = agents.langgraph(given.url.removesuffix("/v1"), [fetch], given.name)
+    graph = agents.langgraph(
+        given.url.removesuffix("/v1"), [fetch], model=given.name, max_tokens=100
+    )
     runs = {
-        "agent": start("agent", config={"task": TASK, "max_tokens": 200}, host=host, **options),
+        "agent": start("agent", config={"task": TASK, "max_tokens": 100}, host=host, **options),
         "LangGraph": start(lambda ctx: graph(TASK), **options),
     }
     verdicts = list(map(is_good, runs, runs.values()))
