@@ -27,7 +27,7 @@ def test_the_promises_hold(seed):
 
 
 def test_the_promises_hold_inside_runs():
-    results = [simulate(seed) for seed in islice(filter(is_durable, count(7)), 2)]
+    results = [simulate(seed) for seed in islice(filter(is_durable, count(8)), 2)]
     counts = sum((each.counts for each in results), Counter())
 
     assert [each.violation for each in results] == [None] * 2

@@ -206,7 +206,7 @@ class Ledger:
                     credited = folded[-1].action
                 elif run.attempts_without_progress and items.has_progressed(run.attempts):
                     ahead = replace(run, progressed_in=run.attempts)
-                    active = tuple(ahead if each is run else each for each in credited.active)
+                    active = tuple(ahead if each.id == run.id else each for each in credited.active)
                     credited = replace(credited, active=active)
         decision = decide(credited, now)
         until = self.records.clock.now()

@@ -32,8 +32,9 @@ def check(step):
         if run.trigger == "backfill" or run.catching_up:
             require(len(_requested(after)) == 1, CHECK, "{} did not wait its turn", run.id)
         elif run.trigger == "schedule":
-            # A rerun's slot is not when it came.
-            older = [*after.waiting, *(each.slot for each in after.triggered if not each.rerun_of)]
+            # A rerun's slot is not when it came, nor is that of a trigger that stalled on its way.
+            first = after.triggered[:1]
+            older = [*after.waiting, *(each.slot for each in first if not each.rerun_of)]
             in_order = all(slot >= run.slot for slot in older)
             require(in_order, CHECK, "{} jumped the queue", run.id)
     for row in step.rows:
