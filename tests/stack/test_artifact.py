@@ -26,7 +26,7 @@ HIDE_SHM = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o ro none /dev/shm &&
 ELF_AARCH64 = 183
 NOT_FOR_THIS_ARTIFACT = (
     *("rota.__main__", "rota.adapters.prometheus", "rota.api.server", "rota.cli."),
-    *("rota.mcp", "rota.pydantic_ai", "rota.handlers.mcp_tools"),
+    *("rota.mcp", "rota.pydantic_ai", "rota.handlers.mcp_tools", "rota.adapters.otel"),
 )
 
 

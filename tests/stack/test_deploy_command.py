@@ -43,10 +43,9 @@ def one_build(tmp_path, monkeypatch):
     """Later deploys take the first one's archive, since a build is most of this test's time."""
     built = []
 
-    def build(folder, platform, out, warn):
-        built.append(
-            built[0] if built else artifact.build(folder, platform, tmp_path / "out", warn)
-        )
+    def build(folder, platform, _out, warn, **options):
+        if not built:
+            built.append(artifact.build(folder, platform, tmp_path / "out", warn, **options))
         return built[0]
 
     monkeypatch.setattr("rota.cli.deploy.stack.build", build)

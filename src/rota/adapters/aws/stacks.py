@@ -10,12 +10,11 @@ from secrets import token_hex
 from typing import Any, NamedTuple
 
 import boto3
-from boto3.exceptions import S3UploadFailedError
 from botocore.config import Config
 from botocore.exceptions import ClientError, NoCredentialsError
 
 from rota.adapters.aws.clients import client, error_code, failures_of
-from rota.core.errors import Misconfigured, RotaError, Unavailable
+from rota.core.errors import Misconfigured, RotaError
 
 _POLL_SECONDS = 2
 # A first deploy that stopped in one of these left nothing that works.
@@ -113,8 +112,8 @@ class Stack:
     def upload(self, archive: Path) -> str:
         """Put code in the account's own bucket, under its hash, and return its URI."""
         s3, bucket = self.client("s3"), f"rota-artifacts-{self.account}-{self.region}"
-        with archive.open("rb") as file:
-            key = f"{self.name}/{hashlib.file_digest(file, 'sha256').hexdigest()}.zip"
+        code = archive.read_bytes()
+        key = f"{self.name}/{hashlib.sha256(code).hexdigest()}.zip"
         # Anyone can take a bucket's name, and would then choose the code that is deployed.
         owned = {"ExpectedBucketOwner": self.account}
         with failures_of("S3"):
@@ -122,10 +121,7 @@ class Stack:
                 location = {"CreateBucketConfiguration": {"LocationConstraint": self.region}}
                 s3.create_bucket(Bucket=bucket, **({} if self.region == "us-east-1" else location))
             if not _exists(lambda: s3.head_object(Bucket=bucket, Key=key, **owned)):
-                try:
-                    s3.upload_file(str(archive), bucket, key, ExtraArgs=owned)
-                except S3UploadFailedError as error:
-                    raise Unavailable(f"S3 failed: {error}") from error
+                s3.put_object(Bucket=bucket, Key=key, Body=code, **owned)
         return f"s3://{bucket}/{key}"
 
     def propose(
