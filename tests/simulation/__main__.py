@@ -11,6 +11,7 @@ from itertools import count
 from tests.simulation.arriving import simulate_arriving
 from tests.simulation.bursting import simulate_bursting
 from tests.simulation.families import simulate_families
+from tests.simulation.metering import simulate_metering
 from tests.simulation.rules import all_rules, catch
 from tests.simulation.sharing import simulate_sharing
 from tests.simulation.spending import simulate_asking, simulate_spending
@@ -20,6 +21,7 @@ RULES = all_rules()
 WORLDS = (
     simulate_asking,
     simulate_spending,
+    simulate_metering,
     simulate_families,
     simulate_sharing,
     simulate_arriving,

@@ -29,7 +29,7 @@ def breaks(check, seed=0, world=simulate):
 
 
 def all_rules():
-    for part in ("", "_budgets", "_bursts", "_children", "_events", "_pools"):
+    for part in ("", "_budgets", "_bursts", "_children", "_events", "_meter", "_pools"):
         import_module(f"tests.simulation.broken{part}")
     return _RULES
 

@@ -100,6 +100,7 @@ class _Faults(Faults):
 class SpendingWorld:
     """Also the observer of its own store and queue."""
 
+    handler = "spends"
     periods, when_spent = ("day", "month"), ("fail", "fail")
     schedule = (("cron", "1-3 9 * * *"),)
 
@@ -207,7 +208,7 @@ class SpendingWorld:
             action = {
                 "id": f"a{number}",
                 "agentId": _AGENTS[number % 2],
-                "taskConfig": {"scheduledType": "spends", "schedule": schedule},
+                "taskConfig": {"scheduledType": self.handler, "schedule": schedule},
                 "notify": {"webhook": "https://owner.example/"},
             }
             operations.actions.submit(CALLER, Submission.read(action))
@@ -223,7 +224,10 @@ class SpendingWorld:
                 is_hidden = has_worked and run.status == "skipped"
                 require(not is_hidden, "work is not skipped", "{} {}", ref.id, run.id)
                 if run.status == "succeeded":
-                    self.bills.check_usage(key, run.usage)
+                    self._check_success(key, run)
+
+    def _check_success(self, key, run):
+        self.bills.check_usage(key, run.usage)
 
     def _as(self, role, work):
         self.loop.spawn(Actor(role), work)

@@ -8,6 +8,7 @@ from tests.simulation import punctuality
 from tests.simulation.arriving import simulate_arriving
 from tests.simulation.bursting import simulate_bursting
 from tests.simulation.families import simulate_families
+from tests.simulation.metering import simulate_metering
 from tests.simulation.rules import all_rules, catch
 from tests.simulation.sharing import simulate_sharing
 from tests.simulation.spending import simulate_asking, simulate_spending
@@ -42,6 +43,14 @@ def test_the_promises_of_budgets_hold():
     assert [each.violation for each in results] == [None] * 5
     for seen in ("model calls", "waits for room", "refused calls", "paying runs succeeded"):
         assert sum(each.counts[seen] for each in results) > 10
+
+
+def test_the_promises_of_the_meter_hold():
+    results = [simulate_metering(seed) for seed in range(3)]
+
+    assert [each.violation for each in results] == [None] * 3
+    for seen in ("model calls", "replayed calls", "refusals ignored", "paying runs succeeded"):
+        assert sum(each.counts[seen] for each in results) > 5
 
 
 def test_a_budget_is_still_a_ceiling_where_runs_ask_for_more_or_wait():
