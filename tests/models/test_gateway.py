@@ -17,20 +17,9 @@ from rota.adapters.processes.commands import LocalCommands
 from rota.models.meter import Block
 from rota.sdk.context import runtime_of
 from rota.testing import StandInHost, start
-from tests.support.providers import KEY, provider
+from tests.support.providers import KEY, PROGRAM, provider
 
 CHAT = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Go"}]}
-PROGRAM = f"""
-import json, os, urllib.request as web
-key = os.environ["OPENAI_API_KEY"]
-url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-request = web.Request(url, {json.dumps(CHAT).encode()})
-request.add_header("Authorization", "Bearer " + key)
-try:
-    print(json.load(web.urlopen(request))["choices"][0]["message"]["content"], key)
-except OSError as error:
-    print(error)
-"""
 RUN = [sys.executable, "-S", "-c", PROGRAM]
 
 

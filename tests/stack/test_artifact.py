@@ -14,6 +14,7 @@ from scripts.invoke import last_runs
 from scripts.lambda_requirements import package_name, read_pins
 from tests.stack.runtime_api import runtime_api
 from tests.stack.sqs_event import next_batch
+from tests.support.providers import KEY, PROGRAM, provider
 
 pytestmark = pytest.mark.built
 
@@ -49,6 +50,7 @@ def call(aws, sandbox):
                 "LAMBDA_TASK_ROOT": str(root),
                 "PATH": os.environ["PATH"],
                 "PYTHONDONTWRITEBYTECODE": "1",
+                "ROTA_ALLOW_COMMANDS": "1",
                 "ROTA_HANDLER_MEMORY_MB": str(
                     template.load()["Parameters"]["HandlerMemoryMb"]["Default"]
                 ),
@@ -81,10 +83,35 @@ def test_the_three_functions_run_an_action(aws, call):
     assert call("WorkerFunction", next_batch(aws)) == {"batchItemFailures": []}
     assert len(last_runs(aws, aws.table)) == 1
 
+    action = listed(call)
+    assert action["lastRunStatus"] == "succeeded", action["lastRunResult"]
+
+
+def listed(call):
     listing = template.event("create-action") | {"body": None}
     listing["requestContext"]["http"]["method"] = "GET"
     (action,) = json.loads(call("ApiFunction", listing)["body"])["items"]
-    assert action["lastRunStatus"] == "succeeded", action["lastRunResult"]
+    return action
+
+
+def test_a_command_calls_a_model_through_the_gateway_until_its_budget_is_spent(aws, call):
+    def create(name, **changes):
+        event = template.event(name)
+        body = json.loads(event["body"]) | changes
+        reply = call("ApiFunction", event | {"body": json.dumps(body)})
+        assert reply["statusCode"] == 201, reply
+
+    twice = ["sh", "-c", '"$0" -c "$1"; "$0" -c "$1"', str(PYTHON), PROGRAM]
+    schedule = json.loads(template.event("create-action")["body"])["taskConfig"]["schedule"]
+    with provider(tokens_in=200, tokens_out=700) as server:
+        env = {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": KEY}
+        task = {"scheduledType": "command", "schedule": schedule, "run": twice, "env": env}
+        create("create-agent", budget={"perRun": 1100})
+        create("create-action", taskConfig=task)
+        call("ExecutorFunction", template.event("tick"))
+        assert call("WorkerFunction", next_batch(aws)) == {"batchItemFailures": []}
+    assert [each.headers["Authorization"] for each in server.requests] == [f"Bearer {KEY}"]
+    assert "1,100 tokens a run: 200 tokens left" in json.dumps(listed(call)["lastRunResult"])
 
 
 def test_every_module_imports_but_those_of_the_command_line_and_the_extras():

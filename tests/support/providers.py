@@ -19,6 +19,18 @@ from tests.support.web import Received, loopback
 
 KEY = "sk-the-real-key"
 JSON = {"Content-Type": "application/json"}
+# It makes one call by its environment, and prints the reply with its key, or the error.
+PROGRAM = """
+import json, os, urllib.request as web
+key = os.environ["OPENAI_API_KEY"]
+url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+request = web.Request(url, b'{"model": "gpt-4o", "messages": ["Go"]}')
+request.add_header("Authorization", "Bearer " + key)
+try:
+    print(json.load(web.urlopen(request))["choices"][0]["message"]["content"], key)
+except OSError as error:
+    print(error)
+"""
 _ALL_IS_WELL = ("All is well.",)
 _RESULT = r'"role": "tool"|"(tool_result|function_call_output|toolResult|functionResponse)"'
 _LIMIT = r'"(?:max_(?:completion_|output_)?tokens|max(?:Output)?Tokens)": (\d+)'
