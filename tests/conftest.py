@@ -1,5 +1,6 @@
-"""Keeps every test away from the developer's own AWS account and Rota settings."""
+"""Keeps every test away from the developer's own AWS account and Rota settings, and quick."""
 
+import gc
 import os
 
 from scripts.local_aws import isolated
@@ -14,3 +15,16 @@ def pytest_configure():
     env = isolated(os.environ)
     os.environ.clear()
     os.environ.update(env)
+    # Collection makes nearly a million objects, which stay to the end.
+    gc.disable()
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.set_threshold(20_000)
+    gc.enable()
+
+
+def pytest_sessionfinish():
+    """Spares pytest its five searches of the heap as it exits."""
+    gc.freeze()

@@ -3,12 +3,12 @@ from dataclasses import replace
 
 import pytest
 
-from rota.adapters.aws.dynamodb import DynamoDbStore
 from rota.adapters.files import FolderFiles
 from rota.api.server import Application, Server
 from rota.core.ids import Caller
 from rota.ports.store import Put
 from rota.sdk.registry import handler
+from tests.support.stores import world_on
 from tests.support.world import World
 
 FEED = """<rss version="2.0"><channel><title>News</title>
@@ -31,13 +31,12 @@ def world():
 @pytest.fixture(params=["sqlite", "dynamodb"])
 def any_world(request):
     """A world on each store. Its `dump()` is every stored item, by key."""
+    world = world_on(request.param, request)
     if request.param == "sqlite":
-        world = World()
         world.dump = lambda: {r[:2]: r for r in world.store._db.execute("SELECT * FROM items")}
         return world
     aws = request.getfixturevalue("aws")
     client = aws.client("dynamodb")
-    world = World(DynamoDbStore(client, aws.table))
     world.dump = lambda: {
         (item["pk"]["S"], item["sk"]["S"]): item
         for item in client.scan(TableName=aws.table)["Items"]

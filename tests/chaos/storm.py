@@ -221,7 +221,7 @@ def on_sqlite(actions, seed):
 def on_dynamodb(actions, seed):
     from scripts.emulator import moto_server
 
-    # moto copies the table for each transaction, so it bears far less than DynamoDB would.
+    # moto answers one request at a time, so it bears far less than DynamoDB would.
     storm = Storm(
         actions or 200, slots_each=1, spread_seconds=90, kills=20, errands=15, crowd=20, seed=seed
     )

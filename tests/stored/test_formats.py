@@ -39,8 +39,9 @@ def opened(kind, version, request):
         return SqliteStore(str(copy))
     aws = request.getfixturevalue("aws")
     client = aws.client("dynamodb")
-    for item in raw_items(version):
-        client.put_item(TableName=aws.table, Item=item)
+    puts = [{"PutRequest": {"Item": item}} for item in raw_items(version)]
+    for start in range(0, len(puts), 25):
+        client.batch_write_item(RequestItems={aws.table: puts[start : start + 25]})
     return DynamoDbStore(client, aws.table)
 
 

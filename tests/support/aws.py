@@ -40,5 +40,4 @@ def aws(moto_endpoint):
     local = LocalAws(moto_endpoint)
     local.create_table(name)
     yield Aws(moto_endpoint, name, local.create_queue(name))
-    # moto copies its tables for each transaction, so a leftover one slows later tests.
     local.client("dynamodb").delete_table(TableName=name)

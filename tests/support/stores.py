@@ -14,12 +14,16 @@ def open_store(kind, request):
     return DynamoDbStore(aws.client("dynamodb"), aws.table)
 
 
-@pytest.fixture(params=["sqlite", "dynamodb"])
-def any_world(request):
-    store = open_store(request.param, request)
+def world_on(kind, request):
+    store = open_store(kind, request)
     # A world asks every shard what is due before each claim, and moto is slow to answer.
     store.shards = min(store.shards, 2)
     return World(store)
+
+
+@pytest.fixture(params=["sqlite", "dynamodb"])
+def any_world(request):
+    return world_on(request.param, request)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@
 are first needed, never at the top of a module that a command imports.
 """
 
+import gc
 import io
 import sys
 
@@ -14,4 +15,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    app(prog_name="rota")
+    try:
+        app(prog_name="rota")
+    finally:
+        # Or a short command would spend a fifth of its time collecting garbage as Python exits.
+        gc.freeze()
