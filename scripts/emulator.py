@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from copy import copy, deepcopy
+from functools import cache
 from typing import Any
 from unittest.mock import patch
 from wsgiref.types import StartResponse, WSGIEnvironment
 
+from moto.core.utils import method_names_from_class
 from moto.dynamodb.models import DynamoDBBackend
 from moto.dynamodb.models.table import Table
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
@@ -62,6 +64,9 @@ def moto_server(port: int = 0) -> Iterator[str]:
         with (
             patch.object(DynamoDBBackend, "transact_write_items", _transact),
             patch.object(Table, "all_items", _all_items),
+            # These two give the same answers to every request.
+            patch.object(moto, "get_backend_for_host", cache(moto.get_backend_for_host)),
+            patch("moto.core.responses.method_names_from_class", cache(method_names_from_class)),
         ):
             yield f"http://127.0.0.1:{server.port}"
     finally:

@@ -15,6 +15,7 @@ from schemathesis.specs.openapi.checks import (
 )
 
 from rota.api import routes
+from tests.support.world import World
 
 CHECKS = [
     not_a_server_error,
@@ -25,10 +26,16 @@ CHECKS = [
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "8"))
 
 
+@pytest.fixture(scope="module")
+def schema():
+    return schemathesis.openapi.from_dict(World().call("GET", "/openapi.json"))
+
+
 @pytest.mark.parametrize("route", routes.ALL, ids=lambda route: routes.ALL[route].__name__)
-def test_no_request_fails_and_every_reply_matches_the_document(world, furnish, serve, route):
+def test_no_request_fails_and_every_reply_matches_the_document(
+    world, furnish, serve, schema, route
+):
     ids, url = furnish(world), serve(world).url
-    schema = schemathesis.openapi.from_dict(world.call("GET", "/openapi.json"))
     operation = schema[route.path][route.method]
     cases = st.one_of(operation.as_strategy(generation_mode=mode) for mode in GenerationMode)
     real = {name: ids[name] for name in route.pattern.groupindex}

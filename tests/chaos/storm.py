@@ -16,7 +16,6 @@ from pathlib import Path
 
 from rota.adapters.clocks import SystemClock
 from rota.adapters.processes.tree import children_of
-from scripts.local_aws import LocalAws
 from tests.chaos import fleets
 from tests.chaos.audit import audit, audit_errand
 from tests.chaos.crowd import Crowd
@@ -226,9 +225,8 @@ def on_dynamodb(actions, seed):
         actions or 200, slots_each=1, spread_seconds=90, kills=20, errands=15, crowd=20, seed=seed
     )
     with moto_server() as endpoint:
-        local = LocalAws(endpoint)
-        local.create_table("chaos")
-        aws = Aws(endpoint, "chaos", local.create_queue("chaos"))
+        aws = Aws(endpoint, "chaos")
+        aws.create_table(aws.table)
         return _show(
             "Four workers on moto's DynamoDB and SQS", lambda _: fleets.lambdas(aws), storm
         )

@@ -1,8 +1,8 @@
 import subprocess
-import sys
 from datetime import UTC, datetime, timedelta
 
 from tests.support.cli import items, own_folder, rota
+from tests.support.folders import own_tests
 from tests.support.outreach import EXAMPLE, services
 from tests.support.serve import PATIENCE_SECONDS, ROTA, serve
 
@@ -51,6 +51,4 @@ def test_the_example_survives_a_sigkill_at_each_stage(monkeypatch):
 
 
 def test_the_examples_own_tests_pass():
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "."]
-    finished = subprocess.run(command, cwd=EXAMPLE, capture_output=True, text=True, check=False)
-    assert "2 passed" in finished.stdout, finished.stdout
+    assert "2 passed" in own_tests(EXAMPLE)

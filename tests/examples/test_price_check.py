@@ -1,12 +1,9 @@
-import subprocess
-import sys
-
 import pytest
 
 from rota import handler
 from rota.sdk import registry
 from rota.testing import context
-from tests.support.folders import ROOT, apply_example
+from tests.support.folders import ROOT, apply_example, own_tests
 from tests.support.web import loopback
 from tests.support.world import World
 
@@ -35,9 +32,7 @@ def test_the_example_runs_on_its_schedule(monkeypatch):
 
 
 def test_the_examples_own_test_passes():
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "."]
-    finished = subprocess.run(command, cwd=EXAMPLE, capture_output=True, text=True, check=False)
-    assert "1 passed" in finished.stdout, finished.stdout
+    assert "1 passed" in own_tests(EXAMPLE)
 
 
 def test_a_test_context_has_what_it_was_given():

@@ -6,11 +6,12 @@ from tests.support.cli import action, create, items, rota
 from tests.support.serve import serve
 
 SECTION = "how-to/backend.md", "Act for a user"
-# Enough for several pages and batches.
-USERS = 600
+USERS = 50
 
 
 def test_a_backend_imports_limits_and_deletes_users(how_to, monkeypatch):
+    for limit in ("_FIRST_PAGE_ITEMS", "MAX_PAGE_ITEMS"):
+        monkeypatch.setattr(f"rota.client.connection.{limit}", USERS // 3)
     file = Path("users.jsonl")
     first = "".join(file.read_text().splitlines(keepends=True)[:2])
     with file.open("a") as more:
@@ -20,9 +21,9 @@ def test_a_backend_imports_limits_and_deletes_users(how_to, monkeypatch):
         monkeypatch.setenv("ROTA_URL", server.url)
         assert "bearer token" in rota("list", "--token", "another", status=1).err
 
-        assert f"{2 * USERS:,} to create" in how_to.run("create -f users.jsonl --dry-run").out
+        assert f"{2 * USERS} to create" in how_to.run("create -f users.jsonl --dry-run").out
         assert items("users", "list") == []
-        assert f"{2 * USERS:,} created" in how_to.run("create").out
+        assert f"{2 * USERS} created" in how_to.run("create").out
         how_to.run("resume")
         assert [each["state"] for each in items("list", "--user", "u-1")] == ["scheduled"]
         assert [each["state"] for each in items("list", "--user", "u-2")] == ["paused"]

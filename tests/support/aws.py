@@ -1,6 +1,7 @@
 """Fixtures for a table and a queue on a loopback moto server, built from template.yaml."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from uuid import uuid4
 
 import pytest
@@ -11,7 +12,10 @@ from scripts.local_aws import DUMMY_ENV, LocalAws
 @dataclass(frozen=True)
 class Aws(LocalAws):
     table: str
-    queue_url: str
+
+    @cached_property
+    def queue_url(self):
+        return self.create_queue(self.table)
 
     @property
     def env(self):
@@ -36,8 +40,6 @@ def moto_endpoint():
 
 @pytest.fixture
 def aws(moto_endpoint):
-    name = f"rota-{uuid4().hex[:12]}"
-    local = LocalAws(moto_endpoint)
-    local.create_table(name)
-    yield Aws(moto_endpoint, name, local.create_queue(name))
-    local.client("dynamodb").delete_table(TableName=name)
+    aws = Aws(moto_endpoint, f"rota-{uuid4().hex[:12]}")
+    aws.create_table(aws.table)
+    return aws

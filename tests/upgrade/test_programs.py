@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.support.cli import own_folder, rota
+from tests.support.folders import own_tests
 from tests.support.serve import serve
 from tests.upgrade.release import TREE
 
@@ -129,8 +130,4 @@ def test_a_folder_that_the_release_applied_is_unchanged(release, name, tmp_path,
 
 
 def test_the_releases_handler_passes_its_own_test(release):
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--noconftest", "."]
-    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    said = subprocess.check_output(command, cwd=EXAMPLES / "price-check", env=env, text=True)
-
-    assert "1 passed" in said
+    assert "1 passed" in own_tests(EXAMPLES / "price-check", "--noconftest")
