@@ -45,6 +45,9 @@ class _Provider(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def log_message(self, *_: Any) -> None:
+        """The proxy asks for a list of models, which it can do without."""
+
     def do_POST(self) -> None:
         asked = json.loads(self.rfile.read(int(self.headers["content-length"])))
         head = {"id": "reply", "created": 1, "model": "gpt-4o", "object": "chat.completion"}

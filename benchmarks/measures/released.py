@@ -1,16 +1,22 @@
 """A short run, against the last release.
 
 The release is installed from its commit, and counts its own runs. Each figure is the largest of
-that action's cases in `run`, and requests are DynamoDB's and SQS's together.
+that action's cases in `run`, and requests are DynamoDB's and SQS's together. CPU is for a
+whole run of a handler that calls no model, in one process: medians of seven rounds of 200.
 """
 
 import json
 import os
 import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from benchmarks.aws.runs import ACTIONS, scheduled_runs
-from benchmarks.report import Row, verdict
+from benchmarks.report import Row, compared, verdict
 from benchmarks.sides.side import ROOT
+from benchmarks.timing import in_turns
 
 _HOME = ROOT / ".venv-released"
 _COUNT = """
@@ -19,6 +25,33 @@ from benchmarks.aws.runs import scheduled_runs
 uses = scheduled_runs()
 print(json.dumps([[u.action, u.table.requests + u.messages, u.table.write_units] for u in uses]))
 """
+_TIME = """
+import gc, time, rota
+from benchmarks.stack import CALLER, MINUTE, Stack, WakeUp
+from rota.adapters.sqlite import SqliteStore
+from rota.core.edits.submission import Submission
+from rota.core.entities.agent import AgentDefinition
+rota.handler("plain")(lambda ctx: None)
+stack = Stack(SqliteStore(":memory:")).with_handlers()
+operations, task = stack.app.operations, {"scheduledType": "plain", "schedule": "* * * * *"}
+operations.agents.create(CALLER, AgentDefinition.read({"id": "s", "budget": {"usdPerDay": 1}}))
+operations.actions.submit(CALLER, Submission.read({"id": "a", "agentId": "s", "taskConfig": task}))
+for runs in (20, 200):
+    gc.freeze()  # as the fork server does
+    began = time.process_time()
+    for _ in range(runs):
+        stack.wake(WakeUp(CALLER.ref("a"), stack.clock.time.replace(second=0) + MINUTE))
+took = time.process_time() - began
+assert [run.status for run in operations.history.runs(CALLER.ref("a"))] == ["succeeded"] * 220
+print(took / runs)
+"""
+_RELEASE = _HOME / "bin" / "python", _HOME / "tree"
+
+
+def _printed(program: str, python: Path, tree: Path) -> Any:
+    env = os.environ | {"PYTHONPATH": str(tree)}
+    printed = subprocess.check_output([python, "-c", program], cwd=tree, env=env)
+    return json.loads(printed.splitlines()[-1])
 
 
 def _most(counts: list[tuple[str, int, int]], action: str) -> tuple[int, int]:
@@ -29,9 +62,7 @@ def _most(counts: list[tuple[str, int, int]], action: str) -> tuple[int, int]:
 def measure(peer: bool) -> list[Row]:
     if not (_HOME / ".ready").exists():
         return [{"Result": "not measured, as the release is not installed"}]
-    command, tree = [str(_HOME / "bin" / "python"), "-c", _COUNT], _HOME / "tree"
-    printed = subprocess.check_output(command, cwd=tree, env=os.environ | {"PYTHONPATH": str(tree)})
-    then = json.loads(printed.splitlines()[-1])
+    then = _printed(_COUNT, *_RELEASE)
     uses = scheduled_runs()
     now = [(use.action, use.table.requests + use.messages, use.table.write_units) for use in uses]
     rows = []
@@ -45,4 +76,7 @@ def measure(peer: bool) -> list[Row]:
             }
             | verdict("no more", new[0] <= old[0] and new[1] <= old[1])
         )
-    return rows
+    sides = (Path(sys.executable), ROOT), _RELEASE
+    own, released = in_turns(7, *(partial(_printed, _TIME, *each) for each in sides))
+    cpu = compared("With an agent and a budget", own, released, 1)
+    return [*rows, {"Action": cpu.pop("Measure"), "CPU": cpu.pop("Rota")} | cpu]

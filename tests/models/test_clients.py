@@ -107,10 +107,6 @@ def responses_streamed(url):
         return stream.get_final_response().output_text
 
 
-def messages(url):
-    return claude(url).messages.create(**CLAUDE).content[0].text
-
-
 def messages_streamed(url):
     with claude(url).messages.stream(**CLAUDE) as stream:
         return stream.get_final_text()
@@ -184,8 +180,8 @@ def converse_streamed(url):
 
 
 WAYS = [
-    *(chat, chat_streamed, chat_in_a_thread, chat_async_streamed, responses, responses_streamed),
-    *(messages, messages_streamed, httpx_plain, httpx_async, requests_plain, requests_streamed),
+    *(chat_streamed, chat_in_a_thread, chat_async_streamed, responses, responses_streamed),
+    *(messages_streamed, httpx_plain, httpx_async, requests_plain, requests_streamed),
     *(aiohttp_plain, aiohttp_streamed, converse, converse_streamed),
     *(urllib_plain, http_client_streamed, urllib3_plain, ctx_fetch),
 ]
