@@ -10,6 +10,7 @@ import pytest
 from rota.cli import scratch
 from rota.sdk import registry
 from tests.support.cli import rota
+from tests.support.providers import provider
 from tests.support.web import loopback
 
 
@@ -95,6 +96,33 @@ def test_a_breakpoint_has_the_terminal(monkeypatch):
     ran = run("n = 6\nbreakpoint()\nreturn n", top=top, stdin=b"p n * 7\nc\n")
     sys.settrace(tracing)
     assert ran.out.endswith("(Pdb) 42\n(Pdb) succeeded\n6\n")
+
+
+def test_quitting_the_debugger_cancels_the_run():
+    top = "import pdb\nbreakpoint = pdb.Pdb(nosigint=True, readrc=False).set_trace"
+    tracing = sys.gettrace()
+    ran = run("breakpoint()\nreturn 1", "--json", top=top, stdin=b"q\n", status=130)
+    sys.settrace(tracing)
+    assert ran.json["status"] == "cancelled"
+    assert "Traceback" not in ran.err
+
+
+@pytest.mark.parametrize(
+    ("model", "usd", "told"),
+    [("gpt-4o", 0.0001, "over the limit of $0.0001"), ("mine", 1, "price"), ("gpt-4o", 1, "dear")],
+)
+def test_a_refusal_is_told_with_no_traceback(model, usd, told):
+    with provider() as server:
+        body = f"""
+            ctx.step("prepare", lambda: 1)
+            asked = b'{{"model": "{model}", "messages": ["Go"]}}'
+            urlopen("{server.url}/v1/chat/completions", asked).read()
+            rota.step(approve=True)(lambda: 1)()
+        """
+        top = "from urllib.request import urlopen"
+        ran = run(body, "--usd", usd, top=top, stdin=b"no, too dear\n", status=1)
+    assert told in ran.out.splitlines()[-1]
+    assert "Traceback" not in ran.err
 
 
 @pytest.mark.parametrize(
@@ -199,6 +227,7 @@ def test_a_file_with_no_handler():
     Path("empty.py").touch()
     assert "has no function with @handler" in rota("run", "empty.py", status=1).err
     assert "is not a Python file" in rota("run", "absent.py", status=1).err
+    assert "name the one in that folder" in rota("run", ".", status=1).err
 
 
 def test_it_can_be_given_events():

@@ -10,6 +10,7 @@ import re
 import sys
 import threading
 import traceback
+from bdb import BdbQuit
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import (
     ExitStack,
@@ -44,12 +45,13 @@ from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Run, Usage, WaitingFor
 from rota.core.entities.step import Approval, Step
 from rota.core.entities.transcript import CallRecord
-from rota.core.errors import Invalid, Misconfigured, RotaError
+from rota.core.errors import Invalid, Misconfigured, OverQuota, RotaError
 from rota.core.ids import ActionRef, run_id
 from rota.core.limits import LONGEST_RUN, LONGEST_TIMEOUT
 from rota.core.payloads import JsonObject
 from rota.core.secrets import hide
 from rota.core.text import counted
+from rota.durable.endings import NoAnswer, Rejected
 from rota.engine.ready import due_entries
 from rota.ports.host import Gateways
 from rota.ports.runner import Supervisor
@@ -87,7 +89,8 @@ def run_file(
     send: bool,
 ) -> None:
     if not (file.is_file() and file.suffix == ".py"):
-        raise Invalid.at("FILE", f"{file} is not a Python file")
+        hint = "; name the one in that folder which has the handler" * file.is_dir()
+        raise Invalid.at("FILE", f"{file} is not a Python file{hint}")
     folder = settings_for(file := file.resolve(), session.env)
     for finding in folder.findings:
         session.err.line(f"warning: {finding}")
@@ -239,7 +242,7 @@ class _ScratchRun:
             host.for_channels = cast(Gateways, _Unsent(host))
         # Again, since a debugger keeps Ctrl-C for itself once it has been used.
         with _checking(supervisor), on_signals(self._interrupt, self._interrupt):
-            outcome = invoke(job, host, on_failure=_show_traceback)
+            outcome = invoke(job, host, on_failure=self._failed)
         if self.is_interrupted:
             self._cancel()
         elif outcome.error and (outcome.kind == "try_again" or job.run_id != self._run.id):
@@ -256,6 +259,13 @@ class _ScratchRun:
     def report_usage(self, usage: Usage) -> None:
         with self._lock:
             self._used += usage
+
+    def _failed(self, error: BaseException) -> None:
+        """A refusal is no fault in the code, and the run's error says all there is to it."""
+        if isinstance(error, BdbQuit):
+            self.is_interrupted = True
+        elif not isinstance(error, OverQuota | NoAnswer | Rejected):
+            _show_traceback(error)
 
     def _drive(self) -> None:
         while due := next(due_entries(self.app.store, None, NEVER), None):
