@@ -50,6 +50,7 @@ def test_spending_is_grouped_by_the_model_and_day_of_each_call_even_in_a_run_tha
 
     assert groups(world, "model") == [("small", 8, 3), ("large", 2, 1)]
     assert groups(world, "action") == [("slow", 7, 2), ("daily", 3, 2)]
+    assert groups(world, "agent") == [("s", 10, 4)]
     assert groups(world, "day") == [
         ("2027-01-04", 6, 3),
         ("2027-01-05", 0, 0),

@@ -101,7 +101,7 @@ class GetStats(AcrossActions, Verb[Stats]):
     )
     by: Annotated[
         Annotated[str, read_as(Grouping), AnyCase] | None,
-        Field(description="Group what was spent by model, day or action."),
+        Field(description="Group what was spent by model, day, action or agent."),
     ] = None
 
 

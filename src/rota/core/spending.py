@@ -1,4 +1,4 @@
-"""Where the money went: by model, day or action, and where an agent's month is heading."""
+"""Where the money went: by model, day, action or agent, and where a month is heading."""
 
 from calendar import monthrange
 from collections import defaultdict
@@ -15,7 +15,7 @@ from rota.core.entities.run import Run, Usage
 from rota.core.text import format_dollars
 from rota.core.values import Model
 
-Grouping = Literal["model", "day", "action"]
+Grouping = Literal["model", "day", "action", "agent"]
 
 # For runs from before models were noted, and for any part that a run had no room for.
 UNKNOWN = "unknown"
@@ -24,7 +24,7 @@ _DAYS_OF_PACE = 7
 
 
 class Group(Model):
-    name: str = Field(description="The model, the UTC day or the action.")
+    name: str = Field(description="The model, the UTC day, the action or the agent.")
     usage: Usage
 
 
@@ -67,6 +67,7 @@ class Spending:
                 self._groups["day"][day] += usage
                 self._groups["model"][model] += usage
                 self._groups["action"][run.action_id] += usage
+                self._groups["agent"][run.agent_id or "no agent"] += usage
 
     def by(self, grouping: str, today: date) -> list[Group]:
         """The dearest first; or each day in turn, from the first that cost anything."""

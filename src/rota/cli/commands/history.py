@@ -122,7 +122,7 @@ def stats(
     session: Session,
     *,
     since: Annotated[str, option("TIME", "Such as 7d or yesterday.")] = "30d",
-    by: Annotated[str | None, option("WHAT", "Show spending by model, day or action.")] = None,
+    by: Annotated[str | None, option("WHAT", "Spending by model, day, action or agent.")] = None,
     **filters: Unpack[_AcrossOptions],
 ) -> None:
     """Sum up runs for each agent and action."""
