@@ -48,6 +48,7 @@ def test_new_code_and_yaml_are_loaded_while_a_run_under_way_ends_on_the_old():
             Path("d/lib/words.py").write_text("WORD = 'new'")
             os.utime("d/lib/words.py", ns=(before, before ^ 1))
             Path("d/b.yaml").write_text(ACTION % "b")
+            server.wait_for("changed. Reloading...")
             server.wait_for("Reloaded: 1 created")
             assert api.runs.wait(api.actions.trigger("b"), 60).result == "new"
         ended = api.runs.wait(under_way, 60)

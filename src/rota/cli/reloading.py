@@ -65,7 +65,9 @@ class FolderWatch:
         try:
             has_code = session.settings.handlers or local.folder_handlers.of(self._root)
             if self._reloads and (has_code or any(map(is_yaml, changed))):
-                session.aside.line(f"{news}. Reloaded: {self._reload(local, changed)}")
+                # Imports can take seconds, and a run that starts meanwhile gets the old version.
+                session.aside.line(f"{news}. Reloading...")
+                session.aside.line(f"Reloaded: {self._reload(local, changed)}")
             elif has_code or any(map(is_yaml, changed)):
                 session.err.line(f"warning: {news}. Restart to load that, or serve with --reload.")
         except Exception as error:
