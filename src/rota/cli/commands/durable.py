@@ -34,6 +34,7 @@ from rota.cli.waiting import (
     wait_for_run,
 )
 from rota.core.errors import Conflict, RotaError
+from rota.core.text import counted
 
 if TYPE_CHECKING:
     from rota.client.types import Approval
@@ -299,9 +300,10 @@ def _show_steps(out: Terminal, steps: Sequence["StepView"]) -> None:
 def _show_calls(out: Terminal, calls: Sequence["CallView"]) -> None:
     tools: dict[str, str] = {}
     for call in calls:
-        out.heading(f"Call {call.number}: {_cost(call.model, call.usage)}, in {call.step}")
+        out.heading(f"Call {call.number}: {_cost(call.model, call.usage)} (step: {call.step})")
         if call.repeats:
-            out.say(f"After {call.repeats} of the messages of call {call.repeats_call}", "dim")
+            earlier = f"{counted(call.repeats, 'message')} of call {call.repeats_call}"
+            out.say(f"It repeats {earlier}, and adds:", "dim")
         for said in filter(None, (*call.prompt, call.reply)):
             tools |= {each.id: each.name for each in said.tool_calls}
             out.line(Styled(f"{said.role} {tools.get(said.answers, '')}".strip(), "bold"))
