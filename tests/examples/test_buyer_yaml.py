@@ -39,6 +39,7 @@ def test_the_agent_survives_a_sigkill_waits_for_approval_and_stops_at_its_cap(mo
         rota(*tick(20))
         assert (tools_called()[3:], len(served.calls(MODEL))) == (["order"], 4)
         transcript = rota("steps", "restock").out
+        assert "messages of call 1, and adds:" in rota("transcript", "restock").out
         rota("trigger", "restock")
         rota(*tick(30))
 
