@@ -109,7 +109,11 @@ def test_quitting_the_debugger_cancels_the_run():
 
 @pytest.mark.parametrize(
     ("model", "usd", "told"),
-    [("gpt-4o", 0.0001, "over the limit of $0.0001"), ("mine", 1, "price"), ("gpt-4o", 1, "dear")],
+    [
+        ("gpt-4o", 0.0001, "over the limit of $0.0001"),
+        ("mine", 1, "in ROTA_MODEL and"),
+        ("gpt-4o", 1, "dear"),
+    ],
 )
 def test_a_refusal_is_told_with_no_traceback(model, usd, told):
     with provider() as server:

@@ -276,7 +276,8 @@ class Meter:
         if call.pricing is None and self._host.budgets.count_dollars:
             raise NoAnswer(
                 f"the model {call.model!r} has no known price, so a budget in dollars cannot allow "
-                "it: give the agent's model a `price`, or for the stack's set ROTA_MODEL_PRICE"
+                "it: give the agent a `model` of that name with a `price`, or name it in "
+                "ROTA_MODEL and set ROTA_MODEL_PRICE"
             )
         seconds = self.steps.seconds_left() / 2
         try:
