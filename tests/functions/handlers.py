@@ -21,8 +21,3 @@ def meet(ctx, config):
     (folder / str(os.getpid())).touch()
     while len(list(folder.iterdir())) < 2:
         time.sleep(0.01)
-
-
-@handler("stuck")
-def stuck(ctx):
-    time.sleep(600)

@@ -6,12 +6,14 @@ import logging
 import subprocess
 import sys
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
 
+from rota.adapters.clocks import ManualClock, SystemClock
 from rota.core.errors import AccessDenied, Unavailable
 from rota.functions import api, executor, invocation, worker
 from rota.sdk import registry
@@ -20,6 +22,7 @@ from rota.wiring.infrastructure import Infrastructure
 from scripts import template
 from tests.support import pull_requests
 from tests.support.collector import collecting
+from tests.support.journal import PATIENCE, until
 from tests.support.web import loopback
 
 CONTEXT = SimpleNamespace(aws_request_id="request-1", get_remaining_time_in_millis=lambda: 120_000)
@@ -135,9 +138,18 @@ def test_when_the_table_fails_the_invocation_does_and_the_next_tick_recovers(sta
     assert tick()["a"]["success"]
 
 
-def test_a_handler_is_stopped_before_lambda_stops_the_function(stack):
-    create("a", "stuck")
-    ran = tick(SimpleNamespace(get_remaining_time_in_millis=lambda: 4000))["a"]
+def test_a_handler_is_stopped_before_lambda_stops_the_function(stack, tmp_path):
+    create("a", "meet", folder=str(tmp_path))
+    clock = invocation.engine(Settings.from_env()).clock = ManualClock(SystemClock().now())
+    with ThreadPoolExecutor() as threads:
+        ticking = threads.submit(tick, SimpleNamespace(get_remaining_time_in_millis=lambda: 4000))
+        try:
+            until(lambda: any(tmp_path.iterdir()), "the handler")
+            clock.sleep(3)
+            ran = ticking.result(PATIENCE)["a"]
+        finally:
+            # Lets a handler that was not stopped end.
+            (tmp_path / "another").touch()
     assert (ran["status"], ran["error"].startswith("timed out")) == ("pending", True)
 
 
