@@ -9,7 +9,6 @@ from unittest.mock import patch
 
 from rota.core import plan as plans
 from rota.core.entities.action import NEVER, Action
-from rota.core.entities.step import Step
 from rota.core.errors import Unavailable
 from rota.core.ids import digest, run_id
 from rota.core.plan import attempts, controls, starts
@@ -43,7 +42,7 @@ def edit_decides_due_slots():
     return [patch.object(controls, "settle", _unsettled)]
 
 
-@breaks("pauses hold", seed=2)
+@breaks("pauses hold", seed=4)
 def resume_decides_due_slots():
     return [patch.object(controls, "settle", _unsettled)]
 
@@ -67,7 +66,7 @@ def schedule_starts_at_commit():
     return [around(controls, "_restart", restart)]
 
 
-@breaks("one start a plan")
+@breaks("one start a plan", seed=1)
 def only_wake_ups_start():
     def finish(real, action, token, outcome, now):
         plan = real(action, token, outcome, now)
@@ -129,7 +128,7 @@ def stale_wake_up_is_dropped():
     return [around(Worker, "claim", claim)]
 
 
-@breaks("claims are carried out", seed=3)
+@breaks("claims are carried out", seed=2)
 def revisions_are_random():
     def counted(real, decision, before, revision):
         return real(decision, before, digest(before.revision))
@@ -147,7 +146,7 @@ def claim_is_looked_for():
     return [patch.object(Ledger, "_landed", _nothing), around(Worker, "_claim", claim)]
 
 
-@breaks("a request acts once", seed=12)
+@breaks("a request acts once", seed=10)
 def request_is_looked_for():
     return [patch.object(Ledger, "_landed", _nothing)]
 
@@ -167,12 +166,12 @@ def outcome_needs_its_token():
     return [around(plans, "finish", finish)]
 
 
-@breaks("each slot once")
+@breaks("each slot once", seed=2)
 def delete_ends_runs():
     return [patch.object(controls, "end", _nothing)]
 
 
-@breaks("keys are not shared")
+@breaks("keys are not shared", seed=11)
 def recreated_action_has_new_ids():
     modules = ("rota.core.entities.action", "rota.core.plan.planner")
     return [patch(f"{name}.run_id", lambda slot, _: run_id(slot, "same")) for name in modules]
@@ -217,7 +216,7 @@ def lease_runs_out():
     return [patch.object(attempts, "_reap", _nothing)]
 
 
-@breaks("all drains")
+@breaks("all drains", seed=2)
 def executor_sweeps():
     return [patch.object(Executor, "_forgotten", lambda *arguments: iter(()))]
 
@@ -244,7 +243,7 @@ def cursor_waits_for_sends():
     return [around(Executor, "_send", send)]
 
 
-@breaks("backfills rerun nothing", seed=5)
+@breaks("backfills rerun nothing", seed=12)
 def backfill_reads_history():
     return [patch("rota.storage.actions.ActionReader.rows", lambda *args, **options: iter(()))]
 
@@ -331,7 +330,7 @@ def fatal_failure_is_dropped():
     return [around(Steps, "conclude", lambda real, self, outcome, *error: real(self, outcome))]
 
 
-@breaks("a failure that ends an attempt runs again", seed=17)
+@breaks("a failure that ends an attempt runs again", seed=9)
 def cause_of_a_failure_is_dropped():
     return [patch("rota.durable.steps.causes_of", lambda error: {id(error)})]
 
@@ -364,7 +363,7 @@ def progress_needs_a_whole_replay():
 
 @breaks("never early", seed=7)
 def sleep_lasts_its_length():
-    return [patch.object(Step, "has_finished", lambda self, now: bool(self.finished_at))]
+    return [around(Waits, "_sleep", lambda real, self, _, length: real(self, self._now(), length))]
 
 
 @breaks("attempts are bounded", seed=6)
@@ -387,7 +386,7 @@ def suspension_looks_again():
     return [patch.object(RunItems, "any_has_ended", _nothing)]
 
 
-@breaks("no signal or answer is missed", seed=8)
+@breaks("no signal or answer is missed", seed=28)
 def timeout_needs_a_later_look():
     def time_out(real, self, call, step, now):
         return real(self, call, step, self._now())
@@ -434,12 +433,12 @@ def rerun_copies_steps():
     return [patch.object(durable, "steps_to_keep", lambda *arguments: {})]
 
 
-@breaks("reruns go on", seed=6)
+@breaks("reruns go on", seed=16)
 def rerun_repeats_timed_out_waits():
     return [patch.object(durable, "steps_to_keep", lambda steps, *arguments: steps)]
 
 
-@breaks("keys are not shared", seed=6)
+@breaks("keys are not shared", seed=8)
 def rerun_keeps_step_keys():
     def begin_with(real, self, kept, *arguments):
         real(self, replace(kept, step_keys=self._run_id), *arguments)

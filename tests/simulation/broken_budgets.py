@@ -27,7 +27,7 @@ def reserved_room_is_taken():
     return [patch.object(Balance, "fits", Balance.could_fit)]
 
 
-@overspends(CEILING, seed=0)
+@overspends(CEILING, seed=12)
 def reservation_is_conditional():
     def writes(real, self, *arguments):
         for write in real(self, *arguments):
@@ -44,7 +44,7 @@ def lost_call_is_charged():
     return [around(budgets, "_close", close)]
 
 
-@overspends(CEILING, seed=4)
+@overspends(CEILING, seed=13)
 def refund_is_made_once():
     def settle(real, balance, name, most, used):
         if balance.holds(name) or not used:
@@ -96,7 +96,7 @@ def yes_is_committed_with_its_amount():
     return [around(RunItems, "writes", writes)]
 
 
-@overspends("all drains")
+@overspends("all drains", seed=2)
 def reservation_ends_with_its_lease():
     return [patch.object(budgets, "as_of", lambda balance, *arguments: balance)]
 
@@ -109,6 +109,6 @@ def run_that_paid_is_not_skipped():
     return [around(attempts, "_turn_away", turn_away)]
 
 
-@overspends("usage is not understated", seed=3)
+@overspends("usage is not understated", seed=0)
 def lost_attempt_adds_its_usage():
     return [patch.object(attempt, "may_lack_usage", lambda run: False)]

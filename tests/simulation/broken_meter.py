@@ -43,6 +43,6 @@ def reply_cut_short_is_refused():
     return [patch.object(Exchange, "_is_cut_by_rota", lambda self: False)]
 
 
-@misleads("a refusal fails its run")
+@misleads("a refusal fails its run", seed=1)
 def refusal_outlasts_its_handler():
     return [patch.object(Steps, "refuse", lambda self, error, scope: error)]

@@ -47,7 +47,7 @@ def _is_kept(write):
     return type(write) is Put and write.item.expires_at
 
 
-@crowds(LOST, seed=4)
+@crowds(LOST, seed=0)
 def delete_frees_places():
     def mirror(real, records, before, plan, deletes):
         return [] if deletes else real(records, before, plan, deletes)
@@ -58,7 +58,7 @@ def delete_frees_places():
     return [around(ledger, "mirror", mirror), around(PoolItems, "clear", clear)]
 
 
-@crowds("all drains", seed=3)
+@crowds("all drains", seed=0)
 def lost_attempt_frees_its_place():
     def mirror(real, records, before, plan, deletes):
         errors = (error.error for run in plan.action.active for error in run.errors[-1:])
