@@ -21,3 +21,8 @@ def meet(ctx, config):
     (folder / str(os.getpid())).touch()
     while len(list(folder.iterdir())) < 2:
         time.sleep(0.01)
+
+
+@handler("maps")
+def maps(ctx):
+    return ctx.map("quick", [{}])

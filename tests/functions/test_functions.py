@@ -20,6 +20,7 @@ from rota.sdk import registry
 from rota.settings import Settings
 from rota.wiring.infrastructure import Infrastructure
 from scripts import template
+from tests.stack.sqs_event import next_batch
 from tests.support import pull_requests
 from tests.support.collector import collecting
 from tests.support.journal import PATIENCE, until
@@ -171,6 +172,15 @@ def test_a_batch_runs_side_by_side_and_reports_only_its_failures(stack, tmp_path
     assert {tuple(each["Dimensions"][0]) for each in sets} == {("service",)}
     published = {metric["Name"] for each in sets for metric in each["Metrics"]}
     assert published == {"RunsStarted", "RunDelaySeconds", "RunsSucceeded", "UnreadableItems"}
+
+
+def test_a_childs_wake_up_comes_through_the_queue_like_any_other(stack, monkeypatch):
+    monkeypatch.setenv("ROTA_QUEUE_URL", stack.queue_url)
+    create("parent", "maps", schedule="manual")
+    path = f"/actions/parent/runs/{call('POST', '/actions/parent/trigger')['id']}"
+    while not (run := call("GET", path))["finishedAt"]:
+        assert worker.handler(next_batch(stack), CONTEXT) == {"batchItemFailures": []}
+    assert run["result"] == [{"ratio": 0.5}]
 
 
 def test_the_executors_calls_leave_a_worker_with_a_process_for_a_handler(stack, monkeypatch):

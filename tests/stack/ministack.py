@@ -85,6 +85,10 @@ def _packaged(endpoint):
     for resource in body["Resources"].values():
         if resource["Type"] == "AWS::Serverless::Function":
             resource["Properties"]["CodeUri"] = f"s3://{BUCKET}/code.zip"
+    # ministack takes no resource from a request that has a path in place of a name.
+    (policy,) = body["Resources"]["ApiRole"]["Properties"]["Policies"]
+    listing = {"Effect": "Allow", "Action": ["ssm:GetParametersByPath"], "Resource": "*"}
+    policy["PolicyDocument"]["Statement"].append(listing)
     # AWS authorizes a batch with sqs:SendMessage. ministack wants an action that IAM lacks.
     send = '"sqs:SendMessage"'
     return json.dumps(body).replace(send, f'{send}, "sqs:SendMessageBatch"')

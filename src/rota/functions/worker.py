@@ -5,7 +5,7 @@ from typing import Any
 
 from rota.core.errors import Unreadable
 from rota.core.ids import DEFAULT_USER, ActionRef
-from rota.core.values import Id, Model, Time, UserId
+from rota.core.values import Line, Model, Time, UserId
 from rota.functions import invocation
 from rota.ports.runtime import BATCH, WakeUp
 
@@ -14,7 +14,8 @@ _LONGEST_WARMING_SECONDS = 1
 
 class WakeUpMessage(Model):
     user_id: UserId = DEFAULT_USER
-    action_id: Id
+    # No `Id`, as a teardown or a lane has one that no user can give.
+    action_id: Line
     wake_at: Time | None = None
 
 
