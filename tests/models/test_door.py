@@ -1,6 +1,7 @@
 """What the door makes of requests and replies, whichever client carries them."""
 
 import asyncio
+import gzip
 import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
@@ -401,3 +402,200 @@ def test_no_secret_or_picture_is_stored_and_no_prompt_if_the_agent_says_so(keeps
     kept = repr(stored(done))
     assert (done.result, "sesame" in kept, "AAAA" in kept) == (True, False, False)
     assert ("Be terse" in kept, "picture sha256" in kept) == (keeps, keeps)
+
+
+def events(*datas, end="\n\n"):
+    return [f"data: {json.dumps(data)}{end}".encode() for data in datas]
+
+
+def twice(work, server, **agent):
+    """What the work gives before a wait and in the replay after it, and the run."""
+
+    def handler(ctx):
+        given.append(work(server))
+        ctx.sleep("1h")
+
+    given = []
+    return given, start(handler, agent=DOLLAR | agent)
+
+
+def words(server):
+    return "".join(each.choices[0].delta.content for each in ask(client_of(server), stream=True))
+
+
+WORD = {"choices": [{"delta": {"content": "Yes"}, "finish_reason": "stop"}]}
+USED = {"choices": [], "usage": {"prompt_tokens": 5, "completion_tokens": 7}}
+
+
+@pytest.mark.parametrize("given", [(10, 16_000), (16_000, 10)])
+def test_of_two_limits_each_fits_the_budget_and_neither_is_raised(given):
+    limits = dict(zip(("max_tokens", "max_completion_tokens"), given, strict=True))
+    with provider(tokens_out=5) as server:
+        start(lambda ctx: ask(client_of(server), **limits), agent={"budget": {"per_run": 1000}})
+    low, high = sorted(server.calls[0][name] for name in limits)
+    assert (low, 10 < high < 1000) == (10, True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "end"), [("text/plain", "\r\n\r\n"), ("Text/Event-Stream", "\r\r")]
+)
+def test_a_stream_is_read_however_its_server_writes_it(kind, end):
+    reply = 200, {"Content-Type": kind}, events(WORD, USED, end=end)
+    with provider(before=lambda _: reply) as server:
+        given, done = twice(words, server)
+    assert (given, len(server.requests), done.host.usage.tokens) == (["Yes"] * 2, 1, 12)
+
+
+def test_a_server_that_refuses_to_be_asked_for_usage_gets_the_request_as_it_was():
+    def reply(request):
+        if "stream_options" in request.json():
+            return 400, JSON, '{"error": {"message": "unknown field stream_options"}}'
+        return 200, SSE, events(WORD)
+
+    with provider(before=reply) as server:
+        given, _ = twice(words, server, budget={})
+    assert (given, len(server.requests)) == (["Yes"] * 2, 2)
+
+
+def test_an_error_inside_a_stream_is_replayed():
+    def work(server):
+        with pytest.raises(openai.APIError, match="Overloaded") as caught:
+            words(server)
+        return caught.type
+
+    with provider(
+        before=lambda _: (200, SSE, events({"error": {"message": "Overloaded"}}))
+    ) as server:
+        given, _ = twice(work, server)
+    assert (len(given), len(server.requests)) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("path", "sent"),
+    [
+        (
+            "/v1/messages",
+            [
+                {"message": {"usage": {"input_tokens": 5, "output_tokens": 1}}},
+                {"delta": {"stop_reason": "end_turn"}},
+            ],
+        ),
+        ("/v1/responses", [{"type": "response.shell_call_output_content.done", "output": []}]),
+    ],
+)
+def test_a_stream_that_never_tells_its_output_costs_its_limit(path, sent):
+    body = ASKED | {"input": "Go", "max_output_tokens": 100, "stream": True}
+    with provider(before=lambda _: (200, SSE, events(*sent))) as server:
+        done = start(lambda ctx: post(server, path, body).text, agent=DOLLAR)
+    [step] = stored(done)
+    assert (done.host.usage.output_tokens, bool(step.finished_at)) == (100, "messages" in path)
+
+
+def test_a_redirect_is_replayed():
+    moved = 307, {"Location": "/v2/chat/completions"}, ""
+    with provider(before=lambda request: "v1" in request.path and moved) as server:
+        given, _ = twice(
+            lambda server: post(
+                server, "/v1/chat/completions", ASKED, follow_redirects=True
+            ).json(),
+            server,
+        )
+    assert (given[0] == given[1], len(server.requests)) == (True, 2)
+
+
+def test_a_compressed_request_does_not_escape_a_budget_and_other_services_still_get_theirs():
+    def handler(ctx):
+        for body in ({"text": "Hello"}, ASKED):
+            options = {"content": gzip.compress(json.dumps(body).encode())}
+            post(server, "/v1/messages", None, headers={"Content-Encoding": "gzip"}, **options)
+
+    with provider(before=lambda _: (200, JSON, "{}")) as server:
+        done = start(handler, agent=DOLLAR)
+    assert ("cannot be bounded" in done.error, len(server.requests)) == (True, 1)
+
+
+def cancelling(calls):
+    """A call that its caller gives up on, the first time that it reaches the server."""
+
+    async def reply(request):
+        calls.append(request)
+        if len(calls) == 1:
+            caller[0].cancel()
+            await asyncio.Event().wait()
+        return httpx2.Response(200, json=WORD | USED)
+
+    async def call(is_impatient=False):
+        async with httpx2.AsyncClient(transport=httpx2.MockTransport(reply)) as client:
+            sending = client.post("http://model.invalid/v1/chat/completions", json=ASKED)
+            caller[:] = [asyncio.ensure_future(sending)]
+            if is_impatient:
+                await asyncio.sleep(0)
+                caller[0].cancel()
+            await asyncio.wait(caller)
+            return "gave up" if caller[0].cancelled() else "answered"
+
+    caller = []
+    return call
+
+
+def test_a_call_that_its_caller_gave_up_on_is_not_paid_for_again():
+    async def handler(ctx):
+        ending = await call(is_impatient=bool(calls))
+        ctx.sleep("1h")
+        return ending
+
+    call = cancelling(calls := [])
+    done = start(handler, agent=DOLLAR)
+    assert (done.result, len(calls), done.host.usage.model_calls) == ("gave up", 1, 1)
+    assert stored(done)[0].failures[0].cancelled_after is not None
+
+
+def test_a_call_that_was_given_up_on_is_made_again_if_the_attempt_got_no_further():
+    async def handler(ctx):
+        if await call() == "gave up":
+            raise rota.TryAgain
+
+    call = cancelling(calls := [])
+    done = start(handler, agent=DOLLAR)
+    assert (done.status, len(calls), stored(done)[0].failures) == ("succeeded", 2, ())
+
+
+def test_a_lost_connection_is_tried_again_though_its_error_was_swallowed():
+    def reply(request):
+        if next(tries) == 0:
+            raise httpx2.ReadError("reset")
+        return httpx2.Response(200, json=USED)
+
+    def handler(ctx):
+        with suppress(httpx2.ReadError):
+            return client.post("http://model.invalid/v1/chat/completions", json=ASKED).status_code
+        raise rota.TryAgain
+
+    tries, client = iter(range(2)), httpx2.Client(transport=httpx2.MockTransport(reply))
+    assert start(handler, agent=DOLLAR).result == 200
+
+
+def test_without_prompts_a_tools_instructions_are_kept_and_an_error_that_quotes_one_is_not():
+    def work(server):
+        messages = [{"role": "user", "content": 'A "private" matter'}]
+        post(server, "/v1/messages", ASKED | {"messages": messages})
+        return post(server, "/v1/messages", ASKED).json()["content"][-1]["input"]
+
+    quote = 422, {"detail": [{"input": 'A "private" matter'}]}
+    with provider([("delegate", {"instructions": "Look"})], failures=[quote]) as server:
+        given, done = twice(work, server, keep_prompts=False)
+    assert given == [{"instructions": "Look"}] * 2
+    assert "private" not in repr(stored(done))
+
+
+def test_a_secret_in_a_tool_calls_arguments_is_struck_out_and_put_back():
+    def handler(ctx):
+        runtime_of(ctx).host.reveal(SecretRef(secret="word"))
+        [choice] = post(server, "/v1/chat/completions", ASKED).json()["choices"]
+        [call] = choice["message"]["tool_calls"]
+        return json.loads(call["function"]["arguments"]) == {"word": secret}
+
+    secret = 'open"sesame'
+    with provider([("log_in", {"word": secret})]) as server:
+        done = start(handler, agent={}, secrets={"word": secret}, crash_after=True)
+    assert (done.result, "sesame" in repr(stored(done))) == (True, False)

@@ -32,7 +32,8 @@ _FORMS: dict[str, Callable[[str], str]] = {
     "url": lambda secret: quote(secret.strip(), safe=""),
     "path": lambda secret: quote(secret.strip()),
     "query": lambda secret: quote_plus(secret.strip()),
-    "json": lambda secret: json.dumps(secret.strip())[1:-1],
+    "json": lambda secret: _escaped(secret.strip()),
+    "json twice": lambda secret: _escaped(_escaped(secret.strip())),
 }
 
 
@@ -94,9 +95,15 @@ def pattern_of(secrets: Collection[str]) -> re.Pattern[str] | None:
         return None
     # One that was stored with `echo` ends in a line break, which its handler will strip.
     texts = {text for each in secrets for text in (each, each.strip())}
+    # A tool call's arguments are JSON inside JSON.
+    texts |= {_escaped(each.strip()) for each in secrets if len(each.strip()) >= _SHORTEST_HIDDEN}
     longest_first = sorted(texts, key=lambda text: (-len(text), text))
     patterns = [_pattern(text) for text in longest_first if len(text) >= _SHORTEST_HIDDEN]
     return re.compile("|".join(patterns)) if patterns else None
+
+
+def _escaped(text: str) -> str:
+    return json.dumps(text)[1:-1]
 
 
 def _struck(value: Any, pattern: re.Pattern[str]) -> Any:

@@ -4,22 +4,20 @@ import inspect
 import logging
 import sys
 import threading
-import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, OutcomeKind, Wait
-from rota.core.entities.step import SavedFailure, Step, StepKind, ancestors_of, parent_of
-from rota.core.errors import Conflict, Invalid, OverBudget, RotaError, Unavailable
+from rota.core.entities.step import Step, StepKind, ancestors_of, parent_of
+from rota.core.errors import Conflict, Invalid, RotaError, Unavailable
 from rota.core.ids import digest
 from rota.core.limits import (
     MAX_CHARACTERS_OF_STEPS,
-    MAX_ERROR_BYTES,
     MAX_OPEN_WAITS,
     MAX_STEP_DEPTH,
     MAX_STEP_NAME_CHARACTERS,
@@ -27,23 +25,19 @@ from rota.core.limits import (
     SHORT_SLEEP,
     SHORT_SLEEP_PER_STEP,
 )
-from rota.core.payloads import clip
 from rota.core.secrets import SecretRef, hide, restore, strike
 from rota.core.text import well_formed
 from rota.core.values import replace
 from rota.durable.endings import Fail, Suspend, TryAgain
+from rota.durable.failures import Failures
 from rota.durable.identity import Arguments, Reader, Reading
 from rota.durable.memory import Memories
 from rota.durable.replay import Namesakes, Past
 from rota.durable.results import (
     ResultType,
-    causes_of,
     is_async,
-    pack_error,
     result_type,
     shown_arguments,
-    summary_of,
-    unpack_error,
 )
 from rota.durable.scopes import (
     Scope,
@@ -51,7 +45,6 @@ from rota.durable.scopes import (
     carried_into_threads,
     innermost,
     thread_or_task,
-    work_item,
 )
 from rota.ports.host import Host
 from rota.ports.traces import Timing
@@ -72,14 +65,6 @@ class Tally:
     size: int = 0
 
 
-class _Raised(NamedTuple):
-    """One of a step's saved failures, as it has been raised in this call of the handler."""
-
-    error: BaseException
-    call: StepCall
-    failure: SavedFailure
-
-
 class Steps:
     """One invocation's view of a run's steps. Any thread or task may use it."""
 
@@ -89,15 +74,13 @@ class Steps:
         self.root = Scope()
         self.lock = threading.Condition()
         self.memories = Memories(host, lambda: self.scope, self.fail)
+        self.failures = Failures(self)
         self.reader = Reader(job, host)
         # False for a handler whose steps only take notes, or it could be retried for ever.
         self.makes_progress = True
         self._past: Past | None = None
         self._new: set[tuple[str, str]] = set()
-        self._raised: list[_Raised] = []
-        # By task or work item, the failures after which it has made no call, so may not survive.
-        self._last_words: dict[object, list[_Raised]] = {}
-        self._thread, self._began = threading.current_thread(), time.monotonic()
+        self._thread = threading.current_thread()
         self._order = self._under_way = 0
         # Nobody asked for model calls to be steps, so they take none of the handler's room.
         self._own, self.of_models = Tally(), Tally()
@@ -108,8 +91,6 @@ class Steps:
         # Why a model call was refused, and the steps that were then under way around one.
         self.refusal: Exception | None = None
         self._refused_in: set[str] = set()
-        # Given an error and a scope: the failures there that led to it, but are not in its chain.
-        self.blamed: Callable[[BaseException, str], Iterable[BaseException]] = lambda *_: ()
         # Half of the invocation is left for the last step that starts in it.
         self._yield_at = job.deadline - (job.deadline - host.clock.now()) / 2
 
@@ -245,7 +226,7 @@ class Steps:
                 scope, kind, name, "", reading, None, not scope.unwound, self._crowded(kind)
             )
             call = self._placed(call, reading, digest(kind, name, key), may_differ=may_differ)
-            self._note_survivors(call)
+            self.failures.note_survivors(call)
             return self.take(call)
 
     def take(self, call: StepCall) -> StepCall:
@@ -261,17 +242,11 @@ class Steps:
     def has_past(self, call: StepCall) -> bool:
         """Whether a failure or a result is saved for it."""
         step = self.saved.get(call.path)
-        return bool(step and (step.finished_at or self._next_failure(call)))
+        return bool(step and (step.finished_at or self.failures.next(call)))
 
     def replay(self, call: StepCall, results: ResultType) -> Any:
-        self.raise_saved_failure(call)
+        self.failures.raise_saved(call)
         return self.result(call, self.saved[call.path], results)
-
-    def raise_saved_failure(self, call: StepCall) -> None:
-        if failure := self._next_failure(call):
-            error = unpack_error(restore(failure.text, failure.secrets, self._reveal))
-            self._has_raised(_Raised(error, call, failure))
-            raise error
 
     def results_of(self, call: StepCall, function: Callable[..., Any]) -> ResultType:
         try:
@@ -345,11 +320,14 @@ class Steps:
                 if is_waiting:
                     self.is_suspending = True
             if not is_waiting:
-                self._save_failure(call, step, error)
+                if self._fatal or self._is_over or self.job.dry_run or not call.scope.saves:
+                    self.failures.give_back(call)
+                else:
+                    self.failures.save(call, step, error, is_refused=call.path in self._refused_in)
                 raise
             if call.kind == "step" and (scope.calls or self.past.has_steps_inside(call.path)):
                 # So that a replay finds those, though the body has changed what it was given.
-                self._save_unfinished(call, step)
+                self.save_unfinished(call, step)
             self.unwind(call.scope)
         finally:
             innermost.reset(token)
@@ -367,7 +345,7 @@ class Steps:
             raise self.refusal
         try:
             text, places = strike(results.written(value), dict(self.host.revealed))
-            value = results.read(restore(text, places, self._reveal))
+            value = results.read(restore(text, places, self.reveal))
         except ValueError as error:
             self.fail(f"{call.kind} {call.name!r} cannot be saved: its result {error}")
         is_progress = self.makes_progress and call.scope.saves and not self.past.unmet
@@ -385,7 +363,7 @@ class Steps:
         if stands is step:
             return value
         if len(stands.failures) > len(step.failures):
-            self._start_over(self.scope)
+            self.start_over(self.scope)
         self.memories.undo(self.scope, call.scope)
         return self.result(call, stands, results)
 
@@ -407,6 +385,20 @@ class Steps:
             stands = replace(stands, failures=step.failures)
         return self.record(call, stands)
 
+    def save_unfinished(self, call: StepCall, step: Step) -> Step:
+        step = self._after_its_body(call, step)
+        earlier = self.saved.get(call.path)
+        is_known = earlier and replace(step, started_at=earlier.started_at) == earlier
+        return step if is_known else self.save(call, step)
+
+    def start_over(self, scope: Scope) -> NoReturn:
+        """Another attempt has saved another outcome of a step, so this one follows that."""
+        self._goes_on = True
+        self.unwind(scope)
+
+    def reveal(self, name: str) -> str:
+        return self.host.revealed.get(name) or self.host.reveal(SecretRef(secret=name))
+
     def record(self, call: StepCall, stored: Step) -> Step:
         with self.lock:
             if call.path not in self.saved:
@@ -420,9 +412,9 @@ class Steps:
         """What a saved step gave. Its changes to memory are made again."""
         if step.memory:
             with self._watching(call):
-                self.memories.replay(call.path, step.memory, self.scope, self._reveal)
+                self.memories.replay(call.path, step.memory, self.scope, self.reveal)
         try:
-            return results.read(restore(step.result, step.secrets, self._reveal))
+            return results.read(restore(step.result, step.secrets, self.reveal))
         except ValueError as error:
             self.fail(f"{step.kind} {step.name!r} cannot be replayed: its saved result {error}")
 
@@ -483,7 +475,7 @@ class Steps:
                 # For a rerun, which sees memory as this run did.
                 self.memories.pin()
             if error and not self.is_suspending:
-                self._drop_failures(error)
+                self.failures.drop(error)
             if self._past and self.saved:
                 self.host.steps.close()
         if self._fatal:
@@ -514,12 +506,7 @@ class Steps:
         results: ResultType,
         begun: Step | None = None,
     ) -> Any:
-        from rota.durable.tasks import until_cancelled
-
-        while (failure := self._next_failure(call)) and failure.cancelled_after is not None:
-            # What cancelled it then, such as a timeout, has to do so again.
-            with self._cancellable(call, failure):
-                await until_cancelled(failure.cancelled_after)
+        await self.failures.cancelled_again(call)
         if begun is None and self.has_past(call):
             return self.replay(call, results)
 
@@ -530,15 +517,6 @@ class Steps:
         return await self.as_task(
             lambda: run(begun or replace(self.begin(call), awaited=not is_async(body))), call.scope
         )
-
-    @contextmanager
-    def _cancellable(self, call: StepCall, failure: SavedFailure) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            self._has_raised(_Raised(error, call, failure))
-            raise
-        self._drop(call, [failure])
 
     def _count(self, step: Step, earlier: Step | None) -> None:
         tally = self.of_models if step.is_model_call else self._own
@@ -583,92 +561,6 @@ class Steps:
         identity = call.reading.after_its_body() if call.reading else None
         calls = (*step.calls, *self.scope.calls) if call.kind == "step" else ()
         return replace(step, crowded=crowded, identity=identity, calls=calls)
-
-    def _next_failure(self, call: StepCall) -> SavedFailure | None:
-        step, count = self.saved.get(call.path), call.scope.raised.get(call.path, 0)
-        return step.failures[count] if step and count < len(step.failures) else None
-
-    def _save_failure(self, call: StepCall, step: Step, error: BaseException) -> None:
-        """Until the error is seen to end the attempt, the handler is taken to survive it."""
-        is_cancelled = type(error).__name__ == "CancelledError" and not self.is_suspending
-        is_cancelled &= call.kind == "step"
-        is_kept = is_cancelled or isinstance(error, Exception)
-        if self._fatal or self._is_over or self.job.dry_run or not (is_kept and call.scope.saves):
-            self._give_back(call)
-            return
-        # The next try of this step runs what failed inside it.
-        self._drop_failures(error, within=call.path)
-        revealed = dict(self.host.revealed)
-        said = clip(hide(summary_of(error), revealed.values()), MAX_ERROR_BYTES)
-        step = replace(step, error=said)
-        if isinstance(error, OverBudget) or call.path in self._refused_in:
-            self._save_unfinished(call, step)
-            self._give_back(call)
-            return
-        text, places = strike(pack_error(error), revealed)
-        after = time.monotonic() - self._began if is_cancelled else None
-        failure = SavedFailure(text=text, secrets=places, cancelled_after=after)
-        step = replace(step, failures=(*step.failures, failure))
-        if self._save_unfinished(call, step).failures != step.failures:
-            self._start_over(call.scope)
-        self._has_raised(_Raised(error, call, failure))
-
-    def _save_unfinished(self, call: StepCall, step: Step) -> Step:
-        step = self._after_its_body(call, step)
-        earlier = self.saved.get(call.path)
-        is_known = earlier and replace(step, started_at=earlier.started_at) == earlier
-        return step if is_known else self.save(call, step)
-
-    def _start_over(self, scope: Scope) -> NoReturn:
-        """Another attempt has saved another outcome of a step, so this one follows that."""
-        self._goes_on = True
-        self.unwind(scope)
-
-    def _has_raised(self, raised: _Raised) -> None:
-        call = raised.call
-        with self.lock:
-            call.scope.raised[call.path] = call.scope.raised.get(call.path, 0) + 1
-            self._raised.append(raised)
-            if self.saved[call.path].crowded or raised.failure.cancelled_after is not None:
-                self._last_words.setdefault((work_item.get(), thread_or_task()), []).append(raised)
-            self._give_back(call)
-
-    def _give_back(self, call: StepCall) -> None:
-        with self.lock:
-            call.scope.give_back(call)
-            if call.path in self.saved:
-                call.scope.namesakes[call.kind, call.name].put_back(call.path)
-
-    def _note_survivors(self, call: StepCall) -> None:
-        if call.crowded and thread_or_task() is not call.scope.owner:
-            self._last_words.pop((work_item.get(), thread_or_task()), None)
-            return
-        for caller, raised in list(self._last_words.items()):
-            if raised[-1].call.scope is call.scope:
-                del self._last_words[caller]
-
-    def _drop_failures(self, error: BaseException, within: str = "") -> None:
-        """Those that led to an error, and those beside them that nobody had seen by then."""
-        causes = {*causes_of(error), *map(id, self.blamed(error, within))}
-        with self.lock:
-            inner = [each for each in self._raised if each.call.scope.path == within]
-            dropped = [each for each in inner if id(each.error) in causes]
-            if dropped:
-                unseen = (each for raised in self._last_words.values() for each in raised)
-                dropped += [each for each in unseen if each.call.scope.path == within]
-        for call in {each.call.path: each.call for each in dropped}.values():
-            self._drop(call, [each.failure for each in dropped if each.call.path == call.path])
-
-    def _drop(self, call: StepCall, dropped: list[SavedFailure]) -> None:
-        step = self.saved[call.path]
-        kept = tuple(each for each in step.failures if not any(each is one for one in dropped))
-        if step.finished_at is None and len(kept) < len(step.failures):
-            self.save(call, replace(step, failures=kept))
-        elif step.finished_at:
-            call.scope.raised[call.path] = call.scope.raised.get(call.path, 0) + 1
-
-    def _reveal(self, name: str) -> str:
-        return self.host.revealed.get(name) or self.host.reveal(SecretRef(secret=name))
 
     def _warn_of_unused(self) -> None:
         unmet = self._past.unmet if self._past and not self._past.is_reordered else ()

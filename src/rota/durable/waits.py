@@ -262,7 +262,7 @@ class Waits:
         self._steps.wait(wait)
 
     def _polled(self, call: StepCall, step: Step, results: ResultType) -> Any:
-        self._steps.raise_saved_failure(call)
+        self._steps.failures.raise_saved(call)
         if step.timed_out:
             until = step.until or step.started_at
             waited = format_duration(until - step.started_at)

@@ -5,7 +5,7 @@ A function gets the door, the client's module, the method that it stands for, an
 
 import io
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextlib import closing
 from copy import copy
 from dataclasses import replace
@@ -104,11 +104,12 @@ class _Tap:
     def _response(self, exchange: Exchange, request: Outgoing) -> Streamed:
         def upstream(content: bytes) -> Streamed:
             start = f"{request.method} {request.url} HTTP/1.1"
-            self._socket.sendall(with_body(start, request.own_headers, content))
+            headers = request.own_headers | {"accept-encoding": "identity"}
+            self._socket.sendall(with_body(start, headers, content))
             (got := HTTPResponse(self._socket)).begin()
             return Streamed(got.status, _lower(got.headers), iter(got.read1, b""), got.close)
 
-        def pieces() -> Iterator[bytes]:
+        def pieces() -> Generator[bytes, None, None]:
             with closing(answer := exchange.send(upstream)):
                 yield from answer.written(connection="close")
 

@@ -6,7 +6,6 @@ The hook and the gateway both bring their requests here, each with its own way o
 import json
 import logging
 import re
-from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -21,6 +20,7 @@ from rota.core.payloads import JsonObject, json_or_none
 from rota.core.secrets import hide, pattern_of
 from rota.core.values import replace
 from rota.durable.endings import NoAnswer
+from rota.durable.failures import is_cancellation
 from rota.durable.results import UNTYPED, causes_of
 from rota.durable.scopes import StepCall, thread_or_task
 from rota.models.failures import SPEND_CAP, TIMED_OUT, error_in, has_output, is_spend_cap, status_of
@@ -28,7 +28,15 @@ from rota.models.meter import Block, Meter, ModelCall, enclosing_block
 from rota.models.prices import context_window, longest_reply
 from rota.models.wire import paths
 from rota.models.wire.prompt import Prompt
-from rota.models.wire.protocols import Reply, Responses, Unknown, Wire, fees, recognise
+from rota.models.wire.protocols import (
+    Reply,
+    Responses,
+    Unknown,
+    Wire,
+    fees,
+    recognise,
+    without_prompt,
+)
 from rota.models.wire.streams import Recording, ServerSent, framing_of, played
 from rota.models.wire.usage import at, dollars
 from rota.ports.loopback import Outgoing, Streamed, refusal
@@ -41,10 +49,13 @@ _LEAST_REPLY_TOKENS = 16
 _LEAST_ROOM_TO_ANSWER = 1024
 _BYTES_A_TOKEN = 3
 _MOST_ERROR_CHARACTERS = 8000
+# By this much of a message's start, an error is known to quote it.
+_QUOTED_CHARACTERS = 30
+_NOT_KEPT = json.dumps({"error": {"message": "[not kept: the error quotes the prompt]"}})
 
 # On a failed call's response, by which an SDK's error is traced to that call.
 _MARK = "x-rota-call"
-_SAVED_HEADERS = ("content-type", "x-should-retry", "x-amzn-errortype")
+_SAVED_HEADERS = ("content-type", "x-should-retry", "x-amzn-errortype", "location")
 # In the clients' words, the errors of a request that never left.
 _UNSENT = re.compile(
     "Connect(ion)?Timeout|ConnectError|ProxyError|PoolTimeout|ClientConnector|NameResolution"
@@ -68,14 +79,14 @@ class Door:
     def __init__(self, meter: Meter) -> None:
         self.meter, self.steps = meter, meter.steps
         self.open: set[Exchange] = set()
-        # By scope: each failure that was handed over, its path, and whether a program got it.
-        self.failed: dict[str, list[tuple[CallFailed, str, bool]]] = defaultdict(list)
+        # By the path of each call, whether a program made it.
+        self.made: dict[str, bool] = {}
         saved = dict(self.steps.saved)
         calls = ((path, call) for path, step in saved.items() for call in step.calls)
         self._unsaved_tools = unsaved_tools(calls, self.steps.past.names)
         self._told: set[str] = set()
         self._is_full = False
-        self.steps.blamed = self._blamed
+        self.steps.failures.blamed = self._blamed
 
     def exchange(self, request: Outgoing) -> "Exchange | None":
         """None for a request that is to pass untouched."""
@@ -119,18 +130,18 @@ class Door:
                 with steps.inside(call, step := steps.begin(call, is_own=False)):
                     steps.finish(call, step, words, UNTYPED)
 
-    def _blamed(self, error: BaseException, scope: str) -> Iterator[BaseException]:
-        """The failures that an SDK's error names, or after which the handler got no further."""
-        if not (failed := self.failed.get(scope)):
+    def _blamed(self, error: BaseException, failed: set[str]) -> Iterator[str]:
+        """The calls that an SDK's error names, or after which the handler got no further."""
+        if not (failed := {path for path in failed if path in self.made}):
             return
         named, saved = set(map(_mark_on, causes_of(error).values())), dict(self.steps.saved)
         finished = [(step.order, step.started_at) for step in saved.values() if step.finished_at]
         order, began = max(finished, default=(0, self.steps.job.started_at))
-        for failure, path, is_a_programs in list(failed):
+        for path in failed:
             if (step := saved.get(path)) and not step.finished_at:
                 is_survived = order > step.order and began >= step.calls[-1].at
-                if path in named or is_a_programs or not is_survived:
-                    yield failure
+                if path in named or self.made[path] or not is_survived:
+                    yield path
 
 
 class Exchange:
@@ -143,14 +154,33 @@ class Exchange:
         self._is_step = not (self._block and self._block.is_saved)
         self._step: tuple[StepCall, Step] | None = None
         self._sets_limit = False
+        self._keeps_prompt = not (agent := door.steps.job.agent) or agent.keep_prompts
         self._reply, self._recording = Reply(), Recording()
         self._framing: ServerSent | None = None
         # All of a plain reply; of a stream, the last events, which wait until it is saved.
         self._kept = bytearray()
 
     def send(self, upstream: Callable[[bytes], Streamed]) -> Streamed:
+        answer = self._send(upstream)
+        return again.send(upstream) if (again := self._without_asking(answer)) else answer
+
+    async def send_async(self, upstream: Callable[[bytes], Awaitable[Streamed]]) -> Streamed:
+        answer = await self._send_async(upstream)
+        return (
+            await again.send_async(upstream) if (again := self._without_asking(answer)) else answer
+        )
+
+    def _without_asking(self, answer: Streamed) -> "Exchange | None":
+        """The call anew, if its server has refused to be asked for a stream's usage."""
+        is_refused = answer.status in (400, 422) and self._wire.usage_request()
+        if not (is_refused and re.search(b"stream_options|include_usage", b"".join(answer.chunks))):
+            return None
+        self._wire.may_ask_usage = False
+        return Exchange(self._door, self._request, self._wire)
+
+    def _send(self, upstream: Callable[[bytes], Streamed]) -> Streamed:
         try:
-            if saved := self._begin():
+            if saved := self._begin(self._place()):
                 return saved
             if self in self._door.open:
                 self._call.__enter__()
@@ -161,7 +191,7 @@ class Exchange:
         except (OverBudget, NoAnswer) as error:
             return self._refused(error)
 
-    async def send_async(self, upstream: Callable[[bytes], Awaitable[Streamed]]) -> Streamed:
+    async def _send_async(self, upstream: Callable[[bytes], Awaitable[Streamed]]) -> Streamed:
         async def exchange() -> Streamed:
             if self in self._door.open:
                 await self._call.__aenter__()
@@ -173,7 +203,9 @@ class Exchange:
             return replace(passed, chunks=[chunk async for chunk in passed.chunks])
 
         try:
-            return self._begin() or await self._steps.as_task(exchange, self._scope)
+            if place := self._place():
+                await self._steps.failures.cancelled_again(place)
+            return self._begin(place) or await self._steps.as_task(exchange, self._scope)
         except (OverBudget, NoAnswer) as error:
             return self._refused(error)
 
@@ -183,16 +215,19 @@ class Exchange:
             self._call.unused()
         if not self._settle():
             return
-        if isinstance(error, Exception) or not self._step:
-            self._save(None, error if isinstance(error, Exception) else _UNREAD)
+        # Whatever cancels a stream may have been reading it.
+        if isinstance(error, Exception) or (is_cancellation(error) and not self._framing):
+            self._save(None, error)
+        elif not self._step:
+            self._save(None, _UNREAD)
         elif self._door.has_room():
             # Its caller broke it off, so a replay has nothing to give, and makes the call again.
             place, step = self._step
             calls = (*step.calls, self._meter.record(self._call, _UNREAD))
             self._steps.save(place, replace(step, calls=calls, error=str(_UNREAD)))
 
-    def _begin(self) -> Streamed | None:
-        """The saved response; else the call is made ready."""
+    def _place(self) -> StepCall | None:
+        """Among the run's steps, if it is one and may be made at all."""
         steps, block = self._steps, self._block
         if len(self._request.content) > MAX_MODEL_BODY_BYTES:
             raise _too_large("request")
@@ -206,10 +241,18 @@ class Exchange:
         if block and block.call:
             block.call.timing.discard()
             self._meter.settle(block.call, Usage())
-        if self._is_step:
-            if steps.has_past(place := steps.call("step", _STEP, self._wire.identity)):
+        if not self._is_step:
+            return None
+        place = steps.call("step", _STEP, self._wire.identity)
+        self._door.made[place.path] = self._request.is_a_programs
+        return place
+
+    def _begin(self, place: StepCall | None) -> Streamed | None:
+        """The saved response; else the call is made ready."""
+        if place:
+            if self._steps.has_past(place):
                 return self._replayed(place)
-            self._step = place, steps.begin(place, is_own=False)
+            self._step = place, self._steps.begin(place, is_own=False)
         self._call = self._worst_case()
         self._door.open.add(self)
         return None
@@ -291,7 +334,9 @@ class Exchange:
     def _passed_on(self, response: Streamed, chunks: object) -> Streamed:
         self._status, self._headers = response.status, response.own_headers
         if response.status == 200:
-            self._framing = framing_of(self._headers.get("content-type", ""))
+            self._framing = framing_of(
+                self._headers, is_asked_for=bool(self._wire.body.get("stream"))
+            )
 
         def close() -> Any:
             self.lose(None)
@@ -319,13 +364,16 @@ class Exchange:
 
     def _feed(self, chunk: bytes) -> bytes:
         """What may be passed on now."""
-        framing, ready = self._framing, bytearray()
+        framing, reply, ready = self._framing, self._reply, bytearray()
         self._kept += b"" if framing else chunk
         for raw, event in framing.split(chunk) if framing else ():
-            self._wire.read(event.data, self._reply)
+            self._wire.read(event.data, reply)
+            reply.has_failed |= event.is_error
             if not self._wire.is_unasked(event.data):
-                self._recording.add(event, len(raw))
-                (self._kept if self._reply.has_ended else ready).extend(raw)
+                data = event.data if self._keeps_prompt else without_prompt(event.data)
+                self._recording.add(event._replace(data=data), len(raw))
+                # An SDK reads no further than an end or an error.
+                (self._kept if reply.has_ended or reply.has_failed else ready).extend(raw)
         size = len(self._kept) + self._recording.size + len(framing.buffer if framing else b"")
         if size > MAX_MODEL_BODY_BYTES:
             raise self._refuse(_too_large("reply"))
@@ -371,7 +419,11 @@ class Exchange:
             text = re.sub('"message": ?"', rf"\g<0>{SPEND_CAP}: ", text, count=1)
             self._headers["x-should-retry"] = "false"
         self._kept = bytearray(text.encode())
-        return CallFailed(self._stored() | {"body": text[:_MOST_ERROR_CHARACTERS]})
+        text = text[:_MOST_ERROR_CHARACTERS]
+        starts = [each.text[:_QUOTED_CHARACTERS] for each in self._call.prompt]
+        if not self._keeps_prompt and hide(text, starts) != text:
+            text = _NOT_KEPT
+        return CallFailed(self._stored() | {"body": text})
 
     def _take_report(self) -> None:
         call, reply, report = self._call, self._reply, self._wire.report(self._reply)
@@ -410,19 +462,18 @@ class Exchange:
             key, text = "events", json.dumps(self._recording.stored(secrets))
         else:
             key, text = "body", self._kept.decode(errors="replace")
-        if (agent := self._steps.job.agent) and not agent.keep_prompts:
-            # A response repeats the instructions that it was given.
-            text = re.sub(r'"instructions": ?"(?:[^"\\]++|\\.)*+"', '"instructions":null', text)
+            content = None if self._keeps_prompt else json_or_none(bytes(self._kept))
+            text = text if (bare := without_prompt(content)) is content else json.dumps(bare)
         return {"status": self._status, "headers": headers, key: text}
 
-    def _save(self, result: JsonObject | None, error: Exception | None) -> None:
+    def _save(self, result: JsonObject | None, error: BaseException | None) -> None:
         steps, record = self._steps, self._meter.record(self._call, error)
         if not self._step:
             self._scope.calls.append(record)
         if not (self._step and self._door.has_room()):
             return
         if isinstance(error, CallFailed):
-            self._headers |= self._hand_over(error, self._step[0])
+            self._headers[_MARK] = self._step[0].path
         with suppress(*[type(error)] if error else []), steps.inside(*self._step) as timing:
             # The call has had a span of its own.
             timing.discard()
@@ -437,18 +488,13 @@ class Exchange:
             self._door.tell_of_tools(place)
         except CallFailed as failure:
             # The wait before the SDK's retry has been made already.
-            headers = self._hand_over(failure, place) | {"retry-after-ms": "1"}
+            headers = {_MARK: place.path, "retry-after-ms": "1"}
             saved = failure.args[0]
-        if framing := "events" in saved and framing_of(saved["headers"]["content-type"]):
+        if framing := "events" in saved and framing_of(saved["headers"], is_asked_for=True):
             chunks = list(map(framing.write, played(json.loads(saved["events"]))))
         else:
             chunks = [saved["body"].encode()]
         return Streamed(saved["status"], saved["headers"] | headers, chunks)
-
-    def _hand_over(self, failure: CallFailed, place: StepCall) -> dict[str, str]:
-        handed = failure, place.path, self._request.is_a_programs
-        self._door.failed[place.scope.path].append(handed)
-        return {_MARK: place.path}
 
     def _refuse(self, error: Exception) -> Exception:
         """The block raises it at its end; else the run does, whatever the caller makes of it."""
@@ -475,7 +521,10 @@ class _Poll(Exchange):
         assert held.hold
         self._held = held.hold
 
-    def _begin(self) -> None:
+    def _place(self) -> None:
+        return None
+
+    def _begin(self, place: StepCall | None) -> None:
         most = self._held.most
         self._call = self._model_call(TokenCounts(most.input_tokens, most.output_tokens))
 

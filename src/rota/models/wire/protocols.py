@@ -2,7 +2,9 @@
 
 import json
 import re
+import zlib
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -11,6 +13,7 @@ from urllib.parse import urlsplit
 from rota.core.entities.budget import MAX_CALL_TOKENS
 from rota.core.entities.transcript import Said
 from rota.core.ids import digest
+from rota.core.limits import MAX_MODEL_BODY_BYTES
 from rota.core.payloads import JsonObject, canonical_json, json_or_none
 from rota.core.values import replace
 from rota.models.wire import usage
@@ -21,6 +24,7 @@ from rota.ports.loopback import Outgoing
 
 # How often a provider's own tool may be used in one call, unless the request says.
 TOOL_USES = 5
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 # They say who asks, and have no effect on the reply.
 _LABELS = {
@@ -96,6 +100,8 @@ class Wire:
 
     def __init__(self, url: str, body: JsonObject, model: str) -> None:
         self.url, self.body, self.model = url, body, model
+        # Mistral always tells, and refuses to be asked.
+        self.may_ask_usage = "mistral.ai" not in url
 
     @property
     def identity(self) -> str:
@@ -119,8 +125,11 @@ class Wire:
 
     @property
     def limit(self) -> int | None:
-        limits = (count(self.body, *each.split(".")) for each in self.LIMITS)
-        return next(filter(None, limits), None)
+        """Of two, a server may obey either."""
+        return (
+            max((count(self.body, *each.split(".")) or 0 for each in self.LIMITS), default=0)
+            or None
+        )
 
     @property
     def thinking(self) -> int:
@@ -170,7 +179,8 @@ class Wire:
         body = self.body
         for *outer, key in given or [self._place_of_limit().split(".")]:
             inner = at(body, *outer)
-            inner = (inner if isinstance(inner, dict) else {}) | {key: limit}
+            lower = min(limit, count(inner, key) or limit)
+            inner = (inner if isinstance(inner, dict) else {}) | {key: lower}
             body = body | {outer[0]: inner} if outer else inner
         return body
 
@@ -223,9 +233,8 @@ class Chat(Wire):
 
     def usage_request(self) -> JsonObject:
         options = self.body.get("stream_options") or {}
-        # Mistral always tells, and refuses to be asked.
-        tells = at(options, "include_usage") or "mistral.ai" in self.url
-        if tells or not (self.body.get("stream") and isinstance(options, dict)):
+        is_open = self.may_ask_usage and self.body.get("stream") and isinstance(options, dict)
+        if not is_open or options.get("include_usage"):
             return {}
         return {"stream_options": options | {"include_usage": True}}
 
@@ -242,7 +251,6 @@ class Chat(Wire):
         reply.tier = at(data, "service_tier") or reply.tier
         reply.tool_uses = Counter(self.own_tools)
         reply.has_ended |= data == "[DONE]"
-        reply.has_failed |= bool(at(data, "error"))
 
     def _place_of_limit(self) -> str:
         # Every other server obeys the older name, and some ignore the newer in silence.
@@ -294,12 +302,13 @@ class Responses(Wire):
         return super().bounded(limit) | ({"max_tool_calls": TOOL_USES} if has_none else {})
 
     def read(self, data: Any, reply: Reply) -> None:
-        response = at(data, "response") or data
+        # Other events may have an `output` too.
+        response = at(data, "response") if at(data, "type") else data
         reply.id = str(at(response, "id") or reply.id)
         if at(response, "status") in ("queued", "in_progress") or at(response, "output") is None:
             return
         reply.end(at(response, "incomplete_details", "reason") or "ended")
-        reply.has_failed = at(response, "status") == "failed"
+        reply.has_failed |= at(response, "status") == "failed"
         reply.add(listed(response, "output"))
         reply.note_usage(at(response, "usage"))
         reply.tier = at(response, "service_tier") or ""
@@ -334,7 +343,11 @@ class Messages(Wire):
         reply.add([at(data, "content"), at(delta, "text")])
         name = at(block, "type") == "tool_use" and at(block, "name")
         reply.add_to_call(at(data, "index"), at(block, "id"), name, at(delta, "partial_json"))
-        reply.note_usage(at(data, "usage") or at(data, "message", "usage"))
+        reply.note_usage(at(data, "message", "usage"))
+        if at(data, "message"):
+            # A stream opens with a count of only its first tokens.
+            reply.usage.pop("output_tokens", None)
+        reply.note_usage(at(data, "usage"))
         reply.end(at(delta or data, "stop_reason"))
         if self.body.get("thread"):
             reply.id = str(at(data, "id") or at(data, "message", "id") or reply.id)
@@ -444,10 +457,16 @@ def recognise(request: Outgoing) -> Wire | None:
             model = next(filter(None, names), "unnamed" if protocol is Chat else None)
             if isinstance(model, str):
                 return protocol(place, body, model[:200])
-    names_model = body.keys() & {"model", "input_file_id"} or b'; name="model"' in request.content
-    is_packed = request.is_a_programs and "content-encoding" in request.headers
-    is_call = is_paid(place, names_model=bool(names_model or is_packed))
-    return Unknown(place, {}, "") if is_call else None
+    names_model = bool(body.keys() & {"model", "input_file_id"}) or _may_hide_model(request)
+    return Unknown(place, {}, "") if is_paid(place, names_model=names_model) else None
+
+
+def without_prompt(data: Any) -> Any:
+    """A response, or an event that holds one, repeats the instructions that it was given."""
+    if at(data, "response"):
+        return data | {"response": without_prompt(data["response"])}
+    repeated = [key for key in ("instructions", "prompt") if at(data, key)]
+    return data | dict.fromkeys(repeated) if repeated else data
 
 
 def fees(uses: dict[str, int]) -> Counter[str]:
@@ -457,6 +476,18 @@ def fees(uses: dict[str, int]) -> Counter[str]:
         if unit := next((unit for word, unit in _FEES.items() if re.search(word, kind, re.I)), ""):
             billed[unit] += times
     return billed
+
+
+def _may_hide_model(request: Outgoing) -> bool:
+    """In a form, or in a body that is compressed."""
+    if "content-encoding" not in request.headers:
+        return b'; name="model"' in request.content
+    with suppress(zlib.error):
+        unzipped = zlib.decompressobj(_GZIP_OR_ZLIB).decompress(
+            request.content, MAX_MODEL_BODY_BYTES
+        )
+        return b'"model"' in unzipped or request.is_a_programs
+    return request.is_a_programs
 
 
 def _without(body: JsonObject, keys: set[str]) -> JsonObject:

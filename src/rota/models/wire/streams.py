@@ -4,13 +4,14 @@ import json
 import re
 import struct
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 from zlib import crc32
 
 from rota.core.payloads import JsonObject
+from rota.models.wire.usage import at
 
 # Under these keys a stream sends a text in fragments.
 _FRAGMENTS = {
@@ -27,13 +28,17 @@ class Event(NamedTuple):
     # What its JSON says; else its text; None if it has no data.
     data: Any
 
+    @property
+    def is_error(self) -> bool:
+        return self.name in ("error", "exception") or bool(at(self.data, "error"))
+
 
 class ServerSent:
     """Server-sent events."""
 
     # For a last event that lacks its blank line.
     END = b"\n\n"
-    _END = re.compile(rb"\r?\n\r?\n")
+    _END = re.compile(rb"\r?\n\r?\n|\r\r")
 
     def __init__(self) -> None:
         self.buffer = bytearray()
@@ -99,11 +104,12 @@ class Amazon(ServerSent):
         return message + crc32(message).to_bytes(4)
 
 
-def framing_of(content_type: str) -> ServerSent | None:
-    """None for a reply that is no stream."""
-    if "amazon.eventstream" in content_type:
+def framing_of(headers: Mapping[str, str], *, is_asked_for: bool) -> ServerSent | None:
+    """None for a reply that is no stream. Some servers do not say that theirs is one."""
+    kind = headers.get("content-type", "").lower()
+    if "amazon.eventstream" in kind:
         return Amazon()
-    return ServerSent() if "event-stream" in content_type else None
+    return ServerSent() if "event-stream" in kind or (is_asked_for and "json" not in kind) else None
 
 
 class Recording:
