@@ -110,6 +110,17 @@ def test_a_run_that_is_stopped_midway_fails(web):
     assert told(web) == ["a has spent its budget", "a is failing"]
 
 
+def test_an_agents_deliver_hears_that_a_budget_is_spent_but_no_amount(web):
+    world = set_up({"usd_per_run": 0.009})
+    world.call("PATCH", "/agents/scout", {"deliver": NOTIFY["notify"]})
+    task = {"scheduledType": "pay", "schedule": {"cron": "0 0 1 6 *"}, "calls": 5}
+    world.call("POST", "/actions", {"id": "a", "agentId": "scout", "taskConfig": task})
+    world.call("POST", "/actions/a/trigger")
+    world.run_for("10m")
+    assert told(web) == ["a has spent its budget", "a is failing"]
+    assert not any(b"0.009" in request.body for request in web.requests)
+
+
 def test_a_run_with_a_saved_step_fails_even_if_it_made_no_call():
     @rota.handler("work-then-pay")
     def work_then_pay(ctx):

@@ -77,7 +77,8 @@ def _questions(
 
 def _happening(notice: Notice, *, is_private: bool) -> str:
     if notice.headline:
-        return notice.text
+        # What a budget is, and how it refused a call, is the owner's business.
+        return notice.text if is_private or "budget" not in (notice.data or {}) else notice.headline
     text = notice.text if is_private else notice.text.partition(": ")[0]
     return text if "reminder" in (notice.data or {}) else f"{text} ({format_time(notice.at)})"
 
