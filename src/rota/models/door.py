@@ -347,7 +347,8 @@ class Exchange:
     def _relayed(self, response: Streamed) -> Iterator[bytes]:
         try:
             with self._under_way():
-                yield from filter(None, map(self._feed, response.chunks))
+                for chunk in response.chunks:
+                    yield from self._feed(chunk)
         finally:
             response.close()
         yield self._end()
@@ -356,15 +357,15 @@ class Exchange:
         try:
             with self._under_way():
                 async for chunk in response.chunks:
-                    if ready := self._feed(chunk):
+                    for ready in self._feed(chunk):
                         yield ready
         finally:
             await response.close()
         yield self._end()
 
-    def _feed(self, chunk: bytes) -> bytes:
-        """What may be passed on now."""
-        framing, reply, ready = self._framing, self._reply, bytearray()
+    def _feed(self, chunk: bytes) -> Iterator[bytes]:
+        """The events that may be passed on now."""
+        framing, reply = self._framing, self._reply
         self._kept += b"" if framing else chunk
         for raw, event in framing.split(chunk) if framing else ():
             self._wire.read(event.data, reply)
@@ -373,16 +374,18 @@ class Exchange:
                 data = event.data if self._keeps_prompt else without_prompt(event.data)
                 self._recording.add(event._replace(data=data), len(raw))
                 # An SDK reads no further than an end or an error.
-                (self._kept if reply.has_ended or reply.has_failed else ready).extend(raw)
+                if reply.has_ended or reply.has_failed:
+                    self._kept += raw
+                else:
+                    yield raw
         size = len(self._kept) + self._recording.size + len(framing.buffer if framing else b"")
         if size > MAX_MODEL_BODY_BYTES:
             raise self._refuse(_too_large("reply"))
-        return bytes(ready)
 
     def _end(self) -> bytes:
         """Settle and save the call, and give what is left to pass on."""
         if self._framing and self._framing.buffer:
-            self._kept[:0] = self._feed(self._framing.END)
+            self._kept[:0] = b"".join(self._feed(self._framing.END))
         if failure := self._failure():
             if self._settle():
                 self._save(None, failure)
