@@ -3,9 +3,10 @@
 One that ends the attempt is dropped, so that the retry runs its step again.
 """
 
+import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, NoReturn, Protocol
 
 from rota.core.entities.step import SavedFailure, Step
 from rota.core.errors import OverBudget
@@ -14,10 +15,25 @@ from rota.core.payloads import clip
 from rota.core.secrets import hide, restore, strike
 from rota.core.values import replace
 from rota.durable.results import causes_of, pack_error, summary_of, unpack_error
-from rota.durable.scopes import StepCall, thread_or_task, work_item
+from rota.durable.scopes import Scope, StepCall, thread_or_task, work_item
+from rota.ports.host import Host
 
-if TYPE_CHECKING:
-    from rota.durable.steps import Steps
+
+class _Steps(Protocol):
+    host: Host
+    lock: threading.Condition
+    is_suspending: bool
+
+    @property
+    def saved(self) -> dict[str, Step]: ...
+
+    def save(self, call: StepCall, step: Step) -> Step: ...
+
+    def save_unfinished(self, call: StepCall, step: Step) -> Step: ...
+
+    def start_over(self, scope: Scope) -> NoReturn: ...
+
+    def reveal(self, name: str) -> str: ...
 
 
 class _Raised(NamedTuple):
@@ -36,7 +52,7 @@ def is_cancellation(error: BaseException | None) -> bool:
 class Failures:
     """For one invocation of a handler."""
 
-    def __init__(self, steps: "Steps") -> None:
+    def __init__(self, steps: _Steps) -> None:
         self._steps, self._began = steps, time.monotonic()
         self._raised: list[_Raised] = []
         # By task or work item, the failures after which it has made no call, so may not survive.
