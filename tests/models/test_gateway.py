@@ -167,3 +167,11 @@ def test_a_provider_that_cannot_be_reached_costs_nothing_and_may_be_tried_again(
         pass
     done, (status, _) = as_a_program(post, server)
     assert (status, done.host.usage.tokens) == (502, 0)
+
+
+def test_a_program_gets_the_real_key_under_no_other_name():
+    with provider() as server:
+        given = env_of(server) | {"CODEX_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY, "MAP_KEY": "mine"}
+        _, env = as_a_program(dict, server, given=given)
+    assert env["CODEX_API_KEY"] == env["OPENAI_API_KEY"] != env["ANTHROPIC_API_KEY"]
+    assert (KEY in env.values(), env["MAP_KEY"]) == (False, "mine")

@@ -83,13 +83,16 @@ class Gateway:
             if not (url or keys or (model and model.provider == provider)):
                 continue
             for name in keys or names.keys[:1]:
-                env[name] = token = f"sk-rota-{token_hex(24)}"
-                self._routes[token] = _Route(provider, url, given.get(name), copy_context())
+                key, token = given.get(name), f"sk-rota-{token_hex(24)}"
+                # A program may be given the same key under a name of its own.
+                others = (k for k, each in env.items() if each == key and "_KEY" in k)
+                env |= dict.fromkeys([name, *others], token)
+                self._routes[token] = _Route(provider, url, key, copy_context())
             for name in {names.urls[0], *given.keys() & names.urls}:
                 env[name] = self._listening().url + names.path
             if any(name.lower() in ("http_proxy", "all_proxy") for name in given):
-                others = given.get("no_proxy") or given.get("NO_PROXY")
-                env["no_proxy"] = env["NO_PROXY"] = f"{others or 'localhost'},127.0.0.1"
+                direct = given.get("no_proxy") or given.get("NO_PROXY")
+                env["no_proxy"] = env["NO_PROXY"] = f"{direct or 'localhost'},127.0.0.1"
         return env
 
     def for_another_process(self) -> "RemoteDoor":
