@@ -101,6 +101,5 @@ class Stack:
         self.insert(action_item(action, loaded.revision) for action in actions)
 
     def insert(self, items: Iterable[Item]) -> None:
-        # One at a time, since moto copies the table for a transaction.
         for item in items:
             self.app.store.commit([Put(item)])

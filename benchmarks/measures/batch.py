@@ -137,7 +137,7 @@ def _peak(env: Mapping[str, str], names: list[str]) -> float:
 
 def _batch_of(handler: str) -> float:
     names = [f"a{number}" for number in range(BATCH)]
-    # A table for each, since moto copies its tables for every transaction.
+    # A table for each, since moto goes through a whole table for every query.
     with _stack(handler) as (env, url):
         # With no model, discovery ranks by its own embeddings.
         model = {"provider": "openai", "name": "gpt-4o", "url": url}

@@ -26,7 +26,7 @@ from rota.ports.runtime import WakeUp
 
 MANY, FEW = 2000, 200
 ROUNDS = 3
-# moto copies its table for each transaction, so these are smaller.
+# moto goes through its whole table for each query, so these are smaller.
 METERED = (30, 90)
 
 

@@ -17,6 +17,7 @@ import rota
 from rota.core.secrets import SecretRef
 from rota.sdk.context import runtime_of
 from rota.testing import StandInHost, start
+from tests.support.journal import PATIENCE
 from tests.support.providers import JSON, KEY, provider
 
 TLS = create_default_context()
@@ -138,13 +139,13 @@ def test_a_call_that_never_left_is_free_and_one_that_broke_off_costs_its_reserva
 def test_a_stream_is_passed_on_as_it_comes():
     def chunks(_):
         yield b'data: {"choices": [{"delta": {"content": "Al"}}]}\n\n'
-        both.wait(5)
+        both.wait(PATIENCE)
         yield b'data: {"choices": [{"delta": {"content": "l"}, "finish_reason": "stop"}]}'
 
     def handler(ctx):
         stream = ask(client_of(server), stream=True)
         first = next(stream)
-        both.wait(5)
+        both.wait(PATIENCE)
         return [each.choices[0].delta.content for each in (first, *stream)]
 
     both = Barrier(2)

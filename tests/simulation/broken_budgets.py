@@ -96,7 +96,7 @@ def yes_is_committed_with_its_amount():
     return [around(RunItems, "writes", writes)]
 
 
-@overspends("all drains", seed=2)
+@overspends("all drains", seed=13)
 def reservation_ends_with_its_lease():
     return [patch.object(budgets, "as_of", lambda balance, *arguments: balance)]
 

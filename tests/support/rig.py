@@ -68,6 +68,8 @@ def lengthen_leases(monkeypatch):
 @pytest.fixture
 def make_rig(tmp_path, monkeypatch):
     lengthen_leases(monkeypatch)
+    # How long, in real time, a worker takes to see that the clock has jumped.
+    monkeypatch.setattr("rota.wiring.engine._CHECK_SECONDS_LOCAL", 0.05)
     with ExitStack() as rigs:
         yield lambda **settings: rigs.enter_context(closing(Rig(tmp_path, **settings)))
 
