@@ -12,6 +12,7 @@ from threading import Barrier
 import httpx2
 import openai
 import pytest
+import urllib3
 
 import rota
 from rota.core.secrets import SecretRef
@@ -438,13 +439,26 @@ def test_of_two_limits_each_fits_the_budget_and_neither_is_raised(given):
 
 
 @pytest.mark.parametrize(
-    ("kind", "end"), [("text/plain", "\r\n\r\n"), ("Text/Event-Stream", "\r\r")]
+    ("kind", "end"),
+    [("text/plain", "\r\n\r\n"), ("Text/Event-Stream", "\r\r"), ("application/json", "\n\n")],
 )
 def test_a_stream_is_read_however_its_server_writes_it(kind, end):
     reply = 200, {"Content-Type": kind}, events(WORD, USED, end=end)
     with provider(before=lambda _: reply) as server:
         given, done = twice(words, server)
     assert (given, len(server.requests), done.host.usage.tokens) == (["Yes"] * 2, 1, 12)
+
+
+def test_a_reply_that_is_compressed_unasked_reaches_urllib3_and_keeps_its_id():
+    def work(server):
+        got = urllib3.request("POST", f"{server.url}/v1/chat/completions", json=ASKED)
+        return got.json(), got.headers["x-request-id"]
+
+    body = USED | {"choices": [{"message": {"content": "Yes"}, "finish_reason": "stop"}]}
+    headers = JSON | {"Content-Encoding": "gzip", "X-Request-Id": "r1"}
+    with provider(before=lambda _: (200, headers, gzip.compress(json.dumps(body).encode()))) as at:
+        given, done = twice(work, at)
+    assert (given, len(at.requests), done.host.usage.tokens) == ([(body, "r1")] * 2, 1, 12)
 
 
 def test_a_server_that_refuses_to_be_asked_for_usage_gets_the_request_as_it_was():

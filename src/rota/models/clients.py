@@ -5,6 +5,7 @@ A function gets the door, the client's module, the method that it stands for, an
 
 import io
 import sys
+import zlib
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextlib import closing
 from copy import copy
@@ -20,6 +21,8 @@ from rota.ports.loopback import Outgoing, Streamed, with_body
 from rota.ports.web import Request, Response
 
 Original = Callable[..., Any]
+
+_GZIP = 16 + zlib.MAX_WBITS
 
 
 def by_httpx(door: Door, httpx: Any, send: Original, transport: Any, request: Any) -> Any:
@@ -107,7 +110,10 @@ class _Tap:
             headers = request.own_headers | {"accept-encoding": "identity"}
             self._socket.sendall(with_body(start, headers, content))
             (got := HTTPResponse(self._socket)).begin()
-            return Streamed(got.status, _lower(got.headers), iter(got.read1, b""), got.close)
+            chunks = iter(got.read1, b"")
+            if got.headers["content-encoding"] == "gzip":
+                chunks = map(zlib.decompressobj(_GZIP).decompress, chunks)
+            return Streamed(got.status, _lower(got.headers), chunks, got.close)
 
         def pieces() -> Generator[bytes, None, None]:
             with closing(answer := exchange.send(upstream)):

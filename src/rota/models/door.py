@@ -55,7 +55,11 @@ _NOT_KEPT = json.dumps({"error": {"message": "[not kept: the error quotes the pr
 
 # On a failed call's response, by which an SDK's error is traced to that call.
 _MARK = "x-rota-call"
-_SAVED_HEADERS = ("content-type", "x-should-retry", "x-amzn-errortype", "location")
+_SAVED_HEADERS = (
+    *("content-type", "x-should-retry", "x-amzn-errortype", "location"),
+    *("request-id", "x-request-id"),
+)
+_EVENT_STARTS = (b"data:", b"event:", b":")
 # In the clients' words, the errors of a request that never left.
 _UNSENT = re.compile(
     "Connect(ion)?Timeout|ConnectError|ProxyError|PoolTimeout|ClientConnector|NameResolution"
@@ -384,6 +388,11 @@ class Exchange:
 
     def _end(self) -> bytes:
         """Settle and save the call, and give what is left to pass on."""
+        if not self._framing and self._status == 200 and self._kept.startswith(_EVENT_STARTS):
+            # Some servers label a stream as JSON.
+            whole, self._kept, self._framing = bytes(self._kept), bytearray(), ServerSent()
+            self._headers["content-type"] = "text/event-stream"
+            self._kept[:0] = b"".join(self._feed(whole))
         if self._framing and self._framing.buffer:
             self._kept[:0] = b"".join(self._feed(self._framing.END))
         if failure := self._failure():
