@@ -30,7 +30,7 @@ def cloud(tmp_path, monkeypatch):
     # What ministack needs in a template, as `ministack._packaged` explains.
     text = template.TEMPLATE.read_text().replace("!Ref WorkerConcurrency}", "5}")
     patched = tmp_path / "template.yaml"
-    patched.write_text(text.replace("[sqs:SendMessage]", "[sqs:SendMessage, sqs:SendMessageBatch]"))
+    patched.write_text(text.replace("sqs:SendMessage", "sqs:SendMessage*"))
     monkeypatch.setattr(template, "TEMPLATE", patched)
     monkeypatch.setattr(stacks, "_POLL_SECONDS", 0.2)
     with ministack.running(tmp_path) as aws:
