@@ -47,7 +47,7 @@ def test_a_run_is_one_trace_of_all_that_it_did_and_holds_no_prompt_or_secret(
     (approval,) = rig.items("/approvals")
     rig.call("POST", f"/approvals/{approval['id']}/approve")
     rig.tick()
-    start(rig, "leaky", key={"secret": "key"})
+    start(rig, "telltale", key={"secret": "key"})
     rig.tick()
     rig.app.flush_spans()
 
@@ -62,10 +62,10 @@ def test_a_run_is_one_trace_of_all_that_it_did_and_holds_no_prompt_or_secret(
         *["run journey > attempt 2"] * 2,
         "run journey > wait approval",
         "run journey > wait retry",
-        "run leaky",
-        "run leaky > attempt 1",
-        "run leaky > attempt 1 > step call",
-        "run leaky > attempt 1 > step call > GET /?key=[secret]",
+        "run telltale",
+        "run telltale > attempt 1",
+        "run telltale > attempt 1 > step call",
+        "run telltale > attempt 1 > step call > GET /?key=[secret]",
     ]
     assert len({span.trace_id for span in collector.spans}) == 2
     run, wait = collector.only("run journey"), collector.only("wait approval")
@@ -74,7 +74,7 @@ def test_a_run_is_one_trace_of_all_that_it_did_and_holds_no_prompt_or_secret(
     assert attributes(run)["rota.run.id"] == rig.runs("journey")[0]["id"]
     assert attributes(collector.only("step call"))["error.type"] == "ValueError"
     failed = {span.name for span in collector.spans if span.status.code}
-    assert failed == {"attempt 1", "run leaky", "step call", "GET /?key=[secret]"}
+    assert failed == {"attempt 1", "run telltale", "step call", "GET /?key=[secret]"}
     own = collector.only("GET /?key=[secret]")
     assert attributes(own).keys() == {"keys", "n"}
     assert attributes(own.events[0])["exception.type"] == "ValueError"

@@ -14,6 +14,7 @@ from rota.core.ids import digest, run_id
 from rota.core.plan import attempts, controls, starts
 from rota.core.plan import planner as turns
 from rota.core.plan.planner import Planner
+from rota.durable.failures import Failures
 from rota.durable.replay import Past
 from rota.durable.steps import Steps
 from rota.durable.waits import Waits
@@ -301,20 +302,21 @@ def loser_takes_the_saved_result():
 
 @breaks("no survived failure runs again", seed=6)
 def survived_failure_is_replayed():
-    return [patch.object(Steps, "_next_failure", _nothing)]
+    return [patch.object(Failures, "next", _nothing)]
 
 
 @breaks("replays agree", seed=6)
 def failures_come_before_the_result():
     def next_failure(real, self, call):
-        return (failure := real(self, call)) and not self.saved[call.path].finished_at and failure
+        failure = real(self, call)
+        return failure and not self._steps.saved[call.path].finished_at and failure
 
-    return [around(Steps, "_next_failure", next_failure)]
+    return [around(Failures, "next", next_failure)]
 
 
 @breaks("replays agree", seed=29)
 def loser_follows_the_saved_failure():
-    return [patch.object(Steps, "_start_over", _nothing)]
+    return [patch.object(Steps, "start_over", _nothing)]
 
 
 @breaks("what is saved stands", seed=6)
@@ -322,7 +324,7 @@ def survived_failure_outlasts_its_attempt():
     def drop(real, self, error, within=""):
         real(self, ExceptionGroup("", [error, *(each.error for each in self._raised)]), within)
 
-    return [around(Steps, "_drop_failures", drop)]
+    return [around(Failures, "drop", drop)]
 
 
 @breaks("a failure that ends an attempt runs again", seed=6)
@@ -332,7 +334,7 @@ def fatal_failure_is_dropped():
 
 @breaks("a failure that ends an attempt runs again", seed=9)
 def cause_of_a_failure_is_dropped():
-    return [patch("rota.durable.steps.causes_of", lambda error: {id(error)})]
+    return [patch("rota.durable.failures.causes_of", lambda error: {id(error)})]
 
 
 @breaks("no survived failure runs again", seed=6)

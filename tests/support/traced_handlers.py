@@ -42,8 +42,8 @@ def journey(ctx):
     ctx.approval(PROMPT)
 
 
-@rota.handler("leaky")
-def leaky(ctx, config):
+@rota.handler("telltale")
+def telltale(ctx, config):
     def call():
         with tracer().start_as_current_span(f"GET /?key={config['key']}") as span:
             span.set_attributes({"gen_ai.input.messages": PROMPT, "keys": [config["key"]], "n": 1})

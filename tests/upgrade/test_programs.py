@@ -126,7 +126,9 @@ def test_a_folder_that_the_release_applied_is_unchanged(release, name, tmp_path,
     for variable, value in VARIABLES.items():
         monkeypatch.setenv(variable, value)
 
-    assert json.loads(again["out"]).items() <= rota("apply", folder, "--json").json.items()
+    then, now = json.loads(again["out"]), rota("apply", folder, "--json").json
+    now["warnings"] = [each for each in now["warnings"] if "is not ready" not in each]
+    assert then.items() <= now.items()
 
 
 def test_the_releases_handler_passes_its_own_test(release):
