@@ -69,7 +69,7 @@ def _busy(side: Rota, slots: dict[str, int]) -> list[Row]:
     took = max(starts.delays) + SECONDS - min(starts.delays)
     share = (len(starts.delays) + 1) * SECONDS / (SIZE * took)
     is_met = share >= 0.9 and not (starts.lost or starts.doubled)
-    return [figure("That pool's places in use", f"{share:.1%}") | verdict("90%", is_met)]
+    return [figure("That pool's permits in use", f"{share:.1%}") | verdict("90%", is_met)]
 
 
 class _Pooled(Stack):
