@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rota.core import plan as plans
 from rota.core.edits.submission import requested_time
-from rota.core.entities.action import Action, Backfill, ChangeKind, LiveRun, Pause, Span
+from rota.core.entities.action import Action, Backfill, ChangeKind, LiveRun, Pause, SlotSpan
 from rota.core.entities.event import StoredEvent
 from rota.core.errors import Conflict, Invalid, NotFound
 from rota.core.ids import Caller, digest, parent_run, run_id, timed_id
@@ -210,7 +210,7 @@ class Controls:
         return Survey(backfill, count, to_run)
 
 
-def _past_slots(action: Action, begins: datetime, ends: datetime, now: datetime) -> Span | None:
+def _past_slots(action: Action, begins: datetime, ends: datetime, now: datetime) -> SlotSpan | None:
     timetable, ends = action.timetable, min(ends, action.reached(now))
     first, last = timetable.first_from(begins), timetable.last_until(ends)
     # A slot still inside its jitter is not past: it is about to run.

@@ -8,7 +8,7 @@ from heapq import merge
 from itertools import groupby, islice
 from typing import Any
 
-from rota.core.entities.action import Action, Entry, Lane, Span
+from rota.core.entities.action import Action, Entry, Lane, SlotSpan
 from rota.core.entities.agent import Agent
 from rota.core.entities.budget import Pool, pool_refusal
 from rota.core.entities.grant import Grant, Refusal
@@ -197,7 +197,9 @@ def next_backfill_slot(records: Records, action: Action) -> datetime | None:
     return next(slots_to_run(records, action, backfill.remaining, backfill.force), None)
 
 
-def slots_to_run(records: Records, action: Action, span: Span, force: bool) -> Iterator[datetime]:
+def slots_to_run(
+    records: Records, action: Action, span: SlotSpan, force: bool
+) -> Iterator[datetime]:
     low, high = slot_prefix(span.first), slot_prefix(span.last) + keys.END
     reader = ActionReader(records)
     rows = () if force else reader.rows(action.ref, low=low, high=high, backwards=False)

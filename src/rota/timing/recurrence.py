@@ -54,7 +54,7 @@ _FORMS = {
 _ONE_VALUE = ("FREQ", "INTERVAL", "COUNT", "BYSECOND", "WKST", "UNTIL", "DTSTART")
 
 # From one instant to another, both included.
-Span = tuple[int, int]
+Bounds = tuple[int, int]
 
 
 class Matches(NamedTuple):
@@ -130,7 +130,7 @@ class Series(NamedTuple):
     """A rule's slots within some spans, and `extra` ones. It answers as a `Cron` does."""
 
     cron: Cron
-    spans: tuple[Span, ...] = ((0, LAST_INSTANT),)
+    spans: tuple[Bounds, ...] = ((0, LAST_INSTANT),)
     extra: frozenset[int] = frozenset()
 
     def first_in(self, first: int, last: int) -> int | None:
@@ -155,7 +155,7 @@ class Series(NamedTuple):
             gaps += [abs(other - slot) for other in beside if other]
         return min(gaps)
 
-    def _within(self, first: int, last: int) -> tuple[list[Span], list[int]]:
+    def _within(self, first: int, last: int) -> tuple[list[Bounds], list[int]]:
         spans = [(max(low, first), min(high, last)) for low, high in self.spans]
         extra = [slot for slot in self.extra if first <= slot <= last]
         return [(low, high) for low, high in spans if low <= high], extra
@@ -175,8 +175,8 @@ class Recurrence:
     until: datetime | None = None
     count: int | None = None
     # EXDATE and RDATE. Each is one instant, or a whole day.
-    excluded: tuple[Span, ...] = ()
-    added: tuple[Span, ...] = ()
+    excluded: tuple[Bounds, ...] = ()
+    added: tuple[Bounds, ...] = ()
 
     @property
     def regular(self) -> "Recurrence":
@@ -245,7 +245,7 @@ def _series(rule: Recurrence, start: datetime) -> Series:
     return regular._replace(extra=frozenset(extra))
 
 
-def _without(excluded: Iterable[Span], first: int, last: int) -> tuple[Span, ...]:
+def _without(excluded: Iterable[Bounds], first: int, last: int) -> tuple[Bounds, ...]:
     """What is left of a span."""
     left = []
     for low, high in [*sorted(excluded), (last + 1, last)]:
@@ -351,7 +351,7 @@ def _check_together(parts: dict[str, str]) -> None:
         raise _refusal("may have BYSETPOS only with FREQ=MONTHLY or YEARLY, and one time of day")
 
 
-def _span(stamp: str, zone: str) -> Span:
+def _span(stamp: str, zone: str) -> Bounds:
     text = re.sub(_STAMP, r"\1-\2-\3T\4:\5:\6\7" if "T" in stamp else r"\1-\2-\3", stamp)
     first, last = parse_time(text, zone), parse_time(text, zone, end_of_day=True)
     return floor_seconds(first), floor_seconds(last)

@@ -180,7 +180,7 @@ class Lane:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Span:
+class SlotSpan:
     """Consecutive slots still to be run, with the rule that named them, which edits leave be."""
 
     rule: str
@@ -200,7 +200,7 @@ class Backfill:
     start: datetime
     end: datetime
     force: bool = False
-    remaining: Span | None
+    remaining: SlotSpan | None
     total: int
     succeeded: int = 0
     failed: int = 0
@@ -283,7 +283,7 @@ class Action:
     # Soonest first. Each joins `triggered` when its slot comes.
     later: tuple[LiveRun, ...] = ()
     waiting: tuple[Slot, ...] = ()
-    backlog: tuple[Span, ...] = ()
+    backlog: tuple[SlotSpan, ...] = ()
     backfill: Backfill | None = None
     inbox: Inbox | None = None
     # The latest range of skipped slots.
@@ -413,9 +413,9 @@ class Action:
         most = self.schedule.max_attempts
         return most == 1 or run.attempts_without_progress >= most
 
-    def span(self, first: datetime, last: datetime) -> Span:
+    def span(self, first: datetime, last: datetime) -> SlotSpan:
         rule, timezone = self.schedule.rule_text, self.schedule.timezone
-        return Span(rule=rule, timezone=timezone, anchor=self.anchor, first=first, last=last)
+        return SlotSpan(rule=rule, timezone=timezone, anchor=self.anchor, first=first, last=last)
 
     def live(self, run_id: str) -> LiveRun | None:
         return next((run for run in self.active if run.id == run_id), None)

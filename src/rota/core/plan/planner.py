@@ -14,7 +14,7 @@ from rota.core.entities.action import (
     LiveRun,
     Notice,
     SkippedRange,
-    Span,
+    SlotSpan,
     Trouble,
 )
 from rota.core.entities.event import Inbox
@@ -49,7 +49,7 @@ class Slots:
         return cls(first, last, 1 if first == last else timetable.count(first, last))
 
     @classmethod
-    def of_span(cls, span: Span) -> "Slots":
+    def of_span(cls, span: SlotSpan) -> "Slots":
         return cls.of(span.timetable, span.first, span.last)
 
 

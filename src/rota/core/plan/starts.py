@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from rota.core.entities.action import Action, LiveRun, Span
+from rota.core.entities.action import Action, LiveRun, SlotSpan
 from rota.core.entities.agent import Agent
 from rota.core.entities.grant import Grant, Refusal, check_grant
 from rota.core.entities.run import Outcome
@@ -184,7 +184,7 @@ def _backfill_run(planner: Planner, slot: datetime | None) -> LiveRun | None:
     return LiveRun(id=run_id(slot, backfill.id), slot=slot, trigger="backfill", depth=action.depth)
 
 
-def _past(span: Span, slot: datetime) -> Span | None:
+def _past(span: SlotSpan, slot: datetime) -> SlotSpan | None:
     following = span.timetable.next_after(slot)
     return None if following is None else replace(span, first=following)
 
