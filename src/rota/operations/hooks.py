@@ -18,7 +18,7 @@ from rota.core.expressions import TooCostly, holds
 from rota.core.ids import ActionRef, Caller
 from rota.core.payloads import clip
 from rota.core.plan import Plan
-from rota.core.plan.events import ring
+from rota.core.plan.starts import ring
 from rota.core.secrets import SecretRef
 from rota.core.values import check_id, check_user_id
 from rota.operations.history import History

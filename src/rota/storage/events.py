@@ -11,7 +11,7 @@ from rota.core.entities.event import MAX_WAITING_EVENTS, StoredEvent, first_batc
 from rota.core.errors import OverQuota, Unreadable
 from rota.core.ids import base32, digest, time_prefix
 from rota.core.limits import LONGEST_RUN
-from rota.core.plan.events import Look, hook_of
+from rota.core.plan.starts import WaitingEvents, hook_of
 from rota.ports.store import MAX_WRITES, Add, Delete, Item, Key, Put, Write
 from rota.storage import keys
 from rota.storage.records import Records, batches
@@ -57,17 +57,17 @@ class Events:
 
         return records.update(decide)
 
-    def look(self) -> Look:
+    def look(self) -> WaitingEvents:
         self.put_away()
         action = self._action
         taken = {name for run in action.active for name in run.events}
         newest = next(self._read(self._waiting, backwards=True), None)
         if newest is None:
             self._records.save(Delete(self._count))
-            return Look()
+            return WaitingEvents()
         free = (event for event in self._read(self._waiting) if event.id not in taken)
         most = min(hook_of(action).max_events, action.inbox.most if action.inbox else 1)
-        return Look(first_batch(free, most), newest.received_at)
+        return WaitingEvents(first_batch(free, most), newest.received_at)
 
     def put_away(self) -> None:
         """Move the events of ended runs into the history. Doing so twice does no harm."""

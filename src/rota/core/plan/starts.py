@@ -1,16 +1,22 @@
-"""The plan for a wake-up, the only one that starts a run, and what keeps one from starting."""
+"""The plan for a wake-up, the only one that starts a run, and what keeps one from starting.
 
+A sender stores its event and then rings the inbox, unless it is rung. A check never drops an inbox
+that was rung: it only silences it, and the check after that finds whatever came in between. So a
+burst writes to its action once a run, and still no event is overlooked.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from rota.core.entities.action import Action, LiveRun, SlotSpan
 from rota.core.entities.agent import Agent
+from rota.core.entities.event import Hook, Inbox, StoredEvent
 from rota.core.entities.grant import Grant, Refusal, check_grant
 from rota.core.entities.run import Outcome
 from rota.core.ids import run_id
 from rota.core.limits import FIRST_LEASE, LEASE_GRACE, OUTAGE, SILENT_EXECUTOR
 from rota.core.plan.attempts import end, refuse, request_stop, settle
-from rota.core.plan.events import Look, take
 from rota.core.plan.notices import claim_notice, owners_channels
 from rota.core.plan.planner import (
     NextStart,
@@ -32,6 +38,18 @@ _INTERVAL_SLACK = timedelta(seconds=30)
 # How often a run that is ready to go on checks whether its agent is still paused.
 _PAUSED_AGENT = timedelta(minutes=5)
 
+# A stream of events that never pauses is run after so many times the `debounce`.
+LONGEST_DEBOUNCE = 10
+
+
+@dataclass(frozen=True, slots=True)
+class WaitingEvents:
+    """What was found in the inbox, after the action was read."""
+
+    # The oldest that no run has, as many as one may take.
+    batch: Sequence[StoredEvent] = ()
+    newest_at: datetime | None = None
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Facts:
@@ -43,7 +61,7 @@ class Facts:
     # The first slot that the action's backfill still has to run, if there is one.
     backfill_slot: datetime | None = None
     # Set if it is the inbox's turn.
-    look: Look | None = None
+    look: WaitingEvents | None = None
     offer: PoolOffer = NO_POOL
     # Set while the day's quota allows no more runs to begin.
     used_up: Refusal | None = None
@@ -248,3 +266,37 @@ def stale_since(action: Action, now: datetime) -> datetime | None:
     # A paused action wakes only to skip its slots, unless it has a run to start or go on with.
     is_idle = action.state(now) == "paused" and not (action.active or action.triggered)
     return None if is_idle else action.wake_at
+
+
+def hook_of(action: Action) -> Hook:
+    """Events that were accepted still run when their hook is gone."""
+    return action.definition.hook or Hook()
+
+
+def ring(action: Action, now: datetime) -> Plan:
+    if action.inbox and action.inbox.is_rung:
+        return Plan(action)
+    planner = settle(action, now)
+    inbox = planner.action.inbox or Inbox(look_at=now + hook_of(action).debounce)
+    planner.action = replace(planner.action, inbox=replace(inbox, is_rung=True))
+    return planner.plan()
+
+
+def take(planner: Planner, look: WaitingEvents) -> LiveRun | None:
+    """A run with the events that were found, if there are any and their time has come."""
+    action, now, debounce = planner.action, planner.now, hook_of(planner.action).debounce
+    assert action.inbox is not None
+    inbox = replace(action.inbox, look_at=now, is_rung=False, done={})
+    if not look.batch:
+        planner.action = replace(action, inbox=inbox if action.inbox.is_rung else None)
+        return None
+    oldest = look.batch[0]
+    quiet_at = (look.newest_at or now) + debounce
+    due_at = min(quiet_at, oldest.received_at + LONGEST_DEBOUNCE * debounce)
+    planner.action = replace(action, inbox=replace(inbox, look_at=max(due_at, now)))
+    if due_at > now:
+        return None
+    slot, events = now.replace(microsecond=0), tuple(event.id for event in look.batch)
+    return LiveRun(
+        id=run_id(slot, oldest.id), slot=slot, trigger="event", events=events, depth=action.depth
+    )
