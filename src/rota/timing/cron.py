@@ -10,8 +10,7 @@ from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
-from rota.timing.durations import DAY, HOUR, MINUTE
-from rota.timing.text import TimingError, tidy
+from rota.timing.durations import DAY, HOUR, MINUTE, TimingError, tidy
 from rota.timing.zones import OffsetPeriod, offset_periods
 
 WEEKDAY_NAMES = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")

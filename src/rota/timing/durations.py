@@ -1,12 +1,23 @@
-"""Lengths of time, read and written."""
+"""Lengths of time, read and written; and the tidying and the error that all readers share."""
 
 import re
 from datetime import timedelta
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from rota.timing.text import TimingError, tidy
+Code = Literal[
+    "invalid_cron", "invalid_timezone", "invalid_schedule", "invalid_time", "invalid_duration"
+]
+
+MAX_TEXT_LENGTH = 512
+
+_PLAIN = str.maketrans(
+    dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212\uff0d", "-")
+    | dict.fromkeys("\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb'`", '"')
+    | dict.fromkeys("\u2217\uff0a", "*")
+    | dict.fromkeys("\u200b\u200c\u200d\u200e\u200f\u2060\ufeff", "")
+)
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 MAX_DURATION = timedelta(days=36500)
@@ -27,6 +38,27 @@ _PART = re.compile(rf"({_NUMBER}) ?([a-z]+)(?:,? and |, | )?")
 _ISO = re.compile(rf"p((?:{_NUMBER}[wd])*)(?:t((?:{_NUMBER}[hms])+))?")
 _CALENDAR = re.compile(r"[0-9] ?(mos?|mons?|months?|y|yrs?|years?)(?![a-z])|^p[^t]*[my]")
 _FORMS = "Write a duration such as 45s, 90m, 1h30m, 2d or 1w."
+
+
+class TimingError(ValueError):
+    """A refusal, whose message gives the cause and the form that works."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        # Both go to the base class, so that the error survives pickling between processes.
+        super().__init__(code, message)
+        self.code = code
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
+def tidy(text: str, code: Code) -> str:
+    """Plain dashes, single spaces and no surrounding quotes. Digits are never converted."""
+    if len(text) > MAX_TEXT_LENGTH:
+        raise TimingError(
+            code, f"The text has {len(text)} characters; the limit is {MAX_TEXT_LENGTH}."
+        )
+    return " ".join(text.translate(_PLAIN).replace("\\*", "*").split()).strip('" ')
 
 
 @lru_cache(maxsize=1024, typed=True)

@@ -6,8 +6,16 @@ from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 
 from rota.timing.cron import MONTH_NAMES, WEEKDAY_NAMES, numbered
-from rota.timing.durations import DAY, HOUR, MINUTE, parse_duration
-from rota.timing.text import MAX_TEXT_LENGTH, Code, TimingError, tidy
+from rota.timing.durations import (
+    DAY,
+    HOUR,
+    MAX_TEXT_LENGTH,
+    MINUTE,
+    Code,
+    TimingError,
+    parse_duration,
+    tidy,
+)
 from rota.timing.zones import instant_of, load_zone, zone_name
 
 ONE_WEEKDAY = numbered(WEEKDAY_NAMES, 0) | {"weds": 3}

@@ -14,9 +14,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from rota.timing.cron import ALL_DATES, ALL_MONTHS, ALL_WEEKDAYS, LAST, Cron, Days, DaySet
-from rota.timing.durations import DAY, HOUR, MINUTE
+from rota.timing.durations import DAY, HOUR, MINUTE, TimingError
 from rota.timing.instants import EPOCH, LAST_INSTANT, floor_seconds, from_seconds, parse_time
-from rota.timing.text import TimingError
 from rota.timing.zones import instant_of, load_zone
 
 # How far a search for a slot goes. So many years hold every shape of year.

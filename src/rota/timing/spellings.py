@@ -5,15 +5,8 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import lru_cache
 
-from rota.timing.cron import (
-    ALL_MONTHS,
-    LAST,
-    Cron,
-    Days,
-    parse_cron,
-    parse_eventbridge,
-)
-from rota.timing.durations import DAY, HOUR, MINUTE, parse_duration
+from rota.timing.cron import ALL_MONTHS, LAST, Cron, Days, parse_cron, parse_eventbridge
+from rota.timing.durations import DAY, HOUR, MINUTE, TimingError, parse_duration, tidy
 from rota.timing.instants import (
     CLOCK,
     MONTHS,
@@ -26,7 +19,6 @@ from rota.timing.instants import (
     time_of_day,
 )
 from rota.timing.recurrence import Recurrence, parse_rrule
-from rota.timing.text import TimingError, tidy
 from rota.timing.timetable import Interval, Manual, Once, Rule
 from rota.timing.zones import zone_name
 

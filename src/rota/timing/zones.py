@@ -11,8 +11,7 @@ from functools import cache, lru_cache, partial
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from rota.timing.durations import DAY
-from rota.timing.text import TimingError, tidy
+from rota.timing.durations import DAY, TimingError, tidy
 
 _ABBREVIATIONS = {
     abbreviation: zones
