@@ -11,7 +11,7 @@ from rota import ChildFailed, TryAgain, handler
 from rota.core.ids import Caller
 from rota.operations.recovery import Exporter
 from rota.storage import keys
-from rota.storage.lanes import Lanes
+from rota.storage.children import Lanes
 from tests.support.durable import Calls, Runs, runs
 from tests.support.world import World
 

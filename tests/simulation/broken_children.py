@@ -6,7 +6,7 @@ from unittest.mock import patch
 from rota.core.plan import children
 from rota.engine import attempt
 from rota.ports.store import Delete, Expect, Put
-from rota.storage.lanes import Lanes
+from rota.storage.children import Lanes
 from tests.simulation.broken_budgets import CEILING
 from tests.simulation.families import ONCE, ORPHAN, simulate_families
 from tests.simulation.rules import around, breaks

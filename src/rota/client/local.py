@@ -24,7 +24,7 @@ from rota.engine.worker import Worker
 from rota.ports.runtime import Clock, WakeUp
 from rota.sdk import registry
 from rota.settings import Settings
-from rota.storage.children import users_lanes
+from rota.storage.actions import users_lanes
 from rota.wiring.engine import Engine
 from rota.wiring.modules import FolderHandlers, make_importable
 

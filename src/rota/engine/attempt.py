@@ -32,8 +32,8 @@ from rota.ports.store import Delete, Put
 from rota.storage import keys
 from rota.storage.admission import Admission
 from rota.storage.budgets import recorded_usage
+from rota.storage.children import Lanes
 from rota.storage.events import Events
-from rota.storage.lanes import Lanes
 from rota.storage.ledger import Committed, Decision, Ledger, Loaded, kept_agent, names
 from rota.storage.logs import AttemptLog
 from rota.storage.memory import RunMemory

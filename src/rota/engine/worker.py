@@ -31,8 +31,8 @@ from rota.storage import keys
 from rota.storage.actions import next_backfill_slot
 from rota.storage.admission import Admission
 from rota.storage.approvals import Links, step_of
+from rota.storage.children import Lanes
 from rota.storage.events import Events
-from rota.storage.lanes import Lanes
 from rota.storage.ledger import Committed, Decision, Ledger, Loaded, names
 from rota.storage.pools import StartLog
 from rota.storage.users import UsageCounter, Users, first_full

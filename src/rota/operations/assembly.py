@@ -18,8 +18,8 @@ from rota.operations.users import Deletion, UserSecrets
 from rota.ports.host import SecretStore
 from rota.storage.actions import ActionReader
 from rota.storage.admission import Admission
+from rota.storage.children import Lanes
 from rota.storage.heartbeat import Heartbeat
-from rota.storage.lanes import Lanes
 from rota.storage.ledger import Ledger
 from rota.storage.users import Users
 

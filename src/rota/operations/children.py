@@ -19,8 +19,7 @@ from rota.operations.pools import Pools
 from rota.ports.store import Item, Put
 from rota.sdk import registry
 from rota.storage import keys
-from rota.storage.children import ChildItems
-from rota.storage.lanes import Lanes
+from rota.storage.children import ChildItems, Lanes
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.records import batches
 

@@ -22,11 +22,10 @@ from rota.core.values import check_id
 from rota.operations.history import History
 from rota.ports.store import Delete
 from rota.storage import keys
-from rota.storage.actions import ActionReader
+from rota.storage.actions import ActionReader, lanes_of
 from rota.storage.approvals import items_at, linked, place_of, step_of
-from rota.storage.children import ChildItems, lanes_of
+from rota.storage.children import ChildItems, Lanes
 from rota.storage.events import Events
-from rota.storage.lanes import Lanes
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.logs import log_pieces
 from rota.storage.memory import pin_for_rerun

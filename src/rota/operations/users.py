@@ -18,9 +18,8 @@ from rota.operations.pools import Pools
 from rota.ports.host import SecretStore
 from rota.ports.store import Delete, Item
 from rota.storage import keys, ledger
-from rota.storage.actions import ActionReader, action_of, deletion
-from rota.storage.children import users_lanes
-from rota.storage.lanes import Lanes
+from rota.storage.actions import ActionReader, action_of, deletion, users_lanes
+from rota.storage.children import Lanes
 from rota.storage.ledger import failure_key
 from rota.storage.records import Records, batches
 from rota.storage.users import Users

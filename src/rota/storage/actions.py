@@ -14,7 +14,7 @@ from rota.core.entities.budget import Pool, pool_refusal
 from rota.core.entities.grant import Grant, Refusal
 from rota.core.entities.run import Run
 from rota.core.errors import NotFound, Unreadable
-from rota.core.ids import ActionRef, slot_prefix
+from rota.core.ids import UNLISTED, ActionRef, slot_prefix
 from rota.core.payloads import to_json
 from rota.core.plan import as_of, live_rows
 from rota.core.plan.pools import rank, rank_in_dispatcher
@@ -22,7 +22,6 @@ from rota.core.plan.starts import refusal_of
 from rota.core.values import replace
 from rota.ports.store import FORMAT, Delete, Item, Key
 from rota.storage import keys
-from rota.storage.children import lanes_of
 from rota.storage.records import FIRST_PAGE, Records, decode, encode
 from rota.timing import format_time
 
@@ -188,6 +187,16 @@ class ActionReader:
 
 def _id(run: Run) -> str:
     return run.id
+
+
+def lanes_of(records: Records, home: ActionRef, under: str) -> Iterator[ActionRef]:
+    """The lanes of a batch, or of a run, at any depth."""
+    return users_lanes(records, home.user, f"{home.id}{UNLISTED}{under}.")
+
+
+def users_lanes(records: Records, user: str, prefix: str = "") -> Iterator[ActionRef]:
+    listed = records.items(keys.user_partition(user), keys.LANE + prefix)
+    return (ActionRef(user, item.key.sort.removeprefix(keys.LANE)) for item in listed)
 
 
 def next_backfill_slot(records: Records, action: Action) -> datetime | None:

@@ -17,7 +17,7 @@ from rota.ports.host import Gateways
 from rota.ports.traces import Spans
 from rota.settings import DEFAULT_PORT, is_traced
 from rota.storage.admission import Admission
-from rota.storage.lanes import Lanes
+from rota.storage.children import Lanes
 from rota.storage.ledger import Ledger
 from rota.storage.records import Records
 from rota.storage.users import Users
