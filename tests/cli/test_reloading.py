@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rota import Client
-from rota.cli.reloading import FolderWatch
+from rota.cli.folders import FolderWatch
 from rota.cli.session import Options, Session
 from rota.sdk import registry
 from tests.support.cli import rota

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -22,67 +22,7 @@ from rota.cli.commands import (
 from rota.cli.inputs import flag, option
 
 # A group with a name is one command with verbs. The commands of any other stand alone.
-Jobs = Mapping[str, Sequence[typer.Typer | tuple[str, typer.Typer]]]
-
-
-class _HelpLine(NamedTuple):
-    job: str
-    summary: str
-    group: typer.Typer
-    has_verbs: bool
-
-
-class _Commands(Mapping[str, Any]):
-    def __init__(self, jobs: Jobs) -> None:
-        self.entries = dict(_entries(jobs))
-
-    def __getitem__(self, name: str) -> Any:
-        entry = self.entries[name]
-        built = get_group(entry.group)
-        return built if entry.has_verbs else built.commands[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.entries)
-
-    def __len__(self) -> int:
-        return len(self.entries)
-
-
-def _entries(jobs: Jobs) -> Iterator[tuple[str, _HelpLine]]:
-    for job, groups in jobs.items():
-        for group in groups:
-            if isinstance(group, tuple):
-                yield group[0], _HelpLine(job, group[1].info.help or "", group[1], has_verbs=True)
-                continue
-            for command in group.registered_commands:
-                function: Any = command.callback
-                summary = (inspect.getdoc(function) or "").partition("\n")[0]
-                name = command.name or get_command_name(function.__name__)
-                yield name, _HelpLine(job, summary, group, has_verbs=False)
-
-
-def _root_of(jobs: Jobs) -> type[TyperGroup]:
-    commands = _Commands(jobs)
-
-    class Root(TyperGroup):
-        def __init__(self, **options: Any) -> None:
-            options["commands"] = commands
-            super().__init__(**options)
-
-        def list_commands(self, ctx: Any) -> list[str]:
-            return list(commands)
-
-        def format_commands(self, ctx: Any, formatter: Any) -> None:
-            width, entries = max(map(len, commands)), commands.entries.items()
-            for job in jobs:
-                with formatter.section(job):
-                    rows = [(name.ljust(width), e.summary) for name, e in entries if e.job == job]
-                    formatter.write_dl(rows)
-
-    return Root
-
-
-JOBS: Jobs = {
+JOBS: Mapping[str, Sequence[typer.Typer | tuple[str, typer.Typer]]] = {
     "Run Rota": [local.commands],
     "Define actions": [actions.commands],
     "Control them": [controls.commands],
@@ -97,8 +37,52 @@ JOBS: Jobs = {
     "Operate a stack": [stack.commands, archive.commands, ("pools", stack.pools)],
 }
 
+
+def _summaries(job: str) -> Iterator[tuple[str, str, typer.Typer]]:
+    """Each of a job's commands: its name, its line of help and its group."""
+    for group in JOBS[job]:
+        if isinstance(group, tuple):
+            yield group[0], group[1].info.help or "", group[1]
+            continue
+        for command in group.registered_commands:
+            function: Any = command.callback
+            summary = (inspect.getdoc(function) or "").partition("\n")[0]
+            yield command.name or get_command_name(function.__name__), summary, group
+
+
+class _Commands(Mapping[str, Any]):
+    """Builds only the group of the command that is asked for, so that it starts sooner."""
+
+    def __init__(self) -> None:
+        self._groups = {name: group for job in JOBS for name, _, group in _summaries(job)}
+
+    def __getitem__(self, name: str) -> Any:
+        built = get_group(self._groups[name])
+        return built.commands.get(name, built)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._groups)
+
+    def __len__(self) -> int:
+        return len(self._groups)
+
+
+class _Root(TyperGroup):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options | {"commands": _Commands()})
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(self.commands)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for job in JOBS:
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), line) for name, line, _ in _summaries(job)])
+
+
 app = typer.Typer(
-    cls=_root_of(JOBS),
+    cls=_Root,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,

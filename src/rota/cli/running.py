@@ -3,13 +3,13 @@
 import gc
 import json
 import logging
-import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from threading import Event, Thread
@@ -18,16 +18,7 @@ from typing import TYPE_CHECKING
 from rota.adapters.clocks import ManualClock, SystemClock
 from rota.api.http import ApiResponse
 from rota.cli.session import Session, as_page
-from rota.cli.show import (
-    applied_text,
-    gist,
-    seconds,
-    short,
-    show_actions,
-    show_ranked,
-    status,
-    when,
-)
+from rota.cli.show import gist, seconds, short, show_actions, show_ranked, status, when
 from rota.cli.spool import spooled
 from rota.cli.terminal import Styled, Terminal
 from rota.cli.waiting import SeenWaits, on_signals
@@ -44,12 +35,10 @@ from rota.core.plan import is_backfilling
 from rota.core.text import counted
 from rota.engine.attempt import WorkResult, results
 from rota.engine.dispatcher import SEEN_THROUGH
-from rota.sdk import registry
+from rota.engine.ready import due_entries
 from rota.storage import keys
 from rota.timing import format_time
 from rota.wiring.engine import Engine
-from rota.wiring.infrastructure import Infrastructure
-from rota.wiring.modules import FolderHandlers, environment, make_importable
 
 if TYPE_CHECKING:
     from rota.adapters.prometheus import PrometheusMetrics
@@ -76,8 +65,10 @@ def tick(session: Session, path: Path | None, now: str | None) -> None:
     with spooled(session.out, session.err, patience=None):
         start = _start(session, now) if now is not None else None
         if path is not None:
+            from rota.cli.folders import apply_first
+
             # On a stopped clock, so that a slot at exactly that time is not already past.
-            _apply_first(session, path, ManualClock(start) if start else None)
+            apply_first(session, path, ManualClock(start) if start else None)
         local = session.open(creates=False, clock=SystemClock.starting_at(start) if start else None)
         app, reports = local.app, list[WorkResult]()
         if not local.is_missing:
@@ -117,25 +108,23 @@ def _run_due(app: Engine, err: Terminal) -> list[WorkResult]:
 
 def _awaited_retries(app: Engine) -> Iterator[datetime]:
     horizon = app.clock.now() + LONGEST_RETRY_WAIT
-    for shard in range(app.store.shards):
-        for due in app.store.due(shard, None, horizon):
-            with suppress(NotFound, Unreadable):
-                action = app.operations.ledger.load(keys.action_ref(due.partition)).action
-                if _has_requested_work(action):
-                    yield from (
-                        each for each in _retries(action) if each <= horizon and _is_awaited(action)
-                    )
-
-
-def _has_requested_work(action: Action) -> bool:
-    has_begun = any(run.trigger != "schedule" for run in action.active)
-    return has_begun or bool(action.triggered) or is_backfilling(action)
+    for _, action in _by_wake_up(app, horizon):
+        if _is_awaited(action):
+            yield from (each for each in _retries(action) if each <= horizon)
 
 
 def _is_awaited(action: Action) -> bool:
-    """A wait of the user's own may go on for days, so a tick leaves it pending."""
+    has_begun = any(run.trigger != "schedule" for run in action.active)
+    is_requested = has_begun or bool(action.triggered) or is_backfilling(action)
+    # A wait of the user's own may go on for days, so a tick leaves it pending.
     is_waiting = any(run.waiting_for for run in action.active)
-    return not is_waiting or action.definition.handler in SEEN_THROUGH
+    return is_requested and (not is_waiting or action.definition.handler in SEEN_THROUGH)
+
+
+def _by_wake_up(app: Engine, until: datetime) -> Iterator[tuple[datetime, Action]]:
+    for due in due_entries(app.store, None, until):
+        with suppress(NotFound, Unreadable):
+            yield due.wake_at, app.operations.ledger.load(keys.action_ref(due.partition)).action
 
 
 def _retries(action: Action) -> Iterator[datetime]:
@@ -157,15 +146,11 @@ def _start(session: Session, now: str) -> datetime:
 
 def _next_run(app: Engine) -> datetime | None:
     """The earliest slot or retry of any user. An action also wakes for less, such as a pause."""
-    store, now, earliest = app.store, app.clock.now(), _FAR_FUTURE
-    for shard in range(store.shards):
-        for due in store.due(shard, None, _FAR_FUTURE):
-            if due.wake_at >= earliest:
-                break
-            with suppress(NotFound, Unreadable):
-                action = app.operations.ledger.load(keys.action_ref(due.partition)).action
-                times = (action.next_run_at(now), *_retries(action))
-                earliest = min([earliest, *filter(None, times)])
+    now, earliest = app.clock.now(), _FAR_FUTURE
+    for wake_at, action in _by_wake_up(app, _FAR_FUTURE):
+        if wake_at >= earliest:
+            break
+        earliest = min([earliest, *filter(None, (action.next_run_at(now), *_retries(action)))])
     return earliest if earliest < _FAR_FUTURE else None
 
 
@@ -293,9 +278,10 @@ def serve(
     with spooled(session.out, session.err, _LAST_OUTPUT_SECONDS, metrics):
         watch = folder = None
         if path is not None:
-            from rota.cli.reloading import FolderWatch
+            # A server with no folder is spared the YAML parser's memory.
+            from rota.cli.folders import FolderWatch, apply_first
 
-            watch, folder = FolderWatch(session, path, reloads=reloads), _apply_first(session, path)
+            watch, folder = FolderWatch(session, path, reloads=reloads), apply_first(session, path)
         local = session.open(creates=True, folder=folder)
         app, out = local.app, session.out
         app.metrics = metrics
@@ -332,7 +318,7 @@ def serve(
             Thread(target=_keep_tidy, args=(app, stopped), daemon=True).start()
             # Or a burst would have the collector go through all of Rota's own code.
             gc.freeze()
-            app.dispatcher.serve(_reporter(session, quiet=quiet))
+            app.dispatcher.serve(partial(_report, session, SeenWaits(), quiet=quiet))
 
 
 def _keep_tidy(app: Engine, stopped: Event) -> None:
@@ -344,29 +330,19 @@ def _keep_tidy(app: Engine, stopped: Event) -> None:
         stopped.wait(_TIDY_SECONDS)
 
 
-def _reporter(session: Session, *, quiet: bool) -> Callable[[WorkResult], None]:
-    waits = SeenWaits()
-
+def _report(session: Session, waits: SeenWaits, report: WorkResult, *, quiet: bool) -> None:
     def is_news(run: Run) -> bool:
         return waits.is_new(run) or bool(run.finished_at or run.retry_at) or run.status == "skipped"
 
-    def report(report: WorkResult) -> None:
-        if report.error:
-            session.err.line(f"error: {_label(report.action)}: {report.error}")
-        elif not quiet:
-            news = replace(report, runs=tuple(filter(is_news, report.runs)))
-            (_as_json if session.as_json else _as_text)(session.out, news)
-
-    return report
-
-
-def _as_json(out: Terminal, report: WorkResult) -> None:
-    for result in results([report]):
-        out.line(json.dumps(result))
-
-
-def _as_text(out: Terminal, report: WorkResult) -> None:
-    for run in report.runs:
+    if report.error:
+        session.err.line(f"error: {_label(report.action)}: {report.error}")
+        return
+    news = () if quiet else tuple(filter(is_news, report.runs))
+    if session.as_json:
+        for result in results([replace(report, runs=news)]):
+            session.out.line(json.dumps(result))
+        return
+    for run in news:
         words = (
             format_time(run.finished_at or datetime.now(UTC)),
             _label(report.action),
@@ -374,10 +350,10 @@ def _as_text(out: Terminal, report: WorkResult) -> None:
             seconds(run.duration_seconds),
             "" if run.status == "succeeded" else gist(run),
         )
-        out.line("  ".join(filter(None, words)))
+        session.out.line("  ".join(filter(None, words)))
 
 
-def _metrics_page(app: Infrastructure, metrics: "PrometheusMetrics") -> Callable[[], ApiResponse]:
+def _metrics_page(app: Engine, metrics: "PrometheusMetrics") -> Callable[[], ApiResponse]:
     def is_healthy() -> bool:
         return app.heartbeat.health(app.clock.now()).status == "ok"
 
@@ -386,42 +362,13 @@ def _metrics_page(app: Infrastructure, metrics: "PrometheusMetrics") -> Callable
         return ticked_at.timestamp() if ticked_at else 0
 
     def overdue() -> int:
-        store, until = app.store, app.clock.now() - _OVERDUE
-        entries = (due for shard in range(store.shards) for due in store.due(shard, None, until))
+        entries = due_entries(app.store, None, app.clock.now() - _OVERDUE)
         return sum(1 for _ in islice(entries, MAX_OVERDUE_COUNTED))
 
     metrics.watch("Healthy", "1 if `rota health` says ok, and otherwise 0.", is_healthy)
     metrics.watch("LastTickTimestampSeconds", "When the last tick began.", last_tick)
     metrics.watch("OverdueActions", "Actions more than a minute past their wake-up.", overdue)
     return lambda: ApiResponse(200, metrics.text(), {"Content-Type": metrics.content_type})
-
-
-def _apply_first(session: Session, path: Path, clock: ManualClock | None = None) -> Path:
-    # A server with no folder is spared the YAML parser's memory.
-    from rota.cli.applying import apply_folder, checked_folder
-
-    root = (path if os.path.isdir(path) else path.parent).resolve()  # noqa: PTH112 (never raises)
-    if failure := _broken_since_applied(session, path, root):
-        session.err.line(f"warning: {failure}. Until that is mended, {path} runs as last applied.")
-        session.open(creates=True, folder=root, clock=clock)
-        return root
-    folder = checked_folder(session, path)
-    api = Client.over(session.open(creates=True, folder=folder.root, clock=clock), session.user)
-    reply = apply_folder(session, api, folder)
-    session.aside.say(f"Applied {path} to {api.target}: {applied_text(reply)}")
-    return folder.root
-
-
-def _broken_since_applied(session: Session, path: Path, root: Path) -> str:
-    """The errors of modules that once worked, which must not stop the folder's other actions."""
-    from rota.project.loading import is_settings, load
-
-    if not (root.is_dir() and (applied := FolderHandlers(session.settings).of(root))):
-        return ""
-    make_importable(root)
-    folder = load(next(filter(is_settings, root.iterdir()), path), session.env)
-    listed = [module for module in folder.handlers if module in applied]
-    return "; ".join(registry.load(listed, environment(folder.env, session.settings)).values())
 
 
 @contextmanager

@@ -107,7 +107,7 @@ def _show_slots(out: Terminal, preview: "Preview") -> None:
 def validate(session: Session, path: YamlPath) -> None:
     """Check YAML files, with no database."""
 
-    from rota.cli.applying import checked_folder
+    from rota.cli.folders import checked_folder
     from rota.core.edits.diff import search_warnings
     from rota.project.loading import not_ready, unknown_names
     from rota.wiring.app import App
@@ -146,7 +146,7 @@ def apply(
     ] = None,
 ) -> None:
     """Bring agents and actions into step with YAML files."""
-    from rota.cli.applying import apply_folder, checked_folder
+    from rota.cli.folders import apply_folder, checked_folder
 
     folder = checked_folder(session, path)
     api = session.connect(creates=not dry_run, folder=folder.root)

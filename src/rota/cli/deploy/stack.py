@@ -12,9 +12,9 @@ import typer
 import yaml
 
 from rota.adapters.aws.stacks import Deployed, ResourceChange, Stack
-from rota.cli.applying import apply_folder, checked_folder
 from rota.cli.deploy.artifact import MB, TEMPLATE, Artifact, Platform, build
 from rota.cli.deploy.contents import ARCHIVE
+from rota.cli.folders import apply_folder, checked_folder
 from rota.cli.session import Session, confirm
 from rota.cli.show import show_applied
 from rota.cli.terminal import Styled
