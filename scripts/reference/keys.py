@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from rota.core.edits.manifest import ActionDocument, AgentDocument, PoolDocument
 from rota.core.entities.agent import ModelChoice
 from rota.core.entities.budget import Budget, Price, Quota
-from rota.core.entities.definition import Expect, Schedule
+from rota.core.entities.definition import Expectations, Schedule
 from rota.core.entities.event import Hook
 from rota.project.schema import json_schema
 from scripts.reference.markdown import code, codes, table
@@ -22,7 +22,7 @@ _BLOCKS: dict[str, type[BaseModel]] = {
     "An agent's budget": Budget,
     "An action": ActionDocument,
     "An action's schedule": Schedule,
-    "An action's expect": Expect,
+    "An action's expect": Expectations,
     "An action's hook": Hook,
     "A pool": PoolDocument,
     "A quota": Quota,

@@ -4,7 +4,7 @@ import re
 from datetime import datetime, timedelta
 from typing import Any
 
-from rota.core.entities.definition import UNMET, Expect
+from rota.core.entities.definition import UNMET, Expectations
 from rota.core.entities.step import RESULT
 from rota.core.errors import OverQuota
 from rota.core.expressions import TooCostly, holds
@@ -45,7 +45,7 @@ def _save(steps: Steps, result: Any) -> None:
         steps.finish(call, steps.begin(call, is_own=False), result, UNTYPED)
 
 
-def unmet(runtime: Runtime, expect: Expect, result: Any) -> str | None:
+def unmet(runtime: Runtime, expect: Expectations, result: Any) -> str | None:
     """The error of a run whose result misses what is expected, or cannot be held to it."""
     try:
         if expect.result and not holds(expect.result, result):

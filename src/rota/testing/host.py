@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from rota.adapters.clocks import ManualClock
 from rota.core.edits.submission import without_secrets
 from rota.core.entities.agent import Agent, ModelChoice
-from rota.core.entities.definition import Expect
+from rota.core.entities.definition import Expectations
 from rota.core.entities.draft import Feedback
 from rota.core.entities.event import StoredEvent
 from rota.core.entities.job import Job
@@ -292,7 +292,7 @@ def context(
         _job(slot, now),
         input=input or {},
         agent=None if agent is None else Agent.read({"id": "agent", **agent}),
-        expect=Expect.read(expect) if expect else None,
+        expect=Expectations.read(expect) if expect else None,
         attempt=attempt,
         user=user_id,
         last_attempt=attempt >= 3,

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from rota.core.entities.agent import AgentDefinition, Channels
 from rota.core.entities.budget import Pool, Quota
-from rota.core.entities.definition import Definition, Expect, Priority, Schedule
+from rota.core.entities.definition import Definition, Expectations, Priority, Schedule
 from rota.core.entities.event import Hook
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject
@@ -43,7 +43,9 @@ class ActionDocument(Model):
     priority: Priority | None = None
     pool: Id | None = Field(None, description="Each of its runs needs a permit in this pool.")
     notify: Channels = Field(default_factory=list)
-    expect: Expect | None = Field(None, description="What tells a good run from an empty one.")
+    expect: Expectations | None = Field(
+        None, description="What tells a good run from an empty one."
+    )
     hook: Hook | None = Field(None, description="Events that are posted to it start runs.")
     grant: Id | None = Field(None, description="A grant to run under, in place of its own.")
 

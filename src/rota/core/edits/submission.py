@@ -15,7 +15,7 @@ from rota.core.entities.definition import (
     RULE_KEYS,
     Definition,
     Differences,
-    Expect,
+    Expectations,
     Priority,
     Schedule,
     block_of,
@@ -88,7 +88,9 @@ class Submission(Model):
         examples=[{"scheduledType": "cleanup", "schedule": "daily"}],
     )
     notify: Channels = Field(default_factory=list)
-    expect: Expect | None = Field(None, description="What tells a good run from an empty one.")
+    expect: Expectations | None = Field(
+        None, description="What tells a good run from an empty one."
+    )
     hook: Hook | None = Field(None, description="Events that are posted to it start runs.")
     grant_id: Id | None = None
     project: Id | None = None

@@ -189,7 +189,7 @@ def _at_key(key: str, parse: Callable[[], T]) -> T:
         raise NestedProblems(Problem((key,), str(error), error.code)) from None
 
 
-class Expect(Model):
+class Expectations(Model):
     """What a run that is not green for nothing looks like."""
 
     result: Expression | None = Field(None, description="JMESPath that must hold of the result.")
@@ -214,7 +214,7 @@ class Definition(Model):
     pool: str | None = None
     notify: Channels = Field(default_factory=list)
     hook: Hook | None = None
-    expect: Expect | None = None
+    expect: Expectations | None = None
 
     def disabled(self) -> "Definition":
         schedule = self.schedule.model_copy(update={"enabled": False})

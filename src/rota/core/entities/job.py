@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from rota.core.entities.agent import Agent
-from rota.core.entities.definition import Expect
+from rota.core.entities.definition import Expectations
 from rota.core.entities.event import StoredEvent
 from rota.core.entities.run import Trigger
 from rota.core.ids import ActionRef
@@ -32,7 +32,7 @@ class Job:
     # Of the whole run, by its `max_duration`.
     ends_by: datetime
     grant_id: str
-    expect: Expect | None = None
+    expect: Expectations | None = None
     # The schedule's, for a time that names none.
     timezone: str = "UTC"
     events: tuple[StoredEvent, ...] = ()

@@ -8,7 +8,7 @@ child, and one that finds none reports to the parent. No other commit touches th
 from datetime import datetime
 
 from rota.core.entities.action import Action, Lane, LiveRun
-from rota.core.entities.definition import Definition, Expect
+from rota.core.entities.definition import Definition, Expectations
 from rota.core.entities.job import Job
 from rota.core.entities.run import Children, Run
 from rota.core.entities.step import Fanout
@@ -35,7 +35,7 @@ def new_lane(
         priority=inherited.priority,
         pool=fanout.pool or inherited.pool,
         notify=inherited.notify,
-        expect=Expect(news_within=news_within) if news_within else None,
+        expect=Expectations(news_within=news_within) if news_within else None,
     )
     lane = Lane(
         parent=parent.id,
