@@ -12,6 +12,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # The last release, which tests/upgrade upgrades from.
 RELEASE = c17b944ca281c4e53129f207a102dc34feb35635
+# The API is to be no slower than this one's.
+FIRST_RELEASE = dec3006284181bc861648607f6034dc714c749bb
 
 BIN := .venv/bin
 # Most of what is installed is never imported, so it is compiled only when it is.
@@ -86,7 +88,7 @@ simulate: .venv/.dev ## Simulate a million slots under faults
 chaos: .venv/.dev ## Kill real workers at random, and audit the history
 	$(BIN)/python -m tests.chaos.storm $(ARGS)
 
-bench: .venv/.peers .venv-litellm/.ready .venv-released/.ready ## Run the benchmarks
+bench: .venv/.peers .venv-litellm/.ready .venv-released/.ready .venv-first/.ready ## Run the benchmarks
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lock: .venv-uv/.ready ## Refresh the lock files; ARGS=--upgrade takes newer versions
@@ -128,6 +130,9 @@ TOOL_PYTHON = $(PYTHON)
 # It borrows the packages of .venv, so it is made in seconds. Without it, tests/upgrade is skipped.
 .venv-released/.ready: Makefile | .venv/.dev
 	-$(BIN)/python -m scripts.install_release $(RELEASE) $(@D) && touch $@
+
+.venv-first/.ready: Makefile | .venv/.dev
+	-$(BIN)/python -m scripts.install_release $(FIRST_RELEASE) $(@D) && touch $@
 
 .venv-uv/.ready:
 	$(PYTHON) -m venv $(@D)

@@ -6,15 +6,17 @@ import sys
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from http.client import HTTPConnection
+from pathlib import Path
 from select import select
 from typing import Any
 from urllib.parse import urlsplit
 
-from benchmarks.sides.side import Server
+from benchmarks.sides.side import ROOT, Server
 
 
 class Rota(Server):
     name = "Rota"
+    python = Path(sys.executable)
 
     def start(self, stack: ExitStack) -> None:
         self.env["ROTA_HANDLERS"] = "benchmarks.sides.rota_handler"
@@ -24,7 +26,7 @@ class Rota(Server):
             "Content-Type": "application/json",
             "Authorization": f"Bearer {self.env['ROTA_TOKEN']}",
         }
-        command = [sys.executable, "-m", "rota", "serve", "--quiet", "--json", "--port", "0"]
+        command = [str(self.python), "-m", "rota", "serve", "--quiet", "--json", "--port", "0"]
         self.url = json.loads(self.launch(stack, command))["url"]
         self._http = stack.enter_context(closing(HTTPConnection(urlsplit(self.url).netloc)))
 
@@ -50,3 +52,11 @@ class Rota(Server):
 
     def pause(self, schedule: str) -> None:
         self.call("POST", f"/actions/{schedule}/pause", {})
+
+
+class FirstRelease(Rota):
+    """Installed from its commit by `make bench`."""
+
+    name = "The first release"
+    home = ROOT / ".venv-first"
+    python = home / "bin" / "python"
