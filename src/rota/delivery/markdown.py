@@ -1,6 +1,7 @@
-"""A message in Markdown, and putting strangers' text into one so that it stays text."""
+"""A message in Markdown, and writing one so that strangers' text in it stays text."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
@@ -8,6 +9,7 @@ from rota.core.payloads import JsonObject
 from rota.core.text import one_line
 
 MAX_URL_CHARACTERS = 2000
+SECTION_ROOM = 8000
 
 _ENTITY = r"&(?=\#?\w+;)"
 _MARKUP = re.compile(
@@ -46,6 +48,36 @@ def link(title: str, url: str) -> str:
     label = text(title) or text(url)
     target = safe_url(url)
     return label if target is None else f"[{label}]({destination(target)})"
+
+
+def section(
+    heading: str,
+    items: Sequence[str],
+    *,
+    room: int = SECTION_ROOM,
+    total: int | None = None,
+    rest: str = "",
+) -> str:
+    """A list in at most `room` characters, which says how many of `total` it leaves out."""
+    total = len(items) if total is None else total
+    if not total:
+        return ""
+
+    def ending(left_out: int) -> str:
+        return f"\n\nAnd {left_out:,} more{rest}." if left_out else ""
+
+    room -= len(f"## {heading}\n") + len(ending(total))
+    shown = []
+    for item in items:
+        room -= len(f"\n- {item}")
+        if room < 0:
+            break
+        shown.append(f"\n- {item}")
+    return f"## {heading}\n{''.join(shown)}{ending(total - len(shown))}"
+
+
+def joined(*blocks: str) -> str:
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def destination(safe: str) -> str:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from fractions import Fraction
+from functools import partial
 from itertools import chain, takewhile
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
-from pydantic import AfterValidator, StringConstraints
+from pydantic import AfterValidator, BaseModel, StringConstraints
 
 from rota.core.entities.draft import ACCEPTING_SCORE, Draft, Feedback
 from rota.core.entities.run import FAILURES, Run, Usage
@@ -18,7 +19,8 @@ from rota.core.spending import Spending
 from rota.core.text import counted, one_line, short_line
 from rota.delivery import markdown
 from rota.durable.endings import NoAnswer
-from rota.handlers.documents import MAX_ERROR_CHARACTERS, moment, plain
+from rota.handlers.documents import local_time
+from rota.models.asking import try_asking
 from rota.ports.host import Workspace
 from rota.sdk.context import Context
 from rota.sdk.runtime import Runtime
@@ -35,7 +37,10 @@ LONGEST_WAIT = timedelta(minutes=5)
 # `trigger --wait` with no server runs its own action alone, so what is due may never start.
 TRIGGERS_WAIT_FOR_A_START = timedelta(seconds=5)
 SHORTEST_GAP, LONGEST_GAP = timedelta(seconds=0.25), timedelta(seconds=5)
+
 MAX_TITLE_CHARACTERS = 200
+MAX_TEXT_CHARACTERS = 240
+MAX_ERROR_CHARACTERS = 600
 MAX_LISTED = 1000
 MAX_WORST_REVIEWS = 4
 
@@ -215,6 +220,39 @@ class Activity:
             "usd": self.usage.usd,
         }
 
+    def trouble(self, runtime: Runtime) -> list[str]:
+        return [
+            markdown.section("Broken sources", self.broken_sources.lines()),
+            markdown.section("Failed runs", self.failed_runs.lines(runtime)),
+        ]
+
+    def sample(self) -> JsonObject:
+        """The best drafts, and the reviews at both extremes, as the model sees them."""
+        reviews = self.best_reviews.in_order()
+        if len(reviews) > MAX_REVIEWS_SHOWN:
+            reviews[MAX_REVIEWS_SHOWN - MAX_WORST_REVIEWS :] = self.worst_reviews.in_order()[::-1]
+        title = partial(clip, max_bytes=MAX_TITLE_BYTES)
+        text = partial(clip, max_bytes=MAX_TEXT_BYTES)
+        return {
+            "drafts": [
+                {"title": title(draft.title), "summary": text(draft.summary)}
+                for draft in self.best_drafts.in_order()[:MAX_DRAFTS_SHOWN]
+            ],
+            "ownersReviews": [
+                {"title": title(each.title), "scoreOutOf10": each.score, "note": text(each.note)}
+                for each in reviews
+            ],
+        }
+
+
+def plain(text: str, characters: int = MAX_TEXT_CHARACTERS) -> str:
+    return markdown.text(short_line(text, characters))
+
+
+def moment(runtime: Runtime, time: datetime) -> str:
+    time = local_time(runtime, time)
+    return f"{time.day} {time:%b %Y %H:%M %Z}"
+
 
 def linked(item: Draft | Feedback) -> str:
     return markdown.link(short_line(item.title or item.url, MAX_TITLE_CHARACTERS), item.url)
@@ -236,52 +274,27 @@ Prose = Annotated[
 ]
 
 
-@dataclass(frozen=True)
-class Commentary:
-    block: str = ""
-    used: bool = False
-    note: str = ""
+class Comment(BaseModel):
+    """What the model is asked to add to a document. It stands under the name of its class."""
 
-    @property
-    def result(self) -> JsonObject:
-        return {"model": {"used": self.used, **({"note": self.note} if self.note else {})}}
+    question: ClassVar[str]
+
+    def as_markdown(self) -> str:
+        raise NotImplementedError
 
 
-def comment(ctx: Context, runtime: Runtime, heading: str, write: Callable[[], str]) -> Commentary:
-    """What `write` gets from the model, under a heading; else a line on why there is none."""
-    if not runtime.model.is_set:
-        return Commentary()
+def comment(
+    ctx: Context, runtime: Runtime, kind: type[Comment], data: JsonObject | None
+) -> tuple[str, JsonObject]:
+    """The model's comment on any data, or a line on why there is none; and the result's `model`."""
+    if data is None or not runtime.model.is_set:
+        return "", {"used": False}
     if ctx.dry_run:
-        return Commentary(f"No {heading.lower()}: a preview does not ask the model.")
+        return f"No {kind.__name__.lower()}: a preview does not ask the model.", {"used": False}
     try:
-        return Commentary(f"## {heading}, by the model\n\n{write()}", used=True)
+        reply = try_asking(ctx.ask, kind.question, data, kind, max_tokens=MAX_REPLY_TOKENS)
     except NoAnswer as reason:
         ctx.log.warning("Going on without the model: %s", reason)
-        return Commentary(
-            f"Written without the model: {plain(str(reason), MAX_ERROR_CHARACTERS)}",
-            note=str(reason),
-        )
-
-
-def sample(activity: Activity) -> JsonObject:
-    """The best drafts, and the reviews at both extremes, as the model sees them."""
-    reviews = activity.best_reviews.in_order()
-    if len(reviews) > MAX_REVIEWS_SHOWN:
-        reviews[MAX_REVIEWS_SHOWN - MAX_WORST_REVIEWS :] = activity.worst_reviews.in_order()[::-1]
-    return {
-        "drafts": [
-            {
-                "title": clip(draft.title, MAX_TITLE_BYTES),
-                "summary": clip(draft.summary, MAX_TEXT_BYTES),
-            }
-            for draft in activity.best_drafts.in_order()[:MAX_DRAFTS_SHOWN]
-        ],
-        "ownersReviews": [
-            {
-                "title": clip(review.title, MAX_TITLE_BYTES),
-                "scoreOutOf10": review.score,
-                "note": clip(review.note, MAX_TEXT_BYTES),
-            }
-            for review in reviews
-        ],
-    }
+        line = f"Written without the model: {plain(str(reason), MAX_ERROR_CHARACTERS)}"
+        return line, {"used": False, "note": str(reason)}
+    return f"## {kind.__name__}, by the model\n\n{reply.as_markdown()}", {"used": True}

@@ -18,7 +18,8 @@ from rota.core.text import visible
 from rota.core.values import read
 from rota.durable.endings import Fail, NoAnswer, TryAgain, first_work
 from rota.durable.identity import Arguments
-from rota.handlers.documents import briefing, dated_title, written_up
+from rota.handlers.documents import dated_title, result_with
+from rota.handlers.prompt import briefing, written_up
 from rota.handlers.tools import BUILT_IN, MAX_TOOLS, AgentConfig, ToolFailed
 from rota.models.answers import real_reply
 from rota.models.asking import Reply, compose
@@ -199,11 +200,8 @@ def agent(ctx: Context, runtime: Runtime, config: AgentConfig) -> JsonObject:
     opening = runtime.steps.named("task", begin)
     reply = _converse(ctx, runtime, config, opening)
     content, result = written_up(ctx, Reply(reply.text, reply.stop == "cut_short"))
-    if not content:
-        return {"documentId": None, **result, "deliveredTo": []}
-    document = ctx.deliver(dated_title(runtime, config, ctx.action_id, ctx.slot), content)
-    delivered = [each.channel for each in document.deliveries]
-    return {"documentId": document.id, **result, "deliveredTo": delivered}
+    title = dated_title(runtime, config, ctx.action_id, ctx.slot)
+    return result_with(ctx.deliver(title, content) if content else None, result)
 
 
 def _opening(ctx: Context, runtime: Runtime, config: AgentConfig) -> Opening:

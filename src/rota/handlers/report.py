@@ -3,44 +3,21 @@
 from datetime import datetime, timedelta
 from typing import Annotated
 
-from pydantic import BaseModel
-
 from rota.core.entities.draft import ACCEPTING_SCORE
 from rota.core.payloads import JsonObject
 from rota.core.spending import Spending, month_needs
 from rota.core.text import counted, format_dollars
 from rota.core.values import STORED, Duration, Model, Time, between
 from rota.delivery import markdown
-from rota.handlers.activity import (
-    MAX_REPLY_TOKENS,
-    Activity,
-    Commentary,
-    Prose,
-    comment,
-    events,
-    review_line,
-    sample,
-    time_of,
-    wait_for_discovery,
-)
-from rota.handlers.documents import (
-    DocumentConfig,
-    Writing,
-    dated_title,
-    joined,
-    moment,
-    plain,
-    section,
-    write_once,
-)
-from rota.models.asking import try_asking
+from rota.handlers import activity, documents
+from rota.handlers.activity import Activity, Comment, Prose, moment, plain
+from rota.handlers.documents import DocumentConfig, Writing
 from rota.sdk.context import Context
 from rota.sdk.registry import handler
 from rota.sdk.runtime import Runtime
 
 MAX_ACCEPTED_LISTED = 10
 MAX_PROSE_CHARACTERS = 1500
-MAX_SECTION_CHARACTERS = 8000
 # Scheduled reports start a little sooner or later each time; by up to this much of a period.
 DRIFT = 0.02
 
@@ -54,21 +31,25 @@ _ROWS = {
     "failedRuns": "Failed runs",
     "tokens": "Model tokens",
 }
-_ASSESSMENT = (
-    "In up to four sentences, assess the agent's progress toward its goal beside the previous "
-    "period, and name one thing to change. Repeat no numbers and give no links. "
-    'Shape: {"assessment": "..."}'
-)
+
+Length = Annotated[Duration, between(timedelta(minutes=1), timedelta(days=366))]
 
 
 class ReportConfig(DocumentConfig):
-    period: Annotated[Duration, between(timedelta(minutes=1), timedelta(days=366))] = timedelta(
-        days=7
+    period: Length = timedelta(days=7)
+
+
+class Assessment(Comment):
+    question = (
+        "In up to four sentences, assess the agent's progress toward its goal beside the previous "
+        "period, and name one thing to change. Repeat no numbers and give no links. "
+        'Shape: {"assessment": "..."}'
     )
 
-
-class Assessment(BaseModel):
     assessment: Prose
+
+    def as_markdown(self) -> str:
+        return plain(self.assessment, MAX_PROSE_CHARACTERS)
 
 
 class Period(Model):
@@ -89,49 +70,40 @@ def _periods(end: datetime, length: timedelta, last: Period | None) -> tuple[Per
 
 @handler("report", needs_agent=True, previews=True)
 def report(ctx: Context, runtime: Runtime, config: ReportConfig) -> JsonObject:
-    return write_once(ctx, runtime, config, lambda: _write(ctx, runtime, config))
+    return documents.write_once(_write, ctx, runtime, config)
 
 
 def _write(ctx: Context, runtime: Runtime, config: ReportConfig) -> Writing:
     if runtime.job.trigger == "backfill":
         end = ctx.slot
     else:
-        wait_for_discovery(ctx, runtime)
+        activity.wait_for_discovery(ctx, runtime)
         end = ctx.now()
     note = f"report:{ctx.action_id}"
     last = runtime.workspace.note(note)
     period, before = _periods(end, config.period, Period.read(last) if last else None)
-    activity, earlier = Activity(), Activity()
-    for event in events(runtime.workspace, before.start, period.end):
-        (activity if time_of(event) > period.start else earlier).add(event)
-    numbers, previous = activity.numbers(), earlier.numbers()
-    assessment = Commentary()
-    if any(each.found or each.reviewed for each in (activity, earlier)):
-        data = {"thisPeriod": numbers, "previousPeriod": previous, **sample(activity)}
-        assessment = comment(ctx, runtime, "Assessment", lambda: _assess(ctx, data))
+    latest, earlier = Activity(), Activity()
+    for event in activity.events(runtime.workspace, before.start, period.end):
+        (latest if activity.time_of(event) > period.start else earlier).add(event)
+    numbers, previous = latest.numbers(), earlier.numbers()
+    data = {"thisPeriod": numbers, "previousPeriod": previous, **latest.sample()}
+    has_work = any(each.found or each.reviewed for each in (latest, earlier))
+    assessment, model = activity.comment(ctx, runtime, Assessment, data if has_work else None)
     if runtime.job.trigger == "schedule" and not ctx.dry_run:
         runtime.workspace.save_note(note, period.model_dump(mode="json", context=STORED))
-    title, goal = dated_title(runtime, config, "report", end), runtime.agent.goal.strip()
-    return Writing(
-        title=title,
-        content=joined(
-            f"# {markdown.text(title)}",
-            f"**Goal:** {plain(goal, MAX_PROSE_CHARACTERS)}" if goal else "",
-            f"From {moment(runtime, period.start)} to {moment(runtime, period.end)}.",
-            _table(numbers, previous),
-            _spending(runtime, activity, end) if activity.usage.usd else "",
-            assessment.block,
-            *_lists(runtime, activity),
-        ),
-        result={**numbers, "previous": previous, **assessment.result},
-        period_start=period.start,
-        period_end=period.end,
+    title, goal = documents.dated_title(runtime, config, "report", end), runtime.agent.goal.strip()
+    content = markdown.joined(
+        f"# {markdown.text(title)}",
+        f"**Goal:** {plain(goal, MAX_PROSE_CHARACTERS)}" if goal else "",
+        f"From {moment(runtime, period.start)} to {moment(runtime, period.end)}.",
+        _table(numbers, previous),
+        _spending(runtime, latest.spending, end) if latest.usage.usd else "",
+        assessment,
+        _best_accepted(latest),
+        *latest.trouble(runtime),
     )
-
-
-def _assess(ctx: Context, data: JsonObject) -> str:
-    reply = try_asking(ctx.ask, _ASSESSMENT, data, Assessment, max_tokens=MAX_REPLY_TOKENS)
-    return plain(reply.assessment, MAX_PROSE_CHARACTERS)
+    document = documents.new_document(runtime, title, content, period.start, period.end)
+    return Writing(document=document, result={**numbers, "previous": previous, "model": model})
 
 
 def _table(numbers: JsonObject, previous: JsonObject) -> str:
@@ -152,7 +124,7 @@ def _cost_row(now: float, before: float) -> str:
     return f"| Model cost | {format_dollars(now)} | {format_dollars(before)} | {change} |"
 
 
-def _spending(runtime: Runtime, activity: Activity, end: datetime) -> str:
+def _spending(runtime: Runtime, spending: Spending, end: datetime) -> str:
     month = Spending(runtime.workspace.runs(month_needs(end), end)).month(runtime.agent, end.date())
     budget = "" if month.budget is None else f", with a budget of {month.words(month.budget)}"
     heading = f"{month.words(month.spent)}, and heading for {month.words(month.projected)}"
@@ -160,9 +132,9 @@ def _spending(runtime: Runtime, activity: Activity, end: datetime) -> str:
         f"{by.title()} **{markdown.text(each.name)}**: {format_dollars(each.usage.usd)} in "
         f"{counted(each.usage.model_calls, 'call')}"
         for by in ("action", "model")
-        for each in activity.spending.by(by, end.date())
+        for each in spending.by(by, end.date())
     ]
-    return section("Where the money went", lines, MAX_SECTION_CHARACTERS)
+    return markdown.section("Where the money went", lines)
 
 
 def _cell(number: float | None) -> str:
@@ -175,11 +147,7 @@ def _change(now: float | None, before: float | None) -> str:
     return "0" if now == before else f"{round(now - before, 1):+,}"
 
 
-def _lists(runtime: Runtime, activity: Activity) -> list[str]:
-    reviews = activity.best_reviews.in_order()[:MAX_ACCEPTED_LISTED]
-    best = [review_line(review) for review in reviews if review.score >= ACCEPTING_SCORE]
-    return [
-        section("Best accepted", best, MAX_SECTION_CHARACTERS, total=activity.accepted),
-        section("Broken sources", activity.broken_sources.lines(), MAX_SECTION_CHARACTERS),
-        section("Failed runs", activity.failed_runs.lines(runtime), MAX_SECTION_CHARACTERS),
-    ]
+def _best_accepted(latest: Activity) -> str:
+    reviews = latest.best_reviews.in_order()[:MAX_ACCEPTED_LISTED]
+    best = [activity.review_line(each) for each in reviews if each.score >= ACCEPTING_SCORE]
+    return markdown.section("Best accepted", best, total=latest.accepted)

@@ -17,7 +17,8 @@ from rota.core.secrets import hide
 from rota.core.text import short_line, shorten
 from rota.core.values import AnyCase, Duration, Line, Model, NoFlag, OneOrMore, between
 from rota.delivery.sending import is_web_url
-from rota.handlers.documents import AnswerConfig, Prompt
+from rota.handlers.documents import Prompt
+from rota.handlers.prompt import AnswerConfig
 from rota.ports.model import Tool
 from rota.ports.web import WebError
 from rota.sdk.context import Context

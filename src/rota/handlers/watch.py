@@ -12,6 +12,7 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 from rota.core.entities.agent import Url
+from rota.core.entities.draft import Document
 from rota.core.errors import Invalid, is_passing
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, clip
@@ -19,7 +20,7 @@ from rota.core.text import counted
 from rota.core.values import Model
 from rota.delivery import markdown
 from rota.durable.endings import Fail, TryAgain, first_work
-from rota.handlers.documents import DocumentConfig, Prompt, joined, section
+from rota.handlers.documents import DocumentConfig, Prompt, result_with
 from rota.models.answers import is_silence
 from rota.models.asking import Reply
 from rota.ports.web import retry_after
@@ -80,12 +81,13 @@ def _compare(old: Snapshot, new: Snapshot) -> Difference:
 
 def _described(change: Difference) -> str:
     def listed(heading: str, lines: list[str], total: int) -> str:
-        return section(heading, [*map(markdown.text, lines)], _SECTION_CHARACTERS, total=total)
+        items = list(map(markdown.text, lines))
+        return markdown.section(heading, items, room=_SECTION_CHARACTERS, total=total)
 
     if not (change.removed or change.added):
         return f"Its lines were reordered, or it changed past its first {MAX_KEPT_BYTES:,} bytes."
     is_swap = change.removed and change.added
-    return joined(
+    return markdown.joined(
         listed("Was" if is_swap else "Removed", change.removed, change.removed_count),
         listed("Now" if is_swap else "Added", change.added, change.added_count),
     ).rstrip()
@@ -127,9 +129,8 @@ def watch(ctx: Context, runtime: Runtime, config: WatchConfig) -> JsonObject:
 
     # A step, so that a retry tells of the same change even if the page has moved on.
     change = runtime.steps.named("compare", note)
-    return {"changed": True, "removed": change.removed, "added": change.added} | _tell(
-        ctx, runtime, config, change
-    )
+    result = {"changed": True, "removed": change.removed, "added": change.added}
+    return result_with(_tell(ctx, runtime, config, change), result)
 
 
 def _read(ctx: Context, config: WatchConfig) -> list[str]:
@@ -156,20 +157,18 @@ def _baseline(ctx: Context, subject: str) -> Snapshot | None:
     return None
 
 
-def _tell(ctx: Context, runtime: Runtime, config: WatchConfig, change: Difference) -> JsonObject:
+def _tell(
+    ctx: Context, runtime: Runtime, config: WatchConfig, change: Difference
+) -> Document | None:
     words = _described(change)
     if config.ask:
         with first_work():
             question = f"{_ABOUT_THE_CHANGE}\n\n{config.ask}"
             words = ctx.ask(question, data=asdict(change), schema=Reply).text
     if is_silence(words) or not (config.deliver or ctx.agent):
-        return {"documentId": None, "deliveredTo": []}
+        return None
     # A URL that is a secret arrives filled in, and only the stored config says so.
     can_link = runtime.job.config["url"] == config.url and markdown.safe_url(config.url)
     link = markdown.link("See the page", config.url) if can_link else ""
     title = config.title or f"{ctx.action_id} has changed"
-    document = ctx.deliver(title, joined(words, link))
-    return {
-        "documentId": document.id if ctx.agent else None,
-        "deliveredTo": [each.channel for each in document.deliveries],
-    }
+    return ctx.deliver(title, markdown.joined(words, link))
