@@ -7,7 +7,6 @@ The URL is an OpenAI-compatible server's. All else is in memory or in a temporar
 
 import argparse
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +16,7 @@ from rota.adapters.web import HttpWeb
 from rota.core.payloads import JsonObject
 from rota.durable.endings import Fail
 from rota.models.conversation import most_input_tokens
-from rota.ports.model import Completion, LanguageModel, Message, Tool
+from rota.ports.model import Completion, LanguageModel, Question
 from rota.sdk import registry
 from rota.sdk.context import runtime_of
 from rota.testing import StandInHost, context
@@ -44,20 +43,12 @@ class Watched:
     model: LanguageModel
     shares: list[float] = field(default_factory=list)
 
-    def complete(
-        self,
-        system: str,
-        turns: Sequence[Message],
-        *,
-        max_tokens: int,
-        seconds: float,
-        tools: Sequence[Tool] = (),
-    ) -> Completion:
-        reply = self.model.complete(
-            system, turns, max_tokens=max_tokens, seconds=seconds, tools=tools
-        )
+    def complete(self, question: Question) -> Completion:
+        reply = self.model.complete(question)
         if reply.input_tokens:
-            self.shares.append(reply.input_tokens / most_input_tokens(system, turns))
+            self.shares.append(
+                reply.input_tokens / most_input_tokens(question.system, question.turns)
+            )
         print(f"  reply ({reply.stop}): {reply.text[:160]!r}")
         return reply
 

@@ -6,7 +6,6 @@ between conversations of 50 and 5 turns, divided by 45: medians of 15, taken in 
 """
 
 import sqlite3
-from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -19,7 +18,7 @@ from rota import Client
 from rota.adapters.sqlite import SqliteStore
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome, Usage
-from rota.ports.model import Completion, Message, Tool, ToolCall
+from rota.ports.model import Completion, Question, ToolCall
 from rota.ports.runner import Supervisor
 from rota.ports.runtime import WakeUp
 from rota.sdk.invoke import invoke
@@ -58,16 +57,8 @@ class _Agent(Stack):
         self.runs += 1
         return outcome
 
-    def complete(
-        self,
-        system: str,
-        turns: Sequence[Message],
-        *,
-        max_tokens: int,
-        seconds: float,
-        tools: Sequence[Tool] = (),
-    ) -> Completion:
-        made = len(turns) // 2 + 1
+    def complete(self, question: Question) -> Completion:
+        made = len(question.turns) // 2 + 1
         calls = (ToolCall(f"call_{made}", "fetch", {"url": URL}),) * (made < self.turns)
         return Completion(
             text="" if calls else "Done.",

@@ -8,7 +8,7 @@ from rota.core.entities.run import Usage
 from rota.durable.endings import NoAnswer, Suspend, TryAgain
 from rota.models.asking import try_asking
 from rota.models.conversation import most_input_tokens, without_reasoning
-from rota.ports.model import ChatMessage, ModelError, Tool, ToolResult
+from rota.ports.model import ChatMessage, ModelError, Question, Tool, ToolResult
 from rota.sdk.context import runtime_of
 from tests.support.documents import Desk
 from tests.support.model import ScriptedModel, calling, completion, throttled
@@ -176,7 +176,7 @@ def test_a_model_that_thinks_gets_room_with_no_setting(tokens, cut):
     assert put(desk) == "yes"
     assert (
         runtime_of(desk.context())
-        .model.converse("", [ChatMessage("user", "Go")], max_tokens=50)
+        .model.converse(Question("", [ChatMessage("user", "Go")], max_tokens=50))
         .text
         == GOOD
     )
@@ -197,7 +197,9 @@ def test_a_model_that_is_told_to_reason_has_its_room_at_once():
 def test_the_last_calls_reported_tokens_bound_the_part_of_the_prompt_that_it_held():
     desk, tools = Desk(ScriptedModel(calling("fetch"))), [Tool("fetch", "Read a page.", {})]
     opening = ChatMessage("user", "word " * 4000)
-    reply = runtime_of(desk.context()).model.converse("Be brief.", [opening], tools, max_tokens=50)
+    reply = runtime_of(desk.context()).model.converse(
+        Question("Be brief.", [opening], tools, max_tokens=50)
+    )
     assert desk.model.calls[0].tools == tuple(tools)
     rest = [reply, ToolResult("call_0", "x" * 1000)]
     assert 1100 < most_input_tokens("Be brief.", [opening, *rest], tools) < 1200

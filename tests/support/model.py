@@ -1,20 +1,13 @@
 """A language model that says what a test tells it to."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from rota.ports.model import ChatMessage, Completion, ModelError, Tool, ToolCall
+from rota.ports.model import Completion, ModelError, Question, ToolCall
 from rota.ports.web import Response
 
 
-@dataclass(frozen=True)
-class Call:
-    system: str
-    turns: tuple[ChatMessage, ...]
-    max_tokens: int
-    seconds: float
-    tools: tuple[Tool, ...] = ()
-
+class Call(Question):
     @property
     def text(self):
         """All that the model was shown."""
@@ -53,8 +46,10 @@ class ScriptedModel:
         self.replies = list(replies)
         self.calls = []
 
-    def complete(self, system, turns, *, max_tokens, seconds, tools=()):
-        call = Call(system, tuple(turns), max_tokens, seconds, tuple(tools))
+    def complete(self, question):
+        call = Call(
+            **vars(question) | {"turns": tuple(question.turns), "tools": tuple(question.tools)}
+        )
         self.calls.append(call)
         assert self.replies, f"the model was not expected to be asked:\n{call.text}"
         reply = self.replies.pop(0)

@@ -4,11 +4,10 @@ import logging
 import math
 import re
 from collections.abc import Sequence
-from functools import partial
 
 from rota.durable.endings import NoAnswer
 from rota.models.conversation import AgentModel
-from rota.ports.model import ChatMessage, Completion, Message, Tool
+from rota.ports.model import Completion, Message, Question, Tool
 
 # A token that is spent and shows nowhere went on a call that the server has dropped.
 _UNSEEN_TOKENS = 100
@@ -55,17 +54,14 @@ def real_reply(
 
     `tools` is None unless the model works as an agent, which has been told how to keep silent.
     """
-    turn = partial(
-        model.converse, system, max_tokens=max_tokens, timeout=timeout, allow_malformed=True
-    )
-    first = turn(messages, tools or ())
+    question = Question(system, messages, tools or (), timeout, max_tokens=max_tokens)
+    first = model.converse(question)
     if (flaw := _flaw(first, tools)) is None:
         return first
     log.warning("The model is asked again, since its reply %s.", flaw)
     instead = "Make a proper call of a tool, or give" if tools else "You have no tools. Give"
     advice = f"That reply {flaw}. {instead} your answer, or NO_REPLY if there is nothing to tell."
-    repair = [ChatMessage("assistant", first.text or "(nothing)"), ChatMessage("user", advice)]
-    second = turn([*messages, *repair], tools or (), more_room=first.stop == "cut_short")
+    second = model.send_back(question, first, advice)
     if flaw := _flaw(second, tools):
         raise NoAnswer(f"the model twice gave no real answer: its reply {flaw}")
     return second

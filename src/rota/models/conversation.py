@@ -1,27 +1,30 @@
 """A turn of a conversation with the agent's model, within the run's budgets and its deadline."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from rota.core.entities.agent import REASONING_TOKENS
-from rota.core.entities.budget import TokenCounts
-from rota.core.entities.transcript import Said, ToolUse
-from rota.core.payloads import to_json
-from rota.core.text import well_formed
-from rota.durable.endings import NoAnswer, TryAgain
-from rota.models.meter import (
+from rota.core.entities.budget import (
     TOKENS_AROUND_TURN,
     TOKENS_OF_PREAMBLE,
     TOKENS_OF_TOOL_PREAMBLE,
-    Block,
-    Meter,
-    ModelCall,
 )
-from rota.models.wire.usage import Report
+from rota.core.entities.transcript import Said
+from rota.core.payloads import to_json
+from rota.core.text import well_formed
+from rota.durable.endings import NoAnswer, TryAgain
+from rota.models.meter import Block, Meter, ModelCall
 from rota.ports.host import SecretMissing
-from rota.ports.model import Completion, LanguageModel, Message, ModelError, Tool, ToolResult
+from rota.ports.model import (
+    ChatMessage,
+    Completion,
+    LanguageModel,
+    Message,
+    ModelError,
+    Question,
+    Tool,
+)
 
 SHORTEST_CALL_SECONDS = 2
 # A third of the time left, within these bounds, is kept for finishing without the model.
@@ -77,48 +80,42 @@ class AgentModel:
         except (ModelError, SecretMissing):
             return True
 
-    def converse(
-        self,
-        system: str,
-        messages: Sequence[Message],
-        tools: Sequence[Tool] = (),
-        *,
-        max_tokens: int,
-        timeout: float = math.inf,
-        more_room: bool = False,
-        allow_malformed: bool = False,
-    ) -> Completion:
+    def converse(self, question: Question, *, more_room: bool = False) -> Completion:
         """A reply with `max_tokens` for its answer, and as many more as its reasoning needs.
 
-        To go on, append it to `messages`, and then a `ToolResult` for each of its `tool_calls`.
+        To go on, append it to the turns, and then a `ToolResult` for each of its `tool_calls`.
         """
-        model, taken = self._model(), most_input_tokens(system, messages, tools)
-        host = self.steps.host
-        rooms, pricing = self._rooms(more_room), host.pricing()
+        model, host, max_tokens = self._model(), self.steps.host, question.max_tokens
+        size, taken = _measured(question.system, question.turns, question.tools)
+        rooms = self._rooms(more_room)
         limits = (max_tokens + room for room in rooms)
-        calls = self._meter.calls(host.model_name, taken, limits, pricing, least=max_tokens)
+        calls = self._meter.calls(host.model_name, taken, limits, host.pricing(), least=max_tokens)
         for room, call in zip(rooms, calls, strict=True):
-            call.prompt = [Said("system", system), *map(_said, messages)]
-            seconds = self._seconds(timeout)
+            call.prompt = [Said("system", question.system), *(each.said for each in question.turns)]
+            seconds = self._seconds(question.seconds)
             with call, Block(is_paid=True).entered():
                 limit, seconds = call.output_tokens, min(seconds, self.steps.seconds_left() - 1)
                 try:
-                    reply = model.complete(
-                        system, messages, max_tokens=limit, seconds=seconds, tools=tools
-                    )
+                    reply = model.complete(replace(question, max_tokens=limit, seconds=seconds))
                 except ModelError as error:
                     raise self._failure(error, call) from error
-                _record(call, reply)
-            reply = _cleaned(reply, _prompt_size(system, messages, tools))
+                call.notes["reply"] = reply.said
+                if (reply.input_tokens, reply.output_tokens, reply.billed) != (None, None, None):
+                    call.reported(reply)
+            reply = _cleaned(reply, size)
             if reply.text or reply.stop != "cut_short":
                 self._reasoning_room = room
             if not _lacked_room(reply, max_tokens):
                 break
         if reply.stop == "cut_short" and not reply.text:
             raise NoAnswer(f"the model used its {limit:,} tokens before it began to answer")
-        if reply.stop == "malformed" and not allow_malformed:
-            raise NoAnswer("the model's reply was malformed")
         return reply
+
+    def send_back(self, question: Question, reply: Completion, advice: str) -> Completion:
+        """Another reply, in place of one that cannot be used."""
+        repair = ChatMessage("assistant", reply.text or "(nothing)"), ChatMessage("user", advice)
+        question = replace(question, turns=[*question.turns, *repair])
+        return self.converse(question, more_room=reply.stop == "cut_short")
 
     def _model(self) -> LanguageModel:
         try:
@@ -163,47 +160,19 @@ def most_input_tokens(system: str, messages: Sequence[Message], tools: Sequence[
 
     The part of a conversation that an earlier call held counts for what that call reported.
     """
-    size, excess = _prompt_size(system, (), tools), 0
+    return _measured(system, messages, tools)[1]
+
+
+def _measured(system: str, messages: Sequence[Message], tools: Sequence[Tool]) -> tuple[int, int]:
+    """A prompt's size, and the most tokens that it can take."""
+    opening = system + to_json(list(map(vars, tools))) if tools else system
+    size = TOKENS_OF_PREAMBLE + TOKENS_AROUND_TURN + len(opening.encode(errors="replace"))
+    size, excess = size + TOKENS_OF_TOOL_PREAMBLE * bool(tools), 0
     for message in messages:
         if isinstance(message, Completion) and message.input_tokens and message.prompt_size == size:
             excess = size - message.input_tokens
-        size += _size(message)
-    return size - excess
-
-
-def _prompt_size(system: str, messages: Sequence[Message], tools: Sequence[Tool]) -> int:
-    declared = TOKENS_OF_TOOL_PREAMBLE + _bytes(to_json(list(map(vars, tools)))) if tools else 0
-    opening = TOKENS_OF_PREAMBLE + TOKENS_AROUND_TURN + _bytes(system) + declared
-    return opening + sum(map(_size, messages))
-
-
-def _size(message: Message) -> int:
-    blocks = message.blocks if isinstance(message, Completion) else None
-    call_id = getattr(message, "call_id", "")
-    return TOKENS_AROUND_TURN + _bytes(to_json(blocks) if blocks else message.text + call_id)
-
-
-def _bytes(text: str) -> int:
-    return len(text.encode(errors="replace"))
-
-
-def _said(message: Message) -> Said:
-    if isinstance(message, ToolResult):
-        return Said("tool", message.text, answers=message.call_id)
-    if not isinstance(message, Completion):
-        return Said(message.role, message.text)
-    calls = (ToolUse(each.id, each.name, to_json(each.arguments)) for each in message.tool_calls)
-    return Said("assistant", message.text, tuple(calls))
-
-
-def _record(call: ModelCall, reply: Completion) -> None:
-    """What the endpoint does not report cost all that it could have."""
-    call.notes["reply"] = _said(reply)
-    counts = reply.input_tokens, reply.output_tokens, reply.cache_read_tokens
-    report = Report(*counts, reply.cache_write_tokens, reply.extras, reply.tier)
-    if counts[:2] != (None, None) or reply.billed is not None:
-        most = TokenCounts(call.most.input_tokens, call.output_tokens)
-        call.reported(report.tokens(most), reply.billed)
+        size += TOKENS_AROUND_TURN + message.size
+    return size, size - excess
 
 
 def _cleaned(reply: Completion, prompt_size: int) -> Completion:

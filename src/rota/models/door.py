@@ -23,7 +23,6 @@ from rota.durable.endings import NoAnswer
 from rota.durable.failures import is_cancellation
 from rota.durable.results import UNTYPED, causes_of
 from rota.durable.scopes import StepCall, thread_or_task
-from rota.models.failures import SPEND_CAP, TIMED_OUT, error_in, has_output, is_spend_cap, status_of
 from rota.models.meter import Block, Meter, ModelCall, enclosing_block
 from rota.models.prices import context_window, longest_reply
 from rota.models.wire import paths
@@ -37,8 +36,8 @@ from rota.models.wire.protocols import (
     recognise,
     without_prompt,
 )
+from rota.models.wire.reports import SPEND_CAP, at, dollars, failure_in, is_spend_cap
 from rota.models.wire.streams import Recording, ServerSent, framing_of, played
-from rota.models.wire.usage import at, dollars
 from rota.ports.loopback import Outgoing, Streamed, refusal
 
 _STEP, _POLLS_STEP = "model call", "background reply"
@@ -413,14 +412,13 @@ class Exchange:
         if self._framing:
             is_whole = self._reply.has_ended and not self._reply.has_failed
             return None if is_whole else CallFailed(self._stored())
-        content, is_ok = json_or_none(bytes(self._kept)), 200 <= self._status < 300
-        said = None if has_output(content) else error_in(content)
-        if is_ok and not said and isinstance(content, dict | list):
+        content = json_or_none(bytes(self._kept))
+        failure = failure_in(self._status, content)
+        is_reply = isinstance(content, dict | list) and (failure.has_output or not failure.error)
+        if self._status < 300 and is_reply:
             self._wire.read(content, self._reply)
             return None
-        # A gateway sends its headers before the model answers, so its errors come under 200.
-        status = status_of(said) if said and is_ok else self._status
-        if status >= 300 and status not in TIMED_OUT and not has_output(content):
+        if not failure.may_be_billed:
             self._call.unused()
         # Some servers quote the key that they refuse.
         keys = [
@@ -439,10 +437,10 @@ class Exchange:
 
     def _take_report(self) -> None:
         call, reply, report = self._call, self._reply, self._wire.report(self._reply)
-        billed = dollars(self._headers.get("x-litellm-response-cost")) or report.usd
-        call.reported(report.tokens(replace(call.wanted, output=call.most.output_tokens)), billed)
+        billed = dollars(self._headers.get("x-litellm-response-cost")) or report.billed
+        call.reported(replace(report, billed=billed))
         call.notes |= {"reply": reply.said, "reply_id": reply.id}
-        if report.input and call.prompt:
+        if report.input_tokens and call.prompt:
             call.notes["measured"] = self._prompt.digests
 
     def _is_cut_by_rota(self) -> bool:

@@ -4,7 +4,7 @@ It sends nothing itself, so a caller may be sync or async, in any thread:
 
     with ModelCall(meter, "gpt-4o", TokenCounts(input_tokens, 4096), pricing, least=256) as call:
         reply = send(max_tokens=call.output_tokens)
-        call.reported(TokenCounts(...))
+        call.reported(Report(...))
 
 The step in which a call is made keeps a record of it.
 """
@@ -16,7 +16,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -43,16 +43,11 @@ from rota.durable.scopes import paying_block, thread_or_task
 from rota.durable.steps import Steps
 from rota.durable.waits import Waits
 from rota.ports.host import Reserved, RoomReserved, RoomSpent
+from rota.ports.model import Report
 from rota.ports.traces import Timing
 
 if TYPE_CHECKING:
     from rota.models.recorder import Recorder
-
-# A chat template wraps each turn in markers, and may add a preamble of its own.
-TOKENS_AROUND_TURN = 16
-TOKENS_OF_PREAMBLE = 200
-# Providers add a prompt that explains tools, and restate each one's schema in their own way.
-TOKENS_OF_TOOL_PREAMBLE = 800
 
 # A call that set no limit leaves half of the room to others, but not to get less than this.
 _LEAST_SHARED_LIMIT = 4096
@@ -141,12 +136,12 @@ class ModelCall:
     def most(self) -> Usage:
         return self.most_for(self.output_tokens)
 
-    def reported(self, tokens: TokenCounts, billed: float | None = None) -> None:
-        """`billed` is what a gateway says that the call cost."""
+    def reported(self, report: Report) -> None:
+        tokens = report.tokens(replace(self.wanted, output=self.most.output_tokens))
         usd = cost_of(tokens, self.pricing) if self.pricing else 0
-        if billed is not None:
-            self.meter.learn(self.model, usd, billed)
-            usd = rounded_up(billed)
+        if report.billed is not None:
+            self.meter.learn(self.model, usd, report.billed)
+            usd = rounded_up(report.billed)
         self.usage = (self.usage or Usage()) + Usage(tokens.input, tokens.output, 1, usd)
 
     def unused(self) -> None:
@@ -229,8 +224,8 @@ class Receipt:
             cache_read_tokens=cache_read_tokens,
             cache_write_tokens=cache_write_tokens,
         )
-        tokens = TokenCounts(input_tokens, output_tokens, cache_read_tokens, cache_write_tokens)
-        self._call.reported(tokens)
+        report = Report(input_tokens, output_tokens, cache_read_tokens, cache_write_tokens)
+        self._call.reported(report)
 
     def unused(self) -> None:
         """Record that the provider turned the request away, and charges nothing for it."""

@@ -1,8 +1,6 @@
 """Paying for a pydantic-ai run's model requests: at the door, or here if they pass no door."""
 
-import json
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,9 +26,11 @@ from pydantic_core import to_jsonable_python
 
 from rota.core.entities.budget import Pricing, TokenCounts
 from rota.core.errors import is_passing
-from rota.models.failures import TIMED_OUT, error_in, has_output, is_spend_cap, status_of
+from rota.core.payloads import json_or_none
 from rota.models.meter import Block, ModelCall
 from rota.models.wire.prompt import Prompt, messages_in
+from rota.models.wire.reports import TIMED_OUT, failure_in, is_spend_cap
+from rota.ports.model import Report
 from rota.sdk.context import hook
 from rota.sdk.runtime import Runtime
 
@@ -52,10 +52,9 @@ LEAST_REPLY_TOKENS = 256
 def unmasked(error: Exception) -> Exception:
     """A gateway's error under HTTP 200, which pydantic-ai takes for a bad reply, as what it is."""
     if isinstance(error, ModelInvalidResponseError):
-        with suppress(ValueError):
-            content = json.loads(error.body) if isinstance(error.body, str) else error.body
-            if (said := error_in(content)) and not has_output(content):
-                return ModelHTTPError(status_of(said), error.model_name, said)
+        content = json_or_none(error.body) if isinstance(error.body, str) else error.body
+        if (failure := failure_in(200, content)).error and not failure.has_output:
+            return ModelHTTPError(failure.status, error.model_name, failure.error)
     return error
 
 
@@ -157,7 +156,7 @@ async def _paid(call: ModelCall, prompt: Prompt, sending: Awaitable[Any]) -> Any
     call.notes["reply"] = next(iter(messages_in(_as_sent(response))), None)
     if (used := response.usage).input_tokens or used.output_tokens:
         cached = used.cache_read_tokens, used.cache_write_tokens
-        call.reported(TokenCounts(used.input_tokens, used.output_tokens, *cached))
+        call.reported(Report(used.input_tokens, used.output_tokens, *cached))
         call.notes["measured"] = prompt.digests if used.input_tokens else None
     return result
 

@@ -1,7 +1,7 @@
 """A `Context` on a database in memory, with the model and web that a test has written."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -27,7 +27,7 @@ from rota.core.plan.budgets import Spender
 from rota.core.secrets import SecretRef, hide
 from rota.operations.children import ChildrenInPlace
 from rota.ports.host import SecretMissing
-from rota.ports.model import Completion, Message, Tool
+from rota.ports.model import Completion, Question
 from rota.ports.web import Mailer, Request, Response, Web
 from rota.sdk import registry
 from rota.sdk.context import Context
@@ -50,18 +50,10 @@ class StandInModel:
         self.questions: list[str] = []
         self._replies = list(replies)
 
-    def complete(
-        self,
-        system: str,
-        turns: Sequence[Message],
-        *,
-        max_tokens: int,
-        seconds: float,
-        tools: Sequence[Tool] = (),
-    ) -> Completion:
-        self.questions.append(question := "\n\n".join(turn.text for turn in turns))
+    def complete(self, question: Question) -> Completion:
+        self.questions.append(asked := "\n\n".join(turn.text for turn in question.turns))
         if not self._replies:
-            raise AssertionError(f"the test's replies have run out, at the question: {question}")
+            raise AssertionError(f"the test's replies have run out, at the question: {asked}")
         reply = self._replies.pop(0)
         if isinstance(reply, Exception):
             raise reply
@@ -71,8 +63,8 @@ class StandInModel:
         return Completion(
             text=text,
             stop="finished",
-            input_tokens=_tokens(system + question),
-            output_tokens=min(_tokens(text), max_tokens),
+            input_tokens=_tokens(question.system + asked),
+            output_tokens=min(_tokens(text), question.max_tokens),
         )
 
 

@@ -10,7 +10,15 @@ import pytest
 from botocore.stub import Stubber
 
 from rota.adapters.models.bedrock import BedrockModel
-from rota.ports.model import ChatMessage, Completion, ModelError, Tool, ToolCall, ToolResult
+from rota.ports.model import (
+    ChatMessage,
+    Completion,
+    ModelError,
+    Question,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
 
 STOPS = {
     "end_turn": "finished",
@@ -80,7 +88,9 @@ def complete(client=None, seconds=30):
         ChatMessage("assistant", "?"),
         ChatMessage("user", "Again"),
     ]
-    return BedrockModel("m", client).complete("Be brief.", turns, max_tokens=9, seconds=seconds)
+    return BedrockModel("m", client).complete(
+        Question("Be brief.", turns, max_tokens=9, seconds=seconds)
+    )
 
 
 def reply(stop):
@@ -178,10 +188,12 @@ def test_a_conversation_keeps_its_signed_blocks_and_its_tool_config(stub):
     )
     model, question = BedrockModel("claude", stub.client, "low"), ChatMessage("user", "Look")
     tools = [Tool("fetch", "Read a page.", {"type": "object"})]
-    first = model.complete("", [question], max_tokens=4000, seconds=9, tools=tools)
+    first = model.complete(Question("", [question], max_tokens=4000, seconds=9, tools=tools))
     assert first.tool_calls == (ToolCall("c1", "fetch", {"url": "a"}),)
     assert json.loads(json.dumps(asdict(first)))["blocks"] == first.blocks
-    model.complete("", [question, first, ToolResult("c1", "page")], max_tokens=4000, seconds=9)
+    model.complete(
+        Question("", [question, first, ToolResult("c1", "page")], max_tokens=4000, seconds=9)
+    )
     assert sent[1]["messages"][1:] == [
         {"role": "assistant", "content": blocks},
         {
@@ -197,7 +209,10 @@ def test_a_model_that_takes_no_effort_is_asked_without(stub):
     stub.add_client_error("converse", "ValidationException", "effort is not supported", 400)
     stub.add_response("converse", reply("end_turn"))
     model = BedrockModel("m", stub.client, "high")
-    assert model.complete("", [ChatMessage("user", "Hi")], max_tokens=9, seconds=9).text == "Hi"
+    assert (
+        model.complete(Question("", [ChatMessage("user", "Hi")], max_tokens=9, seconds=9)).text
+        == "Hi"
+    )
 
 
 def test_retry_after_is_obeyed(stub):

@@ -5,7 +5,7 @@ import pytest
 from rota.adapters.models import endpoint
 from rota.adapters.models.openai import OpenAiModel
 from rota.adapters.web import HttpWeb
-from rota.ports.model import ChatMessage, Completion, ModelError
+from rota.ports.model import ChatMessage, Completion, ModelError, Question
 from rota.ports.web import WebError
 from tests.support.model import Endpoint, answer
 from tests.support.web import loopback
@@ -20,7 +20,9 @@ def chat(finish="stop", usage=None, **message):
 
 def complete(web, url="http://127.0.0.1/v1", key=KEY):
     model = OpenAiModel(web, url, "small", key)
-    return model.complete("Be brief.", [ChatMessage("user", "Hello")], max_tokens=9, seconds=30)
+    return model.complete(
+        Question("Be brief.", [ChatMessage("user", "Hello")], max_tokens=9, seconds=30)
+    )
 
 
 def test_the_request_and_its_reply():

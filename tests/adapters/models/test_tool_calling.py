@@ -9,7 +9,15 @@ from pydantic import TypeAdapter
 
 from rota.adapters.models.anthropic import AnthropicModel
 from rota.adapters.models.openai import OpenAiModel
-from rota.ports.model import ChatMessage, Completion, ModelError, Tool, ToolCall, ToolResult
+from rota.ports.model import (
+    ChatMessage,
+    Completion,
+    ModelError,
+    Question,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
 from tests.support.model import Endpoint, answer, calling
 
 URL = "http://127.0.0.1/v1"
@@ -20,7 +28,7 @@ QUESTION = ChatMessage("user", "Look")
 
 def turn(model, *messages, tools=(FETCH,)):
     reply = model.complete(
-        "Be brief.", [QUESTION, *messages], max_tokens=4000, seconds=9, tools=tools
+        Question("Be brief.", [QUESTION, *messages], max_tokens=4000, seconds=9, tools=tools)
     )
     stored = TypeAdapter(Completion)
     assert stored.validate_json(stored.dump_json(reply)) == reply

@@ -1,7 +1,6 @@
 """Anthropic's Messages API, and any server that speaks it."""
 
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -10,22 +9,19 @@ from rota.adapters.models.endpoint import (
     BLANK,
     Endpoint,
     alternating,
-    calls_of,
     claude_spellings,
     completion_of,
     first_accepted,
-    own_blocks,
     read_call,
-    with_calls,
 )
 from rota.core.entities.agent import Reasoning
 from rota.core.payloads import JsonObject
-from rota.models.wire.usage import of_anthropic
-from rota.ports.model import Completion, Message, StopReason, Tool, ToolResult
+from rota.models.wire.paths import OWN_URLS
+from rota.models.wire.reports import of_anthropic
+from rota.ports.model import Completion, Message, Question, StopReason, ToolResult
 from rota.ports.web import Web
 
 _PROTOCOL = "anthropic"
-_OWN_URL = "https://api.anthropic.com"
 _STOPS: dict[str | None, StopReason] = {
     None: "finished",
     "end_turn": "finished",
@@ -66,65 +62,52 @@ class AnthropicModel:
         self._name = name
         self._reasoning = reasoning
 
-    def complete(
-        self,
-        system: str,
-        turns: Sequence[Message],
-        *,
-        max_tokens: int,
-        seconds: float,
-        tools: Sequence[Tool] = (),
-    ) -> Completion:
-        deadline = time.monotonic() + seconds
+    def complete(self, question: Question) -> Completion:
+        deadline = time.monotonic() + question.seconds
+        tools = [
+            {"name": each.name, "description": each.description, "input_schema": each.parameters}
+            for each in question.tools
+        ]
         body = {
             "model": self._name,
-            "max_tokens": max_tokens,
-            "system": system,
-            "messages": alternating(turns, _blocks),
-            "tools": [
-                {
-                    "name": each.name,
-                    "description": each.description,
-                    "input_schema": each.parameters,
-                }
-                for each in tools
-            ],
+            "max_tokens": question.max_tokens,
+            "system": question.system,
+            "messages": alternating(question.turns, _blocks),
+            "tools": tools,
             # Each turn with tools sends the last one's prompt again. Nothing is cached unasked.
-            "cache_control": tools and self._base == _OWN_URL and {"type": "ephemeral"},
+            "cache_control": tools and self._base == OWN_URLS[_PROTOCOL] and {"type": "ephemeral"},
         }
         body = {key: value for key, value in body.items() if value}
         reply = first_accepted(
-            claude_spellings(self._reasoning, max_tokens),
+            claude_spellings(self._reasoning, question.max_tokens),
             lambda thinking: self._endpoint.post(
                 self._url, body | thinking, _MessagesReply, deadline
             ),
         )
-        return _completion(reply, tools)
+        return _completion(reply, question)
 
 
 def _blocks(message: Message) -> list[JsonObject]:
     if isinstance(message, ToolResult):
         result = {"tool_use_id": message.call_id, "content": message.text.strip() or BLANK}
         return [{"type": "tool_result", **result, "is_error": message.is_error}]
-    return own_blocks(message, _PROTOCOL) or [
+    return message.own_blocks(_PROTOCOL) or [
         {"type": "text", "text": message.text.strip() or BLANK},
         *(
             {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments or {}}
-            for call in calls_of(message)
+            for call in message.tool_calls
         ),
     ]
 
 
-def _completion(reply: _MessagesReply, tools: Sequence[Tool]) -> Completion:
+def _completion(reply: _MessagesReply, question: Question) -> Completion:
     blocks = reply.content
-    completion = completion_of(
+    return completion_of(
+        question,
         of_anthropic(reply.usage),
         "".join(block.text for block in blocks if block.type == "text"),
         _STOPS.get(reply.stop_reason, "malformed"),
+        (read_call(each.id, each.name, each.input) for each in blocks if each.type == "tool_use"),
+        {_PROTOCOL: [block.model_dump(exclude_unset=True) for block in blocks]},
         reasoned=any(block.type.endswith("thinking") for block in blocks),
     )
-    calls = (
-        read_call(each.id, each.name, each.input) for each in blocks if each.type == "tool_use"
-    )
-    own = [block.model_dump(exclude_unset=True) for block in blocks]
-    return with_calls(completion, calls, tools, {_PROTOCOL: own})

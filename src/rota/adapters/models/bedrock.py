@@ -1,7 +1,7 @@
 """Amazon Bedrock, through its Converse API."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,20 +17,17 @@ from rota.adapters.models.endpoint import (
     MAX_MESSAGE_BYTES,
     Rejected,
     alternating,
-    calls_of,
     claude_spellings,
     completion_of,
     first_accepted,
-    own_blocks,
     read_call,
     wait_asked,
-    with_calls,
 )
 from rota.core.entities.agent import Reasoning
 from rota.core.errors import Misconfigured, Unavailable
 from rota.core.payloads import JsonObject, clip
-from rota.models.wire.usage import of_converse
-from rota.ports.model import Completion, Message, ModelError, StopReason, Tool, ToolResult
+from rota.models.wire.reports import of_converse
+from rota.ports.model import Completion, Message, ModelError, Question, StopReason, Tool, ToolResult
 
 CONNECT_SECONDS = 5
 
@@ -78,26 +75,19 @@ class BedrockModel:
         client.meta.events.register("before-parameter-build.*.Converse", _limit_wait)
         return client
 
-    def complete(
-        self,
-        system: str,
-        turns: Sequence[Message],
-        *,
-        max_tokens: int,
-        seconds: float,
-        tools: Sequence[Tool] = (),
-    ) -> Completion:
+    def complete(self, question: Question) -> Completion:
         request = {
             "modelId": self.model_id,
-            "system": [{"text": system}] if system else [],
-            "messages": alternating(turns, _blocks),
-            "inferenceConfig": {"maxTokens": max_tokens},
-            **_tool_config(tools, turns),
+            "system": [{"text": question.system}] if question.system else [],
+            "messages": alternating(question.turns, _blocks),
+            "inferenceConfig": {"maxTokens": question.max_tokens},
+            **_tool_config(question),
         }
         reply = first_accepted(
-            self._spellings(max_tokens), lambda fields: self._converse(request | fields, seconds)
+            self._spellings(question.max_tokens),
+            lambda fields: self._converse(request | fields, question.seconds),
         )
-        return _completion(reply, tools)
+        return _completion(reply, question)
 
     def _spellings(self, max_tokens: int) -> list[JsonObject]:
         if "claude" in self.model_id:
@@ -125,16 +115,17 @@ class BedrockModel:
             _seconds.reset(limit)
 
 
-def _tool_config(tools: Sequence[Tool], turns: Sequence[Message]) -> JsonObject:
+def _tool_config(question: Question) -> JsonObject:
     """Converse wants tools declared whenever the history has calls, even if none is offered."""
-    called = sorted({call.name for message in turns for call in calls_of(message)})
+    called = sorted({call.name for message in question.turns for call in message.tool_calls})
+    tools = question.tools or [Tool(name, "Not available.", {"type": "object"}) for name in called]
     specs = [
         {
             "name": tool.name,
             "description": tool.description or tool.name,
             "inputSchema": {"json": tool.parameters},
         }
-        for tool in tools or [Tool(name, "Not available.", {"type": "object"}) for name in called]
+        for tool in tools
     ]
     return {"toolConfig": {"tools": [{"toolSpec": spec} for spec in specs]}} if specs else {}
 
@@ -144,11 +135,11 @@ def _blocks(message: Message) -> list[JsonObject]:
     if isinstance(message, ToolResult):
         # Only some of Bedrock's models take a `status`.
         return [{"toolResult": {"toolUseId": message.call_id, "content": [text]}}]
-    if own := own_blocks(message, _PROTOCOL):
+    if own := message.own_blocks(_PROTOCOL):
         return [_recoded(block, b64decode) for block in own]
     uses = (
         {"toolUseId": call.id, "name": call.name, "input": call.arguments or {}}
-        for call in calls_of(message)
+        for call in message.tool_calls
     )
     return [text, *({"toolUse": use} for use in uses)]
 
@@ -161,23 +152,24 @@ def _recoded(block: JsonObject, recode: Callable[[Any], object]) -> JsonObject:
     return block
 
 
-def _completion(reply: JsonObject, tools: Sequence[Tool]) -> Completion:
+def _completion(reply: JsonObject, question: Question) -> Completion:
     blocks = reply.get("output", {}).get("message", {}).get("content", [])
-    completion = completion_of(
-        of_converse(reply.get("usage")),
-        "".join(block.get("text", "") for block in blocks),
-        _STOPS.get(reply.get("stopReason", ""), "malformed"),
-        reasoned=any("reasoningContent" in block for block in blocks),
-    )
     uses = (block["toolUse"] for block in blocks if "toolUse" in block)
-    calls = (read_call(use["toolUseId"], use["name"], use.get("input")) for use in uses)
     own = [
         _recoded(block, lambda content: b64encode(content).decode())
         for block in blocks
         # Some models send a blank text beside their calls, which Converse will not take back.
         if block.get("text", BLANK).strip()
     ]
-    return with_calls(completion, calls, tools, {_PROTOCOL: own})
+    return completion_of(
+        question,
+        of_converse(reply.get("usage")),
+        "".join(block.get("text", "") for block in blocks),
+        _STOPS.get(reply.get("stopReason", ""), "malformed"),
+        (read_call(use["toolUseId"], use["name"], use.get("input")) for use in uses),
+        {_PROTOCOL: own},
+        reasoned=any("reasoningContent" in block for block in blocks),
+    )
 
 
 def _refusal(error: ClientError) -> ModelError:

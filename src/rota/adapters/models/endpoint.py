@@ -15,25 +15,8 @@ from rota.core.entities.agent import REASONING_TOKENS, Reasoning
 from rota.core.errors import is_passing
 from rota.core.payloads import JsonObject, check_json, clip
 from rota.core.secrets import hide
-from rota.models.failures import (
-    BUSY,
-    SPEND_CAP,
-    TIMED_OUT,
-    error_in,
-    has_output,
-    is_spend_cap,
-    status_of,
-)
-from rota.models.wire.usage import Report
-from rota.ports.model import (
-    ChatMessage,
-    Completion,
-    Message,
-    ModelError,
-    StopReason,
-    Tool,
-    ToolCall,
-)
+from rota.models.wire.reports import BUSY, SPEND_CAP, Failure, failure_in, is_spend_cap
+from rota.ports.model import Completion, Message, ModelError, Question, Report, StopReason, ToolCall
 from rota.ports.web import Request, Response, Web, WebError, retry_after
 
 T = TypeVar("T")
@@ -76,9 +59,8 @@ class Endpoint:
         """The reply; or `ModelError`. The deadline is by `time.monotonic`."""
         response = self._send(url, body, deadline)
         content = _decoded(response.body)
-        error = error_in(content)
-        if response.status != 200 or error:
-            raise self._failure(response, content, error)
+        if (failure := failure_in(response.status, content)).status != 200:
+            raise self._error(response, failure)
         try:
             return reply.model_validate(content)
         except ValidationError:
@@ -101,10 +83,9 @@ class Endpoint:
             billed = time.monotonic() >= min(deadline, began + UNBILLED_SECONDS)
             raise ModelError(str(error), transient=error.transient, billed=billed) from error
 
-    def _failure(self, response: Response, content: Any, error: JsonObject) -> ModelError:
-        # A gateway sends its headers before the model answers, so its errors come under 200.
-        status = status_of(error) if response.status == 200 else response.status
-        message = f"HTTP {status}: {self._reason(response, error.get('message'))}"
+    def _error(self, response: Response, failure: Failure) -> ModelError:
+        status = failure.status
+        message = f"HTTP {status}: {self._reason(response, failure.error.get('message'))}"
         said = response.body.decode(errors="replace")
         if is_spend_cap(said):
             return ModelError(f"{SPEND_CAP}: {message}")
@@ -113,7 +94,7 @@ class Endpoint:
         return ModelError(
             message,
             transient=is_passing(status),
-            billed=has_output(content) or status in TIMED_OUT,
+            billed=failure.may_be_billed,
             after=wait_asked(response.headers, throttled=status in BUSY),
         )
 
@@ -122,21 +103,6 @@ class Endpoint:
         # Some servers quote the key that they refuse.
         text = " ".join(hide(text, [self._api_key]).split())
         return clip(text, MAX_MESSAGE_BYTES) or "no reason given"
-
-
-def completion_of(used: Report, text: str, stop: StopReason, *, reasoned: bool) -> Completion:
-    return Completion(
-        text=text,
-        stop=stop,
-        input_tokens=used.input,
-        output_tokens=used.output,
-        cache_read_tokens=used.cache_read,
-        cache_write_tokens=used.cache_write,
-        extras={name: count for name, count in used.extras.items() if count},
-        tier=used.tier,
-        billed=used.usd,
-        reasoned=reasoned,
-    )
 
 
 def wait_asked(headers: Mapping[str, str], *, throttled: bool) -> float | None:
@@ -186,35 +152,24 @@ def read_call(call_id: str, name: str, arguments: object) -> ToolCall:
     return ToolCall(call_id, name, None)
 
 
-def with_calls(
-    reply: Completion,
+def completion_of(
+    question: Question,
+    used: Report,
+    text: str,
+    stop: StopReason,
     calls: Iterable[ToolCall],
-    tools: Sequence[Tool],
     blocks: dict[str, list[JsonObject]],
+    *,
+    reasoned: bool,
 ) -> Completion:
-    """The reply with its calls, unless they may be half-written or no tool was offered."""
-    calls = tuple(calls)
-    if reply.stop not in ("finished", "tool_calls"):
+    """With its calls, unless they may be half-written or no tool was offered."""
+    reply, calls = Completion(**vars(used), text=text, stop=stop, reasoned=reasoned), tuple(calls)
+    if stop not in ("finished", "tool_calls"):
         return replace(reply, lost_calls=bool(calls))
-    if calls and tools:
+    if calls and question.tools:
         # Some servers report an ordinary end beside their calls.
         return replace(reply, stop="tool_calls", tool_calls=calls, blocks=blocks)
-    return replace(reply, stop="malformed") if calls or reply.stop == "tool_calls" else reply
-
-
-def own_blocks(message: Message, protocol: str) -> list[JsonObject] | None:
-    """None also for another protocol's, as when an agent's model was changed in mid-run."""
-    return (message.blocks or {}).get(protocol) if isinstance(message, Completion) else None
-
-
-def calls_of(message: Message) -> tuple[ToolCall, ...]:
-    return message.tool_calls if isinstance(message, Completion) else ()
-
-
-def role_of(message: Message) -> str:
-    if isinstance(message, ChatMessage):
-        return message.role
-    return "assistant" if isinstance(message, Completion) else "user"
+    return replace(reply, stop="malformed") if calls or stop == "tool_calls" else reply
 
 
 def alternating(
@@ -223,5 +178,5 @@ def alternating(
     """One message for each change of speaker, so the results of parallel calls go together."""
     return [
         {"role": role, "content": [block for each in group for block in blocks_of(each)]}
-        for role, group in groupby(turns, role_of)
+        for role, group in groupby(turns, lambda each: each.role)
     ]

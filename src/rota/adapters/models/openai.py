@@ -5,26 +5,16 @@ that the refusal asks for, which needs no table of models.
 """
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from rota.adapters.models.endpoint import (
-    Endpoint,
-    Rejected,
-    calls_of,
-    completion_of,
-    own_blocks,
-    read_call,
-    role_of,
-    with_calls,
-)
+from rota.adapters.models.endpoint import Endpoint, Rejected, ReplyT, completion_of, read_call
 from rota.core.entities.agent import Reasoning
 from rota.core.payloads import JsonObject, to_json
-from rota.models.wire.usage import count, of_openai
-from rota.ports.model import Completion, Message, StopReason, Tool, ToolCall, ToolResult
+from rota.models.wire.reports import count, of_openai
+from rota.ports.model import Completion, Message, Question, StopReason, ToolCall, ToolResult
 from rota.ports.web import Web
 
 _CHAT = "chat_completions"
@@ -73,39 +63,14 @@ class OpenAiModel:
         self._name = name
         self._dialect = _Dialect(reasoning, uses_responses=base.endswith("/responses"))
 
-    def complete(
-        self,
-        system: str,
-        turns: Sequence[Message],
-        *,
-        max_tokens: int,
-        seconds: float,
-        tools: Sequence[Tool] = (),
-    ) -> Completion:
-        deadline = time.monotonic() + seconds
-
-        def by_chat(dialect: _Dialect) -> Completion:
-            body = _chat_request(system, turns, tools)
-            body |= {"model": self._name, dialect.limit_key: max_tokens}
-            body |= {"reasoning_effort": dialect.effort} if dialect.effort else {}
-            url = f"{self._base}/chat/completions{self._query}"
-            reply = self._endpoint.post(url, body, _ChatReply, deadline)
-            return _chat_completion(reply, tools)
-
-        def by_responses(dialect: _Dialect) -> Completion:
-            body = _responses_request(system, turns, tools)
-            body |= {"model": self._name, "max_output_tokens": max_tokens}
-            body |= {"reasoning": {"effort": dialect.effort}} if dialect.effort else {}
-            url = f"{self._base}/responses{self._query}"
-            reply = self._endpoint.post(url, body, _ResponsesReply, deadline)
-            return _responses_completion(reply, tools)
-
+    def complete(self, question: Question) -> Completion:
+        deadline = time.monotonic() + question.seconds
         dialect, tried = self._dialect, set()
-        if any(own_blocks(each, _RESPONSES) for each in turns):
+        if any(each.own_blocks(_RESPONSES) for each in question.turns):
             dialect = replace(dialect, uses_responses=True)
         while True:
             try:
-                completion = (by_responses if dialect.uses_responses else by_chat)(dialect)
+                completion = self._ask(question, dialect, deadline)
             except Rejected as rejection:
                 tried.add(dialect)
                 if (dialect := dialect.after(rejection)) in tried:
@@ -113,6 +78,17 @@ class OpenAiModel:
             else:
                 self._dialect = dialect
                 return completion
+
+    def _ask(self, question: Question, dialect: _Dialect, deadline: float) -> Completion:
+        def post(path: str, body: JsonObject, reply: type[ReplyT]) -> ReplyT:
+            url = f"{self._base}/{path}{self._query}"
+            return self._endpoint.post(url, {"model": self._name, **body}, reply, deadline)
+
+        if dialect.uses_responses:
+            body = _responses_request(question, dialect)
+            return _responses_completion(post("responses", body, _ResponsesReply), question)
+        body = _chat_request(question, dialect)
+        return _chat_completion(post("chat/completions", body, _ChatReply), question)
 
 
 class _ChatPart(BaseModel):
@@ -155,22 +131,24 @@ class _ChatReply(BaseModel):
     service_tier: Any = None
 
 
-def _chat_request(system: str, turns: Sequence[Message], tools: Sequence[Tool]) -> JsonObject:
-    opening = [{"role": "system", "content": system}] if system else []
-    declared = [{"type": "function", "function": vars(tool)} for tool in tools]
-    return {
-        "messages": [*opening, *map(_chat_message, turns)],
-        **({"tools": declared} if tools else {}),
+def _chat_request(question: Question, dialect: _Dialect) -> JsonObject:
+    opening = [{"role": "system", "content": question.system}] if question.system else []
+    body = {
+        "messages": [*opening, *map(_chat_message, question.turns)],
+        "tools": [{"type": "function", "function": vars(tool)} for tool in question.tools],
+        dialect.limit_key: question.max_tokens,
+        "reasoning_effort": dialect.effort,
     }
+    return {key: value for key, value in body.items() if value}
 
 
 def _chat_message(message: Message) -> JsonObject:
     if isinstance(message, ToolResult):
         return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
-    if own := own_blocks(message, _CHAT):
+    if own := message.own_blocks(_CHAT):
         return own[0]
-    calls = {"tool_calls": list(map(_written, calls_of(message)))} if calls_of(message) else {}
-    return {"role": role_of(message), "content": message.text, **calls}
+    calls = {"tool_calls": list(map(_written, message.tool_calls))} if message.tool_calls else {}
+    return {"role": message.role, "content": message.text, **calls}
 
 
 def _written(call: ToolCall, extra_content: object = None) -> JsonObject:
@@ -180,15 +158,21 @@ def _written(call: ToolCall, extra_content: object = None) -> JsonObject:
     return {"id": call.id, "type": "function", "function": function, **extra}
 
 
-def _chat_completion(reply: _ChatReply, tools: Sequence[Tool]) -> Completion:
+def _chat_completion(reply: _ChatReply, question: Question) -> Completion:
     choice, used = reply.choices[0], of_openai(reply.usage, reply.service_tier)
-    message, given = choice.message, used.output or 0
+    message, given = choice.message, used.output_tokens or 0
     content = message.content or ""
     parts = [_ChatPart(text=content)] if isinstance(content, str) else content
-    completion = completion_of(
+    calls, written = _calls(message.tool_calls or [])
+    own = message.model_dump(exclude_unset=True, exclude_none=True)
+    own |= {"role": "assistant", "content": own.get("content"), "tool_calls": written}
+    return completion_of(
+        question,
         used,
         "".join(part.text for part in parts if part.type == "text"),
         "refused" if message.refusal else _STOPS.get(choice.finish_reason, "finished"),
+        calls,
+        {_CHAT: [own]},
         reasoned=bool(
             count(reply.usage, "completion_tokens_details", "reasoning_tokens")
             or given > (count(reply.usage, "completion_tokens") or given)
@@ -197,10 +181,6 @@ def _chat_completion(reply: _ChatReply, tools: Sequence[Tool]) -> Completion:
             or any(part.type == "thinking" for part in parts)
         ),
     )
-    calls, written = _calls(message.tool_calls or [])
-    own = message.model_dump(exclude_unset=True, exclude_none=True)
-    own |= {"role": "assistant", "content": own.get("content"), "tool_calls": written}
-    return with_calls(completion, calls, tools, {_CHAT: [own]})
 
 
 def _calls(given: list[_ChatToolCall]) -> tuple[list[ToolCall], list[JsonObject]]:
@@ -231,11 +211,13 @@ class _ResponsesReply(BaseModel):
     service_tier: Any = None
 
 
-def _responses_request(system: str, turns: Sequence[Message], tools: Sequence[Tool]) -> JsonObject:
+def _responses_request(question: Question, dialect: _Dialect) -> JsonObject:
     return {
-        "instructions": system or None,
-        "input": [item for message in turns for item in _responses_items(message)],
-        "tools": [{"type": "function", **vars(tool), "strict": False} for tool in tools],
+        "instructions": question.system or None,
+        "input": [item for message in question.turns for item in _responses_items(message)],
+        "tools": [{"type": "function", **vars(tool), "strict": False} for tool in question.tools],
+        "max_output_tokens": question.max_tokens,
+        **({"reasoning": {"effort": dialect.effort}} if dialect.effort else {}),
         # The provider keeps nothing, so the reasoning travels with the conversation.
         "store": False,
         "include": ["reasoning.encrypted_content"],
@@ -249,28 +231,28 @@ def _responses_items(message: Message) -> list[JsonObject]:
         ]
     calls = (
         {"call_id": call.id, "name": call.name, "arguments": to_json(call.arguments or {})}
-        for call in calls_of(message)
+        for call in message.tool_calls
     )
-    return own_blocks(message, _RESPONSES) or [
-        {"role": role_of(message), "content": message.text},
+    return message.own_blocks(_RESPONSES) or [
+        {"role": message.role, "content": message.text},
         *({"type": "function_call", **call} for call in calls),
     ]
 
 
-def _responses_completion(reply: _ResponsesReply, tools: Sequence[Tool]) -> Completion:
+def _responses_completion(reply: _ResponsesReply, question: Question) -> Completion:
     items = reply.output
     parts = [part for item in items if item.type == "message" for part in item.content or ()]
     cause = (reply.incomplete_details or {}).get("reason")
     stop: StopReason = "cut_short" if cause else "finished"
     if cause == "content_filter" or any(part.get("refusal") for part in parts):
         stop = "refused"
-    completion = completion_of(
+    asked = (item for item in items if item.type == "function_call")
+    return completion_of(
+        question,
         of_openai(reply.usage, reply.service_tier),
         "".join(str(part.get("text") or "") for part in parts),
         stop,
+        (read_call(item.call_id, item.name, item.arguments) for item in asked),
+        {_RESPONSES: [item.model_dump(exclude_unset=True) for item in items]},
         reasoned=any(item.type == "reasoning" for item in items),
     )
-    asked = (item for item in items if item.type == "function_call")
-    calls = (read_call(item.call_id, item.name, item.arguments) for item in asked)
-    own = [item.model_dump(exclude_unset=True) for item in items]
-    return with_calls(completion, calls, tools, {_RESPONSES: own})

@@ -51,6 +51,11 @@ WhenSpent = Literal["fail", "ask", "wait"]
 
 DEFAULT_PER_RUN = 50_000
 MAX_CALL_TOKENS = 10**9
+# A chat template wraps each turn in markers, and may add a preamble of its own.
+TOKENS_AROUND_TURN = 16
+TOKENS_OF_PREAMBLE = 200
+# Providers add a prompt that explains tools, and restate each one's schema in their own way.
+TOKENS_OF_TOOL_PREAMBLE = 800
 
 # Dollars a thousand uses of a provider's own tool, for a model whose price names none.
 _FEES = {

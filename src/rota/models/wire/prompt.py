@@ -9,11 +9,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from rota.core.entities.budget import (
+    TOKENS_AROUND_TURN,
+    TOKENS_OF_PREAMBLE,
+    TOKENS_OF_TOOL_PREAMBLE,
+)
 from rota.core.entities.transcript import CallRecord, Said, ToolUse
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, canonical_json
-from rota.models.meter import TOKENS_AROUND_TURN, TOKENS_OF_PREAMBLE, TOKENS_OF_TOOL_PREAMBLE
-from rota.models.wire.usage import at
+from rota.models.wire.reports import at
 
 # The worst case of what a request does not show: its bytes say little, and a URL or an id nothing.
 WORST_TOKENS = {"picture": 10_000, "file": 100_000, "tool use": 20_000, "sound": 1}

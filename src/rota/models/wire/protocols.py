@@ -16,11 +16,12 @@ from rota.core.ids import digest
 from rota.core.limits import MAX_MODEL_BODY_BYTES
 from rota.core.payloads import JsonObject, canonical_json, json_or_none
 from rota.core.values import replace
-from rota.models.wire import usage
+from rota.models.wire import reports
 from rota.models.wire.paths import PATHS, is_paid, path_of
 from rota.models.wire.prompt import messages_in, tool_use
-from rota.models.wire.usage import Report, at, count, listed
+from rota.models.wire.reports import at, count, listed
 from rota.ports.loopback import Outgoing
+from rota.ports.model import Report
 
 # How often a provider's own tool may be used in one call, unless the request says.
 TOOL_USES = 5
@@ -201,7 +202,7 @@ class Wire:
         return replace(report, extras={**report.extras, **fees(reply.tool_uses)})
 
     def _report(self, reply: Reply) -> Report:
-        return usage.of_openai(reply.usage, reply.tier)
+        return reports.of_openai(reply.usage, reply.tier)
 
     def _place_of_limit(self) -> str:
         return self.LIMITS[0]
@@ -353,7 +354,7 @@ class Messages(Wire):
             reply.id = str(at(data, "id") or at(data, "message", "id") or reply.id)
 
     def _report(self, reply: Reply) -> Report:
-        return usage.of_anthropic(reply.usage)
+        return reports.of_anthropic(reply.usage)
 
 
 class Gemini(Wire):
@@ -384,7 +385,7 @@ class Gemini(Wire):
             reply.note_usage(at(each, "usageMetadata"))
 
     def _report(self, reply: Reply) -> Report:
-        return usage.of_gemini(reply.usage)
+        return reports.of_gemini(reply.usage)
 
     def _place_of_limit(self) -> str:
         return self.LIMITS[2 * ("generation_config" in self.body)]
@@ -422,7 +423,7 @@ class Converse(Wire):
         reply.end(at(at(data, "messageStop") or data, "stopReason"))
 
     def _report(self, reply: Reply) -> Report:
-        return usage.of_converse(reply.usage)
+        return reports.of_converse(reply.usage)
 
 
 # By the name of its path: a protocol, and the keys of which its body needs one.

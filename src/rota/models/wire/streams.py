@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from rota.core.payloads import JsonObject
-from rota.models.wire.usage import at
+from rota.models.wire.reports import at
 
 # Under these keys a stream sends a text in fragments.
 _FRAGMENTS = {
