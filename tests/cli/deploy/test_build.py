@@ -1,7 +1,9 @@
 """`rota deploy --build-only`, with real pip on a folder of made-up wheels."""
 
 import os
+import re
 import sqlite3
+import subprocess
 import sys
 import zipfile
 from contextlib import closing
@@ -14,6 +16,7 @@ from packaging.requirements import Requirement
 
 from rota.adapters.sqlite import SqliteStore
 from rota.cli.deploy import artifact
+from rota.cli.deploy.stack import Template
 from scripts import template
 from tests.support.cli import rota
 
@@ -46,6 +49,8 @@ def wheels(own_folder, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(Path("wheels").absolute()))
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    # It would take seconds a build, on a machine that has Lambda's Python.
+    monkeypatch.setattr(artifact, "_NEVER_IMPORTED", re.compile(r"^rota/(?!core/text)"))
     write({"rota.yaml": "handlers: [prices]", "prices.py": ""})
     yield
     for module in ("prices", "shop", "shop.keys"):
@@ -271,3 +276,49 @@ def test_env_is_packed_with_the_names_of_its_secrets_and_not_their_values(instal
     build()
     assert packed()["rota/wiring/env.json"] == '{"KEY": {"secret": "shop"}, "PORT": "80"}'
     assert "sk-very-secret" not in str(packed()) + Path("d/out/template.yaml").read_text()
+
+
+@pytest.fixture
+def lambda_has_this_python(monkeypatch):
+    def install(target, *_):
+        target.mkdir()
+        (target / "library.py").write_text("print('compiled', {'a', 'b'} > {'a'})")
+        (target / "broken.py").write_text("print 2")
+        return True
+
+    monkeypatch.setattr(artifact, "install", install)
+    monkeypatch.setattr(Template, "python", "{}.{}".format(*sys.version_info))
+
+
+def bytecode():
+    return {name.rsplit(".", 2)[0] for name in packed() if name.endswith(".pyc")}
+
+
+def test_bytecode_is_packed_the_same_each_time_and_outlasts_the_zip(lambda_has_this_python):
+    assert "cold starts" not in build().err
+    assert bytecode() == {"rota/core/__pycache__/text", "__pycache__/library"}
+    first = Path("d/out/rota.zip").read_bytes()
+    build()
+    assert Path("d/out/rota.zip").read_bytes() == first
+    with zipfile.ZipFile("d/out/rota.zip") as zipped:
+        zipped.extractall("task")
+    Path("task/library.py").write_text("print('source')")
+    ran = subprocess.run([sys.executable, "-Sc", "import library"], cwd="task", capture_output=True)
+    assert ran.stdout == b"compiled True\n"
+
+
+def test_bytecode_never_takes_a_build_past_the_limit(lambda_has_this_python, monkeypatch):
+    build()
+    with zipfile.ZipFile("d/out/rota.zip") as zipped:
+        whole = sum(each.file_size for each in zipped.infolist())
+    monkeypatch.setattr(artifact, "MAX_BYTES", whole - 1)
+    assert "no room for all of the bytecode" in build().err
+    assert bytecode() == {"rota/core/__pycache__/text"}
+    build("-p", "HandlerLayerArn=arn:aws:lambda:us-east-1:123456789012:layer:mine:1")
+    assert not bytecode()
+
+
+def test_another_pythons_bytecode_is_not_packed(installs, monkeypatch):
+    monkeypatch.setattr(Template, "python", "3.99")
+    assert "no python3.99 here" in build().err
+    assert not bytecode()

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from packaging.requirements import Requirement
@@ -40,10 +41,18 @@ environment = markers.default_environment() | json.loads(sys.argv.pop(1))
 markers.default_environment = environment.copy
 runpy.run_module("pip", run_name="__main__")"""
 _INSTALL = ["install", "--no-input", "--disable-pip-version-check", "--no-warn-conflicts"]
-# Bytecode would be for this Python, not Lambda's.
+# pip's bytecode would be for this Python, and would go stale as it is zipped.
 _AS_FILES = ["--no-user", "--only-binary=:all:", "--no-compile"]
 _LINES_OF_PIP_SHOWN = 12
 _HASH = re.compile(r"[ \t]+--hash[= ]\S+|^--require-hashes", re.MULTILINE)
+# In a process of its own, where the same source always gives the same bytes.
+_COMPILE = """import json, pathlib, py_compile, sys
+if sys.implementation.cache_tag != sys.argv[1]:
+    sys.exit(1)
+unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+for source, target, name in json.loads(pathlib.Path(sys.argv[2]).read_bytes()):
+    py_compile.compile(source, target, name, invalidation_mode=unchecked, quiet=2)"""
+_NEVER_IMPORTED = re.compile(r"^rota/cli/|/tests/")
 
 MB = 1024 * 1024
 # Lambda's limit on a function's code, unzipped.
@@ -107,6 +116,7 @@ def build(
     warn: Callable[[str], None],
     *,
     is_traced: bool = False,
+    has_layer: bool = False,
 ) -> Artifact:
     own = contents.own_files(folder)
     withheld = contents.withheld(folder.root, own)
@@ -133,6 +143,10 @@ def build(
             del own[name]
         contents.check_imports(folder.handlers, own, installed.keys())
         files = own | installed
+        room = MAX_BYTES - _check_size(files)
+        # A layer counts toward the same limit, and its size is not known here.
+        if not has_layer:
+            files |= _bytecode(installed, platform, Path(scratch), room, warn)
         size = _check_size(files)
         out.mkdir(parents=True, exist_ok=True)
         _write_archive(out / contents.ARCHIVE, files)
@@ -249,6 +263,35 @@ def _built_for_others(target: Path, platform: Platform) -> Iterator[str]:
         ]
         if package.read_text("direct_url.json") and not any(fits):
             yield package.name
+
+
+def _bytecode(
+    files: Mapping[str, Path],
+    platform: Platform,
+    scratch: Path,
+    room: int,
+    warn: Callable[[str], None],
+) -> dict[str, Path]:
+    """As much as there is room for. Lambda cannot save any, so each cold start would compile."""
+    tag = f"cpython-{platform.python.replace('.', '')}"
+    sources = [name for name in files if name.endswith(".py") and not _NEVER_IMPORTED.search(name)]
+    sources.sort(key=lambda name: (not name.startswith("rota/"), name))
+    jobs = [(str(files[name]), str(scratch / f"{n}.pyc"), name) for n, name in enumerate(sources)]
+    (listed := scratch / "sources.json").write_text(json.dumps(jobs))
+    pythons = filter(None, (sys.executable, shutil.which(f"python{platform.python}")))
+    if all(_run(each, "-IS", "-c", _COMPILE, tag, str(listed)) is not None for each in pythons):
+        warn(f"with no python{platform.python} here to compile the code, cold starts are slower.")
+        return {}
+    compiled = {}
+    for _, target, name in jobs:
+        # A package may hold a file that is not valid Python, and is never imported.
+        if (file := Path(target)).exists():
+            if (room := room - file.stat().st_size) < 0:
+                warn("there is no room for all of the bytecode, so cold starts are slower.")
+                break
+            source = PurePosixPath(name)
+            compiled[str(source.parent / "__pycache__" / f"{source.stem}.{tag}.pyc")] = file
+    return compiled
 
 
 def _check_size(files: Mapping[str, Path]) -> int:

@@ -163,8 +163,14 @@ def deploy(session: Session, release: Release, name: str, *, yes: bool) -> None:
 
 def _build(session: Session, release: Release, values: Mapping[str, str], out: Path) -> Artifact:
     session.aside.say(f"Building for Lambda: {release.platform}.")
-    warn, is_traced = partial(_warn, session), bool(values["OtlpEndpoint"])
-    artifact = build(release.folder, release.platform, out, warn, is_traced=is_traced)
+    artifact = build(
+        release.folder,
+        release.platform,
+        out,
+        partial(_warn, session),
+        is_traced=bool(values["OtlpEndpoint"]),
+        has_layer=bool(values["HandlerLayerArn"]),
+    )
     extras = f", with [{','.join(artifact.extras)}]" if artifact.extras else ""
     session.aside.say(f"Built {artifact.unzipped_bytes / MB:,.0f} MB of code{extras}.")
     return artifact
