@@ -53,7 +53,7 @@ def test_a_dry_run_notes_nothing(name):
 def test_a_module_that_cannot_be_imported_is_the_one_problem(name):
     write(name, body="import not_installed")
     told = rota("validate", "d", status=1).err
-    assert f"rota.yaml:2: handlers: cannot import '{name}'" in told
+    assert f"{name}.py:2: cannot import '{name}'" in told
     assert "not_installed" in told
     assert "1 problem" in told
 

@@ -87,6 +87,9 @@ def told_after(monkeypatch):
     ("edits", "cause"),
     [
         ({"lib/words.py": "WORD = ("}, "(words.py, line 1)"),
+        ({"lib/words.py": "\nWORD = ("}, "lib/words.py:2: cannot import 'saying': SyntaxError"),
+        ({"lib/words.py": "import json\njson.loads('')"}, "lib/words.py:2: cannot import"),
+        ({"rota.yaml": "\nhandlers: [sayings]"}, "rota.yaml:2: handlers: cannot import 'sayings'"),
         ({"saying.py": HANDLER.replace('"say"', '"shout"')}, "unknown handler type 'say'"),
         ({"a.yaml": "{kind: action"}, "a.yaml:"),
         ({"a.yaml": ACTION % "a, agent: nobody"}, "unknown agent 'nobody'"),

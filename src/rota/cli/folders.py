@@ -4,6 +4,7 @@ import errno
 import os
 import sys
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
@@ -59,8 +60,7 @@ def checked_folder(session: Session, path: Path, *, for_lambda: bool = False) ->
     is_remote = session.url is not None and not for_lambda
     failures = [] if is_remote else list(_import_failures(session, folder, for_lambda))
     # So will a stack, which is given packages that may not be installed here.
-    fatal = [each for each in failures if not (for_lambda and each.code == "missing_module")]
-    findings = [folder.locate(problem) for problem in fatal]
+    findings = [each for each in failures if not (for_lambda and each.code == "missing_module")]
     findings += check(
         folder,
         longest_timeout=LONGEST_LAMBDA_TIMEOUT if for_lambda else session.settings.longest_timeout,
@@ -71,7 +71,7 @@ def checked_folder(session: Session, path: Path, *, for_lambda: bool = False) ->
     return folder
 
 
-def _import_failures(session: Session, folder: Folder, for_lambda: bool) -> Iterator[Problem]:
+def _import_failures(session: Session, folder: Folder, for_lambda: bool) -> Iterator[Finding]:
     from rota.client.local import load_handlers
     from rota.wiring.modules import environment, make_importable
 
@@ -89,7 +89,21 @@ def _import_failures(session: Session, folder: Folder, for_lambda: bool) -> Iter
         except (Exception, SystemExit) as error:
             code = "missing_module" if isinstance(error, ImportError) else "misconfigured"
             cause = f"cannot import {module!r}: {type(error).__name__}: {error}"
-            yield Problem(("handlers",), hide(cause, env.revealed.values()), code)
+            problem = Problem(("handlers",), hide(cause, env.revealed.values()), code)
+            place = _place_of(error, folder.root)
+            yield Finding(*place, None, problem.message, code) if place else folder.locate(problem)
+
+
+def _place_of(error: BaseException, root: Path) -> tuple[str, int] | None:
+    """The last line of the folder's own code on the way to an error."""
+    places = [(each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno))
+    own = {str(file): file for file in files_under(root)[0]}
+    for name, line in reversed(places):
+        if name in own:
+            return own[name].relative_to(root).as_posix(), line or 1
+    return None
 
 
 def apply_folder(
