@@ -113,6 +113,18 @@ def test_a_log_has_every_attempt_and_stays_text():
     assert list(map(json.loads, followed)) == items("logs", "a")
 
 
+def test_only_a_log_that_prints_nothing_is_said_to_be_empty(monkeypatch):
+    start("cli-counts")
+    assert "has logged nothing" in rota("logs", "a").err
+    monkeypatch.setenv("ROTA_ALLOW_COMMANDS", "1")
+    schedule = {"at": "manual", "maxAttempts": 1}
+    create({"id": "b", "type": "command", "schedule": schedule, "config": {"run": "exit 3"}})
+    rota("trigger", "b", "--wait", status=1)
+    ran = rota("logs", "b")
+    assert ran.out.startswith("--- attempt 1 ended: ")
+    assert not ran.err
+
+
 def test_a_logged_message_forges_no_entry():
     start("cli-logs", {"text": "Pay?\nERROR one\u2028ERROR two"})
     assert rota("logs", "a").out.endswith("INFO Asking Pay?\n    ERROR one\n    ERROR two\n")

@@ -445,5 +445,5 @@ class LogWriter:
         for each in run.attempt_errors:
             if self._last_ended < each.attempt <= last:
                 self.end_line()
-                self._last_ended = each.attempt
+                self._last_ended, self.is_empty = each.attempt, False
                 self._out.line(Styled(f"--- attempt {each.attempt} ended: {each.error}", "red"))
