@@ -4,7 +4,7 @@ A project says which actions are a folder's own. Without one there is only where
 from, and that is proof only on the store's own machine: two CI jobs may well share a path.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import PurePath
@@ -44,16 +44,6 @@ class WantedAction:
     id: str
     definition: Definition
     grant: str | None
-
-    @property
-    def entry(self) -> Entry:
-        return Entry(
-            id=self.id,
-            handler=self.definition.handler,
-            origin=Origin(file=self.file),
-            enabled=self.definition.schedule.enabled,
-            fingerprint=fingerprint(self.definition),
-        )
 
     def spec(self, origin: Origin, old: ActionSpec | None) -> ActionSpec:
         # Dropping `grant:` from a file must not swap a revoked grant for a live one.
@@ -102,14 +92,12 @@ def steps(
     manifest: Manifest, wanted: Wanted, current: Current, folder: str | None
 ) -> list[ApplyStep]:
     """In an order that never takes a project past its quota, nor an action ahead of its needs."""
-    actions = [
-        *_removals(manifest, wanted, current, folder),
-        *_action_steps(manifest, wanted, current, folder),
-    ]
+    compared = _Comparison(manifest, wanted, current, folder)
+    actions = [*compared.removals(), *compared.actions()]
     return [
-        *_quota_step(manifest, current),
-        *_pool_steps(wanted, current),
-        *_agent_steps(manifest, wanted, current, folder),
+        *compared.quota(),
+        *compared.pools(),
+        *compared.agents(),
         *sorted(actions, key=lambda step: step.verb != "disable"),
     ]
 
@@ -162,77 +150,77 @@ def warnings(manifest: Manifest, step: ApplyStep, current: Current, now: datetim
             yield f"{subject} has no slot left, so it will not run"
 
 
-def _quota_step(manifest: Manifest, current: Current) -> Iterator[ApplyStep]:
-    # Part of a project that says nothing of its quota does not lift it.
-    speaks = manifest.whole_project or manifest.quota != Quota()
-    fields = differences(current.project_quota, manifest.quota)
-    if manifest.project and speaks and fields:
-        origin = Origin(project=manifest.project, file="rota.yaml")
-        yield ApplyStep("quota", manifest.project, "update", origin, manifest.quota, fields)
+@dataclass(frozen=True)
+class _Comparison:
+    """The steps of each kind. `folder` is the caller's own, if that is on the store's machine."""
 
+    manifest: Manifest
+    wanted: Wanted
+    current: Current
+    folder: str | None
 
-def _pool_steps(wanted: Wanted, current: Current) -> Iterator[ApplyStep]:
-    """A pool is the stack's, so it stays when its document is gone."""
-    for name, new in wanted.pools.items():
-        old, origin = current.pools.get(name), Origin(file=new.file)
-        if old is None:
-            yield ApplyStep("pool", name, "create", origin, new)
-        elif fields := differences(old, new.pool):
-            yield ApplyStep("pool", name, "update", origin, new, fields)
+    def quota(self) -> Iterator[ApplyStep]:
+        manifest = self.manifest
+        # Part of a project that says nothing of its quota does not lift it.
+        speaks = manifest.whole_project or manifest.quota != Quota()
+        fields = differences(self.current.project_quota, manifest.quota)
+        if manifest.project and speaks and fields:
+            origin = Origin(project=manifest.project, file="rota.yaml")
+            yield ApplyStep("quota", manifest.project, "update", origin, manifest.quota, fields)
 
+    def pools(self) -> Iterator[ApplyStep]:
+        """A pool is the stack's, so it stays when its document is gone."""
+        for name, new in self.wanted.pools.items():
+            old, origin = self.current.pools.get(name), Origin(file=new.file)
+            if old is None:
+                yield ApplyStep("pool", name, "create", origin, new)
+            elif fields := differences(old, new.pool):
+                yield ApplyStep("pool", name, "update", origin, new, fields)
 
-def _removals(
-    manifest: Manifest, wanted: Wanted, current: Current, folder: str | None
-) -> Iterator[ApplyStep]:
-    # A document that is not sound would look as if it had been removed.
-    if not wanted.problems:
-        entries = [action.entry for action in wanted.actions.values()]
-        removals = Removals(manifest, entries, current.entries, folder, current.has_file)
-        for entry in removals.to_disable():
-            yield ApplyStep("action", entry.id, "disable", entry.origin, None)
+    def agents(self) -> Iterator[ApplyStep]:
+        for name, agent in self.wanted.agents.items():
+            old = self.current.agents.get(name)
+            origin = self._origin(agent.file, old)
+            new = applied_agent(agent.definition, origin, old)
+            if old is None:
+                yield ApplyStep("agent", name, "create", origin, agent)
+            elif differences(old, new):
+                fields = differences(old.definition, new.definition)
+                fields |= differences(old.origin, origin)
+                yield ApplyStep("agent", name, "update", origin, agent, fields)
 
+    def actions(self) -> Iterator[ApplyStep]:
+        for name, action in self.wanted.actions.items():
+            old = self.current.entries.get(name)
+            origin = self._origin(action.file, old).model_copy(update={"source": self._source(old)})
+            old_project = old.origin.project if old and self._takes_over(old.origin) else None
+            if verb := _verb(action, old, origin):
+                yield ApplyStep("action", name, verb, origin, action, old_project=old_project)
 
-def _agent_steps(
-    manifest: Manifest, wanted: Wanted, current: Current, folder: str | None
-) -> Iterator[ApplyStep]:
-    for name, agent in wanted.agents.items():
-        old = current.agents.get(name)
-        origin = _origin(manifest, agent.file, folder, old)
-        new = applied_agent(agent.definition, origin, old)
-        if old is None:
-            yield ApplyStep("agent", name, "create", origin, agent)
-        elif differences(old, new):
-            fields = differences(old.definition, new.definition) | differences(old.origin, origin)
-            yield ApplyStep("agent", name, "update", origin, agent, fields)
+    def removals(self) -> Iterator[ApplyStep]:
+        # A document that is not sound would look as if it had been removed.
+        if not self.wanted.problems and self.manifest.prune is not False:
+            for old in _Removals(self).to_disable():
+                yield ApplyStep("action", old.id, "disable", old.origin, None)
 
+    def _origin(self, file: str, old: Agent | Entry | None) -> Origin:
+        """A manifest without a project leaves a thing in the project that it had."""
+        project = self.manifest.project or (old.origin.project if old else None)
+        return Origin(project=project, file=file, folder=self.folder)
 
-def _action_steps(
-    manifest: Manifest, wanted: Wanted, current: Current, folder: str | None
-) -> Iterator[ApplyStep]:
-    for name, action in wanted.actions.items():
-        entry = current.entries.get(name)
-        origin = _origin(manifest, action.file, folder, entry)
-        origin = origin.model_copy(update={"source": _source(manifest, origin, entry)})
-        old_project = (
-            entry.origin.project if entry and _takes_over(manifest, entry.origin) else None
-        )
-        if verb := _verb(action, entry, origin):
-            yield ApplyStep("action", name, verb, origin, action, old_project=old_project)
+    def _source(self, old: Entry | None) -> str | None:
+        """Where its project or its folder already identifies an action, this is worth no write."""
+        manifest = self.manifest
+        if old and old.origin.file and old.origin.folder == self.folder:
+            is_known = old.origin.source is None and manifest.is_from(self.folder)
+            if is_known or (manifest.project and old.origin.project == manifest.project):
+                return old.origin.source
+        return manifest.source
 
-
-def _origin(manifest: Manifest, file: str, folder: str | None, old: Agent | Entry | None) -> Origin:
-    """A manifest without a project leaves a thing in the project that it had."""
-    project = manifest.project or (old.origin.project if old else None)
-    return Origin(project=project, file=file, folder=folder)
-
-
-def _source(manifest: Manifest, new: Origin, old: Entry | None) -> str | None:
-    """Where its project or its folder already identifies an action, this is not worth a write."""
-    if old and old.origin.file and old.origin.folder == new.folder:
-        is_known = old.origin.source is None and manifest.is_from(new.folder)
-        if is_known or (manifest.project and old.origin.project == manifest.project):
-            return old.origin.source
-    return manifest.source
+    def _takes_over(self, origin: Origin) -> bool:
+        """Whether the user has said that an action's project is this folder's, by its old name."""
+        source = self.manifest.source
+        return bool(self.manifest.prune and source) and _source_of(origin) == source
 
 
 def _verb(wanted: WantedAction, entry: Entry | None, origin: Origin) -> Verb | None:
@@ -246,42 +234,31 @@ def _verb(wanted: WantedAction, entry: Entry | None, origin: Origin) -> Verb | N
     return "disable" if entry.enabled else "enable"
 
 
-class Removals:
+class _Removals:
     """Which of the stored actions that a manifest lacks were removed from its files."""
 
-    def __init__(
-        self,
-        manifest: Manifest,
-        wanted: Sequence[Entry],
-        stored: Mapping[str, Entry],
-        folder: str | None,
-        exists: Callable[[PurePath], bool],
-    ) -> None:
-        """`wanted` are the manifest's actions. `exists` looks for a file on this machine."""
-        self._manifest, self._exists = manifest, exists
-        self._root = folder if manifest.is_from(folder) else None
-        staying = [(stored[new.id].origin, new.origin) for new in wanted if new.id in stored]
+    def __init__(self, compared: _Comparison) -> None:
+        wanted, stored = compared.wanted.actions, compared.current.entries
+        self._manifest, self._exists = compared.manifest, compared.current.has_file
+        self._root = compared.folder if self._manifest.is_from(compared.folder) else None
+        staying = [(stored[name].origin, new) for name, new in wanted.items() if name in stored]
         self._projects_left = {old.project for old, _ in staying}
         self._files_left = {old for old, _ in staying}
         self._sources_left = {
             (old.project, _source_of(old)) for old, new in staying if old.file == new.file
         }
-        self._files = {new.origin.file for new in wanted}
-        created = [new for new in wanted if new.id not in stored]
-        self._new_in = {new.origin.file for new in created}
-        self._new_as = {new.fingerprint for new in created}
-        ids = {new.id for new in wanted}
-        self._absent = [
-            old for old in stored.values() if old.enabled and old.origin.file and old.id not in ids
-        ]
+        self._files = {new.file for new in wanted.values()}
+        created = [new for name, new in wanted.items() if name not in stored]
+        self._new_in = {new.file for new in created}
+        self._new_as = {fingerprint(new.definition) for new in created}
+        absent = (old for name, old in stored.items() if name not in wanted)
+        self._absent = [old for old in absent if old.enabled and old.origin.file]
 
     def to_disable(self) -> list[Entry]:
         """Or `Conflict`, if that is in doubt and the manifest does not settle it."""
-        prune = self._manifest.prune
-        if prune is False:
-            return []
         removed = [old for old in self._absent if self._is_removed(old) or self._may_be(old)]
-        if not prune and (doubts := [old for old in removed if not self._is_removed(old)]):
+        doubts = [old for old in removed if not self._is_removed(old)]
+        if doubts and not self._manifest.prune:
             names = ", ".join(f"{old.id} ({old.origin.file})" for old in doubts[:_MOST_NAMED])
             names += f" and {len(doubts) - _MOST_NAMED:,} more" if doubts[_MOST_NAMED:] else ""
             raise Conflict(
@@ -333,14 +310,8 @@ class Removals:
             return True
         has_heir = origin.file in self._new_in or old.fingerprint in self._new_as
         is_related = has_heir or origin in self._files_left
-        return (is_related or (is_under and self._manifest.whole_project)) and not self._exists(
-            file
-        )
-
-
-def _takes_over(manifest: Manifest, origin: Origin) -> bool:
-    """Whether the user has said that an action's project is this folder's, by its old name."""
-    return bool(manifest.prune and manifest.source) and _source_of(origin) == manifest.source
+        is_read = is_under and self._manifest.whole_project
+        return (is_related or is_read) and not self._exists(file)
 
 
 def _source_of(origin: Origin) -> str | None:

@@ -50,19 +50,13 @@ class ActionDocument(Model):
     grant: Id | None = Field(None, description="A grant to run under, in place of its own.")
 
     def definition(self, *, terse: bool) -> Definition:
-        return Definition(
+        return Definition.of(
+            self,
             handler=self.type,
             config=self.config,
             schedule=self.schedule,
             terse=terse,
             agent_id=self.agent,
-            title=self.title,
-            description=self.description,
-            priority=self.priority,
-            pool=self.pool,
-            notify=self.notify,
-            hook=self.hook,
-            expect=self.expect,
         )
 
 

@@ -12,6 +12,7 @@ from pydantic.alias_generators import to_camel, to_snake
 from rota.core.entities.action import Action, Pause
 from rota.core.entities.agent import Channels, Origin
 from rota.core.entities.definition import (
+    COMMON_KEYS,
     RULE_KEYS,
     Definition,
     Differences,
@@ -37,18 +38,7 @@ _REPLY_ONLY = frozenset(
     | {"pauses", "activeRuns", "waitingRuns", "backfill", "counters", "recent"}
     | {"trouble", "untold", "staleSince", "obstacle", "waitingFor", "hookUrl", "warnings"}
 )
-_PATCHABLE = (
-    "agentId",
-    "title",
-    "description",
-    "priority",
-    "pool",
-    "taskType",
-    "taskConfig",
-    "notify",
-    "hook",
-    "expect",
-)
+_PATCHABLE = ("agentId", "taskType", "taskConfig", *COMMON_KEYS)
 _NOT_PATCHABLE = f"cannot be changed by PATCH, which takes {', '.join(_PATCHABLE)} and grantId"
 _PATCH_HINTS = {
     "state": "is changed by /pause and /resume, or by taskConfig.schedule.enabled",
@@ -126,19 +116,13 @@ class Submission(Model):
             schedule = Schedule.read(fixed_schedule(written, now))
         except Invalid as error:
             raise Invalid(*(_in_schedule(each, written) for each in error.problems)) from None
-        definition = Definition(
+        definition = Definition.of(
+            self,
             handler=handler,
             config=config,
             schedule=schedule,
             terse=isinstance(written, str),
             agent_id=self.agent_id,
-            title=self.title,
-            description=self.description,
-            priority=self.priority,
-            pool=self.pool,
-            notify=self.notify,
-            hook=self.hook,
-            expect=self.expect,
         )
         return definition.disabled() if self.state == "disabled" else definition
 
@@ -166,22 +150,16 @@ def _renamed(problem: Problem) -> Problem:
 
 def submitted(definition: Definition, *, with_defaults: bool = False) -> JsonObject:
     """A definition in the JSON shape."""
-    expect = definition.expect
+    common = definition.model_dump(mode="json", include=set(COMMON_KEYS), exclude_none=True)
     return {
         "agentId": definition.agent_id,
-        "title": definition.title,
-        "description": definition.description,
-        "priority": definition.priority,
-        "pool": definition.pool,
+        **{key: common.get(key) for key in COMMON_KEYS},
         "taskType": "scheduled",
         "taskConfig": {
             "scheduledType": definition.handler,
             "schedule": definition.written_schedule(with_defaults=with_defaults),
             **definition.config,
         },
-        "notify": [each.model_dump(mode="json", exclude_none=True) for each in definition.notify],
-        "hook": definition.hook and definition.hook.model_dump(mode="json", exclude_none=True),
-        "expect": expect and expect.model_dump(mode="json", exclude_none=True),
     }
 
 

@@ -46,6 +46,8 @@ T = TypeVar("T")
 OverlapPolicy = Literal["skip", "allow", "buffer", "buffer_all", "cancel", "terminate"]
 CatchUp = Literal["latest", "none", "all"]
 RULE_KEYS = ("cron", "every", "at")
+# The keys of a definition that YAML and JSON both have, by the same name.
+COMMON_KEYS = ("title", "description", "priority", "pool", "notify", "hook", "expect")
 # How the error of a run that misses its `expect` begins.
 UNMET = "its result is not as expected"
 
@@ -215,6 +217,11 @@ class Definition(Model):
     notify: Channels = Field(default_factory=list)
     hook: Hook | None = None
     expect: Expectations | None = None
+
+    @classmethod
+    def of(cls, given: Model, **own: Any) -> Self:
+        """From a document or a request, with the fields that each spells in its own way."""
+        return cls(**{key: getattr(given, key) for key in COMMON_KEYS}, **own)
 
     def disabled(self) -> "Definition":
         schedule = self.schedule.model_copy(update={"enabled": False})
