@@ -61,7 +61,7 @@ MEMORY = "memory"
 # In an agent's partition.
 DRAFT = "draft#"
 # Each says which draft has claimed a URL or a title.
-MARK = "mark#"
+FINGERPRINT = "mark#"
 FEEDBACK = "feedback#"
 DOCUMENT = "document#"
 NOTE = "note#"

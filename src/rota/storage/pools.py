@@ -204,11 +204,8 @@ class PoolItems:
 
     def note_turn(self, pool: str, user: str) -> None:
         """Outside any run's commit, where rivals would conflict: it only settles ties."""
-        records, key, own = (
-            self._records,
-            Key(keys.pool_partition(pool), _TURNS),
-            user_digest(user),
-        )
+        records, own = self._records, user_digest(user)
+        key = Key(keys.pool_partition(pool), _TURNS)
         turns: list[str] = next(records.values(records.store.get([key]).values(), list), [])
         if turns[-1:] != [own]:
             turns = [*(each for each in turns if each != own), own][-_TURNS_REMEMBERED:]

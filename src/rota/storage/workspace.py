@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import islice
+from typing import Any
 
 from rota.core.entities.action import Action, Entry
 from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS, Document, Draft, Feedback, Review
@@ -31,16 +32,16 @@ class StoredWorkspace:
     # These, which may grow, are struck out of all that is saved.
     secrets: Collection[str] = field(default=(), repr=False)
 
-    def seen(self, marks: Collection[str]) -> set[str]:
-        by_key = {self._mark(mark): mark for mark in marks}
+    def seen(self, fingerprints: Collection[str]) -> set[str]:
+        by_key = {self._claim(each): each for each in fingerprints}
         return {by_key[key] for key in self.records.store.get(list(by_key))}
 
-    def claimant(self, mark: str) -> str | None:
-        return self.records.value(self._mark(mark), str)
+    def claimant(self, fingerprint: str) -> str | None:
+        return self.records.value(self._claim(fingerprint), str)
 
-    def add_draft(self, draft: Draft, marks: Collection[str]) -> bool:
+    def add_draft(self, draft: Draft, fingerprints: Collection[str]) -> bool:
         records, draft = self.records, self._without_secrets(draft)
-        values: dict[Key, object] = {self._mark(mark): draft.id for mark in marks}
+        values: dict[Key, object] = {self._claim(each): draft.id for each in fingerprints}
         values[self._key(keys.DRAFT, draft.id)] = draft
 
         def add() -> tuple[bool, list[Write]]:
@@ -59,10 +60,7 @@ class StoredWorkspace:
         low, high = time_prefix(since) if since else "", keys.END
         if after is not None:
             low, high = (max(low, after), high) if oldest_first else (low, after)
-        items = self.records.items(
-            self._partition, keys.DRAFT, low=low, high=high, backwards=not oldest_first
-        )
-        return self.records.values(items, Draft)
+        return self._all(keys.DRAFT, Draft, low=low, high=high, backwards=not oldest_first)
 
     def archive_draft(self, draft_id: str) -> bool:
         key = self._key(keys.DRAFT, draft_id)
@@ -108,8 +106,7 @@ class StoredWorkspace:
         return records.update(decide)
 
     def feedback(self) -> Iterator[Feedback]:
-        items = self.records.items(self._partition, keys.FEEDBACK, backwards=True)
-        return self.records.values(items, Feedback)
+        return self._all(keys.FEEDBACK, Feedback, backwards=True)
 
     def document(self, document_id: str) -> Document | None:
         return self.records.value(self._key(keys.DOCUMENT, document_id), Document)
@@ -117,10 +114,8 @@ class StoredWorkspace:
     def documents(
         self, *, oldest_first: bool = False, before: str | None = None
     ) -> Iterator[Document]:
-        items = self.records.items(
-            self._partition, keys.DOCUMENT, high=before or keys.END, backwards=not oldest_first
-        )
-        return self.records.values(items, Document)
+        high = before or keys.END
+        return self._all(keys.DOCUMENT, Document, high=high, backwards=not oldest_first)
 
     def save_document(self, document: Document) -> Document:
         document = self._without_secrets(document)
@@ -173,9 +168,9 @@ class StoredWorkspace:
 
         A review dated before those would fall in a period that digests and reports have closed.
         """
-        items = self.records.items(self._partition, keys.DOCUMENT, low=time_prefix(now))
-        times = [document.created_at for document in self.records.values(items, Document)]
-        times += [draft.created_at for draft in islice(self.drafts(now), 1)]
+        documents = self._all(keys.DOCUMENT, Document, low=time_prefix(now))
+        times = [each.created_at for each in documents]
+        times += [each.created_at for each in islice(self.drafts(now), 1)]
         latest = max(times, default=now)
         return latest + timedelta(milliseconds=1) if latest > now else now
 
@@ -186,8 +181,11 @@ class StoredWorkspace:
     def _key(self, kind: str, name: str) -> Key:
         return Key(self._partition, kind + name)
 
-    def _mark(self, mark: str) -> Key:
-        return self._key(keys.MARK, digest(mark))
+    def _all(self, prefix: str, kind: type[ModelT], **bounds: Any) -> Iterator[ModelT]:
+        return self.records.values(self.records.items(self._partition, prefix, **bounds), kind)
+
+    def _claim(self, fingerprint: str) -> Key:
+        return self._key(keys.FINGERPRINT, digest(fingerprint))
 
     def _feedback(self, draft: Draft, review: Review) -> Key:
         return self._key(keys.FEEDBACK, time_prefix(review.at) + draft.id)

@@ -171,10 +171,8 @@ class Run:
         outcome = invoke(job, host, self._handler)
         self._waits = outcome.waits
         self._in_vain = 0 if outcome.progressed else self._in_vain
-        is_lost, self._has_progressed = (
-            self.crashes > crashes,
-            self._has_progressed or outcome.progressed,
-        )
+        self._has_progressed |= outcome.progressed
+        is_lost = self.crashes > crashes
         if not is_lost and outcome.kind != "try_again":
             return self._take(outcome)
         self._in_vain += not (is_lost or self._has_progressed)

@@ -123,10 +123,8 @@ class Timetable:
         """The rule's least gap between slots, ignoring clock changes and the bounds."""
         if isinstance(self.rule, Once | Manual):
             return None
-        if isinstance(self.rule, Interval):
-            return self.rule.every
-        slots = self.rule if isinstance(self.rule, Cron) else self.rule.series(self.anchor)
-        return slots.shortest_gap * SECOND
+        slots = self._slots
+        return (slots.step if isinstance(slots, _Grid) else slots.shortest_gap) * SECOND
 
     def describe(self) -> str:
         """The rule and its bounds in plain English."""

@@ -25,7 +25,7 @@ from rota.core.entities.run import (
 )
 from rota.core.ids import UNLISTED, ActionRef, run_id
 from rota.core.payloads import JsonObject
-from rota.core.values import Model, Time
+from rota.core.values import Model, Time, replace
 from rota.timing import Manual, Timetable, parse_rule
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -179,6 +179,26 @@ class Lane:
     is_spent: bool = False
 
 
+@dataclass(frozen=True)
+class Slots:
+    """Consecutive slots."""
+
+    first: Slot
+    last: Slot
+    count: int
+
+    @staticmethod
+    def of(timetable: Timetable, first: datetime, last: datetime) -> "Slots":
+        return Slots(first, last, 1 if first == last else timetable.count(first, last))
+
+
+@dataclass(frozen=True)
+class SkippedRange(Slots):
+    """The latest skipped row, which the next slot joins if it is skipped for the same reason."""
+
+    reason: SkipReason
+
+
 @dataclass(frozen=True, kw_only=True)
 class SlotSpan:
     """Consecutive slots still to be run, with the rule that named them, which edits leave be."""
@@ -193,6 +213,14 @@ class SlotSpan:
     def timetable(self) -> Timetable:
         return Timetable(parse_rule(self.rule, self.timezone), self.anchor, None, self.last)
 
+    @property
+    def slots(self) -> Slots:
+        return Slots.of(self.timetable, self.first, self.last)
+
+    def past(self, slot: datetime) -> "SlotSpan | None":
+        following = self.timetable.next_after(slot)
+        return following and replace(self, first=max(self.first, following))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Backfill:
@@ -205,16 +233,6 @@ class Backfill:
     succeeded: int = 0
     failed: int = 0
     cancelled: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class SkippedRange:
-    """The latest skipped row, which the next slot joins if it is skipped for the same reason."""
-
-    first: Slot
-    last: Slot
-    count: int
-    reason: SkipReason
 
 
 @dataclass(frozen=True, kw_only=True)

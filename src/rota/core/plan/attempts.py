@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from rota.core.entities.action import AUTOMATIC, NEVER, Action, LiveRun, Pause
+from rota.core.entities.action import AUTOMATIC, NEVER, Action, LiveRun, Pause, Slots
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import FAILURES, AttemptError, Outcome, RunStatus, Wait, WaitingFor
 from rota.core.ids import UNLISTED
@@ -14,7 +14,7 @@ from rota.core.limits import (
     MAX_ERROR_BYTES,
 )
 from rota.core.payloads import clip
-from rota.core.plan.planner import Plan, Planner, Slots, is_idle, overdue_at
+from rota.core.plan.planner import Plan, Planner, is_idle, overdue_at
 from rota.core.plan.reminders import follow_up_questions, note_news, note_success, tell_of_questions
 from rota.core.plan.slots import decide_blocked, decide_overdue
 from rota.core.values import replace

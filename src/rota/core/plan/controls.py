@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
+from operator import attrgetter
 
 from rota.core.entities.action import NEVER, Action, Backfill, LiveRun, Pause
 from rota.core.entities.agent import Origin
@@ -21,7 +22,7 @@ from rota.core.limits import (
 )
 from rota.core.payloads import size_of
 from rota.core.plan.attempts import end, may_await, ready, refuse, request_stop, settle
-from rota.core.plan.planner import Plan, Planner, Slots
+from rota.core.plan.planner import Plan, Planner
 from rota.core.values import replace
 from rota.timing import Interval, Recurrence, format_duration, load_zone, parse_time, read_time
 from rota.timing.spellings import MIN_INTERVAL
@@ -197,7 +198,7 @@ def cancel_run(action: Action, wanted: str, by: str, now: datetime) -> Plan:
         if current.run_for(span.first).id == wanted:
             backlog = tuple(each for each in current.backlog if each != span)
             planner.action = replace(planner.action, backlog=backlog)
-            planner.cancel(Slots.of_span(span), f"cancelled by {by}")
+            planner.cancel(span.slots, f"cancelled by {by}")
     return planner.plan()
 
 
@@ -231,14 +232,10 @@ def refuse_waiting(action: Action, refusal: Refusal, now: datetime) -> Plan:
 
 def start_backfill(action: Action, backfill: Backfill, now: datetime) -> Plan:
     planner = settle(action, now)
-    current = planner.action.backfill
+    current, asked = planner.action.backfill, attrgetter("start", "end", "force")
     if current is None or not is_backfilling(planner.action):
         planner.action = replace(planner.action, backfill=backfill)
-    elif (current.start, current.end, current.force) != (
-        backfill.start,
-        backfill.end,
-        backfill.force,
-    ):
+    elif asked(current) != asked(backfill):
         raise Conflict(
             "another backfill is under way; wait for it, or cancel it", code="backfill_running"
         )

@@ -14,7 +14,7 @@ from rota.core.entities.action import (
     LiveRun,
     Notice,
     SkippedRange,
-    SlotSpan,
+    Slots,
     Trouble,
 )
 from rota.core.entities.event import Inbox
@@ -34,23 +34,6 @@ _RECURS = dict.fromkeys(("sleep", "poll", "children"), timedelta(0)) | {"budget"
 _FIRST_HOLD, _LONGEST_HOLD = timedelta(seconds=15), timedelta(minutes=15)
 # Whoever finds a lane spent reports for it at once. This is in case they die first.
 _REPORT_AGAIN = timedelta(seconds=10)
-
-
-@dataclass(frozen=True, slots=True)
-class Slots:
-    """Consecutive slots."""
-
-    first: datetime
-    last: datetime
-    count: int
-
-    @classmethod
-    def of(cls, timetable: Timetable, first: datetime, last: datetime) -> "Slots":
-        return cls(first, last, 1 if first == last else timetable.count(first, last))
-
-    @classmethod
-    def of_span(cls, span: SlotSpan) -> "Slots":
-        return cls.of(span.timetable, span.first, span.last)
 
 
 @dataclass(frozen=True)
@@ -109,17 +92,15 @@ class Planner:
     def skip(self, slots: Slots, reason: SkipReason, detail: str = "") -> None:
         """Record scheduled slots as skipped, in the same row as those just before if it fits."""
         action, earlier = self.action, self.action.stretch
-        latest = SkippedRange(first=slots.first, last=slots.last, count=slots.count, reason=reason)
-        joins = False
+        whole, joins = SkippedRange(slots.first, slots.last, slots.count, reason), False
         if earlier and earlier.reason == reason:
             joins = action.timetable.next_after(earlier.last) == slots.first
             if joins:
-                latest = replace(latest, first=earlier.first, count=earlier.count + slots.count)
-        whole = Slots(latest.first, latest.last, latest.count)
+                whole = replace(whole, first=earlier.first, count=earlier.count + slots.count)
         blocker = action.active[0].id if reason == "overlap" and action.active else None
         row = _unrun_row(action, whole, "skipped", detail, self.now)
         self._record(row.model_copy(update={"reason": reason, "blocked_by": blocker}), not joins)
-        self.action = replace(self.action, stretch=latest)
+        self.action = replace(self.action, stretch=whole)
         self._count_skipped(reason, slots.count)
         if reason == "missed":
             self.set_health("missing_slots", f"missed {_in_words(slots)}", slots.first)
@@ -139,7 +120,7 @@ class Planner:
 
     def take_backlog(self) -> list[Slots]:
         backlog, self.action = self.action.backlog, replace(self.action, backlog=())
-        return [Slots.of_span(span) for span in backlog]
+        return [span.slots for span in backlog]
 
     def cancel_waiting(self, detail: str) -> None:
         """End the scheduled slots that are waiting or being caught up on."""
@@ -371,7 +352,7 @@ def active_row(action: Action, run: LiveRun) -> Run:
 def live_rows(action: Action) -> list[Run]:
     """The rows of all the runs that have not ended."""
     waiting = (*action.triggered, *action.later, *map(action.run_for, action.waiting))
-    backlog = (_unrun_row(action, Slots.of_span(span), "pending") for span in action.backlog)
+    backlog = (_unrun_row(action, span.slots, "pending") for span in action.backlog)
     return [
         *(active_row(action, run) for run in action.active),
         *(_live_row(action, run, "pending") for run in waiting),

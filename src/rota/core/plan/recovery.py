@@ -6,13 +6,13 @@ Slots skipped under such a clock are decided again when they come. Those that ra
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 
-from rota.core.entities.action import Action, LiveRun, Pause
+from rota.core.entities.action import Action, LiveRun, Pause, Slots
 from rota.core.entities.run import Run
 from rota.core.ids import run_id
 from rota.core.limits import MAX_PAUSES
 from rota.core.plan.attempts import ready, request_stop
 from rota.core.plan.controls import DELETED_BY
-from rota.core.plan.planner import DAY, Plan, Planner, Slots
+from rota.core.plan.planner import DAY, Plan, Planner
 from rota.core.values import replace
 
 _SECOND = timedelta(seconds=1)
@@ -60,11 +60,7 @@ def _can_go_on(run: LiveRun, row: Run) -> bool:
 
 
 def _past(action: Action, slot: datetime) -> Action:
-    backlog = tuple(
-        replace(span, first=max(span.first, following))
-        for span in action.backlog
-        if (following := span.timetable.next_after(slot))
-    )
+    backlog = tuple(filter(None, (span.past(slot) for span in action.backlog)))
     waiting = tuple(each for each in action.waiting if each > slot)
     action = replace(action, waiting=waiting, backlog=backlog)
     if action.next_slot is None or action.next_slot > slot:

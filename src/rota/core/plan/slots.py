@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import islice
 
-from rota.core.entities.action import NEVER, Action, Pause
+from rota.core.entities.action import NEVER, Action, Pause, Slots
 from rota.core.limits import MAX_ACTIVE_RUNS, MAX_BACKLOG_SPANS, MAX_WAITING_SLOTS, OUTAGE
-from rota.core.plan.planner import Plan, Planner, Slots, owed_at
+from rota.core.plan.planner import Plan, Planner, owed_at
 from rota.core.values import replace
 from rota.timing import Timetable
 
@@ -176,13 +176,13 @@ def _join_backlog(planner: Planner, slots: Slots) -> None:
     oldest = planner.now - action.schedule.catch_up_window
     kept = []
     for each in [*backlog, span]:
-        missed, rest = _split(each.timetable, Slots.of_span(each), oldest)
+        missed, rest = _split(each.timetable, each.slots, oldest)
         if missed:
             planner.skip(missed, "missed", "older than the catch-up window")
         if rest:
             kept.append(replace(each, first=rest.first))
     if len(kept) > MAX_BACKLOG_SPANS:
-        planner.skip(Slots.of_span(kept.pop(0)), "missed", "too many outages to catch up on")
+        planner.skip(kept.pop(0).slots, "missed", "too many outages to catch up on")
     planner.action = replace(planner.action, backlog=tuple(kept))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from rota.core.entities.action import Action, LiveRun, SlotSpan
+from rota.core.entities.action import Action, LiveRun
 from rota.core.entities.agent import Agent
 from rota.core.entities.event import Hook, Inbox, StoredEvent
 from rota.core.entities.grant import Grant, Refusal, check_grant
@@ -160,7 +160,7 @@ def _scheduled_run(planner: Planner, turn: NextStart, refusal: Refusal | None) -
         return None
     if turn is NextStart.BACKLOG:
         span, *later = planner.action.backlog
-        backlog = filter(None, (_past(span, span.first), *later))
+        backlog = filter(None, (span.past(span.first), *later))
         planner.action = replace(planner.action, backlog=tuple(backlog))
         return replace(planner.action.run_for(span.first), catching_up=True)
     if not has_room(planner.action):
@@ -195,16 +195,11 @@ def _displace(planner: Planner) -> None:
 def _backfill_run(planner: Planner, slot: datetime | None) -> LiveRun | None:
     action, backfill = planner.action, planner.action.backfill
     assert backfill is not None
-    remaining = _past(backfill.remaining, slot) if backfill.remaining and slot else None
+    remaining = backfill.remaining.past(slot) if backfill.remaining and slot else None
     planner.action = replace(action, backfill=replace(backfill, remaining=remaining))
     if slot is None:
         return None
     return LiveRun(id=run_id(slot, backfill.id), slot=slot, trigger="backfill", depth=action.depth)
-
-
-def _past(span: SlotSpan, slot: datetime) -> SlotSpan | None:
-    following = span.timetable.next_after(slot)
-    return None if following is None else replace(span, first=following)
 
 
 def claimed_at(action: Action, run: LiveRun) -> datetime:
