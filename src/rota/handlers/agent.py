@@ -7,20 +7,24 @@ import re
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import partial
 from importlib.util import find_spec
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
 
 from rota.core.errors import Invalid, RotaError, Unavailable, choices
-from rota.core.limits import KB
+from rota.core.limits import KB, LONGEST_RUN
 from rota.core.payloads import JsonObject, clip, size_of, to_json
 from rota.core.secrets import hide
 from rota.core.text import visible
-from rota.core.values import read
+from rota.core.values import AnyCase, Duration, NoFlag, OneOrMore, between, read
 from rota.durable.endings import Fail, NoAnswer, TryAgain, first_work
 from rota.durable.identity import Arguments
-from rota.handlers.documents import dated_title, result_with
-from rota.handlers.prompt import briefing, written_up
-from rota.handlers.tools import BUILT_IN, MAX_TOOLS, AgentConfig, ToolFailed
+from rota.handlers.documents import Prompt, dated_title, result_with
+from rota.handlers.prompt import AnswerConfig, briefing, written_up
+from rota.handlers.tools import BUILT_IN, MAX_TOOLS, BuiltIn, McpServer, ToolFailed
 from rota.models.answers import real_reply
 from rota.models.asking import Reply, compose
 from rota.ports.model import ChatMessage, Completion, Message, Tool, ToolCall, ToolResult
@@ -29,6 +33,7 @@ from rota.sdk.context import Context
 from rota.sdk.registry import handler
 from rota.sdk.runtime import Runtime
 
+MAX_SERVERS = 10
 MAX_RESULT_BYTES = 32 * KB
 MAX_ARGUMENT_BYTES = 64 * KB
 MAX_NAME_CHARACTERS = 64
@@ -53,6 +58,19 @@ _REFUSED_TOOL = re.compile(
     r"schema for function '([\w-]+)'|(?:\btools|function_declarations)[.\[](\d+)\]?\.(?!function_d)"
 )
 _TOO_MANY = f"{ERROR}only the first {MAX_CALLS_A_TURN} calls of a reply are made"
+
+
+ServerName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,31}$")]
+
+
+class AgentConfig(AnswerConfig):
+    task: Prompt
+    tools: Annotated[list[Annotated[BuiltIn, AnyCase]], OneOrMore] = Field(
+        default=["fetch", "memory"], max_length=20
+    )
+    mcp: dict[ServerName, McpServer] = Field(default_factory=dict, max_length=MAX_SERVERS)
+    max_turns: Annotated[int, NoFlag] = Field(20, ge=1, le=200, description="Replies of the model.")
+    approval_timeout: Annotated[Duration, between(timedelta(seconds=1), LONGEST_RUN)] | None = None
 
 
 @dataclass(frozen=True)
@@ -193,11 +211,8 @@ class Opening:
 
 @handler("agent", needs_agent=True)
 def agent(ctx: Context, runtime: Runtime, config: AgentConfig) -> JsonObject:
-    def begin() -> Opening:
-        return _opening(ctx, runtime, config)
-
     # Fixed for the run, though the agent, its servers' tools and the last result may change.
-    opening = runtime.steps.named("task", begin)
+    opening = runtime.steps.named("task", partial(_opening, ctx, runtime, config))
     reply = _converse(ctx, runtime, config, opening)
     content, result = written_up(ctx, Reply(reply.text, reply.stop == "cut_short"))
     title = dated_title(runtime, config, ctx.action_id, ctx.slot)

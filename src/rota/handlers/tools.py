@@ -1,39 +1,29 @@
-"""The `agent` handler's config and its built-in tools.
+"""An agent's tools. Each built-in one is a class, whose fields are what the model gives."""
 
-Each tool is a class, whose fields are what the model gives.
-"""
-
-from datetime import timedelta
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from rota.core.entities.agent import Search as SearchSource
 from rota.core.entities.agent import Url
 from rota.core.entities.draft import Draft, draft_id
-from rota.core.limits import LONGEST_RUN
 from rota.core.payloads import to_json
 from rota.core.secrets import hide
-from rota.core.text import short_line, shorten
-from rota.core.values import AnyCase, Duration, Line, Model, NoFlag, OneOrMore, between
+from rota.core.text import short_line
+from rota.core.values import Line, Model, OneOrMore
 from rota.delivery.sending import is_web_url
-from rota.handlers.documents import Prompt
-from rota.handlers.prompt import AnswerConfig
 from rota.ports.model import Tool
 from rota.ports.web import WebError
 from rota.sdk.context import Context
 from rota.sdk.runtime import Runtime
 from rota.timing import format_time
 
-MAX_SERVERS = 10
 # What OpenAI's protocol takes in one request.
 MAX_TOOLS = 128
 
 BuiltIn = Literal["fetch", "search", "memory", "save_draft", "run_again"]
-ServerName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,31}$")]
 
 PAGE_PART_CHARACTERS = 10_000
-MAX_SUMMARY_CHARACTERS = 500
 
 
 class McpServer(Model):
@@ -42,16 +32,6 @@ class McpServer(Model):
     allow: Annotated[list[Line], OneOrMore] = Field(
         default_factory=list, max_length=MAX_TOOLS, description="Tools that need no approval."
     )
-
-
-class AgentConfig(AnswerConfig):
-    task: Prompt
-    tools: Annotated[list[Annotated[BuiltIn, AnyCase]], OneOrMore] = Field(
-        default=["fetch", "memory"], max_length=20
-    )
-    mcp: dict[ServerName, McpServer] = Field(default_factory=dict, max_length=MAX_SERVERS)
-    max_turns: Annotated[int, NoFlag] = Field(20, ge=1, le=200, description="Replies of the model.")
-    approval_timeout: Annotated[Duration, between(timedelta(seconds=1), LONGEST_RUN)] | None = None
 
 
 class ToolFailed(Exception):
@@ -108,17 +88,11 @@ class SearchTool(BuiltInTool):
     query: str = Field(min_length=1, max_length=400)
 
     def use(self, ctx: Context, runtime: Runtime) -> str:
+        from rota.handlers.discovery import sources
         from rota.handlers.discovery.feeds import NotAFeed
-        from rota.handlers.discovery.sources import (
-            RESULTS_PER_QUERY,
-            Fetcher,
-            prepare,
-            results,
-            stacks_search,
-        )
 
         own = [each for each in runtime.agent.sources if isinstance(each, SearchSource)]
-        source = prepare(runtime, own[:1])[0] if own else stacks_search(runtime)
+        source = sources.prepare(runtime, own[:1])[0] if own else sources.stacks_search(runtime)
         if source is None:
             raise ToolFailed(
                 "no search is set up: add one to the agent's sources, or set ROTA_SEARCH"
@@ -126,13 +100,11 @@ class SearchTool(BuiltInTool):
         if source.problem:
             raise ToolFailed(f"the search source {source.problem}")
         try:
-            entries = source.scrubbed(results(Fetcher(ctx, runtime), source, self.query)).entries
+            feed = source.search(sources.Fetcher(ctx, runtime), self.query)
         except (NotAFeed, WebError) as error:
             raise ToolFailed(hide(str(error), source.credentials)) from None
-        found = (
-            f"{each.title}\n{each.url}\n{shorten(each.summary, MAX_SUMMARY_CHARACTERS)}".rstrip()
-            for each in entries[:RESULTS_PER_QUERY]
-        )
+        entries = feed.entries[: sources.RESULTS_PER_QUERY]
+        found = (f"{each.title}\n{each.url}\n{each.summary}".rstrip() for each in entries)
         return "\n\n".join(found) or "Nothing was found."
 
 
@@ -165,7 +137,7 @@ class SaveDraft(BuiltInTool):
     score: float = Field(5, ge=0, le=10, description="From 0 to 10.")
 
     def use(self, ctx: Context, runtime: Runtime) -> str:
-        from rota.handlers.discovery.entries import link_fingerprint
+        from rota.handlers.discovery.entries import MAX_SUMMARY_CHARACTERS, link_fingerprint
 
         if not is_web_url(self.url):
             raise ToolFailed("url should be an http or https URL")
@@ -183,11 +155,8 @@ class SaveDraft(BuiltInTool):
             run_id=ctx.run_id,
             created_at=now,
         )
-        return (
-            "Saved."
-            if runtime.workspace.add_draft(draft, [fingerprint])
-            else "It has been saved before."
-        )
+        is_new = runtime.workspace.add_draft(draft, [fingerprint])
+        return "Saved." if is_new else "It has been saved before."
 
 
 class RunAgain(BuiltInTool):

@@ -16,6 +16,7 @@ from functools import lru_cache
 from itertools import islice
 from urllib.parse import parse_qsl, unquote, urlencode, urljoin, urlsplit
 
+from rota.core.entities.draft import Draft
 from rota.core.ids import digest, time_prefix
 from rota.core.text import shorten
 from rota.ports.host import Workspace
@@ -215,6 +216,14 @@ class Sighting:
         """Stays the same while the entry's link and title do."""
         return digest(self.fingerprints.get("titled link", self.fingerprints["exact"]), length=12)
 
+    @property
+    def can_recur(self) -> bool:
+        return all(kind in self.fingerprints for kind in _OWN)
+
+    @property
+    def telling_fingerprint(self) -> str:
+        return self.fingerprints["guid and link" if self.can_recur else "exact"]
+
 
 def identify(entries: Sequence[FeedEntry], source_key: str, source: str) -> list[Sighting]:
     """The entries of one feed, each with the fingerprints that are its own."""
@@ -226,29 +235,21 @@ def identify(entries: Sequence[FeedEntry], source_key: str, source: str) -> list
         # A new title may bring a new link. Only other entries can show that a text is its own.
         has_own_text = bool(entry.summary) and summaries[entry.summary] == 1 < len(entries)
         clean = replace(entry, url=without_session(entry.url), guid=without_session(entry.guid))
-        fingerprints = _fingerprints(clean, source_key, has_own_text)
+        prints = _fingerprints(clean, source_key, has_own_text)
         if clean != entry:
             # Format 1 took a session's id for a part of the link.
             as_given = _fingerprints(entry, source_key, has_own_text).items()
-            fingerprints |= {
-                f"{kind}, as given": x for kind, x in as_given if x != fingerprints.get(kind)
-            }
-        if "guid and link" in fingerprints and entry.published and has_dates:
-            fingerprints["series"] = digest("series", source_key, fingerprints["titled link"])
-            fingerprints["dated"] = digest(
-                "dated", fingerprints["series"], entry.published.timestamp()
-            )
-        found.append(fingerprints)
+            prints |= {f"{kind}, as given": x for kind, x in as_given if x != prints.get(kind)}
+        if "guid and link" in prints and entry.published and has_dates:
+            prints["series"] = digest("series", source_key, prints["titled link"])
+            prints["dated"] = digest("dated", prints["series"], entry.published.timestamp())
+        found.append(prints)
     # An entry that is listed twice shares its fingerprints with no other.
-    uses = Counter(
-        fingerprint
-        for fingerprint, _ in {(x, each["exact"]) for each in found for x in each.values()}
-    )
-    kept = [{k: x for k, x in each.items() if uses[x] == 1 or k == "series"} for each in found]
+    uses = Counter(x for x, _ in {(x, each["exact"]) for each in found for x in each.values()})
     distinct: dict[tuple[str, str | None], Sighting] = {}
-    for entry, fingerprints in zip(entries, kept, strict=True):
-        sighting = Sighting(entry, source, fingerprints)
-        distinct.setdefault((fingerprints["exact"], fingerprints.get("dated")), sighting)
+    for entry, prints in zip(entries, found, strict=True):
+        own = {kind: x for kind, x in prints.items() if uses[x] == 1 or kind == "series"}
+        distinct.setdefault((own["exact"], own.get("dated")), Sighting(entry, source, own))
     return list(distinct.values())
 
 
@@ -279,82 +280,58 @@ def link_fingerprint(url: str) -> str:
 def unseen(sightings: Sequence[Sighting], workspace: Workspace) -> list[Sighting]:
     """Those that are new, once each, with the fingerprints that their drafts are to claim."""
     # Most of a feed is as it was last time, which one fingerprint each is enough to show.
-    taken = workspace.seen(set(map(_telling_fingerprint, sightings)))
-    changed = [each for each in sightings if _telling_fingerprint(each) not in taken]
-    taken |= workspace.seen(
-        {fingerprint for each in changed for fingerprint in each.fingerprints.values()}
-    )
+    taken = workspace.seen({each.telling_fingerprint for each in sightings})
+    changed = [each for each in sightings if each.telling_fingerprint not in taken]
+    taken |= workspace.seen(set[str]().union(*(each.fingerprints.values() for each in changed)))
     fresh = []
     for each in changed:
-        fingerprints = _first_fingerprints(each, taken) or _recurring_fingerprints(
-            each, taken, workspace
-        )
-        if fingerprints:
-            taken.update(fingerprints.values())
-            fresh.append(replace(each, fingerprints=fingerprints))
+        if prints := _if_first(each, taken) or _if_recurring(each, taken, workspace):
+            taken.update(prints.values())
+            fresh.append(replace(each, fingerprints=prints))
     return _not_drafted_in_another_session(fresh, workspace)
 
 
-def _telling_fingerprint(sighting: Sighting) -> str:
-    return sighting.fingerprints["guid and link" if _can_recur(sighting) else "exact"]
-
-
-def _can_recur(sighting: Sighting) -> bool:
-    return all(kind in sighting.fingerprints for kind in _OWN)
-
-
-def _first_fingerprints(sighting: Sighting, taken: set[str]) -> dict[str, str] | None:
-    fingerprints = dict(sighting.fingerprints)
-    if fingerprints.get("link in source") in taken:
+def _if_first(sighting: Sighting, taken: set[str]) -> dict[str, str]:
+    prints = dict(sighting.fingerprints)
+    if prints.get("link in source") in taken:
         # This source has used the link before, and its GUIDs say whether this is that entry.
         for kind in ("link in source", "link", "link in source, as given", "link, as given"):
-            fingerprints.pop(kind, None)
-    if fingerprints.get("series") in taken and "titled link" not in fingerprints:
+            prints.pop(kind, None)
+    if prints.get("series") in taken and "titled link" not in prints:
         # Entries that share a link and a title differ in their texts.
-        del fingerprints["series"]
-    return fingerprints if taken.isdisjoint(fingerprints.values()) else None
+        del prints["series"]
+    return prints if taken.isdisjoint(prints.values()) else {}
 
 
-def _recurring_fingerprints(
-    sighting: Sighting, taken: set[str], workspace: Workspace
-) -> dict[str, str] | None:
-    fingerprints = sighting.fingerprints
-    if not _can_recur(sighting) or not taken.isdisjoint(fingerprints[kind] for kind in _OWN):
-        return None
-    if fingerprints["series"] not in taken and not _is_newer_than_its_draft(
-        sighting, taken, workspace
-    ):
-        return None
-    return {"exact": fingerprints["dated"], "guid and link": fingerprints["guid and link"]}
+def _if_recurring(sighting: Sighting, taken: set[str], workspace: Workspace) -> dict[str, str]:
+    prints = sighting.fingerprints
+    if not sighting.can_recur or any(prints[kind] in taken for kind in _OWN):
+        return {}
+    recurs = prints["series"] in taken or _is_newer_than_its_draft(sighting, taken, workspace)
+    return {"exact": prints["dated"], "guid and link": prints["guid and link"]} if recurs else {}
 
 
 def _is_newer_than_its_draft(sighting: Sighting, taken: set[str], workspace: Workspace) -> bool:
     """Format 1 kept no dates, but the id of each fingerprint's draft starts with a time."""
-    fingerprints, published = sighting.fingerprints, sighting.entry.published
-    own_link = fingerprints.get("link in source")
+    prints, published = sighting.fingerprints, sighting.entry.published
+    own_link = prints.get("link in source")
     if published is None or (own_link and own_link not in taken):
         return False
-    fingerprint = (
-        fingerprints["exact"]
-        if fingerprints["exact"] in taken
-        else fingerprints.get("titled link", "")
-    )
-    claimant = workspace.claimant(fingerprint)
+    claimed = prints["exact"] if prints["exact"] in taken else prints.get("titled link", "")
+    claimant = workspace.claimant(claimed)
     return claimant is not None and claimant < time_prefix(published)
 
 
 def _not_drafted_in_another_session(fresh: list[Sighting], workspace: Workspace) -> list[Sighting]:
     """Format 1's fingerprints held a session's id, and match no later fetch. Its drafts do."""
-    if not any("exact, as given" in each.fingerprints for each in fresh):
+
+    def had_session(sighting: Sighting) -> bool:
+        return "exact, as given" in sighting.fingerprints
+
+    def content(item: FeedEntry | Draft) -> tuple[str, str, str]:
+        return page_of(without_session(item.url)), item.title, item.summary
+
+    if not any(map(had_session, fresh)):
         return fresh
-    drafted = {
-        (page_of(without_session(draft.url)), draft.title, draft.summary)
-        for draft in islice(workspace.drafts(), RECENT_DRAFTS)
-    }
-    return [
-        each
-        for each in fresh
-        if "exact, as given" not in each.fingerprints
-        or (page_of(without_session(each.entry.url)), each.entry.title, each.entry.summary)
-        not in drafted
-    ]
+    drafted = set(map(content, islice(workspace.drafts(), RECENT_DRAFTS)))
+    return [each for each in fresh if not (had_session(each) and content(each.entry) in drafted)]

@@ -14,7 +14,7 @@ from io import BytesIO
 from threading import Lock
 from typing import Any
 
-from rota.core.text import shorten
+from rota.core.text import one_line, shorten
 from rota.handlers.discovery.entries import (
     MAX_TEXT_CHARACTERS,
     MAX_TITLE_CHARACTERS,
@@ -66,11 +66,8 @@ _FEED_TYPES = re.compile(r"application/((rss|atom|rdf)\+xml|feed\+json)", re.IGN
 _BLOCKS = re.compile(r"p|div|[bh]r|li|[ou]l|d[dt]|t[dhr]|h\d|blockquote|pre|figcaption|section|img")
 _UNSHOWN = {"script", "style"}
 _SURELY_HTML = re.compile(r"</[a-z]\w*>|<(br|img|hr)\b[^<>]*>", re.IGNORECASE)
-# Colour codes, controls, halves of surrogate pairs, and marks that reverse text.
-_UNPRINTABLE = re.compile(
-    r"\x1b\[[\d;]*m|"
-    r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
-)
+# Colour codes, and what else a feed holds that is no text, though `one_line` would keep it.
+_NOISE = re.compile(r"\x1b\[[\d;]*m|[\u200b\ufffe\uffff]")
 
 MAX_ENTRIES = 2000
 MAX_LINKS_IN_ENTRY = 10
@@ -90,7 +87,17 @@ _COMMENTS = re.compile(
 
 
 class NotAFeed(Exception):
-    pass
+    def __init__(self, message: str, urls: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.urls = urls
+
+
+class WebPage(NotAFeed):
+    """A web page. Its `urls` are the feeds that it names, the best first."""
+
+
+class Subscriptions(NotAFeed):
+    """An OPML list, of the feeds at its `urls`."""
 
 
 def _mended(xml: str) -> str:
@@ -208,7 +215,7 @@ class Html(HTMLParser):
 
     @property
     def text(self) -> str:
-        return one_line("".join(self._pieces))
+        return one_line(_NOISE.sub("", "".join(self._pieces)))
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self.handle_endtag(tag)
@@ -242,32 +249,13 @@ def _names_feed(media_type: str, href: str) -> bool:
     )
 
 
-def one_line(text: str) -> str:
-    return " ".join(_UNPRINTABLE.sub("", text).split())
-
-
 def plain(text: str) -> str:
     """Text that may or may not be HTML. `Vec<T>` and `a < b` are not."""
     text = text[:MAX_FRAGMENT_CHARACTERS]
     if _SURELY_HTML.search(text):
         return Html(text).text
-    return one_line(re.sub(r"&#?\w{1,32};", lambda found: unescape(found[0]), text))
-
-
-class WebPage(NotAFeed):
-    """A web page that names feeds, the best first."""
-
-    def __init__(self, urls: Sequence[str]) -> None:
-        super().__init__("an HTML page, not a feed")
-        self.urls = urls
-
-
-class Subscriptions(NotAFeed):
-    """An OPML list of feeds."""
-
-    def __init__(self, urls: Sequence[str]) -> None:
-        super().__init__("a subscription list, not a feed")
-        self.urls = urls
+    meant = re.sub(r"&#?\w{1,32};", lambda found: unescape(found[0]), text)
+    return one_line(_NOISE.sub("", meant))
 
 
 @dataclass(frozen=True)
@@ -298,10 +286,10 @@ def parse_feed(text: str, base: str) -> Feed:
         # What comes before the root is at best a declaration, and at worst an entity bomb.
         return _read_xml(text[root.start() :], base)
     if kind == "opml":
-        raise Subscriptions(_subscriptions(text, base))
+        raise Subscriptions("a subscription list, not a feed", _subscriptions(text, base))
     page = Html(text, MAX_PAGE_CHARACTERS)
     if urls := _best_feeds(page, base):
-        raise WebPage(urls)
+        raise WebPage("an HTML page, not a feed", urls)
     is_page = root or page.feeds
     raise NotAFeed("an HTML page, not a feed" if is_page else "not RSS, Atom or JSON Feed")
 

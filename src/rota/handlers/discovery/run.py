@@ -8,29 +8,11 @@ from rota.core.entities.draft import Draft, draft_id
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject
 from rota.durable.endings import Fail, NoAnswer, TryAgain
+from rota.handlers.discovery import scoring, sources
 from rota.handlers.discovery.caches import Cache, Memo
 from rota.handlers.discovery.entries import Sighting, unseen
-from rota.handlers.discovery.scoring import (
-    MAX_QUERY_CHARACTERS,
-    Candidate,
-    Scoring,
-    best_first,
-    reviews_digest,
-    score,
-    write_queries,
-)
-from rota.handlers.discovery.sources import (
-    LONGEST_WAIT_SECONDS,
-    Condition,
-    DiscoveryConfig,
-    Fetcher,
-    Source,
-    SourceReader,
-    SourceReading,
-    prepare,
-    stacks_search,
-    written,
-)
+from rota.handlers.discovery.scoring import Candidate, Scoring
+from rota.handlers.discovery.sources import Condition, DiscoveryConfig, Source, SourceReading
 from rota.sdk.context import Context
 from rota.sdk.registry import handler
 from rota.sdk.runtime import Runtime
@@ -92,18 +74,20 @@ def _key(reading: SourceReading) -> str:
 
 
 def _name(sighting: Sighting) -> str:
-    return digest(
-        sighting.fingerprints.get("link", sighting.key), sighting.entry.published, length=7
-    )
+    link = sighting.fingerprints.get("link", sighting.key)
+    return digest(link, sighting.entry.published, length=7)
 
 
 @handler("discovery", needs_agent=True, previews=True)
 def discover(ctx: Context, runtime: Runtime, config: DiscoveryConfig) -> JsonObject:
-    sources = _sources(runtime, config)
-    searching = any(source.is_search for source in sources)
+    given = _sources(runtime, config)
+    searching = any(source.is_search for source in given)
     queries, asked = _queries(ctx, runtime, config) if searching else ([], Scoring())
-    conditions = _conditions(ctx, runtime, config)
-    readings = _read(ctx, runtime, sources, queries, conditions.values)
+    conditions, pauses = _conditions(ctx, runtime, config), Cache(runtime, "pauses")
+    fetcher = sources.Fetcher(ctx, runtime, pauses.values)
+    readings = sources.SourceReader(runtime, fetcher, queries, conditions.values).read_all(given)
+    # At once, since a pause holds whether or not this run succeeds.
+    pauses.save(fetcher.pauses)
     errors = [error for reading in readings for error in reading.errors][:MAX_ERRORS]
     drafts = _saved_by_earlier_attempts(ctx, runtime)
     if not drafts and readings and all(reading.status == "failed" for reading in readings):
@@ -115,15 +99,15 @@ def discover(ctx: Context, runtime: Runtime, config: DiscoveryConfig) -> JsonObj
     # An action with a `max_age` has said for itself what is too old.
     archives = Archives(archived.values, [] if config.max_age else readings, now)
     fresh = unseen(archives.outside(admitted), runtime.workspace)
-    scoring = score(ctx, runtime, config, fresh)
-    passing = [each for each in scoring.candidates if round(each.score, 1) >= config.min_score]
-    unsaved = _save(ctx, runtime, config, best_first(passing), drafts)
+    scored = scoring.score(ctx, runtime, config, fresh)
+    passing = [each for each in scored.candidates if config.passes(each.finding.score)]
+    unsaved = _save(ctx, runtime, config, scoring.best_first(passing), drafts)
 
     archives = archives if ctx.cancelled else archives.after_this_run()
-    waiting = archives.outside(each.sighting for each in unsaved)
+    waiting = archives.outside(unsaved)
     archived.save(archives.stored)
     # Only for sources with nothing waiting: a 304 hides whatever is left.
-    conditions.save(_settled(readings, archives.outside(scoring.undecided) + waiting))
+    conditions.save(_settled(readings, archives.outside(scored.undecided) + waiting))
     if len(drafts) < config.max_drafts:
         _wait_for_paused_hosts(ctx, readings)
 
@@ -132,8 +116,8 @@ def discover(ctx: Context, runtime: Runtime, config: DiscoveryConfig) -> JsonObj
         "errors": errors,
         "new": len(fresh),
         "waiting": len(waiting),
-        "sources": [written(source, readings, fresh) for source in sources],
-        "model": _model_use(asked, scoring),
+        "sources": [sources.written(source, readings, fresh) for source in given],
+        "model": _model_use(asked, scored),
     }
     if searching:
         result["queries"] = queries
@@ -143,32 +127,17 @@ def discover(ctx: Context, runtime: Runtime, config: DiscoveryConfig) -> JsonObj
 
 
 def _sources(runtime: Runtime, config: DiscoveryConfig) -> list[Source]:
-    if sources := prepare(runtime, config.sources or runtime.agent.sources):
-        return sources
-    if search := stacks_search(runtime):
+    if given := sources.prepare(runtime, config.sources or runtime.agent.sources):
+        return given
+    if search := sources.stacks_search(runtime):
         return [search]
     raise Fail("there are no sources: give the action or its agent `sources`, or set ROTA_SEARCH")
-
-
-def _read(
-    ctx: Context,
-    runtime: Runtime,
-    sources: Sequence[Source],
-    queries: Sequence[str],
-    conditions: Mapping[str, Condition],
-) -> list[SourceReading]:
-    pauses = Cache(runtime, "pauses")
-    fetcher = Fetcher(ctx, runtime, pauses.values)
-    readings = SourceReader(runtime, fetcher, queries, conditions).read_all(sources)
-    # At once, since a pause holds whether or not this run succeeds.
-    pauses.save(fetcher.pauses)
-    return readings
 
 
 def _wait_for_paused_hosts(ctx: Context, readings: Sequence[SourceReading]) -> None:
     """The run then starts from the top and adds to its drafts. A replay does not sleep again."""
     waits = [each.retry_after or 0 for each in readings if each.status == "failed"]
-    worth_it = [wait for wait in waits if LONGEST_WAIT_SECONDS < wait <= LONGEST_SLEEP_SECONDS]
+    worth_it = [s for s in waits if sources.LONGEST_WAIT_SECONDS < s <= LONGEST_SLEEP_SECONDS]
     if worth_it and not (ctx.dry_run or ctx.cancelled):
         ctx.sleep(ceil(max(worth_it)))
 
@@ -183,12 +152,12 @@ def _queries(ctx: Context, runtime: Runtime, config: DiscoveryConfig) -> tuple[l
     note = None
     if runtime.model.is_set:
         try:
-            return write_queries(ctx, config.draft_type), Scoring(used_model=True)
+            return scoring.write_queries(ctx, config.draft_type), Scoring(used_model=True)
         except NoAnswer as error:
             note = f"searched for the goal's own words: {error}"
     from rota.handlers.discovery.ranking.rating import plain_query
 
-    query = plain_query(runtime.agent.goal)[:MAX_QUERY_CHARACTERS]
+    query = plain_query(runtime.agent.goal)[: scoring.MAX_QUERY_CHARACTERS]
     return [query] if query else [], Scoring(note=note)
 
 
@@ -196,15 +165,9 @@ def _conditions(ctx: Context, runtime: Runtime, config: DiscoveryConfig) -> Memo
     """ETags and dates, good until something changes that could let a passed-over entry in."""
     agent = runtime.agent
     settings = config.model_dump_json(exclude={"sources"})
-    basis = (
-        agent.goal,
-        agent.instructions,
-        agent.model,
-        runtime.model.is_set,
-        reviews_digest(ctx),
-    )
+    basis = (settings, agent.goal, agent.instructions, agent.model, runtime.model.is_set)
     # Format 1's "conditions" have another shape.
-    return Memo(ctx, runtime, "trusted conditions", settings, *basis)
+    return Memo(ctx, runtime, "trusted conditions", *basis, scoring.reviews_digest(ctx))
 
 
 def _archived(ctx: Context, runtime: Runtime, config: DiscoveryConfig) -> Memo:
@@ -215,9 +178,7 @@ def _archived(ctx: Context, runtime: Runtime, config: DiscoveryConfig) -> Memo:
 
 def _settled(readings: Sequence[SourceReading], left: Sequence[Sighting]) -> dict[str, Condition]:
     """The conditions of the sources that carry none of the entries left for later."""
-    fingerprints = {
-        fingerprint for sighting in left for fingerprint in sighting.fingerprints.values()
-    }
+    fingerprints = set[str]().union(*(each.fingerprints.values() for each in left))
     return {
         key: condition
         for reading in readings
@@ -238,15 +199,11 @@ def _save(
     config: DiscoveryConfig,
     ranked: Sequence[Candidate],
     drafts: list[Draft],
-) -> list[Candidate]:
-    """Add to `drafts` until there are enough, and return the candidates that must wait."""
+) -> list[Sighting]:
+    """Add to `drafts` until there are enough, and return the entries that must wait."""
     # An entry's own fingerprints were looked up already; a company's or a person's were not.
-    others = {
-        fingerprint
-        for each in ranked
-        for fingerprint in each.fingerprints - set(each.sighting.fingerprints.values())
-    }
-    taken = runtime.workspace.seen(others)
+    others = (each.fingerprints.difference(each.sighting.fingerprints.values()) for each in ranked)
+    taken = runtime.workspace.seen(set[str]().union(*others))
     # Not the run's start: a digest may have covered that moment while this run awaited a retry.
     now = ctx.now()
     waiting = []
@@ -254,21 +211,22 @@ def _save(
         if not taken.isdisjoint(candidate.fingerprints):
             continue
         if len(drafts) >= config.max_drafts or ctx.cancelled:
-            waiting.append(candidate)
+            waiting.append(candidate.sighting)
             continue
+        found, entry = candidate.finding, candidate.sighting.entry
         draft = Draft(
             id=draft_id(now, len(drafts), f"{ctx.idempotency_key} {min(candidate.fingerprints)}"),
             agent_id=runtime.agent.id,
             type=config.draft_type,
-            title=candidate.title,
-            url=candidate.url,
-            summary=candidate.summary,
-            score=round(candidate.score, 1),
-            why=candidate.why,
+            title=found.name or entry.title,
+            url=found.url or entry.url,
+            summary=found.summary or entry.summary,
+            score=round(found.score, 1),
+            why=found.why,
             source=candidate.sighting.source,
             action_id=ctx.action_id,
             run_id=ctx.run_id,
-            published_at=candidate.sighting.entry.published,
+            published_at=entry.published,
             created_at=now,
         )
         if ctx.dry_run or runtime.workspace.add_draft(draft, candidate.fingerprints):

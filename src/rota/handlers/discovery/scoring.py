@@ -1,31 +1,20 @@
 """Scoring new entries: without a model always, and by the model where there is one."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from pydantic import BaseModel, Field
 
 from rota.core.entities.draft import ACCEPTING_SCORE
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject
-from rota.core.text import shorten
+from rota.core.text import one_line, shorten
 from rota.durable.endings import NoAnswer
+from rota.handlers.discovery import entries
 from rota.handlers.discovery.caches import Cache
-from rota.handlers.discovery.entries import (
-    MAX_SUMMARY_CHARACTERS,
-    MAX_TITLE_CHARACTERS,
-    FeedEntry,
-    Sighting,
-    absolute,
-    domain_of,
-    fold,
-    host_of,
-    page_of,
-    phrase_form,
-    without_session,
-)
-from rota.handlers.discovery.feeds import one_line, plain
+from rota.handlers.discovery.entries import FeedEntry, Sighting, domain_of, fold, host_of, page_of
+from rota.handlers.discovery.feeds import plain
 from rota.handlers.discovery.sources import DiscoveryConfig
 from rota.models.asking import try_asking
 from rota.sdk.context import Context
@@ -44,6 +33,7 @@ _LEGAL_FORM = re.compile(r"\W+(ab|ag|bv|co|corp|gmbh|inc|llc|ltd|oy|plc|sa|sas|s
 ENTRIES_PER_CALL = 10
 # The model sees this many entries a run, or twice `max_drafts` if that is more.
 SHORTLIST = 40
+_NOTHING_NEW = "there was nothing new to score"
 
 
 class Queries(BaseModel):
@@ -91,13 +81,11 @@ def write_queries(ctx: Context, draft_type: str) -> list[str]:
     raise NoAnswer("the model wrote only blank queries")
 
 
-def _judge(ctx: Context, entries: Sequence[FeedEntry], draft_type: str) -> list[list[Found]]:
+def _judge(ctx: Context, batch: Sequence[FeedEntry], draft_type: str) -> list[list[Found]]:
     """For each entry, what the model found in it, best first."""
     extracting = _is_extracted(draft_type)
-    data = {
-        **_examples(ctx),
-        "entries": [_shown(number, entry, extracting) for number, entry in enumerate(entries, 1)],
-    }
+    shown = [_shown(number, entry, extracting) for number, entry in enumerate(batch, 1)]
+    data = {**_examples(ctx), "entries": shown}
     scale = (
         "from 0 (useless) to 10 (ideal) for the goal, and say `why` in one short sentence. "
         "`liked` and `disliked` are the owner's own scores of earlier finds: follow their taste."
@@ -108,17 +96,16 @@ def _judge(ctx: Context, entries: Sequence[FeedEntry], draft_type: str) -> list[
             "`name` as written there, a one-sentence `summary`, and the `url` of its own site or "
             f"page if that is among the entry's links. Score it {scale}"
         )
-        findings = try_asking(
-            ctx.ask, task, data, Findings, max_tokens=200 + 200 * len(entries)
-        ).candidates
+        most = 200 + 200 * len(batch)
+        findings = try_asking(ctx.ask, task, data, Findings, max_tokens=most).candidates
     else:
         task = f"Score every one of the entries, by the number of its `entry`, {scale}"
-        reply = try_asking(ctx.ask, task, data, Scores, max_tokens=200 + 80 * len(entries))
+        reply = try_asking(ctx.ask, task, data, Scores, max_tokens=200 + 80 * len(batch))
         findings = [Found(**each.model_dump()) for each in reply.candidates]
-    judged: list[list[Found]] = [[] for _ in entries]
+    judged: list[list[Found]] = [[] for _ in batch]
     for finding in sorted(findings, key=lambda finding: -finding.score):
-        if 1 <= finding.entry <= len(entries):
-            grounded = _grounded(finding, entries[finding.entry - 1], extracting)
+        if 1 <= finding.entry <= len(batch):
+            grounded = _grounded(finding, batch[finding.entry - 1], extracting)
             judged[finding.entry - 1] += [grounded] if grounded else []
     if findings and not any(judged):
         raise NoAnswer("the model's reply was not about the entries that it was given")
@@ -156,10 +143,12 @@ def _examples(ctx: Context) -> JsonObject:
 
 def _grounded(finding: Found, entry: FeedEntry, extracting: bool) -> Found | None:
     """The finding with only a link that the entry has; None if the entry does not name it."""
-    name = shorten(plain(finding.name), MAX_TITLE_CHARACTERS)
+    name = shorten(plain(finding.name), entries.MAX_TITLE_CHARACTERS)
     if extracting:
-        material = phrase_form(f"{entry.title} {entry.text} {entry.url} {' '.join(entry.links)}")
-        words = phrase_form(name).split()
+        material = entries.phrase_form(
+            f"{entry.title} {entry.text} {entry.url} {' '.join(entry.links)}"
+        )
+        words = entries.phrase_form(name).split()
         # Half will do: models add "GmbH", or join a job's title to its employer.
         if not words or 2 * sum(f" {word} " in material for word in words) < len(words):
             return None
@@ -168,8 +157,8 @@ def _grounded(finding: Found, entry: FeedEntry, extracting: bool) -> Found | Non
         score=finding.score,
         why=shorten(plain(finding.why), MAX_WHY_CHARACTERS) or "Scored by the model.",
         name=name,
-        url=_fetched_link(absolute(finding.url or ""), entry),
-        summary=shorten(plain(finding.summary), MAX_SUMMARY_CHARACTERS),
+        url=_fetched_link(entries.absolute(finding.url or ""), entry),
+        summary=shorten(plain(finding.summary), entries.MAX_SUMMARY_CHARACTERS),
     )
 
 
@@ -180,46 +169,13 @@ def _fetched_link(claimed: str | None, entry: FeedEntry) -> str | None:
     return min(on_host, key=lambda link: page_of(link) != page_of(claimed), default=None)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Candidate:
+    """A draft to be, with what it is to claim. What its finding does not say is its entry's."""
+
     sighting: Sighting
-    title: str
-    url: str
-    summary: str
-    score: float
-    why: str
+    finding: Found
     fingerprints: frozenset[str]
-
-
-def _whole(sighting: Sighting, score: float, why: str) -> Candidate:
-    """The entry itself."""
-    return Candidate(
-        sighting=sighting,
-        title=sighting.entry.title,
-        url=sighting.entry.url,
-        summary=sighting.entry.summary,
-        score=score,
-        why=why,
-        fingerprints=frozenset(sighting.fingerprints.values()),
-    )
-
-
-def _from_findings(
-    sighting: Sighting, findings: Sequence[Found], draft_type: str
-) -> list[Candidate]:
-    """`findings` are the model's for one entry, best first."""
-    candidates = [
-        _extracted(sighting, each, draft_type.lower())
-        if each.name
-        else _whole(sighting, each.score, each.why)
-        for each in findings
-    ]
-    # The last to be saved claims the entry, which so stays new while any of them is waiting.
-    last = [
-        replace(c, fingerprints=c.fingerprints.union(sighting.fingerprints.values()))
-        for c in candidates[-1:]
-    ]
-    return candidates[:-1] + last
 
 
 def best_first(candidates: Iterable[Candidate]) -> list[Candidate]:
@@ -227,29 +183,29 @@ def best_first(candidates: Iterable[Candidate]) -> list[Candidate]:
 
     def rank(candidate: Candidate) -> tuple[float, float]:
         published = candidate.sighting.entry.published
-        return -candidate.score, -published.timestamp() if published else 0
+        return -candidate.finding.score, -published.timestamp() if published else 0
 
     return sorted(candidates, key=rank)
 
 
-def _extracted(sighting: Sighting, finding: Found, draft_type: str) -> Candidate:
+def _candidates(sighting: Sighting, findings: Sequence[Found], kind: str) -> Iterator[Candidate]:
+    """`findings` are those in one entry, best first."""
+    for finding in findings:
+        fingerprints = _fingerprints(finding, sighting, kind.lower()) if finding.name else set()
+        # The last to be saved claims the entry, which so stays new while any of them is waiting.
+        if finding is findings[-1]:
+            fingerprints.update(sighting.fingerprints.values())
+        yield Candidate(sighting, finding, frozenset(fingerprints))
+
+
+def _fingerprints(finding: Found, sighting: Sighting, kind: str) -> set[str]:
     url = finding.url or sighting.entry.url
     name = re.sub(r"\W", "", _LEGAL_FORM.sub("", fold(finding.name)))
     # Many jobs have one title, so a job is known only together with its page.
-    fingerprints = {
-        digest(draft_type, name, page_of(without_session(url)) if draft_type == "job" else "")
-    }
-    if draft_type == "company" and _is_own_site(finding, sighting):
-        fingerprints.add(digest("company domain", domain_of(url)))
-    return Candidate(
-        sighting=sighting,
-        title=finding.name,
-        url=url,
-        summary=finding.summary or sighting.entry.summary,
-        score=finding.score,
-        why=finding.why,
-        fingerprints=frozenset(fingerprints),
-    )
+    found = {digest(kind, name, page_of(entries.without_session(url)) if kind == "job" else "")}
+    if kind == "company" and _is_own_site(finding, sighting):
+        found.add(digest("company domain", domain_of(url)))
+    return found
 
 
 def _is_own_site(finding: Found, sighting: Sighting) -> bool:
@@ -285,8 +241,35 @@ def score(
     if not runtime.model.is_set:
         return Scoring(ranked, note="no model is set")
     if not fresh:
-        return Scoring(note="there was nothing new to score")
-    return _Judge(ctx, runtime, config).score(ranked)
+        return Scoring(note=_NOTHING_NEW)
+    # Verdicts are kept, so that an entry left in a feed is not paid for daily.
+    agent = runtime.agent
+    basis = (agent.goal, agent.instructions, agent.model, config.draft_type, config.min_score)
+    cache = Cache(runtime, "verdicts", *basis)
+    verdicts = dict(cache.values)
+    shortlist = _shortlist(ctx, ranked, verdicts)[: max(SHORTLIST, 2 * config.max_drafts)]
+    scoring, failed = Scoring(note=None if shortlist else _NOTHING_NEW), False
+    try:
+        for start in range(0, len(shortlist), ENTRIES_PER_CALL):
+            if ctx.cancelled:
+                break
+            verdicts.update(_verdicts(ctx, config, shortlist[start : start + ENTRIES_PER_CALL]))
+            scoring.used_model = True
+    except NoAnswer as error:
+        part = "partly " if scoring.used_model else ""
+        scoring.note, failed = f"ranked {part}without the model: {error}", True
+    finally:
+        # Also on `TryAgain`, so that the next attempt does not pay again.
+        keys = (each.sighting.key for each in ranked)
+        cache.save({key: verdicts[key] for key in keys if key in verdicts} | verdicts)
+    for each in ranked:
+        if (verdict := verdicts.get(each.sighting.key)) is not None:
+            findings = list(map(Found.model_validate, verdict.get("findings", ())))
+            scoring.candidates += _candidates(each.sighting, findings, config.draft_type)
+        else:
+            scoring.undecided.append(each.sighting)
+            scoring.candidates += [each] if failed else []
+    return scoring
 
 
 def _ranked(ctx: Context, runtime: Runtime, fresh: Sequence[Sighting]) -> list[Candidate]:
@@ -294,76 +277,37 @@ def _ranked(ctx: Context, runtime: Runtime, fresh: Sequence[Sighting]) -> list[C
 
     agent = runtime.agent
     ratings = rate([each.entry for each in fresh], agent.goal, agent.instructions, ctx.feedback)
-    return best_first(_whole(each, *rating) for each, rating in zip(fresh, ratings, strict=True))
+    return best_first(
+        Candidate(each, Found(entry=0, score=score, why=why), frozenset(each.fingerprints.values()))
+        for each, (score, why) in zip(fresh, ratings, strict=True)
+    )
 
 
-class _Judge:
-    """Keeps the model's verdicts, so that an entry left in a feed is not paid for daily."""
+def _shortlist(ctx: Context, ranked: list[Candidate], verdicts: JsonObject) -> list[Candidate]:
+    """What the model has not seen and, if there is any, what it passed before a review."""
+    reviews = reviews_digest(ctx)
+    kept = [(each, verdicts.get(each.sighting.key)) for each in ranked]
+    unjudged = [each for each, verdict in kept if verdict is None]
+    stale = [each for each, verdict in kept if verdict and verdict["reviews"] != reviews]
+    return unjudged + stale if unjudged else []
 
-    def __init__(self, ctx: Context, runtime: Runtime, config: DiscoveryConfig) -> None:
-        self._ctx = ctx
-        self._config = config
-        self._reviews = reviews_digest(ctx)
-        agent = runtime.agent
-        basis = (agent.goal, agent.instructions, agent.model, config.draft_type, config.min_score)
-        self._cache = Cache(runtime, "verdicts", *basis)
-        self._verdicts: JsonObject = dict(self._cache.values)
-        self._scoring = Scoring()
 
-    def score(self, ranked: list[Candidate]) -> Scoring:
-        scoring, failed = self._scoring, False
-        shortlist = self._shortlist(ranked)
-        try:
-            for start in range(0, len(shortlist), ENTRIES_PER_CALL):
-                if self._ctx.cancelled:
-                    break
-                self._ask(shortlist[start : start + ENTRIES_PER_CALL])
-        except NoAnswer as error:
-            part = "partly " if scoring.used_model else ""
-            scoring.note, failed = f"ranked {part}without the model: {error}", True
-        finally:
-            # Also on `TryAgain`, so that the next attempt does not pay again.
-            keys = (each.sighting.key for each in ranked)
-            current = {key: self._verdicts[key] for key in keys if key in self._verdicts}
-            self._cache.save(current | self._verdicts)
-        if not shortlist:
-            scoring.note = "there was nothing new to score"
-        for each in ranked:
-            if each.sighting.key in self._verdicts:
-                scoring.candidates += self._recall(each)
-            else:
-                scoring.undecided.append(each.sighting)
-                scoring.candidates += [each] if failed else []
-        return scoring
+def _verdicts(
+    ctx: Context, config: DiscoveryConfig, batch: list[Candidate]
+) -> Iterator[tuple[str, JsonObject]]:
+    """By each entry's key, the model's findings that pass, as they are stored."""
+    judged = _judge(ctx, [each.sighting.entry for each in batch], config.draft_type)
+    reviews = reviews_digest(ctx)
+    for each, findings in zip(batch, judged, strict=True):
+        passing = [
+            finding.model_dump(exclude_defaults=True)
+            for finding in findings or [_passed_over(each.finding, config.draft_type)]
+            if config.passes(finding.score)
+        ]
+        yield each.sighting.key, {"reviews": reviews, "findings": passing} if passing else {}
 
-    def _shortlist(self, ranked: list[Candidate]) -> list[Candidate]:
-        """What the model has not seen and, if there is any, what it passed before a review."""
-        verdicts = [(each, self._verdicts.get(each.sighting.key)) for each in ranked]
-        unjudged = [each for each, verdict in verdicts if verdict is None]
-        stale = [each for each, v in verdicts if v and v["reviews"] != self._reviews]
-        size = max(SHORTLIST, 2 * self._config.max_drafts)
-        return (unjudged + stale)[:size] if unjudged else []
 
-    def _ask(self, batch: list[Candidate]) -> None:
-        draft_type = self._config.draft_type
-        judged = _judge(self._ctx, [each.sighting.entry for each in batch], draft_type)
-        self._scoring.used_model = True
-        for each, findings in zip(batch, judged, strict=True):
-            passing = [
-                finding.model_dump(exclude_defaults=True)
-                for finding in findings or [self._passed_over(each)]
-                if round(finding.score, 1) >= self._config.min_score
-            ]
-            verdict = {"reviews": self._reviews, "findings": passing} if passing else {}
-            self._verdicts[each.sighting.key] = verdict
-
-    def _passed_over(self, ranked: Candidate) -> Found:
-        draft_type = self._config.draft_type
-        if _is_extracted(draft_type):
-            return Found(entry=0, score=0, why=f"The model found no {draft_type} in it.")
-        return Found(entry=0, score=ranked.score, why=f"The model skipped it. {ranked.why}")
-
-    def _recall(self, ranked: Candidate) -> list[Candidate]:
-        kept = self._verdicts[ranked.sighting.key].get("findings", ())
-        findings = [Found.model_validate(each) for each in kept]
-        return _from_findings(ranked.sighting, findings, self._config.draft_type)
+def _passed_over(ranked: Found, draft_type: str) -> Found:
+    if _is_extracted(draft_type):
+        return Found(entry=0, score=0, why=f"The model found no {draft_type} in it.")
+    return Found(entry=0, score=ranked.score, why=f"The model skipped it. {ranked.why}")

@@ -19,21 +19,11 @@ from rota.core.errors import is_passing
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, to_json
 from rota.core.secrets import SecretRef, find_refs, hide
-from rota.core.text import shorten
+from rota.core.text import short_line
 from rota.core.values import Duration, Model, OneOrMore, matching
-from rota.handlers.discovery import entries as links
+from rota.handlers.discovery import entries, feeds
 from rota.handlers.discovery.entries import FeedEntry, Sighting, host_of, identify, phrase_form
-from rota.handlers.discovery.feeds import (
-    MAX_SOURCE_BYTES,
-    Feed,
-    NotAFeed,
-    Subscriptions,
-    WebPage,
-    one_line,
-    parse_feed,
-    parse_search_results,
-    read_feed,
-)
+from rota.handlers.discovery.feeds import MAX_SOURCE_BYTES, Feed, NotAFeed, Subscriptions, WebPage
 from rota.ports.host import SecretMissing
 from rota.ports.web import Request, WebError, retry_after
 from rota.sdk.context import Context
@@ -99,6 +89,9 @@ class DiscoveryConfig(Model):
     include: Phrases = Field(default_factory=list)
     exclude: Phrases = Field(default_factory=list)
 
+    def passes(self, score: float) -> bool:
+        return round(score, 1) >= self.min_score
+
     def admits(self, entry: FeedEntry, now: datetime) -> bool:
         if self.max_age and entry.published and now - entry.published > self.max_age:
             return False
@@ -131,7 +124,7 @@ class Source:
 
     @property
     def credentials(self) -> frozenset[str]:
-        found = links.credentials_in(self.place) | {self.api_key}
+        found = entries.credentials_in(self.place) | {self.api_key}
         if self.is_secret:
             # A private feed's token is often a part of its path.
             found |= {self.place, *re.findall(r"(?<=[/=])(?=[\w-]*\d)[\w-]{16,}", self.place)}
@@ -142,21 +135,33 @@ class Source:
         name = f"{self.name}, feed {number}" if self.is_secret else _name(url)
         return Source(name, url, is_secret=self.is_secret)
 
+    def search(self, fetcher: "Fetcher", query: str) -> Feed:
+        headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+        if self.is_tavily:
+            body = to_json({"query": query, "max_results": RESULTS_PER_QUERY}).encode()
+            headers["Content-Type"] = "application/json"
+            request = Request(url=self.place, method="POST", headers=headers, body=body)
+        else:
+            url = self.place.replace("{query}", quote(query, safe=""))
+            request = Request(url=url, headers={"Accept": ACCEPT, **headers})
+        response = fetcher.send(replace(request, is_stacks_search=self.is_stacks))
+        return self.scrubbed(self.feed_in(response))
+
     def feed_in(self, response: Fetched) -> Feed:
         if not response.ok:
             raise NotAFeed(f"HTTP {response.status}")
         if self.is_tavily:
-            return parse_search_results(response.text)
+            return feeds.parse_search_results(response.text)
         # A relative link would carry over the feed's query, or a secret part of its path.
         base = urljoin(response.url, "/") if self.is_secret else response.url.partition("?")[0]
-        return parse_feed(response.text, base)
+        return feeds.parse_feed(response.text, base)
 
     def scrubbed(self, feed: Feed) -> Feed:
         """The feed without this source's credentials, or the entries whose links need one."""
         if not (hidden := self.credentials):
             return feed
-        entries = list(filter(None, (_scrubbed(each, hidden) for each in feed.entries)))
-        return Feed(entries, feed.skipped + len(feed.entries) - len(entries))
+        kept = list(filter(None, (_scrubbed(each, hidden) for each in feed.entries)))
+        return Feed(kept, feed.skipped + len(feed.entries) - len(kept))
 
 
 def prepare(runtime: Runtime, given: Sequence[str | SecretRef | Search]) -> list[Source]:
@@ -172,10 +177,9 @@ def stacks_search(runtime: Runtime) -> Source | None:
     """The operator's search, whose address and key are no user's to see."""
     if (search := runtime.host.search) is None:
         return None
-    source = replace(
-        _prepare(runtime, search, {}), name="ROTA_SEARCH", is_secret=True, is_stacks=True
-    )
-    return replace(source, problem="needs ROTA_SEARCH_KEY") if source.problem else source
+    source = _prepare(runtime, search, {})
+    problem = source.problem and "needs ROTA_SEARCH_KEY"
+    return replace(source, name="ROTA_SEARCH", is_secret=True, is_stacks=True, problem=problem)
 
 
 def _prepare(
@@ -198,11 +202,11 @@ def _prepare(
 
 
 def _name(place: str) -> str:
-    return shorten(one_line(links.shown(place.strip())), MAX_NAME_CHARACTERS)
+    return short_line(entries.shown(place.strip()), MAX_NAME_CHARACTERS)
 
 
 def _scrubbed(entry: FeedEntry, hidden: frozenset[str]) -> FeedEntry | None:
-    if (url := links.without(entry.url, hidden)) is None:
+    if (url := entries.without(entry.url, hidden)) is None:
         return None
     return replace(
         entry,
@@ -210,7 +214,7 @@ def _scrubbed(entry: FeedEntry, hidden: frozenset[str]) -> FeedEntry | None:
         title=hide(entry.title, hidden),
         text=hide(entry.text, hidden),
         tags=tuple(hide(list(entry.tags), hidden)),
-        links=tuple(filter(None, (links.without(link, hidden) for link in entry.links))),
+        links=tuple(filter(None, (entries.without(link, hidden) for link in entry.links))),
     )
 
 
@@ -291,10 +295,8 @@ class Fetcher:
         try:
             if request.is_stacks_search:
                 # Its address is the operator's and may be private, so no user's handler can ask it.
-                return fetch(
-                    self._runtime.host.web,
-                    replace(request, seconds=seconds, max_bytes=MAX_SOURCE_BYTES),
-                )
+                bounded = replace(request, seconds=seconds, max_bytes=MAX_SOURCE_BYTES)
+                return fetch(self._runtime.host.web, bounded)
             return self._ctx.fetch(
                 request.url,
                 method=request.method,
@@ -349,18 +351,6 @@ def used(condition: Condition | None, now: datetime) -> Condition | None:
     return {**condition, "times": condition["times"] - 1}
 
 
-def results(fetcher: Fetcher, source: Source, query: str) -> Feed:
-    headers = {"Authorization": f"Bearer {source.api_key}"} if source.api_key else {}
-    if source.is_tavily:
-        body = to_json({"query": query, "max_results": RESULTS_PER_QUERY}).encode()
-        headers["Content-Type"] = "application/json"
-        request = Request(url=source.place, method="POST", headers=headers, body=body)
-    else:
-        url = source.place.replace("{query}", quote(query, safe=""))
-        request = Request(url=url, headers={"Accept": ACCEPT, **headers})
-    return source.feed_in(fetcher.send(replace(request, is_stacks_search=source.is_stacks)))
-
-
 @dataclass
 class SourceReading:
     """What came of one feed or search."""
@@ -371,13 +361,20 @@ class SourceReading:
     status: str = "ok"
     sightings: list[Sighting] = field(default_factory=list)
     skipped: int = 0
-    errors: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
     # After a fault that may pass, the least seconds to wait.
     retry_after: float | None = None
     # By a hash of the URL.
     conditions: dict[str, Condition] = field(default_factory=dict)
     # The URLs in a subscription list.
     listed: Sequence[str] = ()
+
+    @property
+    def errors(self) -> list[str]:
+        return [f"{self.source.name}: {problem}" for problem in dict.fromkeys(self.problems)]
+
+    def fail(self, problem: str) -> None:
+        self.status, self.problems = "failed", [problem]
 
 
 @dataclass
@@ -394,31 +391,32 @@ class SourceReader:
             members = list(pool.map(self._read, _members(given)))
         for each in members:
             if each.listed:
-                _fail(each, ["a subscription list within another is not read"])
+                each.fail("a subscription list within another is not read")
         return [each for each in given if each.errors or not each.listed] + members
 
     def _read(self, reading: SourceReading) -> SourceReading:
         source = reading.source
-        steps: list[Callable[[], Feed]] = [partial(self._read_place, reading)]
+        steps: list[Callable[[], Feed]] = [lambda: source.scrubbed(self._read_place(reading))]
         if source.is_search:
-            steps = [partial(results, self.fetcher, source, query) for query in self.queries]
+            steps = [partial(source.search, self.fetcher, query) for query in self.queries]
         if source.problem or not steps:
-            return _fail(reading, [source.problem or "the agent has no goal to search for"])
-        problems = []
+            reading.fail(source.problem or "the agent has no goal to search for")
+            return reading
         for step in steps:
             try:
-                feed = source.scrubbed(step())
+                feed = step()
             except Subscriptions as subscriptions:
                 reading.listed = subscriptions.urls
             except (WebError, NotAFeed) as error:
-                problems.append(hide(str(error), source.credentials))
+                reading.problems.append(hide(str(error), source.credentials))
                 if isinstance(error, Unreachable):
                     reading.retry_after = error.after
             else:
                 reading.sightings += identify(feed.entries, digest(source.place), source.name)
                 reading.skipped += feed.skipped
-        reading.errors = _errors(source, problems)
-        return _fail(reading, problems) if len(problems) == len(steps) else reading
+        if len(reading.problems) == len(steps):
+            reading.status = "failed"
+        return reading
 
     def _read_place(self, reading: SourceReading) -> Feed:
         place = reading.source.place
@@ -426,7 +424,7 @@ class SourceReader:
             if re.match(r"https?://", place, re.IGNORECASE):
                 return self._read_url(place, reading)
             files, folder = self.runtime.host.files, self.runtime.job.folder
-            return read_feed(files.read(folder, place, MAX_SOURCE_BYTES))
+            return feeds.read_feed(files.read(folder, place, MAX_SOURCE_BYTES))
         except WebPage as page:
             return self._read_first_that_works(page.urls, reading)
 
@@ -491,17 +489,8 @@ def _members(given: Sequence[SourceReading]) -> list[SourceReading]:
             if url in known:
                 continue
             if len(members) == MAX_LISTED_FEEDS:
-                _fail(each, [f"lists may hold {MAX_LISTED_FEEDS} feeds; the rest were not read"])
+                each.fail(f"lists may hold {MAX_LISTED_FEEDS} feeds; the rest were not read")
                 break
             known.add(url)
             members.append(SourceReading(each.source.member(url, number), each.given_as))
     return members
-
-
-def _fail(reading: SourceReading, problems: Sequence[str]) -> SourceReading:
-    reading.status, reading.errors = "failed", _errors(reading.source, problems)
-    return reading
-
-
-def _errors(source: Source, problems: Sequence[str]) -> list[str]:
-    return [f"{source.name}: {problem}" for problem in dict.fromkeys(problems)]
