@@ -4,10 +4,10 @@ import socket
 import ssl
 import time
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from http.client import HTTPException
 from http.cookiejar import CookieJar
@@ -27,6 +27,7 @@ from rota.ports.web import Request, Response, WebError
 IpAddress = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
 
+_ANYWHERE = (IPv4Network("0.0.0.0/0"), IPv6Network("::/0"))
 _NAT64 = IPv6Network("64:ff9b::/96")
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
 # Special ranges that `is_global` lets through in some versions of Python.
@@ -48,20 +49,20 @@ _HARMLESS_HEADERS = {"accept", "content-type", "if-modified-since", "if-none-mat
 _CHUNK_BYTES = 64 * 1024
 
 
+@dataclass(frozen=True, kw_only=True)
 class HttpWeb:
-    def __init__(self, *, public_only: bool = False, allow: Sequence[Network] = ()) -> None:
-        self._public_only = public_only
-        self._allow = tuple(allow)
+    public_only: bool = False
+    allow: Sequence[Network] = ()
 
     def send(self, request: Request) -> Response:
         host = _parse(request.url).host
-        request = replace(request, public_only=request.public_only or self._public_only)
-        dialer = _Dialer(partial(self._permits, request), request.seconds)
+        request = replace(request, public_only=request.public_only or self.public_only)
+        dialer = _Dialer(self.allow if request.public_only else _ANYWHERE, request.seconds)
         outcome: Future[Response] = Future()
 
         def exchange() -> None:
             try:
-                outcome.set_result(self._follow(request, dialer))
+                outcome.set_result(_follow(request, dialer))
             except Exception as error:
                 outcome.set_exception(error)
 
@@ -74,53 +75,52 @@ class HttpWeb:
             raise _too_slow(host, request)
         return outcome.result()
 
-    def _permits(self, request: Request, address: IpAddress) -> bool:
-        return not request.public_only or permits(address, self._allow)
 
-    def _follow(self, request: Request, dialer: "_Dialer") -> Response:
-        # Some sites set a cookie and redirect until it comes back. It lasts for this exchange.
-        cookies = CookieJar()
-        for _ in range(MAX_REDIRECTS + 1):
-            request = _with_login_as_header(request)
-            response = self._ask(_with_cookies(request, cookies), dialer, cookies)
-            if not _is_followed(request, response.status, "location" in response.headers):
-                return response
-            request = _redirected(request, response)
-        raise WebError(f"more than {MAX_REDIRECTS} redirects")
+def _follow(request: Request, dialer: "_Dialer") -> Response:
+    # Some sites set a cookie and redirect until it comes back. It lasts for this exchange.
+    cookies = CookieJar()
+    for _ in range(MAX_REDIRECTS + 1):
+        request = _with_login_as_header(request)
+        response = _ask(_with_cookies(request, cookies), dialer, cookies)
+        if not _is_followed(request, response.status, "location" in response.headers):
+            return response
+        request = _redirected(request, response)
+    raise WebError(f"more than {MAX_REDIRECTS} redirects")
 
-    def _ask(self, request: Request, dialer: "_Dialer", cookies: CookieJar) -> Response:
-        host = _parse(request.url).host
-        headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "gzip, deflate"}
-        given = {name.title() for name in request.headers}
-        headers = {name: value for name, value in headers.items() if name not in given}
-        try:
-            # A proxy would resolve the name itself, out of the guard's sight.
-            with PoolManager() if request.public_only else manager_for(request.url) as manager:
-                pool: Any = manager.connection_from_url(request.url)
-                pool.ConnectionCls = _Secure if pool.scheme == "https" else _Plain
-                pool.conn_kw["dialer"] = dialer
-                with manager.urlopen(
-                    request.method,
-                    request.url,
-                    headers={**headers, **request.headers},
-                    body=request.body,
-                    timeout=dialer.seconds_left(),
-                    redirect=False,
-                    retries=False,
-                    preload_content=False,
-                ) as reply:
-                    cookies.extract_cookies(cast(Any, reply), CookieRequest(request.url))
-                    return _read(request, reply)
-        except (exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
-            # The libraries' own messages quote URLs and headers, which may be secrets.
-            raise _explain(error, host, request) from None
+
+def _ask(request: Request, dialer: "_Dialer", cookies: CookieJar) -> Response:
+    host = _parse(request.url).host
+    headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "gzip, deflate"}
+    given = {name.title() for name in request.headers}
+    headers = {name: value for name, value in headers.items() if name not in given}
+    try:
+        # A proxy would resolve the name itself, out of the guard's sight.
+        with PoolManager() if request.public_only else manager_for(request.url) as manager:
+            pool: Any = manager.connection_from_url(request.url)
+            pool.ConnectionCls = _Secure if pool.scheme == "https" else _Plain
+            pool.conn_kw["dialer"] = dialer
+            with manager.urlopen(
+                request.method,
+                request.url,
+                headers={**headers, **request.headers},
+                body=request.body,
+                timeout=dialer.seconds_left(),
+                redirect=False,
+                retries=False,
+                preload_content=False,
+            ) as reply:
+                cookies.extract_cookies(cast(Any, reply), CookieRequest(request.url))
+                return _read(request, reply)
+    except (exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
+        # The libraries' own messages quote URLs and headers, which may be secrets.
+        raise _explain(error, host, request) from None
 
 
 class _Dialer:
     """Opens the sockets of one exchange, to checked addresses only, and can cut them all."""
 
-    def __init__(self, permitted: Callable[[IpAddress], bool], seconds: float) -> None:
-        self._permitted = permitted
+    def __init__(self, allow: Sequence[Network], seconds: float) -> None:
+        self._allow = allow
         self._deadline = time.monotonic() + seconds
         self._lock = Lock()
         self._sockets: list[socket.socket] = []
@@ -133,7 +133,7 @@ class _Dialer:
 
     def dial(self, host: str, port: int) -> socket.socket:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        checked = [each for each in found if self._permitted(ip_address(each[4][0]))]
+        checked = [each for each in found if permits(ip_address(each[4][0]), self._allow)]
         if not checked:
             raise WebError(f"{host} is not a public address, nor an allowed one")
         for tried, (family, *_, address) in enumerate(checked[:-1]):

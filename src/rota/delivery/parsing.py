@@ -8,7 +8,7 @@ A bare URL is a link, whatever marks it holds. Emphasis works in scripts that ha
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import quote, unquote, urlsplit
 
@@ -180,7 +180,7 @@ def _safe_tokens(source: str) -> list[Token]:
 
 def _as_seen(token: Token) -> Token:
     if token.type == "image":
-        token = _text(_words(token))
+        token = Token("text", "", 0, content=_words(token))
     # Again, since a character reference such as &#x202e; is only now a character.
     token.content = " " if token.tag == "br" else visible(token.content)
     return token
@@ -217,8 +217,7 @@ def _words(token: Token) -> str:
     return token.content if token.children is None else "".join(map(_words, token.children))
 
 
-def _text(content: str) -> Token:
-    return Token("text", "", 0, content=content)
+LineKind = Literal["text", "heading", "code"]
 
 
 @dataclass(frozen=True)
@@ -233,7 +232,7 @@ class TextLine:
     """With no spans, a blank line."""
 
     spans: Sequence[TextSpan] = ()
-    kind: Literal["text", "heading", "code"] = "text"
+    kind: LineKind = "text"
     indent: str = ""  # spaces, and a list item's marker
     quoted: bool = False
 
@@ -260,8 +259,11 @@ class _Walk:
             self._open(token)
         elif token.nesting < 0:
             self._close()
+        elif "tr" in self._inside:
+            self._cells += _lines_of_spans(token)
         elif token.type == "inline":
-            self._inline(list(_spans(token.children or ())))
+            for spans in _lines_of_spans(token):
+                self._add(spans, "heading" if self._inside[-1].startswith("h") else "text")
         elif token.type == "hr":
             self._add([TextSpan("———")])
         else:
@@ -284,44 +286,28 @@ class _Walk:
                 self._marker = "• "
                 self._add(list(_row(self._labels, cells)))
 
-    def _inline(self, spans: list[TextSpan]) -> None:
-        if "tr" in self._inside:
-            self._cells.append(spans)
-            return
-        row: list[TextSpan] = []
-        for span in (*spans, _BREAK):
-            if span is _BREAK:
-                self._add(row, "heading" if self._inside[-1].startswith("h") else "text")
-                row = []
-            else:
-                row.append(span)
-
-    def _add(
-        self, spans: list[TextSpan], kind: Literal["text", "heading", "code"] = "text"
-    ) -> None:
+    def _add(self, spans: list[TextSpan], kind: LineKind = "text") -> None:
         depth = min(self._inside.count("li"), MAX_INDENT_LEVELS)
         indent = "    " * (depth - 1) + (self._marker or "   " * bool(depth))
         self.lines.append(TextLine(spans, kind, indent, "blockquote" in self._inside))
         self._marker = ""
 
 
-_BREAK = TextSpan(" ")
-
-
-def _spans(inline: Sequence[Token]) -> Iterator[TextSpan]:
-    current = TextSpan("")
-    for token in inline:
+def _lines_of_spans(inline: Token) -> list[list[TextSpan]]:
+    """A table's cell has one."""
+    found: list[list[TextSpan]] = [[]]
+    url, styles = None, frozenset[str]()
+    for token in inline.children or ():
         if token.tag == "a":
-            current = replace(current, url=str(token.attrs["href"]) if token.attrs else None)
-        elif token.nesting > 0:
-            current = replace(current, styles=current.styles | {token.tag})
-        elif token.nesting < 0:
-            current = replace(current, styles=current.styles - {token.tag})
+            url = str(token.attrs["href"]) if token.attrs else None
+        elif token.nesting:
+            styles = styles | {token.tag} if token.nesting > 0 else styles - {token.tag}
         elif token.tag == "br":
-            yield _BREAK
+            found.append([])
         elif token.content:
-            styles = current.styles | {"code"} if token.tag == "code" else current.styles
-            yield TextSpan(token.content.replace("\n", " "), styles, current.url)
+            own = styles | {"code"} if token.tag == "code" else styles
+            found[-1].append(TextSpan(token.content.replace("\n", " "), own, url))
+    return found
 
 
 def _row(labels: Sequence[str], cells: Sequence[list[TextSpan]]) -> Iterator[TextSpan]:

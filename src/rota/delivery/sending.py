@@ -23,6 +23,7 @@ SEND_SECONDS = 9
 MAX_EXCERPT_CHARACTERS = 200
 # A part of a URL as long as this may be a token.
 _SHORTEST_TOKEN = 16
+_JSON = {"Content-Type": "application/json"}
 
 
 class DeliveryError(OutsideError):
@@ -33,31 +34,21 @@ def send(message: Message, channel: Channel, gateways: Gateways) -> None:
     """Deliver a message, or raise `DeliveryError`."""
     try:
         match channel:
-            case SlackChannel():
-                _to_slack(message, channel, gateways)
             case EmailChannel():
-                _to_email(message, channel, gateways)
+                from rota.delivery.rendering import compose_mail
+
+                gateways.mailer.send(compose_mail(message, channel.email, gateways.clock.now()))
+            case SlackChannel():
+                from rota.delivery.rendering import slack_payload
+
+                url = _url(channel.slack, gateways)
+                exchange(_post(url, _encode(slack_payload(message)), _JSON), gateways)
             case WebhookChannel():
                 _to_webhook(message, channel, gateways)
     except MailError as error:
         raise DeliveryError(str(error), transient=error.transient) from None
     except RotaError as error:
         raise DeliveryError(str(error), transient=isinstance(error, Unavailable)) from None
-
-
-def _to_slack(message: Message, channel: SlackChannel, gateways: Gateways) -> None:
-    from rota.delivery.rendering import slack_payload
-
-    url, body = _url(channel.slack, gateways), _encode(slack_payload(message))
-    headers = {"Content-Type": "application/json"}
-    request = Request(url=url, method="POST", headers=headers, body=body, seconds=SEND_SECONDS)
-    exchange(request, gateways)
-
-
-def _to_email(message: Message, channel: EmailChannel, gateways: Gateways) -> None:
-    from rota.delivery.rendering import compose_mail
-
-    gateways.mailer.send(compose_mail(message, channel.email, gateways.clock.now()))
 
 
 def _to_webhook(message: Message, channel: WebhookChannel, gateways: Gateways) -> None:
@@ -78,15 +69,17 @@ def _to_webhook(message: Message, channel: WebhookChannel, gateways: Gateways) -
         headers = webhook_headers(message.id, body, gateways.clock.now(), secret)
     except ValueError as error:
         raise DeliveryError(f"signing_secret {error}") from None
-    request = Request(url=url, method="POST", headers=headers, body=body, seconds=SEND_SECONDS)
-    exchange(request, gateways, [secret] if secret else [])
+    exchange(_post(url, body, headers), gateways, [secret] if secret else [])
 
 
 def _url(value: str | SecretRef, gateways: Gateways) -> str:
-    url = gateways.reveal(value).strip()
-    if not is_web_url(url):
+    if not is_web_url(url := gateways.reveal(value).strip()):
         raise DeliveryError("the channel's address is not an http or https URL")
     return url
+
+
+def _post(url: str, body: bytes, headers: dict[str, str]) -> Request:
+    return Request(url=url, method="POST", headers=headers, body=body, seconds=SEND_SECONDS)
 
 
 def _encode(payload: JsonObject) -> bytes:
@@ -97,11 +90,7 @@ def webhook_headers(unique: str, body: bytes, now: datetime, secret: str | None)
     """The headers of a JSON webhook. Its id follows from `unique`; a secret adds the signature."""
     # A digest, since the id may not hold a full stop.
     webhook_id, timestamp = f"msg_{digest(unique)}", str(int(now.timestamp()))
-    headers = {
-        "Content-Type": "application/json",
-        "webhook-id": webhook_id,
-        "webhook-timestamp": timestamp,
-    }
+    headers = {**_JSON, "webhook-id": webhook_id, "webhook-timestamp": timestamp}
     if secret is not None:
         headers["webhook-signature"] = standard_signature(secret, webhook_id, timestamp, body)
     return headers

@@ -140,6 +140,10 @@ class Poll(Model):
     interval: Annotated[Duration, between(SHORTEST_GAP, LONGEST_GAP)] = timedelta(seconds=30)
     max_wait: Annotated[Duration, between(SHORTEST_GAP, LONGEST_WAIT)] = timedelta(hours=24)
 
+    @property
+    def status_paths(self) -> tuple[str, ...]:
+        return (self.status_field,) if self.status_field else STATUS_FIELDS
+
     def verdict(self, status: str) -> bool | None:
         """Whether the workflow succeeded, or None while it goes on. Own words beat defaults."""
         if status in (self.failure or ()):
@@ -167,37 +171,6 @@ class WebhookConfig(Model):
         return {*values, *(value.rpartition(" ")[2] for value in values)}
 
 
-def _result_of(response: Response, secrets: Collection[str]) -> JsonObject:
-    """The status and the reply: as JSON if that is small, else the start of its text."""
-    try:
-        reply = json.loads(response.body)
-        check_json(reply, MAX_REPLY_BYTES, MAX_REPLY_DEPTH)
-    except (ValueError, RecursionError):
-        text = hide(response.body.decode(errors="replace"), secrets)
-        reply = clip(text, MAX_REPLY_BYTES)
-        if reply != text:
-            return {"status": response.status, "reply": reply, "truncated": True}
-    return {"status": response.status, "reply": reply}
-
-
-def _field(reply: object, *paths: str) -> str | None:
-    """The first text, number or boolean at one of these paths."""
-    for path in paths:
-        value = _at(reply, path)
-        if isinstance(value, str | int | float) and value != "":
-            return well_formed(str(value))
-    return None
-
-
-def _at(reply: object, path: str) -> object:
-    """The value at a path such as `runs.0.state`, or `_ABSENT`."""
-    for key in path.split("."):
-        if isinstance(reply, list):
-            reply = {str(place): each for place, each in enumerate(reply)}
-        reply = reply.get(key, _ABSENT) if isinstance(reply, dict) else _ABSENT
-    return reply
-
-
 class PollState(Model):
     """Where to look. It holds the reply's words and none of the config's, which may be secret."""
 
@@ -220,34 +193,74 @@ class _Seen(Model):
     bad_answer: str | None = None
 
 
+@handler("webhook")
+def webhook(ctx: Context, runtime: Runtime, config: WebhookConfig) -> JsonObject:
+    poll, checkpoint = config.poll, runtime.job.checkpoint
+    if poll is None:
+        if checkpoint is not None:
+            raise Fail("poll was removed while the workflow ran, so its outcome is not known")
+        return _result_of(_post(ctx, runtime, config), config.secrets)
+
+    def start() -> Workflow:
+        if checkpoint is not None:
+            # The first release sent the POST, and left the run polling.
+            state = {key: checkpoint[key] for key in PollState.model_fields}
+            return Workflow(state=PollState.read(state))
+        return _started(ctx, config, poll, _post(ctx, runtime, config))
+
+    begun = runtime.steps.named("start", start)
+    return _follow(ctx, runtime, config, poll, begun.state) if begun.state else begun.result
+
+
+def _post(ctx: Context, runtime: Runtime, config: WebhookConfig) -> Response:
+    # Nothing in it differs between attempts: receivers may refuse a key sent with another body.
+    payload = {
+        "idempotencyKey": ctx.idempotency_key,
+        "actionId": ctx.action_id,
+        "runId": ctx.run_id,
+        "slot": format_time(ctx.slot),
+        "trigger": runtime.job.trigger,
+        "input": ctx.input,
+        **events_of(ctx),
+    }
+    body = to_json(payload).encode()
+    headers = {
+        **webhook_headers(ctx.idempotency_key, body, ctx.now(), config.signing_secret),
+        "Idempotency-Key": ctx.idempotency_key,
+        **config.headers,
+    }
+    request = Request(
+        url=config.target(ctx.action_id),
+        method="POST",
+        headers={name.lower(): value for name, value in headers.items()},
+        body=body,
+        # A receiver may do all its work before it answers, so only the action's timeout limits it.
+        seconds=runtime.seconds_for_request(),
+    )
+    try:
+        return exchange(request, runtime.host, config.secrets)
+    except DeliveryError as error:
+        raise (TryAgain(error, error.after) if error.transient else Fail(str(error))) from None
+
+
 def _started(ctx: Context, config: WebhookConfig, poll: Poll, response: Response) -> Workflow:
     reply = json_or_none(response.body)
     if poll.url:
         names = [name for name in PLACEHOLDER.findall(poll.url) if name != "id"]
         values = {name: _value(reply, name) for name in names}
         return Workflow(state=PollState(since=ctx.now(), values=values))
-    if link := _link(poll, response):
+    usual = response.headers.get("location") or _field(reply, *URL_FIELDS)
+    if link := _field(reply, poll.url_field) if poll.url_field else usual:
         link = link.strip().replace(config.target(ctx.action_id), _TARGET)
         if len(link) > MAX_LINK_CHARACTERS:
             raise Fail(f"{_STARTED} its status URL is too long to keep")
         return Workflow(state=PollState(since=ctx.now(), link=link, values={}))
-    return Workflow(result=_ended_at_once(config, poll, response))
-
-
-def _link(poll: Poll, response: Response) -> str | None:
-    if poll.url_field:
-        return _field(json_or_none(response.body), poll.url_field)
-    return response.headers.get("location") or _field(json_or_none(response.body), *URL_FIELDS)
-
-
-def _ended_at_once(config: WebhookConfig, poll: Poll, response: Response) -> JsonObject:
-    status = _status_word(_field(json_or_none(response.body), *_status_paths(poll)) or "")
-    succeeded = poll.verdict(status)
+    status = _status_word(_field(reply, *poll.status_paths) or "")
     # With 201 or 202, "success" speaks of starting the workflow, not of its end.
-    if succeeded is None or response.status != HTTPStatus.OK:
-        lacking = repr(poll.url_field) if poll.url_field else "Location header or statusUrl"
-        raise Fail(f"{_STARTED} its reply has no {lacking}; set poll.url or poll.url_field")
-    return _ending(config, response, status, succeeded=succeeded)
+    if response.status == HTTPStatus.OK and (result := _ending(config, poll, response, status)):
+        return Workflow(result=result)
+    lacking = repr(poll.url_field) if poll.url_field else "Location header or statusUrl"
+    raise Fail(f"{_STARTED} its reply has no {lacking}; set poll.url or poll.url_field")
 
 
 def _value(reply: object, name: str) -> str:
@@ -276,8 +289,8 @@ def _follow(
         except DeliveryError as error:
             news, after = str(error), error.after
             return None if error.transient else _Seen(bad_answer=news)
-        if (succeeded := poll.verdict(status)) is not None:
-            return _Seen(result=_ending(config, response, status, succeeded=succeeded))
+        if result := _ending(config, poll, response, status):
+            return _Seen(result=result)
         news, after = excerpt(status, config.secrets), retry_after(response.headers, ctx.now())
         return _Seen() if bad_answers else None
 
@@ -320,12 +333,8 @@ def _origin(url: str) -> tuple[str, str | None, int]:
     return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
-def _status_paths(poll: Poll) -> tuple[str, ...]:
-    return (poll.status_field,) if poll.status_field else STATUS_FIELDS
-
-
 def _status(poll: Poll, response: Response) -> str:
-    reply, paths = json_or_none(response.body), _status_paths(poll)
+    reply, paths = json_or_none(response.body), poll.status_paths
     if (status := _field(reply, *paths)) is not None:
         return _status_word(status)
     if response.status == HTTPStatus.ACCEPTED or any(_at(reply, path) is None for path in paths):
@@ -334,61 +343,40 @@ def _status(poll: Poll, response: Response) -> str:
     raise DeliveryError(f"the answer {lacking}; see poll.status_field")
 
 
-def _ending(
-    config: WebhookConfig, response: Response, status: str, *, succeeded: bool
-) -> JsonObject:
-    if not succeeded:
+def _ending(config: WebhookConfig, poll: Poll, response: Response, status: str) -> JsonObject:
+    """The result of a workflow that has succeeded, nothing while it goes on, or else `Fail`."""
+    if (succeeded := poll.verdict(status)) is False:
         said = excerpt(response.body.decode(errors="replace"), config.secrets)
         raise Fail(f"the workflow ended as {status}: {said}")
-    return {**_result_of(response, config.secrets), "workflowStatus": status}
+    return {**_result_of(response, config.secrets), "workflowStatus": status} if succeeded else {}
 
 
-@handler("webhook")
-def webhook(ctx: Context, runtime: Runtime, config: WebhookConfig) -> JsonObject:
-    poll, checkpoint = config.poll, runtime.job.checkpoint
-    if poll is None:
-        if checkpoint is not None:
-            raise Fail("poll was removed while the workflow ran, so its outcome is not known")
-        return _result_of(_post(ctx, runtime, config), config.secrets)
-
-    def start() -> Workflow:
-        if checkpoint is not None:
-            # The first release sent the POST, and left the run polling.
-            return Workflow(
-                state=PollState.read({k: checkpoint[k] for k in PollState.model_fields})
-            )
-        return _started(ctx, config, poll, _post(ctx, runtime, config))
-
-    begun = runtime.steps.named("start", start)
-    return _follow(ctx, runtime, config, poll, begun.state) if begun.state else begun.result
-
-
-def _post(ctx: Context, runtime: Runtime, config: WebhookConfig) -> Response:
-    # Nothing in it differs between attempts: receivers may refuse a key sent with another body.
-    payload = {
-        "idempotencyKey": ctx.idempotency_key,
-        "actionId": ctx.action_id,
-        "runId": ctx.run_id,
-        "slot": format_time(ctx.slot),
-        "trigger": runtime.job.trigger,
-        "input": ctx.input,
-        **events_of(ctx),
-    }
-    body = to_json(payload).encode()
-    headers = {
-        **webhook_headers(ctx.idempotency_key, body, ctx.now(), config.signing_secret),
-        "Idempotency-Key": ctx.idempotency_key,
-        **config.headers,
-    }
-    request = Request(
-        url=config.target(ctx.action_id),
-        method="POST",
-        headers={name.lower(): value for name, value in headers.items()},
-        body=body,
-        # A receiver may do all its work before it answers, so only the action's timeout limits it.
-        seconds=runtime.seconds_for_request(),
-    )
+def _result_of(response: Response, secrets: Collection[str]) -> JsonObject:
+    """The status and the reply: as JSON if that is small, else the start of its text."""
     try:
-        return exchange(request, runtime.host, config.secrets)
-    except DeliveryError as error:
-        raise (TryAgain(error, error.after) if error.transient else Fail(str(error))) from None
+        reply = json.loads(response.body)
+        check_json(reply, MAX_REPLY_BYTES, MAX_REPLY_DEPTH)
+    except (ValueError, RecursionError):
+        text = hide(response.body.decode(errors="replace"), secrets)
+        reply = clip(text, MAX_REPLY_BYTES)
+        if reply != text:
+            return {"status": response.status, "reply": reply, "truncated": True}
+    return {"status": response.status, "reply": reply}
+
+
+def _field(reply: object, *paths: str) -> str | None:
+    """The first text, number or boolean at one of these paths."""
+    for path in paths:
+        value = _at(reply, path)
+        if isinstance(value, str | int | float) and value != "":
+            return well_formed(str(value))
+    return None
+
+
+def _at(reply: object, path: str) -> object:
+    """The value at a path such as `runs.0.state`, or `_ABSENT`."""
+    for key in path.split("."):
+        if isinstance(reply, list):
+            reply = {str(place): each for place, each in enumerate(reply)}
+        reply = reply.get(key, _ABSENT) if isinstance(reply, dict) else _ABSENT
+    return reply
