@@ -1,7 +1,7 @@
 """`rota mcp`: an agent's own tasks, as tools of the Model Context Protocol."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self
@@ -69,19 +69,6 @@ class Task(BaseModel):
     last_run_status: str | None
     problem: str | None = Field(description="Why it will not run. Tell the user.")
 
-    @classmethod
-    def of(cls, action: ActionView, text: str, problem: str | None, *, whole: bool = False) -> Self:
-        return cls(
-            id=action.id,
-            task=text if whole else clip(text, _TASK_BYTES),
-            schedule=action.schedule_text,
-            state=action.state,
-            next_run_at=_wall_time(action.next_run_at, action.timezone),
-            last_run_at=_wall_time(action.last_run_at, action.timezone),
-            last_run_status=action.last_run_status,
-            problem=problem,
-        )
-
 
 class Scheduled(Task):
     replaced: bool = Field(description="Whether it took the place of a task with this id.")
@@ -143,6 +130,8 @@ def default_grant(api: Client, agent: str) -> str:
 
 
 class Tasks:
+    """Each public method is a tool, whose docstring and parameters the model reads."""
+
     def __init__(self, api: Client, agent: str, grant: str, timezone: str | None) -> None:
         self._api = api
         self._agent = agent
@@ -151,21 +140,22 @@ class Tasks:
         # Calls come in parallel, and each must count the tasks of those before it.
         self._scheduling = threading.Lock()
 
-    def schedule(self, task_id: str, when: str, text: str, timezone: str | None) -> Scheduled:
-        actions, config = self._api.actions, {TEXT_KEY: text}
+    def schedule_task(self, id: Id, when: When, task: Text, timezone: Zone = None) -> Scheduled:
+        """Schedule a task. The id of one that you have already replaces it, keeping its history."""
+        actions, config = self._api.actions, {TEXT_KEY: task}
         if (status := self._api.grants.get(self._grant).status) != "active":
             raise AccessDenied(f"grant {self._grant} is {status}", code=f"grant_{status}")
         with self._scheduling:
-            old = self._find(task_id)
+            old = self._find(id)
             if old is not None and not self._is_own(old):
-                raise Conflict(f"{task_id!r} names something else", field="id", code="id_taken")
+                raise Conflict(f"{id!r} names something else", field="id", code="id_taken")
             if old is None or old.state == "ended":
                 self._require_room()
             if old is not None:
-                actions.update(task_id, schedule=when, timezone=timezone, config=config)
+                actions.update(id, schedule=when, timezone=timezone or None, config=config)
             else:
                 actions.create(
-                    task_id,
+                    id,
                     type=HANDLER,
                     schedule=when,
                     timezone=timezone or self._timezone,
@@ -173,10 +163,11 @@ class Tasks:
                     grant=self._grant,
                     config=config,
                 )
-        task = self._task(actions.get(task_id), self._silence())
-        return Scheduled(**dict(task), replaced=old is not None)
+        made = self._task(actions.get(id), self._silence())
+        return Scheduled(**dict(made), replaced=old is not None)
 
-    def listing(self) -> TaskList:
+    def list_tasks(self) -> TaskList:
+        """List your tasks, with their next and last runs, and the time now."""
         own, silence = self._own(), self._silence()
         ended = [each for each in own if each.state == "ended"]
         ended.sort(key=lambda each: each.last_run_at or each.created_at, reverse=True)
@@ -187,17 +178,20 @@ class Tasks:
             more_ended=len(own) - len(shown),
         )
 
-    def history(self, task_id: str, limit: int) -> TaskHistory:
-        action = self._require(task_id)
-        rows = self._api.actions.history(task_id, limit=limit)
+    def task_history(self, id: Id, limit: Annotated[int, Field(ge=1, le=50)] = 5) -> TaskHistory:
+        """Show a task in full, with its latest runs and their results, newest first."""
+        action = self._require(id)
+        rows = self._api.actions.history(id, limit=limit)
         # An earlier action with this id may have been another agent's.
         runs = [TaskRun.of(run, action.timezone) for run in rows if run.agent_id == self._agent]
         return TaskHistory(**dict(self._task(action, self._silence(), whole=True)), runs=runs)
 
-    def cancel(self, task_id: str) -> Cancelled:
-        return Cancelled(id=self._api.actions.delete(self._require(task_id).id).id)
+    def cancel_task(self, id: Id) -> Cancelled:
+        """Remove a task for good, and stop its run if one is under way."""
+        return Cancelled(id=self._api.actions.delete(self._require(id).id).id)
 
-    def times(self, when: str, timezone: str | None) -> Times:
+    def check_schedule(self, when: When, timezone: Zone = None) -> Times:
+        """Say what a `when` means and give its next times, without scheduling anything."""
         preview = self._api.preview(when, timezone=timezone or self._timezone)
         now, *slots = (_wall_time(t, preview.timezone) for t in (datetime.now(UTC), *preview.next))
         return Times(now=now, schedule=preview.text, next=slots)
@@ -231,9 +225,17 @@ class Tasks:
         return _SILENT if self._api.health().status == "silent" else None
 
     def _task(self, action: ActionView, silence: str | None, *, whole: bool = False) -> Task:
-        problem = action.obstacle or silence
         text = str(action.task_config.get(TEXT_KEY, ""))
-        return Task.of(action, text, problem if action.state != "ended" else None, whole=whole)
+        return Task(
+            id=action.id,
+            task=text if whole else clip(text, _TASK_BYTES),
+            schedule=action.schedule_text,
+            state=action.state,
+            next_run_at=_wall_time(action.next_run_at, action.timezone),
+            last_run_at=_wall_time(action.last_run_at, action.timezone),
+            last_run_status=action.last_run_status,
+            problem=None if action.state == "ended" else action.obstacle or silence,
+        )
 
 
 class _StrictServer(MCPServer):
@@ -249,37 +251,15 @@ class _StrictServer(MCPServer):
 
 def build_server(tasks: Tasks) -> MCPServer:
     server = _StrictServer("rota", instructions=_INSTRUCTIONS, log_level="WARNING")
-
-    @server.tool(annotations=_CHANGES)
-    def schedule_task(id: Id, when: When, task: Text, timezone: Zone = None) -> Scheduled:
-        """Schedule a task. The id of one that you have already replaces it, keeping its history."""
-        with _mendable():
-            return tasks.schedule(id, when, task, timezone or None)
-
-    @server.tool(annotations=_READS)
-    def list_tasks() -> TaskList:
-        """List your tasks, with their next and last runs, and the time now."""
-        with _mendable():
-            return tasks.listing()
-
-    @server.tool(annotations=_READS)
-    def task_history(id: Id, limit: Annotated[int, Field(ge=1, le=50)] = 5) -> TaskHistory:
-        """Show a task in full, with its latest runs and their results, newest first."""
-        with _mendable():
-            return tasks.history(id, limit)
-
-    @server.tool(annotations=_CHANGES)
-    def cancel_task(id: Id) -> Cancelled:
-        """Remove a task for good, and stop its run if one is under way."""
-        with _mendable():
-            return tasks.cancel(id)
-
-    @server.tool(annotations=_READS)
-    def check_schedule(when: When, timezone: Zone = None) -> Times:
-        """Say what a `when` means and give its next times, without scheduling anything."""
-        with _mendable():
-            return tasks.times(when, timezone or None)
-
+    tools: dict[Callable[..., BaseModel], ToolAnnotations] = {
+        tasks.schedule_task: _CHANGES,
+        tasks.list_tasks: _READS,
+        tasks.task_history: _READS,
+        tasks.cancel_task: _CHANGES,
+        tasks.check_schedule: _READS,
+    }
+    for tool, effects in tools.items():
+        server.add_tool(_mendable()(tool), annotations=effects)
     return server
 
 
