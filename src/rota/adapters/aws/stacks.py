@@ -82,31 +82,31 @@ class Stack:
             limits = self.client("lambda").get_account_settings()["AccountLimit"]
         return int(limits.get("UnreservedConcurrentExecutions", limits["ConcurrentExecutions"]))
 
+    @failures_of("CloudFormation")
     def current(self) -> Deployed:
-        with failures_of("CloudFormation"):
-            try:
-                (stack,) = self._cloudformation.describe_stacks(StackName=self.name)["Stacks"]
-            except ClientError as error:
-                if "does not exist" in str(error):
-                    return Deployed()
-                raise
+        try:
+            (stack,) = self._cloudformation.describe_stacks(StackName=self.name)["Stacks"]
+        except ClientError as error:
+            if "does not exist" in str(error):
+                return Deployed()
+            raise
         return Deployed(
             None if stack["StackStatus"] == "DELETE_COMPLETE" else stack["StackStatus"],
             {each["ParameterKey"]: each["ParameterValue"] for each in stack.get("Parameters", ())},
             {each["OutputKey"]: each["OutputValue"] for each in stack.get("Outputs", ())},
         )
 
+    @failures_of("CloudFormation")
     def defaults(self) -> dict[str, str]:
         """Those of the parameters, in the template that is deployed."""
-        with failures_of("CloudFormation"):
-            declared = self._cloudformation.get_template_summary(StackName=self.name)["Parameters"]
+        declared = self._cloudformation.get_template_summary(StackName=self.name)["Parameters"]
         return {each["ParameterKey"]: each.get("DefaultValue", "") for each in declared}
 
+    @failures_of("CloudFormation")
     def resource(self, logical_id: str) -> str:
-        with failures_of("CloudFormation"):
-            found = self._cloudformation.describe_stack_resource(
-                StackName=self.name, LogicalResourceId=logical_id
-            )
+        found = self._cloudformation.describe_stack_resource(
+            StackName=self.name, LogicalResourceId=logical_id
+        )
         return str(found["StackResourceDetail"]["PhysicalResourceId"])
 
     def upload(self, archive: Path) -> str:
@@ -124,25 +124,25 @@ class Stack:
                 s3.put_object(Bucket=bucket, Key=key, Body=code, **owned)
         return f"s3://{bucket}/{key}"
 
+    @failures_of("CloudFormation")
     def propose(
         self, template: str, parameters: Mapping[str, str], *, is_new: bool
     ) -> tuple[str, list[ResourceChange] | None]:
         """A change set's id and its changes; None if there is nothing to execute."""
-        with failures_of("CloudFormation"):
-            change_set = self._cloudformation.create_change_set(
-                StackName=self.name,
-                ChangeSetName=f"rota-{token_hex(8)}",
-                ChangeSetType="CREATE" if is_new else "UPDATE",
-                TemplateBody=template,
-                Parameters=[_parameter(name, value) for name, value in parameters.items()],
-                Capabilities=["CAPABILITY_IAM", "CAPABILITY_AUTO_EXPAND"],
-            )["Id"]
-            describe = self._cloudformation.get_paginator("describe_change_set").paginate
-            while True:
-                found = describe(ChangeSetName=change_set).build_full_result()
-                if not found["Status"].endswith(("PENDING", "IN_PROGRESS")):
-                    break
-                time.sleep(_POLL_SECONDS)
+        change_set = self._cloudformation.create_change_set(
+            StackName=self.name,
+            ChangeSetName=f"rota-{token_hex(8)}",
+            ChangeSetType="CREATE" if is_new else "UPDATE",
+            TemplateBody=template,
+            Parameters=[_parameter(name, value) for name, value in parameters.items()],
+            Capabilities=["CAPABILITY_IAM", "CAPABILITY_AUTO_EXPAND"],
+        )["Id"]
+        describe = self._cloudformation.get_paginator("describe_change_set").paginate
+        while True:
+            found = describe(ChangeSetName=change_set).build_full_result()
+            if not found["Status"].endswith(("PENDING", "IN_PROGRESS")):
+                break
+            time.sleep(_POLL_SECONDS)
         if found["Status"] != "FAILED":
             return change_set, [
                 _change(each["ResourceChange"]) for each in found.get("Changes", ())
@@ -151,39 +151,37 @@ class Stack:
             raise DeployFailed(f"CloudFormation refused the changes: {found['StatusReason']}")
         return change_set, None
 
+    @failures_of("CloudFormation")
     def discard(self, change_set: str) -> None:
-        with failures_of("CloudFormation"):
-            self._cloudformation.delete_change_set(ChangeSetName=change_set)
+        self._cloudformation.delete_change_set(ChangeSetName=change_set)
 
+    @failures_of("CloudFormation")
     def execute(self, change_set: str, on_progress: Callable[[int], None]) -> Deployed:
         """Make the changes, telling `on_progress` how many resources are ready."""
-        with failures_of("CloudFormation"):
-            last = next(self._events(None), {}).get("EventId")
-            self._cloudformation.execute_change_set(ChangeSetName=change_set)
-            causes, status, ready = [], "IN_PROGRESS", 0
-            # The stack's own status may still be that of the last deploy; its events cannot be.
-            while status.endswith("IN_PROGRESS"):
-                time.sleep(_POLL_SECONDS)
-                for event in reversed(list(self._events(last))):
-                    last, name, state = (event[key] for key in _EVENT_KEYS)
-                    if event["ResourceType"] == "AWS::CloudFormation::Stack":
-                        status = state
-                    elif state in _DONE:
-                        on_progress(ready := ready + 1)
-                    if state.endswith(("FAILED", "ROLLBACK_IN_PROGRESS")):
-                        causes.append(f"{name}: {event.get('ResourceStatusReason')}")
+        last = next(self._events(None), {}).get("EventId")
+        self._cloudformation.execute_change_set(ChangeSetName=change_set)
+        causes, status, ready = [], "IN_PROGRESS", 0
+        # The stack's own status may still be that of the last deploy; its events cannot be.
+        while status.endswith("IN_PROGRESS"):
+            time.sleep(_POLL_SECONDS)
+            for event in reversed(list(self._events(last))):
+                last, name, state = (event[key] for key in _EVENT_KEYS)
+                if event["ResourceType"] == "AWS::CloudFormation::Stack":
+                    status = state
+                elif state in _DONE:
+                    on_progress(ready := ready + 1)
+                if state.endswith(("FAILED", "ROLLBACK_IN_PROGRESS")):
+                    causes.append(f"{name}: {event.get('ResourceStatusReason')}")
         if status not in _DONE:
             # The later failures follow from the first.
             raise DeployFailed(": ".join([f"the stack ended in {status}", *causes[:1]]))
         return self.current()
 
+    @failures_of("CloudFormation")
     def delete(self) -> None:
-        with failures_of("CloudFormation"):
-            self._cloudformation.delete_stack(StackName=self.name)
-            waiter = self._cloudformation.get_waiter("stack_delete_complete")
-            waiter.wait(
-                StackName=self.name, WaiterConfig={"Delay": _POLL_SECONDS, "MaxAttempts": 900}
-            )
+        self._cloudformation.delete_stack(StackName=self.name)
+        waiter = self._cloudformation.get_waiter("stack_delete_complete")
+        waiter.wait(StackName=self.name, WaiterConfig={"Delay": _POLL_SECONDS, "MaxAttempts": 900})
 
     def _events(self, after: str | None) -> Iterator[dict[str, Any]]:
         """Newest first."""

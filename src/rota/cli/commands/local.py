@@ -145,13 +145,13 @@ def deploy(
     """Build a folder, deploy it to AWS and apply it."""
     if session.options.url or session.options.db:
         raise typer.BadParameter("deploy takes --stack and --region, not --url or --db")
-    from rota.cli.deploy import stack as deploying
+    from rota.cli.deploy.stack import Release
 
-    release = deploying.prepare(session, folder, parameter or [], architecture)
+    release = Release(session, folder, parameter or [], architecture)
     if build_only is None:
-        deploying.deploy(session, release, stack, yes=yes)
+        release.deploy(stack, yes=yes)
     else:
-        deploying.build_only(session, release, build_only)
+        release.build_only(build_only)
 
 
 @command(commands)

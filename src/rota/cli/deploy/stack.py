@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,15 +15,15 @@ from rota.cli.deploy.contents import ARCHIVE
 from rota.cli.folders import apply_folder, checked_folder
 from rota.cli.session import Session, confirm
 from rota.cli.show import show_applied
-from rota.cli.terminal import Styled
+from rota.cli.terminal import Cell, Styled, Terminal
 from rota.client.client import Client, checked_user
 from rota.client.remote import ApiFunction
+from rota.contract.actions import ApplyReply
 from rota.core.edits.manifest import Manifest
 from rota.core.entities.grant import is_allowed
 from rota.core.errors import Conflict, Invalid, RotaError, choices
 from rota.core.secrets import find_refs
 from rota.core.text import counted
-from rota.project.loading import Folder
 
 WORKERS = "WorkerConcurrency"
 HANDLERS = "HandlerModules"
@@ -41,6 +39,10 @@ _SECRET = ("OtlpHeaders", "Search")
 _FUNCTIONS = ("Globals", "Function")
 _STACK_NAME = r"[A-Za-z][A-Za-z0-9-]{0,127}"
 _SIGNS = {"add": Styled("+", "green"), "remove": Styled("-", "red")}
+_CHANGED = Styled("~", "yellow")
+
+# None if there is nothing to execute.
+_Changes = list[ResourceChange] | None
 
 
 class Template:
@@ -87,133 +89,125 @@ class Template:
         return node
 
 
-@dataclass(frozen=True)
 class Release:
     """A checked folder, and what the command asks of its stack."""
 
-    folder: Folder
-    template: Template
-    platform: Platform
-    given: Mapping[str, str]
+    def __init__(
+        self, session: Session, path: Path, pairs: Sequence[str], architecture: str
+    ) -> None:
+        self._session, self._template, self._given = session, Template(), _read_pairs(pairs)
+        self._template.check(self._given)
+        checked_user(session.user)
+        if path.is_file():
+            raise Invalid.at("DIR", f"{path} is a file; give the folder that holds it")
+        self._folder = checked_folder(session, path, for_lambda=True)
+        self._platform = Platform(self._template.python, architecture)
+        self._defaults = self._template.defaults | {HANDLERS: ",".join(self._folder.handlers)}
 
-    @property
-    def defaults(self) -> dict[str, str]:
-        return self.template.defaults | {HANDLERS: ",".join(self.folder.handlers)}
+    def build_only(self, out: Path) -> None:
+        file = out / "template.yaml"
+        if file.exists() and not (out / ARCHIVE).exists():
+            raise Conflict(f"{file} is there already, and is not from an earlier build")
+        values = next_values(self._given, {}, {}, self._defaults)
+        if WORKERS not in self._given:
+            self._warn(_unseen_account_warning(int(values[WORKERS])))
+        artifact = self._build(values, out)
+        text = self._template.rendered(ARCHIVE, self._platform.architecture, values)
+        file.write_text(text, encoding="utf-8")
+        self._session.show(
+            {"template": str(file), "artifact": str(artifact.archive), "extras": artifact.extras},
+            f"Wrote {file} and {artifact.archive}.",
+        )
 
+    def deploy(self, name: str, *, yes: bool) -> None:
+        if not re.fullmatch(_STACK_NAME, name):
+            message = "should be letters, digits and hyphens, starting with a letter"
+            raise Invalid.at("--stack", message)
+        session, say = self._session, self._session.aside.say
+        stack = Stack(name, session.options.region)
+        say(f"Deploying to the stack {name} in {stack.region}, account {stack.account}", "bold")
+        before, quota = stack.current(), stack.concurrency()
+        if before.is_wreck:
+            question = f"The first deploy of {name} failed, and its remains must be deleted. Go on?"
+            confirm(question, yes=yes)
+            stack.delete()
+        kept, kept_defaults = ({}, {}) if before.is_new else (before.parameters, stack.defaults())
+        if not (before.is_new or WORKERS in kept):
+            raise Conflict(f"the stack {name} is not Rota's; choose another name with --stack")
+        defaults = self._defaults | {WORKERS: str(workers_for(quota))}
+        values = next_values(self._given, kept, kept_defaults, defaults)
+        say(f"The account allows {quota:,} invocations at once; {WORKERS} is {values[WORKERS]}.")
+        self._warn(*capacity_warnings(quota, int(values[WORKERS])))
+        with TemporaryDirectory(prefix="rota-deploy-") as scratch:
+            code_uri = stack.upload(self._build(values, Path(scratch)).archive)
+        # It is declared, empty, for `sam local` alone, and would hide the one an emulator sets.
+        self._template.drop_variable("AWS_ENDPOINT_URL")
+        text = self._template.rendered(code_uri, self._platform.architecture, defaults)
+        change_set, changes = stack.propose(text, values, is_new=before.is_new)
+        _show_changes(session.aside, changes, kept or defaults, values)
+        after = _execute(session, stack, change_set, changes, yes=yes)
+        # Said first, since the stack stands whatever becomes of the apply.
+        say(f"The stack {name} is ready. Applying {self._folder.root.name}.", "bold")
+        url = after.outputs["ApiUrl"]
+        applied = self._apply(stack, url)
+        reply = {"stack": name, "region": stack.region, "url": url, "outputs": after.outputs}
+        if session.as_json:
+            made = [each._asdict() for each in changes or ()]
+            session.out.json(reply | {"changes": made, "applied": applied.written()})
+        else:
+            show_applied(session.out, applied)
+            session.out.line(f"export ROTA_URL={url}")
 
-def prepare(session: Session, path: Path, pairs: Sequence[str], architecture: str) -> Release:
-    template, given = Template(), _read_pairs(pairs)
-    template.check(given)
-    checked_user(session.user)
-    if path.is_file():
-        raise Invalid.at("DIR", f"{path} is a file; give the folder that holds it")
-    folder = checked_folder(session, path, for_lambda=True)
-    return Release(folder, template, Platform(template.python, architecture), given)
+    def _build(self, values: Mapping[str, str], out: Path) -> Artifact:
+        self._warn(*folder_warnings(self._folder.manifest, values))
+        self._session.aside.say(f"Building for Lambda: {self._platform}.")
+        is_traced, has_layer = bool(values["OtlpEndpoint"]), bool(values["HandlerLayerArn"])
+        artifact = build(
+            self._folder, self._platform, out, self._warn, is_traced=is_traced, has_layer=has_layer
+        )
+        extras = f", with [{','.join(artifact.extras)}]" if artifact.extras else ""
+        self._session.aside.say(f"Built {artifact.unzipped_bytes / MB:,.0f} MB of code{extras}.")
+        return artifact
 
+    def _apply(self, stack: Stack, url: str) -> ApplyReply:
+        folder, function = self._folder, stack.resource("ApiFunction")
+        transport = ApiFunction(stack.client("lambda"), function, caller=stack.caller, target=url)
+        with Client.over(transport, self._session.user) as api:
+            applied = apply_folder(self._session, api, folder)
+            # The API may list secrets, but not read them, so its own warnings leave them out.
+            documents = [each.document for each in folder.manifest.documents]
+            for owner, holder in ((Client.over(transport), folder.env), (api, documents)):
+                if wanted := {str(ref["secret"]) for _, ref in find_refs(holder)}:
+                    for name in sorted(wanted - {each.name for each in owner.secrets.list()}):
+                        self._warn(f"what needs {name} fails until `rota secrets put {name}`.")
+        return applied
 
-def build_only(session: Session, release: Release, out: Path) -> None:
-    file = out / "template.yaml"
-    if file.exists() and not (out / ARCHIVE).exists():
-        raise Conflict(f"{file} is there already, and is not from an earlier build")
-    values = next_values(release.given, {}, {}, release.defaults)
-    _warn(session, *folder_warnings(release.folder.manifest, values))
-    if WORKERS not in release.given:
-        _warn(session, _unseen_account_warning(int(values[WORKERS])))
-    artifact = _build(session, release, values, out)
-    text = release.template.rendered(ARCHIVE, release.platform.architecture, values)
-    file.write_text(text, encoding="utf-8")
-    session.show(
-        {"template": str(file), "artifact": str(artifact.archive), "extras": artifact.extras},
-        f"Wrote {file} and {artifact.archive}.",
-    )
-
-
-def deploy(session: Session, release: Release, name: str, *, yes: bool) -> None:
-    if not re.fullmatch(_STACK_NAME, name):
-        raise Invalid.at("--stack", "should be letters, digits and hyphens, starting with a letter")
-    stack = Stack(name, session.options.region)
-    session.aside.say(
-        f"Deploying to the stack {name} in {stack.region}, account {stack.account}", "bold"
-    )
-    before, quota = stack.current(), stack.concurrency()
-    if before.is_wreck:
-        question = f"The first deploy of {name} failed, and its remains must be deleted. Go on?"
-        confirm(question, yes=yes)
-        stack.delete()
-    kept, kept_defaults = ({}, {}) if before.is_new else (before.parameters, stack.defaults())
-    if not (before.is_new or WORKERS in kept):
-        raise Conflict(f"the stack {name} is not Rota's; choose another name with --stack")
-    defaults = release.defaults | {WORKERS: str(workers_for(quota))}
-    values = next_values(release.given, kept, kept_defaults, defaults)
-    session.aside.say(
-        f"The account allows {quota:,} invocations at once; {WORKERS} is {values[WORKERS]}."
-    )
-    _warn(session, *capacity_warnings(quota, int(values[WORKERS])))
-    _warn(session, *folder_warnings(release.folder.manifest, values))
-    with TemporaryDirectory(prefix="rota-deploy-") as scratch:
-        code_uri = stack.upload(_build(session, release, values, Path(scratch)).archive)
-    # It is declared, empty, for `sam local` alone, and would hide the one that an emulator sets.
-    release.template.drop_variable("AWS_ENDPOINT_URL")
-    text = release.template.rendered(code_uri, release.platform.architecture, defaults)
-    change_set, changes = stack.propose(text, values, is_new=before.is_new)
-    _show_changes(session, changes, kept or defaults, values)
-    after = _execute(session, stack, change_set, changes, yes=yes)
-    _apply(session, release.folder, stack, after, changes or [])
-
-
-def _build(session: Session, release: Release, values: Mapping[str, str], out: Path) -> Artifact:
-    session.aside.say(f"Building for Lambda: {release.platform}.")
-    artifact = build(
-        release.folder,
-        release.platform,
-        out,
-        partial(_warn, session),
-        is_traced=bool(values["OtlpEndpoint"]),
-        has_layer=bool(values["HandlerLayerArn"]),
-    )
-    extras = f", with [{','.join(artifact.extras)}]" if artifact.extras else ""
-    session.aside.say(f"Built {artifact.unzipped_bytes / MB:,.0f} MB of code{extras}.")
-    return artifact
+    def _warn(self, *warnings: str) -> None:
+        for warning in warnings:
+            self._session.err.say(f"warning: {warning}", "yellow")
 
 
 def _show_changes(
-    session: Session,
-    changes: list[ResourceChange] | None,
-    old: Mapping[str, str],
-    new: Mapping[str, str],
+    out: Terminal, changes: _Changes, old: Mapping[str, str], new: Mapping[str, str]
 ) -> None:
     if changes is None:
-        session.aside.say("The stack is up to date.")
+        out.say("The stack is up to date.")
         return
-    rows = [
-        (
-            _SIGNS.get(each.action, Styled("~", "yellow")),
-            Styled("replace", "bold red") if each.replaces else each.action,
-            each.resource,
-            Styled(each.type, "dim"),
-        )
-        for each in changes
-    ]
+    rows: list[Sequence[Cell]] = []
+    for each in changes:
+        verb = Styled("replace", "bold red") if each.replaces else each.action
+        sign = _SIGNS.get(each.action, _CHANGED)
+        rows.append((sign, verb, each.resource, Styled(each.type, "dim")))
     rows += [
-        (
-            Styled("~", "yellow"),
-            "set",
-            name,
-            Styled("" if name in _SECRET else f"{old[name]!r} -> {value!r}"),
-        )
+        (_CHANGED, "set", name, "" if name in _SECRET else f"{old[name]!r} -> {value!r}")
         for name, value in new.items()
         if old.get(name, value) != value
     ]
-    session.aside.table((), rows)
+    out.table((), rows)
 
 
 def _execute(
-    session: Session,
-    stack: Stack,
-    change_set: str,
-    changes: list[ResourceChange] | None,
-    *,
-    yes: bool,
+    session: Session, stack: Stack, change_set: str, changes: _Changes, *, yes: bool
 ) -> Deployed:
     if changes is None:
         stack.discard(change_set)
@@ -225,46 +219,6 @@ def _execute(
         raise
     with session.err.progress("Deploying") as advance:
         return stack.execute(change_set, lambda done: advance(done, len(changes)))
-
-
-def _apply(
-    session: Session,
-    folder: Folder,
-    stack: Stack,
-    deployed: Deployed,
-    changes: list[ResourceChange],
-) -> None:
-    url = deployed.outputs["ApiUrl"]
-    # Said first, since the stack stands whatever becomes of the apply.
-    session.aside.say(f"The stack {stack.name} is ready. Applying {folder.root.name}.", "bold")
-    function = stack.resource("ApiFunction")
-    transport = ApiFunction(stack.client("lambda"), function, caller=stack.caller, target=url)
-    with Client.over(transport, session.user) as api:
-        applied = apply_folder(session, api, folder)
-        # The API may list secrets, but not read them, so its own warnings leave them out.
-        documents = [each.document for each in folder.manifest.documents]
-        for owner, holder in ((Client.over(transport), folder.env), (api, documents)):
-            if wanted := {str(ref["secret"]) for _, ref in find_refs(holder)}:
-                for name in sorted(wanted - {each.name for each in owner.secrets.list()}):
-                    _warn(session, f"what needs {name} fails until `rota secrets put {name}`.")
-    if session.as_json:
-        reply = {
-            "stack": stack.name,
-            "region": stack.region,
-            "url": url,
-            "outputs": deployed.outputs,
-        }
-        session.out.json(
-            reply | {"changes": [each._asdict() for each in changes], "applied": applied.written()}
-        )
-    else:
-        show_applied(session.out, applied)
-        session.out.line(f"export ROTA_URL={url}")
-
-
-def _warn(session: Session, *warnings: str) -> None:
-    for warning in warnings:
-        session.err.say(f"warning: {warning}", "yellow")
 
 
 def workers_for(quota: int) -> int:
