@@ -68,6 +68,11 @@ def test_a_bad_parameter_is_refused(name, value, told):
         Template().check({name: value})
 
 
+def test_a_refusal_does_not_repeat_a_value_that_may_hold_a_key():
+    with pytest.raises(Invalid, match=r"Search should be tavily, or a URL with \{query\} in it$"):
+        Template().check({"Search": "https://search.example/?key=sk-1&q={q}"})
+
+
 def test_the_rendered_template_differs_from_its_source_only_where_it_must(tmp_path):
     source = Template()
     text = source.rendered("rota.zip", "arm64", source.defaults | {"MaxActions": "10"})

@@ -66,7 +66,8 @@ class Template:
             if name not in known:
                 raise Invalid.at("--parameter", f"{name!r} is unknown; {choices(name, known)}")
             if problem := _problem(known[name], value):
-                raise Invalid.at("--parameter", f"{name} {problem}, not {value!r}")
+                shown = "" if name in _SECRET else f", not {value!r}"
+                raise Invalid.at("--parameter", f"{name} {problem}{shown}")
 
     def rendered(self, code_uri: str, architecture: str, defaults: Mapping[str, str]) -> str:
         self._at(*_FUNCTIONS, "CodeUri").value = code_uri
