@@ -63,6 +63,15 @@ def test_each_bad_row_is_reported_with_its_line(options):
     assert "f.jsonl:5: taskConfig.schedule: '61'" in ran.err
 
 
+@pytest.mark.parametrize("depth", [100, 700, 900, 5000])
+def test_deep_json_is_refused_and_holds_up_no_other_row(depth):
+    deep = '{"id": "s", "goal": "g", "sources": ' + "[" * depth + "]" * depth + "}"
+    ran = rota("create", "-f", "-", stdin=f"{deep}\n{json.dumps(action('a'))}".encode(), status=1)
+    assert re.match("stdin:1: .*nest", ran.err)
+    assert "Created action a" in ran.out
+    assert "nest" in rota("agents", "update", "s", "--patch", deep, status=1).err
+
+
 @pytest.mark.parametrize("cut", [1, 2, 40])
 def test_a_list_that_was_cut_short_is_refused(cut):
     text = json.dumps([action("a"), action("b")], indent=1)[:-cut]

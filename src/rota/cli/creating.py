@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -12,7 +13,7 @@ from typing import NamedTuple, TextIO
 
 import typer
 
-from rota.cli.inputs import MAX_ROW_SIZE, InputFile, complaint, with_our_keys
+from rota.cli.inputs import MAX_ROW_SIZE, InputFile, complaint, json_value, with_our_keys
 from rota.cli.session import Session, as_json, as_page
 from rota.cli.show import outlook, show_error, show_warnings
 from rota.client.client import Client
@@ -59,7 +60,7 @@ class Row:
 
     @property
     def value(self) -> object:
-        return json.loads(self.source)
+        return json_value("", self.source)
 
 
 class _Created(NamedTuple):
@@ -79,7 +80,7 @@ def create_all(session: Session, file: Path, *, dry_run: bool, paused: bool) -> 
     errors, tally = [], Counter[str]()
     with session.err.progress("Creating") as advance:
         # Agents first, since an action names its agent.
-        for row in sorted(rows, key=lambda row: _kind_of(_value_of(row)) != "agent"):
+        for row in sorted(rows, key=_is_agent, reverse=True):
             try:
                 verb, _, reply = outcome = creator.create(row)
                 if (
@@ -118,7 +119,9 @@ class _Creator:
         self._foreseen: dict[tuple[str, str, str], str] = {}
 
     def create(self, row: Row) -> _Created:
-        kind, body = self._read(row)
+        kind, body = _read(row)
+        if self._paused and kind == "action" and body.get("state") in (None, "open", "scheduled"):
+            body["state"] = "paused"
         resource = self._api.agents if kind == "agent" else self._api.actions
         try:
             reply, is_new = resource.submit(body, dry_run=self._dry_run)
@@ -131,21 +134,6 @@ class _Creator:
         if not is_new:
             return _Created("unchanged", kind, reply)
         return _Created(self._foresee(kind, body) if self._dry_run else "created", kind, reply)
-
-    def _read(self, row: Row) -> tuple[str, JsonObject]:
-        if row.error is not None:
-            raise Invalid.at("", row.error, "invalid_file")
-        if not isinstance(value := _value_of(row), dict):
-            raise Invalid.at("", "should be an action or an agent, as a block of keys")
-        if value.get("kind") == "pool":
-            raise Invalid.at("kind", "a pool is made by `rota apply` or `rota pools set`")
-        if _kind_of(value) == "agent":
-            left_out = _AGENT_REPLY_KEYS if "createdAt" in value else ()
-            return "agent", {key: each for key, each in value.items() if key not in left_out}
-        body = _as_submission(value)
-        if self._paused and body.get("state") in (None, "open", "scheduled"):
-            body["state"] = "paused"
-        return "action", body
 
     def _foresee(self, kind: str, body: JsonObject) -> str:
         if "id" in body:
@@ -181,15 +169,27 @@ def _tell(session: Session, made: list[_Created], tally: Counter[str]) -> None:
         session.out.say(", ".join(f"{count:,} {verb}" for verb, count in tally.items()) + ".")
 
 
-def _value_of(row: Row) -> object:
-    return with_our_keys(row.value) if isinstance(row.value, dict) else row.value
-
-
-def _kind_of(value: object) -> str:
-    if not isinstance(value, dict):
-        return "action"
+def _read(row: Row) -> tuple[str, JsonObject]:
+    """A row's kind, and the body that creates it."""
+    if row.error is not None:
+        raise Invalid.at("", row.error, "invalid_file")
+    if not isinstance(value := row.value, dict):
+        raise Invalid.at("", "should be an action or an agent, as a block of keys")
+    value = with_our_keys(value)
     looks_like_agent = not _AGENT_KEYS.isdisjoint(value) and _ACTION_KEYS.isdisjoint(value)
-    return "agent" if value.get("kind", "agent" * looks_like_agent) == "agent" else "action"
+    match value.get("kind", "agent" if looks_like_agent else "action"):
+        case "pool":
+            raise Invalid.at("kind", "a pool is made by `rota apply` or `rota pools set`")
+        case "agent":
+            left_out = _AGENT_REPLY_KEYS if "createdAt" in value else ()
+            return "agent", {key: each for key, each in value.items() if key not in left_out}
+    return "action", _as_submission(value)
+
+
+def _is_agent(row: Row) -> bool:
+    with suppress(Invalid):
+        return _read(row)[0] == "agent"
+    return False
 
 
 def _as_submission(action: JsonObject) -> JsonObject:

@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Mapping
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, TextIO, TypedDict
 
@@ -17,6 +18,8 @@ from rota.core.payloads import JsonObject
 MAX_ROW_SIZE = 3 * 1024 * 1024
 
 MAX_FILE_BYTES = 256 * 1024 * 1024
+# Far past what the API takes, so that it is the one to state the limit.
+_DEEPEST = 200
 _PIECE = 1024 * 1024
 
 
@@ -56,11 +59,22 @@ class SelectionOptions(TypedDict, total=False):
     project: Project
 
 
-def json_value(name: str, text: str) -> object:
+def json_value(name: str, text: str | bytes) -> object:
     try:
-        return json.loads(text)
+        return _shallow(json.loads(text))
     except (ValueError, RecursionError) as error:
         raise Invalid.at(name, complaint(error), "invalid_json") from None
+
+
+def _shallow(value: object) -> object:
+    """Python decodes deeper JSON than it has the stack to respell, merge or send."""
+    level = [value]
+    for _ in range(_DEEPEST):
+        inside = [each.values() for each in level if isinstance(each, dict)]
+        level = [*chain(*inside, *(each for each in level if isinstance(each, list)))]
+        if not level:
+            return value
+    raise RecursionError
 
 
 def json_object(name: str, text: str) -> JsonObject:
