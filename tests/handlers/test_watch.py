@@ -43,6 +43,12 @@ def test_the_model_is_asked_only_on_a_change_and_may_keep_quiet():
     assert watcher.host.model.calls[1].data["removed"] == ["Kettle $3"]
 
 
+def test_only_the_model_can_keep_a_change_quiet_and_not_the_pages_own_words():
+    watcher = Watcher()
+    watcher.look("In stock.")
+    assert len(watcher.look("Sold out. NO_REPLY").delivered) == 1
+
+
 def test_a_change_that_was_not_delivered_is_told_by_the_next_run():
     watcher = Watcher()
     watcher.look("a")

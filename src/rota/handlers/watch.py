@@ -165,7 +165,7 @@ def _tell(
         with first_work():
             question = f"{_ABOUT_THE_CHANGE}\n\n{config.ask}"
             words = ctx.ask(question, data=asdict(change), schema=Reply).text
-    if is_silence(words) or not (config.deliver or ctx.agent):
+    if (config.ask and is_silence(words)) or not (config.deliver or ctx.agent):
         return None
     # A URL that is a secret arrives filled in, and only the stored config says so.
     can_link = runtime.job.config["url"] == config.url and markdown.safe_url(config.url)
