@@ -35,7 +35,7 @@ def served():
 
     @shop.tool()
     def fetch(ctx: Context) -> str:
-        raise ToolError(f"{ctx.headers['authorization']} has no stock")
+        raise ToolError(f"{[*ctx.headers.values()]} has no stock")
 
     with socket.create_server(("127.0.0.1", 0)) as line:
         server = uvicorn.Server(uvicorn.Config(shop.streamable_http_app(), log_level="critical"))
@@ -78,10 +78,11 @@ def test_a_call_that_is_not_approved_is_not_made_and_the_run_goes_on(shop, answe
     assert words in told(run)[0]
 
 
-def test_an_allowed_tool_is_called_at_once_and_its_errors_hold_no_key(shop):
+@pytest.mark.parametrize("header", ["Authorization", "Cookie"])
+def test_an_allowed_tool_is_called_at_once_and_its_errors_hold_no_key(shop, header):
     server = {
         "url": shop.url,
-        "headers": {"Authorization": {"secret": "shop"}},
+        "headers": {header: {"secret": "shop"}},
         "allow": ["order", "fetch"],
     }
     replies = [calling("shop_fetch"), calling("order", item=[]), "Nothing."]

@@ -130,11 +130,12 @@ class Toolbox:
         self._config = config
         self._offered = {each.tool.name: each for each in offered}
         # A server may echo its credentials, and a model may be talked into passing them on.
-        self._credentials = [
+        secrets = list(runtime.host.revealed.values())
+        self._credentials = secrets + [
             text
             for server in config.mcp.values()
             for name, value in server.headers.items()
-            if re.search("auth|key|token|secret", name, re.IGNORECASE)
+            if value in secrets or re.search("auth|key|token|secret", name, re.IGNORECASE)
             for text in (value, value.rpartition(" ")[2])
         ]
 
