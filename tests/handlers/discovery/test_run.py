@@ -35,6 +35,11 @@ def test_the_best_entries_become_drafts(scout):
     }
 
 
+def test_a_link_whose_host_looks_like_a_sessions_id_stops_no_run(scout):
+    scout.publish({"title": "Odd", "link": "http://(S(a))/x:y"}, "Plain")
+    assert sorted(scout.run()) == ["Odd", "Plain"]
+
+
 @pytest.mark.parametrize(
     "config",
     [{"maxDrafts": 101}, {"minScore": 11}, {"maxAge": "0s"}, {"include": "?"}, {"draftType": ""}],

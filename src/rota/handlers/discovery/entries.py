@@ -137,7 +137,9 @@ def domain_of(url: str) -> str:
 
 def without_session(url: str) -> str:
     """For comparing only: it may leave a `?` or `&` that leads nowhere."""
-    return _SESSION.sub("", url)
+    bare = _SESSION.sub("", url)
+    # What looked like a session's id may have been the host, or a part of it.
+    return url if bare != url and absolute(url) and not absolute(bare) else bare
 
 
 def page_of(url: str) -> str:
