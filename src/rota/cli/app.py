@@ -33,7 +33,11 @@ JOBS: Mapping[str, Sequence[typer.Typer | tuple[str, typer.Typer]]] = {
         ("drafts", agents.drafts),
         ("documents", agents.documents),
     ],
-    "Give access": [("grants", access.grants), ("secrets", access.secrets), ("users", stack.users)],
+    "Give access": [
+        ("grants", access.grants),
+        ("secrets", access.secrets),
+        ("users", access.users),
+    ],
     "Operate a stack": [stack.commands, archive.commands, ("pools", stack.pools)],
 }
 

@@ -52,6 +52,10 @@ def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def in_full(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
 def seconds(amount: float | None) -> str:
     if amount is None:
         return ""
@@ -311,7 +315,6 @@ def _result_gist(result: object) -> str:
 
 
 def show_run(out: Terminal, run: "Run") -> None:
-    tokens = run.usage.input_tokens + run.usage.output_tokens
     out.facts(
         {
             "Run": Styled(run.id, "bold"),
@@ -334,7 +337,7 @@ def show_run(out: Terminal, run: "Run") -> None:
             "Blocked by": run.blocked_by,
             "Input": None if run.input in (None, {}) else compact(run.input),
             "Children": str(run.children or ""),
-            "Tokens": f"{tokens:,}" if tokens else None,
+            "Tokens": f"{run.usage.tokens:,}" if run.usage.tokens else None,
             "Cost": dollars(run.usage),
             "Error": None if run.attempt_errors else run.error,
         }

@@ -1,4 +1,4 @@
-"""Waiting for a run or a backfill, until it ends or someone interrupts."""
+"""Waiting for a run, until it ends or someone interrupts."""
 
 import signal
 from collections.abc import Callable, Iterator
@@ -11,7 +11,6 @@ from rota.cli.session import Session
 from rota.cli.show import waiting
 
 if TYPE_CHECKING:
-    from rota.contract.actions import BackfillView
     from rota.core.entities.run import Run
 
 LIVE = ("pending", "running")
@@ -70,13 +69,6 @@ def follow_waits(session: Session) -> Callable[["Run"], None]:
             session.err.say("Ctrl-C stops the watching, and leaves the run waiting.", "dim")
 
     return tell
-
-
-def wait_for_backfill(session: Session, action_id: str) -> "BackfillView":
-    with interruptible(session), session.err.progress("Backfilling") as advance:
-        return session.api.actions.wait_for_backfill(
-            action_id, on_progress=lambda now: advance(now.succeeded + now.failed, now.total)
-        )
 
 
 def note_if_unserved(session: Session) -> None:

@@ -7,7 +7,7 @@ import inspect
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import wraps
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
@@ -101,64 +101,56 @@ class _Command(TyperCommand):
                 raise typer.Exit(1) from None
 
 
-@dataclass(frozen=True)
-class ChosenActions:
-    ids: list[str]
-    # Names the pauses that this selection makes, so that resuming it ends no others.
-    group: str | None
+class Selection:
+    """The actions that a command names: by their ids, or by their project or agent."""
 
-    @property
-    def is_single(self) -> bool:
-        return self.group is None and len(self.ids) == 1
+    def __init__(
+        self, session: Session, ids: Sequence[str] | None, project: str | None, agent: str | None
+    ) -> None:
+        chosen = {"project": project, "agent": agent}
+        names = [f"{kind}:{name}" for kind, name in chosen.items() if name is not None]
+        if bool(ids) == bool(names):
+            raise typer.BadParameter("name the actions either by id, or by --project or --agent")
+        if "" in chosen.values():
+            raise typer.BadParameter("--project or --agent is empty")
+        # Names the pauses that this selection makes, so that resuming it ends no others.
+        self.group = " ".join(names) or None
+        if not ids:
+            page = session.api.actions.list(project=project, agent=agent).page()
+            ids = [each.id for each in page.items] + [each.id for each in unreadable_in(page)]
+        if not ids:
+            raise RotaError(f"no action matches {self.group}", code="action_not_found")
+        self._session, self.ids = session, list(dict.fromkeys(ids))
+        self.is_single = self.group is None and len(self.ids) == 1
 
-
-def select(
-    session: Session, ids: Sequence[str] | None, project: str | None, agent: str | None
-) -> ChosenActions:
-    chosen = {"project": project, "agent": agent}
-    group = " ".join(f"{kind}:{name}" for kind, name in chosen.items() if name is not None)
-    if bool(ids) == bool(group):
-        raise typer.BadParameter("name the actions either by id, or by --project or --agent")
-    if ids:
-        return ChosenActions(list(dict.fromkeys(ids)), None)
-    if "" in chosen.values():
-        raise typer.BadParameter("--project or --agent is empty")
-    listing = session.api.actions.list(project=project, agent=agent).page()
-    found = [each.id for each in listing.items] + [each.id for each in unreadable_in(listing)]
-    if not found:
-        raise RotaError(f"no action matches {group}", code="action_not_found")
-    return ChosenActions(found, group)
-
-
-def for_each(
-    session: Session,
-    selection: ChosenActions,
-    act: Callable[[str], ReplyT],
-    tell: Callable[[ReplyT], None],
-    is_good: Callable[[ReplyT], bool] = lambda reply: True,
-) -> None:
-    """One refusal holds up no other action, and makes the exit status 1."""
-    replies, failed = [], False
-    for action_id in selection.ids:
-        try:
-            replies.append(as_json(reply := act(action_id)))
-        except RotaError as error:
-            if selection.is_single:
-                raise
-            refusal, failed = ApiError.of(error), True
-            replies.append({"id": action_id, "error": refusal.error})
-            show_error(session.err, refusal.error, action_id)
-            if refusal.is_general:
-                session.err.say(f"Stopped after {len(replies):,} of {len(selection.ids):,}.")
-                break
-        else:
-            failed |= not is_good(reply)
-            if not session.as_json:
-                tell(reply)
-    if session.as_json:
-        session.out.json(replies[0] if selection.is_single else as_page(replies))
-    if failed:
-        raise typer.Exit(1)
+    def for_each(
+        self,
+        act: Callable[[str], ReplyT],
+        tell: Callable[[ReplyT], None],
+        is_good: Callable[[ReplyT], bool] = lambda reply: True,
+    ) -> None:
+        """One refusal holds up no other action, and makes the exit status 1."""
+        session, replies, failed = self._session, [], False
+        for action_id in self.ids:
+            try:
+                replies.append(as_json(reply := act(action_id)))
+            except RotaError as error:
+                if self.is_single:
+                    raise
+                refusal, failed = ApiError.of(error), True
+                replies.append({"id": action_id, "error": refusal.error})
+                show_error(session.err, refusal.error, action_id)
+                if refusal.is_general:
+                    session.err.say(f"Stopped after {len(replies):,} of {len(self.ids):,}.")
+                    break
+            else:
+                failed |= not is_good(reply)
+                if not session.as_json:
+                    tell(reply)
+        if session.as_json:
+            session.out.json(replies[0] if self.is_single else as_page(replies))
+        if failed:
+            raise typer.Exit(1)
 
 
 def find_action(session: Session, name: str) -> "ActionView | None":

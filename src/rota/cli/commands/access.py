@@ -1,32 +1,32 @@
-"""Grants and secrets."""
+"""Grants, secrets and users."""
 
 import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 
 import typer
 
 from rota.cli import inputs
 from rota.cli.commands import command, group
-from rota.cli.inputs import argument, option
+from rota.cli.inputs import argument, flag, option
 from rota.cli.session import Session, confirm
-from rota.cli.show import (
-    status,
-    when,
-)
+from rota.cli.show import status, when
 from rota.cli.terminal import Styled, Terminal
 from rota.core.errors import Invalid
 
 if TYPE_CHECKING:
     from rota.contract.stack import GrantView
+    from rota.core.entities.budget import Quota
 
 grants = group("Manage permission to run.")
 secrets = group("Store keys that only runs can read.")
+users = group("List, limit and delete users.")
 
 GrantId = Annotated[str, argument("ID", "The grant.")]
 Name = Annotated[str, argument("NAME", "As in {secret: NAME}.")]
+UserId = Annotated[str, argument("USER", "The user's id.")]
 
 # Far past any secret, so that the API is the one to state the limit.
 _MOST_BYTES_READ = 65_536
@@ -141,3 +141,64 @@ def _read(file: Path | None) -> str:
         return data.decode(json.detect_encoding(data)).rstrip("\r\n")
     except UnicodeDecodeError:
         raise Invalid.at("value", "is not UTF-8 or UTF-16 text") from None
+
+
+@command(users, "list")
+def list_users(session: Session, limit: inputs.Limit = None) -> None:
+    """List the users who have anything stored."""
+    session.show_list(
+        session.api.users.list(limit=limit),
+        lambda out, found: out.table((), [(each.id,) for each in found]),
+        "No users.",
+    )
+
+
+class _LimitOptions(TypedDict, total=False):
+    max_actions: Annotated[int | None, option("N", "Past it, a create is refused.", min=0)]
+    max_runs_per_day: Annotated[int | None, option("N", "Past it, runs are skipped.", min=0)]
+    max_tokens_per_day: Annotated[str | None, option("N", "Works as a budget does.")]
+    max_usd_per_day: Annotated[str | None, option("DOLLARS", "Works as a budget does.")]
+    max_searches_per_day: Annotated[
+        int | None, option("N", "Requests to the stack's search.", min=0)
+    ]
+    min_interval: Annotated[str | None, option("DURATION", "The shortest gap between slots.")]
+    max_concurrent_runs: Annotated[int | None, option("N", "Past it, runs must wait.", min=0)]
+    weight: Annotated[float | None, option("N", "Their share of a full pool; by default 1.")]
+
+
+@command(users)
+def limits(
+    session: Session,
+    user_id: UserId,
+    *,
+    reset: Annotated[bool, flag("--reset", "Those not given go back to the stack's.")] = False,
+    **wanted: Unpack[_LimitOptions],
+) -> None:
+    """Show a user's limits, or change those given."""
+    if not (wanted or reset):
+        session.show(session.api.users.limits(user_id), _show_limits)
+        return
+    api = session.connect(creates=True).users
+    change = api.replace_limits if reset else api.update_limits
+    session.show(change(user_id, **inputs.as_patch(wanted)), _show_limits)
+
+
+@command(users, "delete")
+def delete_user(session: Session, user_id: UserId, yes: inputs.Yes = False) -> None:
+    """Delete a user with all their data."""
+    confirm(f"Delete {user_id}, with all their actions, agents and history?", yes=yes)
+    session.show(session.api.users.delete(user_id), f"Deleted user {user_id}.")
+
+
+def _show_limits(out: Terminal, quota: "Quota") -> None:
+    limits = {
+        "Actions": quota.max_actions,
+        "Runs a day": quota.max_runs_per_day,
+        "Tokens a day": quota.max_tokens_per_day,
+        "Dollars a day": quota.max_usd_per_day,
+        "Searches a day": quota.max_searches_per_day,
+        "Shortest interval": quota.written()["minInterval"],
+        "Runs at once": quota.max_concurrent_runs,
+        "Weight": f"{quota.weight or 1:g}",
+    }
+    out.facts({name: "no limit" if each is None else str(each) for name, each in limits.items()})

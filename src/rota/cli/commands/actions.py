@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 import typer
 
 from rota.cli import inputs
-from rota.cli.commands import command, find_action, for_each, group, select
+from rota.cli.commands import Selection, command, find_action, group
 from rota.cli.inputs import argument, flag, option
 from rota.cli.session import Session, confirm
 from rota.cli.show import (
@@ -106,7 +106,6 @@ def _show_slots(out: Terminal, preview: "Preview") -> None:
 @command(commands)
 def validate(session: Session, path: YamlPath) -> None:
     """Check YAML files, with no database."""
-
     from rota.cli.folders import checked_folder
     from rota.core.edits.diff import search_warnings
     from rota.project.loading import not_ready, unknown_names
@@ -165,7 +164,7 @@ def convert(
     system: Annotated[bool, flag("--system", "A user's name comes before each command.")] = False,
 ) -> None:
     """Print YAML for a crontab, or for EventBridge Scheduler's JSON."""
-    from rota.cli.convert.crontab import convert_crontab, origin_of
+    from rota.cli.convert.crontab import Crontab
     from rota.cli.convert.eventbridge import AS_SCHEDULER_WRITES, convert_schedules
     from rota.project.loading import read_stream, read_text
     from rota.project.nodes import BadFile
@@ -179,7 +178,7 @@ def convert(
             conversion = convert_schedules(text, datetime.now(UTC))
         else:
             place = file if is_piped else file.absolute()
-            conversion = convert_crontab(text, origin_of(place, text, timezone, has_users=system))
+            conversion = Crontab(place, text, timezone, has_users=system).convert()
     except BadFile as error:
         raise Invalid.at("", f"{name}:{error.line}: {error.message}", error.code) from None
     except TimingError as error:
@@ -299,7 +298,7 @@ def update(
     if pool is not None:
         flags["pool"] = pool or None
     body = inputs.patch_of(patch, file, flags)
-    selection = select(session, ids, project, None if ids else agent)
+    selection = Selection(session, ids, project, None if ids else agent)
 
     def tell(new: "ActionView") -> None:
         verb = "Would update" if dry_run else "Updated"
@@ -309,7 +308,7 @@ def update(
             _show_edits(session.out, session.api.actions.get(new.id), new)
 
     act = partial(session.api.actions.patch, patch=body, dry_run=dry_run)
-    for_each(session, selection, act, tell)
+    selection.for_each(act, tell)
 
 
 def _show_edits(out: Terminal, before: "ActionView", after: "ActionView") -> None:
@@ -354,20 +353,13 @@ def delete(
     dry_run: inputs.DryRun = False,
 ) -> None:
     """Delete actions, cancelling their runs."""
-    selection = select(session, ids, project, agent)
+    selection = Selection(session, ids, project, agent)
     if dry_run:
-        for_each(
-            session,
-            selection,
+        selection.for_each(
             lambda action_id: {"id": session.api.actions.get(action_id).id, "deleted": False},
             lambda reply: session.out.say(f"Would delete {reply['id']}."),
         )
         return
     named = short(", ".join(selection.ids), 200)
     confirm(f"Delete {counted(len(selection.ids), 'action')} ({named})?", yes=yes)
-    for_each(
-        session,
-        selection,
-        session.api.actions.delete,
-        lambda reply: session.out.say(f"Deleted {reply.id}."),
-    )
+    selection.for_each(session.api.actions.delete, lambda it: session.out.say(f"Deleted {it.id}."))

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rota.cli import inputs
-from rota.cli.commands import command, for_each, group, select
+from rota.cli.commands import Selection, command, group
 from rota.cli.inputs import argument, flag, option
 from rota.cli.session import Session, as_page
 from rota.cli.show import backfill_text, gist, local, outlook, pause_text, show_run, status
 from rota.cli.terminal import Terminal
-from rota.cli.waiting import LIVE, note_if_unserved, wait_for_backfill, wait_for_run
+from rota.cli.waiting import LIVE, interruptible, note_if_unserved, wait_for_run
 from rota.core.text import counted
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def pause(
 
     A time with no offset is in each action's own zone. An active run finishes.
     """
-    selection = select(session, ids, project, agent)
+    selection = Selection(session, ids, project, agent)
     act = partial(
         session.api.actions.pause,
         reason=reason,
@@ -54,7 +54,7 @@ def pause(
         verb = "Would pause" if dry_run else "Paused"
         session.out.say(f"{verb} {action.id} {'; '.join(map(pause_text, own))}".rstrip())
 
-    for_each(session, selection, act, tell)
+    selection.for_each(act, tell)
 
 
 @command(commands)
@@ -70,7 +70,7 @@ def resume(
 
     With --project or --agent, only the pauses that were made that way end.
     """
-    selection = select(session, ids, project, agent)
+    selection = Selection(session, ids, project, agent)
     act = partial(session.api.actions.resume, reason=reason, group=selection.group, dry_run=dry_run)
 
     def tell(action: "ActionView") -> None:
@@ -81,7 +81,7 @@ def resume(
             verb = "Would resume" if dry_run else "Resumed"
             session.out.say(f"{verb} {action.id}. {outlook(action)}")
 
-    for_each(session, selection, act, tell)
+    selection.for_each(act, tell)
 
 
 @command(commands)
@@ -104,7 +104,7 @@ def trigger(
     ] = False,
 ) -> None:
     """Run an action now, paused or not."""
-    selection, wait = select(session, ids, project, agent), wait or dry_run
+    selection, wait = Selection(session, ids, project, agent), wait or dry_run
     data = None if run_input is None else inputs.json_object("--input", run_input)
     events = inputs.events(event)
 
@@ -125,7 +125,7 @@ def trigger(
     def is_good(run: "Run") -> bool:
         return run.status == "succeeded" if wait else run.status != "skipped"
 
-    for_each(session, selection, act, tell, is_good)
+    selection.for_each(act, tell, is_good)
     if not wait:
         note_if_unserved(session)
 
@@ -220,7 +220,11 @@ def backfill(
         if not begun.total:
             told = f"Nothing to run, of {counted(begun.slots_in_range, 'slot')} in that range."
     if wait:
-        reply = reply.model_copy(update=dict(wait_for_backfill(session, action_id)))
+        with interruptible(session), session.err.progress("Backfilling") as advance:
+            ended = actions.wait_for_backfill(
+                action_id, on_progress=lambda now: advance(now.succeeded + now.failed, now.total)
+            )
+        reply = reply.model_copy(update=dict(ended))
     session.show(reply, told or _backfill_news(action_id, reply))
     if reply.status == "running":
         note_if_unserved(session)

@@ -18,6 +18,7 @@ from rota.cli.show import (
     compact,
     dollars,
     gist,
+    in_full,
     local,
     seconds,
     short,
@@ -26,13 +27,7 @@ from rota.cli.show import (
     when,
 )
 from rota.cli.terminal import Styled, Terminal
-from rota.cli.waiting import (
-    LIVE,
-    follow_waits,
-    interruptible,
-    note_if_unserved,
-    wait_for_run,
-)
+from rota.cli.waiting import LIVE, follow_waits, interruptible, note_if_unserved, wait_for_run
 from rota.core.errors import Conflict, RotaError
 from rota.core.text import counted
 
@@ -378,10 +373,9 @@ def _show_approval(out: Terminal, approval: "Approval") -> None:
         }
     )
     out.line(f"Answer at {approval.url}")
-    if (data := approval.data) is not None:
+    if approval.data is not None:
         out.heading("Data")
-        text = data if isinstance(data, str) else json.dumps(data, indent=2, ensure_ascii=False)
-        out.text(text, indent=2)
+        out.text(in_full(approval.data), indent=2)
 
 
 def _read_log(

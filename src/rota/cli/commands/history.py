@@ -1,6 +1,5 @@
 """What has run and why, what will, and what is remembered."""
 
-import json
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import ceil
@@ -14,6 +13,7 @@ from rota.cli.show import (
     compact,
     dollars,
     gist,
+    in_full,
     local,
     relative,
     seconds,
@@ -25,7 +25,6 @@ from rota.cli.terminal import Cell, Styled, Terminal
 from rota.core.text import counted
 
 if TYPE_CHECKING:
-    from rota.contract.actions import MemoryView
     from rota.core.entities.action import Change
     from rota.core.entities.run import Run
     from rota.core.spending import Group, Month
@@ -150,11 +149,8 @@ def memory(
         session.show(resource.clear_memory(owner), f"Cleared the memory of {owner}.")
     else:
         found = resource.memory(owner)
-        session.show(found, _show_memory if found.values else f"{owner} remembers nothing.")
-
-
-def _show_memory(out: Terminal, found: "MemoryView") -> None:
-    out.text(json.dumps(found.values, indent=2, ensure_ascii=False))
+        told = in_full(found.values or f"{owner} remembers nothing.")
+        session.show(found, lambda out, _: out.text(told))
 
 
 def _show_history(out: Terminal, runs: Sequence["Run"]) -> None:
@@ -225,7 +221,8 @@ def _show_groups(out: Terminal, by: str, groups: Sequence["Group"]) -> None:
     usages = [each.usage for each in groups]
     sizes = [each.usd for each in usages]
     sizes = sizes if any(sizes) else [each.tokens for each in usages]
-    bars = ("█" * ceil(size / max(sizes) * _BAR_WIDTH) for size in sizes)
+    block = "█" if out.has_unicode else "#"
+    bars = (block * ceil(size / max(sizes) * _BAR_WIDTH) for size in sizes)
     rows = [
         (
             Styled(each.name, "bold"),
@@ -278,10 +275,9 @@ def _figures(summary: "Summary") -> list[str]:
 
 def _remarks(summary: "Summary") -> str:
     skips = ", ".join(f"{count:,} {reason}" for reason, count in summary.skipped.items())
-    tokens = summary.usage.input_tokens + summary.usage.output_tokens
     remarks = (
         skips and f"skipped: {skips}",
-        counted(tokens, "token") if tokens else None,
+        counted(summary.usage.tokens, "token") if summary.usage.tokens else None,
         dollars(summary.usage),
     )
     return "; ".join(filter(None, remarks))

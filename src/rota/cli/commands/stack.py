@@ -1,7 +1,7 @@
-"""For the operators of a stack: its health, users and pools."""
+"""For the operators of a stack: its health, and its pools."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,13 +19,10 @@ from rota.core.text import counted
 if TYPE_CHECKING:
     from rota.contract.runs import Failure
     from rota.contract.stack import PoolStatus
-    from rota.core.entities.budget import Quota
 
 commands = group()
-users = group("List, limit and delete users.")
 pools = group("Show and set the pools that limit runs at once.", lists_by_default=True)
 
-UserId = Annotated[str, argument("USER", "The user's id.")]
 PoolId = Annotated[str, argument("ID", "The pool.")]
 
 _SHOWN_IN_A_LIST = 10
@@ -93,67 +90,6 @@ def _show_failures(out: Terminal, runs: Sequence["Failure"]) -> None:
         (local(run.finished_at), run.user_id, run.action_id, status(run.status)) for run in runs
     ]
     out.table(("ended", "user", "action", "status"), rows, notes=[gist(run) for run in runs])
-
-
-@command(users, "list")
-def list_users(session: Session, limit: inputs.Limit = None) -> None:
-    """List the users who have anything stored."""
-    session.show_list(
-        session.api.users.list(limit=limit),
-        lambda out, found: out.table((), [(each.id,) for each in found]),
-        "No users.",
-    )
-
-
-class _LimitOptions(TypedDict, total=False):
-    max_actions: Annotated[int | None, option("N", "Past it, a create is refused.", min=0)]
-    max_runs_per_day: Annotated[int | None, option("N", "Past it, runs are skipped.", min=0)]
-    max_tokens_per_day: Annotated[str | None, option("N", "Works as a budget does.")]
-    max_usd_per_day: Annotated[str | None, option("DOLLARS", "Works as a budget does.")]
-    max_searches_per_day: Annotated[
-        int | None, option("N", "Requests to the stack's search.", min=0)
-    ]
-    min_interval: Annotated[str | None, option("DURATION", "The shortest gap between slots.")]
-    max_concurrent_runs: Annotated[int | None, option("N", "Past it, runs must wait.", min=0)]
-    weight: Annotated[float | None, option("N", "Their share of a full pool; by default 1.")]
-
-
-@command(users)
-def limits(
-    session: Session,
-    user_id: UserId,
-    *,
-    reset: Annotated[bool, flag("--reset", "Those not given go back to the stack's.")] = False,
-    **wanted: Unpack[_LimitOptions],
-) -> None:
-    """Show a user's limits, or change those given."""
-    if not (wanted or reset):
-        session.show(session.api.users.limits(user_id), _show_limits)
-        return
-    api = session.connect(creates=True).users
-    change = api.replace_limits if reset else api.update_limits
-    session.show(change(user_id, **inputs.as_patch(wanted)), _show_limits)
-
-
-@command(users, "delete")
-def delete_user(session: Session, user_id: UserId, yes: inputs.Yes = False) -> None:
-    """Delete a user with all their data."""
-    confirm(f"Delete {user_id}, with all their actions, agents and history?", yes=yes)
-    session.show(session.api.users.delete(user_id), f"Deleted user {user_id}.")
-
-
-def _show_limits(out: Terminal, quota: "Quota") -> None:
-    limits = {
-        "Actions": quota.max_actions,
-        "Runs a day": quota.max_runs_per_day,
-        "Tokens a day": quota.max_tokens_per_day,
-        "Dollars a day": quota.max_usd_per_day,
-        "Searches a day": quota.max_searches_per_day,
-        "Shortest interval": quota.written()["minInterval"],
-        "Runs at once": quota.max_concurrent_runs,
-        "Weight": f"{quota.weight or 1:g}",
-    }
-    out.facts({name: "no limit" if each is None else str(each) for name, each in limits.items()})
 
 
 @command(pools, "list")

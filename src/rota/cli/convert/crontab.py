@@ -4,9 +4,7 @@ import os
 import pwd
 import re
 import shutil
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -37,51 +35,69 @@ _AS_CRON = {
 _SPOOLS = ("/var/spool/cron", "/var/spool/cron/crontabs", "/var/spool/cron/tabs", "/var/at/tabs")
 
 
-@dataclass(frozen=True, kw_only=True)
-class CrontabOrigin:
-    """What cron knows of a crontab that is not in its text."""
-
-    # Asked only for a job with no CRON_TZ, since it may refuse.
-    timezone: Callable[[], str]
-    # Where a user's jobs start; None if the machine has no such user.
-    home_of: Callable[[str], str | None]
-    # A user's name comes before each command, as in /etc/crontab.
-    has_users: bool
-    # Whose crontab it is, if its place says so.
-    owner: str | None
-
-
 class _Refused(Exception):
     """A job would not do what it does under cron."""
 
 
-def convert_crontab(text: str, origin: CrontabOrigin) -> Conversion:
-    conversion, variables = Conversion(), {"PATH": CRONS_PATH}
-    conversion.comment("These run where ROTA_ALLOW_COMMANDS=1 is set.")
-    for number, line in enumerate(_lines(text), 1):
-        if line.startswith("#"):
-            conversion.comment(line[1:].removeprefix(" ").rstrip())
-        elif found := _VARIABLE.fullmatch(line.rstrip()):
-            name, value = found[2], _unquoted(found[3], number)
-            if name != "LOGNAME":
-                variables[name] = value
-            if caveat := _caveat(name, value):
-                conversion.note(number, f"{name}={value} {caveat}")
-        elif line:
-            what = f"`{' '.join(line.split())}`"
-            try:
-                action = _action(line, variables, origin)
-            except _Refused as refusal:
-                conversion.leave_out(number, what, str(refusal))
-            else:
-                conversion.add(number, what, _name(action["config"]["run"]), action)
-    return conversion
+class Crontab:
+    """As this machine's cron would see it. `has_users`: a user's name comes before each command."""
 
+    def __init__(self, file: Path, text: str, timezone: str | None, *, has_users: bool) -> None:
+        # Spaces at a line's end stay, as they may be escaped or be input.
+        self._lines = [line.lstrip().rstrip("\r") for line in text.split("\n")]
+        given = timezone and zone_name(timezone)
+        # Asked only for a job with no CRON_TZ, since it may refuse.
+        self._timezone = cache(lambda: given or machines_zone())
+        self._owner = file.name if str(file.parent) in _SPOOLS else None
+        self._has_users = has_users or (not self._owner and _is_systems(file, self._lines))
 
-def _first_words(text: str) -> set[str]:
-    """What follows each job's schedule: a user, or the start of a command."""
-    jobs = (_JOB.fullmatch(line) for line in _lines(text) if not _VARIABLE.fullmatch(line))
-    return {job[3] for job in jobs if job}
+    def convert(self) -> Conversion:
+        conversion, variables = Conversion(), {"PATH": CRONS_PATH}
+        conversion.comment("These run where ROTA_ALLOW_COMMANDS=1 is set.")
+        for number, line in enumerate(self._lines, 1):
+            if line.startswith("#"):
+                conversion.comment(line[1:].removeprefix(" ").rstrip())
+            elif found := _VARIABLE.fullmatch(line.rstrip()):
+                name, value = found[2], _unquoted(found[3], number)
+                if name != "LOGNAME":
+                    variables[name] = value
+                if caveat := _caveat(name, value):
+                    conversion.note(number, f"{name}={value} {caveat}")
+            elif line:
+                what = f"`{' '.join(line.split())}`"
+                try:
+                    action = self._action(line, variables)
+                except _Refused as refusal:
+                    conversion.leave_out(number, what, str(refusal))
+                else:
+                    conversion.add(number, what, _name(action["config"]["run"]), action)
+        return conversion
+
+    def _action(self, line: str, variables: dict[str, str]) -> JsonObject:
+        if not (job := _JOB.fullmatch(line)):
+            raise _Refused("it is not five fields and a command, nor NAME=value")
+        cron, command, first_word, rest = job.groups()
+        _check_schedule(cron)
+        user, command = (first_word, rest) if self._has_users else (self._owner, command)
+        if not (home := _home_of(user) if user else "~"):
+            where = "a system crontab names a user before each command, and " * self._has_users
+            raise _Refused(f"{where}this machine has no user `{user}`")
+        if first_word == "root" and rest and not self._has_users:
+            raise _Refused("cron would take `root` for the program; if it is a user, give --system")
+        _check_command(command)
+        run, stdin = split_input(command)
+        config = {"run": run, "stdin": stdin, "cwd": variables.get("HOME") or home}
+        delay = variables.get("RANDOM_DELAY", "").lstrip("0")
+        schedule = {
+            "cron": " ".join(cron.split()),
+            "timezone": variables.get("CRON_TZ") or self._timezone(),
+            "jitter": delay and f"{delay}m",
+        }
+        return {
+            "type": "command",
+            "config": config | _given({"user": user, "env": dict(variables)}),
+            "schedule": _given(schedule) | _AS_CRON,
+        }
 
 
 def split_input(command: str) -> tuple[str, str]:
@@ -95,38 +111,6 @@ def split_input(command: str) -> tuple[str, str]:
     line, *lines = parts
     stdin = "\n".join(lines)
     return line, stdin and stdin.removesuffix("\n") + "\n"
-
-
-def _lines(text: str) -> list[str]:
-    """Spaces at a line's end stay, as they may be escaped or be input."""
-    return [line.lstrip().rstrip("\r") for line in text.split("\n")]
-
-
-def _action(line: str, variables: dict[str, str], origin: CrontabOrigin) -> JsonObject:
-    if not (job := _JOB.fullmatch(line)):
-        raise _Refused("it is not five fields and a command, nor NAME=value")
-    cron, command, first_word, rest = job.groups()
-    _check_schedule(cron)
-    user, command = (first_word, rest) if origin.has_users else (origin.owner, command)
-    if not (home := origin.home_of(user) if user else "~"):
-        where = "a system crontab names a user before each command, and " * origin.has_users
-        raise _Refused(f"{where}this machine has no user `{user}`")
-    if first_word == "root" and rest and not origin.has_users:
-        raise _Refused("cron would take `root` for the program; if it is a user, give --system")
-    _check_command(command)
-    run, stdin = split_input(command)
-    config = {"run": run, "stdin": stdin, "cwd": variables.get("HOME") or home}
-    delay = variables.get("RANDOM_DELAY", "").lstrip("0")
-    schedule = {
-        "cron": " ".join(cron.split()),
-        "timezone": variables.get("CRON_TZ") or origin.timezone(),
-        "jitter": delay and f"{delay}m",
-    }
-    return {
-        "type": "command",
-        "config": config | _given({"user": user, "env": dict(variables)}),
-        "schedule": _given(schedule) | _AS_CRON,
-    }
 
 
 def _check_schedule(cron: str) -> None:
@@ -190,18 +174,6 @@ def _name(run: str) -> str:
     )
 
 
-def origin_of(file: Path, text: str, timezone: str | None, *, has_users: bool) -> CrontabOrigin:
-    """As this machine's cron would see it."""
-    given = timezone and zone_name(timezone)
-    owner = file.name if str(file.parent) in _SPOOLS else None
-    return CrontabOrigin(
-        timezone=cache(lambda: given or machines_zone()),
-        home_of=_home_of,
-        has_users=has_users or (not owner and _is_systems(file, text)),
-        owner=owner,
-    )
-
-
 def machines_zone(etc: Path = Path("/etc")) -> str:
     """The name of the zone that this machine's clock shows. It is never guessed."""
     setting = os.environ.get("TZ", str(etc / "localtime")).removeprefix(":") or "UTC"
@@ -233,11 +205,12 @@ def _has_rules(name: str, rules: Path) -> bool:
     )
 
 
-def _is_systems(crontab: Path, text: str) -> bool:
+def _is_systems(crontab: Path, lines: list[str]) -> bool:
     if crontab.parts[-2:] == ("etc", "crontab") or crontab.parent.name == "cron.d":
         return True
-    # Elsewhere, only if no job could be read the other way.
-    words = _first_words(text)
+    # Elsewhere, only if no word after a schedule could be a program.
+    jobs = (_JOB.fullmatch(line) for line in lines if not _VARIABLE.fullmatch(line))
+    words = {job[3] for job in jobs if job}
     return "root" in words and all(
         _home_of(word) and not shutil.which(word, path=CRONS_PATH) for word in words
     )
