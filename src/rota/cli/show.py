@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rota.cli.terminal import Cell, Styled, Terminal
 from rota.core.payloads import JsonObject
-from rota.core.text import counted, format_dollars, shorten, waits_text
+from rota.core.text import counted, format_dollars, shorten
 
 if TYPE_CHECKING:
     from rota.contract.actions import ActionView, ApplyReply, BackfillView, CountersView, PauseView
@@ -90,7 +90,7 @@ def when(time: datetime | None, now: datetime | None = None) -> str:
 def waiting(wait: "WaitingFor | None", now: datetime | None = None) -> str:
     if wait is None:
         return ""
-    return waits_text(wait.written(), lambda time: when(datetime.fromisoformat(time), now))
+    return wait.in_words(lambda time: when(time, now))
 
 
 def _roughly(amount: float) -> str:

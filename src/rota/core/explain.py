@@ -9,7 +9,6 @@ from rota.core.entities.run import Run
 from rota.core.limits import SILENT_EXECUTOR
 from rota.core.plan.slots import pause_detail
 from rota.core.summaries import ON_TIME_SECONDS
-from rota.core.text import waits_text
 from rota.core.values import Model, Time
 from rota.timing import Interval, Manual, format_duration, format_time
 
@@ -99,9 +98,9 @@ def explain(evidence: Evidence, asked: datetime) -> Explanation:
     sentences += _about_other_runs(evidence, slot)
     told_of = " ".join(sentences)
     sentences += (
-        _sentence(f"Run {run.id} {waits_text(run.waiting_for.written())}")
+        _sentence(f"Run {run.id} {run.waiting_for.in_words()}")
         for run in evidence.action.active
-        if run.waiting_for and waits_text(run.waiting_for.written()) not in told_of
+        if run.waiting_for and run.waiting_for.in_words() not in told_of
     )
     sentences += _about_now(evidence)
     text = " ".join(dict.fromkeys(sentences))
@@ -337,5 +336,5 @@ def _sentence(text: str) -> str:
 
 def _ending(run: Run) -> str:
     if run.waiting_for:
-        return waits_text(run.waiting_for.written())
+        return run.waiting_for.in_words()
     return _ENDINGS.get(run.status, run.status)

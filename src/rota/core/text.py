@@ -1,8 +1,7 @@
-"""Text cleaned and cut to size, and numbers and waits in words. It needs no pydantic."""
+"""Text cleaned and cut to size, and numbers in words. It needs no pydantic."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 # Controls that are not white space, halves of surrogate pairs, and overrides of text direction.
 _UNSEEN = "[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufeff]"
@@ -45,26 +44,3 @@ def format_dollars(dollars: float) -> str:
     """With cents, and as many more places as the amount has."""
     whole, _, places = f"{dollars:,.6f}".partition(".")
     return f"${whole}.{places.rstrip('0'):0<2}"
-
-
-def waits_text(wait: Mapping[str, Any], time_text: Callable[[str], str] = str) -> str:
-    """A `waitingFor`, as the API writes it, in words that can follow "The run"."""
-    name, until = wait["name"], wait["until"] and f" until {time_text(wait['until'])}"
-    where = f"in the pool {name}" if name else "under the quota max_concurrent_runs"
-    doing = {
-        "sleep": "sleeps",
-        "approval": f"waits for approval {wait['approvalId']}",
-        "signal": f"waits for the signal {name}",
-        "poll": f"waits for the poll {name}",
-        "pool": f"waits for a permit {where}",
-        "children": f"waits for the children of its step {name}",
-        "budget": "waits for room in its budget",
-    }[wait["kind"]]
-    clauses = [f"{doing}{until or ''}"]
-    if wait["nextLookAt"]:
-        clauses.append(f"looks again at {time_text(wait['nextLookAt'])}")
-    if others := wait["others"]:
-        clauses.append(f"has {counted(others, 'more wait')}")
-    if wait["question"]:
-        clauses.append(f"asks: {wait['question']}")
-    return "; it ".join(clauses)

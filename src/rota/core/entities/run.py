@@ -1,5 +1,6 @@
 """A run as its history shows it, and the outcome of one attempt at it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal
@@ -8,7 +9,9 @@ from pydantic import Field
 
 from rota.core.entities.memory import Edits, Whose
 from rota.core.entities.transcript import Usage as Usage
+from rota.core.text import counted
 from rota.core.values import Model, Time
+from rota.timing import format_time
 
 Trigger = Literal["schedule", "manual", "backfill", "child", "event"]
 RunStatus = Literal[
@@ -36,6 +39,28 @@ class WaitingFor(Model):
     question: str | None = None
     next_look_at: Time | None = None
     others: int = Field(0, description="How many more waits it has, in other tasks or threads.")
+
+    def in_words(self, time_text: Callable[[datetime], str] = format_time) -> str:
+        """Words that can follow "The run"."""
+        name = self.name
+        where = f"in the pool {name}" if name else "under the quota max_concurrent_runs"
+        doing = {
+            "sleep": "sleeps",
+            "approval": f"waits for approval {self.approval_id}",
+            "signal": f"waits for the signal {name}",
+            "poll": f"waits for the poll {name}",
+            "pool": f"waits for a permit {where}",
+            "children": f"waits for the children of its step {name}",
+            "budget": "waits for room in its budget",
+        }[self.kind]
+        clauses = [f"{doing} until {time_text(self.until)}" if self.until else doing]
+        if self.next_look_at:
+            clauses.append(f"looks again at {time_text(self.next_look_at)}")
+        if self.others:
+            clauses.append(f"has {counted(self.others, 'more wait')}")
+        if self.question:
+            clauses.append(f"asks: {self.question}")
+        return "; it ".join(clauses)
 
 
 class Wait(Model):
