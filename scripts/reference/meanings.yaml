@@ -77,7 +77,7 @@ McpServer:
 WatchConfig:
   url: The page.
   headers: Sent with the request.
-  deliver: Channels; by default, the agent's.
+  title: By default, the action's id and "has changed".
 PromptConfig:
   prompt: What to ask.
 DigestConfig:
