@@ -24,7 +24,7 @@ from rota.core.errors import MAX_PROBLEMS, Conflict, Invalid, RotaError, TooLarg
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, canonical_json, json_or_none
 from rota.project.nodes import BadFile, Block, FileReport, Node, Scalar, listed, parse
-from rota.project.values import MAX_EXPANDED_SIZE, ValueReader, is_not_anchor_holder
+from rota.project.values import MAX_EXPANDED_SIZE, ValueReader
 
 MAX_ROWS = 250_000
 MOST_ROWS_TOLD = 20
@@ -354,7 +354,7 @@ def _row(node: Node, reader: ValueReader) -> Row:
     if not isinstance(node, Block):
         return Row(node.line)
     reader.report = FileReport("")
-    value = reader.document(node, is_not_anchor_holder)
+    value = reader.document(node)
     if errors := reader.report.errors[:MAX_PROBLEMS]:
         told = (": ".join(filter(None, (each.field, each.message))) for each in errors)
         return Row(errors[0].line, error="; ".join(told))

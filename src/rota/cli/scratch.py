@@ -34,7 +34,7 @@ import rota
 from rota.adapters.clocks import SystemClock
 from rota.cli.inputs import json_value
 from rota.cli.session import Session
-from rota.cli.show import compact, dollars, seconds, short, status
+from rota.cli.show import compact, dollars, in_full, seconds, short, status
 from rota.cli.terminal import Styled, Terminal, plain
 from rota.cli.waiting import INTERRUPTED, LIVE, SeenWaits, on_signals
 from rota.client.client import Client
@@ -305,7 +305,7 @@ class _ScratchRun:
     def _ask(self, approval: Approval) -> None:
         self.out.heading(approval.question)
         if approval.data is not None:
-            self.out.text(_written(approval.data), indent=2)
+            self.out.text(in_full(approval.data), indent=2)
         try:
             while not (given := _YES_OR_NO.fullmatch(_answer("Approve? y or n, and any note: "))):
                 pass
@@ -430,13 +430,9 @@ def _show_traceback(error: BaseException) -> None:
 def _show_ending(out: Terminal, run: Run) -> None:
     cost = f"  {_cost(run.usage)}" * bool(run.usage.model_calls)
     out.line(status(run.status), cost)
-    if said := run.error or run.detail or (run.result is not None and _written(run.result)):
+    if said := run.error or run.detail or (run.result is not None and in_full(run.result)):
         out.text(said)
 
 
 def _cost(usage: Usage) -> str:
     return ", ".join(filter(None, (counted(usage.tokens, "token"), dollars(usage))))
-
-
-def _written(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)

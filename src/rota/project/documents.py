@@ -22,7 +22,7 @@ from rota.core.payloads import JsonObject, clip
 from rota.core.secrets import SecretRef
 from rota.core.values import check_id
 from rota.project.nodes import Block, FileReport, Node, Pair, Scalar, follow, listed, text_of
-from rota.project.values import ValueReader, expand, is_not_anchor_holder, typed
+from rota.project.values import ValueReader, expand, typed
 from rota.sdk.environment import as_word, check_name
 from rota.sdk.registry import BUILT_IN
 from rota.timing import TimingError, from_seconds_first, parse_rule
@@ -144,8 +144,12 @@ def _means_schedule(name: str, value: Node) -> bool:
 def _holds_schedule(node: Node) -> bool:
     if isinstance(node, Block):
         return not node.entries().keys().isdisjoint(RULE_KEYS)
+    return _is_rule(text_of(node))
+
+
+def _is_rule(text: str, zone: str | None = None) -> bool:
     try:
-        parse_rule(text_of(node))
+        parse_rule(text, zone)
     except TimingError:
         return False
     return True
@@ -216,17 +220,7 @@ def _as_block(schedule: object) -> JsonObject | None:
 def _names_zone(block: JsonObject) -> bool:
     """Whether the rule has a zone of its own, as `CRON_TZ=Asia/Tokyo 0 9 * * *` does."""
     rule = next((str(block[key]) for key in RULE_KEYS if block.get(key) is not None), "")
-    return _takes_zone(rule, None) and not (
-        _takes_zone(rule, "Asia/Tokyo") and _takes_zone(rule, "UTC")
-    )
-
-
-def _takes_zone(rule: str, zone: str | None) -> bool:
-    try:
-        parse_rule(rule, zone)
-    except TimingError:
-        return False
-    return True
+    return _is_rule(rule) and not (_is_rule(rule, "Asia/Tokyo") and _is_rule(rule, "UTC"))
 
 
 def _with_id(value: Any, action_id: str) -> Any:
@@ -250,18 +244,11 @@ class ProjectSettings:
 
 
 def read_settings(node: Block, reader: ValueReader) -> ProjectSettings:
-    document = with_keys(reader.document(node, is_not_anchor_holder), SETTINGS_KEYS)
+    document = with_keys(reader.document(node), SETTINGS_KEYS)
     settings = ProjectSettings(reader.report.file, node)
-    problems = [
-        *_unknown_keys(document, SETTINGS_KEYS),
-        *_read_project(document, settings),
-        *_read_quota(document, settings),
-        *_read_defaults(document, settings),
-        *_read_handlers(document, settings),
-        *_read_env(document, settings),
-    ]
-    for problem in problems:
-        reader.report.error_if_first(*follow(node, problem.path), problem.message, problem.code)
+    reader.report.refuse(node, _unknown_keys(document, SETTINGS_KEYS))
+    for read in (_read_project, _read_quota, _read_defaults, _read_handlers, _read_env):
+        reader.report.refuse(node, read(document, settings))
     return settings
 
 
@@ -385,7 +372,7 @@ def read_document(
         return PlacedDocument(report.file, node, document)
     if "schedule" not in document:
         if kind == "action":
-            _report_unscheduled(document, node, reader)
+            _report_unscheduled(document, node, report)
         return None
     line, keys = follow(node, ("schedule",))
     if document["schedule"] is None:
@@ -400,7 +387,11 @@ def read_document(
                 "webhook, config: {url: ...}}`, or give this document `kind: action` and a `type`"
             )
             report.error(line, keys, message, "no_defaults")
-        _check_schedule(document["schedule"], node, reader)
+        # It stays out of the manifest, but its errors are still wanted at once.
+        try:
+            Schedule.read(document["schedule"])
+        except Invalid as error:
+            report.refuse(node, (each.under("schedule") for each in error.problems))
         return None
     return PlacedDocument(report.file, node, action, inherited)
 
@@ -408,7 +399,7 @@ def read_document(
 def _own(kind: Kind, node: Block, reader: ValueReader) -> JsonObject:
     """`config:` with nothing after it is a key not given."""
     model = DOCUMENTS[kind]
-    document = as_declared(reader.document(node, is_not_anchor_holder), model) | {"kind": kind}
+    document = as_declared(reader.document(node), model) | {"kind": kind}
     return {k: v for k, v in document.items() if v is not None or k not in _OPTIONAL_KEYS}
 
 
@@ -439,20 +430,9 @@ def _seconds_first(schedule: object, node: Block, reader: ValueReader) -> object
         return schedule
 
 
-def _report_unscheduled(action: JsonObject, node: Block, reader: ValueReader) -> None:
-    problems = list(_unknown_keys(action, ActionDocument.model_fields))
-    for problem in problems:
-        reader.report.error(*follow(node, problem.path), problem.message, problem.code)
-    if not problems:
+def _report_unscheduled(action: JsonObject, node: Block, report: FileReport) -> None:
+    if problems := list(_unknown_keys(action, ActionDocument.model_fields)):
+        report.refuse(node, problems)
+    else:
         message = "is missing, so the action is left out, and applying its folder disables it"
-        reader.report.warn(node.line, ("schedule",), message, "not_scheduled")
-
-
-def _check_schedule(schedule: object, node: Block, reader: ValueReader) -> None:
-    """For a document that stays out of the manifest, whose errors are still wanted at once."""
-    try:
-        Schedule.read(schedule)
-    except Invalid as error:
-        for problem in error.problems:
-            line, keys = follow(node, ("schedule", *problem.path))
-            reader.report.error_if_first(line, keys, problem.message, problem.code)
+        report.warn(node.line, ("schedule",), message, "not_scheduled")

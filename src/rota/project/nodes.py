@@ -10,7 +10,7 @@ import yaml
 from yaml.reader import Reader
 
 from rota.core.edits.spelling import plain
-from rota.core.errors import Keys
+from rota.core.errors import Keys, Problem
 
 MAX_NESTING = 100
 MAX_FILE_VALUES = 500_000
@@ -91,10 +91,12 @@ class FileReport:
         self.errors.append(Finding(self.file, line, dotted(keys), message, code))
         self._misread.add((line, dotted(keys)))
 
-    def error_if_first(self, line: int, keys: Keys, message: str, code: str) -> None:
+    def refuse(self, node: "Node", problems: Iterable[Problem]) -> None:
         """A value that could not be read fails its checks too, which would tell nothing new."""
-        if (line, dotted(keys)) not in self._misread:
-            self.errors.append(Finding(self.file, line, dotted(keys), message, code))
+        for each in problems:
+            line, keys = follow(node, each.path)
+            if (line, dotted(keys)) not in self._misread:
+                self.errors.append(Finding(self.file, line, dotted(keys), each.message, each.code))
 
     def warn(self, line: int, keys: Keys, message: str, code: str) -> None:
         self.warnings.append(Finding(self.file, line, dotted(keys), message, code))

@@ -44,6 +44,8 @@ _KEY_AND_ODD_SPACE = re.compile(rf"\w+:{ODD_SPACE.pattern}")
 _WITH_EXPONENT = re.compile(r"-?[0-9]+(\.[0-9]+)?e[-+]?[0-9]+")
 _NTH_WEEKDAY = re.compile(r"\s+#[1-5]\s*($|[#,}])")
 
+_Wanted = Callable[[str], bool]
+
 
 def typed(text: str) -> str | int | float | bool | None:
     """An unquoted value. A number is one only if it would be written back as it was typed."""
@@ -77,7 +79,7 @@ def expand(text: str, env: Mapping[str, str]) -> tuple[str, list[str]]:
     return _REFERENCE.sub(fill, text), problems
 
 
-def is_not_anchor_holder(key: str) -> bool:
+def _is_not_anchor_holder(key: str) -> bool:
     return not key.startswith("x-")
 
 
@@ -89,7 +91,7 @@ class ValueReader:
         self.env = env
         self._room: float = MAX_EXPANDED_SIZE
 
-    def document(self, node: Block, wanted: Callable[[str], bool]) -> JsonObject:
+    def document(self, node: Block, wanted: _Wanted = _is_not_anchor_holder) -> JsonObject:
         """The wanted top-level keys. The others are not looked at."""
         self._check_duplicates(node, (), wanted)
         document = {}
@@ -133,7 +135,7 @@ class ValueReader:
             block[name] = self._value(value, last)
         return block
 
-    def _check_duplicates(self, node: Block, keys: Keys, wanted: Callable[[str], bool]) -> None:
+    def _check_duplicates(self, node: Block, keys: Keys, wanted: _Wanted) -> None:
         for block in node.with_merged():
             lines: dict[str, int] = {}
             for key, _ in block.pairs():
