@@ -73,7 +73,8 @@ class _Commands(Mapping[str, Any]):
 
 class _Root(TyperGroup):
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options | {"commands": _Commands()})
+        options["commands"] = _Commands()
+        super().__init__(**options)
 
     def list_commands(self, ctx: Any) -> list[str]:
         return list(self.commands)
