@@ -7,11 +7,13 @@ from typing import Any, Self
 
 import benchmarks.sides.rota_handler  # noqa: F401  Actions may name only a known handler.
 from rota.adapters.clocks import ManualClock
+from rota.contract.runs import ListRuns
 from rota.core.edits.submission import Submission
 from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, Usage
+from rota.core.entities.run import Outcome, Run, Usage
 from rota.core.ids import Caller
 from rota.engine.executor import Executor
+from rota.operations.history import list_runs
 from rota.ports.runner import Supervisor
 from rota.ports.runtime import Metrics, WakeUp
 from rota.ports.store import Item, Put, Store
@@ -89,8 +91,12 @@ class Stack:
     def create_now(self, action_id: str, handler: str, given: dict[str, Any]) -> None:
         self.create(action_id, {"at": self.clock.time.isoformat(), "input": given}, handler)
 
+    def only_run(self, action_id: str) -> Run:
+        (run,) = list_runs(self.app.operations.call(CALLER), ListRuns(action_id)).items
+        return run
+
     def expect(self, action_id: str, status: str) -> None:
-        (run,) = self.app.operations.history.runs(CALLER.ref(action_id))
+        run = self.only_run(action_id)
         if run.status != status:
             raise RuntimeError(f"the run of {action_id} is {run.status}, not {status}: {run.error}")
 

@@ -13,9 +13,10 @@ from benchmarks.aws.meter import Meter, Used
 from benchmarks.aws.tables import metered_table
 from benchmarks.stack import CALLER, MINUTE, Stack
 from rota.adapters.sqlite import SqliteStore
-from rota.core.edits.manifest import Manifest
+from rota.contract.actions import Apply, ApplyRequest
 from rota.engine.executor import earliest_wake
 from rota.functions.invocation import CloudWatchMetrics, structured_logger
+from rota.operations.apply import apply
 from rota.ports.runtime import WakeUp
 from rota.storage import keys
 
@@ -83,7 +84,7 @@ def _with_history(cron: str, runs: int) -> Stack:
     stack = Stack(SqliteStore(":memory:"))
     stack.results = _RESULTS
     stack.create("bare", cron)
-    stack.app.operations.applier.apply(CALLER, _manifest(cron))
+    apply(stack.app.operations.call(CALLER), Apply(_manifest(cron)))
     for _ in range(runs):
         slot = _next_slot(stack)
         for name in ACTIONS:
@@ -91,7 +92,7 @@ def _with_history(cron: str, runs: int) -> Stack:
     return stack
 
 
-def _manifest(cron: str) -> Manifest:
+def _manifest(cron: str) -> ApplyRequest:
     agent = {
         "kind": "agent",
         "id": "scout",
@@ -107,7 +108,7 @@ def _manifest(cron: str) -> Manifest:
     }
     documents = [agent, *(action | {"id": name} for name in ACTIONS if name != "bare")]
     filed = [{"file": "scout.yaml", "document": each} for each in documents]
-    return Manifest.model_validate({"project": "analytics", "documents": filed})
+    return ApplyRequest.model_validate({"project": "analytics", "documents": filed})
 
 
 def _take_over(stack: Stack, past: Stack) -> None:

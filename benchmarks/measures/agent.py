@@ -45,7 +45,7 @@ class _Agent(Stack):
 
     def converse(self) -> None:
         self.clock.time += MINUTE
-        self.app.operations.controls.trigger(CALLER, "a")
+        self.app.actions.trigger(CALLER, "a")
         self.wake(WakeUp(CALLER.ref("a")))
 
     def run(self, job: Job, supervisor: Supervisor) -> Outcome:

@@ -52,8 +52,7 @@ def _read(stack: Stack, path: str, pages: int) -> None:
 
 def _steps(count: int) -> tuple[Stack, str]:
     stack = _ran("steps", {"steps": count})
-    (run,) = stack.app.operations.history.runs(CALLER.ref("a"))
-    return stack, f"/actions/a/runs/{run.id}/steps"
+    return stack, f"/actions/a/runs/{stack.only_run('a').id}/steps"
 
 
 def _agenda(count: int) -> tuple[Stack, str]:

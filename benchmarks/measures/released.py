@@ -30,11 +30,13 @@ import gc, time, rota
 from benchmarks.stack import CALLER, MINUTE, Stack, WakeUp
 from rota.adapters.sqlite import SqliteStore
 from rota.core.edits.submission import Submission
-from rota.core.entities.agent import AgentDefinition
+from rota.core.entities.agent import Agent
+from rota.storage import keys
 rota.handler("plain")(lambda ctx: None)
 stack = Stack(SqliteStore(":memory:")).with_handlers()
 operations, task = stack.app.operations, {"scheduledType": "plain", "schedule": "* * * * *"}
-operations.agents.create(CALLER, AgentDefinition.read({"id": "s", "budget": {"usdPerDay": 1}}))
+agent, records = Agent.read({"id": "s", "budget": {"usdPerDay": 1}}), operations.ledger.records
+records.save(records.put(keys.agent(CALLER.user, "s"), agent))
 operations.actions.submit(CALLER, Submission.read({"id": "a", "agentId": "s", "taskConfig": task}))
 for runs in (20, 200):
     gc.freeze()  # as the fork server does
@@ -42,7 +44,7 @@ for runs in (20, 200):
     for _ in range(runs):
         stack.wake(WakeUp(CALLER.ref("a"), stack.clock.time.replace(second=0) + MINUTE))
 took = time.process_time() - began
-assert [run.status for run in operations.history.runs(CALLER.ref("a"))] == ["succeeded"] * 220
+assert [run.status for run in operations.reader.rows(CALLER.ref("a"))] == ["succeeded"] * 220
 print(took / runs)
 """
 _RELEASE = _HOME / "bin" / "python", _HOME / "tree"

@@ -18,11 +18,13 @@ from benchmarks.sides.rota_side import Rota
 from benchmarks.stack import CALLER, Stack
 from rota import Client
 from rota.adapters.sqlite import SqliteStore
+from rota.contract.stack import CreatePool
 from rota.core.edits.submission import Submission
 from rota.core.entities.budget import Pool
 from rota.core.entities.job import Job
 from rota.core.entities.run import Outcome
 from rota.engine.attempt import Claim
+from rota.operations.pools import create_pool
 from rota.ports.runner import Supervisor
 
 SIZE, LINE, SECONDS = 10, 1000, 0.5
@@ -84,7 +86,7 @@ def _requests(line: int) -> float:
     store = Mock(wraps=SqliteStore(":memory:"))
     stack = _Pooled(store)
     operations, worker = stack.app.operations, stack.app.worker
-    operations.pools.put(Pool(id="llm", concurrency=SIZE))
+    create_pool(operations.call(CALLER), CreatePool(Pool(id="llm", concurrency=SIZE)))
     task = {"scheduledType": "noop", "schedule": {"at": stack.clock.time.isoformat()}}
     for index in range(line):
         body = {"id": f"a{index}", "pool": "llm", "taskConfig": task}

@@ -1,7 +1,7 @@
 import pytest
 
-from rota.api import calls
 from rota.core.ids import digest
+from rota.operations import calls
 
 
 def ids(items):

@@ -301,7 +301,7 @@ def test_events_go_with_their_user_even_one_that_arrives_meanwhile(world, before
     post = poster(world, world.call("POST", "/actions", body, caller=ann)["hookUrl"])
     post([1])
     assert "accepted" in keys_of(world)
-    before_commit(world, lambda: world.app.operations.deletion.delete_user(ann), 1)
+    before_commit(world, lambda: world.call("DELETE", "/users/-", id=ann.user), 1)
     assert post([2]) == 404
     assert keys_of(world) == set()
 

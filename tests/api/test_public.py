@@ -9,7 +9,7 @@ import pytest
 import urllib3
 
 from rota.adapters import server_tokens
-from rota.api import app
+from rota.api import public
 from rota.api.http import ApiResponse
 from rota.api.public import PublicRoute
 from rota.functions import api, invocation
@@ -30,7 +30,7 @@ FOREIGN = {"Origin": "https://other.example", "Content-Type": "text/plain"}
 
 @pytest.fixture(autouse=True)
 def public_routes(monkeypatch):
-    monkeypatch.setattr(app, "PUBLIC", (ECHO, replace(ECHO, name="other")))
+    monkeypatch.setattr(public, "PUBLIC", (ECHO, replace(ECHO, name="other")))
 
 
 @pytest.fixture

@@ -8,11 +8,12 @@ import pytest
 from pydantic import create_model
 
 from rota import ChildFailed, TryAgain, handler
+from rota.contract.stack import ExportItems
 from rota.core.ids import Caller
-from rota.operations.recovery import Exporter
 from rota.storage import keys
 from rota.storage.children import Lanes
 from tests.support.durable import Calls, Runs, runs
+from tests.support.operations import ask
 from tests.support.world import World
 
 __all__ = ["runs"]
@@ -409,7 +410,7 @@ def test_children_expire_and_go_with_their_user(runs, kid):
     kid(lambda ctx: ctx.input["n"] and ctx.wait_for("go"))
     runs.start(mapping(4, concurrency=2))
     world.call("POST", at(runs, 1, "/signals/other"))
-    exported = [item for _, item in Exporter(world.app.operations).items(None)]
+    exported = ask(world.app.operations, Caller(), ExportItems()).items
     rows = [item for item in exported if item.sort.startswith((keys.CHILD, keys.QUEUED))]
     assert [bool(item.expires_at) for item in rows] == [True] * 4
     assert world.call("DELETE", "/users/default", caller=Caller())["deleted"]

@@ -10,7 +10,6 @@ from rota.core.entities.run import Outcome, Wait, WaitingFor
 from rota.core.errors import Unavailable
 from rota.core.ids import Caller
 from rota.engine.ready import ReadyActions
-from rota.operations.pools import Pools
 from rota.ports.runtime import WakeUp
 from rota.ports.store import Delete
 from rota.storage import keys
@@ -190,7 +189,7 @@ def test_an_action_made_while_its_pool_is_deleted_runs_only_once_the_pool_is_bac
         add(world, "a")
         return []
 
-    with patch.object(Pools, "_actions_in", none_yet):
+    with patch("rota.operations.pools._actions_in", none_yet):
         world.call("DELETE", "/pools/llm")
     assert world.claims() == []
     [run] = world.runs("a")

@@ -5,6 +5,7 @@ import pytest
 from rota.core.ids import Caller
 from rota.ports.store import Put
 from rota.storage import keys
+from rota.storage.workspace import StoredWorkspace
 from tests.stored.sample import fill, replies
 from tests.support.durable import Calls, runs
 from tests.support.world import World
@@ -128,7 +129,7 @@ def test_a_review_that_was_replaced_does_not_return(world, monkeypatch):
     draft = world.items("/agents/scout/drafts")[0]
     world.call("POST", f"/agents/scout/drafts/{draft['id']}/review", {"score": 1})
     restore(world, items)
-    workspace = world.app.operations.agents.workspace("default", "scout")
+    workspace = StoredWorkspace(world.app.records, "default", "scout")
     assert [review.score for review in workspace.feedback()] == [1]
 
 

@@ -8,9 +8,12 @@ from hashlib import sha256
 from random import Random
 
 from rota.contract.actions import PauseAction
+from rota.contract.runs import CancelRun
+from rota.contract.stack import CreatePool
 from rota.core.edits.submission import Submission
 from rota.core.entities.budget import Pool
 from rota.core.entities.run import Outcome, Run
+from rota.operations import hooks
 from rota.ports.store import Put
 from rota.storage import keys
 from rota.storage.actions import action_of
@@ -23,6 +26,7 @@ from tests.simulation.operators import CALLER
 from tests.simulation.queue import FaultyQueue
 from tests.simulation.store import FaultyStore
 from tests.simulation.world import Result, assemble, is_calm, silence
+from tests.support.operations import ask
 
 LOST = "no accepted event is lost"
 ONCE = "an event is in one run"
@@ -83,7 +87,7 @@ class _World:
 
     def _set_up(self):
         choice = self.random.choice
-        self.operations.pools.put(Pool(id="pool", concurrency=1))
+        ask(self.operations, CALLER, CreatePool(Pool(id="pool", concurrency=1)))
         for action_id in _IDS:
             schedule = {"at": "manual", "overlapPolicy": choice(["skip", "allow", "cancel"])}
             action = {
@@ -99,7 +103,7 @@ class _World:
 
         def post():
             token, headers = self.actions[action_id].hook_token, {"idempotency-key": delivery}
-            reply = self.operations.hooks.receive(token, headers, b"{}")
+            reply = hooks.receive(self.operations, token, headers, b"{}")
             self.counts[f"events {reply['status']}"] += 1
             self.accepted[action_id].add(delivery)
 
@@ -117,11 +121,11 @@ class _World:
         return found
 
     def _meddle(self):
-        action, controls = self.actions[self.random.choice(_IDS)], self.operations.controls
+        action = self.actions[self.random.choice(_IDS)]
         if action.active and self.random.random() < 0.5:
-            controls.cancel(CALLER, action.id, action.active[0].id)
+            ask(self.operations, CALLER, CancelRun(action.id, action.active[0].id))
         else:
-            controls.pause(CALLER, PauseAction(action.id, until="in 20s"))
+            ask(self.operations, CALLER, PauseAction(action.id, until="in 20s"))
 
     def run(self, job, supervisor):
         seen = [event.delivery_id for event in job.events]

@@ -21,7 +21,7 @@ from rota.durable.waits import Waits
 from rota.engine.attempt import AttemptSupervisor
 from rota.engine.executor import Executor
 from rota.engine.worker import Worker
-from rota.operations import durable
+from rota.operations import children, durable
 from rota.ports.store import Expect, Put
 from rota.storage import ledger
 from rota.storage.heartbeat import Heartbeat
@@ -155,7 +155,7 @@ def request_is_looked_for():
 @breaks("a request acts once")
 def trigger_key_is_kept():
     numbers = count()
-    return [patch("rota.operations.controls.digest", lambda *parts: str(next(numbers)))]
+    return [patch("rota.operations.actions.digest", lambda *parts: str(next(numbers)))]
 
 
 @breaks("no stale attempt")
@@ -342,7 +342,7 @@ def rerun_keeps_survived_failures():
     def steps_to_keep(real, *arguments):
         return {path: step for path, step in real(*arguments).items() if step.finished_at}
 
-    return [around(durable, "steps_to_keep", steps_to_keep)]
+    return [around(children, "steps_to_keep", steps_to_keep)]
 
 
 @breaks("progress earns an attempt", seed=27)
@@ -432,12 +432,12 @@ def max_duration_ends_a_wait():
 
 @breaks("reruns go on", seed=8)
 def rerun_copies_steps():
-    return [patch.object(durable, "steps_to_keep", lambda *arguments: {})]
+    return [patch.object(children, "steps_to_keep", lambda *arguments: {})]
 
 
 @breaks("reruns go on", seed=16)
 def rerun_repeats_timed_out_waits():
-    return [patch.object(durable, "steps_to_keep", lambda steps, *arguments: steps)]
+    return [patch.object(children, "steps_to_keep", lambda steps, *arguments: steps)]
 
 
 @breaks("keys are not shared", seed=8)

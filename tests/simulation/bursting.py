@@ -7,6 +7,7 @@ from hashlib import sha256
 from random import Random
 
 from rota.contract.actions import PauseAction
+from rota.contract.stack import RevokeGrant
 from rota.core.edits.submission import Submission
 from rota.core.entities.run import Outcome, Run
 from rota.engine.ready import LocalQueue, ReadAhead, due_entries
@@ -22,6 +23,7 @@ from tests.simulation.loop import START, Actor, Loop
 from tests.simulation.operators import CALLER
 from tests.simulation.store import FaultyStore
 from tests.simulation.world import Result, assemble, is_calm, silence
+from tests.support.operations import ask
 
 FINISHED = "a finished run is not repeated"
 OBEYED = "a change before the slot is obeyed"
@@ -109,11 +111,11 @@ class _World:
         action, operations = self.random.choice([*self.actions.values()]), self.operations
         [change] = self.random.choices(["pause", "edit", "revoke", "delete"], [4, 4, 3, 1])
         if change == "pause":
-            operations.controls.pause(CALLER, PauseAction(action.id, until="in 20s"))
+            ask(operations, CALLER, PauseAction(action.id, until="in 20s"))
         elif change == "edit":
             operations.actions.patch(CALLER, action.id, {"title": str(self.random.random())})
         elif change == "revoke":
-            operations.grants.revoke(CALLER, action.grant_id)
+            ask(operations, CALLER, RevokeGrant(action.grant_id))
         else:
             operations.actions.delete(CALLER, action.id)
 

@@ -15,6 +15,7 @@ from tests.simulation.checks.step import require
 from tests.simulation.handlers import RandomRunner
 from tests.simulation.loop import Actor
 from tests.simulation.operators import CALLER, Operators
+from tests.support.operations import runs_of
 
 _STALLS = "handler stalled"
 # As one does whose worker is frozen, or whose last request is still on its way.
@@ -244,7 +245,7 @@ class DurableOperators(Operators):
     def _answer(self, action_id, run_id, step):
         approved, note = self._random.random() < 0.5, str(next(self._numbers))
         request = (Approve if approved else Reject)(step.approval.id, note=note)
-        self._services.approvals.answer(CALLER, request)
+        self._ask(request)
         self._observer.durable.answered(action_id, run_id, step.name, approved)
 
     def signal_early(self, action_id):
@@ -258,7 +259,7 @@ class DurableOperators(Operators):
 
         def send():
             signal = SendSignal(action_id, run_id, _SIGNAL, number, idempotency_key=key)
-            self._services.durable.signal(CALLER, signal)
+            self._ask(signal)
             self._observer.durable.signalled(action_id, run_id, data)
 
         self._request(wait, send)
@@ -266,8 +267,8 @@ class DurableOperators(Operators):
             self._request(wait + self._random.choice([0, 5]), send)
 
     def rerun(self, action_id):
-        rows = self._services.history.runs(CALLER.ref(action_id))
-        ran = [row for row, _ in zip(rows, range(6), strict=False) if row.attempts]
+        rows = runs_of(self._services, CALLER.ref(action_id), limit=6)
+        ran = [row for row in rows if row.attempts]
         if ended := [row for row in ran if row.finished_at]:
             old = self._random.choice(ended)
             start, fresh = self._random.choice(
@@ -275,4 +276,4 @@ class DurableOperators(Operators):
             )
             self._loop.actor.reruns_whole = not (start or fresh)
             request = Rerun(action_id, old.id, from_step=start, fresh=fresh)
-            self._services.durable.rerun(CALLER, request)
+            self._ask(request)

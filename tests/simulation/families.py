@@ -4,9 +4,10 @@ from functools import partial
 from random import Random
 
 from rota import ChildFailed
-from rota.contract.runs import Rerun
+from rota.contract.agents import AgentRequest, CreateAgent
+from rota.contract.runs import CancelRun, ListChildren, Rerun
+from rota.contract.stack import CreatePool
 from rota.core.edits.submission import Submission
-from rota.core.entities.agent import AgentDefinition
 from rota.core.entities.budget import Pool
 from rota.core.entities.run import Children, Run
 from rota.core.ids import depth_of, digest, parent_run
@@ -19,6 +20,7 @@ from tests.simulation.checks.bills import PRICE, Bills, cost
 from tests.simulation.checks.step import require
 from tests.simulation.operators import CALLER
 from tests.simulation.spending import SpendingWorld, simulate_spending
+from tests.support.operations import ask, runs_of
 
 ONCE, ORPHAN = "each child ends once", "no orphan starts"
 ADDS_UP, OVERSTATED = "a parent's counts add up", "usage is not overstated"
@@ -62,9 +64,10 @@ class _World(SpendingWorld):
         operations, random = self.app.operations, self.random
         budget = {"usd_per_run": self.bills.ceilings["usd", "run"] / 10**6}
         model = {"provider": "bedrock", "name": "m", "price": PRICE}
-        agent = AgentDefinition.read({"id": "ann", "model": model, "budget": budget})
-        operations.agents.create(CALLER, agent)
-        operations.pools.put(Pool(id="api", concurrency=random.randint(1, 3), rate="4/5s"))
+        agent = AgentRequest.read({"id": "ann", "model": model, "budget": budget})
+        ask(operations, CALLER, CreateAgent(agent))
+        pool = Pool(id="api", concurrency=random.randint(1, 3), rate="4/5s")
+        ask(operations, CALLER, CreatePool(pool))
         for number in range(_PARENTS):
             schedule = {"cron": "1-2 9 * * *", "timeout": "20s", "overlapPolicy": "allow"}
             schedule["input"] = {"n": random.getrandbits(16)}
@@ -82,13 +85,13 @@ class _World(SpendingWorld):
     def _meddle(self):
         operations, random = self.app.operations, self.random
         ref = CALLER.ref(f"a{random.randrange(_PARENTS)}")
-        for run in list(operations.history.runs(ref))[:1]:
+        for run in runs_of(operations, ref)[:1]:
             if run.finished_at:
-                operations.durable.rerun(CALLER, Rerun(ref.id, run.id))
+                ask(operations, CALLER, Rerun(ref.id, run.id))
             else:
-                children = operations.history.children(ref, run.id, None)
+                children = ask(operations, CALLER, ListChildren(ref.id, run.id)).items
                 chosen = random.choice([run, random.choice([run, *children])])
-                operations.controls.cancel(CALLER, ref.id, chosen.id)
+                ask(operations, CALLER, CancelRun(ref.id, chosen.id))
 
     def committed(self, actor, since, writes):
         super().committed(actor, since, writes)
@@ -113,7 +116,7 @@ class _World(SpendingWorld):
         left = [key for key in self.app.store.items if key.sort.startswith(keys.LANE)]
         require(not left, "all drains", "{} is left", left[:1])
         for ref in (CALLER.ref(f"a{number}") for number in range(_PARENTS)):
-            for run in self.app.operations.history.runs(ref):
+            for run in runs_of(self.app.operations, ref):
                 self.counts[f"parents {run.status}"] += run.count
                 self._check_family(ref, run)
 
@@ -123,7 +126,7 @@ class _World(SpendingWorld):
         most = sum(cost("usd", each.most) for each in self.bills.calls if each.run == key)
         require(round(run.usage.usd * 10**6) <= most, OVERSTATED, "{} {}", run.id, run.usage)
         if run.status == "succeeded":
-            children = list(self.app.operations.history.children(ref, run.id, None))
+            children = ask(self.app.operations, CALLER, ListChildren(ref.id, run.id)).items
             tally = sum(map(Children.of, children), Children(len(children)))
             require(run.result and run.children == tally, ADDS_UP, "{} {}", run.children, tally)
             self.bills.check_usage(key, run.usage)

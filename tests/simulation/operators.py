@@ -3,14 +3,20 @@
 from datetime import timedelta
 from itertools import count
 
-from rota.contract.actions import PauseAction, ResumeAction, StartBackfill
-from rota.contract.stack import CreateGrant
+from rota.contract.actions import CancelBackfill, PauseAction, ResumeAction, StartBackfill
+from rota.contract.agents import AgentRequest, CreateAgent, PatchAgent
+from rota.contract.runs import CancelRun
+from rota.contract.stack import (
+    CreateGrant,
+    DeleteGrant,
+    RevokeGrant,
+)
 from rota.core.edits.submission import Submission
-from rota.core.entities.agent import AgentDefinition
 from rota.core.ids import Caller
 from rota.sdk.registry import handler
 from rota.timing import format_time
 from tests.simulation.loop import Actor
+from tests.support.operations import ask, runs_of
 
 CALLER = Caller(name="dana")
 _AGENT = "scout"
@@ -48,7 +54,7 @@ class Operators:
 
     def begin(self):
         def set_up():
-            self._services.agents.create(CALLER, AgentDefinition.read({"id": _AGENT}))
+            self._ask(CreateAgent(AgentRequest(id=_AGENT)))
             for action_id in self.ids:
                 self._request(self._random.uniform(0, 5), self.create, action_id)
 
@@ -56,7 +62,7 @@ class Operators:
         self._loop.after(10, self._meddle)
 
     def resume_agent(self, wait=0):
-        self._request(wait, self._services.agents.patch, CALLER, _AGENT, {"status": "active"})
+        self._request(wait, self._ask, PatchAgent(_AGENT, {"status": "active"}))
 
     def disable_all(self):
         for action_id in self.ids:
@@ -73,6 +79,9 @@ class Operators:
         names = random.choices([*_WEIGHTS], [*_WEIGHTS.values()], k=random.choice([1, 1, 2, 3]))
         for name in names:
             self._request(wait + random.random() / 20, getattr(self, name), action_id)
+
+    def _ask(self, verb):
+        return ask(self._services, CALLER, verb)
 
     def _request(self, wait, operation, *arguments):
         self._loop.after(wait, self._loop.spawn, Actor("operator"), lambda: operation(*arguments))
@@ -111,10 +120,10 @@ class Operators:
         until = self._random.choice([None, self._time(300, 900)])
         if until is None:
             self._request(self._random.uniform(0, 900), self.resume, action_id)
-        self._services.controls.pause(CALLER, PauseAction(action_id, start=start, until=until))
+        self._ask(PauseAction(action_id, start=start, until=until))
 
     def resume(self, action_id):
-        self._services.controls.resume(CALLER, ResumeAction(action_id))
+        self._ask(ResumeAction(action_id))
 
     def trigger(self, action_id):
         key = self._random.choice([None, f"key-{next(self._numbers)}"])
@@ -123,32 +132,31 @@ class Operators:
             self._request(wait, self._trigger, action_id, key, key or next(self._numbers))
 
     def _trigger(self, action_id, key, request):
-        controls = self._services.controls
-        run_id = controls.trigger(CALLER, action_id, run_input={"request": request}, key=key)
+        actions = self._services.actions
+        run_id = actions.trigger(CALLER, action_id, run_input={"request": request}, key=key)
         self._observer.triggered(run_id, request)
 
     def cancel(self, action_id):
-        rows = self._services.history.runs(CALLER.ref(action_id))
-        recent = [row.id for row, _ in zip(rows, range(4), strict=False)]
+        recent = [row.id for row in runs_of(self._services, CALLER.ref(action_id), limit=4)]
         if recent:
-            self._services.controls.cancel(CALLER, action_id, self._random.choice(recent))
+            self._ask(CancelRun(action_id, self._random.choice(recent)))
 
     def backfill(self, action_id):
         start, end = self._time(-1500, -300), self._time(-300, 60)
         for wait in (0, self._random.uniform(0, 600)):
             request = StartBackfill(action_id, start, end, force=self._random.random() < 0.2)
-            self._request(wait, self._services.controls.backfill, CALLER, request)
+            self._request(wait, self._ask, request)
 
     def cancel_backfill(self, action_id):
-        self._services.controls.cancel_backfill(CALLER, action_id)
+        self._ask(CancelBackfill(action_id))
 
     def revoke(self, action_id):
         grant_id = self._services.ledger.load(CALLER.ref(action_id)).action.grant_id
         self._request(self._random.uniform(0, 900), self.regrant, action_id)
         if self._random.random() < 0.3:
-            self._services.grants.delete(CALLER.user, grant_id)
+            self._ask(DeleteGrant(grant_id))
         else:
-            self._services.grants.revoke(CALLER, grant_id)
+            self._ask(RevokeGrant(grant_id))
 
     def regrant(self, action_id):
         expires_at = None
@@ -156,12 +164,12 @@ class Operators:
             expires_at = self._loop.now() + timedelta(seconds=self._random.uniform(60, 900))
             self._request(self._random.uniform(600, 1200), self.regrant, action_id)
         request = CreateGrant(scopes=["run:*"], expires_at=expires_at and expires_at.isoformat())
-        grant, _ = self._services.grants.create(CALLER, request)
+        grant = self._ask(request)
         self._services.actions.patch(CALLER, action_id, {"grantId": grant.id})
 
     def set_agent(self, _):
         self.resume_agent(self._random.uniform(0, 300))
-        self._services.agents.patch(CALLER, _AGENT, {"status": "paused"})
+        self._ask(PatchAgent(_AGENT, {"status": "paused"}))
 
     def _patch(self, action_id, schedule):
         if self.at_work or schedule == {"enabled": False}:

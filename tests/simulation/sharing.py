@@ -7,6 +7,8 @@ from hashlib import sha256
 from random import Random
 
 from rota.contract.actions import PauseAction
+from rota.contract.runs import CancelRun
+from rota.contract.stack import CreatePool, PatchPool, SetLimits
 from rota.core.edits.submission import Submission
 from rota.core.entities.budget import Pool, Quota
 from rota.core.entities.run import Outcome, Run, Wait, WaitingFor
@@ -23,6 +25,7 @@ from tests.simulation.loop import Actor, Loop
 from tests.simulation.queue import FaultyQueue
 from tests.simulation.store import FaultyStore
 from tests.simulation.world import Result, assemble, is_calm, silence
+from tests.support.operations import ask
 
 _ACTIONS = {"heavy": 14, "capped": 7, "light": 2}
 _PROJECT = "reports"
@@ -80,13 +83,14 @@ class _World:
         raise Violation("all drains", "some runs never ended")
 
     def _set_up(self):
-        pools, random = self.operations.pools, self.random
-        pools.put(Pool(id=POOL, concurrency=self.sizes[POOL], rate=self.rate))
+        operations, random = self.operations, self.random
+        pool = Pool(id=POOL, concurrency=self.sizes[POOL], rate=self.rate)
+        ask(operations, Caller(), CreatePool(pool))
         most = Quota(
             max_concurrent_runs=self.sizes["capped"], max_runs_per_day=self.runs_a_day["capped"]
         )
-        pools.set_limits("capped", most)
-        pools.set_project_quota(Caller("capped"), _PROJECT, Quota(max_concurrent_runs=1))
+        ask(operations, Caller(), SetLimits("capped", most))
+        operations.users.set_project_quota(Caller("capped"), _PROJECT, Quota(max_concurrent_runs=1))
         for user, count in _ACTIONS.items():
             for number in range(count):
                 policy = random.choice(["skip", "allow", "buffer_all", "cancel", "terminate"])
@@ -107,13 +111,13 @@ class _World:
         caller = Caller(ref.user)
         match random.choice(["resize", "trigger", "cancel", "pause", "delete", "disable"]):
             case "resize":
-                operations.pools.patch(POOL, {"concurrency": random.randint(1, 4)})
+                ask(operations, Caller(), PatchPool(POOL, {"concurrency": random.randint(1, 4)}))
             case "trigger":
-                operations.controls.trigger(caller, ref.id)
+                operations.actions.trigger(caller, ref.id)
             case "cancel" if action.active:
-                operations.controls.cancel(caller, ref.id, action.active[0].id)
+                ask(operations, caller, CancelRun(ref.id, action.active[0].id))
             case "pause":
-                operations.controls.pause(caller, PauseAction(ref.id))
+                ask(operations, caller, PauseAction(ref.id))
             case "delete":
                 operations.actions.delete(caller, ref.id)
             case "disable":

@@ -12,9 +12,9 @@ from hashlib import sha256
 from random import Random
 from unittest.mock import patch
 
-from rota.contract.runs import Approve, Reject
+from rota.contract.agents import AgentRequest, CreateAgent
+from rota.contract.runs import Approve, ListApprovals, Reject
 from rota.core.edits.submission import Submission
-from rota.core.entities.agent import AgentDefinition
 from rota.core.entities.run import Outcome, Usage
 from rota.core.errors import OverBudget, RotaError, Unavailable
 from rota.core.ids import digest
@@ -34,6 +34,7 @@ from tests.simulation.operators import CALLER
 from tests.simulation.queue import FaultyQueue
 from tests.simulation.store import FaultyStore
 from tests.simulation.world import Result, assemble, is_calm, silence
+from tests.support.operations import ask, runs_of
 
 ACTIONS = 12
 _AGENTS = ("ann", "bob")
@@ -201,8 +202,8 @@ class SpendingWorld:
         model = {"provider": "bedrock", "name": "m", "price": PRICE}
         for name, when_spent in zip(_AGENTS, self.when_spent, strict=True):
             budget["when_spent"] = when_spent
-            agent = AgentDefinition.read({"id": name, "model": model, "budget": budget})
-            operations.agents.create(CALLER, agent)
+            agent = AgentRequest.read({"id": name, "model": model, "budget": budget})
+            ask(operations, CALLER, CreateAgent(agent))
         schedule = {**dict(self.schedule), "timeout": "20s", "overlapPolicy": "allow"}
         for number in range(ACTIONS):
             action = {
@@ -216,7 +217,7 @@ class SpendingWorld:
     def _check_history(self):
         for number in range(ACTIONS):
             ref = CALLER.ref(f"a{number}")
-            for run in self.app.operations.history.runs(ref):
+            for run in runs_of(self.app.operations, ref):
                 key = digest(ref.user, ref.id, run.id)
                 self.counts[f"paying runs {run.status}"] += run.count
                 require(run.finished_at, "all drains", "{} is {}", ref.id, run.status)
@@ -269,9 +270,9 @@ class _AskingWorld(SpendingWorld):
 
     def _answer(self):
         """Each twice, as from a phone that lost the reply."""
-        approvals, bills = self.app.operations.approvals, self.bills
+        operations, bills = self.app.operations, self.bills
         with suppress(RotaError):
-            for asked in [each for _, each in approvals.open(CALLER.user, None, None) if each] * 2:
+            for asked in ask(operations, CALLER, ListApprovals()).items * 2:
                 unit = "usd" if asked.question.startswith("Allow $") else "tokens"
                 budget = (unit, "agent", (_AGENTS[0], (asked.until - timedelta(minutes=5)).date()))
                 if "in this run" in asked.question:
@@ -279,7 +280,7 @@ class _AskingWorld(SpendingWorld):
                 if is_yes := self.verdicts.setdefault(asked.id, self.random.random() < 0.7):
                     bills.yeses[asked.id] = budget
                 with suppress(RotaError):
-                    approvals.answer(CALLER, (Approve if is_yes else Reject)(asked.id))
+                    ask(operations, CALLER, (Approve if is_yes else Reject)(asked.id))
                     self.counts["yeses"] += is_yes and asked.id not in bills.confirmed
                     bills.confirmed.setdefault(asked.id, self.loop.now())
 

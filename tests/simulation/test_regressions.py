@@ -8,6 +8,7 @@ import pytest
 
 from rota import TryAgain
 from rota.contract.actions import PauseAction, ResumeAction
+from rota.contract.runs import CancelRun
 from rota.core.entities.step import SavedFailure
 from rota.core.ids import Caller
 from rota.durable.results import UNTYPED
@@ -16,6 +17,7 @@ from rota.sdk.context import runtime_of
 from rota.storage.steps import StoredSteps
 from tests.simulation.store import MemoryStore
 from tests.support.durable import Calls, Runs
+from tests.support.operations import ask
 from tests.support.world import World
 
 DANA = Caller(name="dana")
@@ -65,9 +67,9 @@ def test_the_loser_of_a_race_sends_no_wake_up(world):
 
 def test_a_pause_whose_reply_was_lost_does_not_undo_a_resume(world):
     world.create()
-    controls = world.app.operations.controls
-    world.store.after = lambda: controls.resume(DANA, ResumeAction("a"))
-    controls.pause(DANA, PauseAction("a"))
+    operations = world.app.operations
+    world.store.after = lambda: ask(operations, DANA, ResumeAction("a"))
+    ask(operations, DANA, PauseAction("a"))
 
     assert world.action()["state"] == "scheduled"
 
@@ -82,7 +84,7 @@ def test_a_delete_whose_reply_was_lost_spares_the_successor(world):
 
 def test_a_claim_whose_reply_was_lost_is_carried_out_even_under_a_rival_commit(world):
     world.create()
-    world.store.after = lambda: world.app.operations.controls.pause(DANA, PauseAction("a"))
+    world.store.after = lambda: ask(world.app.operations, DANA, PauseAction("a"))
     world.app.worker.wake(WakeUp(DANA.ref("a")))
 
     assert world.history() == ["09:00 succeeded"]
@@ -92,7 +94,7 @@ def test_a_trigger_gets_its_turn_behind_runs_that_are_always_terminated(world):
     world.create(overlap_policy="terminate")
     world.claims()
     world.advance("10s")
-    run_id = world.app.operations.controls.trigger(DANA, "a")
+    run_id = world.app.actions.trigger(DANA, "a")
     world.advance("50s")
     [claim] = world.claims()
     assert claim.committed.plan.start.id == run_id
@@ -115,7 +117,7 @@ def test_slots_waiting_to_be_caught_up_on_can_be_cancelled(world):
     world.create(catch_up="all")
     world.advance("9m")
     [claim] = world.claims()
-    world.app.operations.controls.cancel(DANA, "a", world.runs()[-1]["id"])
+    ask(world.app.operations, DANA, CancelRun("a", world.runs()[-1]["id"]))
     world.finish(claim)
     world.tick()
 

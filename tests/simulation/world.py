@@ -18,6 +18,7 @@ from tests.simulation.loop import Actor, Loop
 from tests.simulation.operators import CALLER, Operators
 from tests.simulation.queue import FaultyQueue
 from tests.simulation.store import FaultyStore
+from tests.support.operations import runs_of
 
 ACTIONS = 8
 _STORM = 3 * 3600
@@ -173,8 +174,8 @@ class _World:
         """What users are shown agrees with the account that was kept of the commits."""
         for action_id, lives in self.observer.all_lives.items():
             named = sum(life.account.named for life in lives)
-            history = self.app.operations.history
-            rows = history.runs(CALLER.ref(action_id), even_if_deleted=True) if named else ()
+            ref = CALLER.ref(action_id)
+            rows = runs_of(self.app.operations, ref, deleted=True) if named else ()
             shown = sum(row.count for row in rows if row.trigger == "schedule")
             require(shown == named, "each slot once", "{}: {} of {}", action_id, shown, named)
 

@@ -10,11 +10,9 @@ from urllib.parse import unquote
 from pydantic import BaseModel
 
 from rota.api import routes
-from rota.api.answering import ANSWERING
-from rota.api.calls import RouteCall
-from rota.api.hooks import HOOKS
 from rota.api.http import ApiRequest, ApiResponse, error_response, refused
-from rota.api.public import PublicRoute
+from rota.api.public import PublicRoute, public_route
+from rota.contract.actions import TriggerAction
 from rota.contract.verbs import Route
 from rota.core.entities.masking import masked
 from rota.core.errors import (
@@ -30,14 +28,12 @@ from rota.core.ids import Caller
 from rota.core.limits import MAX_JSON_DEPTH
 from rota.core.payloads import JsonObject, check_json, to_json
 from rota.core.values import check_id, check_user_id
-from rota.operations.assembly import Operations
+from rota.operations.calls import Operations
 from rota.sdk import registry
 
 # Users' data at its deepest, inside the deepest envelope, that of `apply`.
 MAX_BODY_DEPTH = MAX_JSON_DEPTH + 8
 _USER_KEYS = ("userId", "_userId", "user_id")
-
-PUBLIC: tuple[PublicRoute, ...] = (ANSWERING, HOOKS)
 
 log = logging.getLogger("rota")
 
@@ -53,11 +49,6 @@ def respond(operations: Operations, request: ApiRequest) -> ApiResponse:
             return _guarded(route.path, partial(_answer, operations, request, route, ids))
     allowed = [route.method for route in routes.ALL if route.pattern.fullmatch(request.path)]
     return _not_allowed(allowed) if allowed else error_response(NotFound("route", request.path))
-
-
-def public_route(path: str) -> PublicRoute | None:
-    """A path that has one needs no credential, and can reach no other route."""
-    return next((route for route in PUBLIC if path.startswith(f"/{route.name}/")), None)
 
 
 def _not_allowed(allowed: Sequence[str]) -> ApiResponse:
@@ -89,8 +80,10 @@ def _answer(
     ids = {name: _parameter(name, segment, query) for name, segment in parameters.items()}
     _authorize(request.caller, route, ids.get("user"))
     body = _body(request, route)
-    call = RouteCall(operations, _acting_for(request, body, query), request, route.statuses[0])
+    call = operations.call(_acting_for(request, body, query))
     verb = route.read(ids.values(), body, query)
+    if isinstance(verb, TriggerAction):
+        verb.idempotency_key = verb.idempotency_key or request.headers.get("idempotency-key")
     is_end_user = operations.users.is_end_user(call.caller)
     if is_end_user and route.method != "GET":
         operations.users.note_token(call.user, may_create=bool(body) and not parameters)
@@ -99,7 +92,7 @@ def _answer(
     if not call.caller.is_operator:
         reply = masked(reply, call.user)
     text = reply.model_dump_json() if isinstance(reply, BaseModel) else to_json(reply)
-    return ApiResponse(call.status, text)
+    return ApiResponse(call.status or route.statuses[0], text)
 
 
 def _parameter(name: str, segment: str, query: dict[str, str]) -> str:

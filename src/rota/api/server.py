@@ -10,8 +10,9 @@ import socket
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from http import HTTPStatus
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 from typing import Any, Self
 from urllib.parse import parse_qsl
 from wsgiref.types import StartResponse, WSGIEnvironment
@@ -21,15 +22,15 @@ from waitress.channel import HTTPChannel
 from waitress.server import create_server
 from waitress.task import ErrorTask, ThreadedTaskDispatcher
 
-from rota.api.app import public_route, respond
+from rota.api.app import respond
 from rota.api.http import ApiRequest, ApiResponse, error_response, refused
-from rota.api.public import ANYONE, PublicRoute, Throttle
+from rota.api.public import ANYONE, PublicRoute, public_route
 from rota.contract.verbs import MAX_BULK_BODY_BYTES
 from rota.core.errors import Misconfigured, RotaError
 from rota.core.ids import Caller
 from rota.core.limits import KB
 from rota.core.payloads import to_json
-from rota.operations.assembly import Operations
+from rota.operations.calls import Operations
 
 # Connections take their descriptors from the same supply as runs do.
 MAX_CONNECTIONS = 200
@@ -42,6 +43,23 @@ _CROWDED_IDLE_SECONDS = 0.25
 _MOST_READ_BYTES = 4 * MAX_BULK_BODY_BYTES
 
 
+class _Throttle:
+    """A token bucket, so that a flood on one public route leaves room for all the others."""
+
+    def __init__(self, route: PublicRoute) -> None:
+        self._route = route
+        self._left = float(route.burst)
+        self._counted_at: datetime | None = None
+        self._lock = Lock()
+
+    def admits(self, now: datetime) -> bool:
+        with self._lock:
+            seconds = max(0, (now - (self._counted_at or now)).total_seconds())
+            left = min(self._route.burst, self._left + seconds * self._route.per_second)
+            self._left, self._counted_at = left - 1 if left >= 1 else left, now
+            return left >= 1
+
+
 @dataclass(frozen=True)
 class Application:
     operations: Operations
@@ -49,7 +67,7 @@ class Application:
     token: str = field(repr=False)
     # By path, what the process itself serves beside the routes.
     pages: Mapping[str, Callable[[], ApiResponse]] = field(default_factory=dict)
-    _throttles: dict[PublicRoute, Throttle] = field(default_factory=dict, init=False)
+    _throttles: dict[PublicRoute, _Throttle] = field(default_factory=dict, init=False)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
         response = self._answer(environ)
@@ -92,15 +110,15 @@ class Application:
         return respond(self.operations, request)
 
     def _throttled(self, route: PublicRoute) -> ApiResponse | None:
-        throttle = self._throttles.setdefault(route, Throttle(route))
-        if throttle.admits(self.operations.ledger.records.clock.now()):
+        throttle = self._throttles.setdefault(route, _Throttle(route))
+        if throttle.admits(self.operations.now()):
             return None
         response = refused(429, "throttled", f"this route takes {route.per_second} calls a second")
         return replace(response, headers={"Retry-After": "1"})
 
     def _probe(self) -> ApiResponse:
         """One word, since anyone may ask."""
-        now = self.operations.ledger.records.clock.now()
+        now = self.operations.now()
         try:
             status: str = self.operations.heartbeat.health(now).status
         except RotaError:

@@ -37,6 +37,7 @@ from rota.engine.attempt import WorkResult, results
 from rota.engine.dispatcher import SEEN_THROUGH
 from rota.engine.ready import due_entries
 from rota.storage import keys
+from rota.storage.workspace import StoredWorkspace
 from rota.timing import format_time
 from rota.wiring.engine import Engine
 
@@ -204,16 +205,14 @@ def _show_products(out: Terminal, app: Engine, rows: Sequence[tuple[ActionRef, R
                 finds.append((action, run.agent_id or "", list(map(str, ids))))
             case {"documentId": str(document_id)}:
                 documents.append((action, run.agent_id or "", document_id))
-    workspace = app.operations.agents.workspace
+    workspace = partial(StoredWorkspace, app.records)
     for action, agent, ids in finds[:MOST_PRODUCTS]:
-        with suppress(NotFound):
-            found = filter(None, map(workspace(action.user, agent).draft, ids[:MOST_DRAFTS]))
-            drafts = [draft.written() for draft in found]
-            _show_finds(out, agent, drafts, len(ids))
+        found = filter(None, map(workspace(action.user, agent).draft, ids[:MOST_DRAFTS]))
+        drafts = [draft.written() for draft in found]
+        _show_finds(out, agent, drafts, len(ids))
     for action, agent, document_id in sorted(documents)[:MOST_PRODUCTS]:
-        with suppress(NotFound):
-            if document := workspace(action.user, agent).document(document_id):
-                show_excerpt(out, document, EXCERPT_LINES)
+        if document := workspace(action.user, agent).document(document_id):
+            show_excerpt(out, document, EXCERPT_LINES)
 
 
 def _show_finds(out: Terminal, agent: str, drafts: Sequence[JsonObject], count: int) -> None:

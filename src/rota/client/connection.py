@@ -119,7 +119,7 @@ def _outgoing(request: Verb[Any], user: str | None) -> Outgoing:
         # With a key, a request whose reply was lost can be sent again.
         values["idempotency_key"] = values["idempotency_key"] or token_hex(16)
     query = {key: as_text(value) for key, value in _keyed(route.query, values).items()}
-    ids = {name: str(values[field]) for name, field in route.path_fields.items()}
+    ids = route.ids_of(request)
     if "user" in ids and _REWRITTEN.search(ids["user"]):
         # A user's id may hold anything, so one that a path cannot carry goes in the query.
         ids["user"], query["id"] = "-", ids["user"]

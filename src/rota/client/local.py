@@ -103,7 +103,7 @@ class Local(Transport):
         if self.is_served() or action in self._under_way:
             return False
         now = self.app.clock.now()
-        current = as_of(self.app.operations.ledger.load(action).action, now).action
+        current = as_of(self.app.ledger.load(action).action, now).action
         match next_turn(current, now):
             case NextStart.TRIGGERED:
                 return not current.triggered[0].dry_run
@@ -141,11 +141,11 @@ def _make_way(app: Engine, action: ActionRef) -> bool:
     """With no server, nothing else would run its children, or those that it waits for in a pool."""
     if _do_what_is_due(app.worker, action):
         return True
-    if lanes := list(users_lanes(app.operations.ledger.records, action.user, action.id + UNLISTED)):
+    if lanes := list(users_lanes(app.records, action.user, action.id + UNLISTED)):
         with ThreadPoolExecutor(app.settings.concurrency) as threads:
             if any(list(threads.map(partial(_make_way, app), lanes))):
                 return True
-    loaded = app.operations.ledger.find(action)
+    loaded = app.ledger.find(action)
     ahead = app.operations.admission.ahead_of(loaded.action) if loaded else ()
     return any(_do_what_is_due(app.worker, each) for each in ahead)
 

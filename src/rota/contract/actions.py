@@ -64,8 +64,9 @@ class CountersView(Model):
     tokens: int
 
     @classmethod
-    def of(cls, counters: Counters) -> Self:
-        return cls.model_validate(counters, from_attributes=True)
+    def of(cls, *counters: Counters) -> Self:
+        totals = {name: sum(getattr(each, name) for each in counters) for name in cls.model_fields}
+        return cls(**totals)
 
 
 class PauseView(Model):

@@ -7,7 +7,6 @@ from pydantic import Field
 
 from rota.contract.actions import CountersView, MemoryKey, MemoryView
 from rota.contract.verbs import ById, Deleted, DryRun, Paged, Verb, read_as, verb
-from rota.core.entities.action import Counters
 from rota.core.entities.agent import Agent, AgentDefinition
 from rota.core.entities.budget import BudgetLeft
 from rota.core.entities.draft import Document, Draft, DraftStatus, Score
@@ -24,7 +23,7 @@ class AgentView(AgentDefinition):
 
     @classmethod
     def of(
-        cls, agent: Agent, counters: Counters | None = None, left: BudgetLeft | None = None
+        cls, agent: Agent, counters: CountersView | None = None, left: BudgetLeft | None = None
     ) -> Self:
         return cls(
             **dict(agent.definition.as_shown()),
@@ -32,7 +31,7 @@ class AgentView(AgentDefinition):
             project=agent.origin.project,
             file=agent.origin.file,
             created_at=agent.created_at,
-            counters=CountersView.of(counters) if counters else None,
+            counters=counters,
         )
 
 
@@ -54,6 +53,9 @@ class ListAgents(Paged[AgentView]):
 
     _: KW_ONLY
     project: Id | None = None
+
+    def shows(self, agent: AgentView) -> bool:
+        return self.project in (None, agent.project)
 
 
 @verb("GET", "/agents/{agent_id}")
@@ -93,6 +95,9 @@ class ListDrafts(Paged[Draft]):
     _: KW_ONLY
     status: Annotated[str, read_as(DraftStatus)] | None = None
 
+    def shows(self, draft: Draft) -> bool:
+        return self.status in (None, draft.status)
+
 
 @verb("GET", "/agents/{agent_id}/drafts/{draft_id}")
 class GetDraft(Verb[Draft]):
@@ -124,6 +129,9 @@ class ListDocuments(Paged[Document]):
     agent: str
     _: KW_ONLY
     type: Line | None = None
+
+    def shows(self, document: Document) -> bool:
+        return self.type in (None, document.type)
 
 
 @verb("GET", "/agents/{agent_id}/documents/{document_id}")

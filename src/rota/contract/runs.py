@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime, timedelta
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
 
@@ -138,6 +138,9 @@ class ListChildren(OfRun, Paged[Run]):
 
     _: KW_ONLY
     status: StatusGiven | None = None
+
+    def shows(self, run: Run) -> bool:
+        return self.status in (None, run.status)
 
 
 class StepView(Model):
@@ -303,7 +306,6 @@ class AnsweredApproval(ApprovalView):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Answering(ById):
-    approves: ClassVar[bool]
     note: Annotated[str, Field(max_length=MAX_NOTE_CHARACTERS)] = ""
 
 
@@ -311,11 +313,7 @@ class Answering(ById):
 class Approve(Answering, Verb[AnsweredApproval]):
     """Answer yes."""
 
-    approves = True
-
 
 @verb("POST", "/approvals/{approval_id}/reject", body_name="AnswerRequest", repeatable=True)
 class Reject(Answering, Verb[AnsweredApproval]):
     """Answer no."""
-
-    approves = False

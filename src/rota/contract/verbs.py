@@ -79,6 +79,9 @@ class Route:
         """The field for each name in the path."""
         return dict(zip(re.findall(r"{(\w+)}", self.path), self.verb.__match_args__, strict=False))
 
+    def ids_of(self, request: object) -> dict[str, str]:
+        return {name: str(getattr(request, field)) for name, field in self.path_fields.items()}
+
     @cached_property
     def query(self) -> type[Model]:
         return self._model(self.verb.__name__, in_query=True)
@@ -210,6 +213,10 @@ class Paged(Verb["Page[ItemT]"], Generic[ItemT]):
     @classmethod
     def page_of(cls, item: Any) -> Any:
         return Page[item]
+
+    def shows(self, item: ItemT) -> bool:
+        """Whether an item passes the request's filters."""
+        return True
 
 
 class Deleted(Model):

@@ -7,9 +7,9 @@ from typing import Any
 from urllib.parse import quote
 
 from rota.api import routes
-from rota.api.app import public_route, respond
+from rota.api.app import respond
 from rota.api.http import ApiRequest, ApiResponse, error_response
-from rota.api.public import ANYONE
+from rota.api.public import ANYONE, public_route
 from rota.core.errors import AccessDenied, RotaError
 from rota.core.ids import DEFAULT_USER, Caller
 from rota.core.values import check_user_id

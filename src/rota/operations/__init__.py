@@ -1,4 +1,5 @@
 """What a caller can ask for: each operation reads, lets `core` decide, and commits.
 
-A worker loads these too, and answers no request, so they import `rota.contract` only for types.
+An operation is a function of a `Call` and a verb, which gives that verb's reply. What a handler can
+ask for is in `actions`, `chains` and `children`, which do not import `rota.contract`.
 """

@@ -1,6 +1,6 @@
-"""Creating, editing and deleting actions."""
+"""Creating, editing, triggering and deleting actions: for a request, a manifest or a handler."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -15,28 +15,40 @@ from rota.core.edits.submission import (
     require_a_future,
     split_patch,
 )
-from rota.core.entities.action import Action, ChangeKind, Entry
-from rota.core.entities.agent import AgentDefinition, Origin
+from rota.core.entities.action import Action, ChangeKind, Entry, LiveRun
+from rota.core.entities.agent import Agent, AgentDefinition, Origin
+from rota.core.entities.budget import Pool
 from rota.core.entities.definition import Definition, fingerprint
-from rota.core.errors import Conflict, Invalid, NotFound, OverQuota, Unreadable, managed_by
-from rota.core.ids import Caller, timed_id
+from rota.core.entities.event import StoredEvent
+from rota.core.entities.grant import Grant, check_grant, narrowest_scope
+from rota.core.entities.masking import masked_sentence
+from rota.core.errors import (
+    Conflict,
+    GrantRefused,
+    Invalid,
+    NotFound,
+    OverQuota,
+    Unreadable,
+    managed_by,
+)
+from rota.core.ids import Caller, digest, run_id, timed_id
 from rota.core.limits import LONGEST_RUN
-from rota.core.payloads import JsonObject
-from rota.operations.agents import Agents
-from rota.operations.checks import checked, interval_problems, unknown_agent
-from rota.operations.grants import Grants
-from rota.operations.hooks import with_hook_key
-from rota.operations.pools import Pools
+from rota.core.payloads import JsonObject, canonical_json
+from rota.operations.checks import checked, interval_problems, unknown_agent, unusable_pool
 from rota.ports.store import Delete, Write
 from rota.sdk import registry
 from rota.storage import keys
+from rota.storage.events import Events
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.memory import memory_key
+from rota.storage.pools import PoolItems
 from rota.storage.records import busy
 from rota.storage.steps import has_durable_runs
 from rota.storage.users import Census, Users
 
 _LONGEST_DETAIL = 500
+# Long enough for a request to recognise its own commit.
+_KEYLESS_TRIGGER_KEPT = timedelta(hours=1)
 
 # As `UnmetNeeds`, given the user first.
 UsersNeeds = Callable[[str, Definition, AgentDefinition | None], list[str]]
@@ -46,9 +58,6 @@ UsersNeeds = Callable[[str, Definition, AgentDefinition | None], list[str]]
 class Actions:
     ledger: Ledger
     users: Users
-    agents: Agents
-    grants: Grants
-    pools: Pools
     longest_timeout: timedelta
     unmet_needs: UsersNeeds
 
@@ -87,7 +96,7 @@ class Actions:
 
     def warnings(self, action: Action) -> list[str]:
         agent_id = action.definition.agent_id
-        agent = self.agents.find(action.user, agent_id) if agent_id else None
+        agent = self._agent(action.user, agent_id) if agent_id else None
         return self.unmet_needs(action.user, action.definition, agent)
 
     def create(
@@ -123,7 +132,7 @@ class Actions:
                 return plan.action, True
             self.users.register(caller.user)
             tried = plan.action
-            writes = [self._entry(tried), record, *self.grants.own_grant(tried), *place]
+            writes = [self._entry(tried), record, *self._own_grant(tried), *place]
             if self.ledger.commit(Decision(plan, writes), None, records.new_token()):
                 return plan.action, True
         raise busy()
@@ -173,12 +182,66 @@ class Actions:
             writes = [
                 self._entry(plan.action),
                 self.ledger.change_record(caller, action_id, kind, fields[:_LONGEST_DETAIL]),
-                *self.grants.rescoped(action, spec.definition.handler),
+                *self._rescoped(action, spec.definition.handler),
                 *place,
             ]
             return Decision(plan, writes)
 
         return self.ledger.change(caller.ref(action_id), decide, dry_run=dry_run).plan.action
+
+    def trigger(
+        self,
+        caller: Caller,
+        action_id: str,
+        *,
+        run_input: JsonObject | None = None,
+        events: Sequence[object] = (),
+        key: str | None = None,
+        dry_run: bool = False,
+        depth: int = 0,
+        before_new: Callable[[], None] = lambda: None,
+    ) -> str:
+        """Queue a run and return its id. The same key again returns the same id."""
+        asked_at, unique = self._records.clock.now(), self._records.new_token()
+        slot = asked_at.replace(microsecond=0)
+        name = timed_id(asked_at, unique)
+        given = [
+            StoredEvent.given(f"{name}{n:02}", body, asked_at) for n, body in enumerate(events)
+        ]
+        run = LiveRun(
+            id=run_id(slot, name),
+            slot=slot,
+            trigger="manual",
+            input=run_input or None,
+            events=tuple(event.id for event in given),
+            dry_run=dry_run,
+            depth=depth,
+        )
+        request = digest(canonical_json([run.input, dry_run, *events]))
+
+        def decide(action: Action, now: datetime) -> Decision:
+            if dry_run and not registry.find(action.definition.handler).previews:
+                raise Invalid.at(
+                    "dryRun", f"the {action.definition.handler} handler has no preview"
+                )
+            before_new()
+            store = Events(self._records, action, self.ledger.history)
+            until = now + action.schedule.max_duration + self.ledger.history
+            writes = [store.kept(replace(event, run_id=run.id), until) for event in given]
+            record = self.ledger.change_record(caller, action_id, "triggered", run.id)
+            return Decision(plans.trigger(action, run, now), [record, *writes])
+
+        receipt = self.ledger.change_once(
+            caller.ref(action_id),
+            lambda action: digest(action.incarnation, key or unique),
+            {"run": run.id, "request": request},
+            asked_at + (self.ledger.history if key else _KEYLESS_TRIGGER_KEPT),
+            decide,
+        )
+        if receipt["request"] != request:
+            message = f"this key started run {receipt['run']}, with other input"
+            raise Conflict(message, field="idempotencyKey", code="idempotency_key_reused")
+        return str(receipt["run"])
 
     def delete(self, caller: Caller, action_id: str) -> None:
         """Delete an action and its own grant. Its history stays until it expires."""
@@ -222,6 +285,29 @@ class Actions:
             for longer in (timedelta(0), LONGEST_RUN)
         )
 
+    def agents(self, user: str, after: str = "") -> Iterator[Agent]:
+        """Those that the user's actions can name."""
+        items = self._records.items(keys.user_partition(user), keys.AGENT, low=after)
+        return self._records.values(items, Agent)
+
+    def pools(self, caller: Caller, after: str = "") -> Iterator[Pool]:
+        """To an end user, a pool that does not serve them does not exist."""
+        pools = PoolItems(self._records).all(after)
+        return (pool for pool in pools if caller.is_operator or pool.serves(caller.user))
+
+    def require_pool(self, caller: Caller, pool_id: str) -> None:
+        pool = PoolItems(self._records).find(pool_id)
+        if not (pool and pool.serves(caller.user)):
+            raise Invalid(unusable_pool(caller.user, pool_id, self.pools(caller)))
+
+    def require_grant(self, user: str, grant_id: str, handler: str, action_id: str) -> None:
+        """Raise unless that grant would let that action run now."""
+        grant = self._records.value(keys.grant(user, grant_id), Grant)
+        if refusal := check_grant(grant_id, grant, handler, action_id, self._records.clock.now()):
+            raise GrantRefused(
+                masked_sentence(refusal.detail, user), field="grantId", code=refusal.reason
+            )
+
     def _admit(
         self,
         caller: Caller,
@@ -233,13 +319,13 @@ class Actions:
         """Check what is new in the spec against the store, and claim a place under the quotas."""
         definition, agent_id = new.definition, new.definition.agent_id
         is_new_agent = agent_id != (old and old.definition.agent_id)
-        if agent_id and is_new_agent and not self.agents.find(caller.user, agent_id):
-            known = (agent.id for agent in self.agents.all(caller.user))
+        if agent_id and is_new_agent and not self._agent(caller.user, agent_id):
+            known = (agent.id for agent in self.agents(caller.user))
             raise Invalid(unknown_agent(agent_id, known))
         if definition.pool and definition.pool != (old and old.definition.pool):
-            self.pools.require(caller, definition.pool)
+            self.require_pool(caller, definition.pool)
         if new.named_grant and new.named_grant != (old and old.named_grant):
-            self.grants.require(caller.user, new.named_grant, definition.handler, action_id)
+            self.require_grant(caller.user, new.named_grant, definition.handler, action_id)
         quotas = self.users.quotas(caller.user, new.origin.project)
         if old is None or old.definition.schedule.rule != definition.schedule.rule:
             for problem in interval_problems(definition, quotas.min_interval):
@@ -249,8 +335,40 @@ class Actions:
             caller.user, action_id, quotas, joined, census or Census(), is_new=old is None
         )
 
+    def _own_grant(self, action: Action) -> list[Write]:
+        """The narrowest grant, to be written with a new action that names none."""
+        if action.named_grant:
+            return []
+        grant = Grant(
+            id=action.own_grant_id,
+            scopes=[narrowest_scope(action.definition.handler, action.id)],
+            description=f"Made with action {action.id}",
+            created_at=action.created_at,
+        )
+        return [self._records.put(keys.grant(action.user, grant.id), grant)]
+
+    def _rescoped(self, action: Action, handler: str) -> list[Write]:
+        """An action's own grant follows a change of handler, and stays revoked if it was."""
+        if handler == action.definition.handler:
+            return []
+        key = keys.grant(action.user, action.own_grant_id)
+        stored = self._records.read(key, Grant)
+        if stored.value is None:
+            return []
+        grant = stored.value.model_copy(update={"scopes": [narrowest_scope(handler, action.id)]})
+        return [self._records.put(key, grant, stored.expect)]
+
+    def _agent(self, user: str, agent_id: str) -> Agent | None:
+        return self._records.value(keys.agent(user, agent_id), Agent)
+
     def _entry(self, action: Action) -> Write:
         return self._records.put(keys.of_user(action.user, keys.ENTRY, action.id), Entry.of(action))
+
+
+def with_hook_key(action: Action, new_token: Callable[[], str]) -> Action:
+    """A hook keeps its URL through edits. One that is taken away and put back gets another."""
+    key = (action.hook_key or new_token() + new_token()) if action.definition.hook else None
+    return replace(action, hook_key=key)
 
 
 def _has_spec(action: Action, spec: ActionSpec) -> bool:

@@ -1,144 +1,77 @@
-"""Agents, and what they and their actions remember."""
+"""Agents, what they produce, and what they and their actions remember."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 
+from rota.contract import agents as verbs
+from rota.contract.actions import ClearMemory, CountersView, GetMemory, MemoryView
+from rota.contract.agents import AgentView
+from rota.contract.verbs import Page
 from rota.core.edits.diff import applied_agent
 from rota.core.edits.submission import respelt
-from rota.core.entities.action import Counters
+from rota.core.entities.action import Action
 from rota.core.entities.agent import Agent, AgentDefinition, Origin
-from rota.core.entities.budget import BudgetLeft
 from rota.core.entities.definition import fingerprint
+from rota.core.entities.draft import Document, Draft, Review
 from rota.core.entities.memory import Remembered, Whose
 from rota.core.errors import Conflict, Invalid, NotFound, managed_by
-from rota.core.ids import Caller
 from rota.core.payloads import JsonObject, merge_patch
 from rota.core.plan.controls import end_budget_waits
+from rota.operations.calls import Call
 from rota.operations.checks import check_size
-from rota.ports.store import Key, Write
+from rota.ports.store import Key
 from rota.storage import keys
-from rota.storage.actions import ActionReader, deletion
+from rota.storage.actions import deletion
 from rota.storage.budgets import budget_left
-from rota.storage.ledger import Decision, Ledger
+from rota.storage.ledger import Decision
 from rota.storage.memory import memory_key
-from rota.storage.records import Records
-from rota.storage.users import Users
 from rota.storage.workspace import StoredWorkspace
 
 
-class Agents:
-    def __init__(self, ledger: Ledger, users: Users) -> None:
-        self.ledger, self.records, self.users = ledger, ledger.records, users
+def create_agent(call: Call, request: verbs.CreateAgent) -> AgentView:
+    check_size(definition := request.body.definition)
 
-    def create(
-        self, caller: Caller, definition: AgentDefinition, *, dry_run: bool = False
-    ) -> tuple[Agent, bool]:
-        """The agent, and whether it is new. The same definition again changes nothing."""
-        check_size(definition)
-        records, key = self.records, keys.agent(caller.user, definition.id)
-        agent = Agent.of(definition, records.clock.now(), Origin(folder=caller.folder))
+    def created(old: Agent | None) -> Agent:
+        if old and fingerprint(old.definition) != fingerprint(definition):
+            message = f"agent {old.id!r} exists, with another definition; PATCH changes it"
+            raise Conflict(message, field="id", code="agent_exists")
+        return old or Agent.of(definition, call.now(), Origin(folder=call.caller.folder))
 
-        def decide() -> tuple[tuple[Agent, bool], list[Write]]:
-            stored = records.read(key, Agent)
-            if stored.value is None:
-                room = self.users.claim_item_quota(caller, keys.AGENT, agent.id)
-                writes = [records.put(key, agent, stored.expect), *room]
-                return (agent, True), [] if dry_run else writes
-            if fingerprint(stored.value.definition) != fingerprint(definition):
-                message = f"agent {agent.id!r} exists, with another definition; PATCH changes it"
-                raise Conflict(message, field="id", code="agent_exists")
-            return (stored.value, False), []
+    if not request.dry_run:
+        call.users.register(call.user)
+    old, agent = _rewrite(call, definition.id, created, request.dry_run)
+    call.status = 200 if old else 201
+    return AgentView.of(agent)
 
-        if not dry_run:
-            self.users.register(caller.user)
-        return records.update(decide)
 
-    def find(self, user: str, agent_id: str) -> Agent | None:
-        return self.records.value(keys.agent(user, agent_id), Agent)
+def list_agents(call: Call, request: verbs.ListAgents) -> Page[AgentView]:
+    agents = call.actions.agents(call.user, call.place(request))
+    return call.page_by_id(request, map(AgentView.of, agents))
 
-    def get(self, user: str, agent_id: str) -> Agent:
-        agent = self.find(user, agent_id)
+
+def get_agent(call: Call, request: verbs.GetAgent) -> AgentView:
+    """Its counters are added up on reading, so that its runs share no item."""
+    agent = _get(call, request.id)
+    counters = CountersView.of(*(action.counters for action in _actions_of(call, agent)))
+    return AgentView.of(agent, counters, budget_left(call.records, call.user, agent))
+
+
+def patch_agent(call: Call, request: verbs.PatchAgent) -> AgentView:
+    """Only `status`, which is the operator's, can be changed on an agent that has a file."""
+
+    def patched(agent: Agent | None) -> Agent:
         if agent is None:
-            raise NotFound("agent", agent_id)
-        return agent
+            raise NotFound("agent", request.id)
+        if agent.origin.file and request.body.keys() - {"status"}:
+            raise managed_by("agent", agent.id, agent.origin.file)
+        definition = AgentDefinition.read(_merged(agent.definition.written(), request.body))
+        if definition.id != agent.id:
+            raise Invalid.at("id", "cannot be changed")
+        check_size(definition)
+        return agent.model_copy(update=dict(definition))
 
-    def all(self, user: str, after: str | None = None) -> Iterator[Agent]:
-        items = self.records.items(keys.user_partition(user), keys.AGENT, low=after or "")
-        return self.records.values(items, Agent)
-
-    def patch(self, caller: Caller, agent_id: str, patch: JsonObject) -> Agent:
-        """Only `status`, which is the operator's, can be changed on an agent that has a file."""
-        records, key = self.records, keys.agent(caller.user, agent_id)
-
-        def decide() -> tuple[tuple[Agent, Agent], list[Write]]:
-            stored = records.read(key, Agent)
-            if (agent := stored.value) is None:
-                raise NotFound("agent", agent_id)
-            if agent.origin.file and patch.keys() - {"status"}:
-                raise managed_by("agent", agent_id, agent.origin.file)
-            definition = AgentDefinition.read(_merged(agent.definition.written(), patch))
-            if definition.id != agent_id:
-                raise Invalid.at("id", "cannot be changed")
-            check_size(definition)
-            changed = agent.model_copy(update=dict(definition))
-            return (agent, changed), [records.put(key, changed, stored.expect)]
-
-        before, after = records.update(decide)
-        self._wake_waiting(caller.user, before, after)
-        return after
-
-    def apply(self, caller: Caller, definition: AgentDefinition, origin: Origin) -> None:
-        """Create an agent, or change it, to match its file."""
-        records, key = self.records, keys.agent(caller.user, definition.id)
-
-        def decide() -> tuple[Agent | None, list[Write]]:
-            stored = records.read(key, Agent)
-            agent = applied_agent(definition, origin, stored.value)
-            dated = agent.model_copy(update={"created_at": agent.created_at or records.clock.now()})
-            room = [] if stored.value else self.users.claim_item_quota(caller, keys.AGENT, agent.id)
-            return stored.value, [records.put(key, dated, stored.expect), *room]
-
-        self.users.register(caller.user)
-        if before := records.update(decide):
-            self._wake_waiting(caller.user, before, definition)
-
-    def _wake_waiting(self, user: str, before: Agent, after: AgentDefinition) -> None:
-        """A run that waits for the next period may fit in a budget that has changed."""
-        if before.budget.when_spent != "wait" or before.budget == after.budget:
-            return
-        reader = ActionReader(self.records)
-        entries = (entry for entry in reader.entries(user) if entry.agent_id == before.id)
-        for action in reader.readable_actions(user, entries):
-            with suppress(NotFound):
-                self.ledger.change(action.ref, lambda *state: Decision(end_budget_waits(*state)))
-
-    def remove(self, user: str, agent_id: str) -> None:
-        """Delete the agent itself, leaving a mark by which its data can still be found."""
-        key, former = keys.agent(user, agent_id), keys.of_user(user, keys.FORMER_AGENT, agent_id)
-        if item := self.records.item(key):
-            self.records.save(deletion(item), self.records.put(former, {}))
-        elif not any(self.records.items(keys.agent_partition(user, agent_id), "")):
-            raise NotFound("agent", agent_id)
-
-    def counters(self, user: str, agent_id: str) -> Counters:
-        """Added up on reading, so that an agent's runs share no item."""
-        reader = ActionReader(self.records)
-        entries = (entry for entry in reader.entries(user) if entry.agent_id == agent_id)
-        each = [action.counters for action in reader.readable_actions(user, entries)]
-        return Counters(
-            succeeded=sum(counters.succeeded for counters in each),
-            failed=sum(counters.failed for counters in each),
-            skipped=sum(counters.skipped for counters in each),
-            tokens=sum(counters.tokens for counters in each),
-        )
-
-    def budget_left(self, user: str, agent: Agent) -> BudgetLeft:
-        return budget_left(self.records, user, agent)
-
-    def workspace(self, user: str, agent_id: str) -> StoredWorkspace:
-        self.get(user, agent_id)
-        return StoredWorkspace(self.records, user, agent_id)
+    return AgentView.of(_rewrite(call, request.id, patched)[1])
 
 
 def _merged(target: JsonObject, patch: JsonObject) -> object:
@@ -150,38 +83,112 @@ def _merged(target: JsonObject, patch: JsonObject) -> object:
     return merge_patch(target, patch | nested)
 
 
-@dataclass
-class StoredMemories:
-    records: Records
+def apply_agent(call: Call, definition: AgentDefinition, origin: Origin) -> None:
+    """Create an agent, or change it, to match its file."""
 
-    def get(self, caller: Caller, whose: Whose, owner_id: str) -> JsonObject:
-        stored = self.records.read(self._key(caller, whose, owner_id), Remembered)
-        return stored.value.values if stored.value else {}
+    def applied(old: Agent | None) -> Agent:
+        agent = applied_agent(definition, origin, old)
+        return agent.model_copy(update={"created_at": agent.created_at or call.now()})
 
-    def clear(self, caller: Caller, whose: Whose, owner_id: str, name: str | None) -> JsonObject:
-        """Delete all of it, or one key, and return the rest."""
-        records, key = self.records, self._key(caller, whose, owner_id)
-        if name is None:
-            # This reads nothing of it, so a damaged memory can be cleared too.
-            if item := records.item(key):
-                records.save(deletion(item))
-            return {}
+    call.users.register(call.user)
+    _rewrite(call, definition.id, applied)
 
-        def decide() -> tuple[JsonObject, list[Write]]:
-            stored = records.read(key, Remembered)
-            values = stored.value.values if stored.value else {}
-            if name not in values:
-                raise NotFound("key", name)
-            rest = {each: value for each, value in values.items() if each != name}
-            return rest, [records.put(key, Remembered(rest), stored.expect)]
 
-        return records.update(decide)
+def _rewrite(
+    call: Call, agent_id: str, change: Callable[[Agent | None], Agent], dry_run: bool = False
+) -> tuple[Agent | None, Agent]:
+    room = partial(call.users.claim_item_quota, call.caller, keys.AGENT, agent_id)
+    key = keys.agent(call.user, agent_id)
+    old, new = call.rewrite(key, Agent, change, if_new=room, dry_run=dry_run)
+    # A run that waits for the next period may fit in a budget that has changed.
+    if old and old.budget.when_spent == "wait" and old.budget != new.budget:
+        for action in _actions_of(call, old):
+            with suppress(NotFound):
+                call.ledger.change(action.ref, lambda *state: Decision(end_budget_waits(*state)))
+    return old, new
 
-    def _key(self, caller: Caller, whose: Whose, owner_id: str) -> Key:
-        is_agents = whose == "agent"
-        owner = (
-            keys.agent(caller.user, owner_id) if is_agents else keys.action(caller.ref(owner_id))
-        )
-        if not self.records.store.get([owner]):
-            raise NotFound(whose, owner_id)
-        return memory_key(whose, caller.user, owner_id)
+
+def _get(call: Call, agent_id: str) -> Agent:
+    if agent := call.records.value(keys.agent(call.user, agent_id), Agent):
+        return agent
+    raise NotFound("agent", agent_id)
+
+
+def _actions_of(call: Call, agent: Agent) -> Iterator[Action]:
+    entries = (entry for entry in call.reader.entries(call.user) if entry.agent_id == agent.id)
+    return call.reader.readable_actions(call.user, entries)
+
+
+def list_drafts(call: Call, request: verbs.ListDrafts) -> Page[Draft]:
+    drafts = _workspace(call, request.agent).drafts(after=call.place(request) or None)
+    return call.page_by_id(request, drafts)
+
+
+def get_draft(call: Call, request: verbs.GetDraft) -> Draft:
+    if draft := _workspace(call, request.agent).draft(request.id):
+        return draft
+    raise NotFound("draft", request.id)
+
+
+def review_draft(call: Call, request: verbs.ReviewDraft) -> Draft:
+    review = Review(score=request.score, note=request.note or "", at=call.now())
+    return _workspace(call, request.agent).review(request.id, review)
+
+
+def list_documents(call: Call, request: verbs.ListDocuments) -> Page[Document]:
+    documents = _workspace(call, request.agent).documents(before=call.place(request))
+    return call.page_by_id(request, documents)
+
+
+def get_document(call: Call, request: verbs.GetDocument) -> Document:
+    if document := _workspace(call, request.agent).document(request.id):
+        return document
+    raise NotFound("document", request.id)
+
+
+def _workspace(call: Call, agent_id: str) -> StoredWorkspace:
+    return StoredWorkspace(call.records, call.user, _get(call, agent_id).id)
+
+
+def get_memory(call: Call, request: GetMemory) -> MemoryView:
+    return _recall(call, _memory(call, "action", request.id))
+
+
+def clear_memory(call: Call, request: ClearMemory) -> MemoryView:
+    return _forget(call, _memory(call, "action", request.id), request.key)
+
+
+def get_agent_memory(call: Call, request: verbs.GetAgentMemory) -> MemoryView:
+    return _recall(call, _memory(call, "agent", request.id))
+
+
+def clear_agent_memory(call: Call, request: verbs.ClearAgentMemory) -> MemoryView:
+    return _forget(call, _memory(call, "agent", request.id), request.key)
+
+
+def _memory(call: Call, whose: Whose, owner_id: str) -> Key:
+    ref = call.caller.ref(owner_id)
+    if not call.records.item(keys.agent(*ref) if whose == "agent" else keys.action(ref)):
+        raise NotFound(whose, owner_id)
+    return memory_key(whose, *ref)
+
+
+def _recall(call: Call, key: Key) -> MemoryView:
+    memory = call.records.value(key, Remembered)
+    return MemoryView(values=memory.values if memory else {})
+
+
+def _forget(call: Call, key: Key, name: str | None) -> MemoryView:
+    """Delete all of it, or one key, and give the rest."""
+    if name is None:
+        # This reads nothing of it, so a damaged memory can be cleared too.
+        if item := call.records.item(key):
+            call.records.save(deletion(item))
+        return MemoryView(values={})
+
+    def without(memory: Remembered | None) -> Remembered:
+        if memory is None or name not in memory.values:
+            raise NotFound("key", name)
+        return Remembered({each: value for each, value in memory.values.items() if each != name})
+
+    return MemoryView(values=call.rewrite(key, Remembered, without)[1].values)

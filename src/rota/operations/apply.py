@@ -8,10 +8,11 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from functools import cache, partial
 
+from rota.contract.actions import AppliedChange, Apply, ApplyReply
 from rota.core.edits import diff
 from rota.core.edits.diff import (
     ApplyStep,
@@ -35,41 +36,32 @@ from rota.core.errors import (
     Problem,
     Unreadable,
 )
-from rota.core.ids import Caller
 from rota.core.limits import REQUEST_BUDGET
-from rota.operations.actions import Actions
-from rota.operations.agents import Agents
-from rota.operations.checks import check_manifest, interval_problems, unknown_agent
-from rota.operations.grants import Grants
-from rota.operations.pools import Pools, unusable_pool
-from rota.ports.runtime import Clock
+from rota.operations.agents import apply_agent
+from rota.operations.calls import Call
+from rota.operations.checks import check_manifest, interval_problems, unknown_agent, unusable_pool
+from rota.operations.pools import change_pool
 from rota.storage import keys
-from rota.storage.actions import ActionReader
-from rota.storage.users import Census, Quotas, Users
+from rota.storage.users import Census, Quotas
 
 MAX_STEPS = 250
 # Checking a larger manifest again costs more than that many steps, so only time ends its request.
 SMALL_MANIFEST = 1000
 
+# By id, the actions that a manifest's steps would edit.
+_Stored = Mapping[str, Action | Unreadable]
+
 
 class _ApplyChecks:
-    def __init__(
-        self, users: Users, grants: Grants, user: str, manifest: Manifest, current: Current
-    ) -> None:
-        self._grants = grants
-        self._user = user
-        self._manifest = manifest
-        self._current = current
+    def __init__(self, call: Call, manifest: Manifest, current: Current) -> None:
+        self._call, self._manifest, self._current = call, manifest, current
         # From the documents as they came, so that one fault in a file hides no other.
         self._defined = defaultdict[str, set[str]](set)
         for filed in manifest.documents:
             self._defined[str(filed.document.get("kind"))].add(str(filed.document.get("id")))
-        self._stored_quotas = cache(lambda project: users.quotas(user, project))
+        self._stored_quotas = cache(partial(call.users.quotas, call.user))
 
-    def problems(
-        self, steps: Sequence[ApplyStep], stored: Mapping[str, Action | Unreadable]
-    ) -> Iterator[Problem]:
-        """`stored` holds the actions that the steps would edit."""
+    def problems(self, steps: Sequence[ApplyStep], stored: _Stored) -> Iterator[Problem]:
         yield from self._unknown_agents()
         new_quotas = {step.id: step.wanted for step in steps if isinstance(step.wanted, Quota)}
         pools = dict(self._current.pools)
@@ -107,20 +99,18 @@ class _ApplyChecks:
         if isinstance(old, Unreadable):
             yield Problem(("id",), old.message, old.code)
             return
-        definition = wanted.definition
+        definition, user, actions = wanted.definition, self._call.user, self._call.actions
         if old and (problem := ownership_problem(step, old.origin, old.schedule.enabled)):
             yield problem
         if old is None or old.schedule.rule != definition.schedule.rule:
             yield from interval_problems(definition, quotas.min_interval)
         if (name := definition.pool) and name != (old and old.definition.pool):
-            is_usable = (
-                pools[name].serves(self._user) if name in pools else name in self._defined["pool"]
-            )
+            is_usable = pools[name].serves(user) if name in pools else name in self._defined["pool"]
             if not is_usable:
-                yield unusable_pool(self._user, name, pools.values())
+                yield unusable_pool(user, name, pools.values())
         if wanted.grant and wanted.grant != (old and old.named_grant):
             try:
-                self._grants.require(self._user, wanted.grant, definition.handler, wanted.id)
+                actions.require_grant(user, wanted.grant, definition.handler, wanted.id)
             except GrantRefused as refusal:
                 yield Problem(("grant",), refusal.message, refusal.code)
 
@@ -151,116 +141,105 @@ def _counts_toward(step: ApplyStep) -> str | None:
     )
 
 
-@dataclass(frozen=True)
-class Applied:
-    # Those made, or in a dry run all that would be.
-    steps: Sequence[ApplyStep]
-    remaining: int
-    unchanged: int
-    warnings: list[str]
+def apply(call: Call, request: Apply) -> ApplyReply:
+    began, manifest, caller, user = call.now(), request.body, call.caller, call.user
+    wanted = check_manifest(manifest, call.actions.longest_timeout)
+    if wanted.pools and not caller.is_operator:
+        name, each = next(iter(wanted.pools.items()))
+        raise AccessDenied(f"{each.file}: only an operator of the stack may define pool {name}")
+    uses_pools = wanted.pools or any(each.definition.pool for each in wanted.actions.values())
+    current = Current(
+        entries={entry.id: entry for entry in call.reader.entries(user)},
+        agents={agent.id: agent for agent in call.actions.agents(user)},
+        project_quota=call.users.quotas(user, manifest.project).project,
+        pools={pool.id: pool for pool in call.actions.pools(caller)} if uses_pools else {},
+        has_file=os.path.lexists,
+    )
+    planned = diff.steps(manifest, wanted, current, caller.folder)
+    stored = _edited_by(call, planned, current)
+    checks = _ApplyChecks(call, manifest, current)
+    if problems := [*wanted.problems, *checks.problems(planned, stored)]:
+        raise Invalid(*_in_order(problems))
+    for kind, prefix in (("agent", keys.AGENT), ("quota", keys.PROJECT)):
+        call.users.claim_item_quota(caller, prefix, *(s.id for s in planned if s.kind == kind))
+    warnings = [each for s in planned for each in diff.warnings(manifest, s, current, began)]
+    unmet = manifest_warnings(wanted, current.agents, partial(call.actions.unmet_needs, user))
+    warnings += (f"{action.file}: {warning}" for action, warning in unmet)
+    steps = []
+    for step in planned:
+        old = stored.get(step.id) if step.kind == "action" else None
+        if isinstance(old, Unreadable):
+            warnings.append(f"action {step.id} cannot be disabled: {old.message}")
+        elif old is None:
+            steps.append(step)
+        # An entry's fingerprint may be of a spelling that a migration has since replaced.
+        elif (described := _described(step, old)).fields:
+            steps.append(described)
+    batch = steps[:MAX_STEPS] if len(manifest.documents) <= SMALL_MANIFEST else steps
+    made = steps if manifest.dry_run else _make_some(call, batch, began + REQUEST_BUDGET)
+    changed = sum(
+        isinstance(step.wanted, WantedAction | WantedAgent | WantedPool) for step in steps
+    )
+    unchanged = len(wanted.agents) + len(wanted.actions) + len(wanted.pools) - changed
+    return ApplyReply(
+        project=manifest.project,
+        dry_run=manifest.dry_run,
+        changes=list(map(AppliedChange.of, made)),
+        unchanged=unchanged,
+        remaining=len(steps) - len(made),
+        warnings=warnings,
+    )
 
 
-@dataclass
-class Applier:
-    clock: Clock
-    reader: ActionReader
-    users: Users
-    agents: Agents
-    grants: Grants
-    pools: Pools
-    actions: Actions
+def _edited_by(call: Call, steps: Sequence[ApplyStep], current: Current) -> _Stored:
+    names = (step.id for step in steps if step.kind == "action" and step.verb != "create")
+    found = call.reader.actions(call.user, (current.entries[name] for name in names))
+    return {each.id if isinstance(each, Action) else each.field or "": each for each in found}
 
-    def apply(self, caller: Caller, manifest: Manifest, *, dry_run: bool = False) -> Applied:
-        began, user = self.clock.now(), caller.user
-        wanted = check_manifest(manifest, self.actions.longest_timeout)
-        if wanted.pools and not caller.is_operator:
-            name, each = next(iter(wanted.pools.items()))
-            raise AccessDenied(f"{each.file}: only an operator of the stack may define pool {name}")
-        uses_pools = wanted.pools or any(each.definition.pool for each in wanted.actions.values())
-        current = Current(
-            entries={entry.id: entry for entry in self.reader.entries(user)},
-            agents={agent.id: agent for agent in self.agents.all(user)},
-            project_quota=self.users.quotas(user, manifest.project).project,
-            pools={pool.id: pool for pool in self.pools.all(caller)} if uses_pools else {},
-            has_file=os.path.lexists,
-        )
-        planned = diff.steps(manifest, wanted, current, caller.folder)
-        stored = self._edited_by(planned, user, current)
-        checks = _ApplyChecks(self.users, self.grants, user, manifest, current)
-        if problems := [*wanted.problems, *checks.problems(planned, stored)]:
-            raise Invalid(*_in_order(problems))
-        for kind, prefix in (("agent", keys.AGENT), ("quota", keys.PROJECT)):
-            self.users.claim_item_quota(caller, prefix, *(s.id for s in planned if s.kind == kind))
-        warnings = [each for s in planned for each in diff.warnings(manifest, s, current, began)]
-        unmet = manifest_warnings(wanted, current.agents, partial(self.actions.unmet_needs, user))
-        warnings += (f"{action.file}: {warning}" for action, warning in unmet)
-        steps = []
-        for step in planned:
-            old = stored.get(step.id) if step.kind == "action" else None
-            if isinstance(old, Unreadable):
-                warnings.append(f"action {step.id} cannot be disabled: {old.message}")
-            elif old is None:
-                steps.append(step)
-            # An entry's fingerprint may be of a spelling that a migration has since replaced.
-            elif (described := _described(step, old)).fields:
-                steps.append(described)
-        batch = steps[:MAX_STEPS] if len(manifest.documents) <= SMALL_MANIFEST else steps
-        made = steps if dry_run else self._make_some(caller, batch, began + REQUEST_BUDGET)
-        changed = sum(
-            isinstance(step.wanted, WantedAction | WantedAgent | WantedPool) for step in steps
-        )
-        unchanged = len(wanted.agents) + len(wanted.actions) + len(wanted.pools) - changed
-        return Applied(made, len(steps) - len(made), unchanged, warnings)
 
-    def _edited_by(
-        self, steps: Sequence[ApplyStep], user: str, current: Current
-    ) -> Mapping[str, Action | Unreadable]:
-        names = (step.id for step in steps if step.kind == "action" and step.verb != "create")
-        found = self.reader.actions(user, (current.entries[name] for name in names))
-        return {each.id if isinstance(each, Action) else each.field or "": each for each in found}
+def _make_some(call: Call, steps: list[ApplyStep], stop_at: datetime) -> list[ApplyStep]:
+    census = Census()
+    for made, step in enumerate(steps):
+        if made and call.now() > stop_at:
+            return steps[:made]
+        _make(call, step, census)
+    return steps
 
-    def _make_some(
-        self, caller: Caller, steps: list[ApplyStep], stop_at: datetime
-    ) -> list[ApplyStep]:
-        census = Census()
-        for made, step in enumerate(steps):
-            if made and self.clock.now() > stop_at:
-                return steps[:made]
-            self._make(caller, step, census)
-        return steps
 
-    def _make(self, caller: Caller, step: ApplyStep, census: Census) -> None:
-        match step.wanted:
-            case Quota() as quota:
-                self.pools.set_project_quota(caller, step.id, quota)
-            case WantedPool(pool=pool):
-                self.pools.put(pool)
-            case WantedAgent(definition=definition):
-                self.agents.apply(caller, definition, step.origin)
-            case WantedAction() as wanted:
-                self._save(caller, step, wanted, census)
-            case None:
-                with suppress(NotFound):
-                    self.actions.edit(
-                        caller, step.id, lambda old: diff.spec_after(step, ActionSpec.of(old))
-                    )
-
-    def _save(self, caller: Caller, step: ApplyStep, wanted: WantedAction, census: Census) -> None:
-        """Create or edit, whichever is needed now: a rival may have come since the plan."""
-
-        def spec_for(old: Action) -> ActionSpec:
-            if problem := diff.ownership_problem(step, old.origin, old.schedule.enabled):
-                raise Invalid(problem.under("documents", wanted.index))
-            return diff.spec_after(step, ActionSpec.of(old))
-
-        if step.verb != "create":
+def _make(call: Call, step: ApplyStep, census: Census) -> None:
+    match step.wanted:
+        case Quota() as quota:
+            call.users.set_project_quota(call.caller, step.id, quota)
+            call.admission.admit(user=call.user)
+        case WantedPool(pool=pool):
+            change_pool(call, pool.id, lambda _: pool)
+        case WantedAgent(definition=definition):
+            apply_agent(call, definition, step.origin)
+        case WantedAction() as wanted:
+            _save(call, step, wanted, census)
+        case None:
             with suppress(NotFound):
-                self.actions.edit(caller, step.id, spec_for, census)
-                return
-        spec = wanted.spec(step.origin, None)
-        _, is_new = self.actions.create(caller, step.id, spec, InitialState(), census=census)
-        if not is_new:
-            self.actions.edit(caller, step.id, spec_for, census)
+                call.actions.edit(
+                    call.caller, step.id, lambda old: diff.spec_after(step, ActionSpec.of(old))
+                )
+
+
+def _save(call: Call, step: ApplyStep, wanted: WantedAction, census: Census) -> None:
+    """Create or edit, whichever is needed now: a rival may have come since the plan."""
+
+    def spec_for(old: Action) -> ActionSpec:
+        if problem := diff.ownership_problem(step, old.origin, old.schedule.enabled):
+            raise Invalid(problem.under("documents", wanted.index))
+        return diff.spec_after(step, ActionSpec.of(old))
+
+    if step.verb != "create":
+        with suppress(NotFound):
+            call.actions.edit(call.caller, step.id, spec_for, census)
+            return
+    spec = wanted.spec(step.origin, None)
+    _, is_new = call.actions.create(call.caller, step.id, spec, InitialState(), census=census)
+    if not is_new:
+        call.actions.edit(call.caller, step.id, spec_for, census)
 
 
 def _described(step: ApplyStep, action: Action) -> ApplyStep:

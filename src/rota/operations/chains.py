@@ -14,11 +14,9 @@ from rota.core.ids import Caller, digest, run_id
 from rota.core.limits import MAX_CHAIN_DEPTH, MAX_CHAINED_PER_HOUR, MAX_INPUT_BYTES
 from rota.core.payloads import JsonObject, check_json
 from rota.operations.actions import Actions
-from rota.operations.controls import Controls
-from rota.operations.grants import Grants
 from rota.sdk import registry
-from rota.storage.ledger import Decision, Ledger
-from rota.storage.users import Users, consume, counters
+from rota.storage.ledger import Decision
+from rota.storage.users import consume, counters
 
 
 class ChainStopped(RotaError):
@@ -27,11 +25,7 @@ class ChainStopped(RotaError):
 
 @dataclass
 class Chains:
-    ledger: Ledger
     actions: Actions
-    controls: Controls
-    grants: Grants
-    users: Users
 
     def create_action(self, job: Job, body: JsonObject) -> str:
         """The new action runs under the creator's grant, so revoking that stops them all.
@@ -48,7 +42,7 @@ class Chains:
                 "project": job.project,
             }
         )
-        caller, is_end_user = _caller(job), self.users.quotas(job.user).is_end_user
+        caller, is_end_user = _caller(job), self.actions.users.quotas(job.user).is_end_user
         with self._stopping(job), registry.asking_as(end_user=is_end_user):
             action, is_new = self.actions.submit(caller, submission, dry_run=True)
             if is_new and not job.dry_run:
@@ -62,11 +56,11 @@ class Chains:
             check_json(run_input, MAX_INPUT_BYTES)
         if not isinstance(run_input, dict | None):
             raise Invalid.at("input", "should be a dict")
-        target = self.ledger.load(caller.ref(action_id)).action
+        target = self.actions.ledger.load(caller.ref(action_id)).action
         if not (project := self._trusted_project(job)) or project != _project_of(target):
-            self.grants.require(job.user, job.grant_id, target.definition.handler, target.id)
+            self.actions.require_grant(job.user, job.grant_id, target.definition.handler, target.id)
         with self._stopping(job):
-            return self.controls.trigger(
+            return self.actions.trigger(
                 caller,
                 action_id,
                 run_input=run_input,
@@ -80,7 +74,8 @@ class Chains:
         self, job: Job, when: str | datetime, run_input: JsonObject | None, key: str
     ) -> datetime:
         """Have the job's action run once more, at the job's own depth; return when."""
-        ledger, least = self.ledger, self.users.quotas(job.user, job.project).min_interval
+        ledger = self.actions.ledger
+        least = self.actions.users.quotas(job.user, job.project).min_interval
         slot = plans.time_to_run_again(when, job.timezone, least, ledger.records.clock.now())
         # A rerun that keeps the run's steps is the same run for this.
         name = digest("again", job.step_keys or job.idempotency_key)
@@ -108,16 +103,16 @@ class Chains:
 
     def _trusted_project(self, job: Job) -> str | None:
         """Where an action's own grant need only be live. One that was chosen keeps its scopes."""
-        own = self.ledger.load(job.ref).action
+        own = self.actions.ledger.load(job.ref).action
         if own.named_grant:
             return None
-        self.grants.require(job.user, job.grant_id, own.definition.handler, own.id)
+        self.actions.require_grant(job.user, job.grant_id, own.definition.handler, own.id)
         return _project_of(own)
 
     def _count_link(self, job: Job) -> None:
         if job.depth >= MAX_CHAIN_DEPTH:
             raise OverQuota(f"it has reached the depth limit of {MAX_CHAIN_DEPTH} runs")
-        records = self.ledger.records
+        records = self.actions.ledger.records
         name, what = f"chained#{records.clock.now():%Y-%m-%dT%H}", "creates and triggers an hour"
         consume(records, counters(job.user, (name, MAX_CHAINED_PER_HOUR, what)))
 
@@ -127,7 +122,7 @@ class Chains:
         try:
             yield
         except OverQuota as refusal:
-            ledger, cause = self.ledger, refusal.message
+            ledger, cause = self.actions.ledger, refusal.message
             record = ledger.change_record(_caller(job), job.action_id, "chain_stopped", cause)
             ledger.records.save(record)
             raise ChainStopped(f"the chain of actions was stopped: {cause}") from None

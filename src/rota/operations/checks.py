@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from rota.core.edits.diff import Wanted, WantedAction, WantedAgent, WantedPool
 from rota.core.edits.manifest import ActionDocument, AgentDocument, Manifest, PoolDocument
 from rota.core.entities.agent import AgentDefinition
-from rota.core.entities.budget import Quota
+from rota.core.entities.budget import Pool, Quota
 from rota.core.entities.definition import Definition
 from rota.core.errors import MAX_PROBLEMS, Invalid, Problem, choices, refused_at
 from rota.core.limits import MAX_DEFINITION_BYTES
@@ -75,6 +75,17 @@ def interval_problems(definition: Definition, least: timedelta | None) -> list[P
 def unknown_agent(agent_id: str, known: Iterable[str]) -> Problem:
     message = f"unknown agent {agent_id!r}; {choices(agent_id, known)}"
     return Problem(("agent",), message, "unknown_agent")
+
+
+def unusable_pool(user: str, pool_id: str, known: Iterable[Pool]) -> Problem:
+    """`known` are the pools that the caller may hear of."""
+    names = [pool.id for pool in known]
+    if pool_id in names:
+        message = f"pool {pool_id!r} does not serve user {user!r}; add them to its `users`"
+        return Problem(("pool",), message, "pool_not_allowed")
+    return Problem(
+        ("pool",), f"unknown pool {pool_id!r}; {choices(pool_id, names)}", "unknown_pool"
+    )
 
 
 def check_manifest(manifest: Manifest, longest_timeout: timedelta) -> Wanted:

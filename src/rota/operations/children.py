@@ -11,24 +11,26 @@ from rota.core.entities.job import Job
 from rota.core.entities.run import Children, Outcome, Run
 from rota.core.entities.step import Batch, Fanout, KeptConfig
 from rota.core.errors import Invalid, NotFound
-from rota.core.ids import Caller, digest
+from rota.core.ids import ActionRef, Caller, digest
 from rota.core.plan import Plan
 from rota.core.plan import children as plans
-from rota.operations.durable import copy_for_rerun
-from rota.operations.pools import Pools
+from rota.core.plan.controls import steps_to_keep
+from rota.operations.actions import Actions
 from rota.ports.store import Item, Put
 from rota.sdk import registry
 from rota.storage import keys
 from rota.storage.children import ChildItems, Lanes
 from rota.storage.ledger import Decision, Ledger
+from rota.storage.memory import pin_for_rerun
 from rota.storage.records import batches
+from rota.storage.steps import RunItems
 
 
 class StoredChildren:
-    def __init__(self, ledger: Ledger, pools: Pools, job: Job) -> None:
-        self._ledger, self._records = ledger, ledger.records
-        self._pools = pools
-        self._job = job
+    def __init__(self, actions: Actions, job: Job) -> None:
+        self._actions, self._job = actions, job
+        self._ledger = ledger = actions.ledger
+        self._records = ledger.records
         self._items = ChildItems(ledger.records, job.ref)
         self._kept_until = job.ends_by + ledger.history
 
@@ -36,7 +38,7 @@ class StoredChildren:
         job, records = self._job, self._records
         registry.find(fanout.handler).check_config(fanout.config)
         if fanout.pool:
-            self._pools.require(Caller(job.user, is_operator=False), fanout.pool)
+            self._actions.require_pool(Caller(job.user, is_operator=False), fanout.pool)
         # Named at random, so that what a rival attempt queues is never run.
         batch = Batch(f"{job.run_id}.{digest(records.new_token(), length=8)}", len(inputs))
         rows = _queued(job, batch, inputs)
@@ -158,6 +160,30 @@ class ChildrenInPlace:
         return row.model_copy(
             update={"status": status, "result": outcome.result, "error": outcome.error}
         )
+
+
+def copy_for_rerun(
+    ledger: Ledger,
+    ref: ActionRef,
+    old: Run | None,
+    new_id: str,
+    config: KeptConfig,
+    start: str | None = None,
+) -> None:
+    """Give a run that is yet to be queued its config, and what the old one saved before `start`."""
+    records, steps, signals = ledger.records, {}, []
+    until = (now := records.clock.now()) + config.max_duration + ledger.history
+    if old:
+        kept = (source := RunItems(records, ref, old.id)).kept()
+        saved = {path: step for path, step, _ in source.steps()}
+        steps = steps_to_keep(
+            saved, start, kept.failed_step if kept else None, old.finished_at or now
+        )
+        signals = [signal for _, signal in source.signals()]
+        if not start:
+            config = replace(config, step_keys=kept.step_keys if kept else digest(*ref, old.id))
+        pin_for_rerun(records, ref, old.id, new_id, until)
+    RunItems(records, ref, new_id).begin_with(config, steps, signals, until)
 
 
 def _queued(job: Job, batch: Batch, inputs: Sequence[Any]) -> Iterator[Run]:

@@ -1,122 +1,103 @@
-"""Grants: making and revoking them, each action's own, and whether one lets an action run."""
+"""Making, revoking and deleting grants."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING
 
+from rota.contract import stack as verbs
+from rota.contract.stack import GrantView
+from rota.contract.verbs import Deleted, Page
+from rota.core import plan as plans
 from rota.core.edits.submission import requested_time
 from rota.core.entities.action import Action
-from rota.core.entities.grant import Grant, check_grant, narrowest_scope
-from rota.core.entities.masking import masked_sentence
-from rota.core.errors import Conflict, GrantRefused, Invalid, NotFound
-from rota.core.ids import Caller, timed_id
+from rota.core.entities.grant import Grant, check_grant
+from rota.core.errors import Conflict, Invalid, NotFound
+from rota.core.ids import timed_id
+from rota.operations.calls import Call
 from rota.ports.store import Write
 from rota.storage import keys
 from rota.storage.actions import deletion
-from rota.storage.records import Records
-from rota.storage.users import Users
-
-if TYPE_CHECKING:
-    from rota.contract.stack import CreateGrant
+from rota.storage.ledger import Decision
 
 
-@dataclass
-class Grants:
-    records: Records
-    users: Users
+def create_grant(call: Call, request: verbs.CreateGrant) -> GrantView:
+    """Asking again gives the same one, even if it is revoked or has expired."""
+    now = call.now()
 
-    def create(self, caller: Caller, request: "CreateGrant") -> tuple[Grant, bool]:
-        """The grant, and whether it is new. Asking again returns it, even revoked or expired."""
-        records, now = self.records, self.records.clock.now()
+    def expiry(asked_at: datetime) -> datetime | None:
+        when = request.expires_at
+        return None if when is None else requested_time("expiresAt", str(when), asked_at)
 
-        def expiry(asked_at: datetime) -> datetime | None:
-            when = request.expires_at
-            return None if when is None else requested_time("expiresAt", str(when), asked_at)
+    new = Grant(
+        id=request.id or f"g-{timed_id(now, call.records.new_token())}",
+        scopes=list(request.scopes),
+        description=request.description or "",
+        expires_at=expiry(now),
+        created_at=now,
+    )
 
-        grant = Grant(
-            id=request.id or f"g-{timed_id(now, records.new_token())}",
-            scopes=list(request.scopes),
-            description=request.description or "",
-            expires_at=expiry(now),
-            created_at=now,
-        )
-        key = keys.grant(caller.user, grant.id)
+    def created(old: Grant | None) -> Grant:
+        # When it is sent again, "in 3 days" means what it meant the first time.
+        if old and (set(old.scopes), old.expires_at) != (set(new.scopes), expiry(old.created_at)):
+            message = f"grant {old.id!r} exists, with other terms"
+            raise Conflict(message, field="id", code="grant_exists")
+        return old or new
 
-        def decide() -> tuple[tuple[Grant, bool], list[Write]]:
-            stored = records.read(key, Grant)
-            if (old := stored.value) is None:
-                if grant.status_at(now) == "expired":
-                    raise Invalid.at("expiresAt", "is in the past")
-                room = self.users.claim_item_quota(caller, keys.GRANT, grant.id)
-                self.users.register(caller.user)
-                return (grant, True), [records.put(key, grant, stored.expect), *room]
-            # When it is sent again, "in 3 days" means what it meant the first time.
-            if (set(old.scopes), old.expires_at) != (set(grant.scopes), expiry(old.created_at)):
-                message = f"grant {grant.id!r} exists, with other terms"
-                raise Conflict(message, field="id", code="grant_exists")
-            return (old, False), []
+    def admit() -> list[Write]:
+        if new.status_at(now) == "expired":
+            raise Invalid.at("expiresAt", "is in the past")
+        room = call.users.claim_item_quota(call.caller, keys.GRANT, new.id)
+        call.users.register(call.user)
+        return room
 
-        return records.update(decide)
+    old, grant = call.rewrite(keys.grant(call.user, new.id), Grant, created, if_new=admit)
+    call.status = 200 if old else 201
+    return GrantView.of(grant, now)
 
-    def own_grant(self, action: Action) -> list[Write]:
-        """The narrowest grant, to be written with a new action that names none."""
-        if action.named_grant:
-            return []
-        grant = Grant(
-            id=action.own_grant_id,
-            scopes=[narrowest_scope(action.definition.handler, action.id)],
-            description=f"Made with action {action.id}",
-            created_at=action.created_at,
-        )
-        return [self.records.put(keys.grant(action.user, grant.id), grant)]
 
-    def rescoped(self, action: Action, handler: str) -> list[Write]:
-        """An action's own grant follows a change of handler, and stays revoked if it was."""
-        if handler == action.definition.handler:
-            return []
-        key = keys.grant(action.user, action.own_grant_id)
-        stored = self.records.read(key, Grant)
-        if stored.value is None:
-            return []
-        grant = stored.value.model_copy(update={"scopes": [narrowest_scope(handler, action.id)]})
-        return [self.records.put(key, grant, stored.expect)]
+def list_grants(call: Call, request: verbs.ListGrants) -> Page[GrantView]:
+    items = call.records.items(keys.user_partition(call.user), keys.GRANT, low=call.place(request))
+    grants = call.records.values(items, Grant)
+    return call.page_by_id(request, (GrantView.of(grant, call.now()) for grant in grants))
 
-    def get(self, user: str, grant_id: str) -> Grant:
-        grant = self.records.value(keys.grant(user, grant_id), Grant)
+
+def get_grant(call: Call, request: verbs.GetGrant) -> GrantView:
+    if grant := call.records.value(keys.grant(call.user, request.id), Grant):
+        return GrantView.of(grant, call.now())
+    raise NotFound("grant", request.id)
+
+
+def revoke_grant(call: Call, request: verbs.RevokeGrant) -> GrantView:
+    def revoked(grant: Grant | None) -> Grant:
         if grant is None:
-            raise NotFound("grant", grant_id)
-        return grant
+            raise NotFound("grant", request.id)
+        revocation = {"revoked_at": call.now(), "revoked_by": call.caller.name}
+        return grant if grant.revoked_at else grant.model_copy(update=revocation)
 
-    def all(self, user: str, after: str | None = None) -> Iterator[Grant]:
-        items = self.records.items(keys.user_partition(user), keys.GRANT, low=after or "")
-        return self.records.values(items, Grant)
+    _, grant = call.rewrite(keys.grant(call.user, request.id), Grant, revoked)
+    _refuse_waiting(call, request.id, grant)
+    return GrantView.of(grant, call.now())
 
-    def revoke(self, caller: Caller, grant_id: str) -> Grant:
-        records, key = self.records, keys.grant(caller.user, grant_id)
 
-        def decide() -> tuple[Grant, list[Write]]:
-            stored = records.read(key, Grant)
-            if stored.value is None:
-                raise NotFound("grant", grant_id)
-            if stored.value.revoked_at is not None:
-                return stored.value, []
-            revocation = {"revoked_at": records.clock.now(), "revoked_by": caller.name}
-            revoked = stored.value.model_copy(update=revocation)
-            return revoked, [records.put(key, revoked, stored.expect)]
+def delete_grant(call: Call, request: verbs.DeleteGrant) -> Deleted:
+    if (item := call.records.item(keys.grant(call.user, request.id))) is None:
+        raise NotFound("grant", request.id)
+    call.records.save(deletion(item))
+    _refuse_waiting(call, request.id, None)
+    return Deleted(id=request.id)
 
-        return records.update(decide)
 
-    def delete(self, user: str, grant_id: str) -> None:
-        item = self.records.item(keys.grant(user, grant_id))
-        if item is None:
-            raise NotFound("grant", grant_id)
-        self.records.save(deletion(item))
+def _refuse_waiting(call: Call, grant_id: str, grant: Grant | None) -> None:
+    """End the runs that wait under a grant that has gone, which might else wait for months."""
 
-    def require(self, user: str, grant_id: str, handler: str, action_id: str) -> None:
-        """Raise unless that grant would let that action run now."""
-        grant = self.records.value(keys.grant(user, grant_id), Grant)
-        if refusal := check_grant(grant_id, grant, handler, action_id, self.records.clock.now()):
-            raise GrantRefused(
-                masked_sentence(refusal.detail, user), field="grantId", code=refusal.reason
-            )
+    def decide(action: Action, now: datetime) -> Decision:
+        refusal = check_grant(grant_id, grant, action.definition.handler, action.id, now)
+        if refusal is None or action.grant_id != grant_id:
+            return Decision(plans.Plan(action))
+        return Decision(plans.refuse_waiting(action, refusal, now))
+
+    own, user = grant_id if grant_id.startswith("g-") else None, call.user
+    entries = (each for each in call.reader.entries(user) if (each.named_grant or own) == grant_id)
+    for action in call.reader.readable_actions(user, entries):
+        if action.grant_id == grant_id and any(run.has_suspended for run in action.active):
+            with suppress(NotFound):
+                call.ledger.change(action.ref, decide)

@@ -1,163 +1,135 @@
 """Defining pools, and showing who holds their permits and who waits."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice, zip_longest
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from rota.core.entities.budget import USERS_OWN, Pool, Quota
-from rota.core.errors import Conflict, Invalid, NotFound, Problem, choices
+from rota.contract import stack as verbs
+from rota.contract.stack import MAX_WAITERS_COUNTED, MAX_WAITERS_SHOWN, PoolStatus
+from rota.contract.verbs import Deleted, Page
+from rota.core.entities.budget import USERS_OWN, Pool
+from rota.core.errors import Conflict, Invalid, NotFound, choices
 from rota.core.ids import UNLISTED, Caller
-from rota.core.payloads import JsonObject
-from rota.ports.store import Delete, Write
+from rota.operations.calls import Call
+from rota.ports.store import Delete
 from rota.storage import keys
-from rota.storage.actions import ActionReader
-from rota.storage.admission import Admission
 from rota.storage.pools import PermitHolder, PoolItems, Waiter, partition_of
-from rota.storage.records import Records
-from rota.storage.users import Users
-
-if TYPE_CHECKING:
-    from rota.contract.stack import PoolStatus
 
 RunT = TypeVar("RunT", PermitHolder, Waiter)
 
 MAX_ACTIONS_NAMED = 20
 
 
-class Pools:
-    def __init__(self, records: Records, users: Users, admission: Admission) -> None:
-        self._users = users
-        self._records = records
-        self._admission = admission
-        self._items = PoolItems(records)
+def list_pools(call: Call, request: verbs.ListPools) -> Page[PoolStatus]:
+    pools = call.actions.pools(call.caller, call.place(request))
+    return call.page_by_id(request, (_status(call, pool) for pool in pools))
 
-    def all(self, caller: Caller, after: str | None = None) -> Iterator[Pool]:
-        """To an end user, a pool that does not serve them does not exist."""
-        pools = self._items.all(after)
-        return (pool for pool in pools if caller.is_operator or pool.serves(caller.user))
 
-    def get(self, caller: Caller, pool_id: str) -> Pool:
-        pool = self._items.find(pool_id)
-        if pool is None or not (caller.is_operator or pool.serves(caller.user)):
-            raise NotFound("pool", pool_id, choices(pool_id, (p.id for p in self.all(caller))))
+def get_pool(call: Call, request: verbs.GetPool) -> PoolStatus:
+    pool = PoolItems(call.records).find(request.id)
+    if pool is None or not (call.caller.is_operator or pool.serves(call.user)):
+        raise _unknown(call, request.id)
+    return _status(call, pool)
+
+
+def create_pool(call: Call, request: verbs.CreatePool) -> PoolStatus:
+    pool = request.body
+
+    def created(old: Pool | None) -> Pool:
+        if old not in (None, pool):
+            message = f"pool {pool.id!r} exists, with another definition; PUT replaces it"
+            raise Conflict(message, field="id", code="pool_exists")
+        call.status = 200 if old else 201
         return pool
 
-    def require(self, caller: Caller, pool_id: str) -> None:
-        """Refuse an action that names a pool which it cannot use."""
-        pool = self._items.find(pool_id)
-        if not (pool and pool.serves(caller.user)):
-            raise Invalid(unusable_pool(caller.user, pool_id, list(self.all(caller))))
+    return _status(call, change_pool(call, pool.id, created))
 
-    def create(self, pool: Pool) -> bool:
-        """Say whether it is new. The same again changes nothing."""
 
-        def new(old: Pool | None) -> Pool:
-            if old not in (None, pool):
-                message = f"pool {pool.id!r} exists, with another definition; PUT replaces it"
-                raise Conflict(message, field="id", code="pool_exists")
-            return pool
+def put_pool(call: Call, request: verbs.PutPool) -> PoolStatus:
+    if request.body.id not in (None, request.id):
+        raise Invalid.at("id", "is not the one in the path")
+    pool = Pool(**dict(request.body) | {"id": request.id})
+    return _status(call, change_pool(call, pool.id, lambda _: pool))
 
-        return self._change(pool.id, new) is None
 
-    def put(self, pool: Pool) -> None:
-        self._change(pool.id, lambda _: pool)
+def patch_pool(call: Call, request: verbs.PatchPool) -> PoolStatus:
+    def patched(old: Pool | None) -> Pool:
+        if old is None:
+            raise NotFound("pool", request.id)
+        if request.body.get("id", old.id) != old.id:
+            raise Invalid.at("id", "cannot be changed")
+        return Pool.read({k: v for k, v in (old.written() | request.body).items() if v is not None})
 
-    def patch(self, pool_id: str, patch: JsonObject) -> None:
-        def patched(old: Pool | None) -> Pool:
-            if old is None:
-                raise NotFound("pool", pool_id)
-            if patch.get("id", pool_id) != pool_id:
-                raise Invalid.at("id", "cannot be changed")
-            return Pool.read({k: v for k, v in (old.written() | patch).items() if v is not None})
+    return _status(call, change_pool(call, request.id, patched))
 
-        self._change(pool_id, patched)
 
-    def delete(self, caller: Caller, pool_id: str) -> None:
-        """An action that comes to name it meanwhile does not run, so a race lifts no limit."""
-        if not self._records.store.get([keys.pool(pool_id)]):
-            self.get(caller, pool_id)
-        if names := list(islice(self._actions_in(pool_id), MAX_ACTIONS_NAMED + 1)):
-            named = ", ".join(names[:MAX_ACTIONS_NAMED])
-            more = " and more" if names[MAX_ACTIONS_NAMED:] else ""
-            raise Conflict(
-                f"pool {pool_id!r} is in use by {named}{more}; first take them out of it, or "
-                "delete them",
-                code="pool_in_use",
-            )
-        self._records.save(Delete(keys.pool(pool_id)))
-
-    def set_limits(self, user: str, quota: Quota, *, keep_others: bool = False) -> Quota:
-        """Set a user's limits, and start the runs that they make room for."""
-        in_force = self._users.set_quota(user, quota, keep_others=keep_others)
-        self._admission.admit(user=user)
-        return in_force
-
-    def set_project_quota(self, caller: Caller, project: str, quota: Quota) -> None:
-        self._users.set_project_quota(caller, project, quota)
-        self._admission.admit(user=caller.user)
-
-    def forget(self, user: str) -> None:
-        """Take a user whose actions are gone out of every pool, and off its list."""
-
-        def without(old: Pool | None) -> Pool | None:
-            users = old and old.users and [each for each in old.users if each != user]
-            return old and old.model_copy(update={"users": users})
-
-        self._items.forget(partition_of(USERS_OWN, user), user)
-        for pool in self._items.all():
-            self._items.forget(keys.pool_partition(pool.id), user)
-            self._change(pool.id, without)
-
-    def status(self, caller: Caller, pool: Pool) -> "PoolStatus":
-        from rota.contract import stack
-
-        partition = keys.pool_partition(pool.id)
-        holders = sorted(
-            (h for h, _ in self._items.occupancy(partition).held), key=lambda h: h.since
+def delete_pool(call: Call, request: verbs.DeletePool) -> Deleted:
+    """An action that comes to name it meanwhile does not run, so a race lifts no limit."""
+    if not call.records.item(keys.pool(request.id)):
+        raise _unknown(call, request.id)
+    if names := list(islice(_actions_in(call, request.id), MAX_ACTIONS_NAMED + 1)):
+        named = ", ".join(names[:MAX_ACTIONS_NAMED])
+        more = " and more" if names[MAX_ACTIONS_NAMED:] else ""
+        raise Conflict(
+            f"pool {request.id!r} is in use by {named}{more}; first take them out of it, or "
+            "delete them",
+            code="pool_in_use",
         )
-        waiting = list(islice(self._items.waiting(partition), stack.MAX_WAITERS_COUNTED))
-        return stack.PoolStatus(
-            **dict(pool) | ({} if caller.is_operator else {"users": None}),
-            running=len(holders),
-            waiting=len(waiting),
-            holders=[stack.PoolRun(**_about(each)) for each in _seen_by(caller, holders)],
-            waiters=[
-                stack.WaitingRun(**_about(each), priority=each.priority)
-                for each in islice(_by_turns(_seen_by(caller, waiting)), stack.MAX_WAITERS_SHOWN)
-            ],
-        )
-
-    def _actions_in(self, pool_id: str) -> Iterator[str]:
-        """Disabled ones too, which would have no pool once they were enabled."""
-        reader = ActionReader(self._records)
-        for user in self._users.ids():
-            for action in reader.readable_actions(user, reader.entries(user)):
-                if action.definition.pool == pool_id:
-                    yield f"{action.id} (user {user})"
-
-    def _change(self, pool_id: str, change: Callable[[Pool | None], Pool | None]) -> Pool | None:
-        """Store what `change` makes of a pool, fill any new room, and give the pool as it was."""
-        records, key = self._records, keys.pool(pool_id)
-
-        def decide() -> tuple[Pool | None, list[Write]]:
-            stored = records.read(key, Pool)
-            new = change(stored.value)
-            writes: list[Write] = [records.put(key, new, stored.expect)]
-            return stored.value, [] if new == stored.value else writes
-
-        old = records.update(decide)
-        self._admission.admit(pool=pool_id)
-        return old
+    call.records.save(Delete(keys.pool(request.id)))
+    return Deleted(id=request.id)
 
 
-def unusable_pool(user: str, pool_id: str, known: Iterable[Pool]) -> Problem:
-    """`known` are the pools that the caller may hear of."""
-    names = [pool.id for pool in known]
-    if pool_id in names:
-        message = f"pool {pool_id!r} does not serve user {user!r}; add them to its `users`"
-        return Problem(("pool",), message, "pool_not_allowed")
-    return Problem(
-        ("pool",), f"unknown pool {pool_id!r}; {choices(pool_id, names)}", "unknown_pool"
+def change_pool(call: Call, pool_id: str, change: Callable[[Pool | None], Pool]) -> Pool:
+    """Store what `change` makes of a pool, and fill any new room."""
+    _, pool = call.rewrite(keys.pool(pool_id), Pool, change)
+    call.admission.admit(pool=pool_id)
+    return pool
+
+
+def leave_pools(call: Call) -> None:
+    """Take a user whose actions are gone out of every pool, and off its list."""
+    items, user = PoolItems(call.records), call.user
+
+    def without(pool: Pool | None) -> Pool:
+        if pool is None:
+            raise NotFound("pool", "")
+        users = pool.users and [each for each in pool.users if each != user]
+        return pool.model_copy(update={"users": users})
+
+    items.forget(partition_of(USERS_OWN, user), user)
+    for pool in items.all():
+        items.forget(keys.pool_partition(pool.id), user)
+        with suppress(NotFound):
+            change_pool(call, pool.id, without)
+
+
+def _unknown(call: Call, pool_id: str) -> NotFound:
+    known = (pool.id for pool in call.actions.pools(call.caller))
+    return NotFound("pool", pool_id, choices(pool_id, known))
+
+
+def _actions_in(call: Call, pool_id: str) -> Iterator[str]:
+    """Disabled ones too, which would have no pool once they were enabled."""
+    for user in call.users.ids():
+        for action in call.reader.readable_actions(user, call.reader.entries(user)):
+            if action.definition.pool == pool_id:
+                yield f"{action.id} (user {user})"
+
+
+def _status(call: Call, pool: Pool) -> PoolStatus:
+    items, partition, caller = PoolItems(call.records), keys.pool_partition(pool.id), call.caller
+    holders = sorted((h for h, _ in items.occupancy(partition).held), key=lambda h: h.since)
+    waiting = list(islice(items.waiting(partition), MAX_WAITERS_COUNTED))
+    return PoolStatus(
+        **dict(pool) | ({} if caller.is_operator else {"users": None}),
+        running=len(holders),
+        waiting=len(waiting),
+        holders=[verbs.PoolRun(**_about(each)) for each in _seen_by(caller, holders)],
+        waiters=[
+            verbs.WaitingRun(**_about(each), priority=each.priority)
+            for each in islice(_by_turns(_seen_by(caller, waiting)), MAX_WAITERS_SHOWN)
+        ],
     )
 
 

@@ -164,7 +164,7 @@ class StandInHost(RunHost):
         settings = Settings(database=":memory:", history_days=KEPT.days)
         app = App(settings, clock or ManualClock(SLOT))
         super().__init__(app, _job(SLOT, SLOT), self)
-        self.records = app.operations.ledger.records
+        self.records = app.records
         self.mailer = Outbox()
         self.secrets: dict[str, str] = {}
         self.previous: Any = None

@@ -16,6 +16,7 @@ from rota.engine.ready import LocalQueue
 from rota.ports.host import Gateways
 from rota.ports.traces import Spans
 from rota.settings import DEFAULT_PORT, is_traced
+from rota.storage.actions import ActionReader
 from rota.storage.admission import Admission
 from rota.storage.children import Lanes
 from rota.storage.ledger import Ledger
@@ -25,7 +26,8 @@ from rota.wiring.gateways import UserGateways
 from rota.wiring.infrastructure import Infrastructure
 
 if TYPE_CHECKING:
-    from rota.operations.assembly import Operations
+    from rota.operations.actions import Actions
+    from rota.operations.calls import Operations
 
 
 class App(Infrastructure):
@@ -62,18 +64,26 @@ class App(Infrastructure):
         return ledger
 
     @cached_property
+    def actions(self) -> "Actions":
+        # Neither is imported above, since a worker and most handlers do without.
+        from rota.operations.actions import Actions
+
+        return Actions(self.ledger, self.users, self.settings.longest_timeout, self.unmet_needs)
+
+    @cached_property
     def operations(self) -> "Operations":
-        # Not imported above, since a worker and most handlers do without.
-        from rota.operations.assembly import Operations
+        from rota.operations.calls import Operations
 
         return Operations(
-            self.ledger,
-            self.heartbeat,
-            self.users,
-            self.settings.longest_timeout,
-            self.unmet_needs,
-            lambda: self.secrets,
-            self.public_url,
+            records=self.records,
+            ledger=self.ledger,
+            reader=ActionReader(self.records),
+            users=self.users,
+            admission=Admission(self.ledger, self.users),
+            heartbeat=self.heartbeat,
+            actions=self.actions,
+            secrets=lambda: self.secrets,
+            public_url=self.public_url,
         )
 
     @cached_property

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from rota.adapters.files import FolderFiles
 from rota.adapters.processes.child import Perform, WorkerConnection
@@ -49,6 +49,9 @@ from rota.wiring.app import App
 from rota.wiring.gateways import UserGateways, UserTargets
 from rota.wiring.modules import RunnableModules
 
+if TYPE_CHECKING:
+    from rota.operations.chains import Chains
+
 
 class Reporter(Protocol):
     def stop_requested(self) -> bool: ...
@@ -80,15 +83,20 @@ class RunActions:
 
         action = without_secrets(action, self.revealed)
         job = replace(self.job, dry_run=self.job.dry_run or dry_run)
-        return self.app.operations.chains.create_action(job, action)
+        return self._chains().create_action(job, action)
 
     def trigger(self, action_id: str, run_input: JsonObject | None, key: str) -> str:
         run_input = hide(run_input, self.revealed.values())
-        return self.app.operations.chains.trigger(self.job, action_id, run_input, key)
+        return self._chains().trigger(self.job, action_id, run_input, key)
 
     def run_again(self, when: str | datetime, run_input: JsonObject | None, key: str) -> datetime:
         run_input = hide(run_input, self.revealed.values())
-        return self.app.operations.chains.run_again(self.job, when, run_input, key)
+        return self._chains().run_again(self.job, when, run_input, key)
+
+    def _chains(self) -> "Chains":
+        from rota.operations.chains import Chains
+
+        return Chains(self.app.actions)
 
 
 class RunHost(UserGateways):
@@ -154,7 +162,7 @@ class RunHost(UserGateways):
 
         if self._job.dry_run:
             return ChildrenInPlace(self._job, self._preview)
-        return StoredChildren(self._app.ledger, self._app.operations.pools, self._job)
+        return StoredChildren(self._app.actions, self._job)
 
     @cached_property
     def memory(self) -> RunMemory:
@@ -186,7 +194,7 @@ class RunHost(UserGateways):
             self._reporter.report_secret(secret)
 
     def agent_ids(self) -> list[str]:
-        return [agent.id for agent in self._app.operations.agents.all(self._job.user)]
+        return [agent.id for agent in self._app.actions.agents(self._job.user)]
 
     def stop_requested(self) -> bool:
         return self._job.stopping or self._reporter.stop_requested()
