@@ -21,7 +21,7 @@ import numpy as np
 from Stemmer import Stemmer
 
 from benchmarks.report import seconds, table
-from rota.core.entities.draft import Feedback
+from rota.core.entities.agent import Feedback
 from rota.handlers.discovery.entries import FeedEntry
 from rota.handlers.discovery.ranking.rating import rate
 

@@ -5,12 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from rota.core.entities.draft import Draft, Feedback
+from rota.core.entities.agent import Draft, Feedback
 from rota.core.entities.run import Run
-from rota.handlers import (
-    activity,
-    digest,
-)
+from rota.handlers import activity, digest
 from tests.support.documents import Desk
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
+from rota.core.entities.agent import MAX_DOCUMENT_CHARACTERS
 from rota.core.ids import Caller
 from rota.durable.endings import Fail, TryAgain
 from rota.handlers import digest

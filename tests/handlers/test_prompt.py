@@ -1,6 +1,6 @@
 import pytest
 
-from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
+from rota.core.entities.agent import MAX_DOCUMENT_CHARACTERS
 from rota.core.errors import Invalid, OverQuota
 from rota.core.payloads import summary_json
 from rota.durable.endings import Fail, TryAgain

@@ -7,8 +7,7 @@ from standardwebhooks import Webhook
 
 from rota.adapters.clocks import ManualClock
 from rota.adapters.mail import SmtpMailer
-from rota.core.entities.agent import EmailChannel, SlackChannel, WebhookChannel
-from rota.core.entities.draft import Document
+from rota.core.entities.agent import Document, EmailChannel, SlackChannel, WebhookChannel
 from rota.delivery import DeliveryError, Message, send
 from rota.durable.endings import Fail, Suspend, TryAgain
 from rota.sdk.context import runtime_of

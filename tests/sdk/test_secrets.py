@@ -6,7 +6,7 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from rota import handler
-from rota.core.entities.draft import Delivery, Document, Draft
+from rota.core.entities.agent import Delivery, Document, Draft
 from rota.core.secrets import hide
 from rota.delivery import markdown
 from rota.sdk.context import runtime_of

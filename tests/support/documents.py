@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import timedelta
 from itertools import count
 
-from rota.core.entities.draft import Draft, Review, draft_id
+from rota.core.entities.agent import Draft, Review, draft_id
 from rota.core.entities.run import Outcome, Run
 from rota.core.plan.attempts import resumes_at
 from rota.durable.endings import Suspend

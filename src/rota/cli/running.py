@@ -26,7 +26,7 @@ from rota.client.client import Client
 from rota.client.local import Local
 from rota.core.edits.submission import requested_time
 from rota.core.entities.action import Action
-from rota.core.entities.draft import Document
+from rota.core.entities.agent import Document
 from rota.core.entities.run import Run
 from rota.core.errors import Invalid, NotFound, RotaError, Unreadable
 from rota.core.ids import ActionRef

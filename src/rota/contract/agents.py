@@ -7,9 +7,8 @@ from pydantic import Field
 
 from rota.contract.actions import CountersView, MemoryKey, MemoryView
 from rota.contract.verbs import ById, Deleted, DryRun, Paged, Verb, read_as, verb
-from rota.core.entities.agent import Agent, AgentDefinition
+from rota.core.entities.agent import Agent, AgentDefinition, Document, Draft, DraftStatus, Score
 from rota.core.entities.budget import BudgetLeft
-from rota.core.entities.draft import Document, Draft, DraftStatus, Score
 from rota.core.payloads import JsonObject
 from rota.core.values import Id, Line, NoFlag, Time
 

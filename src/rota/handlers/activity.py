@@ -12,7 +12,7 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import AfterValidator, BaseModel, StringConstraints
 
-from rota.core.entities.draft import ACCEPTING_SCORE, Draft, Feedback
+from rota.core.entities.agent import ACCEPTING_SCORE, Draft, Feedback
 from rota.core.entities.run import FAILURES, Run, Usage
 from rota.core.payloads import JsonObject, clip
 from rota.core.spending import Spending

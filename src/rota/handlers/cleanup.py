@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rota.core.entities.draft import Draft
+from rota.core.entities.agent import Draft
 from rota.core.payloads import JsonObject
 from rota.core.values import Duration, Large, Model, Time, between
 from rota.ports.host import Workspace

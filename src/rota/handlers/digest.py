@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import Field
 
-from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS, Draft, Feedback
+from rota.core.entities.agent import MAX_DOCUMENT_CHARACTERS, Draft, Feedback
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject
 from rota.core.text import counted, format_dollars

@@ -6,8 +6,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field, StringConstraints
 
-from rota.core.entities.agent import Channels
-from rota.core.entities.draft import Document
+from rota.core.entities.agent import Channels, Document
 from rota.core.ids import timed_id
 from rota.core.payloads import JsonObject
 from rota.core.text import short_line

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS
+from rota.core.entities.agent import MAX_DOCUMENT_CHARACTERS
 from rota.core.payloads import JsonObject, clip, to_json
 from rota.core.values import Large
 from rota.delivery import markdown

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Annotated
 
-from rota.core.entities.draft import ACCEPTING_SCORE
+from rota.core.entities.agent import ACCEPTING_SCORE
 from rota.core.payloads import JsonObject
 from rota.core.spending import Spending, month_needs
 from rota.core.text import counted, format_dollars

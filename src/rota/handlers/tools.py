@@ -4,9 +4,8 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+from rota.core.entities.agent import Draft, Url, draft_id
 from rota.core.entities.agent import Search as SearchSource
-from rota.core.entities.agent import Url
-from rota.core.entities.draft import Draft, draft_id
 from rota.core.payloads import to_json
 from rota.core.secrets import hide
 from rota.core.text import short_line

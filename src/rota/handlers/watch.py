@@ -11,8 +11,7 @@ from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
-from rota.core.entities.agent import Url
-from rota.core.entities.draft import Document
+from rota.core.entities.agent import Document, Url
 from rota.core.errors import Invalid, is_passing
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, clip

@@ -11,9 +11,8 @@ from rota.contract.verbs import Page
 from rota.core.edits.diff import applied_agent
 from rota.core.edits.submission import respelt
 from rota.core.entities.action import Action
-from rota.core.entities.agent import Agent, AgentDefinition, Origin
+from rota.core.entities.agent import Agent, AgentDefinition, Document, Draft, Origin, Review
 from rota.core.entities.definition import fingerprint
-from rota.core.entities.draft import Document, Draft, Review
 from rota.core.entities.memory import Remembered, Whose
 from rota.core.errors import Conflict, Invalid, NotFound, managed_by
 from rota.core.payloads import JsonObject, merge_patch

@@ -23,7 +23,7 @@ from rota.contract.stack import (
 )
 from rota.contract.verbs import Page
 from rota.core.entities.action import Action, Entry
-from rota.core.entities.draft import Draft, Feedback
+from rota.core.entities.agent import Draft, Feedback
 from rota.core.entities.run import Run
 from rota.core.errors import Invalid, NotFound, Problem, Unreadable
 from rota.core.ids import ActionRef, Caller

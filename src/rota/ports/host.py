@@ -6,9 +6,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Protocol
 
-from rota.core.entities.agent import ModelChoice, Search
+from rota.core.entities.agent import Document, Draft, Feedback, ModelChoice, Search
 from rota.core.entities.budget import Markup, Pricing, Room
-from rota.core.entities.draft import Document, Draft, Feedback
 from rota.core.entities.memory import Whose
 from rota.core.entities.run import Run, Usage
 from rota.core.entities.step import Batch, Fanout, Step

@@ -19,9 +19,8 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any, ParamSpec, TypeVar, cast, overload
 
-from rota.core.entities.agent import Agent
+from rota.core.entities.agent import Agent, Document, Feedback
 from rota.core.entities.budget import Price, TokenCounts
-from rota.core.entities.draft import Document, Feedback
 from rota.core.entities.event import Event
 from rota.core.entities.job import Job
 from rota.core.entities.step import Answer

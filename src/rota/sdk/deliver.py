@@ -2,8 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from rota.core.entities.agent import Channel, Channels, EmailChannel, SlackChannel
-from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS, Delivery, Document
+from rota.core.entities.agent import (
+    MAX_DOCUMENT_CHARACTERS,
+    Channel,
+    Channels,
+    Delivery,
+    Document,
+    EmailChannel,
+    SlackChannel,
+)
 from rota.core.errors import Invalid
 from rota.core.ids import digest, timed_id
 from rota.core.limits import MAX_STEP_NAME_CHARACTERS

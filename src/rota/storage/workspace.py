@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from rota.core.entities.action import Action, Entry
-from rota.core.entities.draft import MAX_DOCUMENT_CHARACTERS, Document, Draft, Feedback, Review
+from rota.core.entities.agent import MAX_DOCUMENT_CHARACTERS, Document, Draft, Feedback, Review
 from rota.core.entities.masking import masked
 from rota.core.entities.run import Run
 from rota.core.errors import NotFound

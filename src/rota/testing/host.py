@@ -12,9 +12,8 @@ from pydantic_core import to_jsonable_python
 
 from rota.adapters.clocks import ManualClock
 from rota.core.edits.submission import without_secrets
-from rota.core.entities.agent import Agent, ModelChoice
+from rota.core.entities.agent import Agent, Feedback, ModelChoice
 from rota.core.entities.definition import Expectations
-from rota.core.entities.draft import Feedback
 from rota.core.entities.event import StoredEvent
 from rota.core.entities.job import Job
 from rota.core.entities.memory import Edit, Edits, Whose

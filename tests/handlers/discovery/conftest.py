@@ -4,7 +4,7 @@ from html import escape
 
 import pytest
 
-from rota.core.entities.draft import Review
+from rota.core.entities.agent import Review
 from rota.core.entities.run import Outcome
 from rota.ports.web import Response
 from rota.sdk.context import runtime_of

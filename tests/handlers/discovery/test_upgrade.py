@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from rota.core.entities.draft import Draft
+from rota.core.entities.agent import Draft
 
 LINES = Path(__file__).with_name("released_marks.jsonl").read_text("utf-8").splitlines()
 CASES = {each["case"]: each for each in map(json.loads, LINES)}

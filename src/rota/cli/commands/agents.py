@@ -18,8 +18,8 @@ from rota.core.text import format_dollars
 
 if TYPE_CHECKING:
     from rota.contract.agents import AgentView
+    from rota.core.entities.agent import Document, Draft
     from rota.core.entities.budget import Budget, BudgetLeft
-    from rota.core.entities.draft import Document, Draft
 
 commands = group("Manage agents.")
 drafts = group("List and review what agents found.")

@@ -16,7 +16,7 @@ from functools import lru_cache
 from itertools import islice
 from urllib.parse import parse_qsl, unquote, urlencode, urljoin, urlsplit
 
-from rota.core.entities.draft import Draft
+from rota.core.entities.agent import Draft
 from rota.core.ids import digest, time_prefix
 from rota.core.text import shorten
 from rota.ports.host import Workspace

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from math import ceil
 
-from rota.core.entities.draft import Draft, draft_id
+from rota.core.entities.agent import Draft, draft_id
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject
 from rota.durable.endings import Fail, NoAnswer, TryAgain

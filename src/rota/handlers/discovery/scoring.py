@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel, Field
 
-from rota.core.entities.draft import ACCEPTING_SCORE
+from rota.core.entities.agent import ACCEPTING_SCORE
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject
 from rota.core.text import one_line, shorten

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rota.core.entities.draft import ACCEPTING_SCORE, Feedback
+from rota.core.entities.agent import ACCEPTING_SCORE, Feedback
 from rota.handlers.discovery.entries import FeedEntry, words
 from rota.handlers.discovery.ranking.similarity import Embeddings, Index, Language, Vectors, unit
 
