@@ -231,12 +231,12 @@ class _Claiming:
         counters = quotas.run_counters(user, project, self._records.clock.now())
         full = first_full(self._records, counters)
         offer, starts = self._admission.offer_for(action, quotas)
-        looks = action.inbox and next_turn(action, self._records.clock.now()) is NextStart.EVENTS
+        is_due = action.inbox and next_turn(action, self._records.clock.now()) is NextStart.EVENTS
         facts = Facts(
             grant=self._records.stored(items.get(grant_key), Grant).value,
             agent=self._records.stored(agent_item, Agent).value,
             min_interval=quotas.min_interval,
-            look=Events(self._records, action, self._history).look() if looks else None,
+            events=Events(self._records, action, self._history).waiting() if is_due else None,
             backfill_slot=next_backfill_slot(self._records, action),
             offer=offer,
             owner=owner,

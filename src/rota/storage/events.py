@@ -57,7 +57,7 @@ class Events:
 
         return records.update(decide)
 
-    def look(self) -> WaitingEvents:
+    def waiting(self) -> WaitingEvents:
         self.put_away()
         action = self._action
         taken = {name for run in action.active for name in run.events}

@@ -167,12 +167,12 @@ def first_batch(waiting: Iterable[StoredEvent], most: int) -> list[StoredEvent]:
 
 @dataclass(frozen=True, kw_only=True)
 class Inbox:
-    """An action's promise to look for waiting events, which are items of their own."""
+    """An action's promise to check for waiting events, which are items of their own."""
 
     look_at: datetime
-    # While this is set, two more looks are owed, so an event that arrives need change nothing.
+    # While this is set, two more checks are owed, so an event that arrives need change nothing.
     is_rung: bool = False
-    # By ended run, the events that the next look moves into the history.
+    # By ended run, the events that the next check moves into the history.
     done: dict[str, tuple[str, ...]] = field(default_factory=dict)
     skips_in_a_row: int = 0
     # Lowered when a run's budget could not hold its events.

@@ -61,7 +61,7 @@ class Facts:
     # The first slot that the action's backfill still has to run, if there is one.
     backfill_slot: datetime | None = None
     # Set if it is the inbox's turn.
-    look: WaitingEvents | None = None
+    events: WaitingEvents | None = None
     offer: PoolOffer = NO_POOL
     # Set while the day's quota allows no more runs to begin.
     used_up: Refusal | None = None
@@ -127,7 +127,7 @@ def _take_turn(planner: Planner, turn: NextStart, facts: Facts) -> LiveRun | Non
     elif turn is NextStart.TRIGGERED:
         run = _leave_queue(planner)
     elif turn is NextStart.EVENTS:
-        run = take(planner, facts.look) if facts.look else None
+        run = take(planner, facts.events) if facts.events else None
     else:
         run = _backfill_run(planner, facts.backfill_slot)
     if run and run.started_at is None and run.is_unbidden and (pause := action.pause_at(now)):
@@ -277,21 +277,21 @@ def ring(action: Action, now: datetime) -> Plan:
     return planner.plan()
 
 
-def take(planner: Planner, look: WaitingEvents) -> LiveRun | None:
+def take(planner: Planner, found: WaitingEvents) -> LiveRun | None:
     """A run with the events that were found, if there are any and their time has come."""
     action, now, debounce = planner.action, planner.now, hook_of(planner.action).debounce
     assert action.inbox is not None
     inbox = replace(action.inbox, look_at=now, is_rung=False, done={})
-    if not look.batch:
+    if not found.batch:
         planner.action = replace(action, inbox=inbox if action.inbox.is_rung else None)
         return None
-    oldest = look.batch[0]
-    quiet_at = (look.newest_at or now) + debounce
+    oldest = found.batch[0]
+    quiet_at = (found.newest_at or now) + debounce
     due_at = min(quiet_at, oldest.received_at + LONGEST_DEBOUNCE * debounce)
     planner.action = replace(action, inbox=replace(inbox, look_at=max(due_at, now)))
     if due_at > now:
         return None
-    slot, events = now.replace(microsecond=0), tuple(event.id for event in look.batch)
+    slot, events = now.replace(microsecond=0), tuple(event.id for event in found.batch)
     return LiveRun(
         id=run_id(slot, oldest.id), slot=slot, trigger="event", events=events, depth=action.depth
     )
