@@ -114,10 +114,11 @@ class SqliteStore:
 
     def commit(self, writes: Sequence[Write]) -> bool:
         def write_all(db: sqlite3.Connection) -> bool:
-            if all(_write(db, write) for write in writes):
-                return True
-            db.rollback()
-            return False
+            for write in writes:
+                if not _write(db, write):
+                    db.rollback()
+                    return False
+            return True
 
         # One statement is a transaction by itself, and each that is spared is a hand-over of
         # the interpreter's lock.

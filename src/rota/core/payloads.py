@@ -43,21 +43,24 @@ def size_of(value: object) -> int:
 
 def characters_in(text: str) -> int:
     """The length of JSON text, with each escape as the one character that it stands for."""
+    if "\\" not in text:
+        return len(text)
     text = text.replace("\\\\", "_")
     return len(text) - text.count("\\") - 4 * text.count("\\u")
 
 
-def check_json(value: object, max_bytes: float, max_depth: int = MAX_JSON_DEPTH) -> None:
-    """Raise ValueError unless the value can be stored and read back as it is."""
+def check_json(value: object, max_bytes: float, max_depth: int = MAX_JSON_DEPTH) -> str:
+    """The value's text; or ValueError, unless it can be stored and read back as it is."""
     _check_shape(value, max_depth, max_depth)
     try:
-        size = size_of(value)
+        size = len((text := to_json(value)).encode())
     except UnicodeEncodeError:
         raise ValueError("holds half of a surrogate pair, which is not text") from None
     except TypeError:
         raise ValueError("has a key that is not text") from None
     if size > max_bytes:
         raise ValueError(f"is {size:,} bytes as JSON; the limit is {max_bytes:,}")
+    return text
 
 
 def _check_shape(value: object, depth_left: int, max_depth: int) -> None:

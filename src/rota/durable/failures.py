@@ -21,7 +21,7 @@ from rota.ports.host import Host
 
 class _Steps(Protocol):
     host: Host
-    lock: threading.Condition
+    lock: threading.RLock
     is_suspending: bool
 
     @property
@@ -115,6 +115,8 @@ class Failures:
 
     def note_survivors(self, call: StepCall) -> None:
         """Whoever makes a call has survived its earlier failures."""
+        if not self._last_words:
+            return
         if call.crowded and thread_or_task() is not call.scope.owner:
             self._last_words.pop((work_item.get(), thread_or_task()), None)
             return

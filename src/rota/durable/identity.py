@@ -201,7 +201,6 @@ class Reading:
         self, reader: Reader, arguments: object, function: object = None, *, by_type: bool = False
     ) -> None:
         self._reader, self.function, self._by_type = reader, function, by_type
-        self._arguments = arguments
         self._blanks_times = not by_type
         # By id: what a body could change, and the label of the nearest field or variable.
         self.holders: dict[int, tuple[object, str]] = {}
@@ -209,35 +208,30 @@ class Reading:
         self._code: list[str] = []
         self._times: list[str] = []
         self._count = 0
+        self._has_objects = False
         # Whether it holds a time that has been read since the handler was called.
         self.is_fresh = False
         with reader.lock:
-            self.variables = _named(arguments)
+            self.variables = {"": arguments} if by_type else _named(arguments)
             self._own_variables = set(self.variables)
             if not by_type and function is not None:
                 self.variables = self._carried(function) | self.variables
-            self._tree = self._read()
-            self.key = self._digest(self._tree)
-            self._exact = self.key
+            trees, digests = self._read()
+            self.key = exact = digests[""] if by_type else digest(sorted(digests.items()))
             if times := sorted(self._times):
                 self._blanks_times = False
-                self._exact = self._digest(self._read())
-            self._times_digest = digest(*times, length=8) if times else ""
-
-    @cached_property
-    def identity(self) -> Identity:
-        """As it is before the body has run."""
-        facts: dict[str, list[str]] = defaultdict(list)
-        for name, tree in self._tree.items():
-            facts[name].append(canonical_json(_split(tree, name, facts)))
-        return Identity(
-            exact=self._exact[:16],
-            facts={label: self._digest(sorted(each), 10) for label, each in facts.items()},
-            times=self._times_digest,
-            code=digest(*sorted(set(self._code)), length=8) if self._code else "",
-        )
+                exact = digest(sorted(self._read()[1].items()))
+            # As it is before the body has run.
+            self.identity = Identity(
+                exact=exact[:16],
+                facts=self._facts(trees, digests),
+                times=digest(*times, length=8) if times else "",
+                code=digest(*sorted(set(self._code)), length=8) if self._code else "",
+            )
 
     def after_its_body(self) -> Identity:
+        if not (self.holders or self._shared):
+            return self.identity
         self._reader.notice_all(self)
         changed = set(self._shared)
         for key, (holder, label) in self.holders.items():
@@ -259,18 +253,24 @@ class Reading:
     def with_only(self, name: str, value: object) -> Identity:
         return Reading(self._reader, Arguments((), {name: value})).identity
 
-    def _read(self) -> dict[str, Any]:
-        if self._by_type:
-            return {"": self._plain(self._arguments, "", 0, (), is_data=True)}
-        return {
-            name: self._plain(value, name, 0, (), is_data=name in self._own_variables)
-            for name, value in self.variables.items()
-        }
+    def _read(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """Each variable as plain data, and the digest of that."""
+        trees, digests = {}, {}
+        for name, value in self.variables.items():
+            trees[name] = self._plain(value, name, 0, (), is_data=name in self._own_variables)
+            digests[name] = self._digest(trees[name])
+        return trees, digests
 
-    def _digest(self, tree: Any, length: int = 32) -> str:
+    def _facts(self, trees: dict[str, Any], digests: dict[str, str]) -> dict[str, str]:
+        if self._has_objects:
+            fields: dict[str, list[Any]] = defaultdict(list)
+            digests = {name: self._digest(_split(trees[name], name, fields)) for name in trees}
+            digests |= {k: digest(sorted(map(self._digest, each))) for k, each in fields.items()}
+        return {label: each[:10] for label, each in digests.items()}
+
+    def _digest(self, tree: Any) -> str:
         """A secret counts by its name, so rotating one makes no new step."""
-        text = canonical_json(tree[""] if self._by_type else tree)
-        return digest(*strike(text, dict(self._reader.revealed)), length=length)
+        return digest(*strike(canonical_json(tree), dict(self._reader.revealed)))
 
     def _plain(
         self, value: Any, label: str, depth: int, inside: tuple[int, ...], *, is_data: bool
@@ -327,7 +327,7 @@ class Reading:
         if not (is_own or _state(value, is_own=False)):
             return f"<{kind.__qualname__}>"
         self._code.append(kind.__name__)
-        fields = _Fields()
+        fields, self._has_objects = _Fields(), True
         fields.owner = kind.__name__
         for name, each in self._held(value, label).items():
             fields[name] = plain(each, f"{fields.owner}.{name}")
@@ -427,15 +427,15 @@ def _named(arguments: object) -> dict[str, Any]:
     if not isinstance(arguments, Arguments):
         return {} if arguments is None else {"its data": arguments}
     numbered = {f"argument {n}": each for n, each in enumerate(arguments.positional, 1)}
-    return numbered | dict(arguments.keywords)
+    return {**numbered, **arguments.keywords}
 
 
-def _split(tree: Any, variable: str, facts: dict[str, list[str]]) -> Any:
+def _split(tree: Any, variable: str, facts: dict[str, list[Any]]) -> Any:
     """The tree without its objects' fields, each of which goes into a fact of its own."""
     if isinstance(tree, _Fields):
         for name, each in tree.items():
             label = f"{variable}: {tree.owner}.{name}"
-            facts[label].append(canonical_json(_split(each, variable, facts)))
+            facts[label].append(_split(each, variable, facts))
         return None
     if isinstance(tree, dict):
         return {key: _split(each, variable, facts) for key, each in tree.items()}

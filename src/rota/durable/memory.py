@@ -6,7 +6,6 @@ by comparing the value with its JSON, and counts as made where the value was las
 
 import json
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from contextlib import contextmanager
 from threading import RLock
 from typing import Any, NoReturn
 
@@ -193,17 +192,13 @@ class Memories:
         if self._open:
             self._host.memory.pin()
 
-    @contextmanager
-    def lent(self, parent: Scope, scope: Scope) -> Iterator[None]:
-        """Around a step's body. One that raises is not saved, and so changes nothing."""
+    def lend(self, parent: Scope, scope: Scope) -> None:
+        """Before a step's body, whose changes are then either kept or undone."""
         with self.lock:
             for memory in self._open.values():
                 memory.pass_on(parent, scope)
-        try:
-            yield
-        except BaseException:
-            self.undo(scope, parent)
-            raise
+
+    def keep(self, scope: Scope, parent: Scope) -> None:
         with self.lock:
             for memory in self._open.values():
                 memory.keep(scope, parent)
@@ -214,6 +209,8 @@ class Memories:
                 memory.undo(scope, parent)
 
     def made_in(self, scope: Scope, parent: Scope) -> MemoryChanges | None:
+        if not self._open:
+            return None
         with self.lock:
             made = {whose: each.changes_in(scope, parent) for whose, each in self._open.items()}
             if not (made := {whose: changes for whose, changes in made.items() if changes}):

@@ -36,6 +36,7 @@ _SHORTEST_SHOWN = 20
 _DEEPEST_STATE, _DEEPEST_JSON = 5, 64
 # Each comes back as it was. A datetime is a date too, so it comes first.
 _EXACT = {kind.__name__: kind for kind in (datetime, date, timedelta, Decimal, UUID, Path)}
+_SHOWN_AS_TEXT = (str, time, AnyUrl, *_EXACT.values())
 # The one key of an object that stands for bytes. They are Latin-1, in which secrets can be found.
 _BYTES = "$bytes"
 _CREDENTIAL = re.compile(r"(?i)(password|secret|token|api.?key|authorization|cookie)$")
@@ -46,6 +47,8 @@ class ResultType:
 
     def __init__(self, hint: Any = Any) -> None:
         self._adapter: TypeAdapter[Any] | None = None
+        # A value of just this type is JSON already.
+        self._scalar = hint if hint in (str, int, bool) else None
         try:
             if hint is not Any:
                 self._adapter = TypeAdapter(hint)
@@ -55,13 +58,14 @@ class ResultType:
 
     def written(self, value: object) -> str:
         try:
-            plain = self._dumped(value, "python")
-            has_bytes = (marked := _marked(plain)) is not plain
-            value = to_jsonable_python(marked) if has_bytes else self._dumped(value, "json")
+            if type(value) is not self._scalar:
+                plain = self._dumped(value, "python")
+                has_bytes = (marked := _marked(plain)) is not plain
+                value = to_jsonable_python(marked) if has_bytes else self._dumped(value, "json")
         except (TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"is not JSON: {error}") from None
-        check_json(value, math.inf, _DEEPEST_JSON)
-        if (size := characters_in(text := to_json(value))) > MAX_STEP_CHARACTERS:
+        text = check_json(value, math.inf, _DEEPEST_JSON)
+        if (size := characters_in(text)) > MAX_STEP_CHARACTERS:
             raise ValueError(f"is {size:,} characters; the limit is {MAX_STEP_CHARACTERS:,}")
         return text
 
@@ -134,28 +138,33 @@ def as_json(value: Any, *, masks: bool = False, inside: tuple[int, ...] = ()) ->
     """Any value, for a person to read. `masks` hides whatever is named as a credential."""
     if id(value) in inside or len(inside) >= MAX_JSON_DEPTH:
         return "…"
-    inner = partial(as_json, masks=masks, inside=(*inside, id(value)))
+    if isinstance(value, Enum):
+        return as_json(value.value, masks=masks, inside=inside)
+    if value is None or isinstance(value, (int, float)):
+        return value if not isinstance(value, float) or math.isfinite(value) else str(value)
+    if isinstance(value, _SHOWN_AS_TEXT):
+        return well_formed(str(value))
+    inside += (id(value),)
+    if (fields := _shown_fields(value)) is not None:
+        shown = {}
+        for key, each in fields:
+            is_masked = _CREDENTIAL.search(name := well_formed(str(key))) and masks
+            shown[name] = HIDDEN if is_masked else as_json(each, masks=masks, inside=inside)
+        return shown
+    if isinstance(value, list | tuple | Set):
+        return [as_json(each, masks=masks, inside=inside) for each in list(value)]
+    return f"<{len(value):,} bytes>" if isinstance(value, bytes) else f"<{type(value).__name__}>"
+
+
+def _shown_fields(value: Any) -> list[tuple[object, object]] | None:
+    if isinstance(value, dict):
+        return list(value.items())
     if isinstance(value, BaseModel):
-        value = {name: each for name, each in value.__repr_args__() if name}
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [(name, each) for name, each in value.__repr_args__() if name]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = (each.name for each in dataclasses.fields(value) if each.repr)
-        value = {name: getattr(value, name, None) for name in names}
-    match value:
-        case dict():
-            pairs = [(well_formed(str(key)), each) for key, each in list(value.items())]
-            return {k: HIDDEN if masks and _CREDENTIAL.search(k) else inner(v) for k, v in pairs}
-        case list() | tuple() | Set():
-            return [inner(each) for each in list(value)]
-        case Enum():
-            return inner(value.value)
-        case bytes():
-            return f"<{len(value):,} bytes>"
-        case float() if not math.isfinite(value):
-            return str(value)
-        case int() | float() | None:
-            return value
-    is_text = isinstance(value, (str, time, AnyUrl, *_EXACT.values()))
-    return well_formed(str(value)) if is_text else f"<{type(value).__name__}>"
+        return [(name, getattr(value, name, None)) for name in names]
+    return None
 
 
 def shown_arguments(arguments: Mapping[str, object], secrets: Collection[str]) -> JsonObject:
@@ -173,9 +182,10 @@ def shown_arguments(arguments: Mapping[str, object], secrets: Collection[str]) -
 
 
 def result_type(function: Callable[..., Any]) -> ResultType:
-    callee = inspect.unwrap(_callee(function))
+    if hasattr(callee := _callee(function), "__wrapped__"):
+        callee = inspect.unwrap(callee)
     hint = callee if isinstance(callee, type) else _return_hint(callee)
-    if get_origin(hint) in (Awaitable, Coroutine):
+    if not isinstance(hint, type) and get_origin(hint) in (Awaitable, Coroutine):
         hint = get_args(hint)[-1]
     try:
         return _of_hint(hint)
@@ -193,7 +203,7 @@ _of_hint: Callable[[Any], ResultType] = lru_cache(maxsize=256)(ResultType)
 def _callee(function: Any) -> Any:
     while isinstance(function, partial):
         function = function.func
-    is_plain = inspect.isroutine(function) or isinstance(function, type)
+    is_plain = isinstance(function, (FunctionType, type)) or inspect.isroutine(function)
     return function if is_plain or hasattr(function, "__wrapped__") else function.__call__
 
 
@@ -254,8 +264,7 @@ def pack_error(error: BaseException) -> str:
     """Its class and message, and as much of its state as is plain and not too large."""
     for depth in (_DEEPEST_STATE, 1):
         with suppress(Exception):
-            check_json(packed := _packed(error, depth), _LARGEST_BYTES, _DEEPEST_JSON)
-            return to_json(packed)
+            return check_json(_packed(error, depth), _LARGEST_BYTES, _DEEPEST_JSON)
     return to_json({"error": _kinds(error), "message": message_of(error)})
 
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from threading import Thread
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rota.core.entities.step import StepKind
 from rota.core.entities.transcript import CallRecord
@@ -34,8 +34,7 @@ def thread_or_task() -> object:
         return threading.current_thread()
 
 
-@dataclass(frozen=True)
-class StepCall:
+class StepCall(NamedTuple):
     scope: "Scope"
     kind: StepKind
     name: str

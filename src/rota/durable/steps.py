@@ -72,7 +72,8 @@ class Steps:
         self.job = job
         self.host = host
         self.root = Scope()
-        self.lock = threading.Condition()
+        self.lock = threading.RLock()
+        self._body_ended = threading.Condition(self.lock)
         self.memories = Memories(host, lambda: self.scope, self.fail)
         self.failures = Failures(self)
         self.reader = Reader(job, host)
@@ -108,15 +109,7 @@ class Steps:
 
     @property
     def past(self) -> Past:
-        with self.lock:
-            if self._past is None:
-                saved = self.host.steps.load() if self.job.step_keys else {}
-                self._past = Past(saved)
-                self._order = max((step.order for step in saved.values()), default=0)
-                for step in saved.values():
-                    self._count(step, None)
-                self.memories.recall_steps(self._past.saved)
-            return self._past
+        return self._past or self._load()
 
     @property
     def saved(self) -> dict[str, Step]:
@@ -173,8 +166,7 @@ class Steps:
         shown: Mapping[str, object] | None = None,
     ) -> Any:
         """The step's saved result, or `body`'s once it is saved; to be awaited if `body` is."""
-        call = self.call("step", name, arguments, function, may_differ=may_differ)
-        call = replace(call, shown=shown)
+        call = self.call("step", name, arguments, function, may_differ=may_differ, shown=shown)
         results = results or self.results_of(call, body)
         saved = self.saved.get(call.path)
         if is_async(body) or (saved and saved.awaited and self.has_past(call)):
@@ -206,6 +198,7 @@ class Steps:
         function: object = None,
         *,
         may_differ: bool = True,
+        shown: Mapping[str, object] | None = None,
     ) -> StepCall:
         """Find which saved step a call is, or give it a path of its own.
 
@@ -222,9 +215,8 @@ class Steps:
         is_old = self.is_format_2
         key = Reading(self.reader, arguments, by_type=True).key if is_old else reading.key
         with self.lock:
-            call = StepCall(
-                scope, kind, name, "", reading, None, not scope.unwound, self._crowded(kind)
-            )
+            is_early, crowded = not scope.unwound, self._crowded(scope, kind)
+            call = StepCall(scope, kind, name, "", reading, None, is_early, crowded, shown)
             call = self._placed(call, reading, digest(kind, name, key), may_differ=may_differ)
             self.failures.note_survivors(call)
             return self.take(call)
@@ -269,11 +261,10 @@ class Steps:
                 raise self.refuse(self.refusal, scope)
             # Code that has swallowed the suspension lacks what it waited for. Other tasks and
             # threads may still open waits of their own, and so wait side by side.
-            is_blocked = (is_step and not call.is_early) or thread_or_task() in {
-                scope.owner,
-                *scope.unwound,
-            }
-            if self._is_over or (scope.unwound and is_blocked):
+            is_blocked = scope.unwound and (
+                (is_step and not call.is_early) or thread_or_task() in {scope.owner, *scope.unwound}
+            )
+            if self._is_over or is_blocked:
                 self.unwind(scope)
             is_late = self._new and now >= self._yield_at and not self.job.dry_run
             if is_step and is_own and scope.saves and (is_late or self.host.stop_requested()):
@@ -307,14 +298,13 @@ class Steps:
         with self.lock:
             self._under_way += 1
         try:
-            with (
-                timing.as_current(),
-                carried_into_threads,
-                self.memories.lent(call.scope, scope),
-                self._watching(call),
-            ):
+            self.memories.lend(call.scope, scope)
+            with timing.as_current(), carried_into_threads, self._watching(call):
                 yield timing
+            self.memories.keep(scope, call.scope)
         except BaseException as error:
+            # It is not saved, and so changes nothing.
+            self.memories.undo(scope, call.scope)
             with self.lock:
                 is_waiting = bool(scope.unwound) or isinstance(error, Suspend)
                 if is_waiting:
@@ -333,11 +323,12 @@ class Steps:
             innermost.reset(token)
             with self.lock:
                 self._under_way -= 1
-                self.lock.notify_all()
+                if self.is_suspending:
+                    self._body_ended.notify_all()
 
     def finish(self, call: StepCall, step: Step, value: object, results: ResultType) -> Any:
         """Save what a body returned, from inside it, and give it back as a replay will."""
-        if self.scope.unwound:
+        if (scope := self.scope).unwound:
             raise Suspend
         if self._fatal:
             raise self._fatal
@@ -345,16 +336,17 @@ class Steps:
             raise self.refusal
         try:
             text, places = strike(results.written(value), dict(self.host.revealed))
-            value = results.read(restore(text, places, self.reveal))
+            value = results.read(restore(text, places, self.reveal) if places else text)
         except ValueError as error:
             self.fail(f"{call.kind} {call.name!r} cannot be saved: its result {error}")
         is_progress = self.makes_progress and call.scope.saves and not self.past.unmet
-        step = replace(
-            self._after_its_body(call, step),
+        step = self._after_its_body(
+            call,
+            step,
             result=text,
             secrets=places,
             finished_at=self.host.clock.now(),
-            memory=self.memories.made_in(self.scope, call.scope),
+            memory=self.memories.made_in(scope, call.scope),
             progress_of=self.job.attempt if is_progress else None,
             error=None,
         )
@@ -363,8 +355,8 @@ class Steps:
         if stands is step:
             return value
         if len(stands.failures) > len(step.failures):
-            self.start_over(self.scope)
-        self.memories.undo(self.scope, call.scope)
+            self.start_over(scope)
+        self.memories.undo(scope, call.scope)
         return self.result(call, stands, results)
 
     def save(self, call: StepCall, step: Step) -> Step:
@@ -463,7 +455,7 @@ class Steps:
             finish_stranded(self.root)
         with self.lock:
             if self.is_suspending:
-                self.lock.wait_for(lambda: not self._under_way)
+                self._body_ended.wait_for(lambda: not self._under_way)
             self._is_over = True
         self._warn_of_unused()
         # A change in place that cannot be remembered is fatal, and may be found only now.
@@ -518,6 +510,17 @@ class Steps:
             lambda: run(begun or replace(self.begin(call), awaited=not is_async(body))), call.scope
         )
 
+    def _load(self) -> Past:
+        with self.lock:
+            if self._past is None:
+                past = Past(self.host.steps.load() if self.job.step_keys else {})
+                self._order = max((step.order for step in past.saved.values()), default=0)
+                for step in past.saved.values():
+                    self._count(step, None)
+                self.memories.recall_steps(past.saved)
+                self._past = past
+            return self._past
+
     def _count(self, step: Step, earlier: Step | None) -> None:
         tally = self.of_models if step.is_model_call else self._own
         tally.count += earlier is None
@@ -532,7 +535,7 @@ class Steps:
         if path is None and call.kind == "poll":
             path = namesakes.take_any(reading, crowded=call.crowded)
         if path:
-            return replace(call, path=path)
+            return call._replace(path=path)
         path, count = scope.next_place(
             key, lambda path: path not in past.saved or not past.saved[path].identity
         )
@@ -540,10 +543,10 @@ class Steps:
         if is_new and (difference := namesakes.objection(reading, crowded=call.crowded)):
             finished = f"step {call.name!r} has finished in this run, and is not run again"
             self.fail(f"{finished}, but {difference}. {_MEND}")
-        return replace(call, path=path, place=(key, count))
+        return call._replace(path=path, place=(key, count))
 
-    def _crowded(self, kind: StepKind) -> bool:
-        scope, tasks = self.scope, sys.modules.get("asyncio")
+    def _crowded(self, scope: Scope, kind: StepKind) -> bool:
+        tasks = sys.modules.get("asyncio")
         if threading.current_thread() is not self._thread or self._under_way > scope.depth:
             return True
         if scope.crowded or scope.bodies or thread_or_task() is self._thread or not tasks:
@@ -556,11 +559,11 @@ class Steps:
         reading = call.reading
         return self.reader.watching(reading) if reading and reading.holders else nullcontext()
 
-    def _after_its_body(self, call: StepCall, step: Step) -> Step:
+    def _after_its_body(self, call: StepCall, step: Step, **changes: Any) -> Step:
         crowded = step.crowded or (call.kind == "step" and call.scope.last_begun != call.path)
         identity = call.reading.after_its_body() if call.reading else None
         calls = (*step.calls, *self.scope.calls) if call.kind == "step" else ()
-        return replace(step, crowded=crowded, identity=identity, calls=calls)
+        return replace(step, crowded=crowded, identity=identity, calls=calls, **changes)
 
     def _warn_of_unused(self) -> None:
         unmet = self._past.unmet if self._past and not self._past.is_reordered else ()

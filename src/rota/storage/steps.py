@@ -262,7 +262,8 @@ class StoredSteps:
 
     def _try(self, path: str, step: Step, *also: Write) -> Step | None:
         """The step that stands, ours or a rival's; or None if it is worth another try."""
-        self._keep_config()
+        if not self._has_kept:
+            self._keep_config()
         if self._is_closed:
             self._records.save(Delete(self._items.list_key(_NO_MORE)))
             self._is_closed = False
@@ -271,7 +272,8 @@ class StoredSteps:
         stands: Step | None = step
         if self._records.store.commit([*writes, *also]):
             revision: str | Expect = writes[0].item.revision
-            self._list_through(_place(step.order, path))
+            if len(self._unlisted) >= _LISTED_AT_ONCE:
+                self._list_through(_place(step.order, path))
         else:
             stored = self._items.step(path)
             if stored.expect == expect:
@@ -303,13 +305,12 @@ class StoredSteps:
     def _keep_config(self) -> None:
         """Before the first step, since a later invocation reads the steps only if it finds this."""
         key = self._items.kept_key
-        for _ in () if self._has_kept else self._records.races():
+        for _ in self._records.races():
             put = self._records.put(key, self._kept(), Expect.ABSENT, expires_at=self._expires_at)
             if self._records.store.commit([put]) or self._records.store.get([key]):
                 self._has_kept = True
                 return
-        if not self._has_kept:
-            raise Unavailable("the run's config could not be saved")
+        raise Unavailable("the run's config could not be saved")
 
     def _kept(self) -> KeptConfig:
         job = self._job

@@ -175,13 +175,18 @@ class Step:
 
     @property
     def is_model_call(self) -> bool:
-        return any(each.is_step for each in self.calls)
+        return bool(self.calls) and any(each.is_step for each in self.calls)
 
     @property
     def size(self) -> int:
-        memory = [self.memory.text, *map(str, self.memory.pieces)] if self.memory else []
-        texts = [self.result, *memory, *(each.text for each in self.failures)]
-        return sum(map(characters_in, texts)) + sum(each.size for each in self.calls)
+        size = characters_in(self.result)
+        if self.memory:
+            size += sum(map(characters_in, [self.memory.text, *map(str, self.memory.pieces)]))
+        for failure in self.failures:
+            size += characters_in(failure.text)
+        for call in self.calls:
+            size += call.size
+        return size
 
     def has_finished(self, now: datetime) -> bool:
         return self.finished_at is not None and (self.kind != "sleep" or self.finished_at <= now)
