@@ -7,7 +7,7 @@ from rota.core.entities.run import Usage
 from rota.core.plan import attempts, budgets
 from rota.core.plan.budgets import Balance
 from rota.engine import attempt
-from rota.ports.store import Add, Expect, Put
+from rota.ports.store import Add, Expect
 from rota.storage import budgets as stored
 from rota.storage import keys
 from rota.storage.budgets import RunBudgets
@@ -29,11 +29,10 @@ def reserved_room_is_taken():
 
 @overspends(CEILING, seed=12)
 def reservation_is_conditional():
-    def writes(real, self, *arguments):
-        for write in real(self, *arguments):
-            yield Put(write.item, Expect.ANYTHING) if isinstance(write, Put) else write
+    def commit(real, self, read, after):
+        return real(self, [each._replace(expect=Expect.ANYTHING) for each in read], after)
 
-    return [around(RunBudgets, "_writes", writes)]
+    return [around(RunBudgets, "_commit", commit)]
 
 
 @overspends(CEILING)

@@ -81,6 +81,21 @@ def test_a_refund_between_two_reads_is_not_taken_for_spending(world):
     assert held(world) == (30_000, 40_000)
 
 
+def test_a_run_reads_its_budgets_again_only_once_another_has_used_them(world):
+    own, rival = budgets(world), budgets(world, run_id="rival", idempotency_key="rival")
+    own.reserve(Usage(10_000))(Usage(1000))
+    with patch.object(world.store, "get", side_effect=AssertionError):
+        settle = own.reserve(Usage(10_000))
+    others = rival.reserve(Usage(80_000))
+    settle(Usage(1000))
+    with pytest.raises(RoomReserved):
+        own.reserve(Usage(30_000))
+    assert held(world) == (2000, 80_000)
+    rival.reserve(Usage(1))
+    others(Usage())
+    own.reserve(Usage(30_000))
+
+
 def test_a_retry_does_not_wait_for_the_attempt_that_it_replaces(world):
     budgets(world).reserve(Usage(10_000))
     with pytest.raises(RoomReserved, match="tokens a day"):

@@ -1,12 +1,12 @@
 """Reserving and settling, and telling the owner once that a budget runs low."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from functools import cache, cached_property, partial
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from rota.core.entities.action import Action
 from rota.core.entities.agent import Agent
@@ -47,12 +47,14 @@ from rota.ports.store import Add, Expect, Key, Write
 from rota.storage import keys
 from rota.storage.actions import action_of
 from rota.storage.ledger import Decision, Ledger
-from rota.storage.records import Records
+from rota.storage.records import Records, busy
 from rota.storage.users import KEPT, Quotas
 
 log = logging.getLogger("rota")
 
 T = TypeVar("T")
+# From the stored balances: a result, and the balances again, of which any new one is written.
+_Change = Callable[[list[Balance]], tuple[T, list[Balance]]]
 
 _RETRY_AFTER = (0, 1, 2)
 _LONGEST_NAME = 120
@@ -104,8 +106,7 @@ class BudgetNotices:
         return Decision(planner.plan(), writes=[mark])
 
 
-@dataclass(frozen=True, slots=True)
-class _Read:
+class _Read(NamedTuple):
     balance: Balance
     expect: str | Expect
 
@@ -165,6 +166,8 @@ class RunBudgets:
         self._has_lease = has_lease
         self._history = history
         self._spender = Spender(job.holder.id, job.run_id, job.attempt, job.deadline + LEASE_GRACE)
+        self._left: list[_Read] = []
+        self._is_alone = True
 
     @cached_property
     def count_dollars(self) -> bool:
@@ -190,26 +193,28 @@ class RunBudgets:
         job, model = self._job, short_line(model, _LONGEST_NAME) or UNKNOWN
         when_spent = job.agent.budget.when_spent if job.agent and can_wait else "fail"
 
-        def decide(read: list[_Read]) -> tuple[Shortfall | None, list[Write]]:
+        def change(stored: list[Balance]) -> tuple[Shortfall | None, list[Balance]]:
             nonlocal most
-            if read[0].balance.holds(name):
-                return None, []
+            if stored[0].holds(name):
+                return None, stored
             now = self._records.clock.now()
-            current = [plans.as_of(each.balance, now, self._spender.has_outlived) for each in read]
+            current = [plans.as_of(each, now, self._spender.has_outlived) for each in stored]
             most = fit(plans.room_in(current)) if fit else most
             current = [self._without_the_dead(each, most) for each in current]
             most = fit(plans.room_in(current)) if fit else most
             if spent := plans.shortfall(current, most, when_spent, day, job.ends_by):
                 # Writing the list proves that it did not change while the counter was read.
-                return spent, [*self._writes(read[current.index(spent.balance)], spent.balance)]
-            if short := [each for each in current if not each.fits(most)]:
-                raise RoomReserved(str(short[0].limit))
+                short = replace(spent.balance)
+                return spent, [short if each.limit == short.limit else each for each in stored]
+            if full := [each for each in current if not each.fits(most)]:
+                raise RoomReserved(str(full[0].limit))
             most, purpose = most.as_part(f"{day} {model}"), f"{model} for {job.action_id}"
-            after = (plans.reserve(e, name, self._spender, most, now, purpose) for e in current)
-            return None, self._all_writes(read, after)
+            return None, [
+                plans.reserve(e, name, self._spender, most, now, purpose) for e in current
+            ]
 
         try:
-            spent = self._update(limits, decide)
+            spent = self._update(limits, change)
         except Conflict:
             raise RoomReserved("a budget that many runs are using at once") from None
         if spent:
@@ -243,25 +248,22 @@ class RunBudgets:
 
     def _keep(self, limits: list[Limit], hold: Hold) -> Hold:
         run = replace(self._spender, attempt=0, until=self._job.ends_by)
-
-        def decide(read: list[_Read]) -> tuple[Hold, list[Write]]:
-            after = (plans.handed_to(each.balance, hold.name, run) for each in read)
-            return hold, self._all_writes(read, after)
-
-        return self._update(limits, decide)
+        return self._update(
+            limits,
+            lambda stored: (hold, [plans.handed_to(each, hold.name, run) for each in stored]),
+        )
 
     def _settle(self, limits: list[Limit], name: str, most: Usage, used: Usage | None) -> None:
         if used and most.parts:
             used = used.as_part(*most.parts)
 
-        def decide(read: list[_Read]) -> tuple[list[Balance], list[Write]]:
-            after = [plans.settle(each.balance, name, most, used) for each in read]
-            now = self._records.clock.now()
-            return [plans.as_of(each, now) for each in after], self._all_writes(read, after)
+        def change(stored: list[Balance]) -> tuple[list[Balance], list[Balance]]:
+            after = [plans.settle(each, name, most, used) for each in stored]
+            return [plans.as_of(each, self._records.clock.now()) for each in after], after
 
         self._report((used or most) - most)
         try:
-            settled = self._update(limits, decide)
+            settled = self._update(limits, change)
         except (Conflict, Unavailable) as error:
             # The reply has been paid for, and is worth more than the refund.
             log.warning("a model call's reservation will count as spent: %s", error.message)
@@ -296,30 +298,48 @@ class RunBudgets:
         ended = {each for each in holders if not self._has_lease(each)}
         return plans.as_of(balance, now, ended.__contains__)
 
-    def _update(
-        self, limits: list[Limit], decide: Callable[[list[_Read]], tuple[T, list[Write]]]
-    ) -> T:
-        """A commit that failed may have landed, so `decide` looks for its own reservation."""
-        records = self._records
-        update = partial(records.update, lambda: decide(_read(records, self._job.user, limits)))
-        return records.patiently(update, _RETRY_AFTER)
+    def _update(self, limits: list[Limit], change: _Change[T]) -> T:
+        """A commit that failed may have landed, so `change` looks for its own reservation."""
+        return self._records.patiently(partial(self._try, limits, change), _RETRY_AFTER)
 
-    def _all_writes(self, read: list[_Read], after: Iterable[Balance]) -> list[Write]:
-        changed = (pair for pair in zip(read, after, strict=True) if pair[1] is not pair[0].balance)
-        return [write for pair in changed for write in self._writes(*pair)]
+    def _try(self, limits: list[Limit], change: _Change[T]) -> T:
+        """While no other run uses the budgets, they are as this one left them, and are not read."""
+        left, self._left = self._left, []
+        if [each.balance.limit for each in left] == limits:
+            with suppress(RoomReserved, OverBudget):
+                result, after = change([each.balance for each in left])
+                # Only writing them all shows that none has changed.
+                is_proof = all(new is not old.balance for old, new in zip(left, after, strict=True))
+                if is_proof and self._commit(left, after):
+                    return result
+            self._is_alone = False
+        for _ in self._records.races():
+            read = _read(self._records, self._job.user, limits)
+            result, after = change([each.balance for each in read])
+            if self._commit(read, after):
+                return result
+        raise busy()
 
-    def _writes(self, read: _Read, after: Balance) -> Iterator[Write]:
-        user, limit = self._job.user, after.limit
-        until = self._kept_until(limit)
-        key = _list_key(user, limit)
-        yield self._records.put(key, after.reservations, read.expect, expires_at=until)
-        if amount := after.counted - read.balance.counted:
-            yield Add(keys.of_user(user, keys.TALLY, limit.counter), amount, None, until)
-
-    def _kept_until(self, limit: Limit) -> datetime:
-        if limit.period == "run":
-            return self._job.ends_by + self._history
-        return self._records.clock.now() + KEPT
+    def _commit(self, read: list[_Read], after: list[Balance]) -> bool:
+        records, user = self._records, self._job.user
+        writes: list[Write] = []
+        left = []
+        for (old, expect), new in zip(read, after, strict=True):
+            if new is old:
+                continue
+            limit, is_runs = new.limit, new.limit.period == "run"
+            until = self._job.ends_by + self._history if is_runs else records.clock.now() + KEPT
+            put = records.put(_list_key(user, limit), new.reservations, expect, expires_at=until)
+            writes.append(put)
+            if amount := new.counted - old.counted:
+                writes.append(Add(_counter_key(user, limit), amount, None, until))
+            # An owner's yes raises a limit without writing its list.
+            if self._is_alone and not limit.asks:
+                left.append(_Read(new, put.item.revision))
+        if writes and not records.store.commit(writes):
+            return False
+        self._left = left
+        return True
 
 
 def _run_limits(job: Job, *, has_default: bool = True) -> list[Limit]:
@@ -331,22 +351,23 @@ def _list_key(user: str, limit: Limit) -> Key:
     return keys.of_user(user, keys.TALLY, f"reserved#{limit.counter}")
 
 
+def _counter_key(user: str, limit: Limit) -> Key:
+    return keys.of_user(user, keys.TALLY, limit.counter)
+
+
 def _read(records: Records, user: str, limits: Sequence[Limit]) -> list[_Read]:
     """The lists come first: a counter can then be newer than its list, but never older."""
-    pairs = [
-        (_list_key(user, each), keys.of_user(user, keys.TALLY, each.counter)) for each in limits
-    ]
-    lists = records.store.get([key for key, _ in pairs])
-    top_ups = {each: keys.top_ups(user, each.counter) for each in limits if each.asks}
-    counters = records.store.get([*(key for _, key in pairs), *top_ups.values()])
-    read = []
-    for limit, (list_key, counter_key) in zip(limits, pairs, strict=True):
-        stored, counter = (
-            records.stored(lists.get(list_key), Reservations),
-            counters.get(counter_key),
+    lists = records.store.get([_list_key(user, each) for each in limits])
+    top_ups = {each.counter: keys.top_ups(user, each.counter) for each in limits if each.asks}
+    found = records.store.get([*(_counter_key(user, each) for each in limits), *top_ups.values()])
+    tallies: dict[Key | None, int] = {key: item.tally for key, item in found.items()}
+
+    def read(limit: Limit) -> _Read:
+        stored = records.stored(lists.get(_list_key(user, limit)), Reservations)
+        counted = tallies.get(_counter_key(user, limit), 0)
+        topped_up = tallies.get(top_ups.get(limit.counter), 0)
+        return _Read(
+            Balance(limit, counted, stored.value or Reservations(), topped_up), stored.expect
         )
-        added = counters.get(top_ups[limit]) if limit.asks else None
-        counted, topped_up = (each.tally if each else 0 for each in (counter, added))
-        balance = Balance(limit, counted, stored.value or Reservations(), topped_up)
-        read.append(_Read(balance, stored.expect))
-    return read
+
+    return list(map(read, limits))

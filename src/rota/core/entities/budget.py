@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -106,7 +107,9 @@ class Price(Model):
     cache_write: Dollars | None = None
 
     def cost(self, tokens: TokenCounts) -> Decimal:
-        rates = {f"{name}_mtok": _exact(rate) for name, rate in self if rate is not None}
+        rates = {
+            f"{name}_mtok": _exact(rate) for name, rate in vars(self).items() if rate is not None
+        }
         return cost_at(tokens, rates)
 
 
@@ -174,6 +177,7 @@ def micro_dollars(dollars: float) -> int:
     return math.floor(_exact(dollars) * MICRO)
 
 
+@lru_cache
 def _exact(dollars: float) -> Decimal:
     """The number as it was written, so that 0.1 is a tenth."""
     return Decimal(repr(dollars))
@@ -276,7 +280,7 @@ class Budget(Model):
 
     @property
     def is_set(self) -> bool:
-        return any(limit is not None for name, limit in self if name != "when_spent")
+        return any(limit is not None for name, limit in vars(self).items() if name != "when_spent")
 
     def in_force(self) -> Self:
         """With the default written in, where it applies."""
