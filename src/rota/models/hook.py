@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, ClassVar, Protocol
@@ -123,6 +123,8 @@ class Hook(Patches):
     def __init__(self, find: Callable[[], Doors | None]) -> None:
         super().__init__(lambda _: self._install())
         self._find = find
+        # Each is made once, since they are put in place also for a run that calls no model.
+        self._wrapper = lru_cache(self._hooked)
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if name not in _SEAMS:
@@ -148,7 +150,7 @@ class Hook(Patches):
         for path, seam in _SEAMS[name].items():
             kind, _, function = path.rpartition(".")
             if hasattr(owner := getattr(module, kind, None) if kind else module, function):
-                self.wrap(owner, function, partial(self._hooked, seam, module))
+                self.wrap(owner, function, partial(self._wrapper, seam, module))
 
     def _hooked(self, seam: Seam, module: ModuleType, original: Seam) -> object:
         @wraps(original)
