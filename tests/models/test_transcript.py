@@ -4,7 +4,7 @@ import pytest
 
 import rota
 from rota.testing import start
-from tests.models.test_door import client_of, converse
+from tests.models.test_door import client_of, converse, stored
 from tests.support.providers import provider
 from tests.support.world import World
 
@@ -90,3 +90,32 @@ def test_a_gateways_bill_and_its_own_cap_count_for_the_agents_model_too():
     runs = world.runs("a")
     assert (len(server.requests), sum(run["usage"]["usd"] for run in runs)) == (2, 0.02)
     assert ["spend limit" in (run["error"] or "") for run in runs].count(True) == 1
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_result_that_a_step_has_saved_is_shown_whole_and_stored_once(server, crashes):
+    @rota.step
+    def look(city: str) -> str:
+        return "Rain. " * 100
+
+    done = start(lambda ctx: converse(client_of(server), look), agent={}, crash_after=crashes)
+    assert [each.text for each in done.transcript[1].prompt] == ["Rain. " * 100]
+    assert repr(stored(done)).count("Rain. ") == 100
+
+
+@pytest.mark.parametrize("window", [4, 100])
+def test_a_conversation_whose_start_changes_is_still_kept_in_a_few_parts(window):
+    def handler(ctx):
+        for turn in range(20):
+            turns.append({"role": "user", "content": f"Question {turn}"})
+            messages = [{"role": "system", "content": f"Turn {turn}"}, *turns[-window:]]
+            client.chat.completions.create(model="gpt-4o", messages=messages)
+            turns.append({"role": "assistant", "content": "All is well."})
+
+    turns = []
+    with provider() as server:
+        client = client_of(server)
+        done = start(handler, agent={})
+    assert max(len(step.calls[0].prompt) for step in stored(done)) <= 5
+    shown = [each.text for each in done.transcript[-1].prompt]
+    assert shown == [each["content"] for each in server.calls[-1]["messages"]]

@@ -12,7 +12,7 @@ from rota.contract.actions import StatusGiven
 from rota.contract.verbs import ById, Paged, Selection, Verb, When, WhenOrHowLong, read_as, verb
 from rota.core.entities.run import Run, Trigger
 from rota.core.entities.step import Approval, Step, StepKind, answer_of, parent_of
-from rota.core.entities.transcript import Repeated, Said, Usage
+from rota.core.entities.transcript import Repeated, Said, Transcript, Usage
 from rota.core.explain import Explanation
 from rota.core.limits import KB, MAX_INPUT_BYTES, MAX_SHOWN_RESULT_BYTES
 from rota.core.payloads import JsonObject, clip
@@ -204,14 +204,16 @@ class CallView(Model):
 
     @classmethod
     def all_of(cls, steps: Iterable[Step]) -> Iterator[Self]:
+        steps = list(steps)
         calls = [(call, step.name) for step in steps for call in step.calls]
-        messages: dict[str, list[Said]] = {}
+        transcript = Transcript(step.result for step in steps)
         numbers: dict[str, int] = {}
         for number, (call, name) in enumerate(sorted(calls, key=lambda each: each[0].number), 1):
-            messages[call.id], numbers[call.id] = call.messages(messages), number
+            transcript.add(call)
+            numbers[call.id] = number
             first = next(iter(call.prompt), None)
             base = first if isinstance(first, Repeated) and not first.start else Repeated("", 0, 0)
-            own = _within_a_page(messages[call.id][base.end :])
+            own = _within_a_page(transcript.messages[call.id][base.end :])
             yield cls(
                 number=number,
                 step=name,

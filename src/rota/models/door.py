@@ -94,9 +94,9 @@ class Door:
     def exchange(self, request: Outgoing) -> "Exchange | None":
         """None for a request that is to pass untouched."""
         polled, recorder = paths.polled(request.url) or "", self.meter.recorder
-        if held := recorder.held.get(polled):
+        if held := recorder.earlier.held.get(polled):
             return _Poll(self, request, held)
-        if polled in recorder.replies:
+        if polled in recorder.earlier.replies:
             # A replay has to meet the step that paid for it.
             self.steps.call("step", _POLLS_STEP, polled)
         if request.is_a_programs and len(request.content) > MAX_MODEL_BODY_BYTES:
@@ -265,11 +265,13 @@ class Exchange:
         is_strict, recorder = self._steps.host.budgets.are_set, meter.recorder
         self._prompt = prompt = Prompt(wire.model, *wire.conversation, wire.settings)
         allow = partial(prompt.allowance, is_strict=is_strict)
-        earlier = recorder.replies.get(str(follows := at(wire.body, *wire.FOLLOWS)))
+        earlier = recorder.earlier.replies.get(str(follows := at(wire.body, *wire.FOLLOWS)))
         if earlier and wire.KEEPS_TOOLS and "tools" not in wire.body:
             wire.own_tools = {**earlier.own_tools, **wire.own_tools}
         unseen = sum(map(bool, [follows and not earlier, *map(wire.body.get, wire.HIDDEN)]))
-        taken = prompt.most_tokens(recorder.measured, is_strict=is_strict) + unseen * allow("file")
+        taken = prompt.most_tokens(recorder.earlier.measured, is_strict=is_strict) + unseen * allow(
+            "file"
+        )
         taken += earlier.usage.tokens if earlier else 0
         # The provider's own tools have the model read the prompt again after each use.
         uses = sum(wire.own_tools.values()) if is_strict else 0
@@ -279,7 +281,7 @@ class Exchange:
         is_lowered = not (block and block.keeps_limit and wire.limit)
         self._sets_limit = can_change and (is_strict or bool(block))
         caller = thread_or_task() if self._is_step else block
-        holds = (each.hold.most for each in list(recorder.held.values()) if each.hold)
+        holds = (each.hold.most for each in list(recorder.earlier.held.values()) if each.hold)
         return self._model_call(
             TokenCounts(taken, self._wanted(taken), extras=extras, tier=wire.tier),
             least=wire.thinking + _LEAST_REPLY_TOKENS if self._sets_limit and is_lowered else None,

@@ -1,17 +1,29 @@
-"""Putting a run's model calls in their stored form, and what later calls learn from those."""
+"""Putting a run's model calls in their stored form, with no secret, and no message twice."""
 
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple
+from itertools import islice, takewhile
 
-from rota.core.entities.transcript import CallRecord, Repeated, Said, ToolUse
+from rota.core.entities.transcript import (
+    CallRecord,
+    Earlier,
+    Repeated,
+    Returned,
+    Said,
+    ToolUse,
+    Transcript,
+)
 from rota.core.ids import digest
 from rota.core.limits import MAX_ERROR_BYTES, MAX_TRANSCRIPT_CHARACTERS
-from rota.core.payloads import clip
+from rota.core.payloads import clip, to_json
 from rota.core.secrets import hide
 from rota.core.text import well_formed
 from rota.core.values import replace
 from rota.durable.steps import Steps
+
+# The step that has returned a tool's result is looked for among so many of the latest.
+_RECENT_STEPS = 50
+_SHORTEST_REFERRED_TO = 50
 
 
 class Recorder:
@@ -20,13 +32,10 @@ class Recorder:
     def __init__(self, steps: Steps) -> None:
         self._steps = steps
         self._lock = threading.RLock()
-        # By the digest of a prompt's turns; and by a reply's id, all and those still being written.
-        self.measured: dict[str, CallRecord] = {}
-        self.replies: dict[str, CallRecord] = {}
-        self.held: dict[str, CallRecord] = {}
+        self.earlier = Earlier()
         self._read = self._number = self._size = 0
-        self._messages: dict[str, list[Said]] = {}
-        # Where each message is, in the latest call that has it.
+        self._transcript = Transcript(each.result for each in list(steps.saved.values()))
+        # Where a message is, in the latest call that has a part of its prompt begin with it.
         self._places: dict[Said, tuple[str, int]] = {}
         for call in sorted(steps.past.calls, key=lambda each: each.number):
             self._note(call)
@@ -51,33 +60,43 @@ class Recorder:
     def _note(self, call: CallRecord) -> None:
         self._number = call.number
         self._size += call.size
-        if call.measured:
-            self.measured[call.measured[0]] = call
-        self.held.pop(call.reply_id, None)
-        if call.reply_id:
-            (self.held if call.hold else self.replies)[call.reply_id] = call
+        self.earlier.note(call)
 
     def _catch_up(self) -> None:
         new = self._steps.past.calls[self._read :]
         self._read += len(new)
         for call in sorted(new, key=lambda each: each.number):
-            whole = self._messages[call.id] = call.messages(self._messages)
-            self._places |= {each: (call.id, n) for n, each in reversed(list(enumerate(whole)))}
+            place, places = 0, dict[Said, tuple[str, int]]()
+            for part in filter(None, self._transcript.add(call)):
+                places.setdefault(part[0], (call.id, place))
+                place += len(part)
+            self._places |= places
 
-    def _shortened(self, prompt: Sequence[Said]) -> list[Said | Repeated]:
-        parts: list[Said | Repeated] = []
-        for said in map(self._without_secrets, prompt):
-            last = parts[-1] if parts else None
-            if isinstance(last, Repeated) and self._follows(last) == [said]:
-                parts[-1] = last._replace(end=last.end + 1)
-            elif place := self._places.get(said):
-                parts.append(Repeated(*place, place[1] + 1))
+    def _shortened(self, prompt: Sequence[Said]) -> Iterator[Said | Repeated | Returned]:
+        done = 0
+        while done < len(prompt):
+            said, length = self._without_secrets(prompt[done]), 1
+            if place := self._places.get(said):
+                call, start = place
+                theirs = self._transcript.messages[call][start + 1 :]
+                length += sum(takewhile(bool, map(self._is_same, theirs, prompt[done + 1 :])))
+                yield Repeated(call, start, start + length)
             else:
-                parts.append(self._within_limit(said))
-        return parts
+                yield self._returned(said) or self._within_limit(said)
+            done += length
 
-    def _follows(self, part: Repeated) -> list[Said]:
-        return self._messages[part.call][part.end : part.end + 1]
+    def _is_same(self, stored: Said, said: Said) -> bool:
+        return stored == said or stored == self._without_secrets(said)
+
+    def _returned(self, said: Said) -> Returned | None:
+        if said.role != "tool" or len(said.text) < _SHORTEST_REFERRED_TO:
+            return None
+        with self._steps.lock:
+            recent = [
+                each.result for each in islice(reversed(self._steps.saved.values()), _RECENT_STEPS)
+            ]
+        result = to_json(said.text)
+        return self._transcript.refer_to(result, said.answers) if result in recent else None
 
     def _within_limit(self, said: Said) -> Said:
         if self._size + said.size <= MAX_TRANSCRIPT_CHARACTERS:
@@ -86,9 +105,7 @@ class Recorder:
         return replace(said.cut_to(0), text=why)
 
     def _without_secrets(self, said: Said) -> Said:
-        if said in self._places:
-            return said
-        calls = (ToolUse(*map(self._text, astuple(each))) for each in said.tool_calls)
+        calls = (ToolUse(*map(self._text, vars(each).values())) for each in said.tool_calls)
         role, text, answers = map(self._text, (said.role, said.text, said.answers))
         return Said(role, text, tuple(calls), answers)
 

@@ -1,23 +1,28 @@
 """What model calls use, and what a step keeps of each that its body made.
 
 A conversation is sent whole at every turn, so a call keeps only the messages that no saved call
-has, and refers to the rest. Storage then grows as the conversation does.
+has, and that no step has returned, and refers to the rest. Storage then grows as the conversation
+does.
 """
 
+import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
+from itertools import chain
 from operator import add
 from typing import Any, NamedTuple
 
 from pydantic import SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 from pydantic.json_schema import SkipJsonSchema
 
+from rota.core.ids import digest
 from rota.core.text import shorten
 from rota.core.values import Model
 
 # A live run's usage is in its action's item, which has to stay small.
 MAX_PARTS_OF_USAGE = 40
+_NOT_KEPT = "[not kept]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +113,17 @@ class Repeated(NamedTuple):
     end: int
 
 
+class Returned(NamedTuple):
+    """A tool's result that a saved step has as its own, by the digest of that."""
+
+    result: str
+    answers: str
+
+    @classmethod
+    def of(cls, result: str, answers: str = "") -> "Returned":
+        return cls(digest(result, length=16), answers)
+
+
 @dataclass(frozen=True)
 class Hold:
     """A reservation that outlasts its attempt, for a reply that is written in the background."""
@@ -130,7 +146,7 @@ class CallRecord:
     usage: Usage
     # It is a step by itself, so a replay gives its reply to code that may be no step.
     is_step: bool = False
-    prompt: tuple[Said | Repeated, ...] = ()
+    prompt: tuple[Said | Repeated | Returned, ...] = ()
     reply: Said | None = None
     error: str | None = None
     # The tool calls whose results end its prompt.
@@ -147,17 +163,53 @@ class CallRecord:
     def size(self) -> int:
         return sum(each.size for each in (*self.prompt, self.reply) if isinstance(each, Said))
 
-    def messages(self, earlier: Mapping[str, list[Said]]) -> list[Said]:
-        """Its whole prompt, and its reply. A rerun may lack a call that it refers to."""
-        whole: list[Said] = []
-        for part in self.prompt:
-            if isinstance(part, Said):
-                whole.append(part)
-            elif part.call in earlier:
-                whole += earlier[part.call][part.start : part.end]
-            else:
-                whole += [Said("user", "[not kept]")] * (part.end - part.start)
-        return [*whole, self.reply] if self.reply else whole
+
+class Transcript:
+    """The whole messages of calls, which are added in the order of their numbers."""
+
+    def __init__(self, results: Iterable[str]) -> None:
+        """`results` are those of the run's steps, as JSON."""
+        self.messages: dict[str, list[Said]] = {}
+        self._results = {Returned.of(each).result: each for each in results if each[:1] == '"'}
+
+    def refer_to(self, result: str, answers: str) -> Returned:
+        self._results[(part := Returned.of(result, answers)).result] = result
+        return part
+
+    def add(self, call: CallRecord) -> list[list[Said]]:
+        """The messages of each part of its prompt, and of its reply."""
+        parts = [self._whole(part) for part in (*call.prompt, call.reply) if part]
+        self.messages[call.id] = list(chain(*parts))
+        return parts
+
+    def _whole(self, part: Said | Repeated | Returned) -> list[Said]:
+        """A rerun may lack what a part refers to."""
+        match part:
+            case Repeated(call, start, end) if call in self.messages:
+                return self.messages[call][start:end]
+            case Repeated(_, start, end):
+                return [Said("user", _NOT_KEPT)] * (end - start)
+            case Returned(result, answers):
+                text = json.loads(self._results[result]) if result in self._results else _NOT_KEPT
+                return [Said("tool", text, answers=answers)]
+        return [part]
+
+
+class Earlier:
+    """What a run's calls so far tell of the size of a request that builds on them."""
+
+    def __init__(self) -> None:
+        # By the digest of a prompt's turns; and by a reply's id, all and those still being written.
+        self.measured: dict[str, CallRecord] = {}
+        self.replies: dict[str, CallRecord] = {}
+        self.held: dict[str, CallRecord] = {}
+
+    def note(self, call: CallRecord) -> None:
+        if call.measured:
+            self.measured[call.measured[0]] = call
+        self.held.pop(call.reply_id, None)
+        if call.reply_id:
+            (self.held if call.hold else self.replies)[call.reply_id] = call
 
 
 def unsaved_tools(
