@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 from rota.durable.steps import Steps
 from rota.models.door import Door, Exchange
-from rota.models.wire.protocols import Wire
+from rota.models.wire.request import Wire
 from tests.simulation.metering import simulate_metering
 from tests.simulation.rules import around, breaks
 

@@ -8,10 +8,9 @@ import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
-from rota.core.entities.budget import MAX_CALL_TOKENS, TokenCounts
+from rota.core.entities.budget import TokenCounts
 from rota.core.entities.step import Step
 from rota.core.entities.transcript import CallRecord, Usage, unsaved_tools
 from rota.core.errors import OverBudget
@@ -24,29 +23,17 @@ from rota.durable.failures import is_cancellation
 from rota.durable.results import UNTYPED, causes_of
 from rota.durable.scopes import StepCall, thread_or_task
 from rota.models.meter import Block, Meter, ModelCall, enclosing_block
-from rota.models.prices import context_window, longest_reply
+from rota.models.prices import longest_reply
 from rota.models.wire import paths
-from rota.models.wire.prompt import Prompt
-from rota.models.wire.protocols import (
-    Reply,
-    Responses,
-    Unknown,
-    Wire,
-    fees,
-    recognise,
-    without_prompt,
-)
+from rota.models.wire.protocols import Responses, Unknown, recognise
 from rota.models.wire.reports import SPEND_CAP, at, dollars, failure_in, is_spend_cap
-from rota.models.wire.streams import Recording, ServerSent, framing_of, played
+from rota.models.wire.request import Wire
+from rota.models.wire.response import Incoming, replayed
 from rota.ports.loopback import Outgoing, Streamed, refusal
 
 _STEP, _POLLS_STEP = "model call", "background reply"
-# The limit of a reply, for a request that sets none to a model whose own is not known.
-USUAL_REPLY_TOKENS = 8192
 # Some providers take no lower limit.
 _LEAST_REPLY_TOKENS = 16
-_LEAST_ROOM_TO_ANSWER = 1024
-_BYTES_A_TOKEN = 3
 _MOST_ERROR_CHARACTERS = 8000
 # By this much of a message's start, an error is known to quote it.
 _QUOTED_CHARACTERS = 30
@@ -54,11 +41,6 @@ _NOT_KEPT = json.dumps({"error": {"message": "[not kept: the error quotes the pr
 
 # On a failed call's response, by which an SDK's error is traced to that call.
 _MARK = "x-rota-call"
-_SAVED_HEADERS = (
-    *("content-type", "x-should-retry", "x-amzn-errortype", "location"),
-    *("request-id", "x-request-id"),
-)
-_EVENT_STARTS = (b"data:", b"event:", b":")
 # In the clients' words, the errors of a request that never left.
 _UNSENT = re.compile(
     "Connect(ion)?Timeout|ConnectError|ProxyError|PoolTimeout|ClientConnector|NameResolution"
@@ -93,10 +75,10 @@ class Door:
 
     def exchange(self, request: Outgoing) -> "Exchange | None":
         """None for a request that is to pass untouched."""
-        polled, recorder = paths.polled(request.url) or "", self.meter.recorder
-        if held := recorder.earlier.held.get(polled):
+        polled, earlier = paths.polled(request.url) or "", self.meter.recorder.earlier
+        if held := earlier.held.get(polled):
             return _Poll(self, request, held)
-        if polled in recorder.earlier.replies:
+        if polled in earlier.replies:
             # A replay has to meet the step that paid for it.
             self.steps.call("step", _POLLS_STEP, polled)
         if request.is_a_programs and len(request.content) > MAX_MODEL_BODY_BYTES:
@@ -122,10 +104,10 @@ class Door:
             log.warning("A run saves no more model calls than these. A replay pays for the rest.")
         return has_room
 
-    def tell_of_tools(self, replayed: StepCall) -> None:
+    def tell_of_tools(self, place: StepCall) -> None:
         """In the log, and as a step of its own."""
         steps = self.steps
-        for tool in sorted(self._unsaved_tools.get(replayed.path, set()) - self._told):
+        for tool in sorted(self._unsaved_tools.get(place.path, set()) - self._told):
             self._told.add(tool)
             words = f"The tool {tool} has run before in this run. It is no step, so it runs again."
             log.warning("%s", words)
@@ -158,10 +140,8 @@ class Exchange:
         self._step: tuple[StepCall, Step] | None = None
         self._sets_limit = False
         self._keeps_prompt = not (agent := door.steps.job.agent) or agent.keep_prompts
-        self._reply, self._recording = Reply(), Recording()
-        self._framing: ServerSent | None = None
-        # All of a plain reply; of a stream, the last events, which wait until it is saved.
-        self._kept = bytearray()
+        self._response = Incoming(wire, keeps_prompt=self._keeps_prompt)
+        self._reply = self._response.reply
 
     def send(self, upstream: Callable[[bytes], Streamed]) -> Streamed:
         answer = self._send(upstream)
@@ -190,7 +170,7 @@ class Exchange:
             with self._under_way(), Block(is_paid=True).entered():
                 response = upstream(self._content())
             passed = self._passed_on(response, self._relayed(response))
-            return passed if self._framing else replace(passed, chunks=list(passed.chunks))
+            return passed if self._response.framing else replace(passed, chunks=list(passed.chunks))
         except (OverBudget, NoAnswer) as error:
             return self._refused(error)
 
@@ -201,7 +181,7 @@ class Exchange:
             with self._under_way(), Block(is_paid=True).entered():
                 response = await upstream(self._content())
             passed = self._passed_on(response, self._relayed_async(response))
-            if self._framing:
+            if self._response.framing:
                 return passed
             return replace(passed, chunks=[chunk async for chunk in passed.chunks])
 
@@ -219,7 +199,7 @@ class Exchange:
         if not self._settle():
             return
         # Whatever cancels a stream may have been reading it.
-        if isinstance(error, Exception) or (is_cancellation(error) and not self._framing):
+        if isinstance(error, Exception) or (is_cancellation(error) and not self._response.framing):
             self._save(None, error)
         elif not self._step:
             self._save(None, _UNREAD)
@@ -262,28 +242,14 @@ class Exchange:
 
     def _worst_case(self) -> ModelCall:
         wire, meter, block = self._wire, self._meter, self._block
-        is_strict, recorder = self._steps.host.budgets.are_set, meter.recorder
-        self._prompt = prompt = Prompt(wire.model, *wire.conversation, wire.settings)
-        allow = partial(prompt.allowance, is_strict=is_strict)
-        earlier = recorder.earlier.replies.get(str(follows := at(wire.body, *wire.FOLLOWS)))
-        if earlier and wire.KEEPS_TOOLS and "tools" not in wire.body:
-            wire.own_tools = {**earlier.own_tools, **wire.own_tools}
-        unseen = sum(map(bool, [follows and not earlier, *map(wire.body.get, wire.HIDDEN)]))
-        taken = prompt.most_tokens(recorder.earlier.measured, is_strict=is_strict) + unseen * allow(
-            "file"
-        )
-        taken += earlier.usage.tokens if earlier else 0
-        # The provider's own tools have the model read the prompt again after each use.
-        uses = sum(wire.own_tools.values()) if is_strict else 0
-        taken = min(taken * (1 + uses) + uses * allow("tool use"), MAX_CALL_TOKENS)
-        extras = {**fees(wire.own_tools), **wire.dearer_tokens(taken, prompt.sound)}
+        is_strict, earlier = self._steps.host.budgets.are_set, meter.recorder.earlier
         can_change = bool(wire.LIMITS) and not self._request.is_signed
         is_lowered = not (block and block.keeps_limit and wire.limit)
         self._sets_limit = can_change and (is_strict or bool(block))
         caller = thread_or_task() if self._is_step else block
-        holds = (each.hold.most for each in list(recorder.earlier.held.values()) if each.hold)
+        holds = (each.hold.most for each in list(earlier.held.values()) if each.hold)
         return self._model_call(
-            TokenCounts(taken, self._wanted(taken), extras=extras, tier=wire.tier),
+            wire.worst_case(earlier, is_strict=is_strict),
             least=wire.thinking + _LEAST_REPLY_TOKENS if self._sets_limit and is_lowered else None,
             copies=wire.copies,
             shares=wire.limit is None,
@@ -291,17 +257,8 @@ class Exchange:
             can_suspend=not self._request.is_a_programs,
             caller=caller,
             beside=sum(holds, meter.held_by(caller)),
-            prompt=prompt.said,
+            prompt=wire.prompt.said,
         )
-
-    def _wanted(self, taken: int) -> int:
-        wire = self._wire
-        if wire.limit is not None:
-            return wire.limit
-        longest = longest_reply(wire.model) or USUAL_REPLY_TOKENS + wire.thinking
-        # Servers refuse a limit that would not fit beside the prompt.
-        left = (context_window(wire.model, wire.url) or MAX_CALL_TOKENS) - taken // _BYTES_A_TOKEN
-        return min(longest, max(left, wire.thinking + _LEAST_ROOM_TO_ANSWER))
 
     def _model_call(self, wanted: TokenCounts, **fields: Any) -> ModelCall:
         name, block = self._wire.model, self._block or Block()
@@ -337,17 +294,13 @@ class Exchange:
             raise
 
     def _passed_on(self, response: Streamed, chunks: object) -> Streamed:
-        self._status, self._headers = response.status, response.own_headers
-        if response.status == 200:
-            self._framing = framing_of(
-                self._headers, is_asked_for=bool(self._wire.body.get("stream"))
-            )
+        self._response.begin(response)
 
         def close() -> Any:
             self.lose(None)
             return response.close()
 
-        return Streamed(response.status, self._headers, chunks, close)
+        return Streamed(response.status, self._response.headers, chunks, close)
 
     def _relayed(self, response: Streamed) -> Iterator[bytes]:
         try:
@@ -369,37 +322,17 @@ class Exchange:
         yield self._end()
 
     def _feed(self, chunk: bytes) -> Iterator[bytes]:
-        """The events that may be passed on now."""
-        framing, reply = self._framing, self._reply
-        self._kept += b"" if framing else chunk
-        for raw, event in framing.split(chunk) if framing else ():
-            self._wire.read(event.data, reply)
-            reply.has_failed |= event.is_error
-            if not self._wire.is_unasked(event.data):
-                data = event.data if self._keeps_prompt else without_prompt(event.data)
-                self._recording.add(event._replace(data=data), len(raw))
-                # An SDK reads no further than an end or an error.
-                if reply.has_ended or reply.has_failed:
-                    self._kept += raw
-                else:
-                    yield raw
-        size = len(self._kept) + self._recording.size + len(framing.buffer if framing else b"")
-        if size > MAX_MODEL_BODY_BYTES:
+        yield from self._response.feed(chunk)
+        if self._response.size > MAX_MODEL_BODY_BYTES:
             raise self._refuse(_too_large("reply"))
 
     def _end(self) -> bytes:
         """Settle and save the call, and give what is left to pass on."""
-        if not self._framing and self._status == 200 and self._kept.startswith(_EVENT_STARTS):
-            # Some servers label a stream as JSON.
-            whole, self._kept, self._framing = bytes(self._kept), bytearray(), ServerSent()
-            self._headers["content-type"] = "text/event-stream"
-            self._kept[:0] = b"".join(self._feed(whole))
-        if self._framing and self._framing.buffer:
-            self._kept[:0] = b"".join(self._feed(self._framing.END))
+        self._response.end()
         if failure := self._failure():
             if self._settle():
                 self._save(None, failure)
-            return bytes(self._kept)
+            return bytes(self._response.kept)
         self._take_report()
         is_cut = self._reply.is_cut_short and self._is_cut_by_rota()
         refused = self._cut_short() if is_cut else None
@@ -408,16 +341,16 @@ class Exchange:
         if refused:
             self._meter.cut_short(self._call)
             raise self._refuse(refused)
-        return bytes(self._kept)
+        return bytes(self._response.kept)
 
     def _failure(self) -> CallFailed | None:
-        if self._framing:
+        if self._response.framing:
             is_whole = self._reply.has_ended and not self._reply.has_failed
             return None if is_whole else CallFailed(self._stored())
-        content = json_or_none(bytes(self._kept))
-        failure = failure_in(self._status, content)
+        content = json_or_none(bytes(self._response.kept))
+        failure = failure_in(self._response.status, content)
         is_reply = isinstance(content, dict | list) and (failure.has_output or not failure.error)
-        if self._status < 300 and is_reply:
+        if self._response.status < 300 and is_reply:
             self._wire.read(content, self._reply)
             return None
         if not failure.may_be_billed:
@@ -426,11 +359,13 @@ class Exchange:
         keys = [
             self._request.headers.get(name, "").rpartition(" ")[2] for name in paths.KEY_HEADERS
         ]
-        text = hide(self._kept.decode(errors="replace"), [key for key in keys if len(key) > 10])
+        text = hide(
+            self._response.kept.decode(errors="replace"), [key for key in keys if len(key) > 10]
+        )
         if is_spend_cap(text):
             text = re.sub('"message": ?"', rf"\g<0>{SPEND_CAP}: ", text, count=1)
-            self._headers["x-should-retry"] = "false"
-        self._kept = bytearray(text.encode())
+            self._response.headers["x-should-retry"] = "false"
+        self._response.kept = bytearray(text.encode())
         text = text[:_MOST_ERROR_CHARACTERS]
         starts = [each.text[:_QUOTED_CHARACTERS] for each in self._call.prompt]
         if not self._keeps_prompt and hide(text, starts) != text:
@@ -439,11 +374,11 @@ class Exchange:
 
     def _take_report(self) -> None:
         call, reply, report = self._call, self._reply, self._wire.report(self._reply)
-        billed = dollars(self._headers.get("x-litellm-response-cost")) or report.billed
+        billed = dollars(self._response.headers.get("x-litellm-response-cost")) or report.billed
         call.reported(replace(report, billed=billed))
         call.notes |= {"reply": reply.said, "reply_id": reply.id}
         if report.input_tokens and call.prompt:
-            call.notes["measured"] = self._prompt.digests
+            call.notes["measured"] = self._wire.prompt.digests
 
     def _is_cut_by_rota(self) -> bool:
         return self._own_limit not in (None, longest_reply(self._wire.model))
@@ -468,15 +403,7 @@ class Exchange:
         return self._meter.settle(self._call, self._call.usage)
 
     def _stored(self) -> JsonObject:
-        headers = {name: each for name, each in self._headers.items() if name in _SAVED_HEADERS}
-        if self._framing:
-            secrets = pattern_of(list(self._steps.host.revealed.values()))
-            key, text = "events", json.dumps(self._recording.stored(secrets))
-        else:
-            key, text = "body", self._kept.decode(errors="replace")
-            content = None if self._keeps_prompt else json_or_none(bytes(self._kept))
-            text = text if (bare := without_prompt(content)) is content else json.dumps(bare)
-        return {"status": self._status, "headers": headers, key: text}
+        return self._response.stored(pattern_of(list(self._steps.host.revealed.values())))
 
     def _save(self, result: JsonObject | None, error: BaseException | None) -> None:
         steps, record = self._steps, self._meter.record(self._call, error)
@@ -485,7 +412,7 @@ class Exchange:
         if not (self._step and self._door.has_room()):
             return
         if isinstance(error, CallFailed):
-            self._headers[_MARK] = self._step[0].path
+            self._response.headers[_MARK] = self._step[0].path
         with suppress(*[type(error)] if error else []), steps.inside(*self._step) as timing:
             # The call has had a span of its own.
             timing.discard()
@@ -502,11 +429,7 @@ class Exchange:
             # The wait before the SDK's retry has been made already.
             headers = {_MARK: place.path, "retry-after-ms": "1"}
             saved = failure.args[0]
-        if framing := "events" in saved and framing_of(saved["headers"], is_asked_for=True):
-            chunks = list(map(framing.write, played(json.loads(saved["events"]))))
-        else:
-            chunks = [saved["body"].encode()]
-        return Streamed(saved["status"], saved["headers"] | headers, chunks)
+        return replayed(saved, headers)
 
     def _refuse(self, error: Exception) -> Exception:
         """The block raises it at its end; else the run does, whatever the caller makes of it."""
@@ -541,8 +464,8 @@ class _Poll(Exchange):
         self._call = self._model_call(TokenCounts(most.input_tokens, most.output_tokens))
 
     def _failure(self) -> None:
-        if not self._framing and self._status == 200:
-            self._wire.read(json_or_none(bytes(self._kept)), self._reply)
+        if not self._response.framing and self._response.status == 200:
+            self._wire.read(json_or_none(bytes(self._response.kept)), self._reply)
 
     def _is_cut_by_rota(self) -> bool:
         return self._held.limit is not None

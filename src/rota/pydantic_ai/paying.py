@@ -131,8 +131,8 @@ class Payer:
                 raise (error := unmasked(raised)) from error.__cause__
 
     def _most_tokens(self, prompt: Prompt) -> int:
-        measured = self.rota.meter.recorder.earlier.measured
-        return prompt.most_tokens(measured, is_strict=self.rota.host.budgets.are_set)
+        earlier = self.rota.meter.recorder.earlier
+        return prompt.most_tokens(earlier, is_strict=self.rota.host.budgets.are_set)
 
     def _pricing(self, models: list[Model]) -> Pricing | None:
         """Of several that may answer, the dearest."""

@@ -5,16 +5,16 @@ The protocols' blocks differ in shape, so one reader serves them all, and pydant
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from rota.core.entities.budget import (
     TOKENS_AROUND_TURN,
     TOKENS_OF_PREAMBLE,
     TOKENS_OF_TOOL_PREAMBLE,
 )
-from rota.core.entities.transcript import CallRecord, Said, ToolUse
+from rota.core.entities.transcript import Earlier, Said, ToolUse
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, canonical_json
 from rota.models.wire.reports import at
@@ -32,55 +32,61 @@ _HOLDERS = ("text", "content", "parts", "tool_calls")
 _CACHE_MARKS = ("cache_control", "cachePoint")
 
 
+class _Turn(NamedTuple):
+    # Of the turns so far.
+    digest: str
+    size: int
+    # By their kinds.
+    media: Counter[str]
+
+
 class Prompt:
     """`settings` is all else that the model may be told, such as its tools."""
 
     def __init__(self, model: str, system: Any, turns: Sequence[Any], settings: JsonObject) -> None:
         self._model = model
         self.said: list[Said] = []
-        # For each turn: a digest of the turns so far, its bytes, and its media by their kinds.
-        self._turns: list[tuple[str, int, Counter[str]]] = []
+        self._turns: list[_Turn] = []
         self._opening = self._read("", system, "system", json.dumps(settings, ensure_ascii=False))
         has_tools = settings.get("tools") or settings.get("toolConfig")
         self._preamble = TOKENS_OF_PREAMBLE + (TOKENS_OF_TOOL_PREAMBLE if has_tools else 0)
         so_far = model
         for turn in turns:
             self._turns.append(self._read(so_far, turn, "user"))
-            so_far = self._turns[-1][0]
+            so_far = self._turns[-1].digest
         # By these a later prompt knows the part of itself that has been counted.
-        self.digests = so_far, self._opening[0]
+        self.digests = so_far, self._opening.digest
 
     @property
     def sound(self) -> int:
-        return sum(media["sound"] for *_, media in self._turns)
+        return sum(turn.media["sound"] for turn in self._turns)
 
-    def allowance(self, kind: str, *, is_strict: bool) -> int:
-        if is_strict and kind == "picture" and "4o-mini" in self._model:
-            return _TOKENS_OF_A_MINIS_PICTURE
-        return (WORST_TOKENS if is_strict else _LIKELY_TOKENS)[kind]
+    def allowances(self, *, is_strict: bool) -> dict[str, int]:
+        if is_strict and "4o-mini" in self._model:
+            return WORST_TOKENS | {"picture": _TOKENS_OF_A_MINIS_PICTURE}
+        return WORST_TOKENS if is_strict else _LIKELY_TOKENS
 
-    def most_tokens(self, measured: Mapping[str, CallRecord], *, is_strict: bool) -> int:
+    def most_tokens(self, earlier: Earlier, *, is_strict: bool) -> int:
         """A token for each byte, but for the turns whose tokens an earlier call has reported."""
+        allowances = self.allowances(is_strict=is_strict)
 
-        def tokens(size: int, media: Counter[str]) -> int:
-            return size + sum(n * self.allowance(k, is_strict=is_strict) for k, n in media.items())
+        def tokens(turn: _Turn) -> int:
+            return turn.size + sum(n * allowances[kind] for kind, n in turn.media.items())
 
-        opening, total = self._preamble + tokens(*self._opening[1:]), 0
-        for so_far, size, media in reversed(self._turns):
-            if (call := measured.get(so_far)) and call.measured:
-                has_changed = call.measured[1] != self._opening[0]
+        opening, total = self._preamble + tokens(self._opening), 0
+        for turn in reversed(self._turns):
+            if (call := earlier.measured.get(turn.digest)) and call.measured:
+                has_changed = call.measured[1] != self._opening.digest
                 return total + call.usage.input_tokens + opening * has_changed
-            total += tokens(size, media)
+            total += tokens(turn)
         return total + opening
 
-    def _read(
-        self, before: str, item: Any, role: str, more: str = ""
-    ) -> tuple[str, int, Counter[str]]:
+    def _read(self, before: str, item: Any, role: str, more: str = "") -> _Turn:
         item = _without_media(item, media := Counter[str]())
         self.said += messages_in(item, role)
         text = json.dumps(item, ensure_ascii=False, separators=(",", ":")) + more
         size = TOKENS_AROUND_TURN + len(text.encode(errors="replace"))
-        return digest(before, text, length=16), size, media
+        return _Turn(digest(before, text, length=16), size, media)
 
 
 def _without_media(value: Any, found: Counter[str]) -> Any:

@@ -5,207 +5,20 @@ import re
 import zlib
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 from urllib.parse import urlsplit
 
-from rota.core.entities.budget import MAX_CALL_TOKENS
-from rota.core.entities.transcript import Said
-from rota.core.ids import digest
 from rota.core.limits import MAX_MODEL_BODY_BYTES
-from rota.core.payloads import JsonObject, canonical_json, json_or_none
-from rota.core.values import replace
+from rota.core.payloads import JsonObject, json_or_none
 from rota.models.wire import reports
 from rota.models.wire.paths import PATHS, is_paid, path_of
-from rota.models.wire.prompt import messages_in, tool_use
 from rota.models.wire.reports import at, count, listed
+from rota.models.wire.request import TOOL_USES, Reply, Wire
 from rota.ports.loopback import Outgoing
 from rota.ports.model import Report
 
-# How often a provider's own tool may be used in one call, unless the request says.
-TOOL_USES = 5
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-
-# They say who asks, and have no effect on the reply.
-_LABELS = {
-    *("metadata", "user", "safety_identifier", "prompt_cache_key", "client_metadata"),
-    *("session_id", "requestMetadata", "labels"),
-}
-# By a word in the type of a provider's own tool, what each use is billed as.
-_FEES = {
-    "file_?search": "storage_searches",
-    "(web|google)_?search": "web_searches",
-    "code_interpreter": "code_executions",
-}
-_OWN_TOOL = re.compile(
-    "|".join([*_FEES, "web_fetch|code_?execution|url_?context|^mcp|systemTool|googleMaps"]), re.I
-)
-
-
-@dataclass
-class Reply:
-    """What has been read of a reply so far."""
-
-    id: str = ""
-    text: list[str] = field(default_factory=list)
-    # By its place in the reply: a tool call's id, name, and the fragments of its arguments.
-    calls: dict[object, list[str]] = field(default_factory=dict)
-    usage: JsonObject = field(default_factory=dict)
-    tier: str = ""
-    tool_uses: Counter[str] = field(default_factory=Counter)
-    has_ended: bool = False
-    has_failed: bool = False
-    is_cut_short: bool = False
-
-    @property
-    def said(self) -> Said:
-        calls = (tool_use(key, name, "".join(rest)) for key, name, *rest in self.calls.values())
-        return Said("assistant", "".join(self.text), tuple(calls))
-
-    def add(self, message: Any) -> None:
-        for said in messages_in(message):
-            self.text.append(said.text)
-            for call in said.tool_calls:
-                self.calls[object()] = [call.id, call.name, call.arguments]
-
-    def add_to_call(self, place: Any, call_id: Any, name: Any, fragment: Any) -> None:
-        if name:
-            self.calls[str(place)] = [str(call_id or ""), str(name)]
-        self.calls.get(str(place), []).append(str(fragment or ""))
-
-    def note_usage(self, used: Any) -> None:
-        if isinstance(used, dict):
-            self.usage |= {key: each for key, each in used.items() if each is not None}
-
-    def end(self, reason: Any) -> None:
-        self.has_ended |= bool(reason)
-        self.is_cut_short |= str(reason).lower() in ("length", "max_tokens", "max_output_tokens")
-
-
-class Wire:
-    """One request. This base has what most protocols do."""
-
-    # Where the body has its system prompt, its conversation, and the limit of the reply.
-    SYSTEM: ClassVar[str] = "system"
-    TURNS: ClassVar[str] = "messages"
-    LIMITS: ClassVar[tuple[str, ...]] = ("max_tokens",)
-    # Each of these brings in a part of the prompt that the provider holds.
-    HIDDEN: ClassVar[tuple[str, ...]] = ()
-    # Where the body may name an earlier reply, whose whole conversation it goes on from.
-    FOLLOWS: ClassVar[tuple[str, ...]] = ("previous_response_id",)
-    KEEPS_TOOLS: ClassVar[bool] = False
-    # As OpenTelemetry names them.
-    PROVIDER: ClassVar[str] = "openai"
-    OPERATION: ClassVar[str] = "chat"
-
-    def __init__(self, url: str, body: JsonObject, model: str) -> None:
-        self.url, self.body, self.model = url, body, model
-        # Mistral always tells, and refuses to be asked.
-        self.may_ask_usage = "mistral.ai" not in url
-
-    @property
-    def identity(self) -> str:
-        """The same for two requests only if one's reply would do for the other."""
-        return digest(self.url, self._text)
-
-    @cached_property
-    def _text(self) -> str:
-        return canonical_json(_without(self.body, _LABELS))
-
-    @property
-    def conversation(self) -> tuple[Any, list[Any]]:
-        """The system prompt, and the turns."""
-        turns = self.body.get(self.TURNS)
-        return self.body.get(self.SYSTEM), turns if isinstance(turns, list) else [turns]
-
-    @property
-    def settings(self) -> JsonObject:
-        """All else that has an effect on the reply."""
-        return _without(self.body, {self.SYSTEM, self.TURNS, *_LABELS, *self.LIMITS})
-
-    @property
-    def limit(self) -> int | None:
-        """Of two, a server may obey either."""
-        return (
-            max((count(self.body, *each.split(".")) or 0 for each in self.LIMITS), default=0)
-            or None
-        )
-
-    @property
-    def thinking(self) -> int:
-        return count(self.body, "thinking", "budget_tokens") or 0
-
-    @property
-    def copies(self) -> int:
-        """How many replies it asks for."""
-        return max(count(self.body, "n") or 1, count(self.body, "best_of") or 1)
-
-    @property
-    def tier(self) -> str:
-        return str(self.body.get("service_tier") or self.body.get("speed") or "")
-
-    @property
-    def is_unbounded(self) -> bool:
-        return False
-
-    @cached_property
-    def own_tools(self) -> dict[str, int]:
-        """The tools that the provider runs, each with the most uses."""
-        return {
-            kind: count(tool, "max_uses") or count(self.body, "max_tool_calls") or TOOL_USES
-            for tool in listed(self.body, "tools") or listed(self.body, "toolConfig", "tools")
-            if isinstance(tool, dict)
-            for kind in ([str(tool["type"])] if "type" in tool else tool)
-            if _OWN_TOOL.search(kind)
-        }
-
-    def dearer_tokens(self, taken: int, sound: int) -> dict[str, int]:
-        """At most, those that have a rate of their own."""
-        text = self._text
-        gives = str(re.findall(r'odalities": \[([^]]*)', text)).lower()
-        return {
-            "cache_write_1h_tokens": taken * ('"ttl": "1h"' in text),
-            "input_audio_tokens": sound,
-            "output_audio_tokens": MAX_CALL_TOKENS * ("audio" in gives),
-            "output_image_tokens": MAX_CALL_TOKENS * ("image" in gives),
-        }
-
-    def bounded(self, limit: int | None) -> JsonObject:
-        """The body, with a bound on all that it could use. None leaves the reply's limit."""
-        if limit is None:
-            return self.body
-        places = [each.split(".") for each in self.LIMITS]
-        given = [place for place in places if at(self.body, *place) is not None]
-        body = self.body
-        for *outer, key in given or [self._place_of_limit().split(".")]:
-            inner = at(body, *outer)
-            lower = min(limit, count(inner, key) or limit)
-            inner = (inner if isinstance(inner, dict) else {}) | {key: lower}
-            body = body | {outer[0]: inner} if outer else inner
-        return body
-
-    def usage_request(self) -> JsonObject:
-        """What to add to the body for a stream to tell its usage."""
-        return {}
-
-    def is_unasked(self, data: Any) -> bool:
-        """Whether an event only answers `usage_request`, so that its caller does not expect it."""
-        return bool(at(data, "usage") and not at(data, "choices") and self.usage_request())
-
-    def read(self, data: Any, reply: Reply) -> None:
-        """Take in a whole reply, or one event of a stream."""
-        raise NotImplementedError
-
-    def report(self, reply: Reply) -> Report:
-        report = self._report(reply)
-        return replace(report, extras={**report.extras, **fees(reply.tool_uses)})
-
-    def _report(self, reply: Reply) -> Report:
-        return reports.of_openai(reply.usage, reply.tier)
-
-    def _place_of_limit(self) -> str:
-        return self.LIMITS[0]
 
 
 class Unknown(Wire):
@@ -462,23 +275,6 @@ def recognise(request: Outgoing) -> Wire | None:
     return Unknown(place, {}, "") if is_paid(place, names_model=names_model) else None
 
 
-def without_prompt(data: Any) -> Any:
-    """A response, or an event that holds one, repeats the instructions that it was given."""
-    if at(data, "response"):
-        return data | {"response": without_prompt(data["response"])}
-    repeated = [key for key in ("instructions", "prompt") if at(data, key)]
-    return data | dict.fromkeys(repeated) if repeated else data
-
-
-def fees(uses: dict[str, int]) -> Counter[str]:
-    """The uses of a provider's own tools, by what they are billed as."""
-    billed: Counter[str] = Counter()
-    for kind, times in uses.items():
-        if unit := next((unit for word, unit in _FEES.items() if re.search(word, kind, re.I)), ""):
-            billed[unit] += times
-    return billed
-
-
 def _may_hide_model(request: Outgoing) -> bool:
     """In a form, or in a body that is compressed."""
     if "content-encoding" not in request.headers:
@@ -489,7 +285,3 @@ def _may_hide_model(request: Outgoing) -> bool:
         )
         return b'"model"' in unzipped or request.is_a_programs
     return request.is_a_programs
-
-
-def _without(body: JsonObject, keys: set[str]) -> JsonObject:
-    return {key: each for key, each in body.items() if key not in keys}

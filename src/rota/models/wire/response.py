@@ -1,4 +1,4 @@
-"""A streamed reply: its events as they come, and a short form of them that can be played again."""
+"""A response as it comes, whole or in events, and a short form of it that can be given again."""
 
 import json
 import re
@@ -10,8 +10,10 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from rota.core.payloads import JsonObject
+from rota.core.payloads import JsonObject, json_or_none
 from rota.models.wire.reports import at
+from rota.models.wire.request import Reply, Wire
+from rota.ports.loopback import Streamed
 
 # Under these keys a stream sends a text in fragments.
 _FRAGMENTS = {
@@ -21,6 +23,77 @@ _FRAGMENTS = {
 # Random padding, which hides the length of each token from a listener.
 _PADDING = ("obfuscation", "p")
 _COUNTER = "sequence_number"
+_EVENT_STARTS = (b"data:", b"event:", b":")
+_SAVED_HEADERS = (
+    *("content-type", "x-should-retry", "x-amzn-errortype", "location"),
+    *("request-id", "x-request-id"),
+)
+
+
+class Incoming:
+    """The response to one request. Until it has begun, it is an empty one."""
+
+    def __init__(self, wire: Wire, *, keeps_prompt: bool) -> None:
+        self._wire, self._keeps_prompt = wire, keeps_prompt
+        self.status, self.headers = 0, dict[str, str]()
+        self.reply, self._recording = Reply(), Recording()
+        self.framing: ServerSent | None = None
+        # All of a plain reply; of a stream, the last events, which wait until it is saved.
+        self.kept = bytearray()
+
+    @property
+    def size(self) -> int:
+        unfinished = self.framing.buffer if self.framing else b""
+        return len(self.kept) + self._recording.size + len(unfinished)
+
+    def begin(self, response: Streamed) -> None:
+        self.status, self.headers = response.status, response.own_headers
+        if response.status == 200:
+            self.framing = _framing(self.headers, is_asked_for=bool(self._wire.body.get("stream")))
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        """The events that may be passed on now."""
+        if not self.framing:
+            self.kept += chunk
+            return
+        for raw, event in self.framing.split(chunk):
+            self._wire.read(event.data, self.reply)
+            self.reply.has_failed |= event.is_error
+            if not self._wire.is_unasked(event.data):
+                data = event.data if self._keeps_prompt else _without_prompt(event.data)
+                self._recording.add(event._replace(data=data), len(raw))
+                # An SDK reads no further than an end or an error.
+                if self.reply.has_ended or self.reply.has_failed:
+                    self.kept += raw
+                else:
+                    yield raw
+
+    def end(self) -> None:
+        if not self.framing and self.status == 200 and self.kept.startswith(_EVENT_STARTS):
+            # Some servers label a stream as JSON.
+            whole, self.kept, self.framing = bytes(self.kept), bytearray(), ServerSent()
+            self.headers["content-type"] = "text/event-stream"
+            self.kept[:0] = b"".join(self.feed(whole))
+        if self.framing and self.framing.buffer:
+            self.kept[:0] = b"".join(self.feed(self.framing.END))
+
+    def stored(self, secrets: re.Pattern[str] | None) -> JsonObject:
+        headers = {name: each for name, each in self.headers.items() if name in _SAVED_HEADERS}
+        if self.framing:
+            key, text = "events", json.dumps(self._recording.stored(secrets))
+        else:
+            key, text = "body", self.kept.decode(errors="replace")
+            content = None if self._keeps_prompt else json_or_none(bytes(self.kept))
+            text = text if (bare := _without_prompt(content)) is content else json.dumps(bare)
+        return {"status": self.status, "headers": headers, key: text}
+
+
+def replayed(stored: JsonObject, more_headers: dict[str, str]) -> Streamed:
+    if framing := "events" in stored and _framing(stored["headers"], is_asked_for=True):
+        chunks = list(map(framing.write, _played(json.loads(stored["events"]))))
+    else:
+        chunks = [stored["body"].encode()]
+    return Streamed(stored["status"], stored["headers"] | more_headers, chunks)
 
 
 class Event(NamedTuple):
@@ -104,7 +177,7 @@ class Amazon(ServerSent):
         return message + crc32(message).to_bytes(4)
 
 
-def framing_of(headers: Mapping[str, str], *, is_asked_for: bool) -> ServerSent | None:
+def _framing(headers: Mapping[str, str], *, is_asked_for: bool) -> ServerSent | None:
     """None for a reply that is no stream. Some servers do not say that theirs is one."""
     kind = headers.get("content-type", "").lower()
     if "amazon.eventstream" in kind:
@@ -144,7 +217,7 @@ class Recording:
         return ""
 
 
-def played(stored: JsonObject) -> Iterator[Event]:
+def _played(stored: JsonObject) -> Iterator[Event]:
     fragments = iter(stored["fragments"])
     events = ((name, blank) for name, blank, count in stored["events"] for _ in range(count))
     for number, (name, blank) in enumerate(events):
@@ -159,6 +232,14 @@ def _with_fragments(value: Any, swap: Callable[[str], str], key: str = "") -> An
     if isinstance(value, list):
         return [_with_fragments(each, swap) for each in value]
     return swap(value) if key in _FRAGMENTS and isinstance(value, str) else value
+
+
+def _without_prompt(data: Any) -> Any:
+    """A response, or an event that holds one, repeats the instructions that it was given."""
+    if at(data, "response"):
+        return data | {"response": _without_prompt(data["response"])}
+    repeated = [key for key in ("instructions", "prompt") if at(data, key)]
+    return data | dict.fromkeys(repeated) if repeated else data
 
 
 def _unpadded(data: Any) -> Any:
