@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import logging
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from ssl import create_default_context
@@ -518,15 +519,49 @@ def test_a_redirect_is_replayed():
     assert (given[0] == given[1], len(server.requests)) == (True, 2)
 
 
-def test_a_compressed_request_does_not_escape_a_budget_and_other_services_still_get_theirs():
-    def handler(ctx):
-        for body in ({"text": "Hello"}, ASKED):
-            options = {"content": gzip.compress(json.dumps(body).encode())}
-            post(server, "/v1/messages", None, headers={"Content-Encoding": "gzip"}, **options)
+def post_packed(server, body, encoding, pack):
+    options = {
+        "content": pack(json.dumps(body).encode()),
+        "headers": {"Content-Encoding": encoding},
+    }
+    return post(server, "/v1/messages", None, **options)
 
+
+@pytest.mark.parametrize("budget", [{"per_run": 1000}, {"usd_per_run": 0.01}])
+@pytest.mark.parametrize(("encoding", "codec"), [("gzip", gzip), ("deflate", zlib)])
+def test_a_compressed_request_is_metered_and_other_services_still_get_theirs(
+    encoding, codec, budget
+):
+    def handler(ctx):
+        for body in ({"text": "Hello"}, ASKED | {"max_tokens": 5000}):
+            post_packed(server, body, encoding, codec.compress)
+
+    reply = json.dumps({"usage": {"input_tokens": 5, "output_tokens": 7}})
+    with provider(before=lambda _: (200, JSON, reply)) as server:
+        done = start(handler, agent={"budget": budget})
+    other, call = (json.loads(codec.decompress(each.body)) for each in server.requests)
+    assert (other, call["max_tokens"] < 1000) == ({"text": "Hello"}, True)
+    assert (len(done.steps), done.host.usage.tokens) == (1, 12)
+
+
+@pytest.mark.parametrize("budget", [{"per_run": 1000}, {"usd_per_run": 1}, {}])
+@pytest.mark.parametrize(
+    ("encoding", "pack"),
+    [
+        ("zstd", lambda body: b"\x28\xb5\x2f\xfd" + body),
+        ("gzip", lambda body: gzip.compress(body[:5]) + gzip.compress(body[5:])),
+        ("gzip", lambda body: gzip.compress(body + b" " * 1000)),
+    ],
+)
+def test_a_request_that_cannot_be_read_is_refused_under_any_budget(
+    encoding, pack, budget, monkeypatch
+):
+    monkeypatch.setattr("rota.models.wire.protocols.MAX_MODEL_BODY_BYTES", 1000)
     with provider(before=lambda _: (200, JSON, "{}")) as server:
-        done = start(handler, agent=DOLLAR)
-    assert ("cannot be bounded" in done.error, len(server.requests)) == (True, 1)
+        done = start(
+            lambda ctx: post_packed(server, ASKED, encoding, pack).text, agent={"budget": budget}
+        )
+    assert ("cannot be read" in str(done.error), not server.requests) == (bool(budget),) * 2
 
 
 def cancelling(calls):

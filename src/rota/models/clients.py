@@ -17,12 +17,10 @@ from typing import Any
 from urllib.parse import urljoin
 
 from rota.models.door import Door, Exchange
-from rota.ports.loopback import Outgoing, Streamed, with_body
+from rota.ports.loopback import GZIP, Outgoing, Streamed, with_body
 from rota.ports.web import Request, Response
 
 Original = Callable[..., Any]
-
-_GZIP = 16 + zlib.MAX_WBITS
 
 
 def by_httpx(door: Door, httpx: Any, send: Original, transport: Any, request: Any) -> Any:
@@ -112,7 +110,7 @@ class _Tap:
             (got := HTTPResponse(self._socket)).begin()
             chunks = iter(got.read1, b"")
             if got.headers["content-encoding"] == "gzip":
-                chunks = map(zlib.decompressobj(_GZIP).decompress, chunks)
+                chunks = map(zlib.decompressobj(GZIP).decompress, chunks)
             return Streamed(got.status, _lower(got.headers), chunks, got.close)
 
         def pieces() -> Generator[bytes, None, None]:

@@ -25,7 +25,7 @@ from rota.durable.scopes import StepCall, thread_or_task
 from rota.models.meter import Block, Meter, ModelCall, enclosing_block
 from rota.models.prices import longest_reply
 from rota.models.wire import paths
-from rota.models.wire.protocols import Responses, Unknown, recognise
+from rota.models.wire.protocols import Responses, Unknown, Unreadable, recognise
 from rota.models.wire.reports import SPEND_CAP, at, dollars, failure_in, is_spend_cap
 from rota.models.wire.request import Wire
 from rota.models.wire.response import Incoming, replayed
@@ -87,9 +87,24 @@ class Door:
         if (wire := recognise(request)) and wire.is_unbounded:
             # `ctx.spend` has been told its cost.
             is_told = (block := enclosing_block()) and block.call
-            if is_told or not (wire.body or self.steps.host.budgets.count_dollars):
+            if is_told or not (wire.body or self.objection(wire)):
                 return None
         return Exchange(self, request, wire) if wire else None
+
+    def objection(self, wire: Wire) -> str | None:
+        """Why the budgets cannot allow a call, whatever they have left."""
+        budgets, path = self.steps.host.budgets, paths.path_of(wire.url)
+        if isinstance(wire, Unreadable) and budgets.are_set:
+            return (
+                f"a request to {path} cannot be read, so a budget cannot allow it: compress it "
+                f"with gzip or not at all, and keep it within {MAX_MODEL_BODY_BYTES:,} bytes"
+            )
+        if wire.is_unbounded and budgets.count_dollars:
+            return (
+                f"the cost of a call to {path} cannot be bounded, so a budget in dollars cannot "
+                "allow it: make it inside ctx.spend, with its worst case"
+            )
+        return None
 
     def close(self) -> None:
         for exchange in list(self.open):
@@ -214,11 +229,8 @@ class Exchange:
         steps, block = self._steps, self._block
         if len(self._request.content) > MAX_MODEL_BODY_BYTES:
             raise _too_large("request")
-        if self._wire.is_unbounded and steps.host.budgets.count_dollars:
-            raise NoAnswer(
-                f"the cost of a call to {paths.path_of(self._wire.url)} cannot be bounded, so a "
-                "budget in dollars cannot allow it: make it inside ctx.spend, with its worst case"
-            )
+        if objection := self._door.objection(self._wire):
+            raise NoAnswer(objection)
         if block and block.refusal:
             raise block.refusal
         if block and block.call:
@@ -283,7 +295,7 @@ class Exchange:
             return request.content
         body = wire.bounded(self._own_limit) if self._sets_limit else wire.body
         body = body | wire.usage_request()
-        return request.content if body == wire.body else json.dumps(body).encode()
+        return request.content if body == wire.body else request.encoded(json.dumps(body).encode())
 
     @contextmanager
     def _under_way(self) -> Iterator[None]:

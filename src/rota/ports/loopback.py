@@ -1,7 +1,9 @@
 """A server for the programs of this machine, and messages that are passed on as they come."""
 
 import json
+import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from io import BufferedIOBase
 from typing import Any, Protocol, Self
@@ -13,6 +15,9 @@ _OF_ONE_HOP = {"connection", "content-length", "transfer-encoding"}
 _OF_ONE_REQUEST = {*_OF_ONE_HOP, "accept-encoding", "expect", "upgrade"}
 _OF_ONE_RESPONSE = {*_OF_ONE_HOP, "content-encoding"}
 PIECE_BYTES = 64 * KB
+GZIP = 16 + zlib.MAX_WBITS
+# By the first byte of what is compressed with gzip or deflate, the format as zlib names it.
+_FORMATS = {b"\x1f": GZIP, b"\x78": zlib.MAX_WBITS}
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,24 @@ class Outgoing:
                 left -= len(piece)
                 content += piece[: most - len(content)]
         return cls(method, url, headers, bytes(content))
+
+    def inflated(self, most: int) -> bytes | None:
+        """Its body as it was before any compression; None if that is unknown or any larger."""
+        # aiohttp names the encoding before it compresses.
+        is_plain = self.content.lstrip()[:1] in (b"", b"{")
+        if is_plain or self.headers.get("content-encoding", "identity") == "identity":
+            return self.content
+        with suppress(KeyError, zlib.error):
+            inflater = zlib.decompressobj(_FORMATS[self.content[:1]])
+            content = inflater.decompress(self.content, most + 1)
+            is_whole = inflater.eof and not inflater.unused_data
+            return content if is_whole and len(content) <= most else None
+        return None
+
+    def encoded(self, body: bytes) -> bytes:
+        """Another body for it, compressed if its own is."""
+        form = _FORMATS.get(self.content[:1])
+        return zlib.compress(body, 1, form) if form else body
 
     @property
     def is_signed(self) -> bool:

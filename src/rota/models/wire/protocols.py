@@ -2,9 +2,7 @@
 
 import json
 import re
-import zlib
 from collections import Counter
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,13 +16,15 @@ from rota.models.wire.request import TOOL_USES, Reply, Wire
 from rota.ports.loopback import Outgoing
 from rota.ports.model import Report
 
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-
 
 class Unknown(Wire):
     """Paid, by a rule that is not known."""
 
     is_unbounded = True
+
+
+class Unreadable(Unknown):
+    """Compressed in a way that is not known, or too large once it is inflated."""
 
 
 class Chat(Wire):
@@ -259,10 +259,12 @@ def recognise(request: Outgoing) -> Wire | None:
     """None for a request that costs nothing."""
     if request.method != "POST":
         return None
-    body, parts, path = json_or_none(request.content), urlsplit(request.url), path_of(request.url)
-    body = body if isinstance(body, dict) else {}
+    parts, path = urlsplit(request.url), path_of(request.url)
     # The query and a login may hold a key.
     place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
+    if (content := request.inflated(MAX_MODEL_BODY_BYTES)) is None:
+        return Unreadable(place, {}, "") if is_paid(place, names_model=True) else None
+    body = value if isinstance(value := json_or_none(content), dict) else {}
     for name, (protocol, keys) in _PROTOCOLS.items():
         if (found := re.search(PATHS[name], path)) and any(key in body for key in keys):
             # Azure's path names a deployment, whose name need not be its model's.
@@ -271,17 +273,5 @@ def recognise(request: Outgoing) -> Wire | None:
             model = next(filter(None, names), "unnamed" if protocol is Chat else None)
             if isinstance(model, str):
                 return protocol(place, body, model[:200])
-    names_model = bool(body.keys() & {"model", "input_file_id"}) or _may_hide_model(request)
+    names_model = bool(body.keys() & {"model", "input_file_id"}) or b'; name="model"' in content
     return Unknown(place, {}, "") if is_paid(place, names_model=names_model) else None
-
-
-def _may_hide_model(request: Outgoing) -> bool:
-    """In a form, or in a body that is compressed."""
-    if "content-encoding" not in request.headers:
-        return b'; name="model"' in request.content
-    with suppress(zlib.error):
-        unzipped = zlib.decompressobj(_GZIP_OR_ZLIB).decompress(
-            request.content, MAX_MODEL_BODY_BYTES
-        )
-        return b'"model"' in unzipped or request.is_a_programs
-    return request.is_a_programs
