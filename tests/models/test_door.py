@@ -190,6 +190,8 @@ THINKING = {"max_tokens": 9000, "thinking": {"type": "enabled", "budget_tokens":
         ("/chat/completions", {"messages": [{"content": [PICTURE]}]}, "over the limit"),
         ("/responses", {"input": "Go", "tools": [{"type": "web_search"}]}, "over the limit"),
         ("/responses", {"input": "Go", "previous_response_id": "other"}, "over the limit"),
+        ("/responses", {"input": [{"type": "item_reference", "id": "other"}]}, "over the limit"),
+        ("/responses", {"input": [{"id": "other"}]}, "over the limit"),
         ("/messages", {"messages": [], **THINKING}, "over the limit"),
     ],
 )
@@ -290,6 +292,25 @@ def test_a_conversation_that_anthropic_holds_is_reserved_for_with_its_tools(firs
     with provider(tokens_in=taken) as server:
         done = start(handler, agent={"budget": {"per_run": 55_000}})
     assert ("over the limit" in done.error, 0 < server.tokens <= 55_000) == (True, True)
+
+
+@pytest.mark.parametrize("kind", ["item_reference", "reasoning"])
+@pytest.mark.parametrize(("budget", "calls"), [(12_000, 1), (15_000, 2)])
+def test_items_of_an_earlier_reply_are_reserved_for_as_that_reply(kind, budget, calls):
+    def handler(ctx):
+        for turns in ("Go", [{"type": kind, "id": each} for each in "ab"]):
+            post(
+                server,
+                "/v1/responses",
+                {"model": "gpt-4o", "input": turns, "max_output_tokens": 7000},
+            )
+            ctx.sleep("1h")
+
+    usage = {"input_tokens": 5, "output_tokens": 7000}
+    reply = json.dumps({"id": "r", "output": [{"id": "a"}, {"id": "b"}], "usage": usage})
+    with provider(before=lambda _: (200, JSON, reply)) as server:
+        start(handler, agent={"budget": {"per_run": budget}})
+    assert len(server.requests) == calls
 
 
 def test_what_anthropic_took_to_sum_a_conversation_up_counts():

@@ -388,7 +388,7 @@ class Exchange:
         call, reply, report = self._call, self._reply, self._wire.report(self._reply)
         billed = dollars(self._response.headers.get("x-litellm-response-cost")) or report.billed
         call.reported(replace(report, billed=billed))
-        call.notes |= {"reply": reply.said, "reply_id": reply.id}
+        call.notes |= {"reply": reply.said, "reply_id": reply.id, "item_ids": reply.items}
         if report.input_tokens and call.prompt:
             call.notes["measured"] = self._wire.prompt.digests
 

@@ -153,8 +153,9 @@ class CallRecord:
     answers: tuple[str, ...] = ()
     # Digests of a prompt's turns and of the rest, if the provider counted its tokens.
     measured: tuple[str, str] | None = None
-    # The provider's, where a later request may refer to the reply.
+    # The provider's, where a later request may refer to the reply or to its parts.
     reply_id: str = ""
+    item_ids: tuple[str, ...] = ()
     # The provider's own tools that the call could use, with the most uses. A thread keeps them.
     own_tools: Mapping[str, int] = field(default_factory=dict)
     hold: Hold | None = None
@@ -203,10 +204,13 @@ class Earlier:
         self.measured: dict[str, CallRecord] = {}
         self.replies: dict[str, CallRecord] = {}
         self.held: dict[str, CallRecord] = {}
+        # By the id of each part of a reply.
+        self.items: dict[str, CallRecord] = {}
 
     def note(self, call: CallRecord) -> None:
         if call.measured:
             self.measured[call.measured[0]] = call
+        self.items |= dict.fromkeys(call.item_ids, call)
         self.held.pop(call.reply_id, None)
         if call.reply_id:
             (self.held if call.hold else self.replies)[call.reply_id] = call

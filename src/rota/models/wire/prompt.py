@@ -20,11 +20,11 @@ from rota.core.payloads import JsonObject, canonical_json
 from rota.models.wire.reports import at
 
 # The worst case of what a request does not show: its bytes say little, and a URL or an id nothing.
-WORST_TOKENS = {"picture": 10_000, "file": 100_000, "tool use": 20_000, "sound": 1}
+WORST_TOKENS = {"picture": 10_000, "file": 100_000, "item": 100_000, "tool use": 20_000, "sound": 1}
 # This model is cheap by the token, and makes up for it by the number in a picture.
 _TOKENS_OF_A_MINIS_PICTURE = 50_000
 # The default limit is a net and no ceiling, and would hold no file's worst case.
-_LIKELY_TOKENS = {"picture": 5000, "file": 5000, "tool use": 0, "sound": 1}
+_LIKELY_TOKENS = {"picture": 5000, "file": 5000, "item": 5000, "tool use": 0, "sound": 1}
 
 _ROLES = {"model": "assistant", "response": "assistant", "developer": "system", "request": "user"}
 _HOLDERS = ("text", "content", "parts", "tool_calls")
@@ -38,6 +38,8 @@ class _Turn(NamedTuple):
     size: int
     # By their kinds.
     media: Counter[str]
+    # The id of an item that the provider holds, and that the turn only stands for.
+    stands_for: str
 
 
 class Prompt:
@@ -69,8 +71,15 @@ class Prompt:
     def most_tokens(self, earlier: Earlier, *, is_strict: bool) -> int:
         """A token for each byte, but for the turns whose tokens an earlier call has reported."""
         allowances = self.allowances(is_strict=is_strict)
+        counted: set[int] = set()
 
         def tokens(turn: _Turn) -> int:
+            if call := earlier.items.get(turn.stands_for):
+                # The reply counts once for all its items. What its own tools found was its input.
+                is_counted, used = call.number in counted, call.usage
+                counted.add(call.number)
+                whole = used.tokens if call.own_tools else used.output_tokens
+                return turn.size + (0 if is_counted else whole)
             return turn.size + sum(n * allowances[kind] for kind, n in turn.media.items())
 
         opening, total = self._preamble + tokens(self._opening), 0
@@ -82,11 +91,22 @@ class Prompt:
         return total + opening
 
     def _read(self, before: str, item: Any, role: str, more: str = "") -> _Turn:
-        item = _without_media(item, media := Counter[str]())
+        # Reasoning comes back without its tokens, unless they are encrypted.
+        is_bare = at(item, "type") == "reasoning" and not at(item, "encrypted_content")
+        stands_for = str(item.get("id")) if is_bare or _is_reference(item) else ""
+        media = Counter(["item"] * _is_reference(item))
+        item = _without_media(item, media)
         self.said += messages_in(item, role)
         text = json.dumps(item, ensure_ascii=False, separators=(",", ":")) + more
         size = TOKENS_AROUND_TURN + len(text.encode(errors="replace"))
-        return _Turn(digest(before, text, length=16), size, media)
+        return _Turn(digest(before, text, length=16), size, media, stands_for)
+
+
+def _is_reference(item: Any) -> bool:
+    """Its type may be left out."""
+    return bool(at(item, "id")) and (
+        item.get("type") == "item_reference" or item.keys() <= {"id", "type"}
+    )
 
 
 def _without_media(value: Any, found: Counter[str]) -> Any:

@@ -123,10 +123,11 @@ class Responses(Wire):
             return
         reply.end(at(response, "incomplete_details", "reason") or "ended")
         reply.has_failed |= at(response, "status") == "failed"
-        reply.add(listed(response, "output"))
+        reply.add(output := listed(response, "output"))
+        reply.items = tuple(str(each["id"]) for each in output if at(each, "id"))
         reply.note_usage(at(response, "usage"))
         reply.tier = at(response, "service_tier") or ""
-        reply.tool_uses.update(str(at(each, "type")) for each in listed(response, "output"))
+        reply.tool_uses.update(str(at(each, "type")) for each in output)
 
 
 class Compaction(Responses):

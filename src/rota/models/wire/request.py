@@ -48,6 +48,8 @@ class Reply:
     """What has been read of a reply so far."""
 
     id: str = ""
+    # The ids of its parts, by which a later request may refer to them.
+    items: tuple[str, ...] = ()
     text: list[str] = field(default_factory=list)
     # By its place in the reply: a tool call's id, name, and the fragments of its arguments.
     calls: dict[object, list[str]] = field(default_factory=dict)
