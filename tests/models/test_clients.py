@@ -7,9 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cache
 from http.client import HTTPConnection
+from http.cookiejar import CookieJar
 from importlib import import_module
 from ssl import create_default_context
-from urllib.request import urlopen
+from types import SimpleNamespace
+from urllib.request import HTTPCookieProcessor, build_opener, urlopen
 
 import aiohttp
 import anthropic
@@ -250,6 +252,41 @@ def test_other_requests_pass_untouched_and_are_no_steps(server):
 
     done = start(handler, agent={"budget": {"usd_per_run": 0.000001}})
     assert (done.status, done.steps, len(server.requests)) == ("succeeded", [], 5)
+
+
+def jar_of_requests(url):
+    with requests.Session() as session:
+        session.post(url, json=CHAT)
+        return dict(session.cookies)
+
+
+def jar_of_httpx(url):
+    with httpx.Client(verify=TLS) as client:
+        client.post(url, json=CHAT)
+        return dict(client.cookies)
+
+
+async def jar_of_aiohttp(url):
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as session:
+        await session.post(url, json=CHAT)
+        return {each.key: each.value for each in session.cookie_jar}
+
+
+def jar_of_urllib(url):
+    build_opener(HTTPCookieProcessor(jar := CookieJar())).open(
+        url, json.dumps(CHAT).encode()
+    ).close()
+    return {each.name: each.value for each in jar}
+
+
+@pytest.mark.parametrize("way", [jar_of_requests, jar_of_httpx, jar_of_aiohttp, jar_of_urllib])
+def test_a_session_gets_each_cookie_of_a_reply_and_none_is_stored(way, server):
+    cookies = {"Set-Cookie": "a=crumb; Expires=Fri, 01 Jan 2100 00:00:00 GMT", "set-cookie": "b=2"}
+    server.before = lambda _: (200, cookies, '{"choices": []}')
+    at = SimpleNamespace(url=f"{server.url}/v1/chat/completions")
+    done = start(lambda ctx: asked(way, at), agent={})
+    [step] = done.host.steps.load().values()
+    assert (done.result, "crumb" in repr(step)) == ({"a": "crumb", "b": "2"}, False)
 
 
 def test_an_action_with_no_agent_is_left_alone(server):

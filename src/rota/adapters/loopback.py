@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from rota.core.limits import MAX_MODEL_BODY_BYTES
-from rota.ports.loopback import PIECE_BYTES, Outgoing, Streamed
+from rota.ports.loopback import PIECE_BYTES, Outgoing, Streamed, headers_of
 from rota.ports.web import WebError
 
 if TYPE_CHECKING:
@@ -55,8 +55,7 @@ class LoopbackServer:
             with _failures_of(host):
                 yield from iter(lambda: got.read1(PIECE_BYTES, decode_content=True), b"")
 
-        headers = {name.lower(): each for name, each in got.headers.itermerged()}
-        return Streamed(got.status, headers, chunks(), got.close)
+        return Streamed(got.status, headers_of(got.headers.items()), chunks(), got.close)
 
     def close(self) -> None:
         self._is_open = False

@@ -10,14 +10,14 @@ from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextlib import closing
 from copy import copy
 from dataclasses import replace
-from http.client import HTTPResponse, responses
+from http.client import HTTPMessage, HTTPResponse, responses
 from inspect import signature
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urljoin
 
 from rota.models.door import Door, Exchange
-from rota.ports.loopback import GZIP, Outgoing, Streamed, with_body
+from rota.ports.loopback import GZIP, Outgoing, Streamed, fields_of, headers_of, with_body
 from rota.ports.web import Request, Response
 
 Original = Callable[..., Any]
@@ -32,7 +32,9 @@ def by_httpx(door: Door, httpx: Any, send: Original, transport: Any, request: An
         return Streamed(got.status_code, _lower(got.headers), got.iter_bytes(), got.close)
 
     answer = exchange.send(upstream)
-    response = httpx.Response(answer.status, headers=answer.headers, content=iter(answer.chunks))
+    response = httpx.Response(
+        answer.status, headers=fields_of(answer.headers), content=iter(answer.chunks)
+    )
     response.stream.close = answer.close
     return response
 
@@ -48,7 +50,9 @@ async def by_async_httpx(
         return Streamed(got.status_code, _lower(got.headers), got.aiter_bytes(), got.aclose)
 
     answer = await exchange.send_async(upstream)
-    response = httpx.Response(answer.status, headers=answer.headers, content=_chunks_of(answer))
+    response = httpx.Response(
+        answer.status, headers=fields_of(answer.headers), content=_chunks_of(answer)
+    )
     if not isinstance(answer.chunks, list):
         response.stream.aclose = answer.close
     return response
@@ -66,7 +70,7 @@ def by_requests(
         if content != body:
             changed.prepare_body(content, None)
         got = send(adapter, changed, *args, **options)
-        return Streamed(got.status_code, _lower(got.headers), got.iter_content(None), got.close)
+        return Streamed(got.status_code, _lower(got.raw.headers), got.iter_content(None), got.close)
 
     return adapter.build_response(request, _Raw(exchange.send(upstream)))
 
@@ -203,8 +207,10 @@ def _aiohttp_response(aiohttp: Any, session: Any, request: Any, answer: Streamed
     response = kind(**parts | {"session": session})
     response.status, response.reason = answer.status, responses.get(answer.status, "")
     response.version, multidict = request.version, sys.modules["multidict"]
-    response._headers = multidict.CIMultiDictProxy(multidict.CIMultiDict(answer.headers))
-    response._raw_headers = tuple((k.encode(), v.encode()) for k, v in answer.headers.items())
+    fields = fields_of(answer.headers)
+    response._headers = multidict.CIMultiDictProxy(multidict.CIMultiDict(fields))
+    response._raw_headers = tuple((k.encode(), v.encode()) for k, v in fields)
+    response._raw_cookie_headers = tuple(response._headers.getall("set-cookie", ()))
     # The door bounds a reply's size, so nothing needs to pause the reading.
     flow = SimpleNamespace(connected=True, _reading_paused=False, resume_reading=lambda **_: None)
     response.content = reader = sys.modules["aiohttp"].StreamReader(flow, sys.maxsize, loop=loop)
@@ -225,8 +231,12 @@ class _Raw(io.RawIOBase):
     """A response as requests and botocore expect one of urllib3's."""
 
     def __init__(self, answer: Streamed) -> None:
-        self.status, self.headers = answer.status, answer.headers
-        self.reason = responses.get(answer.status, "")
+        self.status, self.reason = answer.status, responses.get(answer.status, "")
+        self.headers = {name: each.replace("\n", ", ") for name, each in answer.headers.items()}
+        # Where requests looks for cookies.
+        self._original_response = SimpleNamespace(msg=(message := HTTPMessage()))
+        for name, value in fields_of(answer.headers):
+            message[name] = value
         self._chunks, self._close = iter(answer.chunks), answer.close
         self._rest = memoryview(b"")
 
@@ -255,9 +265,8 @@ def _exchange(door: Door, request: Any, body: bytes, *, can_sign: bool = False) 
 
 
 def _lower(headers: Any) -> dict[str, str]:
-    return {
-        k.lower(): v.decode("latin-1") if isinstance(v, bytes) else v for k, v in headers.items()
-    }
+    # httpx joins the values of one name, unless it is asked in this way.
+    return headers_of(getattr(headers, "multi_items", headers.items)())
 
 
 def _with_content(httpx: Any, request: Any, content: bytes) -> Any:

@@ -18,7 +18,7 @@ from rota.durable.steps import Steps
 from rota.models.meter import Block, enclosing_block
 from rota.models.wire.paths import KEY_HEADERS, OWN_URLS, polled
 from rota.ports.host import BuiltInHost
-from rota.ports.loopback import Loopback, Outgoing, Streamed, refusal
+from rota.ports.loopback import Loopback, Outgoing, Streamed, headers_of, refusal
 from rota.ports.web import WebError
 
 if TYPE_CHECKING:
@@ -201,7 +201,7 @@ class _Relay(NamedTuple):
             connection.request(request.method, request.url, request.content, headers)
         with connection.sock:
             got = connection.getresponse()
-        answer = Streamed(got.status, dict(got.headers), iter(got.read1, b""), got.close)
+        answer = Streamed(got.status, headers_of(got.getheaders()), iter(got.read1, b""), got.close)
         return replace(answer, headers=answer.own_headers)
 
     async def send_async(self, _: object) -> Streamed:

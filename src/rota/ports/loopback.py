@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BufferedIOBase
@@ -81,7 +81,8 @@ class Outgoing:
 @dataclass(frozen=True)
 class Streamed:
     status: int
-    headers: dict[str, str]  # names in lower case
+    # As `headers_of` gives them.
+    headers: dict[str, str]
     # Bytes, unzipped. For an async client these two are async, unless the chunks are a list.
     chunks: Any
     close: Callable[[], Any] = lambda: None
@@ -101,6 +102,21 @@ class Streamed:
         yield b"0\r\n\r\n"
 
 
+def headers_of(fields: Iterable[tuple[str, str | bytes]]) -> dict[str, str]:
+    """By names in lower case. A cookie may hold a comma, so each gets a line of its own."""
+    headers: dict[str, str] = {}
+    for name, value in fields:
+        name, text = name.lower(), value.decode("latin-1") if isinstance(value, bytes) else value
+        # An old server may fold a long value.
+        text, between = text.replace("\r\n", ""), "\n" if name == "set-cookie" else ", "
+        headers[name] = f"{headers[name]}{between}{text}" if name in headers else text
+    return headers
+
+
+def fields_of(headers: dict[str, str]) -> list[tuple[str, str]]:
+    return [(name, line) for name, each in headers.items() for line in each.split("\n")]
+
+
 def refusal(status: int, message: str) -> Streamed:
     """An error that each provider's SDK reads as its own, and tries again only from 500 up."""
     kind = "billing_error" if status == 402 else "invalid_request_error"
@@ -115,7 +131,7 @@ def with_body(start: str, headers: dict[str, str], body: bytes) -> bytes:
 
 
 def _head(start: str, headers: dict[str, str]) -> bytes:
-    lines = (f"{name}: {each}" for name, each in headers.items())
+    lines = (f"{name}: {each}" for name, each in fields_of(headers))
     return "\r\n".join([start, *lines, "\r\n"]).encode("latin-1")
 
 
