@@ -6,7 +6,7 @@ Each turn and each tool call is a step that stores only what it adds.
 import re
 from collections import Counter
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from functools import partial
 from importlib.util import find_spec
@@ -236,8 +236,7 @@ def _converse(ctx: Context, runtime: Runtime, config: AgentConfig, opening: Open
     results: list[ToolResult] = []
     converse = partial(real_reply, runtime.model, opening.system, max_tokens=config.max_tokens)
 
-    def ask(turn: int, latest: list[ToolResult]) -> Completion:
-        """The arguments only tell the turn's step from another."""
+    def ask() -> Completion:
         while True:
             try:
                 return converse(messages, toolbox.tools)
@@ -247,11 +246,13 @@ def _converse(ctx: Context, runtime: Runtime, config: AgentConfig, opening: Open
 
     def use(turn: int, call: ToolCall) -> str:
         name, body = toolbox.step_name(call), partial(toolbox.use, call)
-        return str(runtime.steps.run(name, Arguments((turn, call), {}), body, shown=call.arguments))
+        return str(runtime.steps.run(name, _known_by(turn, vars(call)), body, shown=call.arguments))
 
     for turn in range(1, config.max_turns + 1):
         with first_work() if turn == 1 else nullcontext():
-            reply = runtime.steps.named("model", ask, turn, results)
+            reply: Completion = runtime.steps.run(
+                "model", _known_by(turn, list(map(asdict, results))), ask
+            )
         if not reply.tool_calls:
             _check_work(messages)
             return reply
@@ -267,6 +268,11 @@ def _converse(ctx: Context, runtime: Runtime, config: AgentConfig, opening: Open
         ]
         messages += [reply, *results]
     raise Fail(f"the model was still using tools after its max_turns of {config.max_turns}")
+
+
+def _known_by(turn: int, data: object) -> Arguments:
+    """Plain data, since a step stores a digest of each field of an object."""
+    return Arguments((turn, data), {})
 
 
 def _check_work(messages: list[Message]) -> None:
