@@ -219,7 +219,7 @@ class SlotSpan:
 
     def past(self, slot: datetime) -> "SlotSpan | None":
         following = self.timetable.next_after(slot)
-        return following and replace(self, first=max(self.first, following))
+        return replace(self, first=max(self.first, following)) if following else None
 
 
 @dataclass(frozen=True, kw_only=True)
