@@ -27,7 +27,7 @@ from opentelemetry.util.types import Attributes as AnyAttributes
 from rota.core.limits import LONGEST_FLUSH, MAX_SPAN_BYTES
 from rota.core.plan.traces import Attributes, Span
 from rota.core.text import well_formed
-from rota.ports.traces import Timing
+from rota.ports.runner import Timing
 
 # Where the conventions, and the commonest libraries, put prompts, replies and errors' texts.
 _CONTENT = re.compile(

@@ -33,21 +33,10 @@ from rota.durable.failures import Failures
 from rota.durable.identity import Arguments, Reader, Reading
 from rota.durable.memory import Memories
 from rota.durable.replay import Namesakes, Past
-from rota.durable.results import (
-    ResultType,
-    is_async,
-    result_type,
-    shown_arguments,
-)
-from rota.durable.scopes import (
-    Scope,
-    StepCall,
-    carried_into_threads,
-    innermost,
-    thread_or_task,
-)
+from rota.durable.results import ResultType, is_async, result_type, shown_arguments
+from rota.durable.scopes import Scope, StepCall, carried_into_threads, innermost, thread_or_task
 from rota.ports.host import Host
-from rota.ports.traces import Timing
+from rota.ports.runner import Timing
 
 T = TypeVar("T")
 

@@ -44,7 +44,7 @@ from rota.durable.steps import Steps
 from rota.durable.waits import Waits
 from rota.ports.host import Reserved, RoomReserved, RoomSpent
 from rota.ports.model import Report
-from rota.ports.traces import Timing
+from rota.ports.runner import Timing
 
 if TYPE_CHECKING:
     from rota.models.recorder import Recorder

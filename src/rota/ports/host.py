@@ -18,8 +18,8 @@ from rota.core.plan.budgets import Shortfall
 from rota.core.secrets import SecretRef
 from rota.ports.loopback import Loopback, ModelEndpoint, Outgoing, Streamed
 from rota.ports.model import LanguageModel
+from rota.ports.runner import Timing
 from rota.ports.runtime import Clock
-from rota.ports.traces import Timing
 from rota.ports.web import Files, Mailer, Web
 
 

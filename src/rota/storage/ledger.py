@@ -20,9 +20,9 @@ from rota.core.plan.attempts import finish, is_teardown, teardown_of
 from rota.core.plan.planner import overdue_at, wakes_for_a_lease
 from rota.core.plan.traces import Span, traced
 from rota.core.values import replace
+from rota.ports.runner import Spans
 from rota.ports.runtime import Metrics, Queue, WakeUp
 from rota.ports.store import MAX_WRITES, Delete, Expect, Key, Put, Write
-from rota.ports.traces import Spans
 from rota.storage import keys
 from rota.storage.actions import action_item, action_of
 from rota.storage.pools import mirror

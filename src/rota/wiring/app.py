@@ -14,7 +14,7 @@ from rota.core.entities.definition import Definition
 from rota.core.ids import DEFAULT_USER
 from rota.engine.ready import LocalQueue
 from rota.ports.host import Gateways
-from rota.ports.traces import Spans
+from rota.ports.runner import Spans
 from rota.settings import DEFAULT_PORT, is_traced
 from rota.storage.actions import ActionReader
 from rota.storage.admission import Admission

@@ -23,17 +23,11 @@ from rota.core.payloads import JsonObject
 from rota.core.plan.attempts import set_cleans_up
 from rota.core.plan.budgets import Spender
 from rota.core.secrets import hide
-from rota.ports.host import (
-    Budgets,
-    ChildRuns,
-    Gateways,
-    OwnActions,
-    SavedSteps,
-)
+from rota.ports.host import Budgets, ChildRuns, Gateways, OwnActions, SavedSteps
 from rota.ports.loopback import Loopback, ModelEndpoint, Outgoing, Streamed
 from rota.ports.model import LanguageModel
+from rota.ports.runner import Timing
 from rota.ports.runtime import Clock
-from rota.ports.traces import Timing
 from rota.ports.web import WebError
 from rota.sdk import registry
 from rota.sdk.invoke import invoke

@@ -25,9 +25,8 @@ from rota.core.payloads import size_of
 from rota.core.plan.traces import Span
 from rota.core.secrets import hide
 from rota.core.values import replace
-from rota.ports.runner import Started, Supervisor
+from rota.ports.runner import Spans, Started, Supervisor
 from rota.ports.runtime import Clock
-from rota.ports.traces import Spans
 from rota.timing import format_duration
 
 # What a pipe holds.
