@@ -16,7 +16,7 @@ import pytest
 import urllib3
 
 import rota
-from rota.core.secrets import SecretRef
+from rota.core.values import SecretRef
 from rota.sdk.context import runtime_of
 from rota.testing import StandInHost, start
 from tests.support.journal import PATIENCE

@@ -154,9 +154,9 @@ def _merged(under: JsonObject, over: JsonObject) -> JsonObject:
 def with_our_keys(value: JsonObject) -> JsonObject:
     """An agent, an action or a patch of one, with Rota's own keys spelt as the API takes them."""
     from rota.core.edits.manifest import ActionDocument, AgentDocument
-    from rota.core.edits.spelling import as_declared, plain, with_keys
     from rota.core.edits.submission import Submission
     from rota.core.entities.definition import Schedule
+    from rota.core.values import as_declared, plain, with_keys
 
     spelt: JsonObject = as_declared(value, AgentDocument, ActionDocument, Submission)
     if isinstance(spelt.get("kind"), str):

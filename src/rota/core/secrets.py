@@ -10,14 +10,12 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import count
-from typing import Annotated, Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 from urllib.parse import quote, quote_plus
-
-from pydantic import Field
 
 from rota.core.errors import Keys
 from rota.core.payloads import to_json
-from rota.core.values import Model, one_of
+from rota.core.values import SecretRef
 
 HIDDEN = "[secret]"
 # Hiding every "1" would wreck a log and protect nothing.
@@ -35,21 +33,6 @@ _FORMS: dict[str, Callable[[str], str]] = {
     "json": lambda secret: _escaped(secret.strip()),
     "json twice": lambda secret: _escaped(_escaped(secret.strip())),
 }
-
-
-class SecretRef(Model):
-    secret: str = Field(pattern=r"^[A-Za-z0-9]+([_.-][A-Za-z0-9]+)*$", max_length=100)
-
-
-def _text_or_secret(value: object) -> type[SecretRef] | None:
-    if isinstance(value, dict):
-        return SecretRef
-    if not isinstance(value, str) or not 0 < len(value) <= 2000:
-        raise ValueError("should be text of up to 2,000 characters, or {secret: name}")
-    return None
-
-
-TextOrSecret = Annotated[str | SecretRef, one_of(_text_or_secret)]
 
 
 def _is_ref(value: object) -> TypeGuard[dict[str, Any]]:

@@ -12,9 +12,10 @@ from rota.core.entities.agent import Channel, EmailChannel, SlackChannel, Webhoo
 from rota.core.errors import OutsideError, RotaError, Unavailable, is_passing
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, to_json
-from rota.core.secrets import SecretRef, hide
+from rota.core.secrets import hide
 from rota.core.signatures import standard_signature
 from rota.core.text import one_line, shorten
+from rota.core.values import SecretRef
 from rota.delivery.markdown import Message
 from rota.ports.host import Gateways
 from rota.ports.web import MailError, Request, Response, WebError, retry_after

@@ -25,9 +25,9 @@ from rota.core.limits import (
     SHORT_SLEEP,
     SHORT_SLEEP_PER_STEP,
 )
-from rota.core.secrets import SecretRef, hide, restore, strike
+from rota.core.secrets import hide, restore, strike
 from rota.core.text import well_formed
-from rota.core.values import replace
+from rota.core.values import SecretRef, replace
 from rota.durable.endings import Fail, Suspend, TryAgain
 from rota.durable.failures import Failures
 from rota.durable.identity import Arguments, Reader, Reading

@@ -20,8 +20,7 @@ from rota.core.ids import ActionRef
 from rota.core.payloads import clip
 from rota.core.plan import Plan
 from rota.core.plan.starts import ring
-from rota.core.secrets import SecretRef
-from rota.core.values import check_id, check_user_id
+from rota.core.values import SecretRef, check_id, check_user_id
 from rota.operations.actions import with_hook_key
 from rota.operations.calls import Call, Operations
 from rota.operations.history import run_of

@@ -16,7 +16,7 @@ from rota.core.entities.run import FAILURES, Run
 from rota.core.errors import Conflict, Invalid, NotFound, OverQuota
 from rota.core.ids import ActionRef
 from rota.core.limits import KB, REQUEST_BUDGET
-from rota.core.secrets import SecretRef
+from rota.core.values import SecretRef
 from rota.operations.calls import Call
 from rota.operations.pools import leave_pools
 from rota.ports.store import Delete, Item

@@ -15,7 +15,7 @@ from rota.core.entities.transcript import Hold
 from rota.core.errors import RotaError
 from rota.core.payloads import JsonObject
 from rota.core.plan.budgets import Shortfall
-from rota.core.secrets import SecretRef
+from rota.core.values import SecretRef
 from rota.ports.loopback import Loopback, ModelEndpoint, Outgoing, Streamed
 from rota.ports.model import LanguageModel
 from rota.ports.runner import Timing

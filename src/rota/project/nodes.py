@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import yaml
 from yaml.reader import Reader
 
-from rota.core.edits.spelling import plain
 from rota.core.errors import Keys, Problem
+from rota.core.values import plain
 
 MAX_NESTING = 100
 MAX_FILE_VALUES = 500_000

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rota.core.edits.spelling import plain
 from rota.core.errors import Keys
 from rota.core.payloads import JsonObject
+from rota.core.values import plain
 from rota.project.nodes import (
     CURLY_QUOTES,
     CURLY_QUOTES_ADVICE,

@@ -13,11 +13,10 @@ from typing import Any, TypeVar, get_args, get_type_hints
 from pydantic import BaseModel
 from pydantic.alias_generators import to_snake
 
-from rota.core.edits.spelling import as_declared, plain
 from rota.core.errors import Invalid, Keys, Problem, choices
 from rota.core.payloads import JsonObject
-from rota.core.secrets import HIDDEN, SecretRef, fill_refs, find_refs, hide
-from rota.core.values import check_id, read
+from rota.core.secrets import HIDDEN, fill_refs, find_refs, hide
+from rota.core.values import SecretRef, as_declared, check_id, plain, read
 from rota.sdk.environment import Environment
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])

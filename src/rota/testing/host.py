@@ -23,7 +23,8 @@ from rota.core.ids import digest, run_id
 from rota.core.payloads import JsonObject, to_json
 from rota.core.plan import time_to_run_again
 from rota.core.plan.budgets import Spender
-from rota.core.secrets import SecretRef, hide
+from rota.core.secrets import hide
+from rota.core.values import SecretRef
 from rota.operations.children import ChildrenInPlace
 from rota.ports.host import SecretMissing
 from rota.ports.model import Completion, Question

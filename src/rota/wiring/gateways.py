@@ -10,7 +10,7 @@ from rota.core.entities.budget import Price, Pricing, most_cost
 from rota.core.entities.grant import is_allowed
 from rota.core.errors import AccessDenied
 from rota.core.ids import DEFAULT_USER
-from rota.core.secrets import SecretRef
+from rota.core.values import SecretRef
 from rota.models.wire.paths import OWN_URLS
 from rota.ports.host import Commands, Function, StateMachine
 from rota.ports.loopback import ModelEndpoint

@@ -13,7 +13,8 @@ from rota.core.entities.definition import Definition
 from rota.core.errors import Misconfigured, OutsideError, RotaError, Unavailable
 from rota.core.ids import DEFAULT_USER
 from rota.core.payloads import JsonObject
-from rota.core.secrets import SecretRef, find_refs
+from rota.core.secrets import find_refs
+from rota.core.values import SecretRef
 from rota.ports.runtime import Clock
 from rota.settings import Settings
 from rota.wiring.gateways import UserGateways, UserTargets

@@ -8,8 +8,18 @@ from pydantic import AfterValidator, Field, StringConstraints, field_validator, 
 
 from rota.core.entities.budget import Budget, Price
 from rota.core.ids import base32, digest, time_prefix
-from rota.core.secrets import SecretRef, TextOrSecret
-from rota.core.values import AnyCase, Id, Line, Model, OneOrMore, Text, Time, one_of
+from rota.core.values import (
+    AnyCase,
+    Id,
+    Line,
+    Model,
+    OneOrMore,
+    SecretRef,
+    Text,
+    TextOrSecret,
+    Time,
+    one_of,
+)
 
 MAX_CHANNELS = 10
 MAX_RECIPIENTS = 20

@@ -16,9 +16,17 @@ from rota.core.errors import Problem
 from rota.core.expressions import Expression
 from rota.core.limits import KB
 from rota.core.payloads import check_json, size_of, to_json
-from rota.core.secrets import TextOrSecret
 from rota.core.text import well_formed
-from rota.core.values import AnyCase, Duration, Model, NestedProblems, NoFlag, Time, between
+from rota.core.values import (
+    AnyCase,
+    Duration,
+    Model,
+    NestedProblems,
+    NoFlag,
+    TextOrSecret,
+    Time,
+    between,
+)
 
 # With its headers, and even as base64, an event fits in one item.
 MAX_EVENT_BYTES = 256 * KB

@@ -18,9 +18,9 @@ from rota.core.entities.agent import Search, Sources
 from rota.core.errors import is_passing
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, to_json
-from rota.core.secrets import SecretRef, find_refs, hide
+from rota.core.secrets import find_refs, hide
 from rota.core.text import short_line
-from rota.core.values import Duration, Model, OneOrMore, matching
+from rota.core.values import Duration, Model, OneOrMore, SecretRef, matching
 from rota.handlers.discovery import entries, feeds
 from rota.handlers.discovery.entries import FeedEntry, Sighting, host_of, identify, phrase_form
 from rota.handlers.discovery.feeds import MAX_SOURCE_BYTES, Feed, NotAFeed, Subscriptions, WebPage
