@@ -16,7 +16,7 @@ from rota.durable.endings import Suspend
 from rota.durable.results import summary_of
 from rota.durable.steps import Steps
 from rota.models.meter import Block, enclosing_block
-from rota.models.wire.paths import KEY_HEADERS, OWN_URLS, polled
+from rota.models.wire.paths import KEY_HEADERS, OWN_URLS, polled, url_of
 from rota.ports.host import BuiltInHost
 from rota.ports.loopback import Loopback, Outgoing, Streamed, headers_of, refusal
 from rota.ports.web import WebError
@@ -30,23 +30,16 @@ class _Variables(NamedTuple):
 
     urls: tuple[str, ...]
     keys: tuple[str, ...]
-    # What the SDK expects its base URL to end in, and what it adds to that for a call.
+    # What the SDK expects its base URL to end in.
     path: str
-    calls: str
 
 
 _PROVIDERS = {
-    "openai": _Variables(
-        ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
-        ("OPENAI_API_KEY",),
-        "/v1",
-        "(/chat/completions|/responses)?",
-    ),
+    "openai": _Variables(("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",), "/v1"),
     "anthropic": _Variables(
         ("ANTHROPIC_BASE_URL",),
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
         "",
-        "(/v1)?(/messages)?",
     ),
 }
 # With this key, a handler's own Python process names the URL of each of its requests.
@@ -129,7 +122,8 @@ class Gateway:
         headers.pop(_OWN_KEY, None)
         if route.provider:
             base, key = self._address(route)
-            url, headers = _joined(base, url, route.provider), self._with_key(headers, key)
+            url = url_of(route.provider, base, url.removeprefix(_PROVIDERS[route.provider].path))
+            headers = self._with_key(headers, key)
         request = Outgoing(request.method, url, headers, request.content, is_a_programs=True)
 
         def send(content: bytes) -> Streamed:
@@ -212,11 +206,3 @@ class _Relay(NamedTuple):
             return replace(got, chunks=list(got.chunks))
 
         return await asyncio.to_thread(whole)
-
-
-def _joined(base: str, target: str, provider: str) -> str:
-    """An agent's URL may be that of the call itself, and may have a query."""
-    base, _, query = base.partition("?")
-    names = _PROVIDERS[provider]
-    url = re.sub(f"{names.calls}/*$", "", base, count=1) + target.removeprefix(names.path)
-    return f"{url}{'&' if '?' in url else '?'}{query}" if query else url

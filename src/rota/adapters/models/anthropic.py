@@ -1,29 +1,25 @@
 """Anthropic's Messages API, and any server that speaks it."""
 
 import time
-from typing import Any
-
-from pydantic import BaseModel, ConfigDict
 
 from rota.adapters.models.endpoint import (
     BLANK,
-    Endpoint,
+    HttpModel,
     alternating,
     claude_spellings,
     completion_of,
     first_accepted,
+    has_list,
     read_call,
 )
-from rota.core.entities.agent import Reasoning
 from rota.core.payloads import JsonObject
-from rota.models.wire.paths import OWN_URLS
-from rota.models.wire.reports import of_anthropic
+from rota.models.wire.paths import OWN_URLS, url_of
+from rota.models.wire.reports import at, of_anthropic, text_at
 from rota.ports.model import Completion, Message, Question, StopReason, ToolResult
-from rota.ports.web import Web
 
 _PROTOCOL = "anthropic"
-_STOPS: dict[str | None, StopReason] = {
-    None: "finished",
+_STOPS: dict[str, StopReason] = {
+    "": "finished",
     "end_turn": "finished",
     "stop_sequence": "finished",
     "tool_use": "tool_calls",
@@ -33,58 +29,32 @@ _STOPS: dict[str | None, StopReason] = {
 }
 
 
-class _ContentBlock(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
-    type: str
-    text: str = ""
-    id: str = ""
-    name: str = ""
-    input: Any = None
-
-
-class _MessagesReply(BaseModel):
-    content: list[_ContentBlock]
-    stop_reason: str | None = None
-    usage: Any = None
-
-
-class AnthropicModel:
-    def __init__(
-        self, web: Web, url: str, name: str, api_key: str | None, reasoning: Reasoning | None = None
-    ) -> None:
-        base, separator, query = url.partition("?")
-        self._base = base.rstrip("/").removesuffix("/messages").removesuffix("/v1")
-        self._url = f"{self._base}/v1/messages{separator}{query}"
-        key = (api_key or "").strip()
-        headers = {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
-        self._endpoint = Endpoint(web, headers, key)
-        self._name = name
-        self._reasoning = reasoning
-
+class AnthropicModel(HttpModel):
     def complete(self, question: Question) -> Completion:
         deadline = time.monotonic() + question.seconds
+        url = url_of(_PROTOCOL, self._url, "/v1/messages")
+        is_anthropics = url.startswith(f"{OWN_URLS[_PROTOCOL]}/v1/")
         tools = [
             {"name": each.name, "description": each.description, "input_schema": each.parameters}
             for each in question.tools
         ]
         body = {
-            "model": self._name,
             "max_tokens": question.max_tokens,
             "system": question.system,
             "messages": alternating(question.turns, _blocks),
             "tools": tools,
             # Each turn with tools sends the last one's prompt again. Nothing is cached unasked.
-            "cache_control": tools and self._base == OWN_URLS[_PROTOCOL] and {"type": "ephemeral"},
+            "cache_control": tools and is_anthropics and {"type": "ephemeral"},
         }
         body = {key: value for key, value in body.items() if value}
         reply = first_accepted(
             claude_spellings(self._reasoning, question.max_tokens),
-            lambda thinking: self._endpoint.post(
-                self._url, body | thinking, _MessagesReply, deadline
-            ),
+            lambda thinking: self._post(url, body | thinking, deadline, has_list("content")),
         )
         return _completion(reply, question)
+
+    def _headers(self) -> dict[str, str]:
+        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": self._key} if self._key else {})
 
 
 def _blocks(message: Message) -> list[JsonObject]:
@@ -100,14 +70,15 @@ def _blocks(message: Message) -> list[JsonObject]:
     ]
 
 
-def _completion(reply: _MessagesReply, question: Question) -> Completion:
-    blocks = reply.content
+def _completion(reply: JsonObject, question: Question) -> Completion:
+    blocks = reply["content"]
+    uses = (each for each in blocks if at(each, "type") == "tool_use")
     return completion_of(
         question,
-        of_anthropic(reply.usage),
-        "".join(block.text for block in blocks if block.type == "text"),
-        _STOPS.get(reply.stop_reason, "malformed"),
-        (read_call(each.id, each.name, each.input) for each in blocks if each.type == "tool_use"),
-        {_PROTOCOL: [block.model_dump(exclude_unset=True) for block in blocks]},
-        reasoned=any(block.type.endswith("thinking") for block in blocks),
+        of_anthropic(reply.get("usage")),
+        "".join(text_at(each, "text") for each in blocks if at(each, "type") == "text"),
+        _STOPS.get(text_at(reply, "stop_reason"), "malformed"),
+        (read_call(text_at(use, "id"), text_at(use, "name"), use.get("input")) for use in uses),
+        {_PROTOCOL: [each for each in blocks if isinstance(each, dict)]},
+        reasoned=any(text_at(each, "type").endswith("thinking") for each in blocks),
     )

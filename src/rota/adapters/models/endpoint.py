@@ -9,18 +9,15 @@ from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
-
 from rota.core.entities.agent import REASONING_TOKENS, Reasoning
 from rota.core.errors import is_passing
 from rota.core.payloads import JsonObject, check_json, clip
 from rota.core.secrets import hide
-from rota.models.wire.reports import BUSY, SPEND_CAP, Failure, failure_in, is_spend_cap
+from rota.models.wire.reports import BUSY, SPEND_CAP, Failure, at, failure_in, is_spend_cap
 from rota.ports.model import Completion, Message, ModelError, Question, Report, StopReason, ToolCall
 from rota.ports.web import Request, Response, Web, WebError, retry_after
 
 T = TypeVar("T")
-ReplyT = TypeVar("ReplyT", bound=BaseModel)
 
 MAX_REPLY_BYTES = 2 * 1024 * 1024
 MAX_MESSAGE_BYTES = 300
@@ -49,30 +46,37 @@ class Rejected(ModelError):
         return any(word in self._said for word in words)
 
 
-class Endpoint:
-    def __init__(self, web: Web, headers: Mapping[str, str], api_key: str) -> None:
-        self._web = web
-        self._headers = {"Content-Type": "application/json", **headers}
-        self._api_key = api_key
+class HttpModel:
+    """A model at a URL. A subclass speaks its protocol."""
 
-    def post(self, url: str, body: JsonObject, reply: type[ReplyT], deadline: float) -> ReplyT:
+    def __init__(
+        self, web: Web, url: str, name: str, api_key: str | None, reasoning: Reasoning | None = None
+    ) -> None:
+        self._web, self._url, self._name = web, url, name
+        self._key, self._reasoning = (api_key or "").strip(), reasoning
+
+    def _headers(self) -> dict[str, str]:
+        raise NotImplementedError
+
+    def _post(
+        self, url: str, body: JsonObject, deadline: float, is_reply: Callable[[Any], bool]
+    ) -> JsonObject:
         """The reply; or `ModelError`. The deadline is by `time.monotonic`."""
-        response = self._send(url, body, deadline)
-        content = _decoded(response.body)
-        if (failure := failure_in(response.status, content)).status != 200:
+        response = self._send(url, {"model": self._name, **body}, deadline)
+        reply: JsonObject = _decoded(response.body)
+        if (failure := failure_in(response.status, reply)).status != 200:
             raise self._error(response, failure)
-        try:
-            return reply.model_validate(content)
-        except ValidationError:
-            message = f"the endpoint's reply is not a chat completion: {self._reason(response)}"
-            raise ModelError(message, billed=True) from None
+        if is_reply(reply):
+            return reply
+        message = f"the endpoint's reply is not a chat completion: {self._reason(response)}"
+        raise ModelError(message, billed=True)
 
     def _send(self, url: str, body: JsonObject, deadline: float) -> Response:
         began = time.monotonic()
         request = Request(
             url=url,
             method="POST",
-            headers=self._headers,
+            headers={"Content-Type": "application/json", **self._headers()},
             body=json.dumps(body).encode(),
             seconds=deadline - began,
             max_bytes=MAX_REPLY_BYTES,
@@ -101,8 +105,12 @@ class Endpoint:
     def _reason(self, response: Response, message: object = None) -> str:
         text = str(message or response.body.decode(errors="replace"))
         # Some servers quote the key that they refuse.
-        text = " ".join(hide(text, [self._api_key]).split())
+        text = " ".join(hide(text, [self._key]).split())
         return clip(text, MAX_MESSAGE_BYTES) or "no reason given"
+
+
+def has_list(key: str) -> Callable[[Any], bool]:
+    return lambda reply: isinstance(at(reply, key), list)
 
 
 def wait_asked(headers: Mapping[str, str], *, throttled: bool) -> float | None:

@@ -6,21 +6,20 @@ that the refusal asks for, which needs no table of models.
 
 import time
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
-
-from rota.adapters.models.endpoint import Endpoint, Rejected, ReplyT, completion_of, read_call
+from rota.adapters.models.endpoint import HttpModel, Rejected, completion_of, has_list, read_call
 from rota.core.entities.agent import Reasoning
 from rota.core.payloads import JsonObject, to_json
-from rota.models.wire.reports import count, of_openai
+from rota.models.wire.paths import path_of, url_of
+from rota.models.wire.reports import at, count, listed, of_openai, text_at
 from rota.ports.model import Completion, Message, Question, StopReason, ToolCall, ToolResult
-from rota.ports.web import Web
 
 _CHAT = "chat_completions"
 _RESPONSES = "responses"
 # Any other word is taken as an ordinary end, for which servers have many: `stop`, `eos`, none.
-_STOPS: dict[str | None, StopReason] = {
+_STOPS: dict[str, StopReason] = {
     "length": "cut_short",
     "model_length": "cut_short",
     "content_filter": "refused",
@@ -29,6 +28,8 @@ _STOPS: dict[str | None, StopReason] = {
     "error": "malformed",
     "abort": "malformed",
 }
+# Servers have three names for it, and each wants its own back.
+_REASONING = ("reasoning", "reasoning_content", "reasoning_details")
 
 
 @dataclass(frozen=True)
@@ -51,17 +52,11 @@ class _Dialect:
         return replace(self, effort=None) if rejection.mentions("reasoning", "think") else self
 
 
-class OpenAiModel:
-    def __init__(
-        self, web: Web, url: str, name: str, api_key: str | None, reasoning: Reasoning | None = None
-    ) -> None:
-        base, separator, query = url.partition("?")
-        base, key = base.rstrip("/"), (api_key or "").strip()
-        self._base = base.removesuffix("/chat/completions").removesuffix("/responses")
-        self._query = separator + query
-        self._endpoint = Endpoint(web, {"Authorization": f"Bearer {key}"} if key else {}, key)
-        self._name = name
-        self._dialect = _Dialect(reasoning, uses_responses=base.endswith("/responses"))
+class OpenAiModel(HttpModel):
+    @cached_property
+    def _dialect(self) -> _Dialect:
+        """The last that was taken."""
+        return _Dialect(self._reasoning, uses_responses=path_of(self._url).endswith("/responses"))
 
     def complete(self, question: Question) -> Completion:
         deadline = time.monotonic() + question.seconds
@@ -80,55 +75,22 @@ class OpenAiModel:
                 return completion
 
     def _ask(self, question: Question, dialect: _Dialect, deadline: float) -> Completion:
-        def post(path: str, body: JsonObject, reply: type[ReplyT]) -> ReplyT:
-            url = f"{self._base}/{path}{self._query}"
-            return self._endpoint.post(url, {"model": self._name, **body}, reply, deadline)
-
         if dialect.uses_responses:
-            body = _responses_request(question, dialect)
-            return _responses_completion(post("responses", body, _ResponsesReply), question)
-        body = _chat_request(question, dialect)
-        return _chat_completion(post("chat/completions", body, _ChatReply), question)
+            url, body = (
+                url_of("openai", self._url, "/responses"),
+                _responses_request(question, dialect),
+            )
+            return _responses_completion(
+                self._post(url, body, deadline, has_list("output")), question
+            )
+        url, body = (
+            url_of("openai", self._url, "/chat/completions"),
+            _chat_request(question, dialect),
+        )
+        return _chat_completion(self._post(url, body, deadline, _has_message), question)
 
-
-class _ChatPart(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
-    type: str = "text"
-    text: str = ""
-
-
-class _ChatFunction(BaseModel):
-    name: str
-    arguments: Any = None
-
-
-class _ChatToolCall(BaseModel):
-    id: str | None = None
-    function: _ChatFunction
-    # Gemini's signature.
-    extra_content: Any = None
-
-
-class _ChatAnswer(BaseModel):
-    content: str | list[_ChatPart] | None = None
-    refusal: str | None = None
-    tool_calls: list[_ChatToolCall] | None = None
-    # Servers have three names for it, and each wants its own back.
-    reasoning: Any = None
-    reasoning_content: Any = None
-    reasoning_details: Any = None
-
-
-class _ChatChoice(BaseModel):
-    message: _ChatAnswer
-    finish_reason: str | None = None
-
-
-class _ChatReply(BaseModel):
-    choices: list[_ChatChoice] = Field(min_length=1)
-    usage: Any = None
-    service_tier: Any = None
+    def _headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self._key}"} if self._key else {}
 
 
 def _chat_request(question: Question, dialect: _Dialect) -> JsonObject:
@@ -158,57 +120,47 @@ def _written(call: ToolCall, extra_content: object = None) -> JsonObject:
     return {"id": call.id, "type": "function", "function": function, **extra}
 
 
-def _chat_completion(reply: _ChatReply, question: Question) -> Completion:
-    choice, used = reply.choices[0], of_openai(reply.usage, reply.service_tier)
-    message, given = choice.message, used.output_tokens or 0
-    content = message.content or ""
-    parts = [_ChatPart(text=content)] if isinstance(content, str) else content
-    calls, written = _calls(message.tool_calls or [])
-    own = message.model_dump(exclude_unset=True, exclude_none=True)
-    own |= {"role": "assistant", "content": own.get("content"), "tool_calls": written}
+def _has_message(reply: Any) -> bool:
+    return any(isinstance(at(each, "message"), dict) for each in listed(reply, "choices")[:1])
+
+
+def _chat_completion(reply: JsonObject, question: Question) -> Completion:
+    choice, usage = reply["choices"][0], reply.get("usage")
+    message, used = choice["message"], of_openai(usage, reply.get("service_tier"))
+    parts = listed(message, "content") or [{"text": message.get("content")}]
+    calls, written = _calls(listed(message, "tool_calls"))
+    own = {key: message[key] for key in _REASONING if message.get(key) is not None}
+    own |= {"role": "assistant", "content": message.get("content"), "tool_calls": written}
+    stop = _STOPS.get(text_at(choice, "finish_reason"), "finished")
+    given = used.output_tokens or 0
     return completion_of(
         question,
         used,
-        "".join(part.text for part in parts if part.type == "text"),
-        "refused" if message.refusal else _STOPS.get(choice.finish_reason, "finished"),
+        "".join(text_at(part, "text") for part in parts if at(part, "type") in (None, "text")),
+        "refused" if message.get("refusal") else stop,
         calls,
         {_CHAT: [own]},
         reasoned=bool(
-            count(reply.usage, "completion_tokens_details", "reasoning_tokens")
-            or given > (count(reply.usage, "completion_tokens") or given)
-            or message.reasoning
-            or message.reasoning_content
-            or any(part.type == "thinking" for part in parts)
+            count(usage, "completion_tokens_details", "reasoning_tokens")
+            or given > (count(usage, "completion_tokens") or given)
+            or message.get("reasoning")
+            or message.get("reasoning_content")
+            or any(at(part, "type") == "thinking" for part in parts)
         ),
     )
 
 
-def _calls(given: list[_ChatToolCall]) -> tuple[list[ToolCall], list[JsonObject]]:
-    """Some servers give calls no id, or all the same one."""
-    has_ids = len({each.id for each in given if each.id}) == len(given)
+def _calls(given: list[Any]) -> tuple[list[ToolCall], list[JsonObject]]:
+    """Each as it is read, and as it goes back, which for Gemini is with its signature."""
+    ids = [text_at(each, "id") for each in given]
+    # Some servers give calls no id, or all the same one.
+    if len(set(ids) - {""}) < len(ids):
+        ids = [f"call_{n}" for n in range(len(ids))]
     calls = [
-        read_call((has_ids and each.id) or f"call_{n}", each.function.name, each.function.arguments)
-        for n, each in enumerate(given)
+        read_call(call_id, text_at(each, "function", "name"), at(each, "function", "arguments"))
+        for call_id, each in zip(ids, given, strict=True)
     ]
-    pairs = zip(calls, given, strict=True)
-    return calls, [_written(call, each.extra_content) for call, each in pairs]
-
-
-class _ResponsesItem(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
-    type: str
-    content: list[JsonObject] | None = None
-    call_id: str = ""
-    name: str = ""
-    arguments: Any = None
-
-
-class _ResponsesReply(BaseModel):
-    output: list[_ResponsesItem]
-    incomplete_details: JsonObject | None = None
-    usage: Any = None
-    service_tier: Any = None
+    return calls, list(map(_written, calls, (at(each, "extra_content") for each in given)))
 
 
 def _responses_request(question: Question, dialect: _Dialect) -> JsonObject:
@@ -239,20 +191,22 @@ def _responses_items(message: Message) -> list[JsonObject]:
     ]
 
 
-def _responses_completion(reply: _ResponsesReply, question: Question) -> Completion:
-    items = reply.output
-    parts = [part for item in items if item.type == "message" for part in item.content or ()]
-    cause = (reply.incomplete_details or {}).get("reason")
+def _responses_completion(reply: JsonObject, question: Question) -> Completion:
+    items = [item for item in reply["output"] if isinstance(item, dict)]
+    parts = [
+        part for each in items if at(each, "type") == "message" for part in listed(each, "content")
+    ]
+    cause = at(reply, "incomplete_details", "reason")
     stop: StopReason = "cut_short" if cause else "finished"
-    if cause == "content_filter" or any(part.get("refusal") for part in parts):
+    if cause == "content_filter" or any(at(part, "refusal") for part in parts):
         stop = "refused"
-    asked = (item for item in items if item.type == "function_call")
+    uses = (item for item in items if at(item, "type") == "function_call")
     return completion_of(
         question,
-        of_openai(reply.usage, reply.service_tier),
-        "".join(str(part.get("text") or "") for part in parts),
+        of_openai(reply.get("usage"), reply.get("service_tier")),
+        "".join(text_at(part, "text") for part in parts),
         stop,
-        (read_call(item.call_id, item.name, item.arguments) for item in asked),
-        {_RESPONSES: [item.model_dump(exclude_unset=True) for item in items]},
-        reasoned=any(item.type == "reasoning" for item in items),
+        (read_call(text_at(e, "call_id"), text_at(e, "name"), e.get("arguments")) for e in uses),
+        {_RESPONSES: items},
+        reasoned=any(at(item, "type") == "reasoning" for item in items),
     )

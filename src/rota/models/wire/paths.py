@@ -5,6 +5,8 @@ from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
 OWN_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+# What each provider's SDK adds to its base URL for a call.
+_CALLS = {"anthropic": "(/v1)?(/messages)?", "openai": "(/chat/completions|/responses)?"}
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 _AZURE = r"(?:/deployments/([^/]+))?"
@@ -40,6 +42,13 @@ _ANY = "|".join([_UNBOUNDED, _UNBOUNDED_WITH_MODEL, *PATHS.values()])
 @lru_cache(maxsize=16)
 def path_of(url: str) -> str:
     return re.sub("/+", "/", unquote(urlsplit(url).path)).rstrip("/")
+
+
+def url_of(provider: str, base: str, target: str) -> str:
+    """An agent's URL may be that of the call itself, and may have a query."""
+    base, _, query = base.partition("?")
+    url = re.sub(f"{_CALLS[provider]}/*$", "", base, count=1) + target
+    return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
 
 
 def may_be_paid(method: str, url: str) -> bool:

@@ -48,6 +48,10 @@ def listed(value: Any, *keys: str) -> list[Any]:
     return found if isinstance(found := at(value, *keys), list) else []
 
 
+def text_at(value: Any, *keys: str) -> str:
+    return found if isinstance(found := at(value, *keys), str) else ""
+
+
 def count(value: Any, *keys: str) -> int | None:
     found = at(value, *keys)
     is_whole = type(found) is int or (type(found) is float and found.is_integer())
