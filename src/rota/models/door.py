@@ -164,9 +164,8 @@ class Exchange:
 
     async def send_async(self, upstream: Callable[[bytes], Awaitable[Streamed]]) -> Streamed:
         answer = await self._send_async(upstream)
-        return (
-            await again.send_async(upstream) if (again := self._without_asking(answer)) else answer
-        )
+        again = self._without_asking(answer)
+        return await again.send_async(upstream) if again else answer
 
     def _without_asking(self, answer: Streamed) -> "Exchange | None":
         """The call anew, if its server has refused to be asked for a stream's usage."""
@@ -356,28 +355,24 @@ class Exchange:
         return bytes(self._response.kept)
 
     def _failure(self) -> CallFailed | None:
-        if self._response.framing:
+        if (response := self._response).framing:
             is_whole = self._reply.has_ended and not self._reply.has_failed
             return None if is_whole else CallFailed(self._stored())
-        content = json_or_none(bytes(self._response.kept))
-        failure = failure_in(self._response.status, content)
+        content = json_or_none(bytes(response.kept))
+        failure = failure_in(response.status, content)
         is_reply = isinstance(content, dict | list) and (failure.has_output or not failure.error)
-        if self._response.status < 300 and is_reply:
+        if response.status < 300 and is_reply:
             self._wire.read(content, self._reply)
             return None
         if not failure.may_be_billed:
             self._call.unused()
         # Some servers quote the key that they refuse.
-        keys = [
-            self._request.headers.get(name, "").rpartition(" ")[2] for name in paths.KEY_HEADERS
-        ]
-        text = hide(
-            self._response.kept.decode(errors="replace"), [key for key in keys if len(key) > 10]
-        )
+        keys = [key for key in paths.keys_in(self._request.headers) if len(key) > 10]
+        text = hide(response.kept.decode(errors="replace"), keys)
         if is_spend_cap(text):
             text = re.sub('"message": ?"', rf"\g<0>{SPEND_CAP}: ", text, count=1)
-            self._response.headers["x-should-retry"] = "false"
-        self._response.kept = bytearray(text.encode())
+            response.headers["x-should-retry"] = "false"
+        response.kept = bytearray(text.encode())
         text = text[:_MOST_ERROR_CHARACTERS]
         starts = [each.text[:_QUOTED_CHARACTERS] for each in self._call.prompt]
         if not self._keeps_prompt and hide(text, starts) != text:

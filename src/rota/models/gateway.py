@@ -16,7 +16,7 @@ from rota.durable.endings import Suspend
 from rota.durable.results import summary_of
 from rota.durable.steps import Steps
 from rota.models.meter import Block, enclosing_block
-from rota.models.wire.paths import KEY_HEADERS, OWN_URLS, polled, url_of
+from rota.models.wire.paths import KEY_HEADERS, OWN_URLS, keys_in, polled, url_of
 from rota.ports.host import BuiltInHost
 from rota.ports.loopback import Loopback, Outgoing, Streamed, headers_of, refusal
 from rota.ports.web import WebError
@@ -105,8 +105,7 @@ class Gateway:
             return self._server
 
     def _respond(self, request: Outgoing) -> Streamed:
-        names = _OWN_KEY, *KEY_HEADERS
-        tokens = (request.headers.get(name, "").rpartition(" ")[2] for name in names)
+        tokens = keys_in(request.headers, [_OWN_KEY, *KEY_HEADERS])
         if not (route := next(filter(None, map(self._routes.get, tokens)), None)):
             return refusal(401, "Rota's gateway takes only the key that it gave this attempt")
         if route.provider and not _PLAIN_PATH.fullmatch(unquote(request.url.partition("?")[0])):
@@ -141,10 +140,9 @@ class Gateway:
 
     def _address(self, route: _Route) -> tuple[str, str | None]:
         model = self._host.model_endpoint
-        if not model or model.provider != route.provider:
-            return route.url or OWN_URLS[route.provider], route.key
-        if model.is_operators and (route.url or route.key):
-            # Neither is the operator's key sent elsewhere, nor another's to the operator's server.
+        # Neither is the operator's key sent elsewhere, nor another's to the operator's server.
+        is_apart = model and model.is_operators and (route.url or route.key)
+        if not model or model.provider != route.provider or is_apart:
             return route.url or OWN_URLS[route.provider], route.key
         return route.url or model.url(), route.key or model.key()
 

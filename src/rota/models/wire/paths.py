@@ -1,6 +1,7 @@
 """The paths of models' APIs, on whichever server. Every request that a handler makes meets this."""
 
 import re
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
@@ -49,6 +50,10 @@ def url_of(provider: str, base: str, target: str) -> str:
     base, _, query = base.partition("?")
     url = re.sub(f"{_CALLS[provider]}/*$", "", base, count=1) + target
     return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
+
+
+def keys_in(headers: Mapping[str, str], names: Iterable[str] = KEY_HEADERS) -> list[str]:
+    return [headers.get(name, "").rpartition(" ")[2] for name in names]
 
 
 def may_be_paid(method: str, url: str) -> bool:

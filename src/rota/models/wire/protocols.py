@@ -11,10 +11,9 @@ from rota.core.limits import MAX_MODEL_BODY_BYTES
 from rota.core.payloads import JsonObject, json_or_none
 from rota.models.wire import reports
 from rota.models.wire.paths import PATHS, is_paid, path_of
-from rota.models.wire.reports import at, count, listed
+from rota.models.wire.reports import at, listed
 from rota.models.wire.request import TOOL_USES, Reply, Wire
 from rota.ports.loopback import Outgoing
-from rota.ports.model import Report
 
 
 class Unknown(Wire):
@@ -29,16 +28,13 @@ class Unreadable(Unknown):
 
 class Chat(Wire):
     LIMITS = ("max_tokens", "max_completion_tokens")
+    THINKING = ("thinking.budget_tokens", "reasoning.max_tokens")
 
     @property
     def conversation(self) -> tuple[Any, list[Any]]:
         _, turns = super().conversation
         has_system = turns and at(turns[0], "role") in ("system", "developer")
         return (turns[0], turns[1:]) if has_system else (None, turns)
-
-    @property
-    def thinking(self) -> int:
-        return super().thinking or count(self.body, "reasoning", "max_tokens") or 0
 
     @cached_property
     def own_tools(self) -> dict[str, int]:
@@ -137,6 +133,7 @@ class Compaction(Responses):
 class Messages(Wire):
     PROVIDER = "anthropic"
     FOLLOWS, KEEPS_TOOLS = ("thread", "previous_message_id"), True
+    read_usage = staticmethod(reports.of_anthropic)
 
     @cached_property
     def own_tools(self) -> dict[str, int]:
@@ -167,9 +164,6 @@ class Messages(Wire):
         if self.body.get("thread"):
             reply.id = str(at(data, "id") or at(data, "message", "id") or reply.id)
 
-    def _report(self, reply: Reply) -> Report:
-        return reports.of_anthropic(reply.usage)
-
 
 class Gemini(Wire):
     PROVIDER, OPERATION = "gcp.gen_ai", "generate_content"
@@ -179,6 +173,7 @@ class Gemini(Wire):
         *("generation_config.max_output_tokens", "generation_config.maxOutputTokens"),
     )
     HIDDEN = ("cachedContent", "cached_content")
+    read_usage = staticmethod(reports.of_gemini)
 
     @property
     def thinking(self) -> int:
@@ -197,9 +192,6 @@ class Gemini(Wire):
                     reply.tool_uses["web_search"] = len(queries)
             reply.end(at(each, "promptFeedback", "blockReason"))
             reply.note_usage(at(each, "usageMetadata"))
-
-    def _report(self, reply: Reply) -> Report:
-        return reports.of_gemini(reply.usage)
 
     def _place_of_limit(self) -> str:
         return self.LIMITS[2 * ("generation_config" in self.body)]
@@ -222,10 +214,8 @@ class GeminiEmbeddings(Embeddings):
 class Converse(Wire):
     PROVIDER = "aws.bedrock"
     LIMITS = ("inferenceConfig.maxTokens",)
-
-    @property
-    def thinking(self) -> int:
-        return count(self.body, "additionalModelRequestFields", "thinking", "budget_tokens") or 0
+    THINKING = ("additionalModelRequestFields.thinking.budget_tokens",)
+    read_usage = staticmethod(reports.of_converse)
 
     def read(self, data: Any, reply: Reply) -> None:
         block = at(data, "contentBlockStart") or at(data, "contentBlockDelta")
@@ -235,9 +225,6 @@ class Converse(Wire):
         reply.add_to_call(at(block, "contentBlockIndex"), *parts)
         reply.note_usage(at(data, "usage") or at(data, "metadata", "usage"))
         reply.end(at(at(data, "messageStop") or data, "stopReason"))
-
-    def _report(self, reply: Reply) -> Report:
-        return reports.of_converse(reply.usage)
 
 
 # By the name of its path: a protocol, and the keys of which its body needs one.

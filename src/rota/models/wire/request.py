@@ -5,6 +5,7 @@ This is what the protocols have in common. Each is a subclass that says where it
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -88,10 +89,11 @@ class Reply:
 class Wire:
     """One request. This base has what most protocols do."""
 
-    # Where the body has its system prompt, its conversation, and the limit of the reply.
+    # Where the body has its system prompt, its turns, and the limits of reply and of reasoning.
     SYSTEM: ClassVar[str] = "system"
     TURNS: ClassVar[str] = "messages"
     LIMITS: ClassVar[tuple[str, ...]] = ("max_tokens",)
+    THINKING: ClassVar[tuple[str, ...]] = ("thinking.budget_tokens",)
     # Each of these brings in a part of the prompt that the provider holds.
     HIDDEN: ClassVar[tuple[str, ...]] = ()
     # Where the body may name an earlier reply, whose whole conversation it goes on from.
@@ -100,6 +102,7 @@ class Wire:
     # As OpenTelemetry names them.
     PROVIDER: ClassVar[str] = "openai"
     OPERATION: ClassVar[str] = "chat"
+    read_usage: Callable[[Any], Report] = staticmethod(reports.of_openai)
 
     def __init__(self, url: str, body: JsonObject, model: str) -> None:
         self.url, self.body, self.model = url, body, model
@@ -134,7 +137,7 @@ class Wire:
 
     @property
     def thinking(self) -> int:
-        return count(self.body, "thinking", "budget_tokens") or 0
+        return max(count(self.body, *each.split(".")) or 0 for each in self.THINKING)
 
     @property
     def copies(self) -> int:
@@ -220,11 +223,9 @@ class Wire:
         raise NotImplementedError
 
     def report(self, reply: Reply) -> Report:
-        report = self._report(reply)
-        return replace(report, extras={**report.extras, **_fees(reply.tool_uses)})
-
-    def _report(self, reply: Reply) -> Report:
-        return reports.of_openai(reply.usage, reply.tier)
+        report = self.read_usage(reply.usage)
+        extras = {**report.extras, **_fees(reply.tool_uses)}
+        return replace(report, extras=extras, tier=report.tier or str(reply.tier))
 
     def _place_of_limit(self) -> str:
         return self.LIMITS[0]
