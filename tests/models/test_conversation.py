@@ -6,8 +6,9 @@ from pydantic import BaseModel
 
 from rota.core.entities.run import Usage
 from rota.durable.endings import NoAnswer, Suspend, TryAgain
+from rota.models.answers import without_reasoning
 from rota.models.asking import try_asking
-from rota.models.conversation import most_input_tokens, without_reasoning
+from rota.models.conversation import most_input_tokens
 from rota.ports.model import ChatMessage, ModelError, Question, Tool, ToolResult
 from rota.sdk.context import runtime_of
 from tests.support.documents import Desk

@@ -25,9 +25,8 @@ from rota.durable.identity import Arguments
 from rota.handlers.documents import Prompt, dated_title, result_with
 from rota.handlers.prompt import AnswerConfig, briefing, written_up
 from rota.handlers.tools import BUILT_IN, MAX_TOOLS, BuiltIn, McpServer, ToolFailed
-from rota.models.answers import real_reply
 from rota.models.asking import Reply, compose
-from rota.ports.model import ChatMessage, Completion, Message, Tool, ToolCall, ToolResult
+from rota.ports.model import ChatMessage, Completion, Message, Question, Tool, ToolCall, ToolResult
 from rota.ports.web import WebError
 from rota.sdk.context import Context
 from rota.sdk.registry import handler
@@ -234,12 +233,13 @@ def _converse(ctx: Context, runtime: Runtime, config: AgentConfig, opening: Open
     toolbox = Toolbox(ctx, runtime, config, opening.tools)
     messages: list[Message] = [ChatMessage("user", opening.task)]
     results: list[ToolResult] = []
-    converse = partial(real_reply, runtime.model, opening.system, max_tokens=config.max_tokens)
+    # Its two lists are kept up to date.
+    question = Question(opening.system, messages, toolbox.tools, max_tokens=config.max_tokens)
 
     def ask() -> Completion:
         while True:
             try:
-                return converse(messages, toolbox.tools)
+                return runtime.model.real_reply(question, is_agent=True)
             except NoAnswer as error:
                 if not toolbox.leave_out_refused(error):
                     raise

@@ -1,13 +1,9 @@
-"""Whether a model's reply is an answer, silence, or neither, as a tool call that went wrong is."""
+"""What a model's text is: reasoning, an answer, silence, or a tool call that went wrong."""
 
-import logging
-import math
 import re
 from collections.abc import Sequence
 
-from rota.durable.endings import NoAnswer
-from rota.models.conversation import AgentModel
-from rota.ports.model import Completion, Message, Question, Tool
+from rota.ports.model import Completion, Tool
 
 # A token that is spent and shows nowhere went on a call that the server has dropped.
 _UNSEEN_TOKENS = 100
@@ -33,7 +29,28 @@ _INTENT = re.compile(
     r"(?:check|fetch|search|look|call|use|read|try)\b[^.!?\n]*[.:…]*\Z"
 )
 
-log = logging.getLogger("rota.run")
+_NAME = r"(?:\w{1,20}:)?(?:think|thinking|thoughts?|reasoning|scratchpad)"
+_OPENING = (
+    rf"<{_NAME}(?: [^<>\n]{{0,80}})?>|\[THINK\]|◁think▷"
+    rf"|<\|(?:{_NAME}|begin_of_thought|START_THINKING)\|>"
+    r"|<\|channel\|?>(?:analysis|thought)"
+)
+_CLOSING = re.compile(
+    rf"</{_NAME} ?>|\[/THINK\]|◁/think▷|<\|(?:/{_NAME}|end_of_thought|END_THINKING)\|>"
+    r"|\n\.\.\.done thinking\.\n|\[BEGIN FINAL RESPONSE\]"
+    # The last is what is left of the tag before it, once a server has dropped special tokens.
+    r"|<channel\|>|<\|channel\|>final.{0,40}?<\|message\|>|assistantfinal",
+    re.IGNORECASE,
+)
+_TAG = re.compile(
+    rf"(?P<code>^```.*?^```|`[^`\n]+`)|(?P<opening>{_OPENING})|{_CLOSING.pattern}",
+    re.DOTALL | re.MULTILINE | re.IGNORECASE,
+)
+_WRAPPED = re.compile(
+    r"(?:<answer>|<output>|<\|begin_of_solution\|>|<\|START_RESPONSE\|>)(.*?)"
+    r"(?:</answer>|</output>|<\|end_of_solution\|>|<\|END_RESPONSE\|>)?",
+    re.DOTALL,
+)
 
 
 def is_silence(answer: str) -> bool:
@@ -41,33 +58,36 @@ def is_silence(answer: str) -> bool:
     return bool(_ALONE.fullmatch(answer) or _FIRST.match(answer) or _LAST.search(answer[-100:]))
 
 
-def real_reply(
-    model: AgentModel,
-    system: str,
-    messages: Sequence[Message],
-    tools: Sequence[Tool] | None = None,
-    *,
-    max_tokens: int,
-    timeout: float = math.inf,
-) -> Completion:
-    """Tool calls, an answer or silence. Any other reply is sent back once, and then fails.
-
-    `tools` is None unless the model works as an agent, which has been told how to keep silent.
-    """
-    question = Question(system, messages, tools or (), timeout, max_tokens=max_tokens)
-    first = model.converse(question)
-    if (flaw := _flaw(first, tools)) is None:
-        return first
-    log.warning("The model is asked again, since its reply %s.", flaw)
-    instead = "Make a proper call of a tool, or give" if tools else "You have no tools. Give"
-    advice = f"That reply {flaw}. {instead} your answer, or NO_REPLY if there is nothing to tell."
-    second = model.send_back(question, first, advice)
-    if flaw := _flaw(second, tools):
-        raise NoAnswer(f"the model twice gave no real answer: its reply {flaw}")
-    return second
+def without_reasoning(reply: str) -> str:
+    """A closing tag alone ends reasoning that the chat template opened; one unclosed runs on."""
+    kept: list[str] = []
+    start = position = 0
+    while tag := _TAG.search(reply, position):
+        position = tag.end()
+        if tag["code"] or _is_mentioned(tag):
+            continue
+        if tag["opening"]:
+            kept.append(reply[start : tag.start()])
+            closing = _CLOSING.search(reply, position)
+            position = closing.end() if closing else len(reply)
+        else:
+            kept.clear()
+        start = position
+    answer = ("".join(kept) + reply[start:]).strip()
+    wrapped = _WRAPPED.fullmatch(answer) if start else None
+    answer = wrapped[1] if wrapped else answer
+    return answer.removesuffix("<|return|>").removesuffix("[END FINAL RESPONSE]").strip()
 
 
-def _flaw(reply: Completion, tools: Sequence[Tool] | None) -> str | None:
+def _is_mentioned(tag: re.Match[str]) -> bool:
+    """Whether the tag stands in quotes or in mid-sentence, as in an answer about such tags."""
+    text, (start, end) = tag.string, tag.span()
+    around = f"{text[max(0, start - 2) : start]}\0{text[end : end + 2]}"
+    return bool(re.match(r"""(?s).?["'(]\0["')]|[\w,] \0(?:[,.;:"]| (?![A-Z]))""", around))
+
+
+def flaw_of(reply: Completion, tools: Sequence[Tool] | None) -> str | None:
+    """Why a reply is no real one. `tools` is None unless the model works as an agent."""
     if reply.tool_calls:
         return None
     if reply.stop == "malformed":

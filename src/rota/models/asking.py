@@ -19,7 +19,6 @@ from rota.core.text import well_formed
 from rota.core.values import read
 from rota.durable.endings import NoAnswer, TryAgain
 from rota.durable.results import UNTYPED, ResultType
-from rota.models.answers import real_reply
 from rota.models.conversation import AgentModel
 from rota.ports.model import ChatMessage, Completion, Question
 
@@ -92,13 +91,7 @@ def _text(model: AgentModel, question: Question) -> str:
 
 
 def _reply(model: AgentModel, question: Question) -> Reply:
-    reply = real_reply(
-        model,
-        question.system,
-        question.turns,
-        max_tokens=question.max_tokens,
-        timeout=question.seconds,
-    )
+    reply = model.real_reply(question)
     return Reply(reply.text, reply.stop == "cut_short")
 
 

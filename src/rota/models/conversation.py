@@ -1,6 +1,6 @@
 """A turn of a conversation with the agent's model, within the run's budgets and its deadline."""
 
-import re
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,6 +14,7 @@ from rota.core.entities.transcript import Said
 from rota.core.payloads import to_json
 from rota.core.text import well_formed
 from rota.durable.endings import NoAnswer, TryAgain
+from rota.models.answers import flaw_of, without_reasoning
 from rota.models.meter import Block, Meter, ModelCall
 from rota.ports.host import SecretMissing
 from rota.ports.model import (
@@ -35,28 +36,8 @@ NO_MODEL = (
     "or openai:NAME with ROTA_MODEL_URL"
 )
 
-_NAME = r"(?:\w{1,20}:)?(?:think|thinking|thoughts?|reasoning|scratchpad)"
-_OPENING = (
-    rf"<{_NAME}(?: [^<>\n]{{0,80}})?>|\[THINK\]|◁think▷"
-    rf"|<\|(?:{_NAME}|begin_of_thought|START_THINKING)\|>"
-    r"|<\|channel\|?>(?:analysis|thought)"
-)
-_CLOSING = re.compile(
-    rf"</{_NAME} ?>|\[/THINK\]|◁/think▷|<\|(?:/{_NAME}|end_of_thought|END_THINKING)\|>"
-    r"|\n\.\.\.done thinking\.\n|\[BEGIN FINAL RESPONSE\]"
-    # The last is what is left of the tag before it, once a server has dropped special tokens.
-    r"|<channel\|>|<\|channel\|>final.{0,40}?<\|message\|>|assistantfinal",
-    re.IGNORECASE,
-)
-_TAG = re.compile(
-    rf"(?P<code>^```.*?^```|`[^`\n]+`)|(?P<opening>{_OPENING})|{_CLOSING.pattern}",
-    re.DOTALL | re.MULTILINE | re.IGNORECASE,
-)
-_WRAPPED = re.compile(
-    r"(?:<answer>|<output>|<\|begin_of_solution\|>|<\|START_RESPONSE\|>)(.*?)"
-    r"(?:</answer>|</output>|<\|end_of_solution\|>|<\|END_RESPONSE\|>)?",
-    re.DOTALL,
-)
+
+log = logging.getLogger("rota.run")
 
 
 class AgentModel:
@@ -109,6 +90,23 @@ class AgentModel:
                 break
         if reply.stop == "cut_short" and not reply.text:
             raise NoAnswer(f"the model used its {limit:,} tokens before it began to answer")
+        return reply
+
+    def real_reply(self, question: Question, *, is_agent: bool = False) -> Completion:
+        """Tool calls, an answer or silence. Any other reply is sent back once, and then fails.
+
+        A model that `is_agent` has been told how to keep silent.
+        """
+        tools = question.tools if is_agent else None
+        if (flaw := flaw_of(reply := self.converse(question), tools)) is None:
+            return reply
+        log.warning("The model is asked again, since its reply %s.", flaw)
+        instead = "Make a proper call of a tool, or give" if tools else "You have no tools. Give"
+        advice = (
+            f"That reply {flaw}. {instead} your answer, or NO_REPLY if there is nothing to tell."
+        )
+        if flaw := flaw_of(reply := self.send_back(question, reply, advice), tools):
+            raise NoAnswer(f"the model twice gave no real answer: its reply {flaw}")
         return reply
 
     def send_back(self, question: Question, reply: Completion, advice: str) -> Completion:
@@ -182,31 +180,3 @@ def _cleaned(reply: Completion, prompt_size: int) -> Completion:
     text = without_reasoning(whole)
     reasoned = reply.reasoned or text != whole
     return replace(reply, text=text, reasoned=reasoned, prompt_size=prompt_size)
-
-
-def without_reasoning(reply: str) -> str:
-    """A closing tag alone ends reasoning that the chat template opened; one unclosed runs on."""
-    kept: list[str] = []
-    start = position = 0
-    while tag := _TAG.search(reply, position):
-        position = tag.end()
-        if tag["code"] or _is_mentioned(tag):
-            continue
-        if tag["opening"]:
-            kept.append(reply[start : tag.start()])
-            closing = _CLOSING.search(reply, position)
-            position = closing.end() if closing else len(reply)
-        else:
-            kept.clear()
-        start = position
-    answer = ("".join(kept) + reply[start:]).strip()
-    wrapped = _WRAPPED.fullmatch(answer) if start else None
-    answer = wrapped[1] if wrapped else answer
-    return answer.removesuffix("<|return|>").removesuffix("[END FINAL RESPONSE]").strip()
-
-
-def _is_mentioned(tag: re.Match[str]) -> bool:
-    """Whether the tag stands in quotes or in mid-sentence, as in an answer about such tags."""
-    text, (start, end) = tag.string, tag.span()
-    around = f"{text[max(0, start - 2) : start]}\0{text[end : end + 2]}"
-    return bool(re.match(r"""(?s).?["'(]\0["')]|[\w,] \0(?:[,.;:"]| (?![A-Z]))""", around))

@@ -61,13 +61,13 @@ class AgentRun:
     payer: Payer
 
 
+@dataclass(eq=False)
 class StepBackend(DurableOperationBackend[None]):
-    def __init__(self, agent_name: str, agent_run: Callable[[], AgentRun | None]) -> None:
-        self._agent_name = agent_name
-        self._agent_run = agent_run
+    agent_name: str
+    agent_run: Callable[[], AgentRun | None]
 
     def bind(self, operation: Operation) -> "_AsStep":
-        return _AsStep(operation, self._agent_name, self._agent_run)
+        return _AsStep(operation, self)
 
     def config_for_tool(self, operation: Operation, *, tool: object, tool_name: str) -> None:
         return None
@@ -76,24 +76,21 @@ class StepBackend(DurableOperationBackend[None]):
         return ()
 
     def execution_attempt(self) -> int:
-        run = self._agent_run()
+        run = self.agent_run()
         return run.rota.job.attempt if run else 1
 
 
+@dataclass(eq=False)
 class _AsStep(BoundDurableOperation[Any, Any, Any]):
-    def __init__(
-        self, operation: Operation, agent_name: str, agent_run: Callable[[], AgentRun | None]
-    ) -> None:
-        self._operation = operation
-        self._agent_name = agent_name
-        self._agent_run = agent_run
+    _operation: Operation
+    _backend: StepBackend
 
     @property
     def operation(self) -> Operation:
         return self._operation
 
     async def __call__(self, params: Any, *, config: object = None) -> Any:
-        operation, run = self._operation, self._agent_run()
+        operation, run = self._operation, self._backend.agent_run()
         if run is None:
             return await operation.handler(params)
         is_request, has_run = isinstance(operation.operation_id, ModelRequestId), False
@@ -118,15 +115,15 @@ class _AsStep(BoundDurableOperation[Any, Any, Any]):
         return operation.result_codec.load(saved)
 
     def _identify(self, params: Any) -> tuple[str, object]:
-        kind = self._operation.operation_id
+        kind, agent = self._operation.operation_id, self._backend.agent_name
         if isinstance(kind, ModelRequestId):
             # By count alone. So a replay takes a fallback's reply, and does not try the model
             # that had failed, whose answer now would set the run on another path.
-            return f"{self._agent_name}.model", None
+            return f"{agent}.model", None
         if isinstance(params, ToolsetCallToolParams | DynamicToolsetCallToolParams):
             name = params.name if isinstance(kind, ToolsetCallToolId) else f"{params.name}.validate"
             return name, _steady(params.ctx)
-        name = JournalOperationNamer(self._agent_name).operation_name(kind).replace("__", ".")
+        name = JournalOperationNamer(agent).operation_name(kind).replace("__", ".")
         return name, [_steady(each) for each in self._operation.cache_identity.project(params)]
 
 

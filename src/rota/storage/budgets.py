@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from functools import cache, cached_property, partial
 from typing import Literal, NamedTuple, TypeVar
@@ -67,19 +67,19 @@ class BudgetNotice:
     text: str
 
 
+@dataclass
 class BudgetNotices:
     """Queues them on the running action at once, since its run may go on for hours, or crash."""
 
-    def __init__(self, ledger: Ledger, job: Job) -> None:
-        self._ledger = ledger
-        self._job = job
-        self._told: set[tuple[Limit, str]] = set()
+    ledger: Ledger
+    job: Job
+    _told: set[tuple[Limit, str]] = field(default_factory=set)
 
     def tell(self, notice: BudgetNotice) -> None:
         if (notice.limit, notice.state) in self._told:
             return
         try:
-            self._ledger.change(self._job.ref, partial(self._decide, notice))
+            self.ledger.change(self.job.ref, partial(self._decide, notice))
         except RotaError as error:
             # The next call against this budget tries again.
             log.warning("the owner was not told of a budget: %s", error.message)
@@ -87,10 +87,10 @@ class BudgetNotices:
             self._told.add((notice.limit, notice.state))
 
     def _decide(self, notice: BudgetNotice, action: Action, now: datetime) -> Decision:
-        records, limit = self._ledger.records, notice.limit
+        records, limit = self.ledger.records, notice.limit
         # Every run has a budget of its own, so of those an action tells once a day.
         period = f"{action.id}#{now.date()}" if limit.period == "run" else limit.counter
-        channels = sorted(map(fingerprint, owners_channels(action, self._job.agent)))
+        channels = sorted(map(fingerprint, owners_channels(action, self.job.agent)))
         name = digest(period, str(limit), notice.state, *channels)
         key = keys.of_user(action.user, keys.TALLY, f"told#{name}")
         if not channels or records.store.get([key]):
@@ -100,7 +100,7 @@ class BudgetNotices:
         planner.notify(
             f"{whose}{'is' if notice.state == 'spent' else 'has'} {notice.text}",
             headline=f"has {notice.state} its budget",
-            data={"budget": notice.state.replace(" ", "_"), "runId": self._job.run_id},
+            data={"budget": notice.state.replace(" ", "_"), "runId": self.job.run_id},
         )
         mark = records.put(key, {}, Expect.ABSENT, expires_at=now + KEPT)
         return Decision(planner.plan(), writes=[mark])
@@ -146,32 +146,26 @@ def recorded_usage(records: Records, job: Job, *, at_least: Usage) -> Usage:
     return max(*usages, at_least, key=lambda usage: usage.model_calls)
 
 
+@dataclass(eq=False)
 class RunBudgets:
-    def __init__(
-        self,
-        records: Records,
-        job: Job,
-        quotas: Quotas,
-        history: timedelta,
-        *,
-        report: Callable[[Usage], None],
-        tell: Callable[[BudgetNotice], None],
-        has_lease: Callable[[Spender], bool],
-    ) -> None:
-        self._records = records
-        self._job = job
-        self._quotas = quotas
-        self._report = report
-        self._tell = tell
-        self._has_lease = has_lease
-        self._history = history
+    records: Records
+    job: Job
+    quotas: Quotas
+    history: timedelta
+    report: Callable[[Usage], None]
+    tell: Callable[[BudgetNotice], None]
+    has_lease: Callable[[Spender], bool]
+
+    def __post_init__(self) -> None:
+        job = self.job
         self._spender = Spender(job.holder.id, job.run_id, job.attempt, job.deadline + LEASE_GRACE)
+        # The balances as its last commit left them, unless it has met another run's.
         self._left: list[_Read] = []
         self._is_alone = True
 
     @cached_property
     def count_dollars(self) -> bool:
-        return any(limit.unit == "usd" for limit in self._limits(self._quotas.user))
+        return any(limit.unit == "usd" for limit in self._limits(self.quotas.user))
 
     @cached_property
     def are_set(self) -> bool:
@@ -188,16 +182,16 @@ class RunBudgets:
         can_wait: bool = False,
     ) -> "_Reserved":
         # Fixed for the call, so that one across midnight settles where it reserved.
-        day, name = self._records.clock.now().date(), self._records.new_token()
+        day, name = self.records.clock.now().date(), self.records.new_token()
         limits = self._limits(self._users_quota(most), day, has_default=has_default)
-        job, model = self._job, short_line(model, _LONGEST_NAME) or UNKNOWN
+        job, model = self.job, short_line(model, _LONGEST_NAME) or UNKNOWN
         when_spent = job.agent.budget.when_spent if job.agent and can_wait else "fail"
 
         def change(stored: list[Balance]) -> tuple[Shortfall | None, list[Balance]]:
             nonlocal most
             if stored[0].holds(name):
                 return None, stored
-            now = self._records.clock.now()
+            now = self.records.clock.now()
             current = [plans.as_of(each, now, self._spender.has_outlived) for each in stored]
             most = fit(plans.room_in(current)) if fit else most
             current = [self._without_the_dead(each, most) for each in current]
@@ -220,34 +214,34 @@ class RunBudgets:
         if spent:
             limit = spent.balance.limit
             if spent.remedy != "ask":
-                self._tell(BudgetNotice(limit, "spent", spent.refusal))
+                self.tell(BudgetNotice(limit, "spent", spent.refusal))
             if spent.remedy != "fail":
                 raise RoomSpent(spent)
             raise OverBudget(spent.refusal, code=OVER_RUN_BUDGET if limit.period == "run" else None)
         # Reported now, so that the run shows a call in which its process was killed.
-        self._report(most)
+        self.report(most)
         settle = partial(self._settle, limits, name, most)
         return _Reserved(settle, partial(self._keep, limits, Hold(name, day, most, has_default)))
 
     def release(self, hold: Hold, used: Usage | None) -> None:
         limits = self._limits(self._users_quota(hold.most), hold.day, has_default=hold.has_default)
-        if _read(self._records, self._job.user, limits[:1])[0].balance.holds(hold.name):
+        if _read(self.records, self.job.user, limits[:1])[0].balance.holds(hold.name):
             self._settle(limits, hold.name, hold.most, used)
 
     def markup(self, model: str) -> Markup:
-        return self._records.value(self._markup_key(model), Markup) or Markup()
+        return self.records.value(self._markup_key(model), Markup) or Markup()
 
     def note_markup(self, model: str, markup: Markup) -> None:
-        until = self._records.clock.now() + KEPT
+        until = self.records.clock.now() + KEPT
         with suppress(Conflict, Unavailable):
-            self._records.save(self._records.put(self._markup_key(model), markup, expires_at=until))
+            self.records.save(self.records.put(self._markup_key(model), markup, expires_at=until))
 
     def _markup_key(self, model: str) -> Key:
-        name = digest(self._job.agent and self._job.agent.id, model)
-        return keys.of_user(self._job.user, keys.TALLY, f"markup#{name}")
+        name = digest(self.job.agent and self.job.agent.id, model)
+        return keys.of_user(self.job.user, keys.TALLY, f"markup#{name}")
 
     def _keep(self, limits: list[Limit], hold: Hold) -> Hold:
-        run = replace(self._spender, attempt=0, until=self._job.ends_by)
+        run = replace(self._spender, attempt=0, until=self.job.ends_by)
         return self._update(
             limits,
             lambda stored: (hold, [plans.handed_to(each, hold.name, run) for each in stored]),
@@ -259,9 +253,9 @@ class RunBudgets:
 
         def change(stored: list[Balance]) -> tuple[list[Balance], list[Balance]]:
             after = [plans.settle(each, name, most, used) for each in stored]
-            return [plans.as_of(each, self._records.clock.now()) for each in after], after
+            return [plans.as_of(each, self.records.clock.now()) for each in after], after
 
-        self._report((used or most) - most)
+        self.report((used or most) - most)
         try:
             settled = self._update(limits, change)
         except (Conflict, Unavailable) as error:
@@ -271,18 +265,18 @@ class RunBudgets:
         for each in settled:
             if each.is_nearly_spent:
                 text = f"{each.limit.words(each.left)} left of {each.limit}"
-                self._tell(BudgetNotice(each.limit, "nearly spent", text))
+                self.tell(BudgetNotice(each.limit, "nearly spent", text))
 
     def _users_quota(self, most: Usage) -> Quota:
-        model = self._job.agent.model if self._job.agent else None
+        model = self.job.agent.model if self.job.agent else None
         if model and (model.url or model.api_key):
-            return self._quotas.user
-        return self._quotas.on_stacks_model(is_priced=most.usd > 0)
+            return self.quotas.user
+        return self.quotas.on_stacks_model(is_priced=most.usd > 0)
 
     def _limits(
         self, of_user: Quota, day: date | None = None, *, has_default: bool = True
     ) -> list[Limit]:
-        job, quotas, day = self._job, self._quotas, day or self._records.clock.now().date()
+        job, quotas, day = self.job, self.quotas, day or self.records.clock.now().date()
         return [
             *_run_limits(job, has_default=has_default),
             *(agent_limits(job.agent.id, job.agent.budget, day) if job.agent else ()),
@@ -290,17 +284,17 @@ class RunBudgets:
         ]
 
     def _without_the_dead(self, balance: Balance, most: Usage) -> Balance:
-        now = self._records.clock.now()
+        now = self.records.clock.now()
         if balance.fits(most) or not balance.could_fit(most):
             return balance
         # Only a call that would have to wait pays for looking up those who hold its room.
         holders = balance.doubtful_holders(now) - {self._spender}
-        ended = {each for each in holders if not self._has_lease(each)}
+        ended = {each for each in holders if not self.has_lease(each)}
         return plans.as_of(balance, now, ended.__contains__)
 
     def _update(self, limits: list[Limit], change: _Change[T]) -> T:
         """A commit that failed may have landed, so `change` looks for its own reservation."""
-        return self._records.patiently(partial(self._try, limits, change), _RETRY_AFTER)
+        return self.records.patiently(partial(self._try, limits, change), _RETRY_AFTER)
 
     def _try(self, limits: list[Limit], change: _Change[T]) -> T:
         """While no other run uses the budgets, they are as this one left them, and are not read."""
@@ -313,22 +307,22 @@ class RunBudgets:
                 if is_proof and self._commit(left, after):
                     return result
             self._is_alone = False
-        for _ in self._records.races():
-            read = _read(self._records, self._job.user, limits)
+        for _ in self.records.races():
+            read = _read(self.records, self.job.user, limits)
             result, after = change([each.balance for each in read])
             if self._commit(read, after):
                 return result
         raise busy()
 
     def _commit(self, read: list[_Read], after: list[Balance]) -> bool:
-        records, user = self._records, self._job.user
+        records, user = self.records, self.job.user
         writes: list[Write] = []
         left = []
         for (old, expect), new in zip(read, after, strict=True):
             if new is old:
                 continue
             limit, is_runs = new.limit, new.limit.period == "run"
-            until = self._job.ends_by + self._history if is_runs else records.clock.now() + KEPT
+            until = self.job.ends_by + self.history if is_runs else records.clock.now() + KEPT
             put = records.put(_list_key(user, limit), new.reservations, expect, expires_at=until)
             writes.append(put)
             if amount := new.counted - old.counted:
