@@ -618,7 +618,8 @@ def test_a_call_that_its_caller_gave_up_on_is_not_paid_for_again():
     call = cancelling(calls := [])
     done = start(handler, agent=DOLLAR)
     assert (done.result, len(calls), done.host.usage.model_calls) == ("gave up", 1, 1)
-    assert stored(done)[0].failures[0].cancelled_after is not None
+    [failure] = (each for step in stored(done) for each in step.failures)
+    assert failure.cancelled_after is not None
 
 
 def test_a_call_that_was_given_up_on_is_made_again_if_the_attempt_got_no_further():
