@@ -6,7 +6,7 @@ Each turn and each tool call is a step that stores only what it adds.
 import re
 from collections import Counter
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from importlib.util import find_spec
@@ -15,6 +15,7 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 from rota.core.errors import Invalid, RotaError, Unavailable, choices
+from rota.core.ids import digest
 from rota.core.limits import KB, LONGEST_RUN
 from rota.core.payloads import JsonObject, clip, size_of, to_json
 from rota.core.secrets import hide
@@ -246,13 +247,14 @@ def _converse(ctx: Context, runtime: Runtime, config: AgentConfig, opening: Open
 
     def use(turn: int, call: ToolCall) -> str:
         name, body = toolbox.step_name(call), partial(toolbox.use, call)
-        return str(runtime.steps.run(name, _known_by(turn, vars(call)), body, shown=call.arguments))
+        # As plain data, since a step stores a digest of each field of an object.
+        known_by = Arguments((turn, vars(call)), {})
+        return str(runtime.steps.run(name, known_by, body, shown=call.arguments))
 
     for turn in range(1, config.max_turns + 1):
+        known_by = Arguments((turn, _fingerprint(runtime, results)), {})
         with first_work() if turn == 1 else nullcontext():
-            reply: Completion = runtime.steps.run(
-                "model", _known_by(turn, list(map(asdict, results))), ask
-            )
+            reply: Completion = runtime.steps.run("model", known_by, ask)
         if not reply.tool_calls:
             _check_work(messages)
             return reply
@@ -270,9 +272,12 @@ def _converse(ctx: Context, runtime: Runtime, config: AgentConfig, opening: Open
     raise Fail(f"the model was still using tools after its max_turns of {config.max_turns}")
 
 
-def _known_by(turn: int, data: object) -> Arguments:
-    """Plain data, since a step stores a digest of each field of an object."""
-    return Arguments((turn, data), {})
+def _fingerprint(runtime: Runtime, results: list[ToolResult]) -> object:
+    """It spares a step from searching them for the clock's time. Format 2 knew them whole."""
+    if runtime.steps.is_format_2:
+        return results
+    texts = hide([each.text for each in results], list(runtime.host.revealed.values()))
+    return digest(*texts)
 
 
 def _check_work(messages: list[Message]) -> None:

@@ -165,12 +165,17 @@ def _measured(system: str, messages: Sequence[Message], tools: Sequence[Tool]) -
     """A prompt's size, and the most tokens that it can take."""
     opening = system + to_json(list(map(vars, tools))) if tools else system
     size = TOKENS_OF_PREAMBLE + TOKENS_AROUND_TURN + len(opening.encode(errors="replace"))
-    size, excess = size + TOKENS_OF_TOOL_PREAMBLE * bool(tools), 0
-    for message in messages:
-        if isinstance(message, Completion) and message.input_tokens and message.prompt_size == size:
-            excess = size - message.input_tokens
-        size += TOKENS_AROUND_TURN + message.size
-    return size, size - excess
+    size += TOKENS_OF_TOOL_PREAMBLE * bool(tools)
+    size = before = size + sum(TOKENS_AROUND_TURN + each.size for each in messages)
+    for message in reversed(messages):
+        before -= TOKENS_AROUND_TURN + message.size
+        if (
+            isinstance(message, Completion)
+            and message.input_tokens
+            and message.prompt_size == before
+        ):
+            return size, size - before + message.input_tokens
+    return size, size
 
 
 def _cleaned(reply: Completion, prompt_size: int) -> Completion:

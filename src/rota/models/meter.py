@@ -16,7 +16,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -37,6 +37,7 @@ from rota.core.entities.transcript import CallRecord, Hold, Said
 from rota.core.errors import OverBudget, Unavailable
 from rota.core.limits import MAX_CALLS_AT_ONCE
 from rota.core.plan.budgets import Shortfall, next_look
+from rota.core.values import replace
 from rota.durable.endings import NoAnswer, Suspend
 from rota.durable.results import summary_of
 from rota.durable.scopes import paying_block, thread_or_task

@@ -86,7 +86,7 @@ class Recorder:
             done += length
 
     def _is_same(self, stored: Said, said: Said) -> bool:
-        return stored == said or stored == self._without_secrets(said)
+        return stored is said or stored == said or stored == self._without_secrets(said)
 
     def _returned(self, said: Said) -> Returned | None:
         if said.role != "tool" or len(said.text) < _SHORTEST_REFERRED_TO:
@@ -107,7 +107,9 @@ class Recorder:
     def _without_secrets(self, said: Said) -> Said:
         calls = (ToolUse(*map(self._text, vars(each).values())) for each in said.tool_calls)
         role, text, answers = map(self._text, (said.role, said.text, said.answers))
-        return Said(role, text, tuple(calls), answers)
+        struck = Said(role, text, tuple(calls), answers)
+        # The next turn sends the same object, which is then known without being compared.
+        return said if struck == said else struck
 
     def _text(self, text: str) -> str:
         struck: str = hide(well_formed(text), list(self._steps.host.revealed.values()))

@@ -162,14 +162,16 @@ class RunBudgets:
         # The balances as its last commit left them, unless it has met another run's.
         self._left: list[_Read] = []
         self._is_alone = True
+        self._limits = cache(self._limits_of_a_call)
 
     @cached_property
     def count_dollars(self) -> bool:
-        return any(limit.unit == "usd" for limit in self._limits(self.quotas.user))
+        limits = self._limits_under(self.quotas.user, self.records.clock.now().date())
+        return any(limit.unit == "usd" for limit in limits)
 
     @cached_property
     def are_set(self) -> bool:
-        limits = self._limits(self._users_quota(Usage(usd=1)), has_default=False)
+        limits = self._limits(self.records.clock.now().date(), is_priced=True, has_default=False)
         return any(limit.binds for limit in limits)
 
     def reserve(
@@ -183,7 +185,7 @@ class RunBudgets:
     ) -> "_Reserved":
         # Fixed for the call, so that one across midnight settles where it reserved.
         day, name = self.records.clock.now().date(), self.records.new_token()
-        limits = self._limits(self._users_quota(most), day, has_default=has_default)
+        limits = self._limits(day, is_priced=most.usd > 0, has_default=has_default)
         job, model = self.job, short_line(model, _LONGEST_NAME) or UNKNOWN
         when_spent = job.agent.budget.when_spent if job.agent and can_wait else "fail"
 
@@ -224,7 +226,7 @@ class RunBudgets:
         return _Reserved(settle, partial(self._keep, limits, Hold(name, day, most, has_default)))
 
     def release(self, hold: Hold, used: Usage | None) -> None:
-        limits = self._limits(self._users_quota(hold.most), hold.day, has_default=hold.has_default)
+        limits = self._limits(hold.day, is_priced=hold.most.usd > 0, has_default=hold.has_default)
         if _read(self.records, self.job.user, limits[:1])[0].balance.holds(hold.name):
             self._settle(limits, hold.name, hold.most, used)
 
@@ -267,16 +269,14 @@ class RunBudgets:
                 text = f"{each.limit.words(each.left)} left of {each.limit}"
                 self.tell(BudgetNotice(each.limit, "nearly spent", text))
 
-    def _users_quota(self, most: Usage) -> Quota:
+    def _limits_of_a_call(self, day: date, *, is_priced: bool, has_default: bool) -> list[Limit]:
         model = self.job.agent.model if self.job.agent else None
-        if model and (model.url or model.api_key):
-            return self.quotas.user
-        return self.quotas.on_stacks_model(is_priced=most.usd > 0)
+        is_own = model and (model.url or model.api_key)
+        of_user = self.quotas.user if is_own else self.quotas.on_stacks_model(is_priced=is_priced)
+        return self._limits_under(of_user, day, has_default=has_default)
 
-    def _limits(
-        self, of_user: Quota, day: date | None = None, *, has_default: bool = True
-    ) -> list[Limit]:
-        job, quotas, day = self.job, self.quotas, day or self.records.clock.now().date()
+    def _limits_under(self, of_user: Quota, day: date, *, has_default: bool = True) -> list[Limit]:
+        job, quotas = self.job, self.quotas
         return [
             *_run_limits(job, has_default=has_default),
             *(agent_limits(job.agent.id, job.agent.budget, day) if job.agent else ()),

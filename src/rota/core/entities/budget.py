@@ -165,7 +165,7 @@ def most_cost(
     """The worst case, in which the input costs the dearest of its three rates."""
     tokens = replace(like or TokenCounts(0, 0), input=input_tokens, output=output_tokens)
     cases = [replace(tokens, cache_read=input_tokens), replace(tokens, cache_write=input_tokens)]
-    return max(cost_of(each, pricing) for each in (tokens, *cases))
+    return rounded_up(max(map(pricing, (tokens, *cases))))
 
 
 def rounded_up(dollars: Decimal | float) -> float:
