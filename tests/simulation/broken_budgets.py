@@ -27,7 +27,7 @@ def reserved_room_is_taken():
     return [patch.object(Balance, "fits", Balance.could_fit)]
 
 
-@overspends(CEILING, seed=12)
+@overspends(CEILING, seed=13)
 def reservation_is_conditional():
     def commit(real, self, read, after):
         return real(self, [each._replace(expect=Expect.ANYTHING) for each in read], after)
@@ -43,7 +43,7 @@ def lost_call_is_charged():
     return [around(budgets, "_close", close)]
 
 
-@overspends(CEILING, seed=13)
+@overspends(CEILING, seed=14)
 def refund_is_made_once():
     def settle(real, balance, name, most, used):
         if balance.holds(name) or not used:
@@ -66,7 +66,7 @@ def unused_room_is_given_back():
     return [around(budgets, "settle", settle)]
 
 
-@overspends(FITS, seed=4)
+@overspends(FITS, seed=10)
 def reservation_is_looked_for():
     return [patch.object(Balance, "holds", lambda self, name: False)]
 
@@ -95,7 +95,7 @@ def yes_is_committed_with_its_amount():
     return [around(RunItems, "writes", writes)]
 
 
-@overspends("all drains", seed=13)
+@overspends("all drains", seed=15)
 def reservation_ends_with_its_lease():
     return [patch.object(budgets, "as_of", lambda balance, *arguments: balance)]
 
