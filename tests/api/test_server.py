@@ -1,11 +1,14 @@
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from http.client import HTTPResponse
+from threading import Event
 
 import pytest
 
 from rota.api import server as serving
+from rota.api.http import ApiResponse
 from rota.api.server import Application
 from rota.core.errors import Misconfigured
 from rota.core.ids import Caller
@@ -103,9 +106,50 @@ def test_idle_connections_past_the_limit_give_way_to_a_request(world, serve, mon
 def test_a_connection_that_falls_silent_is_closed_and_its_request_dropped(
     world, serve, monkeypatch
 ):
-    monkeypatch.setattr(serving, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(serving, "IDLE_SECONDS", 0.05)
     world.create()
     with socket.create_connection(serve(world).address, 10) as connection:
         connection.sendall(f"{PAUSE}\r\n{HOST}\r\nContent-Length: 20\r\n\r\n{{}}".encode())
         assert connection.recv(1) == b""
     assert world.action()["state"] == "scheduled"
+
+
+def test_requests_that_come_together_are_answered_in_order(world, serve):
+    lines = ["HEAD /healthz HTTP/1.1", "", "", "GET /actions HTTP/1.1", HOST, ""]
+    lines += ["GET /agents/x HTTP/1.1", HOST, "Connection: close", "", PAUSE, HOST, "", ""]
+    with socket.create_connection(serve(world).address, 10) as connection:
+        connection.sendall("\r\n".join(lines).encode())
+        _, probe, listing, missing = connection.makefile("rb").read().split(b"HTTP/1.1 ")
+    assert probe.endswith(b"\r\n\r\n")
+    assert listing.endswith(b'{"items":[],"next":null}')
+    assert missing.startswith(b"404 Not Found")
+
+
+def test_a_client_that_waits_to_send_its_body_is_told_to(world, serve):
+    world.create()
+    head = f"{PAUSE}\r\n{HOST}\r\nContent-Length: 2\r\nExpect: 100-continue\r\n\r\n"
+    with socket.create_connection(serve(world).address, 10) as connection:
+        connection.sendall(head.encode())
+        assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        connection.sendall(b"{}")
+        assert connection.recv(12) == b"HTTP/1.1 200"
+
+
+def test_a_page_that_fails_is_a_json_error(world):
+    application = Application(world.app.operations, Caller(), "t", {"/page": lambda: 1 / 0})
+    with serving.Server(application, "127.0.0.1", 0) as server:
+        status, reply = exchange(server, "GET /page HTTP/1.1", HOST)
+    assert (status, reply["error"]["code"]) == (500, "internal")
+
+
+def test_a_request_that_is_under_way_as_the_server_stops_is_answered(world):
+    def page():
+        began.set()
+        assert server._stopped.wait(10)
+        return ApiResponse(200, "1")
+
+    began, application = Event(), Application(world.app.operations, Caller(), "t", {"/page": page})
+    with ThreadPoolExecutor() as pool, serving.Server(application, "127.0.0.1", 0) as server:
+        reply = pool.submit(exchange, server, "GET /page HTTP/1.1", HOST)
+        assert began.wait(10)
+    assert reply.result() == (200, 1)

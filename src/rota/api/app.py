@@ -42,11 +42,11 @@ def respond(operations: Operations, request: ApiRequest) -> ApiResponse:
     if public := public_route(request.path):
         if request.method not in public.methods:
             return _not_allowed(public.methods)
-        return _guarded(public.name, partial(_answer_anyone, operations, request, public))
+        return guarded(public.name, partial(_answer_anyone, operations, request, public))
     for route in routes.ALL:
         if route.method == request.method and (match := route.pattern.fullmatch(request.path)):
             ids = match.groupdict()
-            return _guarded(route.path, partial(_answer, operations, request, route, ids))
+            return guarded(route.path, partial(_answer, operations, request, route, ids))
     allowed = [route.method for route in routes.ALL if route.pattern.fullmatch(request.path)]
     return _not_allowed(allowed) if allowed else error_response(NotFound("route", request.path))
 
@@ -56,7 +56,7 @@ def _not_allowed(allowed: Sequence[str]) -> ApiResponse:
     return replace(response, headers={"Allow": ", ".join(allowed)})
 
 
-def _guarded(route: str, answer: Callable[[], ApiResponse]) -> ApiResponse:
+def guarded(route: str, answer: Callable[[], ApiResponse]) -> ApiResponse:
     try:
         return answer()
     except RotaError as error:

@@ -1,29 +1,28 @@
 """The HTTP server of `rota serve`: its token, its checks, and a bound on what clients can hold.
 
-Waitress has no public way to stop, to close an idle connection or to word its own refusals. So
-this drives its loop and extends three of its classes, and pyproject.toml bounds its version.
+Each connection has a thread, which reads its requests with waitress's parser and answers them.
+Waitress's own loop hands each request to another thread, which costs more than most answers do.
 """
 
 import hmac
-import logging
 import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from http import HTTPStatus
-from threading import Event, Lock, Thread
-from typing import Any, Self
+from threading import Event, Lock, Semaphore, Thread
+from typing import Self
 from urllib.parse import parse_qsl
-from wsgiref.types import StartResponse, WSGIEnvironment
 
-from waitress import wasyncore
-from waitress.channel import HTTPChannel
-from waitress.server import create_server
-from waitress.task import ErrorTask, ThreadedTaskDispatcher
+from waitress.adjustments import Adjustments
+from waitress.parser import HTTPRequestParser
+from waitress.utilities import Error, build_http_date
 
-from rota.api.app import respond
-from rota.api.http import ApiRequest, ApiResponse, error_response, refused
+from rota.api.app import guarded, respond
+from rota.api.http import ApiRequest, ApiResponse, refused
 from rota.api.public import ANYONE, PublicRoute, public_route
 from rota.contract.verbs import MAX_BULK_BODY_BYTES
 from rota.core.errors import Misconfigured, RotaError
@@ -41,6 +40,9 @@ IDLE_SECONDS = 30
 _CROWDED_IDLE_SECONDS = 0.25
 # A body up to this size is read before it is refused. Closing on it unread can lose the answer.
 _MOST_READ_BYTES = 4 * MAX_BULK_BODY_BYTES
+_BACKLOG = 1024
+_PIECE_BYTES = 64 * KB
+_SECONDS_TO_END = 5
 
 
 class _Throttle:
@@ -69,22 +71,14 @@ class Application:
     pages: Mapping[str, Callable[[], ApiResponse]] = field(default_factory=dict)
     _throttles: dict[PublicRoute, _Throttle] = field(default_factory=dict, init=False)
 
-    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
-        response = self._answer(environ)
-        status, headers, body = _on_the_wire(response)
-        start_response(status, [*headers, ("Content-Length", str(len(body)))])
-        return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
-
-    def _answer(self, environ: WSGIEnvironment) -> ApiResponse:
+    def answer(self, parsed: HTTPRequestParser) -> ApiResponse:
         # A repeated header arrives as a list, which no check takes for one sound value.
         headers = {
-            name.removeprefix("HTTP_").replace("_", "-").lower(): _utf8(value)
-            for name, value in environ.items()
-            if name.startswith("HTTP_") or name == "CONTENT_TYPE"
+            name.replace("_", "-").lower(): _utf8(value) for name, value in parsed.headers.items()
         }
-        # PATH_INFO is decoded, so a slash in an id could not be told from one between segments.
-        path, _, query = _utf8(environ["REQUEST_URI"]).partition("?")
-        is_read = environ["REQUEST_METHOD"] in ("GET", "HEAD")
+        # Its `path` is decoded, so a slash in an id could not be told from one between segments.
+        path, _, query = _utf8(parsed.request_uri).partition("?")
+        is_read = parsed.command in ("GET", "HEAD")
         is_probe = is_read and path == "/healthz"
         # Its token is in its path, so another site gains nothing by sending a browser there.
         public = public_route(path)
@@ -95,16 +89,13 @@ class Application:
         if is_probe:
             return self._probe()
         if is_read and path in self.pages:
-            try:
-                return self.pages[path]()
-            except RotaError as error:
-                return error_response(error)
+            return self.pages[path]()
         request = ApiRequest(
-            method=environ["REQUEST_METHOD"],
+            method=parsed.command,
             path=path,
             query=dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape")),
             headers=headers,
-            body=environ["wsgi.input"].read(),
+            body=parsed.get_body_stream().read(),
             caller=ANYONE if public else self.caller,
         )
         return respond(self.operations, request)
@@ -124,12 +115,6 @@ class Application:
         except RotaError:
             status = "unavailable"
         return ApiResponse(200 if status == "ok" else 503, to_json({"status": status}))
-
-
-def _on_the_wire(response: ApiResponse) -> tuple[str, list[tuple[str, str]], bytes]:
-    status = f"{response.status} {HTTPStatus(response.status).phrase}"
-    headers = {"Content-Type": "application/json", "X-Content-Type-Options": "nosniff"}
-    return status, list({**headers, **response.headers}.items()), response.body.encode()
 
 
 def _refusal(headers: Mapping[str, str], token: str, *, is_public: bool) -> ApiResponse | None:
@@ -155,35 +140,54 @@ def _utf8(latin1: str) -> str:
     return latin1.encode("latin-1").decode(errors="surrogateescape")
 
 
+@dataclass(eq=False)
+class _Connection:
+    socket: socket.socket
+    # Not while one of its requests is being worked on.
+    idle_since: float | None = field(default_factory=time.monotonic)
+
+    def requests(self, limits: Adjustments) -> Iterator[HTTPRequestParser]:
+        """Each once it is whole, or has an `error`, until the client hangs up."""
+        data = b""
+        while True:
+            with closing(parsed := HTTPRequestParser(limits)):
+                while not parsed.completed:
+                    if parsed.expect_continue and not data:
+                        parsed.expect_continue = False
+                        self.send(b"HTTP/1.1 100 Continue\r\n\r\n")
+                    if not (data := data or self.socket.recv(_PIECE_BYTES)):
+                        return
+                    self.idle_since = time.monotonic()
+                    data = data[parsed.received(data) :]
+                if not parsed.empty:
+                    yield parsed
+
+    def send(self, data: bytes) -> None:
+        """Unlike `sendall`, this gives a slow reader as long as it keeps reading."""
+        left = memoryview(data)
+        while left:
+            self.idle_since = time.monotonic()
+            left = left[self.socket.send(left) :]
+
+    def hang_up(self, how: int) -> None:
+        with suppress(OSError):
+            self.socket.shutdown(how)
+
+
 class Server:
     """Listens once it is made, and answers on threads of its own inside a `with` block."""
 
     def __init__(self, application: Application, host: str, port: int) -> None:
-        listener = _listen(host, port)
-        self.address: tuple[str, int] = listener.getsockname()[:2]
-        # It warns whenever a request or a connection has to wait, which is no fault.
-        logging.getLogger("waitress").setLevel(logging.ERROR)
-        self._sockets: dict[int, Any] = {}
-        waitress: Any = create_server(
-            application,
-            self._sockets,
-            sockets=[listener],
-            ident="rota",
-            _dispatcher=_Threads(),
-            # It counts its listener, and the pipe that wakes its loop.
-            connection_limit=MAX_CONNECTIONS + 2,
-            channel_timeout=IDLE_SECONDS,
-            cleanup_interval=1,
-            max_request_header_size=MAX_HEADER_BYTES,
-            max_request_body_size=_MOST_READ_BYTES,
-            # Replies stay in memory, so that reading works on a full disk.
-            outbuf_overflow=_MOST_READ_BYTES,
-            log_socket_errors=False,
+        self._application = application
+        self._listener = _listen(host, port)
+        self.address: tuple[str, int] = self._listener.getsockname()[:2]
+        self._limits = Adjustments(
+            max_request_header_size=MAX_HEADER_BYTES, max_request_body_size=_MOST_READ_BYTES
         )
-        waitress.channel_class = _Channel
-        self._waitress = waitress
+        self._connections: dict[_Connection, Thread] = {}
+        self._turns = Semaphore(MAX_REQUESTS_AT_ONCE)
         self._stopped = Event()
-        self._thread = Thread(target=self._run, name="rota-http", daemon=True)
+        self._thread = Thread(target=self._accept, name="rota-http", daemon=True)
 
     @property
     def url(self) -> str:
@@ -196,67 +200,107 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self._stopped.set()
-        self._waitress.pull_trigger()
+        # On Linux this ends the wait for a connection at once. Elsewhere that times out.
+        _Connection(self._listener).hang_up(socket.SHUT_RDWR)
         self._thread.join()
-        self._waitress.task_dispatcher.shutdown()
-        wasyncore.close_all(self._sockets)
+        self._listener.close()
+        left, deadline = self._connections.copy(), time.monotonic() + _SECONDS_TO_END
+        for connection in left:
+            # A request that is under way still gets its answer.
+            connection.hang_up(socket.SHUT_RD)
+        for thread in left.values():
+            thread.join(max(0, deadline - time.monotonic()))
 
-    def _run(self) -> None:
+    def _accept(self) -> None:
+        self._listener.settimeout(_CROWDED_IDLE_SECONDS)
         while not self._stopped.is_set():
-            # select() could not take the descriptors above 1,023 that many runs leave to it.
-            wasyncore.poll2(_CROWDED_IDLE_SECONDS, self._sockets)
-            self._make_room()
+            if len(self._connections) >= MAX_CONNECTIONS:
+                self._make_room()
+                continue
+            try:
+                self._start(_Connection(self._listener.accept()[0]))
+            except TimeoutError:
+                pass
+            except OSError:
+                # Runs may have taken every descriptor for now.
+                self._stopped.wait(_CROWDED_IDLE_SECONDS)
 
     def _make_room(self) -> None:
-        """Left alone, waitress would let idle connections shut everyone else out."""
-        connections = self._waitress.active_channels.values()
-        if len(connections) >= MAX_CONNECTIONS:
-            since = time.time() - _CROWDED_IDLE_SECONDS
-            idle = (
-                each for each in connections if not each.requests and each.last_activity < since
-            )
-            if oldest := min(idle, key=lambda each: each.last_activity, default=None):
-                oldest.handle_close()
+        """Or idle connections would shut everyone else out."""
+        threads, now = self._connections.copy(), time.monotonic()
+        idle_for = {each: now - (each.idle_since or now) for each in threads}
+        oldest = max(idle_for, key=idle_for.__getitem__, default=None)
+        if oldest is None:
+            return
+        if idle_for[oldest] >= _CROWDED_IDLE_SECONDS:
+            oldest.hang_up(socket.SHUT_RDWR)
+        threads[oldest].join(_CROWDED_IDLE_SECONDS / 10)
+
+    def _start(self, connection: _Connection) -> None:
+        self._connections[connection] = Thread(target=self._serve, args=[connection], daemon=True)
+        try:
+            self._connections[connection].start()
+        except RuntimeError:
+            # The system has no thread to spare.
+            del self._connections[connection]
+            connection.socket.close()
+
+    def _serve(self, connection: _Connection) -> None:
+        try:
+            # A client may go away or fall silent, and the parser fails on some of what it refuses.
+            with connection.socket, suppress(OSError, ValueError):
+                connection.socket.settimeout(IDLE_SECONDS)
+                connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                for parsed in connection.requests(self._limits):
+                    if not self._reply(connection, parsed):
+                        break
+                # Closing on what the client is still sending could lose the answer.
+                connection.hang_up(socket.SHUT_WR)
+                while not self._stopped.is_set() and connection.socket.recv(_PIECE_BYTES):
+                    pass
+        finally:
+            del self._connections[connection]
+
+    def _reply(self, connection: _Connection, parsed: HTTPRequestParser) -> bool:
+        """Say whether the connection may take another request."""
+        if parsed.error:
+            connection.send(_on_the_wire(_malformed(parsed.error), is_last=True))
+            return False
+        connection.idle_since = None
+        with self._turns:
+            response = guarded("the server's own", partial(self._application.answer, parsed))
+        is_last = parsed.connection_close or parsed.version != "1.1" or self._stopped.is_set()
+        connection.send(_on_the_wire(response, is_last=is_last, is_head=parsed.command == "HEAD"))
+        return not is_last
 
 
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+        return socket.create_server(
+            (host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
+        )
     except (OSError, OverflowError, ValueError) as error:
         raise Misconfigured(f"cannot listen on {host}:{port}: {error}") from None
 
 
-class _JsonErrorTask(ErrorTask):
-    """What waitress refuses by itself, in the shape of the API's own errors."""
-
-    def execute(self) -> None:
-        task: Any = self
-        error = task.request.error
-        if error.code == 413:
-            response = refused(413, "too_large", f"the body is over {MAX_BULK_BODY_BYTES:,} bytes")
-        else:
-            code = "internal" if error.code == 500 else "bad_request"
-            response = refused(error.code, code, f"{error.reason}: {error.body}")
-        task.status, task.response_headers, body = _on_the_wire(response)
-        task.content_length = len(body)
-        task.set_close_on_finish()
-        task.write(body)
+def _malformed(error: Error) -> ApiResponse:
+    """What the parser refuses, in the shape of the API's own errors."""
+    if error.code == 413:
+        return refused(413, "too_large", f"the body is over {MAX_BULK_BODY_BYTES:,} bytes")
+    return refused(error.code, "bad_request", f"{error.reason}: {error.body}")
 
 
-class _Channel(HTTPChannel):
-    error_task_class = _JsonErrorTask
-
-    def writable(self) -> bool:
-        """A request's thread sends its own reply. Meanwhile the loop would spin, and hold it up."""
-        is_held_up = self.total_outbufs_len > self.adj.outbuf_high_watermark
-        return (is_held_up or not self.requests) and super().writable()
-
-
-class _Threads(ThreadedTaskDispatcher):
-    """No more than have been needed, as each takes memory, and requests go to each in turn."""
-
-    def add_task(self, task: Any) -> None:
-        super().add_task(task)
-        if self.active_count + len(self.queue) > (count := len(self.threads)):
-            self.set_thread_count(min(count + 1, MAX_REQUESTS_AT_ONCE))
+def _on_the_wire(response: ApiResponse, *, is_last: bool, is_head: bool = False) -> bytes:
+    body = response.body.encode()
+    headers = {
+        "Content-Type": "application/json",
+        "X-Content-Type-Options": "nosniff",
+        **response.headers,
+        "Content-Length": len(body),
+        "Date": build_http_date(int(time.time())),
+        "Connection": "close" if is_last else "keep-alive",
+    }
+    status = f"HTTP/1.1 {response.status} {HTTPStatus(response.status).phrase}\r\n"
+    head = status + "".join(f"{name}: {value}\r\n" for name, value in headers.items()) + "\r\n"
+    return head.encode() + (b"" if is_head else body)
