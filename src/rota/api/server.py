@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 from http import HTTPStatus
 from threading import Event, Lock, Semaphore, Thread
 from typing import Self
@@ -90,10 +90,11 @@ class Application:
             return self._probe()
         if is_read and path in self.pages:
             return self.pages[path]()
+        pairs = parse_qsl(query, keep_blank_values=True, errors="surrogateescape") if query else ()
         request = ApiRequest(
             method=parsed.command,
             path=path,
-            query=dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape")),
+            query=dict(pairs),
             headers=headers,
             body=parsed.get_body_stream().read(),
             caller=ANYONE if public else self.caller,
@@ -292,15 +293,19 @@ def _malformed(error: Error) -> ApiResponse:
 
 
 def _on_the_wire(response: ApiResponse, *, is_last: bool, is_head: bool = False) -> bytes:
-    body = response.body.encode()
+    body, own = response.body.encode(), tuple(response.headers.items())
+    head = _head(response.status, own, is_last, int(time.time()))
+    return b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), b"" if is_head else body)
+
+
+@lru_cache(maxsize=16)
+def _head(status: int, own: tuple[tuple[str, str], ...], is_last: bool, second: int) -> bytes:
     headers = {
         "Content-Type": "application/json",
         "X-Content-Type-Options": "nosniff",
-        **response.headers,
-        "Content-Length": len(body),
-        "Date": build_http_date(int(time.time())),
-        "Connection": "close" if is_last else "keep-alive",
+        "Date": build_http_date(second),
+        **dict(own),
+        **({"Connection": "close"} if is_last else {}),
     }
-    status = f"HTTP/1.1 {response.status} {HTTPStatus(response.status).phrase}\r\n"
-    head = status + "".join(f"{name}: {value}\r\n" for name, value in headers.items()) + "\r\n"
-    return head.encode() + (b"" if is_head else body)
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n{lines}".encode()

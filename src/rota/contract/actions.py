@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, asdict
+from dataclasses import KW_ONLY
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
@@ -64,7 +64,7 @@ class CountersView(Model):
     tokens: int
 
     @classmethod
-    def of(cls, *counters: Counters) -> Self:
+    def total(cls, counters: Sequence[Counters]) -> Self:
         totals = {name: sum(getattr(each, name) for each in counters) for name in cls.model_fields}
         return cls(**totals)
 
@@ -186,12 +186,12 @@ class ActionView(Model):
             trouble=action.trouble
             and TroubleView.model_validate(action.trouble, from_attributes=True),
             untold=needs_owner and not action.may_be_heard,
-            pauses=[PauseView(**asdict(pause)) for pause in action.pauses],
+            pauses=[PauseView(**vars(pause)) for pause in action.pauses],
             active_runs=[run.id for run in action.active],
             waiting_runs=sum(row.count for row in live) - len(action.active),
             waiting_for=min(waits, key=lambda wait: wait.kind != "approval", default=None),
             backfill=BackfillView.latest(action) if action.backfill else None,
-            counters=CountersView.of(action.counters),
+            counters=vars(action.counters),
             recent=[_STATUS_OF_LETTER[each] for each in action.recent],
             stale_since=stale_since(stored, now),
             obstacle=refusal.detail if refusal else None,

@@ -94,9 +94,20 @@ class Route:
 
     def read(self, ids: Iterable[str], body: JsonObject, query: Mapping[str, str]) -> Any:
         """The verb as it arrived, or `Invalid`. A stray `dryRun` never goes unnoticed."""
-        checked = body if self.body == JsonObject else self.body.read(body)
-        values = {"body": checked} if "body" in self.verb.__match_args__ else vars(checked)
-        return self.verb(*ids, **values, **vars(self.query.read(query)))
+        if "body" in self.verb.__match_args__:
+            values: JsonObject = {"body": body if self.body == JsonObject else self.body.read(body)}
+        else:
+            values = vars(self.body.read(body)) if body else self._no_body
+        values = values | (vars(self.query.read(query)) if query else self._no_query)
+        return self.verb(*ids, **values)
+
+    @cached_property
+    def _no_body(self) -> JsonObject:
+        return vars(self.body.read({}))
+
+    @cached_property
+    def _no_query(self) -> JsonObject:
+        return vars(self.query.read({}))
 
     def _model(self, title: str, *, in_query: bool) -> type[Model]:
         chosen: dict[str, Any] = {}

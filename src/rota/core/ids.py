@@ -37,7 +37,7 @@ class Caller:
 
 def base32(number: int, width: int) -> str:
     """The low digits of a number, in an alphabet that sorts as the numbers do."""
-    return "".join(_DIGITS[number >> 5 * digit & 31] for digit in reversed(range(width)))
+    return "".join([_DIGITS[number >> shift & 31] for shift in range(5 * width - 5, -1, -5)])
 
 
 def digest(*parts: object, length: int = 32) -> str:

@@ -164,11 +164,11 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str | dict) else value
 
 
-_ID = r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,127}"
+_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,127}")
 
 
 def check_id(value: str) -> str:
-    if not re.fullmatch(_ID, value):
+    if not _ID.fullmatch(value):
         raise ValueError(
             "should be 1 to 128 letters, digits or . _ - : @, starting with a letter or digit"
         )
@@ -212,7 +212,7 @@ def between(least: timedelta, most: timedelta) -> AfterValidator:
 
 
 Id = Annotated[
-    str, AfterValidator(check_id), WithJsonSchema({"type": "string", "pattern": f"^{_ID}$"})
+    str, AfterValidator(check_id), WithJsonSchema({"type": "string", "pattern": f"^{_ID.pattern}$"})
 ]
 UserId = Annotated[str, AfterValidator(check_user_id)]
 Line = Annotated[str, Field(max_length=500)]

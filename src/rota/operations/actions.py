@@ -38,13 +38,14 @@ from rota.operations.checks import checked, interval_problems, unknown_agent, un
 from rota.ports.store import Delete, Write
 from rota.sdk import registry
 from rota.storage import keys
+from rota.storage.actions import action_of
 from rota.storage.events import Events
 from rota.storage.ledger import Decision, Ledger
 from rota.storage.memory import memory_key
 from rota.storage.pools import PoolItems
 from rota.storage.records import busy
 from rota.storage.steps import has_durable_runs
-from rota.storage.users import Census, Users
+from rota.storage.users import Census, Quotas, Users
 
 _LONGEST_DETAIL = 500
 # Long enough for a request to recognise its own commit.
@@ -113,24 +114,27 @@ class Actions:
         records = self._records
         incarnation = timed_id(records.clock.now(), records.new_token())
         record = self.ledger.change_record(caller, action_id, "created", spec.origin.file or "")
+        user, project, key = caller.user, spec.origin.project, keys.action(caller.ref(action_id))
         tried = None
         for _ in records.races():
-            found = self.ledger.find(caller.ref(action_id))
+            items = records.store.get([key, keys.user(user), *self.users.quota_keys(user, project)])
             # A commit may land though its reply is lost, and its action be deleted since.
             if tried and records.store.get([record.key]):
                 self.ledger.wake_up(tried, None)
                 return tried, True
-            if found:
-                return found.action, False
-            place = self._admit(caller, action_id, spec, None, census)
+            if key in items:
+                return action_of(items[key]), False
+            quotas = self.users.quotas_in(items, user, project)
+            place = self._admit(caller, action_id, spec, None, quotas, census)
             now = initial.asked_at or records.clock.now()
-            action = new_action(caller.user, action_id, incarnation, spec, initial, now)
+            action = new_action(user, action_id, incarnation, spec, initial, now)
             plan = plans.create(with_hook_key(action, records.new_token), now)
             if not initial.last_run_at:
                 require_a_future(plan.action)
             if dry_run:
                 return plan.action, True
-            self.users.register(caller.user)
+            if keys.user(user) not in items:
+                self.users.register(user)
             tried = plan.action
             writes = [self._entry(tried), record, *self._own_grant(tried), *place]
             if self.ledger.commit(Decision(plan, writes), None, records.new_token()):
@@ -173,7 +177,8 @@ class Actions:
             fields = ", ".join(spec.changes_from(old))
             if not fields:
                 return Decision(plans.Plan(action))
-            place = self._admit(caller, action_id, spec, old, census)
+            quotas = self.users.quotas(caller.user, spec.origin.project)
+            place = self._admit(caller, action_id, spec, old, quotas, census)
             plan = plans.edit(action, spec.definition, spec.origin, spec.named_grant, now)
             if action.schedule.rule != plan.action.schedule.rule:
                 require_a_future(plan.action)
@@ -314,6 +319,7 @@ class Actions:
         action_id: str,
         new: ActionSpec,
         old: ActionSpec | None,
+        quotas: Quotas,
         census: Census | None,
     ) -> list[Write]:
         """Check what is new in the spec against the store, and claim a place under the quotas."""
@@ -326,7 +332,6 @@ class Actions:
             self.require_pool(caller, definition.pool)
         if new.named_grant and new.named_grant != (old and old.named_grant):
             self.require_grant(caller.user, new.named_grant, definition.handler, action_id)
-        quotas = self.users.quotas(caller.user, new.origin.project)
         if old is None or old.definition.schedule.rule != definition.schedule.rule:
             for problem in interval_problems(definition, quotas.min_interval):
                 raise OverQuota(f"the schedule {problem.message}", field="taskConfig.schedule")
@@ -368,7 +373,7 @@ class Actions:
 def with_hook_key(action: Action, new_token: Callable[[], str]) -> Action:
     """A hook keeps its URL through edits. One that is taken away and put back gets another."""
     key = (action.hook_key or new_token() + new_token()) if action.definition.hook else None
-    return replace(action, hook_key=key)
+    return action if key == action.hook_key else replace(action, hook_key=key)
 
 
 def _has_spec(action: Action, spec: ActionSpec) -> bool:

@@ -52,7 +52,7 @@ def list_agents(call: Call, request: verbs.ListAgents) -> Page[AgentView]:
 def get_agent(call: Call, request: verbs.GetAgent) -> AgentView:
     """Its counters are added up on reading, so that its runs share no item."""
     agent = _get(call, request.id)
-    counters = CountersView.of(*(action.counters for action in _actions_of(call, agent)))
+    counters = CountersView.total([action.counters for action in _actions_of(call, agent)])
     return AgentView.of(agent, counters, budget_left(call.records, call.user, agent))
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
 from heapq import merge
 from itertools import groupby, islice
 from typing import Any
@@ -124,9 +123,12 @@ class ActionReader:
         wanted = sorted({*grants, *filter(None, [*agents, *pools])})
         items = records.store.get(wanted) if actions else {}
 
-        @cache
+        decoded: dict[Key | None, Any] = {}
+
         def read(key: Key | None, kind: type) -> Any:
-            return next(records.values([items[key]], kind), None) if key and key in items else None
+            if key and key in items:
+                decoded[key] = next(records.values([items.pop(key)], kind), None)
+            return decoded.get(key)
 
         return [
             refusal_of(action, read(grant, Grant), read(agent, Agent), records.clock.now())

@@ -94,6 +94,7 @@ def parse_time(
     return from_seconds(instant).replace(microsecond=0 if swallowed else written.microsecond)
 
 
+@lru_cache(maxsize=1024)
 def as_iso(text: str) -> str:
     """A date in any spelling as ISO text. Text that is ISO already, or no date, stays as it is."""
     tidied = tidy(text, "invalid_time")
@@ -143,7 +144,7 @@ def read_time(
 
 def fix_time(text: str, now: datetime, timezone: str = "UTC", *, looking_back: bool = False) -> str:
     """A time in words as the ISO text that it means now. Any other text is left as it is."""
-    if as_iso(text) != text:
+    if _ISO.fullmatch(text) or as_iso(text) != text:
         return text
     words, direction = _words(text), -1 if looking_back else 1
     local = now.astimezone(load_zone(timezone)).replace(tzinfo=None)

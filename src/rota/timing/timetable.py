@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import blake2b
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -191,6 +191,7 @@ def _describe(
     return text[0].upper() + text[1:]
 
 
+@lru_cache(maxsize=256)
 def _interval(every: timedelta) -> str:
     # "Every day" would suggest a time of day that holds across clock changes.
     if every == timedelta(days=1):
@@ -203,6 +204,7 @@ def _interval(every: timedelta) -> str:
     return "every " + _listed([f"{count} {unit}{'s' * (count > 1)}" for count, unit in parts])
 
 
+@lru_cache(maxsize=256)
 def _moment_in_words(moment: datetime, zone: str) -> str:
     if not 0 <= floor_seconds(moment) <= LAST_INSTANT:
         return format_time(moment)

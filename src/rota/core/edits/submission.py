@@ -150,10 +150,12 @@ def _renamed(problem: Problem) -> Problem:
 
 def submitted(definition: Definition, *, with_defaults: bool = False) -> JsonObject:
     """A definition in the JSON shape."""
-    common = definition.model_dump(mode="json", include=set(COMMON_KEYS), exclude_none=True)
+    common = {key: getattr(definition, key) for key in COMMON_KEYS}
+    for key in filter(common.get, ("notify", "hook", "expect")):
+        common |= definition.model_dump(mode="json", include={key}, exclude_none=True)
     return {
         "agentId": definition.agent_id,
-        **{key: common.get(key) for key in COMMON_KEYS},
+        **common,
         "taskType": "scheduled",
         "taskConfig": {
             "scheduledType": definition.handler,
@@ -292,7 +294,8 @@ def fixed_schedule(written: object, now: datetime) -> object:
     for key in texts.keys() & {"at", "cron"}:
         if key == "at" or is_relative(texts[key]):
             block[key] = _fixed(key, texts[key], now, texts.get("timezone", "UTC"))
-    if bounds := [key for key in _BOUNDS if key in texts]:
+    bounds = [key for key in _BOUNDS if key in texts]
+    if any(_fixed(key, texts[key], now, "UTC") != texts[key] for key in bounds):
         # The rule may name its own zone.
         zone = Schedule.read(block | dict.fromkeys(bounds)).rule.timezone
         block |= {key: _fixed(key, texts[key], now, zone) for key in bounds}

@@ -7,6 +7,7 @@ from base64 import urlsafe_b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer
@@ -42,6 +43,8 @@ Slot = Annotated[
 NEVER = datetime.max.replace(tzinfo=UTC)
 # The `by` of a pause that no person made.
 AUTOMATIC = "pause_after_failures"
+# It is asked for at each read and each write.
+_no_origin = cache(Origin)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -281,7 +284,7 @@ class Action:
     # New at each creation, so a re-created action shares no run id with the one deleted.
     incarnation: str
     definition: Definition
-    origin: Origin = field(default_factory=Origin)
+    origin: Origin = field(default_factory=_no_origin)
     # None stands for the grant that was made with the action.
     named_grant: str | None = None
     depth: int = 0
@@ -483,7 +486,7 @@ class Entry(Model):
     id: str
     handler: str
     agent_id: str | None = None
-    origin: Origin = Field(default_factory=Origin)
+    origin: Origin = Field(default_factory=_no_origin)
     named_grant: str | None = None
     enabled: bool
     fingerprint: str

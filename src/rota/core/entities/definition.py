@@ -131,18 +131,14 @@ class Schedule(Model):
 
     @property
     def start(self) -> datetime | None:
-        if self.start_at is None:
-            return None
-        return parse_time(self.start_at, self.rule.timezone).replace(microsecond=0)
+        return _bound(self.start_at, self.rule_text, self.timezone, is_end=False)
 
     @property
     def end(self) -> datetime | None:
-        if self.end_at is None:
-            return None
-        return parse_time(self.end_at, self.rule.timezone, end_of_day=True)
+        return _bound(self.end_at, self.rule_text, self.timezone, is_end=True)
 
     def timetable(self, anchor: datetime) -> Timetable:
-        return Timetable(self.rule, anchor, self.start, self.end)
+        return _timetable(self.rule_text, self.timezone, self.start_at, self.end_at, anchor)
 
     def anchor_for(self, now: datetime, last_run: datetime | None) -> datetime:
         """Where a rule starts to count: `start_at`, else the last run's rhythm, else now."""
@@ -182,6 +178,22 @@ def _with_word(word: str, text: str) -> str:
     except TimingError:
         pass
     return f"{word} {text}"
+
+
+def _bound(text: str | None, rule: str, zone: str | None, *, is_end: bool) -> datetime | None:
+    if text is None:
+        return None
+    time = parse_time(text, parse_rule(rule, zone).timezone, end_of_day=is_end)
+    return time if is_end else time.replace(microsecond=0)
+
+
+# One request or run asks for the same one again and again.
+@lru_cache(maxsize=64)
+def _timetable(
+    rule: str, zone: str | None, start_at: str | None, end_at: str | None, anchor: datetime
+) -> Timetable:
+    start, end = _bound(start_at, rule, zone, is_end=False), _bound(end_at, rule, zone, is_end=True)
+    return Timetable(parse_rule(rule, zone), anchor, start, end)
 
 
 def _at_key(key: str, parse: Callable[[], T]) -> T:

@@ -24,6 +24,8 @@ _CAPACITY = {"allow": MAX_ACTIVE_RUNS, "buffer": 2, "buffer_all": 1 + MAX_WAITIN
 
 def as_of(action: Action, now: datetime) -> Plan:
     """For readers: the action with the slots decided whose fate an active run has sealed."""
+    if not action.active:
+        return Plan(action)
     planner = Planner(action, now)
     decide_blocked(planner)
     plan = planner.plan()
