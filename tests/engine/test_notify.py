@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from rota.core.ids import ActionRef, Caller
-from rota.core.plan import Plan
+from rota.core.plan.planner import Plan
 from rota.sdk.registry import handler
 from rota.storage.ledger import Decision
 from tests.support.web import loopback

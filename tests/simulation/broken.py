@@ -7,7 +7,6 @@ from itertools import count
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from rota.core import plan as plans
 from rota.core.entities.action import NEVER, Action
 from rota.core.errors import Unavailable
 from rota.core.ids import digest, run_id
@@ -77,7 +76,7 @@ def only_wake_ups_start():
         starts._start(planner, starts._leave_queue(planner), token[::-1])
         return replace(plan, action=planner.rewoken())
 
-    return [around(plans, "finish", finish)]
+    return [around(attempts, "finish", finish)]
 
 
 @breaks("on time", seed=1)
@@ -108,7 +107,7 @@ def early_worker_waits():
         at = action.wake_at or now
         return real(action, facts, at if now < at <= now + timedelta(seconds=5) else now, token)
 
-    return [around(Worker, "claim", claim), around(plans, "wake", wake)]
+    return [around(Worker, "claim", claim), around(starts, "wake", wake)]
 
 
 @breaks("on time", seed=1)
@@ -164,7 +163,7 @@ def outcome_needs_its_token():
         other = next((run.token for run in action.active if run.token), token)
         return real(action, token if action.attempt(token) else other, outcome, now)
 
-    return [around(plans, "finish", finish)]
+    return [around(attempts, "finish", finish)]
 
 
 @breaks("each slot once", seed=2)

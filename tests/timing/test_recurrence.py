@@ -5,9 +5,9 @@ from zoneinfo import ZoneInfo
 import pytest
 from dateutil.rrule import rrulestr
 
-from rota.core import plan
 from rota.core.edits.submission import ActionSpec, InitialState, new_action
 from rota.core.entities.definition import Definition, Schedule
+from rota.core.plan import controls
 from rota.core.summaries import preview
 from rota.timing import Timetable, TimingError, parse_rule
 
@@ -164,6 +164,8 @@ def test_an_edit_keeps_the_weeks_unless_it_names_others(change, next_slot):
         return Definition(handler="cleanup", schedule=schedule)
 
     made = new_action("u", "a", "i", ActionSpec(definition=definition()), InitialState(), WEDNESDAY)
-    action = plan.create(made, WEDNESDAY).action
-    edit = plan.edit(action, definition(**change), action.origin, None, WEDNESDAY + timedelta(7))
+    action = controls.create(made, WEDNESDAY).action
+    edit = controls.edit(
+        action, definition(**change), action.origin, None, WEDNESDAY + timedelta(7)
+    )
     assert f"{edit.action.next_slot:%m-%d %H:%M}" == next_slot

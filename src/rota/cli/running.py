@@ -31,7 +31,7 @@ from rota.core.entities.run import Run
 from rota.core.errors import Invalid, NotFound, RotaError, Unreadable
 from rota.core.ids import ActionRef
 from rota.core.payloads import JsonObject
-from rota.core.plan import is_backfilling
+from rota.core.plan.controls import is_backfilling
 from rota.core.text import counted
 from rota.engine.attempt import WorkResult, results
 from rota.engine.dispatcher import SEEN_THROUGH

@@ -18,8 +18,8 @@ from rota.api.app import respond
 from rota.api.http import ApiRequest
 from rota.client.connection import Outgoing, Transport
 from rota.core.ids import UNLISTED, ActionRef, Caller
-from rota.core.plan import as_of
 from rota.core.plan.planner import NextStart, next_turn
+from rota.core.plan.slots import as_of
 from rota.engine.worker import Worker
 from rota.ports.runtime import Clock, WakeUp
 from rota.sdk import registry

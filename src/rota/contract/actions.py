@@ -22,7 +22,6 @@ from rota.contract.verbs import (
     read_as,
     verb,
 )
-from rota.core import plan as plans
 from rota.core.edits import diff
 from rota.core.edits.manifest import Manifest
 from rota.core.edits.submission import Submission, submitted
@@ -41,6 +40,9 @@ from rota.core.entities.grant import Refusal
 from rota.core.entities.run import Run, RunStatus, Usage, WaitingFor
 from rota.core.errors import NotFound
 from rota.core.payloads import JsonObject, given
+from rota.core.plan.controls import is_backfilling
+from rota.core.plan.planner import live_rows
+from rota.core.plan.slots import as_of
 from rota.core.plan.starts import stale_since
 from rota.core.summaries import MAX_PREVIEWED, Preview
 from rota.core.values import AnyCase, Input, Line, Model, Time, storable
@@ -104,7 +106,7 @@ class BackfillView(Model):
     def latest(cls, action: Action) -> Self:
         if action.backfill is None:
             raise NotFound("backfill", action.id)
-        return cls.of(action.backfill, is_running=plans.is_backfilling(action))
+        return cls.of(action.backfill, is_running=is_backfilling(action))
 
 
 class TroubleView(Model):
@@ -162,8 +164,8 @@ class ActionView(Model):
         *,
         warnings: Sequence[str] = (),
     ) -> Self:
-        action = plans.as_of(stored, now).action
-        live = plans.live_rows(action)
+        action = as_of(stored, now).action
+        live = live_rows(action)
         waits = [row.waiting_for for row in live if row.waiting_for]
         needs_owner = action.health != "ok" or any(wait.approval_id for wait in waits)
         return cls(

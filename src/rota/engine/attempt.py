@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from rota.core import plan as plans
 from rota.core.entities.action import NEVER, Action, LiveRun
 from rota.core.entities.agent import Agent
 from rota.core.entities.job import Job
@@ -23,8 +22,10 @@ from rota.core.limits import (
     RENEW_AFTER,
 )
 from rota.core.payloads import JsonObject
-from rota.core.plan import Plan
+from rota.core.plan import attempts as plans
 from rota.core.plan.attempts import may_lack_usage
+from rota.core.plan.planner import Plan, active_row
+from rota.core.plan.starts import claimed_at
 from rota.core.plan.traces import ids_of
 from rota.core.values import replace
 from rota.ports.runner import Runner, Started, WarmRunner
@@ -72,7 +73,7 @@ class AttemptSupervisor:
     """Renews a running attempt's lease, stores its log, and sees when it is asked to stop."""
 
     def __init__(self, ledger: Ledger, claimed: Loaded, run: LiveRun, log_every: timedelta) -> None:
-        began = plans.claimed_at(claimed.action, run)
+        began = claimed_at(claimed.action, run)
         self.deadline = began + claimed.action.schedule.timeout
         self.stop_by: datetime | None = None
         # The action as last seen. Usually nothing touches it meanwhile, which saves a read.
@@ -303,7 +304,7 @@ class Attempt:
         if run_id not in {row.id for row in plan.rows} | {run.id for run in plan.action.active}:
             self._admission.release(self.action.user, self._run)
         going_on = [each for each in plan.action.active if each.id == run_id and not each.token]
-        rows = (plans.active_row(plan.action, each) for each in going_on)
+        rows = (active_row(plan.action, each) for each in going_on)
         return WorkResult(self.ref, (*plan.rows, *rows))
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from rota.core.entities.agent import Agent
 from rota.core.errors import Unreadable
 from rota.core.ids import ActionRef
-from rota.core.plan import Plan
+from rota.core.plan.planner import Plan
 from rota.core.plan.pools import next_user, rank_in_dispatcher
 from rota.ports.runtime import WakeUp
 from rota.ports.store import Due, Item, Key, Store

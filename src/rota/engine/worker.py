@@ -8,7 +8,6 @@ from datetime import datetime, timedelta
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from rota.core import plan as plans
 from rota.core.entities.action import Action, LiveRun, Notice
 from rota.core.entities.agent import Agent
 from rota.core.entities.definition import fingerprint
@@ -16,11 +15,11 @@ from rota.core.entities.grant import Grant, Refusal
 from rota.core.errors import NotFound
 from rota.core.ids import ActionRef
 from rota.core.limits import LONGEST_EARLY_WAIT
-from rota.core.plan import Facts, Plan
+from rota.core.plan import starts as plans
 from rota.core.plan.notices import FIRST_TRIES, owners_channels, private_channels
-from rota.core.plan.planner import NextStart, next_turn
+from rota.core.plan.planner import NextStart, Plan, next_turn
 from rota.core.plan.reminders import still_to_tell
-from rota.core.plan.starts import holds_until, started_later
+from rota.core.plan.starts import Facts, holds_until, started_later
 from rota.engine.attempt import Attempt, Claim, WorkResult
 from rota.engine.ready import Foreseen, PlannedStart
 from rota.ports.host import Gateways

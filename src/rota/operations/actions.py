@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from rota.core import plan as plans
 from rota.core.edits.submission import (
     ActionSpec,
     InitialState,
@@ -34,6 +33,8 @@ from rota.core.errors import (
 from rota.core.ids import Caller, digest, run_id, timed_id
 from rota.core.limits import LONGEST_RUN
 from rota.core.payloads import JsonObject, canonical_json
+from rota.core.plan import controls as plans
+from rota.core.plan.planner import Plan
 from rota.operations.checks import checked, interval_problems, unknown_agent, unusable_pool
 from rota.ports.store import Delete, Write
 from rota.sdk import registry
@@ -176,7 +177,7 @@ class Actions:
             old, spec = ActionSpec.of(action), spec_for(action)
             fields = ", ".join(spec.changes_from(old))
             if not fields:
-                return Decision(plans.Plan(action))
+                return Decision(Plan(action))
             quotas = self.users.quotas(caller.user, spec.origin.project)
             place = self._admit(caller, action_id, spec, old, quotas, census)
             plan = plans.edit(action, spec.definition, spec.origin, spec.named_grant, now)

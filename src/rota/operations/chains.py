@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
-from rota.core import plan as plans
 from rota.core.edits.submission import Submission
 from rota.core.entities.action import Action, LiveRun
 from rota.core.entities.job import Job
@@ -13,6 +12,8 @@ from rota.core.errors import Conflict, Invalid, OverQuota, RotaError, refused_at
 from rota.core.ids import Caller, digest, run_id
 from rota.core.limits import MAX_CHAIN_DEPTH, MAX_CHAINED_PER_HOUR, MAX_INPUT_BYTES
 from rota.core.payloads import JsonObject, check_json
+from rota.core.plan import controls as plans
+from rota.core.plan.planner import Plan
 from rota.operations.actions import Actions
 from rota.sdk import registry
 from rota.storage.ledger import Decision
@@ -90,7 +91,7 @@ class Chains:
 
         def decide(action: Action, now: datetime) -> Decision:
             if job.dry_run:
-                return Decision(plans.Plan(action))
+                return Decision(Plan(action))
             record = ledger.change_record(_caller(job), job.action_id, "triggered", run.id)
             return Decision(plans.run_later(action, run, now), [record])
 

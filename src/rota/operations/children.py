@@ -12,9 +12,9 @@ from rota.core.entities.run import Children, Outcome, Run
 from rota.core.entities.step import Batch, Fanout, KeptConfig
 from rota.core.errors import Invalid, NotFound
 from rota.core.ids import ActionRef, Caller, digest
-from rota.core.plan import Plan
 from rota.core.plan import children as plans
 from rota.core.plan.controls import steps_to_keep
+from rota.core.plan.planner import Plan
 from rota.operations.actions import Actions
 from rota.ports.store import Item, Put
 from rota.sdk import registry

@@ -7,7 +7,6 @@ from datetime import datetime
 from rota.contract import runs as verbs
 from rota.contract.runs import AnsweredApproval, ApprovalView, CallView, LogPiece, StepView
 from rota.contract.verbs import Page
-from rota.core import plan as plans
 from rota.core.entities.action import Action, LiveRun
 from rota.core.entities.masking import masked_name
 from rota.core.entities.run import Run, WaitingFor
@@ -16,7 +15,8 @@ from rota.core.errors import Conflict, Invalid, NotFound, OverQuota, refused_at
 from rota.core.ids import ActionRef, digest, parent_run, root_run, run_id, timed_id
 from rota.core.limits import MAX_UNREAD_SIGNALS
 from rota.core.payloads import to_json
-from rota.core.plan import Plan
+from rota.core.plan import controls as plans
+from rota.core.plan.planner import Plan, live_rows
 from rota.core.values import check_id
 from rota.operations.calls import Call, Operations
 from rota.operations.children import copy_for_rerun
@@ -96,7 +96,7 @@ def send_signal(call: Call, request: verbs.SendSignal) -> Run:
 
     def decide(action: Action, now: datetime) -> Decision:
         plan = plans.end_wait(action, wanted, WaitingFor(kind="signal", name=signal.name), now)
-        if all(row.id != wanted for row in plans.live_rows(plan.action)):
+        if all(row.id != wanted for row in live_rows(plan.action)):
             raise Conflict(f"run {wanted} has ended, and takes no signal", code="run_ended")
         unread = [item for item, _ in items.signals()]
         if len(unread) >= MAX_UNREAD_SIGNALS:

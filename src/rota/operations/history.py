@@ -16,7 +16,6 @@ from typing import Any
 from rota.contract import runs as verbs
 from rota.contract.actions import ListChanges
 from rota.contract.verbs import Page, Paged
-from rota.core import plan as plans
 from rota.core.edits.submission import requested_time
 from rota.core.entities.action import Action, Change, Entry
 from rota.core.entities.grant import Refusal
@@ -27,6 +26,7 @@ from rota.core.explain import TOLD_CHANGES, Evidence, Explanation, explain, expl
 from rota.core.ids import ActionRef, parent_run, slot_prefix
 from rota.core.limits import REQUEST_BUDGET
 from rota.core.plan.children import ORPHANED
+from rota.core.plan.slots import as_of
 from rota.core.spending import Month, Spending, month_needs
 from rota.core.summaries import Stats, Upcoming, coming, stats_of
 from rota.operations.calls import Call, foreign_cursor
@@ -192,7 +192,7 @@ def why(call: Call, request: verbs.ExplainSlot) -> Explanation:
         last = last if caller.is_operator else masked(last, ref.user)
         cause = f"{last.by} deleted it at {format_time(last.at)}" if last else ""
         raise NotFound("action", ref.id, cause)
-    action = plans.as_of(loaded.action, now).action
+    action = as_of(loaded.action, now).action
     asked, zone = action.reached(now), action.schedule.rule.timezone
     if at := request.at:
         asked = requested_time("at", str(at), now, zone, end_of_day=True, looking_back=True)

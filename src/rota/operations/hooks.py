@@ -18,7 +18,7 @@ from rota.core.errors import NotFound, OverQuota, Unavailable
 from rota.core.expressions import TooCostly, holds
 from rota.core.ids import ActionRef
 from rota.core.payloads import clip
-from rota.core.plan import Plan
+from rota.core.plan.planner import Plan
 from rota.core.plan.starts import ring
 from rota.core.values import SecretRef, check_id, check_user_id
 from rota.operations.actions import with_hook_key

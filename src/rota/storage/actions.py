@@ -15,8 +15,9 @@ from rota.core.entities.run import Run
 from rota.core.errors import NotFound, Unreadable
 from rota.core.ids import UNLISTED, ActionRef, slot_prefix
 from rota.core.payloads import to_json
-from rota.core.plan import as_of, live_rows
+from rota.core.plan.planner import live_rows
 from rota.core.plan.pools import rank, rank_in_dispatcher
+from rota.core.plan.slots import as_of
 from rota.core.plan.starts import refusal_of
 from rota.core.values import replace
 from rota.ports.store import FORMAT, Delete, Item, Key

@@ -29,8 +29,8 @@ from rota.core.entities.budget import (
 from rota.core.errors import NotFound, RotaError, Unreadable
 from rota.core.ids import ActionRef
 from rota.core.limits import REQUEST_BUDGET
-from rota.core.plan import Plan
 from rota.core.plan import pools as plans
+from rota.core.plan.planner import Plan
 from rota.core.plan.pools import NO_POOL, PoolOffer, free_permit, next_user
 from rota.storage import keys
 from rota.storage.ledger import Decision, Ledger

@@ -35,11 +35,11 @@ from rota.core.errors import (
 )
 from rota.core.ids import ActionRef, digest
 from rota.core.limits import LEASE_GRACE
-from rota.core.plan import Plan
 from rota.core.plan import budgets as plans
 from rota.core.plan.attempts import settle
 from rota.core.plan.budgets import Balance, Reservations, Shortfall, Spender
 from rota.core.plan.notices import owners_channels
+from rota.core.plan.planner import Plan
 from rota.core.spending import UNKNOWN
 from rota.core.text import short_line
 from rota.ports.host import RoomReserved, RoomSpent

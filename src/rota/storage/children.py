@@ -16,8 +16,8 @@ from rota.core.entities.run import Children, Run
 from rota.core.errors import NotFound, RotaError
 from rota.core.ids import ActionRef, child_id, parent_run
 from rota.core.limits import REQUEST_BUDGET
-from rota.core.plan import Plan
 from rota.core.plan import children as plans
+from rota.core.plan.planner import Plan
 from rota.ports.store import Delete, Expect, Item, Key, Put, Write
 from rota.storage import keys
 from rota.storage.actions import action_of, lanes_of

@@ -15,9 +15,8 @@ from rota.core.errors import NotFound, Unavailable, Unreadable
 from rota.core.ids import ActionRef, Caller, timed_id
 from rota.core.limits import COMMIT_HORIZON, KILL_BEFORE_LEASE_ENDS
 from rota.core.payloads import JsonObject
-from rota.core.plan import Plan
 from rota.core.plan.attempts import finish, is_teardown, teardown_of
-from rota.core.plan.planner import overdue_at, wakes_for_a_lease
+from rota.core.plan.planner import Plan, overdue_at, wakes_for_a_lease
 from rota.core.plan.traces import Span, traced
 from rota.core.values import replace
 from rota.ports.runner import Spans

@@ -18,8 +18,7 @@ from rota.core.entities.budget import USERS_OWN, Pool, is_own, turns_of
 from rota.core.entities.definition import Priority
 from rota.core.ids import digest, slot_prefix, time_prefix
 from rota.core.limits import END_AFTER_STOP
-from rota.core.plan import Plan
-from rota.core.plan.planner import overdue_at
+from rota.core.plan.planner import Plan, overdue_at
 from rota.core.plan.pools import rank
 from rota.core.values import replace
 from rota.ports.store import Delete, Expect, Item, Key, Write

@@ -21,8 +21,8 @@ from rota.core.entities.run import Outcome, Run, Usage
 from rota.core.errors import Conflict
 from rota.core.ids import digest, run_id
 from rota.core.payloads import JsonObject, to_json
-from rota.core.plan import time_to_run_again
 from rota.core.plan.budgets import Spender
+from rota.core.plan.controls import time_to_run_again
 from rota.core.secrets import hide
 from rota.core.values import SecretRef
 from rota.operations.children import ChildrenInPlace

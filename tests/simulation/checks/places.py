@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from rota.core.entities.action import Action, LiveRun
-from rota.core.plan import claimed_at
+from rota.core.plan.starts import claimed_at
 from tests.simulation.checks.step import require
 
 SIZE, IDLE, LOST = "never over its size", "never idle", "no place is lost"

@@ -1,13 +1,12 @@
 """An action's outbox of notices. They go out in order, and each is claimed like an attempt."""
 
-from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Sequence
+from datetime import timedelta
 
 from rota.core.entities.action import Action, Notice
 from rota.core.entities.agent import Agent, Channel
 from rota.core.entities.masking import masked_sentence
-from rota.core.plan.attempts import settle
-from rota.core.plan.planner import Plan, Planner
+from rota.core.plan.planner import Planner
 from rota.core.values import replace
 
 # They span more than a day. After the first few, the operator's alarm is raised.
@@ -34,25 +33,14 @@ def claim_notice(planner: Planner, agent: Agent | None) -> Notice | None:
         return None
     # The deletion of a user waits for their teardowns.
     if (tries := notice.tries + 1) > (FIRST_TRIES if action.tears_down else MAX_TRIES):
-        _put(planner, notice, None)
+        replace_notice(planner, notice, None)
         return None
     claimed = replace(notice, tries=tries, due_at=planner.now + _BETWEEN_TRIES * tries)
-    _put(planner, notice, claimed)
+    replace_notice(planner, notice, claimed)
     return replace(claimed, text=masked_sentence(notice.text, action.user))
 
 
-def notice_sent(
-    action: Action, notice_id: str, channels: Iterable[str], now: datetime, *, done: bool
-) -> Plan:
-    """Record the channels that have a notice, and drop it once none is left to try."""
-    planner = settle(action, now)
-    for notice in planner.action.notices:
-        if notice.id == notice_id:
-            _put(planner, notice, None if done else replace(notice, sent=tuple(channels)))
-    return planner.plan()
-
-
-def _put(planner: Planner, old: Notice, new: Notice | None) -> None:
+def replace_notice(planner: Planner, old: Notice, new: Notice | None) -> None:
     if new != old:
         notices = (new if each is old else each for each in planner.action.notices)
         planner.action = replace(planner.action, notices=tuple(filter(None, notices)))

@@ -5,7 +5,7 @@ that was rung: it only silences it, and the check after that finds whatever came
 burst writes to its action once a run, and still no event is overlooked.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -17,7 +17,7 @@ from rota.core.entities.run import Outcome
 from rota.core.ids import run_id
 from rota.core.limits import FIRST_LEASE, LEASE_GRACE, OUTAGE, SILENT_EXECUTOR
 from rota.core.plan.attempts import end, refuse, request_stop, settle
-from rota.core.plan.notices import claim_notice, owners_channels
+from rota.core.plan.notices import claim_notice, owners_channels, replace_notice
 from rota.core.plan.planner import (
     NextStart,
     Plan,
@@ -109,6 +109,17 @@ def holds_until(action: Action, facts: Facts, plan: Plan) -> datetime | None:
 def started_later(plan: Plan, now: datetime) -> Plan:
     planner, [run] = Planner(plan.action, now), plan.action.active
     return planner.plan(start=_start(planner, replace(run, started_at=None), run.token or ""))
+
+
+def notice_sent(
+    action: Action, notice_id: str, channels: Iterable[str], now: datetime, *, done: bool
+) -> Plan:
+    """Record the channels that have a notice, and drop it once none is left to try."""
+    planner = settle(action, now)
+    for notice in planner.action.notices:
+        if notice.id == notice_id:
+            replace_notice(planner, notice, None if done else replace(notice, sent=tuple(channels)))
+    return planner.plan()
 
 
 def _take_turn(planner: Planner, turn: NextStart, facts: Facts) -> LiveRun | None:
