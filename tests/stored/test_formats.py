@@ -13,8 +13,8 @@ from rota.adapters.sqlite import SqliteStore
 from rota.core.errors import Unreadable
 from rota.core.ids import ActionRef
 from rota.core.plan.attempts import settle
+from rota.core.plan.notices import TIMED_OUT
 from rota.core.plan.planner import DAY
-from rota.core.plan.reminders import TIMED_OUT
 from rota.ports.runtime import WakeUp
 from rota.ports.store import FORMAT, Put
 from rota.storage import keys

@@ -12,7 +12,7 @@ from rota.core.entities.definition import UNMET
 from rota.core.entities.step import Approval
 from rota.core.ids import DEFAULT_USER, root_run
 from rota.core.payloads import JsonObject
-from rota.core.plan.reminders import TIMED_OUT
+from rota.core.plan.notices import TIMED_OUT
 from rota.core.text import counted, format_dollars, shorten, visible
 from rota.delivery import markdown
 from rota.delivery.markdown import Message

@@ -16,9 +16,8 @@ from rota.core.errors import NotFound
 from rota.core.ids import ActionRef
 from rota.core.limits import LONGEST_EARLY_WAIT
 from rota.core.plan import starts as plans
-from rota.core.plan.notices import FIRST_TRIES, owners_channels, private_channels
+from rota.core.plan.notices import FIRST_TRIES, owners_channels, private_channels, still_to_tell
 from rota.core.plan.planner import NextStart, Plan, next_turn
-from rota.core.plan.reminders import still_to_tell
 from rota.core.plan.starts import Facts, holds_until, started_later
 from rota.engine.attempt import Attempt, Claim, WorkResult
 from rota.engine.ready import Foreseen, PlannedStart

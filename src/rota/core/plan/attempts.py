@@ -14,8 +14,8 @@ from rota.core.limits import (
     MAX_ERROR_BYTES,
 )
 from rota.core.payloads import clip
+from rota.core.plan.notices import follow_up_questions, note_news, note_success, tell_of_questions
 from rota.core.plan.planner import Plan, Planner, is_idle, overdue_at
-from rota.core.plan.reminders import follow_up_questions, note_news, note_success, tell_of_questions
 from rota.core.plan.slots import decide_blocked, decide_overdue
 from rota.core.values import replace
 from rota.timing import format_duration

@@ -17,7 +17,7 @@ from rota.core.entities.run import Outcome
 from rota.core.ids import run_id
 from rota.core.limits import FIRST_LEASE, LEASE_GRACE, OUTAGE, SILENT_EXECUTOR
 from rota.core.plan.attempts import end, refuse, request_stop, settle
-from rota.core.plan.notices import claim_notice, owners_channels, replace_notice
+from rota.core.plan.notices import claim_notice, owners_channels, replace_notice, review_health
 from rota.core.plan.planner import (
     NextStart,
     Plan,
@@ -28,7 +28,6 @@ from rota.core.plan.planner import (
     trigger_is_first,
 )
 from rota.core.plan.pools import NO_POOL, PoolOffer, dequeued, enter
-from rota.core.plan.reminders import review_health
 from rota.core.plan.slots import pause_detail
 from rota.core.values import replace
 from rota.timing import format_duration
