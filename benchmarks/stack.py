@@ -9,8 +9,7 @@ import benchmarks.sides.rota_handler  # noqa: F401  Actions may name only a know
 from rota.adapters.clocks import ManualClock
 from rota.contract.runs import ListRuns
 from rota.core.edits.submission import Submission
-from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, Run, Usage
+from rota.core.entities.run import Job, Outcome, Run, Usage
 from rota.core.ids import Caller
 from rota.engine.executor import Executor
 from rota.operations.history import list_runs

@@ -16,8 +16,7 @@ from benchmarks.stack import CALLER, MINUTE, Stack
 from benchmarks.timing import in_turns, timed
 from rota import Client
 from rota.adapters.sqlite import SqliteStore
-from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, Usage
+from rota.core.entities.run import Job, Outcome, Usage
 from rota.ports.model import Completion, Question, ToolCall
 from rota.ports.runner import Supervisor
 from rota.ports.runtime import WakeUp

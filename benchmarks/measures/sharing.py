@@ -21,8 +21,7 @@ from rota.adapters.sqlite import SqliteStore
 from rota.contract.stack import CreatePool
 from rota.core.edits.submission import Submission
 from rota.core.entities.budget import Pool
-from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome
+from rota.core.entities.run import Job, Outcome
 from rota.engine.attempt import Claim
 from rota.operations.pools import create_pool
 from rota.ports.runner import Supervisor

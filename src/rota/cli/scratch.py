@@ -41,8 +41,7 @@ from rota.client.client import Client
 from rota.client.local import Local
 from rota.core.edits.submission import Submission, json_field_names
 from rota.core.entities.action import NEVER
-from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, Run, Usage, WaitingFor
+from rota.core.entities.run import Job, Outcome, Run, Usage, WaitingFor
 from rota.core.entities.step import Approval, Step
 from rota.core.entities.transcript import CallRecord
 from rota.core.errors import Invalid, Misconfigured, OverQuota, RotaError

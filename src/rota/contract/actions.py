@@ -35,7 +35,7 @@ from rota.core.entities.action import (
     State,
 )
 from rota.core.entities.definition import Priority, block_of
-from rota.core.entities.event import MAX_EVENT_BYTES, MAX_GIVEN_EVENTS, HookView
+from rota.core.entities.event import MAX_EVENT_BYTES, MAX_GIVEN_EVENTS
 from rota.core.entities.grant import Refusal
 from rota.core.entities.run import Run, RunStatus, Usage, WaitingFor
 from rota.core.errors import NotFound
@@ -388,6 +388,21 @@ class TriggerAction(ById, Verb[Triggered]):
         None
     )
     dry_run: Annotated[bool, Field(description="Preview, with a handler that can.")] = False
+
+
+class EventView(Model):
+    id: str
+    key: str = Field(description="As in a run's `events`.")
+    received_at: Time
+    bytes: int
+    status: Literal["waiting", "filtered", "taken"]
+    run_id: str | None
+    run_status: RunStatus | None
+
+
+class HookView(Model):
+    hook_url: str
+    events: list[EventView] = Field(description="The latest 20, newest first.")
 
 
 @verb("GET", "/actions/{action_id}/hook")

@@ -30,7 +30,7 @@ from uuid import UUID
 
 from pydantic import AnyUrl, BaseModel
 
-from rota.core.entities.job import Job
+from rota.core.entities.run import Job
 from rota.core.entities.step import Identity
 from rota.core.ids import digest
 from rota.core.payloads import canonical_json

@@ -11,8 +11,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, NoReturn, TypeVar, cast
 
-from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, OutcomeKind, Wait
+from rota.core.entities.run import Job, Outcome, OutcomeKind, Wait
 from rota.core.entities.step import Step, StepKind, ancestors_of, parent_of
 from rota.core.errors import Conflict, Invalid, RotaError, Unavailable
 from rota.core.ids import digest

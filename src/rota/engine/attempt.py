@@ -8,8 +8,7 @@ from datetime import datetime, timedelta
 
 from rota.core.entities.action import NEVER, Action, LiveRun
 from rota.core.entities.agent import Agent
-from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, Run, Usage
+from rota.core.entities.run import Job, Outcome, Run, Usage
 from rota.core.entities.step import KeptConfig
 from rota.core.errors import NotFound, RotaError, Unavailable, Unreadable
 from rota.core.ids import ActionRef, digest, root_run

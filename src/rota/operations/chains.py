@@ -7,7 +7,7 @@ from datetime import datetime
 
 from rota.core.edits.submission import Submission
 from rota.core.entities.action import Action, LiveRun
-from rota.core.entities.job import Job
+from rota.core.entities.run import Job
 from rota.core.errors import Conflict, Invalid, OverQuota, RotaError, refused_at
 from rota.core.ids import Caller, digest, run_id
 from rota.core.limits import MAX_CHAIN_DEPTH, MAX_CHAINED_PER_HOUR, MAX_INPUT_BYTES

@@ -7,8 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from rota.core.entities.action import Action, LiveRun
-from rota.core.entities.job import Job
-from rota.core.entities.run import Children, Outcome, Run
+from rota.core.entities.run import Children, Job, Outcome, Run
 from rota.core.entities.step import Batch, Fanout, KeptConfig
 from rota.core.errors import Invalid, NotFound
 from rota.core.ids import ActionRef, Caller, digest

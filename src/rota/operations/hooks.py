@@ -9,10 +9,10 @@ from datetime import datetime
 from functools import cache
 from itertools import islice
 
-from rota.contract.actions import GetHook, RotateHook
+from rota.contract.actions import EventView, GetHook, HookView, RotateHook
 from rota.core import signatures
 from rota.core.entities.action import Action
-from rota.core.entities.event import EventView, Hook, HookView, StoredEvent
+from rota.core.entities.event import Hook, StoredEvent
 from rota.core.entities.run import RunStatus
 from rota.core.errors import NotFound, OverQuota, Unavailable
 from rota.core.expressions import TooCostly, holds

@@ -4,8 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from typing import Protocol
 
-from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome
+from rota.core.entities.run import Job, Outcome
 from rota.core.plan.traces import Attributes, Span
 
 

@@ -22,7 +22,7 @@ from typing import Any, ParamSpec, TypeVar, cast, overload
 from rota.core.entities.agent import Agent, Document, Feedback
 from rota.core.entities.budget import Price, TokenCounts
 from rota.core.entities.event import Event
-from rota.core.entities.job import Job
+from rota.core.entities.run import Job
 from rota.core.entities.step import Answer
 from rota.core.errors import Invalid, refused_at
 from rota.core.ids import digest

@@ -11,8 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome
+from rota.core.entities.run import Job, Outcome
 from rota.core.entities.step import RESULT
 from rota.core.errors import OVER_RUN_BUDGET, Invalid, OverQuota, RotaError, Unavailable
 from rota.core.limits import LONGEST_RETRY_DELAY, MAX_RESULT_BYTES

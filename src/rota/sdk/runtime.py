@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from rota.core.entities.agent import Agent
-from rota.core.entities.job import Job
+from rota.core.entities.run import Job
 from rota.durable.endings import Fail, NoAnswer
 from rota.durable.steps import Steps
 from rota.durable.waits import Waits

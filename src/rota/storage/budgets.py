@@ -22,8 +22,7 @@ from rota.core.entities.budget import (
     run_limits,
 )
 from rota.core.entities.definition import fingerprint
-from rota.core.entities.job import Job
-from rota.core.entities.run import Usage
+from rota.core.entities.run import Job, Usage
 from rota.core.entities.transcript import Hold
 from rota.core.errors import (
     OVER_RUN_BUDGET,

@@ -9,8 +9,7 @@ from zlib import crc32
 
 from rota.core.entities.action import Action, Change, ChangeKind, Entry
 from rota.core.entities.agent import Agent
-from rota.core.entities.job import Job
-from rota.core.entities.run import FAILURES, Outcome, Run
+from rota.core.entities.run import FAILURES, Job, Outcome, Run
 from rota.core.errors import NotFound, Unavailable, Unreadable
 from rota.core.ids import ActionRef, Caller, timed_id
 from rota.core.limits import COMMIT_HORIZON, KILL_BEFORE_LEASE_ENDS

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from threading import Lock
 from typing import get_args
 
-from rota.core.entities.job import Job
 from rota.core.entities.memory import Edits, Remembered, Whose, edited
+from rota.core.entities.run import Job
 from rota.core.ids import ActionRef, digest
 from rota.core.payloads import JsonObject
 from rota.ports.store import Key, Put, Write

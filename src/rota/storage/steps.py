@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import groupby, islice
 
-from rota.core.entities.job import Job
-from rota.core.entities.run import Wait
+from rota.core.entities.run import Job, Wait
 from rota.core.entities.step import KeptConfig, Signal, Step, answer_of
 from rota.core.errors import RotaError, Unavailable
 from rota.core.ids import ActionRef, digest

@@ -15,9 +15,8 @@ from rota.core.edits.submission import without_secrets
 from rota.core.entities.agent import Agent, Feedback, ModelChoice
 from rota.core.entities.definition import Expectations
 from rota.core.entities.event import StoredEvent
-from rota.core.entities.job import Job
 from rota.core.entities.memory import Edit, Edits, Whose
-from rota.core.entities.run import Outcome, Run, Usage
+from rota.core.entities.run import Job, Outcome, Run, Usage
 from rota.core.errors import Conflict
 from rota.core.ids import digest, run_id
 from rota.core.payloads import JsonObject, to_json

@@ -9,8 +9,7 @@ from typing import Any, Literal, Self
 from rota.adapters.clocks import ManualClock
 from rota.contract.runs import CallView
 from rota.core.entities.agent import Document
-from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, Wait, WaitingFor
+from rota.core.entities.run import Job, Outcome, Wait, WaitingFor
 from rota.core.entities.step import Answer, Approval, Signal, Step
 from rota.core.payloads import JsonObject, to_json
 from rota.core.plan.attempts import resumes_at, shown

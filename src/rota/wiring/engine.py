@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from rota.adapters.processes.child import Allowance
 from rota.adapters.processes.forkserver import ForkServer
 from rota.adapters.processes.runner import ProcessRunner
-from rota.core.entities.job import Job
+from rota.core.entities.run import Job
 from rota.engine.worker import Worker
 from rota.ports.runner import Runner
 from rota.sdk.registry import BUILT_IN

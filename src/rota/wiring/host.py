@@ -15,8 +15,7 @@ from rota.adapters.processes.child import Perform, WorkerConnection
 from rota.core.entities.action import Action
 from rota.core.entities.agent import ModelChoice
 from rota.core.entities.budget import Pricing
-from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, Run, Usage
+from rota.core.entities.run import Job, Outcome, Run, Usage
 from rota.core.errors import Invalid, NotFound, OverQuota, RotaError, Unavailable
 from rota.core.ids import DEFAULT_USER
 from rota.core.payloads import JsonObject

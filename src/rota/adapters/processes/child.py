@@ -24,8 +24,7 @@ from dataclasses import astuple
 from typing import NamedTuple
 
 from rota.adapters.processes.tree import die_with, has_descendants, keep_hold, lead_group
-from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, Usage
+from rota.core.entities.run import Job, Outcome, Usage
 from rota.core.limits import KB, MAX_LOG_BYTES
 from rota.core.secrets import hide
 from rota.core.values import STORED

@@ -18,8 +18,7 @@ from typing import Any
 from rota.adapters.processes.child import ChildDescriptors, OutputFilter
 from rota.adapters.processes.forkserver import ForkServer
 from rota.adapters.processes.tree import kill_tree
-from rota.core.entities.job import Job
-from rota.core.entities.run import Outcome, Usage, Wait
+from rota.core.entities.run import Job, Outcome, Usage, Wait
 from rota.core.limits import KB, MAX_MEMORY_BYTES, MAX_RESULT_BYTES
 from rota.core.payloads import size_of
 from rota.core.plan.traces import Span

@@ -15,8 +15,7 @@ from rota.cli.waiting import LIVE, interruptible, note_if_unserved, wait_for_run
 from rota.core.text import counted
 
 if TYPE_CHECKING:
-    from rota.contract.actions import ActionView, BackfillReply, BackfillView
-    from rota.core.entities.event import HookView
+    from rota.contract.actions import ActionView, BackfillReply, BackfillView, HookView
     from rota.core.entities.run import Run
 
 commands = group()

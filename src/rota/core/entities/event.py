@@ -11,7 +11,6 @@ from urllib.parse import parse_qs
 
 from pydantic import ConfigDict, Field, model_validator
 
-from rota.core.entities.run import RunStatus
 from rota.core.errors import Problem
 from rota.core.expressions import Expression
 from rota.core.limits import KB
@@ -74,21 +73,6 @@ class Event(Model):
     body: Any = Field(description="JSON or a form, decoded; or else text.")
     headers: dict[str, str] = Field(description="By name in lower case, less any credentials.")
     received_at: Time
-
-
-class EventView(Model):
-    id: str
-    key: str = Field(description="As in a run's `events`.")
-    received_at: Time
-    bytes: int
-    status: Literal["waiting", "filtered", "taken"]
-    run_id: str | None
-    run_status: RunStatus | None
-
-
-class HookView(Model):
-    hook_url: str
-    events: list[EventView] = Field(description="The latest 20, newest first.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,6 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from rota.core.entities.run import GrantReason, SkipReason
 from rota.core.values import Id, Line, Model, Time, matching
 from rota.timing import format_time
 
@@ -22,6 +21,12 @@ _HEAD = r"arn:aws[a-z-]*:{}:[a-z0-9-]+:[0-9]{{12}}"
 # Either may end in a version or an alias.
 FUNCTION = re.compile(_HEAD.format("lambda") + r":function:[\w.-]+(:[\w$.-]+)?", re.ASCII)
 STATE_MACHINE = re.compile(_HEAD.format("states") + r":stateMachine:[^\s:*?]+(:[\w.-]+)?")
+
+
+GrantReason = Literal["grant_missing", "grant_revoked", "grant_expired", "grant_scope"]
+
+
+SkipReason = Literal["overlap", "missed", "paused", "quota", "agent_inactive", GrantReason]
 
 
 class Grant(Model):

@@ -1,4 +1,4 @@
-"""A run as its history shows it, and the outcome of one attempt at it."""
+"""A run as its history shows it; and one attempt at it, from its job to its outcome."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,8 +7,14 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from rota.core.entities.agent import Agent
+from rota.core.entities.definition import Expectations
+from rota.core.entities.event import StoredEvent
+from rota.core.entities.grant import SkipReason
 from rota.core.entities.memory import Edits, Whose
 from rota.core.entities.transcript import Usage as Usage
+from rota.core.ids import ActionRef
+from rota.core.payloads import JsonObject
 from rota.core.text import counted
 from rota.core.values import Model, Time
 from rota.timing import format_time
@@ -17,8 +23,6 @@ Trigger = Literal["schedule", "manual", "backfill", "child", "event"]
 RunStatus = Literal[
     "pending", "running", "succeeded", "failed", "timed_out", "cancelled", "terminated", "skipped"
 ]
-GrantReason = Literal["grant_missing", "grant_revoked", "grant_expired", "grant_scope"]
-SkipReason = Literal["overlap", "missed", "paused", "quota", "agent_inactive", GrantReason]
 
 FAILURES: frozenset[RunStatus] = frozenset({"failed", "timed_out"})
 
@@ -183,3 +187,55 @@ class Outcome:
     logged: int = 0
     # Set in one that is saved as it comes, and folded into the history later.
     ended_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    user: str
+    action_id: str
+    run_id: str
+    handler: str
+    config: JsonObject
+    input: Any
+    agent: Agent | None
+    trigger: Trigger
+    slot: datetime
+    attempt: int
+    last_attempt: bool
+    idempotency_key: str
+    # Of the first attempt, so that ids made from it are the same in a retry.
+    started_at: datetime
+    deadline: datetime
+    # Of the whole run, by its `max_duration`.
+    ends_by: datetime
+    grant_id: str
+    expect: Expectations | None = None
+    # The schedule's, for a time that names none.
+    timezone: str = "UTC"
+    events: tuple[StoredEvent, ...] = ()
+    project: str | None = None
+    # The only folder from which files may be read as sources.
+    folder: str | None = None
+    depth: int = 0
+    dry_run: bool = False
+    checkpoint: JsonObject | None = None
+    previous_run_id: str | None = None
+    # Set if the run may have saved steps. Their idempotency keys are made from it.
+    step_keys: str | None = None
+    began_in_format_2: bool = False
+    # The run was cancelled while it waited, and is resumed only to stop what it had started.
+    stopping: bool = False
+    # Of a child: its lane's id, and the idempotency key of the run whose budget it shares.
+    lane: str | None = None
+    budget_key: str | None = None
+    # If the run is traced, the ids of its trace and of this attempt's span.
+    trace: tuple[int, int] | None = None
+
+    @property
+    def ref(self) -> ActionRef:
+        return ActionRef(self.user, self.action_id)
+
+    @property
+    def holder(self) -> ActionRef:
+        """The item in which its run is live."""
+        return ActionRef(self.user, self.lane or self.action_id)

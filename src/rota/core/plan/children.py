@@ -9,8 +9,7 @@ from datetime import datetime
 
 from rota.core.entities.action import Action, Lane, LiveRun
 from rota.core.entities.definition import Definition, Expectations
-from rota.core.entities.job import Job
-from rota.core.entities.run import Children, Run
+from rota.core.entities.run import Children, Job, Run
 from rota.core.entities.step import Fanout
 from rota.core.ids import UNLISTED
 from rota.core.plan.attempts import ready, request_stop, settle

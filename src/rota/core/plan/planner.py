@@ -18,7 +18,8 @@ from rota.core.entities.action import (
     Trouble,
 )
 from rota.core.entities.event import Inbox
-from rota.core.entities.run import FAILURES, Children, Run, RunStatus, SkipReason, Usage
+from rota.core.entities.grant import SkipReason
+from rota.core.entities.run import FAILURES, Children, Run, RunStatus, Usage
 from rota.core.ids import run_id, timed_id
 from rota.core.limits import END_AFTER_STOP, MAX_ACTIVE_RUNS, MAX_NOTICES, MAX_ROWS_FOR_WAITING
 from rota.core.payloads import JsonObject, summary_json
