@@ -14,7 +14,7 @@ from rota.api.http import ApiRequest, ApiResponse, error_response, refused
 from rota.api.public import PublicRoute, public_route
 from rota.contract.actions import TriggerAction
 from rota.contract.verbs import Route
-from rota.core.entities.masking import masked
+from rota.core.entities.access import masked
 from rota.core.errors import (
     AccessDenied,
     Invalid,

@@ -25,6 +25,7 @@ from rota.contract.verbs import (
 from rota.core.edits import diff
 from rota.core.edits.manifest import Manifest
 from rota.core.edits.submission import Submission, submitted
+from rota.core.entities.access import Refusal
 from rota.core.entities.action import (
     STATUS_LETTERS,
     Action,
@@ -36,7 +37,6 @@ from rota.core.entities.action import (
 )
 from rota.core.entities.definition import Priority, block_of
 from rota.core.entities.event import MAX_EVENT_BYTES, MAX_GIVEN_EVENTS
-from rota.core.entities.grant import Refusal
 from rota.core.entities.run import Run, RunStatus, Usage, WaitingFor
 from rota.core.errors import NotFound
 from rota.core.payloads import JsonObject, given

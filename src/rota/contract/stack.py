@@ -18,9 +18,9 @@ from rota.contract.verbs import (
     read_as,
     verb,
 )
+from rota.core.entities.access import Grant, Scopes
 from rota.core.entities.budget import Pool, PoolTerms, Quota
 from rota.core.entities.definition import Priority
-from rota.core.entities.grant import Grant, Scopes
 from rota.core.payloads import JsonObject
 from rota.core.values import Id, Line, Model, Time
 

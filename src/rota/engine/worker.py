@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
+from rota.core.entities.access import Grant, Refusal
 from rota.core.entities.action import Action, LiveRun, Notice
 from rota.core.entities.agent import Agent
 from rota.core.entities.definition import fingerprint
-from rota.core.entities.grant import Grant, Refusal
 from rota.core.errors import NotFound
 from rota.core.ids import ActionRef
 from rota.core.limits import LONGEST_EARLY_WAIT

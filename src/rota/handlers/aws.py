@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Annotated
 
-from rota.core.entities.grant import FUNCTION, STATE_MACHINE, execution_arn, is_express
+from rota.core.entities.access import FUNCTION, STATE_MACHINE, execution_arn, is_express
 from rota.core.errors import NotFound, Unavailable
 from rota.core.limits import KB, MAX_ERROR_BYTES
 from rota.core.payloads import JsonObject, check_json, clip, to_json

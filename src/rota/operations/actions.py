@@ -14,13 +14,12 @@ from rota.core.edits.submission import (
     require_a_future,
     split_patch,
 )
+from rota.core.entities.access import Grant, check_grant, masked_sentence, narrowest_scope
 from rota.core.entities.action import Action, ChangeKind, Entry, LiveRun
 from rota.core.entities.agent import Agent, AgentDefinition, Origin
 from rota.core.entities.budget import Pool
 from rota.core.entities.definition import Definition, fingerprint
 from rota.core.entities.event import StoredEvent
-from rota.core.entities.grant import Grant, check_grant, narrowest_scope
-from rota.core.entities.masking import masked_sentence
 from rota.core.errors import (
     Conflict,
     GrantRefused,

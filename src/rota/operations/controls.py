@@ -7,8 +7,8 @@ from rota.contract import actions as verbs
 from rota.contract.actions import ActionPage, ActionView, BackfillView
 from rota.contract.verbs import Deleted
 from rota.core.edits.submission import requested_time, without_echoes
+from rota.core.entities.access import Refusal
 from rota.core.entities.action import Action, Backfill, Pause, SlotSpan
-from rota.core.entities.grant import Refusal
 from rota.core.errors import Invalid, NotFound, Unreadable
 from rota.core.ids import timed_id
 from rota.core.limits import MAX_BACKFILL_SLOTS

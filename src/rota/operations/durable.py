@@ -7,8 +7,8 @@ from datetime import datetime
 from rota.contract import runs as verbs
 from rota.contract.runs import AnsweredApproval, ApprovalView, CallView, LogPiece, StepView
 from rota.contract.verbs import Page
+from rota.core.entities.access import masked_name
 from rota.core.entities.action import Action, LiveRun
-from rota.core.entities.masking import masked_name
 from rota.core.entities.run import Run, WaitingFor
 from rota.core.entities.step import Answer, Approval, KeptConfig, Signal, Step, answer_of
 from rota.core.errors import Conflict, Invalid, NotFound, OverQuota, refused_at

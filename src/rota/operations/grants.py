@@ -8,8 +8,8 @@ from rota.contract.stack import GrantView
 from rota.contract.verbs import Deleted, Page
 from rota.core import plan as plans
 from rota.core.edits.submission import requested_time
+from rota.core.entities.access import Grant, check_grant
 from rota.core.entities.action import Action
-from rota.core.entities.grant import Grant, check_grant
 from rota.core.errors import Conflict, Invalid, NotFound
 from rota.core.ids import timed_id
 from rota.operations.calls import Call

@@ -17,9 +17,8 @@ from rota.contract import runs as verbs
 from rota.contract.actions import ListChanges
 from rota.contract.verbs import Page, Paged
 from rota.core.edits.submission import requested_time
+from rota.core.entities.access import Refusal, masked
 from rota.core.entities.action import Action, Change, Entry
-from rota.core.entities.grant import Refusal
-from rota.core.entities.masking import masked
 from rota.core.entities.run import Run
 from rota.core.errors import Invalid, NotFound, TooLarge
 from rota.core.explain import TOLD_CHANGES, Evidence, Explanation, explain, explain_run

@@ -7,10 +7,10 @@ from heapq import merge
 from itertools import groupby, islice
 from typing import Any
 
+from rota.core.entities.access import Grant, Refusal
 from rota.core.entities.action import Action, Entry, Lane, SlotSpan
 from rota.core.entities.agent import Agent
 from rota.core.entities.budget import Pool, pool_refusal
-from rota.core.entities.grant import Grant, Refusal
 from rota.core.entities.run import Run
 from rota.core.errors import NotFound, Unreadable
 from rota.core.ids import UNLISTED, ActionRef, slot_prefix

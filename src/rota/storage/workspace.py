@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
 
+from rota.core.entities.access import masked
 from rota.core.entities.action import Action, Entry
 from rota.core.entities.agent import MAX_DOCUMENT_CHARACTERS, Document, Draft, Feedback, Review
-from rota.core.entities.masking import masked
 from rota.core.entities.run import Run
 from rota.core.errors import NotFound
 from rota.core.ids import ActionRef, digest, time_prefix

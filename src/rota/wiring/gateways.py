@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from rota.adapters.secrets import Secrets, Service
+from rota.core.entities.access import is_allowed
 from rota.core.entities.agent import ModelChoice, Search
 from rota.core.entities.budget import Price, Pricing, most_cost
-from rota.core.entities.grant import is_allowed
 from rota.core.errors import AccessDenied
 from rota.core.ids import DEFAULT_USER
 from rota.core.values import SecretRef

@@ -20,7 +20,7 @@ from botocore.exceptions import (
 from botocore.exceptions import ConnectionError as NotConnected
 
 from rota.adapters.aws.clients import client, error_code
-from rota.core.entities.grant import execution_arn, region_of, unqualified
+from rota.core.entities.access import execution_arn, region_of, unqualified
 from rota.core.errors import NotFound, Unavailable
 from rota.core.payloads import json_or_none
 from rota.ports.host import Ending, TargetError

@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_pascal
 
 from rota.cli.convert import Conversion
-from rota.core.entities.grant import FUNCTION, STATE_MACHINE
+from rota.core.entities.access import FUNCTION, STATE_MACHINE
 from rota.core.errors import Invalid, refused_at
 from rota.core.limits import LONGEST_LAMBDA_TIMEOUT, MAX_ATTEMPTS
 from rota.core.payloads import JsonObject, json_or_none

@@ -20,7 +20,7 @@ from rota.client.client import Client, checked_user
 from rota.client.remote import ApiFunction
 from rota.contract.actions import ApplyReply
 from rota.core.edits.manifest import Manifest
-from rota.core.entities.grant import is_allowed
+from rota.core.entities.access import is_allowed
 from rota.core.errors import Conflict, Invalid, RotaError, choices
 from rota.core.secrets import find_refs
 from rota.core.text import counted

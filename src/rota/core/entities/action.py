@@ -12,10 +12,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
+from rota.core.entities.access import SkipReason
 from rota.core.entities.agent import Origin
 from rota.core.entities.definition import Definition, Schedule, fingerprint
 from rota.core.entities.event import Inbox
-from rota.core.entities.grant import SkipReason
 from rota.core.entities.run import AttemptError, Children, RunStatus, Trigger, Usage, WaitingFor
 from rota.core.ids import UNLISTED, ActionRef, run_id
 from rota.core.payloads import JsonObject

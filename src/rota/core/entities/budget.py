@@ -15,7 +15,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from rota.core.entities.grant import Refusal
+from rota.core.entities.access import Refusal
 from rota.core.entities.transcript import Usage
 from rota.core.errors import Problem
 from rota.core.limits import MAX_POOL_SIZE, MAX_USERS_OF_A_POOL

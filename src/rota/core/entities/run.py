@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from rota.core.entities.access import SkipReason
 from rota.core.entities.agent import Agent
 from rota.core.entities.definition import Expectations
 from rota.core.entities.event import StoredEvent
-from rota.core.entities.grant import SkipReason
 from rota.core.entities.memory import Edits, Whose
 from rota.core.entities.transcript import Usage as Usage
 from rota.core.ids import ActionRef

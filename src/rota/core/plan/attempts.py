@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from rota.core.entities.access import Refusal
 from rota.core.entities.action import AUTOMATIC, NEVER, Action, LiveRun, Pause, Slots
-from rota.core.entities.grant import Refusal
 from rota.core.entities.run import FAILURES, AttemptError, Outcome, RunStatus, Wait, WaitingFor
 from rota.core.ids import UNLISTED
 from rota.core.limits import (

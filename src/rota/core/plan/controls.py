@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 
+from rota.core.entities.access import Refusal
 from rota.core.entities.action import NEVER, Action, Backfill, LiveRun, Pause
 from rota.core.entities.agent import Origin
 from rota.core.entities.definition import Definition, Schedule
-from rota.core.entities.grant import Refusal
 from rota.core.entities.memory import standing_alone
 from rota.core.entities.run import Outcome, WaitingFor
 from rota.core.entities.step import RESULT, Step, ancestors_of

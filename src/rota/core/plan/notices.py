@@ -6,10 +6,9 @@ Notices wait in their action's outbox. They go out in order, and each is claimed
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
+from rota.core.entities.access import Refusal, masked_sentence
 from rota.core.entities.action import NEVER, Action, LiveRun, Notice, Question
 from rota.core.entities.agent import Agent, Channel
-from rota.core.entities.grant import Refusal
-from rota.core.entities.masking import masked_sentence
 from rota.core.entities.run import Wait
 from rota.core.entities.step import Approval, Step
 from rota.core.plan.planner import DAY, WEEK, Planner, after

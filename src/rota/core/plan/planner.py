@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
+from rota.core.entities.access import SkipReason
 from rota.core.entities.action import (
     NEVER,
     STATUS_LETTERS,
@@ -18,7 +19,6 @@ from rota.core.entities.action import (
     Trouble,
 )
 from rota.core.entities.event import Inbox
-from rota.core.entities.grant import SkipReason
 from rota.core.entities.run import FAILURES, Children, Run, RunStatus, Usage
 from rota.core.ids import run_id, timed_id
 from rota.core.limits import END_AFTER_STOP, MAX_ACTIVE_RUNS, MAX_NOTICES, MAX_ROWS_FOR_WAITING

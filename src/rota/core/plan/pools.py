@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import count, islice
 
+from rota.core.entities.access import Refusal
 from rota.core.entities.action import Action, LiveRun, Permit
 from rota.core.entities.budget import is_own, named_by
 from rota.core.entities.definition import Priority
-from rota.core.entities.grant import Refusal
 from rota.core.entities.run import WaitingFor
 from rota.core.plan.attempts import settle
 from rota.core.plan.planner import Plan, Planner

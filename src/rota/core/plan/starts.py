@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from rota.core.entities.access import Grant, Refusal, check_grant
 from rota.core.entities.action import Action, LiveRun
 from rota.core.entities.agent import Agent
 from rota.core.entities.event import Hook, Inbox, StoredEvent
-from rota.core.entities.grant import Grant, Refusal, check_grant
 from rota.core.entities.run import Outcome
 from rota.core.ids import run_id
 from rota.core.limits import FIRST_LEASE, LEASE_GRACE, OUTAGE, SILENT_EXECUTOR
