@@ -9,13 +9,12 @@ from urllib.parse import parse_qsl
 from rota.api.http import ApiRequest, ApiResponse, error_response
 from rota.contract.runs import MAX_NOTE_CHARACTERS, Approve, Reject
 from rota.core.entities.access import BY_LINK
-from rota.core.entities.event import MAX_EVENT_BYTES
+from rota.core.entities.event import MAX_EVENT_BYTES, BadSignature
 from rota.core.entities.step import Approval
 from rota.core.errors import Conflict, NotFound, OverQuota
 from rota.core.ids import Caller
 from rota.core.limits import KB
 from rota.core.payloads import to_json
-from rota.core.signatures import BadSignature
 from rota.core.text import visible
 from rota.operations import durable, hooks
 from rota.operations.calls import Operations

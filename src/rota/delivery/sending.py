@@ -9,11 +9,11 @@ from datetime import datetime
 from urllib.parse import urlsplit
 
 from rota.core.entities.agent import Channel, EmailChannel, SlackChannel, WebhookChannel
+from rota.core.entities.event import standard_signature
 from rota.core.errors import OutsideError, RotaError, Unavailable, is_passing
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, to_json
 from rota.core.secrets import hide
-from rota.core.signatures import standard_signature
 from rota.core.text import one_line, shorten
 from rota.core.values import SecretRef
 from rota.delivery.markdown import Message

@@ -10,20 +10,14 @@ from urllib.parse import quote, urljoin, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
+from rota.core.entities.event import signing_key
 from rota.core.limits import KB, MAX_JSON_DEPTH
 from rota.core.payloads import JsonObject, check_json, clip, json_or_none, to_json
 from rota.core.secrets import hide
-from rota.core.signatures import signing_key
 from rota.core.text import well_formed
 from rota.core.values import Duration, Model, Time, between, matching
 from rota.delivery.markdown import MAX_URL_CHARACTERS
-from rota.delivery.sending import (
-    DeliveryError,
-    excerpt,
-    exchange,
-    is_web_url,
-    webhook_headers,
-)
+from rota.delivery.sending import DeliveryError, excerpt, exchange, is_web_url, webhook_headers
 from rota.durable.endings import Fail, TryAgain
 from rota.ports.web import Request, Response, retry_after
 from rota.sdk.context import Context, events_of

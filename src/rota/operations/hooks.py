@@ -10,9 +10,8 @@ from functools import cache
 from itertools import islice
 
 from rota.contract.actions import EventView, GetHook, HookView, RotateHook
-from rota.core import signatures
 from rota.core.entities.action import Action
-from rota.core.entities.event import Hook, StoredEvent
+from rota.core.entities.event import Hook, StoredEvent, delivery_id, is_same, verify
 from rota.core.entities.run import RunStatus
 from rota.core.errors import NotFound, OverQuota, Unavailable
 from rota.core.expressions import TooCostly, holds
@@ -47,7 +46,7 @@ def receive(
     match hook.verify, content:
         case "slack", {"type": "url_verification", "challenge": str(challenge)}:
             return {"challenge": challenge}
-    delivery = signatures.delivery_id(hook.verify, headers, content)
+    delivery = delivery_id(hook.verify, headers, content)
     event = replace(
         event,
         delivery_id=delivery and clip(delivery, _LONGEST_ID),
@@ -117,7 +116,7 @@ def _find(operations: Operations, token: str) -> tuple[Action, Hook]:
         name = urlsafe_b64decode(token.partition(".")[0] + "==").decode()
         action_id, _, user = name.partition(" ")
         loaded = operations.ledger.find(ActionRef(check_user_id(user), check_id(action_id)))
-        if loaded and signatures.is_same(token, loaded.action.hook_token or ""):
+        if loaded and is_same(token, loaded.action.hook_token or ""):
             assert loaded.action.definition.hook is not None
             return loaded.action, loaded.action.definition.hook
     raise _no_hook()
@@ -131,7 +130,7 @@ def _verify(
     try:
         if isinstance(secret, SecretRef):
             secret = operations.secrets().of_hook(action.user, secret.secret)
-        signatures.verify(hook.verify, secret, headers, body, operations.now())
+        verify(hook.verify, secret, headers, body, operations.now())
     except (SecretMissing, ValueError) as error:
         log.error("a hook's secret is unusable", extra={**names(action), "error": str(error)})
         raise Unavailable("the hook's secret is not set, or is not of its scheme") from None

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from standardwebhooks import Webhook
 
-from rota.core.signatures import BadSignature, delivery_id, verify
+from rota.core.entities.event import BadSignature, delivery_id, verify
 
 NOW = datetime(2027, 1, 4, 9, tzinfo=UTC)
 SENT = str(int(NOW.timestamp()))
