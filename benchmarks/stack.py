@@ -8,9 +8,9 @@ from typing import Any, Self
 import benchmarks.sides.rota_handler  # noqa: F401  Actions may name only a known handler.
 from rota.adapters.clocks import ManualClock
 from rota.contract.runs import ListRuns
-from rota.core.edits.submission import Submission
 from rota.core.entities.run import Job, Outcome, Run, Usage
 from rota.core.ids import Caller
+from rota.core.submission import Submission
 from rota.engine.executor import Executor
 from rota.operations.history import list_runs
 from rota.ports.runner import Supervisor

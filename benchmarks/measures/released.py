@@ -29,7 +29,7 @@ _TIME = """
 import gc, time, rota
 from benchmarks.stack import CALLER, MINUTE, Stack, WakeUp
 from rota.adapters.sqlite import SqliteStore
-from rota.core.edits.submission import Submission
+from rota.core.submission import Submission
 from rota.core.entities.agent import Agent
 from rota.storage import keys
 rota.handler("plain")(lambda ctx: None)

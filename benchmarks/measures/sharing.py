@@ -19,9 +19,9 @@ from benchmarks.stack import CALLER, Stack
 from rota import Client
 from rota.adapters.sqlite import SqliteStore
 from rota.contract.stack import CreatePool
-from rota.core.edits.submission import Submission
 from rota.core.entities.budget import Pool
 from rota.core.entities.run import Job, Outcome
+from rota.core.submission import Submission
 from rota.engine.attempt import Claim
 from rota.operations.pools import create_pool
 from rota.ports.runner import Supervisor

@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rota.core.edits.manifest import ActionDocument, AgentDocument, PoolDocument
 from rota.core.entities.agent import ModelChoice
 from rota.core.entities.budget import Budget, Price, Quota
 from rota.core.entities.definition import Expectations, Schedule
 from rota.core.entities.event import Hook
+from rota.core.manifests import ActionDocument, AgentDocument, PoolDocument
 from rota.project.schema import json_schema
 from scripts.reference.markdown import code, codes, table
 from scripts.reference.meanings import meaning

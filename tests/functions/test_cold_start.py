@@ -35,7 +35,7 @@ LIBRARIES = {
 OF_NO_PLAIN_RUN = (
     *("asyncio", "multiprocessing", "aws_lambda_powertools.utilities.data_classes"),
     *("rota.api", "rota.cli", "rota.client", "rota.contract", "rota.operations", "rota.project"),
-    *("rota.delivery", "rota.handlers", "rota.core.edits.submission", "rota.engine.dispatcher"),
+    *("rota.delivery", "rota.handlers", "rota.core.submission", "rota.engine.dispatcher"),
     *("rota.adapters.models", "rota.adapters.otel", "rota.adapters.web", "rota.models.door"),
     *("rota.models.gateway", "rota.models.prices", "rota.sdk.children"),
 )

@@ -10,9 +10,9 @@ from random import Random
 from rota.contract.actions import PauseAction
 from rota.contract.runs import CancelRun
 from rota.contract.stack import CreatePool
-from rota.core.edits.submission import Submission
 from rota.core.entities.budget import Pool
 from rota.core.entities.run import Outcome, Run
+from rota.core.submission import Submission
 from rota.operations import hooks
 from rota.ports.store import Put
 from rota.storage import keys

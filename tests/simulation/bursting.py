@@ -8,8 +8,8 @@ from random import Random
 
 from rota.contract.actions import PauseAction
 from rota.contract.stack import RevokeGrant
-from rota.core.edits.submission import Submission
 from rota.core.entities.run import Outcome, Run
+from rota.core.submission import Submission
 from rota.engine.ready import LocalQueue, ReadAhead, due_entries
 from rota.ports.runtime import WakeUp
 from rota.ports.store import Put

@@ -7,10 +7,10 @@ from rota import ChildFailed
 from rota.contract.agents import AgentRequest, CreateAgent
 from rota.contract.runs import CancelRun, ListChildren, Rerun
 from rota.contract.stack import CreatePool
-from rota.core.edits.submission import Submission
 from rota.core.entities.budget import Pool
 from rota.core.entities.run import Children, Run
 from rota.core.ids import depth_of, digest, parent_run
+from rota.core.submission import Submission
 from rota.ports.store import Put
 from rota.sdk.context import runtime_of
 from rota.sdk.registry import handler

@@ -6,13 +6,9 @@ from itertools import count
 from rota.contract.actions import CancelBackfill, PauseAction, ResumeAction, StartBackfill
 from rota.contract.agents import AgentRequest, CreateAgent, PatchAgent
 from rota.contract.runs import CancelRun
-from rota.contract.stack import (
-    CreateGrant,
-    DeleteGrant,
-    RevokeGrant,
-)
-from rota.core.edits.submission import Submission
+from rota.contract.stack import CreateGrant, DeleteGrant, RevokeGrant
 from rota.core.ids import Caller
+from rota.core.submission import Submission
 from rota.sdk.registry import handler
 from rota.timing import format_time
 from tests.simulation.loop import Actor

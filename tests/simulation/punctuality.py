@@ -9,9 +9,9 @@ from functools import partial
 from random import Random
 
 from rota.adapters.aws.sqs import warming_time
-from rota.core.edits.submission import Submission
 from rota.core.entities.run import Outcome, Run
 from rota.core.limits import RENEW_AFTER
+from rota.core.submission import Submission
 from rota.ports.runtime import delay_seconds
 from rota.storage import keys
 from rota.storage.records import decode

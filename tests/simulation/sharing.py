@@ -9,10 +9,10 @@ from random import Random
 from rota.contract.actions import PauseAction
 from rota.contract.runs import CancelRun
 from rota.contract.stack import CreatePool, PatchPool, SetLimits
-from rota.core.edits.submission import Submission
 from rota.core.entities.budget import Pool, Quota
 from rota.core.entities.run import Outcome, Run, Wait, WaitingFor
 from rota.core.ids import Caller
+from rota.core.submission import Submission
 from rota.ports.store import Delete, Put
 from rota.storage import keys
 from rota.storage.actions import action_of

@@ -14,11 +14,11 @@ from unittest.mock import patch
 
 from rota.contract.agents import AgentRequest, CreateAgent
 from rota.contract.runs import Approve, ListApprovals, Reject
-from rota.core.edits.submission import Submission
 from rota.core.entities.run import Outcome, Usage
 from rota.core.errors import OverBudget, RotaError, Unavailable
 from rota.core.ids import digest
 from rota.core.limits import LEASE_GRACE
+from rota.core.submission import Submission
 from rota.durable.endings import Suspend, TryAgain
 from rota.ports.store import Add
 from rota.sdk.context import runtime_of

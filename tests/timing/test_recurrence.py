@@ -5,9 +5,9 @@ from zoneinfo import ZoneInfo
 import pytest
 from dateutil.rrule import rrulestr
 
-from rota.core.edits.submission import ActionSpec, InitialState, new_action
 from rota.core.entities.definition import Definition, Schedule
 from rota.core.plan import controls
+from rota.core.submission import ActionSpec, InitialState, new_action
 from rota.core.summaries import preview
 from rota.timing import Timetable, TimingError, parse_rule
 

@@ -153,9 +153,9 @@ def _merged(under: JsonObject, over: JsonObject) -> JsonObject:
 
 def with_our_keys(value: JsonObject) -> JsonObject:
     """An agent, an action or a patch of one, with Rota's own keys spelt as the API takes them."""
-    from rota.core.edits.manifest import ActionDocument, AgentDocument
-    from rota.core.edits.submission import Submission
     from rota.core.entities.definition import Schedule
+    from rota.core.manifests import ActionDocument, AgentDocument
+    from rota.core.submission import Submission
     from rota.core.values import as_declared, plain, with_keys
 
     spelt: JsonObject = as_declared(value, AgentDocument, ActionDocument, Submission)

@@ -24,7 +24,6 @@ from rota.cli.terminal import Styled, Terminal
 from rota.cli.waiting import SeenWaits, on_signals
 from rota.client.client import Client
 from rota.client.local import Local
-from rota.core.edits.submission import requested_time
 from rota.core.entities.action import Action
 from rota.core.entities.agent import Document
 from rota.core.entities.run import Run
@@ -32,6 +31,7 @@ from rota.core.errors import Invalid, NotFound, RotaError, Unreadable
 from rota.core.ids import ActionRef
 from rota.core.payloads import JsonObject
 from rota.core.plan.controls import is_backfilling
+from rota.core.submission import requested_time
 from rota.core.text import counted
 from rota.engine.attempt import WorkResult, results
 from rota.engine.dispatcher import SEEN_THROUGH

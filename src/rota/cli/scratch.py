@@ -39,7 +39,6 @@ from rota.cli.terminal import Styled, Terminal, plain
 from rota.cli.waiting import INTERRUPTED, LIVE, SeenWaits, on_signals
 from rota.client.client import Client
 from rota.client.local import Local
-from rota.core.edits.submission import Submission, json_field_names
 from rota.core.entities.action import NEVER
 from rota.core.entities.run import Job, Outcome, Run, Usage, WaitingFor
 from rota.core.entities.step import Approval, Step
@@ -49,6 +48,7 @@ from rota.core.ids import ActionRef, run_id
 from rota.core.limits import LONGEST_RUN, LONGEST_TIMEOUT
 from rota.core.payloads import JsonObject
 from rota.core.secrets import hide
+from rota.core.submission import Submission, json_field_names
 from rota.core.text import counted
 from rota.durable.endings import NoAnswer, Rejected
 from rota.engine.ready import due_entries

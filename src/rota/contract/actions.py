@@ -22,9 +22,7 @@ from rota.contract.verbs import (
     read_as,
     verb,
 )
-from rota.core.edits import diff
-from rota.core.edits.manifest import Manifest
-from rota.core.edits.submission import Submission, submitted
+from rota.core import manifests
 from rota.core.entities.access import Refusal
 from rota.core.entities.action import (
     STATUS_LETTERS,
@@ -39,11 +37,13 @@ from rota.core.entities.definition import Priority, block_of
 from rota.core.entities.event import MAX_EVENT_BYTES, MAX_GIVEN_EVENTS
 from rota.core.entities.run import Run, RunStatus, Usage, WaitingFor
 from rota.core.errors import NotFound
+from rota.core.manifests import Manifest
 from rota.core.payloads import JsonObject, given
 from rota.core.plan.controls import is_backfilling
 from rota.core.plan.planner import live_rows
 from rota.core.plan.slots import as_of
 from rota.core.plan.starts import stale_since
+from rota.core.submission import Submission, submitted
 from rota.core.summaries import MAX_PREVIEWED, Preview
 from rota.core.values import AnyCase, Input, Line, Model, Time, storable
 
@@ -458,12 +458,12 @@ class FieldChange(Model):
 class AppliedChange(Model):
     kind: Literal["agent", "action", "quota", "pool"]
     id: str
-    change: diff.Verb
+    change: manifests.Verb
     file: str | None
     fields: list[FieldChange]
 
     @classmethod
-    def of(cls, step: diff.ApplyStep) -> Self:
+    def of(cls, step: manifests.ApplyStep) -> Self:
         fields = [
             FieldChange(field=name, old=old, new=new) for name, (old, new) in step.fields.items()
         ]

@@ -9,13 +9,13 @@ from typing import Self
 
 from pydantic import Field
 
-from rota.core.edits.submission import fixed_schedule, requested_time
 from rota.core.entities.action import Action, Entry
 from rota.core.entities.definition import Schedule, block_of
 from rota.core.entities.run import FAILURES, Run, Usage
 from rota.core.errors import Invalid, refused_at
 from rota.core.payloads import JsonObject
 from rota.core.spending import Group, Month, Spending
+from rota.core.submission import fixed_schedule, requested_time
 from rota.core.values import Model, Time
 from rota.timing import zone_name
 

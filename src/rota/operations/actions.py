@@ -4,16 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from rota.core.edits.submission import (
-    ActionSpec,
-    InitialState,
-    Submission,
-    json_field_names,
-    new_action,
-    patched,
-    require_a_future,
-    split_patch,
-)
 from rota.core.entities.access import Grant, check_grant, masked_sentence, narrowest_scope
 from rota.core.entities.action import Action, ChangeKind, Entry, LiveRun
 from rota.core.entities.agent import Agent, AgentDefinition, Origin
@@ -34,6 +24,16 @@ from rota.core.limits import LONGEST_RUN
 from rota.core.payloads import JsonObject, canonical_json
 from rota.core.plan import controls as plans
 from rota.core.plan.planner import Plan
+from rota.core.submission import (
+    ActionSpec,
+    InitialState,
+    Submission,
+    json_field_names,
+    new_action,
+    patched,
+    require_a_future,
+    split_patch,
+)
 from rota.operations.checks import checked, interval_problems, unknown_agent, unusable_pool
 from rota.ports.store import Delete, Write
 from rota.sdk import registry

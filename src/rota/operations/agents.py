@@ -8,15 +8,15 @@ from rota.contract import agents as verbs
 from rota.contract.actions import ClearMemory, CountersView, GetMemory, MemoryView
 from rota.contract.agents import AgentView
 from rota.contract.verbs import Page
-from rota.core.edits.diff import applied_agent
-from rota.core.edits.submission import respelt
 from rota.core.entities.action import Action
 from rota.core.entities.agent import Agent, AgentDefinition, Document, Draft, Origin, Review
 from rota.core.entities.definition import fingerprint
 from rota.core.entities.memory import Remembered, Whose
 from rota.core.errors import Conflict, Invalid, NotFound, managed_by
+from rota.core.manifests import applied_agent
 from rota.core.payloads import JsonObject, merge_patch
 from rota.core.plan.controls import end_budget_waits
+from rota.core.submission import respelt
 from rota.operations.calls import Call
 from rota.operations.checks import check_size
 from rota.ports.store import Key

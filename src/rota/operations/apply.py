@@ -13,18 +13,7 @@ from datetime import datetime
 from functools import cache, partial
 
 from rota.contract.actions import AppliedChange, Apply, ApplyReply
-from rota.core.edits import diff
-from rota.core.edits.diff import (
-    ApplyStep,
-    Current,
-    WantedAction,
-    WantedAgent,
-    WantedPool,
-    manifest_warnings,
-    ownership_problem,
-)
-from rota.core.edits.manifest import Manifest
-from rota.core.edits.submission import ActionSpec, InitialState
+from rota.core import manifests
 from rota.core.entities.action import Action
 from rota.core.entities.budget import Pool, Quota
 from rota.core.errors import (
@@ -37,6 +26,17 @@ from rota.core.errors import (
     Unreadable,
 )
 from rota.core.limits import REQUEST_BUDGET
+from rota.core.manifests import (
+    ApplyStep,
+    Current,
+    Manifest,
+    WantedAction,
+    WantedAgent,
+    WantedPool,
+    manifest_warnings,
+    ownership_problem,
+)
+from rota.core.submission import ActionSpec, InitialState
 from rota.operations.agents import apply_agent
 from rota.operations.calls import Call
 from rota.operations.checks import check_manifest, interval_problems, unknown_agent, unusable_pool
@@ -155,14 +155,14 @@ def apply(call: Call, request: Apply) -> ApplyReply:
         pools={pool.id: pool for pool in call.actions.pools(caller)} if uses_pools else {},
         has_file=os.path.lexists,
     )
-    planned = diff.steps(manifest, wanted, current, caller.folder)
+    planned = manifests.steps(manifest, wanted, current, caller.folder)
     stored = _edited_by(call, planned, current)
     checks = _ApplyChecks(call, manifest, current)
     if problems := [*wanted.problems, *checks.problems(planned, stored)]:
         raise Invalid(*_in_order(problems))
     for kind, prefix in (("agent", keys.AGENT), ("quota", keys.PROJECT)):
         call.users.claim_item_quota(caller, prefix, *(s.id for s in planned if s.kind == kind))
-    warnings = [each for s in planned for each in diff.warnings(manifest, s, current, began)]
+    warnings = [each for s in planned for each in manifests.warnings(manifest, s, current, began)]
     unmet = manifest_warnings(wanted, current.agents, partial(call.actions.unmet_needs, user))
     warnings += (f"{action.file}: {warning}" for action, warning in unmet)
     steps = []
@@ -220,7 +220,7 @@ def _make(call: Call, step: ApplyStep, census: Census) -> None:
         case None:
             with suppress(NotFound):
                 call.actions.edit(
-                    call.caller, step.id, lambda old: diff.spec_after(step, ActionSpec.of(old))
+                    call.caller, step.id, lambda old: manifests.spec_after(step, ActionSpec.of(old))
                 )
 
 
@@ -228,9 +228,9 @@ def _save(call: Call, step: ApplyStep, wanted: WantedAction, census: Census) -> 
     """Create or edit, whichever is needed now: a rival may have come since the plan."""
 
     def spec_for(old: Action) -> ActionSpec:
-        if problem := diff.ownership_problem(step, old.origin, old.schedule.enabled):
+        if problem := manifests.ownership_problem(step, old.origin, old.schedule.enabled):
             raise Invalid(problem.under("documents", wanted.index))
-        return diff.spec_after(step, ActionSpec.of(old))
+        return manifests.spec_after(step, ActionSpec.of(old))
 
     if step.verb != "create":
         with suppress(NotFound):
@@ -244,7 +244,7 @@ def _save(call: Call, step: ApplyStep, wanted: WantedAction, census: Census) -> 
 
 def _described(step: ApplyStep, action: Action) -> ApplyStep:
     old = ActionSpec.of(action)
-    return replace(step, fields=diff.spec_after(step, old).changes_from(old))
+    return replace(step, fields=manifests.spec_after(step, old).changes_from(old))
 
 
 def _in_order(problems: Sequence[Problem]) -> list[Problem]:

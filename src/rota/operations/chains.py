@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
-from rota.core.edits.submission import Submission
 from rota.core.entities.action import Action, LiveRun
 from rota.core.entities.run import Job
 from rota.core.errors import Conflict, Invalid, OverQuota, RotaError, refused_at
@@ -14,6 +13,7 @@ from rota.core.limits import MAX_CHAIN_DEPTH, MAX_CHAINED_PER_HOUR, MAX_INPUT_BY
 from rota.core.payloads import JsonObject, check_json
 from rota.core.plan import controls as plans
 from rota.core.plan.planner import Plan
+from rota.core.submission import Submission
 from rota.operations.actions import Actions
 from rota.sdk import registry
 from rota.storage.ledger import Decision

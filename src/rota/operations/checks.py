@@ -6,13 +6,21 @@ Problems name fields as YAML does.
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
-from rota.core.edits.diff import Wanted, WantedAction, WantedAgent, WantedPool
-from rota.core.edits.manifest import ActionDocument, AgentDocument, Manifest, PoolDocument
 from rota.core.entities.agent import AgentDefinition
 from rota.core.entities.budget import Pool, Quota
 from rota.core.entities.definition import Definition
 from rota.core.errors import MAX_PROBLEMS, Invalid, Problem, choices, refused_at
 from rota.core.limits import MAX_DEFINITION_BYTES
+from rota.core.manifests import (
+    ActionDocument,
+    AgentDocument,
+    Manifest,
+    PoolDocument,
+    Wanted,
+    WantedAction,
+    WantedAgent,
+    WantedPool,
+)
 from rota.core.payloads import JsonObject, check_json
 from rota.sdk import registry
 from rota.timing import format_duration

@@ -6,13 +6,13 @@ from datetime import datetime
 from rota.contract import actions as verbs
 from rota.contract.actions import ActionPage, ActionView, BackfillView
 from rota.contract.verbs import Deleted
-from rota.core.edits.submission import requested_time, without_echoes
 from rota.core.entities.access import Refusal
 from rota.core.entities.action import Action, Backfill, Pause, SlotSpan
 from rota.core.errors import Invalid, NotFound, Unreadable
 from rota.core.ids import timed_id
 from rota.core.limits import MAX_BACKFILL_SLOTS
 from rota.core.plan import controls as plans
+from rota.core.submission import requested_time, without_echoes
 from rota.core.summaries import Preview, preview
 from rota.operations.calls import Call
 from rota.operations.history import run_of

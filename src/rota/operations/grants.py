@@ -7,11 +7,11 @@ from rota.contract import stack as verbs
 from rota.contract.stack import GrantView
 from rota.contract.verbs import Deleted, Page
 from rota.core import plan as plans
-from rota.core.edits.submission import requested_time
 from rota.core.entities.access import Grant, check_grant
 from rota.core.entities.action import Action
 from rota.core.errors import Conflict, Invalid, NotFound
 from rota.core.ids import timed_id
+from rota.core.submission import requested_time
 from rota.operations.calls import Call
 from rota.ports.store import Write
 from rota.storage import keys

@@ -16,7 +16,6 @@ from typing import Any
 from rota.contract import runs as verbs
 from rota.contract.actions import ListChanges
 from rota.contract.verbs import Page, Paged
-from rota.core.edits.submission import requested_time
 from rota.core.entities.access import Refusal, masked
 from rota.core.entities.action import Action, Change, Entry
 from rota.core.entities.run import Run
@@ -27,6 +26,7 @@ from rota.core.limits import REQUEST_BUDGET
 from rota.core.plan.children import ORPHANED
 from rota.core.plan.slots import as_of
 from rota.core.spending import Month, Spending, month_needs
+from rota.core.submission import requested_time
 from rota.core.summaries import Stats, Upcoming, coming, stats_of
 from rota.operations.calls import Call, foreign_cursor
 from rota.storage import keys

@@ -12,11 +12,11 @@ from typing import Any, Literal
 
 from pydantic.alias_generators import to_camel, to_snake
 
-from rota.core.edits.manifest import DOCUMENTS, ActionDocument
 from rota.core.entities.agent import AgentDefinition
 from rota.core.entities.budget import Quota
 from rota.core.entities.definition import RULE_KEYS, Schedule, block_of
 from rota.core.errors import Invalid, Keys, Problem, choices
+from rota.core.manifests import DOCUMENTS, ActionDocument
 from rota.core.payloads import JsonObject, clip
 from rota.core.values import SecretRef, as_declared, check_id, plain, with_keys
 from rota.project.nodes import Block, FileReport, Node, Pair, Scalar, follow, listed, text_of

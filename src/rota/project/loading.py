@@ -11,9 +11,15 @@ from datetime import timedelta
 from pathlib import Path
 from typing import BinaryIO
 
-from rota.core.edits.diff import UnmetNeeds, manifest_warnings
-from rota.core.edits.manifest import MAX_DOCUMENTS, Filed, Manifest, source_of
 from rota.core.errors import MAX_PROBLEMS, Keys, Problem, choices
+from rota.core.manifests import (
+    MAX_DOCUMENTS,
+    Filed,
+    Manifest,
+    UnmetNeeds,
+    manifest_warnings,
+    source_of,
+)
 from rota.core.payloads import JsonObject, to_json
 from rota.core.values import plain, with_keys
 from rota.operations.checks import check_manifest

@@ -5,9 +5,9 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 from pydantic.json_schema import models_json_schema
 
-from rota.core.edits.manifest import DOCUMENTS
 from rota.core.entities.budget import Quota
 from rota.core.entities.definition import RULE_KEYS
+from rota.core.manifests import DOCUMENTS
 from rota.core.payloads import JsonObject
 from rota.core.values import Model
 from rota.project.documents import DOCUMENT_KEYS, MODULE, QUOTA_KEYS, SCHEDULE_KEYS, SETTINGS_KEYS

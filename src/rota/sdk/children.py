@@ -8,7 +8,6 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from rota.core.edits.submission import without_secrets
 from rota.core.entities.run import Children, Run, Wait, WaitingFor
 from rota.core.entities.step import Batch, Fanout, Step
 from rota.core.errors import Invalid, refused_at
@@ -22,6 +21,7 @@ from rota.core.limits import (
 )
 from rota.core.payloads import JsonObject, check_json, size_of, to_json
 from rota.core.secrets import hide
+from rota.core.submission import without_secrets
 from rota.core.values import replace
 from rota.durable.endings import ChildFailed
 from rota.durable.identity import Arguments

@@ -11,7 +11,6 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from rota.adapters.clocks import ManualClock
-from rota.core.edits.submission import without_secrets
 from rota.core.entities.agent import Agent, Feedback, ModelChoice
 from rota.core.entities.definition import Expectations
 from rota.core.entities.event import StoredEvent
@@ -23,6 +22,7 @@ from rota.core.payloads import JsonObject, to_json
 from rota.core.plan.budgets import Spender
 from rota.core.plan.controls import time_to_run_again
 from rota.core.secrets import hide
+from rota.core.submission import without_secrets
 from rota.core.values import SecretRef
 from rota.operations.children import ChildrenInPlace
 from rota.ports.host import SecretMissing

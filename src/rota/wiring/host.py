@@ -72,7 +72,7 @@ class RunActions:
         return json.loads(action.last_run_result or "null") if is_good else None
 
     def create_action(self, action: JsonObject, dry_run: bool) -> str:
-        from rota.core.edits.submission import without_secrets
+        from rota.core.submission import without_secrets
 
         action = without_secrets(action, self.revealed)
         job = replace(self.job, dry_run=self.job.dry_run or dry_run)

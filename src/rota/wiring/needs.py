@@ -7,11 +7,11 @@ from importlib.util import find_spec
 from typing import Any
 
 from rota.adapters.secrets import Secrets
-from rota.core.edits.diff import search_warnings
 from rota.core.entities.agent import AgentDefinition
 from rota.core.entities.definition import Definition
 from rota.core.errors import Misconfigured, OutsideError, RotaError, Unavailable
 from rota.core.ids import DEFAULT_USER
+from rota.core.manifests import search_warnings
 from rota.core.payloads import JsonObject
 from rota.core.secrets import find_refs
 from rota.core.values import SecretRef

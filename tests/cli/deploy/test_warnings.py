@@ -1,5 +1,5 @@
 from rota.cli.deploy.stack import folder_warnings
-from rota.core.edits.manifest import Filed, Manifest
+from rota.core.manifests import Filed, Manifest
 
 ARN = "arn:aws:lambda:eu-west-1:123456789012:function:report"
 ACTIONS = [

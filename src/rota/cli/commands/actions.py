@@ -107,7 +107,7 @@ def _show_slots(out: Terminal, preview: "Preview") -> None:
 def validate(session: Session, path: YamlPath) -> None:
     """Check YAML files, with no database."""
     from rota.cli.folders import checked_folder
-    from rota.core.edits.diff import search_warnings
+    from rota.core.manifests import search_warnings
     from rota.project.loading import not_ready, unknown_names
     from rota.wiring.app import App
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import yaml
 
 from rota.cli.terminal import plain
-from rota.core.edits.manifest import MAX_DOCUMENTS, Filed, Manifest
 from rota.core.errors import TooLarge
 from rota.core.limits import LONGEST_TIMEOUT
+from rota.core.manifests import MAX_DOCUMENTS, Filed, Manifest
 from rota.core.payloads import JsonObject
 from rota.operations.checks import check_manifest
 

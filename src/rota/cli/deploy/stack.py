@@ -19,9 +19,9 @@ from rota.cli.terminal import Cell, Styled, Terminal
 from rota.client.client import Client, checked_user
 from rota.client.remote import ApiFunction
 from rota.contract.actions import ApplyReply
-from rota.core.edits.manifest import Manifest
 from rota.core.entities.access import is_allowed
 from rota.core.errors import Conflict, Invalid, RotaError, choices
+from rota.core.manifests import Manifest
 from rota.core.secrets import find_refs
 from rota.core.text import counted
 

@@ -1,1 +1,0 @@
-"""Requests and manifests, turned into changes."""
