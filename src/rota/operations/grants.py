@@ -6,11 +6,12 @@ from datetime import datetime
 from rota.contract import stack as verbs
 from rota.contract.stack import GrantView
 from rota.contract.verbs import Deleted, Page
-from rota.core import plan as plans
 from rota.core.entities.access import Grant, check_grant
 from rota.core.entities.action import Action
 from rota.core.errors import Conflict, Invalid, NotFound
 from rota.core.ids import timed_id
+from rota.core.plan import controls as plans
+from rota.core.plan.planner import Plan
 from rota.core.submission import requested_time
 from rota.operations.calls import Call
 from rota.ports.store import Write
@@ -92,7 +93,7 @@ def _refuse_waiting(call: Call, grant_id: str, grant: Grant | None) -> None:
     def decide(action: Action, now: datetime) -> Decision:
         refusal = check_grant(grant_id, grant, action.definition.handler, action.id, now)
         if refusal is None or action.grant_id != grant_id:
-            return Decision(plans.Plan(action))
+            return Decision(Plan(action))
         return Decision(plans.refuse_waiting(action, refusal, now))
 
     own, user = grant_id if grant_id.startswith("g-") else None, call.user
