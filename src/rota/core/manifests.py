@@ -33,7 +33,6 @@ from rota.core.values import Id, Line, Model, Text
 from rota.timing import Manual
 
 MAX_DOCUMENTS = 5000
-
 _MOST_NAMED = 20
 
 Verb = Literal["create", "update", "enable", "disable"]

@@ -261,18 +261,6 @@ def _text_or_secret(value: object) -> type[SecretRef] | None:
 TextOrSecret = Annotated[str | SecretRef, one_of(_text_or_secret)]
 
 
-# `dataclasses.replace`, for plain, frozen dataclasses. A run copies its action about a dozen times,
-# and passing each field through `__init__`, as the standard one does, took a sixth of its time.
-if TYPE_CHECKING:
-    from dataclasses import replace as replace
-else:
-
-    def replace(original, /, **changes):
-        copy = object.__new__(type(original))
-        copy.__dict__.update(original.__dict__, **changes)
-        return copy
-
-
 def plain(word: object) -> str:
     """What is left of a word without its case and separators."""
     return re.sub(r"[\s_-]", "", str(word).lower())
@@ -340,3 +328,15 @@ def _blocks(annotations: Collection[object]) -> Iterator[Any]:
             yield SecretRef
         else:
             yield from _blocks(get_args(each))
+
+
+# `dataclasses.replace`, for plain, frozen dataclasses. A run copies its action about a dozen times,
+# and passing each field through `__init__`, as the standard one does, took a sixth of its time.
+if TYPE_CHECKING:
+    from dataclasses import replace as replace
+else:
+
+    def replace(original, /, **changes):
+        copy = object.__new__(type(original))
+        copy.__dict__.update(original.__dict__, **changes)
+        return copy

@@ -17,6 +17,11 @@ from rota.core.ids import DEFAULT_USER
 from rota.core.values import Id, Line, Model, Time, matching
 from rota.timing import format_time
 
+T = TypeVar("T")
+
+GrantReason = Literal["grant_missing", "grant_revoked", "grant_expired", "grant_scope"]
+SkipReason = Literal["overlap", "missed", "paused", "quota", "agent_inactive", GrantReason]
+
 _SCOPE = matching(
     r"run:(\*|[A-Za-z0-9][A-Za-z0-9._:@-]{0,256})",
     "should be run:*, run:<type> or run:<type>:<action id>",
@@ -27,14 +32,6 @@ _HEAD = r"arn:aws[a-z-]*:{}:[a-z0-9-]+:[0-9]{{12}}"
 # Either may end in a version or an alias.
 FUNCTION = re.compile(_HEAD.format("lambda") + r":function:[\w.-]+(:[\w$.-]+)?", re.ASCII)
 STATE_MACHINE = re.compile(_HEAD.format("states") + r":stateMachine:[^\s:*?]+(:[\w.-]+)?")
-
-
-GrantReason = Literal["grant_missing", "grant_revoked", "grant_expired", "grant_scope"]
-
-
-SkipReason = Literal["overlap", "missed", "paused", "quota", "agent_inactive", GrantReason]
-
-T = TypeVar("T")
 
 OPERATOR = "operator"
 # Who answered an approval, if it was whoever held its link.

@@ -24,9 +24,8 @@ from rota.core.values import (
 MAX_CHANNELS = 10
 MAX_RECIPIENTS = 20
 MAX_SOURCES = 100
-
-ACCEPTING_SCORE = 5
 MAX_DOCUMENT_CHARACTERS = 60_000
+ACCEPTING_SCORE = 5
 
 DraftStatus = Literal["pending", "accepted", "rejected", "archived"]
 Score = Annotated[float, Field(ge=0, le=10)]

@@ -153,44 +153,10 @@ class Run(Model):
         return self.model_copy(update={"children": children, "usage": self.usage + usage})
 
 
-OutcomeKind = Literal[
-    "succeeded",
-    "failed",  # for good
-    "try_again",  # the handler asked, or its process or worker died
-    "timed_out",
-    "over_quota",
-    "suspended",  # until the first of its waits ends, or not at all if `after` is set
-    "postponed",  # the handler was not called
-]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    kind: OutcomeKind
-    result: Any = None
-    error: str | None = None
-    after: timedelta | None = None
-    waits: tuple[Wait, ...] = ()
-    # The handler replayed every earlier saved step, and then finished a new one.
-    progressed: bool = False
-    # The limit that turned it away is that of one run, so no wait would help.
-    is_too_large: bool = False
-    # When the run last delivered or drafted, if its action expects news.
-    news_at: datetime | None = None
-    # Of a success, to be kept in the commit that ends the run.
-    memory: dict[Whose, Edits] = field(default_factory=dict)
-    usage: Usage = field(default_factory=Usage)
-    log: str = ""
-    # The worker adds these: what the job was given, and the size of the attempt's stored log.
-    input: Any = None
-    ends_by: datetime | None = None
-    logged: int = 0
-    # Set in one that is saved as it comes, and folded into the history later.
-    ended_at: datetime | None = None
-
-
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """All that a handler's process is told."""
+
     user: str
     action_id: str
     run_id: str
@@ -239,3 +205,39 @@ class Job:
     def holder(self) -> ActionRef:
         """The item in which its run is live."""
         return ActionRef(self.user, self.lane or self.action_id)
+
+
+OutcomeKind = Literal[
+    "succeeded",
+    "failed",  # for good
+    "try_again",  # the handler asked, or its process or worker died
+    "timed_out",
+    "over_quota",
+    "suspended",  # until the first of its waits ends, or not at all if `after` is set
+    "postponed",  # the handler was not called
+]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: OutcomeKind
+    result: Any = None
+    error: str | None = None
+    after: timedelta | None = None
+    waits: tuple[Wait, ...] = ()
+    # The handler replayed every earlier saved step, and then finished a new one.
+    progressed: bool = False
+    # The limit that turned it away is that of one run, so no wait would help.
+    is_too_large: bool = False
+    # When the run last delivered or drafted, if its action expects news.
+    news_at: datetime | None = None
+    # Of a success, to be kept in the commit that ends the run.
+    memory: dict[Whose, Edits] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+    log: str = ""
+    # The worker adds these: what the job was given, and the size of the attempt's stored log.
+    input: Any = None
+    ends_by: datetime | None = None
+    logged: int = 0
+    # Set in one that is saved as it comes, and folded into the history later.
+    ended_at: datetime | None = None
