@@ -6,10 +6,12 @@ listens. A note with no lock counts for nothing, so whatever takes the port late
 
 import fcntl
 import json
+import os
 import re
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,11 +71,16 @@ def announced(
 
 def server_at(url: str) -> ServerRecord | None:
     """This user's `rota serve`, if one is listening at this very URL now."""
+    return next(filter(None, map(_live, _notes_at(url, os.environ.get("HOME")))), None)
+
+
+@lru_cache(maxsize=64)
+def _notes_at(url: str, home: str | None) -> list[Path]:
+    """A client asks before each request. `home` is only a part of the cache's key."""
     if not (parts := _PLAIN_URL.fullmatch(url.lower())):
-        return None
+        return []
     host, port = parts[1].strip("[]"), int(parts[2] or 80)
-    notes = (_note_file(address, port) for address in _ADDRESSES.get(host, (host,)))
-    return next(filter(None, map(_live, notes)), None)
+    return [_note_file(address, port) for address in _ADDRESSES.get(host, (host,))]
 
 
 def server_of(store: Path) -> ServerRecord | None:
@@ -100,11 +107,11 @@ def _note_file(address: str, port: int) -> Path:
 
 def _live(file: Path) -> ServerRecord | None:
     try:
-        with file.open() as stream:
+        with file.open("rb", buffering=0) as stream:
             try:
                 fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                return ServerRecord(*json.load(stream))
+                return ServerRecord(*json.loads(stream.read().decode()))
     except OSError:
         pass
     return None

@@ -5,6 +5,7 @@ import random
 import re
 import time
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
@@ -60,7 +61,9 @@ class Remote(Transport):
             self._sign = Signer(region)
         self._finds_token = token is None and self._sign is None
         # A token that was found goes through no proxy.
-        self._direct = urllib3.PoolManager(timeout=_TIMEOUT, maxsize=_KEPT_ALIVE)
+        self._direct = cache(
+            partial(urllib3.connection_from_url, timeout=_TIMEOUT, maxsize=_KEPT_ALIVE)
+        )
         try:
             self._pool = manager_for(url, timeout=_TIMEOUT, maxsize=_KEPT_ALIVE)
         except ValueError:
@@ -80,16 +83,17 @@ class Remote(Transport):
 
     def close(self) -> None:
         self._pool.clear()
-        self._direct.clear()
+        self._direct.cache_clear()
 
     def _once(self, request: Outgoing) -> tuple[int, str]:
-        pool, base = self._pool, self.target
+        send: Callable[..., urllib3.BaseHTTPResponse] = self._pool.urlopen
+        url = self.target + request.path
         headers: Mapping[str, str] = {**self._headers, **request.headers}
         # Asked for each request, since a server may stop and leave its port to another program.
         if self._finds_token and (server := server_at(self.target)):
-            pool, base = self._direct, server.url
+            send, url = self._direct(server.url).urlopen, request.path
             headers = {**headers, "Authorization": f"Bearer {server.token}"}
-        method, url, body = request.method, base + request.path, request.body
+        method, body = request.method, request.body
         if request.query:
             url += "?" + urlencode(request.query, quote_via=quote, errors="backslashreplace")
         if self._sign:
@@ -97,9 +101,7 @@ class Remote(Transport):
         # As UTF-8, which is what was signed; the library would send Latin-1.
         raw = {name: value.encode().decode("latin-1") for name, value in headers.items()}
         try:
-            reply = pool.request(
-                method, url, body or None, headers=raw, redirect=False, retries=False
-            )
+            reply = send(method, url, body=body or None, headers=raw, redirect=False, retries=False)
         except (urllib3.exceptions.ProtocolError, urllib3.exceptions.ReadTimeoutError) as error:
             message = f"{self.target} gave no answer, and may still have acted: {error}"
             raise _Dropped(message) from None
