@@ -42,8 +42,12 @@ MAX_WAITING_EVENTS = 2000
 
 Scheme = Literal["github", "stripe", "slack", "standard", "none"]
 
-# A header with one of these in its name would let its reader pose as the sender.
-_PRIVATE = ("auth", "cookie", "signature", "token", "secret", "password", "api-key", "apikey")
+# A header with one of these in its name would let its reader pose as the sender, or as the user
+# whom a proxy has let in.
+_PRIVATE = re.compile(
+    "auth|cookie|session|signature|hmac|token|jwt|oidc|secret|passw|credential"
+    "|(?<!idempotency-)(?<!event-)key"
+)
 _FORM = "application/x-www-form-urlencoded"
 _LATIN = re.compile(r"(?i)charset=.?(iso-8859-1|latin-?1|windows-1252)\b")
 
@@ -141,7 +145,8 @@ def _kept(headers: Mapping[str, str]) -> dict[str, str]:
     kept, room = {}, MAX_HEADER_BYTES
     pairs = ((well_formed(name), well_formed(value)) for name, value in headers.items())
     for name, value in sorted(pairs, key=size_of):
-        is_private = any(word in name for word in _PRIVATE)
+        # A proxy may pass on the hook's own URL, which can be its only secret.
+        is_private = _PRIVATE.search(name) or "/hooks/" in value
         if not is_private and (room := room - size_of((name, value))) > 0:
             kept[name] = value
     return kept

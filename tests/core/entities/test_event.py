@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from standardwebhooks import Webhook
 
-from rota.core.entities.event import BadSignature, delivery_id, verify
+from rota.core.entities.event import BadSignature, StoredEvent, delivery_id, verify
 
 NOW = datetime(2027, 1, 4, 9, tzinfo=UTC)
 SENT = str(int(NOW.timestamp()))
@@ -63,3 +63,18 @@ def test_each_sender_names_a_delivery_in_its_own_way():
     assert named == ["evt_1", "Ev1", "msg_1"]
     assert delivery_id("slack", SIGNED["slack"], {"command": "/go"}) == SLACK
     assert delivery_id("none", {}, body) is None
+
+
+def test_an_event_keeps_no_header_that_is_a_credential():
+    harmless = dict.fromkeys(("content-type", "idempotency-key", "x-event-key", "user-agent"), "a")
+    private = dict.fromkeys(
+        (
+            *("authorization", "cookie", "x-api-key", "x-gitlab-token", "x-functions-key"),
+            *("cf-access-jwt-assertion", "x-amzn-oidc-data", "x-shopify-hmac-sha256"),
+            *("ocp-apim-subscription-key", "x-api_key", "x-session-id", "x-amz-credential"),
+        ),
+        "a",
+    )
+    headers = harmless | private | {"x-original-uri": "/hooks/cmV2aWV3.5f2c"}
+    event = StoredEvent.of("1", headers, b"", datetime(2027, 1, 4, tzinfo=UTC))
+    assert event.headers == harmless
