@@ -2,10 +2,15 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import UTC, datetime
+from operator import length_hint
 
 import pytest
 
 from rota import TryAgain
+from rota.contract.runs import CallView
+from rota.core.entities.step import Step
+from rota.core.entities.transcript import CallRecord, Returned, Said, Usage
 from tests.support.durable import runs
 from tests.support.world import World
 
@@ -85,6 +90,37 @@ def test_a_step_that_began_in_two_attempts_is_listed_once_where_it_began_last(ru
     assert runs.after("1h")["result"] == 200
     listed = results(runs)
     assert (listed[:251], sorted(listed[251:])) == ([*range(250), "outer"], [*range(250, 450)])
+
+
+def test_the_first_page_of_children_does_not_read_all_later_steps(runs, read):
+    def handler(ctx):
+        ctx.map("echo", [{}] * 100)
+        counted(ctx, range(450))
+
+    runs.start(handler)
+    assert runs.after("1m")["status"] == "succeeded"
+    path = runs.path("children")
+    read.clear()
+    assert len(runs.world.call("GET", path, limit=2)["items"]) == 2
+    assert len(read) < 320
+
+
+def step(name, *numbers, prompt=(), result="null"):
+    made = {"model": "m", "at": datetime(2027, 1, 4, tzinfo=UTC), "usage": Usage()}
+    calls = tuple(CallRecord(id=str(n), number=n, prompt=prompt, **made) for n in numbers)
+    return Step(name=name, order=1, started_at=made["at"], calls=calls, result=result)
+
+
+def test_a_transcript_reads_only_the_steps_that_its_next_call_needs():
+    asks = step("asks", 4, prompt=(Returned.of('"rain"', "t"),))
+    tool, gap = step("tool", result='"rain"'), step("after a lost call", 7)
+    steps = iter(
+        [step("outer", 2), step("inner", 1), step("next", 3), asks, tool, gap, step("x", 6)]
+    )
+    calls = [(each, length_hint(steps)) for each in CallView.all_of(steps)]
+    assert calls[3][0].prompt == [Said("tool", "rain", answers="t")]
+    seen = [(each.step, unread) for each, unread in calls]
+    assert seen == [("inner", 5), ("outer", 5), ("next", 4), ("asks", 2), ("x", 0), (gap.name, 0)]
 
 
 @pytest.mark.parametrize("path", ["/runs", "/agenda", "/export"])

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime, timedelta
+from heapq import heappop, heappush
+from itertools import count
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
@@ -12,7 +14,7 @@ from rota.contract.actions import StatusGiven
 from rota.contract.verbs import ById, Paged, Selection, Verb, When, WhenOrHowLong, read_as, verb
 from rota.core.entities.run import Run, Trigger
 from rota.core.entities.step import Approval, Step, StepKind, answer_of, parent_of
-from rota.core.entities.transcript import Repeated, Said, Transcript, Usage
+from rota.core.entities.transcript import CallRecord, Repeated, Said, Transcript, Usage
 from rota.core.explain import Explanation
 from rota.core.limits import KB, MAX_INPUT_BYTES, MAX_SHOWN_RESULT_BYTES
 from rota.core.payloads import JsonObject, clip
@@ -204,11 +206,8 @@ class CallView(Model):
 
     @classmethod
     def all_of(cls, steps: Iterable[Step]) -> Iterator[Self]:
-        steps = list(steps)
-        calls = [(call, step.name) for step in steps for call in step.calls]
-        transcript = Transcript(step.result for step in steps)
-        numbers: dict[str, int] = {}
-        for number, (call, name) in enumerate(sorted(calls, key=lambda each: each[0].number), 1):
+        transcript, numbers = Transcript(()), dict[str, int]()
+        for number, (call, name) in enumerate(_as_they_ended(steps, transcript), 1):
             transcript.add(call)
             numbers[call.id] = number
             first = next(iter(call.prompt), None)
@@ -226,6 +225,25 @@ class CallView(Model):
                 reply=own[-1] if call.reply else None,
                 error=call.error,
             )
+
+
+def _as_they_ended(
+    steps: Iterable[Step], transcript: Transcript
+) -> Iterator[tuple[CallRecord, str]]:
+    """Calls, each with its step's name, for which no more steps are read than they need.
+
+    Steps come as they began, so a call waits for any that ended sooner, and for what it refers to.
+    """
+    waiting: list[tuple[int, int, CallRecord, str]] = []
+    seen, last = count(), 0
+    for step in steps:
+        transcript.learn(step.result)
+        for call in step.calls:
+            heappush(waiting, (call.number, next(seen), call, step.name))
+        while waiting and waiting[0][0] <= last + 1 and transcript.knows(waiting[0][2]):
+            last, _, call, name = heappop(waiting)
+            yield call, name
+    yield from ((call, name) for *_, call, name in sorted(waiting))
 
 
 def _within_a_page(messages: list[Said]) -> list[Said]:

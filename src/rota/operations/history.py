@@ -49,6 +49,7 @@ _LONGEST_PERIOD = timedelta(days=3661)
 
 MAX_ACTIONS_MERGED = 5000
 _READERS = 8
+_SLOTS_AT_ONCE = 128
 # Sorts before every character of an id, so a bound with this at its end takes that id in.
 _AND_ITSELF = "!"
 _PAST_EVERY_ID = "~"
@@ -271,24 +272,30 @@ def _coming(
         after = requested_time("after", str(request.after), now, zone), _PAST_EVERY_ID
     until = requested_time("until", str(request.until), now, zone, end_of_day=True)
     actions = _actions(call, (e for e in _entries(call, request) if e.enabled))
-    refusals = call.reader.refusals(actions)
 
-    def of(action: Action, refusal: Refusal | None) -> Iterator[Upcoming]:
+    def of(action: Action) -> Iterator[tuple[datetime, datetime, Action]]:
         # A slot inside its jitter is past, and has yet to run.
         earliest = now - action.schedule.jitter
         place = after or (earliest, "")
         for slot, run_at in coming(action, max(earliest, place[0]), until):
             if (slot, action.id) > place and run_at >= now:
-                yield Upcoming(
-                    action_id=action.id,
-                    agent_id=action.definition.agent_id,
-                    title=action.definition.title,
-                    slot=slot,
-                    run_at=run_at,
-                    obstacle=refusal.detail if refusal else None,
-                )
+                yield slot, run_at, action
 
-    yield from merge(*map(of, actions, refusals), key=lambda each: (each.slot, each.action_id))
+    slots = merge(*map(of, actions), key=lambda each: (each[0], each[2].id))
+    refusals: dict[str, Refusal | None] = {}
+    # Grants and agents are read only for the actions that a page reaches.
+    while some := list(islice(slots, _SLOTS_AT_ONCE)):
+        new = {action.id: action for *_, action in some if action.id not in refusals}
+        refusals.update(zip(new, call.reader.refusals(list(new.values())), strict=True))
+        for slot, run_at, action in some:
+            yield Upcoming(
+                action_id=action.id,
+                agent_id=action.definition.agent_id,
+                title=action.definition.title,
+                slot=slot,
+                run_at=run_at,
+                obstacle=refusal.detail if (refusal := refusals[action.id]) else None,
+            )
 
 
 def _place_and_action(call: Call, request: Paged[Any]) -> tuple[str, str] | None:

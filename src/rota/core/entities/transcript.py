@@ -171,7 +171,17 @@ class Transcript:
     def __init__(self, results: Iterable[str]) -> None:
         """`results` are those of the run's steps, as JSON."""
         self.messages: dict[str, list[Said]] = {}
-        self._results = {Returned.of(each).result: each for each in results if each[:1] == '"'}
+        self._results: dict[str, str] = {}
+        self.learn(*results)
+
+    def learn(self, *results: str) -> None:
+        self._results |= {Returned.of(each).result: each for each in results if each[:1] == '"'}
+
+    def knows(self, call: CallRecord) -> bool:
+        """Whether it has all that a call's prompt refers to."""
+        calls = {part.call for part in call.prompt if isinstance(part, Repeated)}
+        results = {part.result for part in call.prompt if isinstance(part, Returned)}
+        return calls <= self.messages.keys() and results <= self._results.keys()
 
     def refer_to(self, result: str, answers: str) -> Returned:
         self._results[(part := Returned.of(result, answers)).result] = result
