@@ -7,7 +7,7 @@ from html import escape
 from urllib.parse import parse_qsl
 
 from rota.api.http import ApiRequest, ApiResponse, error_response
-from rota.contract.runs import MAX_NOTE_CHARACTERS, Approve, Reject
+from rota.contract.runs import MAX_NOTE_CHARACTERS, Answering
 from rota.core.entities.access import BY_LINK
 from rota.core.entities.event import MAX_EVENT_BYTES, BadSignature
 from rota.core.entities.step import Approval
@@ -93,11 +93,9 @@ def _ask(operations: Operations, token: str, request: ApiRequest) -> ApiResponse
                 400, "Not answered", f"A note has {MAX_NOTE_CHARACTERS:,} characters at most."
             )
         call = operations.call(Caller(user=user, name=BY_LINK, is_operator=False))
-        if form["answer"] == "approve":
-            answer = durable.approve(call, Approve(approval.id, note=note))
-        else:
-            answer = durable.reject(call, Reject(approval.id, note=note))
-        verdict = "Approved" if answer.approved else "Rejected"
+        approved = form["answer"] == "approve"
+        durable.answer(call, Answering(approval.id, note=note), approved=approved)
+        verdict = "Approved" if approved else "Rejected"
         return _said(200, verdict, f"{approval.action_id} has your answer. You can close this.")
     except NotFound:
         return _said(404, "This link is not valid", "It is wrong, or its question is gone.")

@@ -110,9 +110,8 @@ class Application:
 
     def _probe(self) -> ApiResponse:
         """One word, since anyone may ask."""
-        now = self.operations.now()
         try:
-            status: str = self.operations.heartbeat.health(now).status
+            status: str = self.operations.heartbeat.health(self.operations.now()).status
         except RotaError:
             status = "unavailable"
         return ApiResponse(200 if status == "ok" else 503, to_json({"status": status}))
@@ -202,7 +201,8 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self._stopped.set()
         # On Linux this ends the wait for a connection at once. Elsewhere that times out.
-        _Connection(self._listener).hang_up(socket.SHUT_RDWR)
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
         self._thread.join()
         self._listener.close()
         left, deadline = self._connections.copy(), time.monotonic() + _SECONDS_TO_END

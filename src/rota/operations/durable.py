@@ -197,19 +197,24 @@ def _still_open(call: Call, name: str, place: ApprovalPointer) -> Approval | Non
 
 
 def approve(call: Call, request: verbs.Approve) -> AnsweredApproval:
-    return _answer(call, request, approved=True)
+    return _shown(call, request, answer(call, request, approved=True))
 
 
 def reject(call: Call, request: verbs.Reject) -> AnsweredApproval:
-    return _answer(call, request, approved=False)
+    return _shown(call, request, answer(call, request, approved=False))
 
 
-def _answer(call: Call, request: verbs.Answering, *, approved: bool) -> AnsweredApproval:
-    """The same answer again changes nothing; the other one is refused."""
-    caller, approval_id = call.caller, request.id
+def _shown(call: Call, request: verbs.Answering, step: Step) -> AnsweredApproval:
+    url = Links(call.records, call.user, call.public_url).url(request.id)
+    return AnsweredApproval.of(step, url)
+
+
+def answer(call: Call, given: verbs.Answering, *, approved: bool) -> Step:
+    """The answered step. The same answer again changes nothing; the other one is refused."""
+    caller, approval_id = call.caller, given.id
     place = place_of(call.records, caller.user, approval_id)
     items, answered = items_at(call.records, caller.user, place), list[Step]()
-    answer = Answer(approved, note=request.note, by=masked_name(caller.name, caller.user))
+    result = Answer(approved, note=given.note, by=masked_name(caller.name, caller.user))
 
     def decide(action: Action, now: datetime) -> Decision:
         stored = items.step(place.path)
@@ -223,7 +228,7 @@ def _answer(call: Call, request: verbs.Answering, *, approved: bool) -> Answered
         event = WaitingFor(kind="approval", approval_id=approval_id)
         plan = plans.end_wait(action, place.run, event, now)
         _check_open(step, step.approval, plan.action, now)
-        answered.append(replace(step, finished_at=now, result=to_json(asdict(answer))))
+        answered.append(replace(step, finished_at=now, result=to_json(asdict(result))))
         detail = f"{_verdict(approved)} {approval_id}: {step.name}"
         writes = [
             *items.writes(place.path, answered[-1], stored.expect, place.expires_at),
@@ -233,8 +238,7 @@ def _answer(call: Call, request: verbs.Answering, *, approved: bool) -> Answered
 
     holder = ChildItems(call.records, caller.ref(place.action)).holder(place.run)
     call.ledger.change(holder, decide)
-    url = Links(call.records, call.user, call.public_url).url(approval_id)
-    return AnsweredApproval.of(answered[-1], url)
+    return answered[-1]
 
 
 def approval_at_link(operations: Operations, token: str) -> tuple[str, Approval]:
