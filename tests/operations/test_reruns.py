@@ -80,3 +80,16 @@ def test_a_slot_that_a_rerun_mended_needs_no_backfill(runs):
     )
     world.run_for("1m")
     assert len(world.runner.jobs) == 2
+
+
+def test_the_idempotency_key_of_a_signal_or_a_rerun_may_be_a_header(runs):
+    def twice(path):
+        return [runs.world.call("POST", path, headers={"idempotency-key": "k"}) for _ in range(2)]
+
+    runs.start(lambda ctx: [ctx.wait_for("go") for _ in range(2)])
+    twice(runs.path("signals/go"))
+    assert runs.after("1m")["status"] != "succeeded"
+    runs.signal("go", 1)
+    assert runs.after("1m")["status"] == "succeeded"
+    first, again = twice(runs.path("rerun"))
+    assert first["id"] == again["id"]

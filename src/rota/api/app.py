@@ -12,7 +12,6 @@ from pydantic import BaseModel
 from rota.api import routes
 from rota.api.http import ApiRequest, ApiResponse, error_response, refused
 from rota.api.public import PublicRoute, public_route
-from rota.contract.actions import TriggerAction
 from rota.contract.verbs import Route
 from rota.core.entities.access import masked
 from rota.core.errors import (
@@ -82,7 +81,7 @@ def _answer(
     body = _body(request, route)
     call = operations.call(_acting_for(request, body, query))
     verb = route.read(ids.values(), body, query)
-    if isinstance(verb, TriggerAction):
+    if hasattr(verb, "idempotency_key"):
         verb.idempotency_key = verb.idempotency_key or request.headers.get("idempotency-key")
     is_end_user = operations.users.is_end_user(call.caller)
     if is_end_user and route.method != "GET":

@@ -13,6 +13,7 @@ from rota.contract.verbs import (
     ById,
     Deleted,
     DryRun,
+    IdempotencyKey,
     Page,
     Paged,
     Selection,
@@ -384,9 +385,7 @@ class TriggerAction(ById, Verb[Triggered]):
         storable(MAX_EVENT_BYTES),
         Field(description="The bodies of events for the run, as if its hook had taken them."),
     ] = None
-    idempotency_key: Annotated[Line | None, Field(description="Or the Idempotency-Key header.")] = (
-        None
-    )
+    idempotency_key: IdempotencyKey = None
     dry_run: Annotated[bool, Field(description="Preview, with a handler that can.")] = False
 
 

@@ -11,7 +11,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field
 
 from rota.contract.actions import StatusGiven
-from rota.contract.verbs import ById, Paged, Selection, Verb, When, WhenOrHowLong, read_as, verb
+from rota.contract.verbs import (
+    ById,
+    IdempotencyKey,
+    Paged,
+    Selection,
+    Verb,
+    When,
+    WhenOrHowLong,
+    read_as,
+    verb,
+)
 from rota.core.entities.run import Run, Trigger
 from rota.core.entities.step import Approval, Step, StepKind, answer_of, parent_of
 from rota.core.entities.transcript import CallRecord, Repeated, Said, Transcript, Usage
@@ -27,7 +37,6 @@ MAX_SHOWN_CALL_CHARACTERS = 500_000
 
 _RUN = "/actions/{action_id}/runs/{run_id}"
 _StepStatus = Literal["finished", "waiting", "timed_out", "failed", "unfinished"]
-_Key = Annotated[Line | None, Field(description="The same key again does nothing more.")]
 _Bound = Annotated[
     str | datetime | timedelta,
     read_as(str),
@@ -280,7 +289,7 @@ class SendSignal(OfRun, Verb[Run]):
     name: str
     data: Annotated[Any, storable(MAX_INPUT_BYTES), Field(default_factory=dict)] = None
     _: KW_ONLY
-    idempotency_key: _Key = None
+    idempotency_key: IdempotencyKey = None
 
 
 @verb("POST", f"{_RUN}/rerun", 202, body_name="RerunRequest", repeatable=True)
@@ -290,7 +299,7 @@ class Rerun(OfRun, Verb[Run]):
     _: KW_ONLY
     from_step: Annotated[Line | None, Field(alias="from", description="A step's name.")] = None
     fresh: bool = False
-    idempotency_key: _Key = None
+    idempotency_key: IdempotencyKey = None
 
 
 class ApprovalView(Approval):

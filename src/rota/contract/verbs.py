@@ -23,7 +23,7 @@ from rota.core.entities.action import Entry
 from rota.core.errors import Invalid
 from rota.core.limits import KB
 from rota.core.payloads import JsonObject
-from rota.core.values import Id, Model
+from rota.core.values import Id, Line, Model
 from rota.timing import format_duration
 
 T = TypeVar("T")
@@ -190,6 +190,10 @@ _WHEN = Field(
 )
 When = Annotated[str | datetime, read_as(str), _WHEN]
 WhenOrHowLong = Annotated[str | datetime | timedelta, read_as(str), _WHEN]
+IdempotencyKey = Annotated[
+    Line | None,
+    Field(description="The same key again does nothing more. Or the Idempotency-Key header."),
+]
 DryRun = Annotated[bool, _IN_QUERY, Field(description="Check the request, and write nothing.")]
 
 
