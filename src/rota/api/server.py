@@ -14,7 +14,7 @@ from datetime import datetime
 from functools import lru_cache, partial
 from http import HTTPStatus
 from threading import Event, Lock, Semaphore, Thread
-from typing import Self
+from typing import Any, Self
 from urllib.parse import parse_qsl
 
 from waitress.adjustments import Adjustments
@@ -44,6 +44,9 @@ _BACKLOG = 1024
 _PIECE_BYTES = 64 * KB
 _SECONDS_TO_END = 5
 
+# An `HTTPRequestParser`, whose stubs have bytes where it has text.
+_Parsed = Any
+
 
 class _Throttle:
     """A token bucket, so that a flood on one public route leaves room for all the others."""
@@ -71,7 +74,7 @@ class Application:
     pages: Mapping[str, Callable[[], ApiResponse]] = field(default_factory=dict)
     _throttles: dict[PublicRoute, _Throttle] = field(default_factory=dict, init=False)
 
-    def answer(self, parsed: HTTPRequestParser) -> ApiResponse:
+    def answer(self, parsed: _Parsed) -> ApiResponse:
         # A repeated header arrives as a list, which no check takes for one sound value.
         headers = {
             name.replace("_", "-").lower(): _utf8(value) for name, value in parsed.headers.items()
@@ -146,7 +149,7 @@ class _Connection:
     # Not while one of its requests is being worked on.
     idle_since: float | None = field(default_factory=time.monotonic)
 
-    def requests(self, limits: Adjustments) -> Iterator[HTTPRequestParser]:
+    def requests(self, limits: Adjustments) -> Iterator[_Parsed]:
         """Each once it is whole, or has an `error`, until the client hangs up."""
         data = b""
         while True:
@@ -262,7 +265,7 @@ class Server:
         finally:
             del self._connections[connection]
 
-    def _reply(self, connection: _Connection, parsed: HTTPRequestParser) -> bool:
+    def _reply(self, connection: _Connection, parsed: _Parsed) -> bool:
         """Say whether the connection may take another request."""
         if parsed.error:
             connection.send(_on_the_wire(_malformed(parsed.error), is_last=True))

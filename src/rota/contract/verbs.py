@@ -103,11 +103,11 @@ class Route:
 
     @cached_property
     def _no_body(self) -> JsonObject:
-        return vars(self.body.read({}))
+        return dict(self.body.read({}))
 
     @cached_property
     def _no_query(self) -> JsonObject:
-        return vars(self.query.read({}))
+        return dict(self.query.read({}))
 
     def _model(self, title: str, *, in_query: bool) -> type[Model]:
         chosen: dict[str, Any] = {}
