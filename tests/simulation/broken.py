@@ -42,7 +42,7 @@ def edit_decides_due_slots():
     return [patch.object(controls, "settle", _unsettled)]
 
 
-@breaks("pauses hold", seed=4)
+@breaks("pauses hold", seed=14)
 def resume_decides_due_slots():
     return [patch.object(controls, "settle", _unsettled)]
 
@@ -146,7 +146,7 @@ def claim_is_looked_for():
     return [patch.object(Ledger, "_landed", _nothing), around(Worker, "_claim", claim)]
 
 
-@breaks("a request acts once", seed=10)
+@breaks("a request acts once", seed=14)
 def request_is_looked_for():
     return [patch.object(Ledger, "_landed", _nothing)]
 
@@ -171,7 +171,7 @@ def delete_ends_runs():
     return [patch.object(controls, "end", _nothing)]
 
 
-@breaks("keys are not shared", seed=11)
+@breaks("keys are not shared", seed=13)
 def recreated_action_has_new_ids():
     modules = ("rota.core.entities.action", "rota.core.plan.planner")
     return [patch(f"{name}.run_id", lambda slot, _: run_id(slot, "same")) for name in modules]
@@ -243,7 +243,7 @@ def cursor_waits_for_sends():
     return [around(Executor, "_send", send)]
 
 
-@breaks("backfills rerun nothing", seed=12)
+@breaks("backfills rerun nothing", seed=14)
 def backfill_reads_history():
     return [patch("rota.storage.actions.ActionReader.rows", lambda *args, **options: iter(()))]
 
@@ -285,7 +285,7 @@ def first_write_wins():
     return _overwriting(lambda step: step.kind == "step")
 
 
-@breaks("what is saved stands", seed=8)
+@breaks("what is saved stands", seed=9)
 def answer_and_timeout_share_an_item():
     return _overwriting(lambda step: step.approval and step.timed_out)
 
@@ -336,7 +336,7 @@ def cause_of_a_failure_is_dropped():
     return [patch("rota.durable.failures.causes_of", lambda error: {id(error)})]
 
 
-@breaks("no survived failure runs again", seed=6)
+@breaks("no survived failure runs again", seed=7)
 def rerun_keeps_survived_failures():
     def steps_to_keep(real, *arguments):
         return {path: step for path, step in real(*arguments).items() if step.finished_at}
@@ -344,7 +344,7 @@ def rerun_keeps_survived_failures():
     return [around(children, "steps_to_keep", steps_to_keep)]
 
 
-@breaks("progress earns an attempt", seed=27)
+@breaks("progress earns an attempt", seed=28)
 def progress_is_not_counted_against_a_run():
     def is_last_attempt(self, run):
         return run.attempts >= self.schedule.max_attempts

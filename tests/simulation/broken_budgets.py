@@ -27,7 +27,7 @@ def reserved_room_is_taken():
     return [patch.object(Balance, "fits", Balance.could_fit)]
 
 
-@overspends(CEILING, seed=13)
+@overspends(CEILING, seed=25)
 def reservation_is_conditional():
     def commit(real, self, read, after):
         return real(self, [each._replace(expect=Expect.ANYTHING) for each in read], after)
@@ -53,7 +53,7 @@ def refund_is_made_once():
     return [around(budgets, "settle", settle)]
 
 
-@overspends(FITS, seed=4)
+@overspends(FITS, seed=21)
 def reserved_room_is_waited_for():
     return [patch.object(Balance, "could_fit", Balance.fits)]
 
@@ -66,7 +66,7 @@ def unused_room_is_given_back():
     return [around(budgets, "settle", settle)]
 
 
-@overspends(FITS, seed=10)
+@overspends(FITS, seed=12)
 def reservation_is_looked_for():
     return [patch.object(Balance, "holds", lambda self, name: False)]
 

@@ -21,7 +21,7 @@ def children_share_one_budget():
     return [patch.object(attempt, "root_run", lambda run_id: run_id)]
 
 
-@fans_out(ONCE, seed=1)
+@fans_out(ONCE, seed=3)
 def child_is_taken_once():
     def unguarded(write):
         return replace(write, expect=Expect.ANYTHING) if isinstance(write, Put | Delete) else write
@@ -33,7 +33,7 @@ def child_is_taken_once():
     return [around(Lanes, "decide", decide)]
 
 
-@fans_out(ORPHAN)
+@fans_out(ORPHAN, seed=1)
 def lane_checks_that_its_parent_lives():
     class Everything(set):
         def __contains__(self, batch):

@@ -10,7 +10,7 @@ from tests.simulation.arriving import LOST, ONCE, simulate_arriving
 from tests.simulation.rules import around, breaks
 
 
-@breaks(LOST, seed=1, world=simulate_arriving)
+@breaks(LOST, seed=5, world=simulate_arriving)
 def rung_inbox_is_looked_at_twice():
     def take(real, planner, look):
         planner.action = replace(planner.action, inbox=replace(planner.action.inbox, is_rung=False))

@@ -28,7 +28,7 @@ def broken_stream_is_charged():
     return [around(Exchange, "_failure", failure)]
 
 
-@misleads("a call is paid for once", seed=2)
+@misleads("a call is paid for once", seed=10)
 def call_is_saved():
     return [patch.object(Door, "has_room", lambda self: False)]
 

@@ -27,7 +27,7 @@ def place_is_taken_once():
     return _mirrored(lambda each: Put(each.item, Expect.ANYTHING) if type(each) is Put else each)
 
 
-@crowds(SIZE, seed=3)
+@crowds(SIZE, seed=5)
 def shrunk_pool_counts_all_holders():
     def free_permit(real, pool, size, taken, draw):
         return real(pool, size, {number for number in taken if number < size}, draw)
@@ -38,7 +38,7 @@ def shrunk_pool_counts_all_holders():
     ]
 
 
-@crowds(SIZE, seed=51)
+@crowds(SIZE, seed=81)
 def killed_handler_keeps_its_place():
     return _mirrored(lambda each: Delete(each.key) if _is_kept(each) else each)
 
@@ -58,7 +58,7 @@ def delete_frees_places():
     return [around(ledger, "mirror", mirror), around(PoolItems, "clear", clear)]
 
 
-@crowds("all drains", seed=0)
+@crowds("all drains", seed=5)
 def lost_attempt_frees_its_place():
     def mirror(real, records, before, plan, deletes):
         errors = (error.error for run in plan.action.active for error in run.errors[-1:])
@@ -110,7 +110,7 @@ def line_is_in_order_of_priority():
     return [patch.object(pools, "rank", lambda priority: 0)]
 
 
-@crowds(QUOTA, seed=5)
+@crowds(QUOTA, seed=13)
 def run_is_counted_with_its_claim():
     def decide(real, self, action, now):
         decision = real(self, action, now)
