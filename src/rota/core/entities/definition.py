@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator, model_validator
 
 from rota.core.entities.agent import Channels
 from rota.core.entities.event import Hook
@@ -215,10 +215,22 @@ class Expectations(Model):
     )
 
 
+def _checked_once(value: object, check: Callable[[object], Schedule]) -> Schedule:
+    """An action is read again and again, and most schedules are a few keys of text."""
+    if isinstance(value, dict) and all(type(each) is str for each in value.values()):
+        return _schedule_of(*value.items())
+    return value if isinstance(value, Schedule) else check(value)
+
+
+@lru_cache(maxsize=64)
+def _schedule_of(*block: tuple[str, str]) -> Schedule:
+    return Schedule.model_validate(dict(block))
+
+
 class Definition(Model):
     handler: str
     config: JsonObject = Field(default_factory=dict)
-    schedule: Schedule
+    schedule: Annotated[Schedule, WrapValidator(_checked_once)]
     # Whether the schedule was given as one string. Replies give it back the same way.
     terse: bool = False
     agent_id: str | None = None
