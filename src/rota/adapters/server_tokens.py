@@ -9,9 +9,9 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,23 +69,38 @@ def announced(
         yield
 
 
-def server_at(url: str) -> ServerRecord | None:
-    """This user's `rota serve`, if one is listening at this very URL now."""
-    return next(filter(None, map(_live, _notes_at(url, os.environ.get("HOME")))), None)
+class Note:
+    """A server's note, kept open so that one look at its lock tells whether it still counts."""
+
+    def __init__(self, file: Path) -> None:
+        self._descriptor = os.open(file, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        with open(self._descriptor, closefd=False) as stream:
+            self.server = ServerRecord(*json.load(stream))
+
+    def is_live(self) -> bool:
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
 
-@lru_cache(maxsize=64)
-def _notes_at(url: str, home: str | None) -> list[Path]:
-    """A client asks before each request. `home` is only a part of the cache's key."""
+def note_at(url: str) -> Note | None:
+    """That of this user's `rota serve`, if one is listening at this very URL now."""
     if not (parts := _PLAIN_URL.fullmatch(url.lower())):
-        return []
+        return None
     host, port = parts[1].strip("[]"), int(parts[2] or 80)
-    return [_note_file(address, port) for address in _ADDRESSES.get(host, (host,))]
+    return next(_live(_note_file(each, port) for each in _ADDRESSES.get(host, (host,))), None)
+
+
+def server_at(url: str) -> ServerRecord | None:
+    return note.server if (note := note_at(url)) else None
 
 
 def server_of(store: Path) -> ServerRecord | None:
-    notes = filter(None, map(_live, sorted(_notes().glob("[!.]*"))))
-    return next((note for note in notes if note.store == str(store)), None)
+    servers = (note.server for note in _live(sorted(_notes().glob("[!.]*"))))
+    return next((server for server in servers if server.store == str(store)), None)
 
 
 def local_url(host: str, port: int) -> str:
@@ -105,13 +120,8 @@ def _note_file(address: str, port: int) -> Path:
     return _notes() / f"{address}-{port}"
 
 
-def _live(file: Path) -> ServerRecord | None:
-    try:
-        with file.open("rb", buffering=0) as stream:
-            try:
-                fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return ServerRecord(*json.loads(stream.read().decode()))
-    except OSError:
-        pass
-    return None
+def _live(files: Iterable[Path]) -> Iterator[Note]:
+    for file in files:
+        with suppress(OSError, TypeError, ValueError):
+            if (note := Note(file)).is_live():
+                yield note

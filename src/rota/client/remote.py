@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import urllib3
 
-from rota.adapters.server_tokens import server_at
+from rota.adapters.server_tokens import Note, note_at
 from rota.adapters.web import manager_for
 from rota.client.connection import Outgoing, Transport
 from rota.core.errors import Misconfigured, Unavailable
@@ -22,6 +22,7 @@ MAX_TRIES = 5
 FIRST_PAUSE_SECONDS = 0.25
 # A little over API Gateway's own 30 seconds.
 _TIMEOUT = urllib3.Timeout(connect=5, read=35)
+_NO_RETRY = urllib3.Retry(False, redirect=False)
 # Connections kept for the threads that share a client.
 _KEPT_ALIVE = 32
 _GATEWAY = re.compile(r"[^.]+\.execute-api\.([a-z0-9-]+)\.amazonaws\.com(\.cn)?")
@@ -60,6 +61,7 @@ class Remote(Transport):
 
             self._sign = Signer(region)
         self._finds_token = token is None and self._sign is None
+        self._note: Note | None = None
         # A token that was found goes through no proxy.
         self._direct = cache(
             partial(urllib3.connection_from_url, timeout=_TIMEOUT, maxsize=_KEPT_ALIVE)
@@ -84,15 +86,21 @@ class Remote(Transport):
     def close(self) -> None:
         self._pool.clear()
         self._direct.cache_clear()
+        self._note = None
+
+    def _own_server(self) -> Note | None:
+        """Asked for each request, since a server may stop and leave its port to another program."""
+        if not ((note := self._note) and note.is_live()):
+            note = self._note = note_at(self.target)
+        return note
 
     def _once(self, request: Outgoing) -> tuple[int, str]:
         send: Callable[..., urllib3.BaseHTTPResponse] = self._pool.urlopen
         url = self.target + request.path
         headers: Mapping[str, str] = {**self._headers, **request.headers}
-        # Asked for each request, since a server may stop and leave its port to another program.
-        if self._finds_token and (server := server_at(self.target)):
-            send, url = self._direct(server.url).urlopen, request.path
-            headers = {**headers, "Authorization": f"Bearer {server.token}"}
+        if self._finds_token and (note := self._own_server()):
+            send, url = self._direct(note.server.url).urlopen, request.path
+            headers = {**headers, "Authorization": f"Bearer {note.server.token}"}
         method, body = request.method, request.body
         if request.query:
             url += "?" + urlencode(request.query, quote_via=quote, errors="backslashreplace")
@@ -101,7 +109,9 @@ class Remote(Transport):
         # As UTF-8, which is what was signed; the library would send Latin-1.
         raw = {name: value.encode().decode("latin-1") for name, value in headers.items()}
         try:
-            reply = send(method, url, body=body or None, headers=raw, redirect=False, retries=False)
+            reply = send(
+                method, url, body=body or None, headers=raw, redirect=False, retries=_NO_RETRY
+            )
         except (urllib3.exceptions.ProtocolError, urllib3.exceptions.ReadTimeoutError) as error:
             message = f"{self.target} gave no answer, and may still have acted: {error}"
             raise _Dropped(message) from None

@@ -72,7 +72,11 @@ def test_a_program_that_takes_over_the_port_gets_no_token():
             client.health()
         with pytest.raises(ApiError):
             client.health()
-    assert [each.headers.get("Authorization") for each in other.requests] == ["Bearer t", None]
+        note = server_tokens.announced("127.0.0.1", urlsplit(other.url).port, Path("db"), "u")
+        with note, pytest.raises(ApiError):
+            client.health()
+    sent = [each.headers.get("Authorization") for each in other.requests]
+    assert sent == ["Bearer t", None, "Bearer u"]
 
 
 @pytest.mark.parametrize(
