@@ -1,6 +1,7 @@
-"""No module imports itself by way of others, not even inside a function or only for its types."""
+"""The source has no import circle, not even only for types, and no class name with two meanings."""
 
 import ast
+from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -54,3 +55,10 @@ def test_a_circle_is_found_however_it_is_written(tmp_path, way_back):
     for name, text in {"__init__": "", "a": "from made import b", "b": way_back}.items():
         (package / f"{name}.py").write_text(text)
     assert set(circle_in(package)) == {"made.a", "made.b"}
+
+
+def test_each_class_name_means_one_thing():
+    modules = (ast.parse(file.read_bytes()) for file in Path(rota.__file__).parent.rglob("*.py"))
+    names = Counter(n.name for each in modules for n in each.body if isinstance(n, ast.ClassDef))
+    # Both are public: a row of history, and the run that `rota.testing` steps through.
+    assert {name: count for name, count in names.items() if count > 1} == {"Run": 2}

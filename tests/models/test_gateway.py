@@ -14,7 +14,7 @@ from urllib.request import Request, urlopen
 import pytest
 
 from rota.adapters.processes.commands import LocalCommands
-from rota.models.meter import Block
+from rota.models.meter import MeteredBlock
 from rota.sdk.context import runtime_of
 from rota.testing import StandInHost, start
 from tests.support.providers import KEY, PROGRAM, provider
@@ -41,7 +41,7 @@ def as_a_program(work, server, budget=None, given=None, **agent):
     def handler(ctx):
         env = runtime_of(ctx).environment(given or env_of(server))
         # A real program's requests are out of the hook's reach.
-        with Block(is_paid=True).entered():
+        with MeteredBlock(is_paid=True).entered():
             got.append(work(env))
 
     got = []

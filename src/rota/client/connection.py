@@ -36,7 +36,7 @@ _REWRITTEN = re.compile(r"[%/?]|^\.*$")
 
 
 @dataclass(frozen=True)
-class Outgoing:
+class ClientRequest:
     method: str
     path: str
     query: Mapping[str, str]
@@ -52,7 +52,7 @@ class Transport(Protocol):
     # The file or stack at the other end.
     target: str
 
-    def send(self, request: Outgoing) -> tuple[int, str]:
+    def send(self, request: ClientRequest) -> tuple[int, str]:
         """The reply's status and body."""
 
     def advance(self, action: ActionRef, seconds: float) -> bool:
@@ -113,7 +113,7 @@ def _read(kind: Any, text: str) -> Any:
     return kind.model_validate_json(text, extra="ignore")
 
 
-def _outgoing(request: Verb[Any], user: str | None) -> Outgoing:
+def _outgoing(request: Verb[Any], user: str | None) -> ClientRequest:
     route, values = request.route, dict(vars(request))
     if "idempotency_key" in values:
         # With a key, a request whose reply was lost can be sent again.
@@ -124,7 +124,7 @@ def _outgoing(request: Verb[Any], user: str | None) -> Outgoing:
         # A user's id may hold anything, so one that a path cannot carry goes in the query.
         ids["user"], query["id"] = "-", ids["user"]
     body = values["body"] if "body" in values else _keyed(route.body, values) or None
-    return Outgoing(
+    return ClientRequest(
         route.method,
         route.path.format_map({name: _segment(each) for name, each in ids.items()}),
         query,

@@ -16,7 +16,7 @@ from rota.adapters.clocks import SystemClock
 from rota.adapters.sqlite import SqliteStore
 from rota.api.app import respond
 from rota.api.http import ApiRequest
-from rota.client.connection import Outgoing, Transport
+from rota.client.connection import ClientRequest, Transport
 from rota.core.ids import UNLISTED, ActionRef, Caller
 from rota.core.plan.planner import NextStart, next_turn
 from rota.core.plan.slots import as_of
@@ -68,7 +68,7 @@ class Local(Transport):
         self._under_way: dict[ActionRef, Future[bool]] = {}
         self._lock = threading.Lock()
 
-    def send(self, request: Outgoing) -> tuple[int, str]:
+    def send(self, request: ClientRequest) -> tuple[int, str]:
         received = ApiRequest(
             method=request.method,
             path=request.path,

@@ -13,7 +13,7 @@ import urllib3
 
 from rota.adapters.server_tokens import Note, note_at
 from rota.adapters.web import manager_for
-from rota.client.connection import Outgoing, Transport
+from rota.client.connection import ClientRequest, Transport
 from rota.core.errors import Misconfigured, Unavailable
 
 _Sign = Callable[[str, str, Mapping[str, str], bytes], Mapping[str, str]]
@@ -71,7 +71,7 @@ class Remote(Transport):
         except ValueError:
             raise Misconfigured(f"{scheme.upper()}_PROXY should be an HTTP proxy's URL") from None
 
-    def send(self, request: Outgoing) -> tuple[int, str]:
+    def send(self, request: ClientRequest) -> tuple[int, str]:
         for tried in range(MAX_TRIES - 1):
             try:
                 status, text = self._once(request)
@@ -94,7 +94,7 @@ class Remote(Transport):
             note = self._note = note_at(self.target)
         return note
 
-    def _once(self, request: Outgoing) -> tuple[int, str]:
+    def _once(self, request: ClientRequest) -> tuple[int, str]:
         send: Callable[..., urllib3.BaseHTTPResponse] = self._pool.urlopen
         url = self.target + request.path
         headers: Mapping[str, str] = {**self._headers, **request.headers}
@@ -155,7 +155,7 @@ class ApiFunction(Transport):
         self._function = function
         self._caller = caller
 
-    def send(self, request: Outgoing) -> tuple[int, str]:
+    def send(self, request: ClientRequest) -> tuple[int, str]:
         from rota.adapters.aws.clients import failures_of
 
         event = {

@@ -27,7 +27,15 @@ from rota.handlers.documents import Prompt, dated_title, result_with
 from rota.handlers.prompt import AnswerConfig, briefing, written_up
 from rota.handlers.tools import BUILT_IN, MAX_TOOLS, BuiltIn, McpServer, ToolFailed
 from rota.models.asking import Reply, compose
-from rota.ports.model import ChatMessage, Completion, Message, Question, Tool, ToolCall, ToolResult
+from rota.ports.model import (
+    ChatMessage,
+    Completion,
+    ModelMessage,
+    Question,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
 from rota.ports.web import WebError
 from rota.sdk.context import Context
 from rota.sdk.registry import handler
@@ -232,7 +240,7 @@ def _opening(ctx: Context, runtime: Runtime, config: AgentConfig) -> Opening:
 
 def _converse(ctx: Context, runtime: Runtime, config: AgentConfig, opening: Opening) -> Completion:
     toolbox = Toolbox(ctx, runtime, config, opening.tools)
-    messages: list[Message] = [ChatMessage("user", opening.task)]
+    messages: list[ModelMessage] = [ChatMessage("user", opening.task)]
     results: list[ToolResult] = []
     # Its two lists are kept up to date.
     question = Question(opening.system, messages, toolbox.tools, max_tokens=config.max_tokens)
@@ -280,7 +288,7 @@ def _fingerprint(runtime: Runtime, results: list[ToolResult]) -> object:
     return digest(*texts)
 
 
-def _check_work(messages: list[Message]) -> None:
+def _check_work(messages: list[ModelMessage]) -> None:
     """A call that the owner turned down has not failed, and has done nothing either."""
     results = [each for each in messages if isinstance(each, ToolResult)]
     tried = [each for each in results if not each.text.startswith(ERROR + _NOT_APPROVED)]

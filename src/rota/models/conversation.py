@@ -15,14 +15,14 @@ from rota.core.payloads import to_json
 from rota.core.text import well_formed
 from rota.durable.endings import NoAnswer, TryAgain
 from rota.models.answers import flaw_of, without_reasoning
-from rota.models.meter import Block, Meter, ModelCall
+from rota.models.meter import Meter, MeteredBlock, ModelCall
 from rota.ports.host import SecretMissing
 from rota.ports.model import (
     ChatMessage,
     Completion,
     LanguageModel,
-    Message,
     ModelError,
+    ModelMessage,
     Question,
     Tool,
 )
@@ -74,7 +74,7 @@ class AgentModel:
         for room, call in zip(rooms, calls, strict=True):
             call.prompt = [Said("system", question.system), *(each.said for each in question.turns)]
             seconds = self._seconds(question.seconds)
-            with call, Block(is_paid=True).entered():
+            with call, MeteredBlock(is_paid=True).entered():
                 limit, seconds = call.output_tokens, min(seconds, self.steps.seconds_left() - 1)
                 try:
                     reply = model.complete(replace(question, max_tokens=limit, seconds=seconds))
@@ -153,7 +153,9 @@ def _lacked_room(reply: Completion, max_tokens: int) -> bool:
     return reply.stop == "cut_short" and (not reply.text or (reply.reasoned and is_short))
 
 
-def most_input_tokens(system: str, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> int:
+def most_input_tokens(
+    system: str, messages: Sequence[ModelMessage], tools: Sequence[Tool] = ()
+) -> int:
     """An upper bound that needs no tokenizer, since no token is shorter than a byte.
 
     The part of a conversation that an earlier call held counts for what that call reported.
@@ -161,7 +163,9 @@ def most_input_tokens(system: str, messages: Sequence[Message], tools: Sequence[
     return _measured(system, messages, tools)[1]
 
 
-def _measured(system: str, messages: Sequence[Message], tools: Sequence[Tool]) -> tuple[int, int]:
+def _measured(
+    system: str, messages: Sequence[ModelMessage], tools: Sequence[Tool]
+) -> tuple[int, int]:
     """A prompt's size, and the most tokens that it can take."""
     opening = system + to_json(list(map(vars, tools))) if tools else system
     size = TOKENS_OF_PREAMBLE + TOKENS_AROUND_TURN + len(opening.encode(errors="replace"))

@@ -22,10 +22,10 @@ from rota.durable.endings import NoAnswer
 from rota.durable.failures import is_cancellation
 from rota.durable.results import UNTYPED, causes_of
 from rota.durable.scopes import StepCall, thread_or_task
-from rota.models.meter import Block, Meter, ModelCall, enclosing_block
+from rota.models.meter import Meter, MeteredBlock, ModelCall, enclosing_block
 from rota.models.prices import longest_reply
 from rota.models.wire import paths
-from rota.models.wire.protocols import Responses, Unknown, Unreadable, recognise
+from rota.models.wire.protocols import Responses, Undecodable, Unknown, recognise
 from rota.models.wire.reports import SPEND_CAP, at, dollars, failure_in, is_spend_cap
 from rota.models.wire.request import Wire
 from rota.models.wire.response import Incoming, replayed
@@ -94,7 +94,7 @@ class Door:
     def objection(self, wire: Wire) -> str | None:
         """Why the budgets cannot allow a call, whatever they have left."""
         budgets, path = self.steps.host.budgets, paths.path_of(wire.url)
-        if isinstance(wire, Unreadable) and budgets.are_set:
+        if isinstance(wire, Undecodable) and budgets.are_set:
             return (
                 f"a request to {path} cannot be read, so a budget cannot allow it: compress it "
                 f"with gzip or not at all, and keep it within {MAX_MODEL_BODY_BYTES:,} bytes"
@@ -181,7 +181,7 @@ class Exchange:
                 return saved
             if self in self._door.open:
                 self._call.__enter__()
-            with self._under_way(), Block(is_paid=True).entered():
+            with self._under_way(), MeteredBlock(is_paid=True).entered():
                 response = upstream(self._content())
             passed = self._passed_on(response, self._relayed(response))
             return passed if self._response.framing else replace(passed, chunks=list(passed.chunks))
@@ -192,7 +192,7 @@ class Exchange:
         async def exchange() -> Streamed:
             if self in self._door.open:
                 await self._call.__aenter__()
-            with self._under_way(), Block(is_paid=True).entered():
+            with self._under_way(), MeteredBlock(is_paid=True).entered():
                 response = await upstream(self._content())
             passed = self._passed_on(response, self._relayed_async(response))
             if self._response.framing:
@@ -272,7 +272,7 @@ class Exchange:
         )
 
     def _model_call(self, wanted: TokenCounts, **fields: Any) -> ModelCall:
-        name, block = self._wire.model, self._block or Block()
+        name, block = self._wire.model, self._block or MeteredBlock()
         pricing = (
             block.pricing
             or self._steps.host.pricing(name, self._wire.url, block.providers.get(name))

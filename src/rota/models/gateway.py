@@ -15,7 +15,7 @@ from rota.core.values import replace
 from rota.durable.endings import Suspend
 from rota.durable.results import summary_of
 from rota.durable.steps import Steps
-from rota.models.meter import Block, enclosing_block
+from rota.models.meter import MeteredBlock, enclosing_block
 from rota.models.wire.paths import KEY_HEADERS, OWN_URLS, keys_in, polled, url_of
 from rota.ports.host import BuiltInHost
 from rota.ports.loopback import Loopback, Outgoing, Streamed, headers_of, refusal
@@ -127,7 +127,7 @@ class Gateway:
 
         def send(content: bytes) -> Streamed:
             changed = replace(request, content=content)
-            with Block(is_paid=True).entered():
+            with MeteredBlock(is_paid=True).entered():
                 return self._listening().forward(changed, self._steps.seconds_left())
 
         exchange = (door := self._door()) and door.exchange(request)
@@ -189,7 +189,7 @@ class _Relay(NamedTuple):
 
         connection, request = HTTPConnection(self.door.url.removeprefix("http://")), self.request
         headers = request.own_headers | {_OWN_KEY: self.door.key, "connection": "close"}
-        with Block(is_paid=True).entered():
+        with MeteredBlock(is_paid=True).entered():
             connection.request(request.method, request.url, request.content, headers)
         with connection.sock:
             got = connection.getresponse()

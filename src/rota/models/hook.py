@@ -82,8 +82,8 @@ def _process(doors: Doors, _: object, start: Seam, process: Any) -> None:
 
 
 def _run_hooked(doors: Doors | None, run: Callable[[], None]) -> None:
-    Hook.parents = doors
-    with Hook(lambda: None):
+    ClientHook.parents = doors
+    with ClientHook(lambda: None):
         run()
 
 
@@ -114,7 +114,7 @@ _SEAMS: dict[str, dict[str, Seam]] = {
 }
 
 
-class Hook(Patches):
+class ClientHook(Patches):
     """`find` gives what stands behind the handler that is running, if one is."""
 
     # In a process that a handler has started.
@@ -129,10 +129,10 @@ class Hook(Patches):
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if name not in _SEAMS:
             return None
-        finders = (each for each in sys.meta_path if not isinstance(each, Hook))
+        finders = (each for each in sys.meta_path if not isinstance(each, ClientHook))
         spec = next(filter(None, (each.find_spec(name, path, target) for each in finders)), None)
         if spec and spec.loader:
-            spec.loader = _Loader(spec.loader, partial(self._hook, name))  # type: ignore[assignment]
+            spec.loader = _HookingLoader(spec.loader, partial(self._hook, name))  # type: ignore[assignment]
         return spec
 
     def _install(self) -> None:
@@ -162,7 +162,7 @@ class Hook(Patches):
         return hooked
 
 
-class _Loader:
+class _HookingLoader:
     """Stands in for a module's loader until the module has been run."""
 
     def __init__(self, loader: Any, then: Callable[[], None]) -> None:

@@ -58,7 +58,7 @@ log = logging.getLogger("rota.run")
 
 
 @dataclass(eq=False, kw_only=True)
-class Block:
+class MeteredBlock:
     """Code that answers for the model calls inside it, so that each is paid for once."""
 
     # The meter has been paid already, so the door is to let them be.
@@ -91,9 +91,9 @@ class Block:
             raise self.refusal
 
 
-def enclosing_block() -> Block | None:
+def enclosing_block() -> MeteredBlock | None:
     block = paying_block.get()
-    return block if isinstance(block, Block) and block.is_open else None
+    return block if isinstance(block, MeteredBlock) and block.is_open else None
 
 
 @dataclass(eq=False)
@@ -262,7 +262,7 @@ class Meter:
     @contextmanager
     def spend(self, call: ModelCall, given: Pricing | None) -> Iterator[Receipt]:
         """Pay for what a block sends, unless the door sees that and pays for it."""
-        with call, Block(pricing=given, call=call).entered():
+        with call, MeteredBlock(pricing=given, call=call).entered():
             yield Receipt(call)
 
     def turns(

@@ -30,7 +30,7 @@ class ToolCall:
     arguments: JsonObject | None
 
 
-class Message:
+class ModelMessage:
     """Each question holds all the earlier messages, so what is worked out from one is kept."""
 
     role: str
@@ -56,13 +56,13 @@ class Message:
 
 
 @dataclass(frozen=True)
-class ChatMessage(Message):
+class ChatMessage(ModelMessage):
     role: Literal["user", "assistant"]
     text: str
 
 
 @dataclass(frozen=True)
-class ToolResult(Message):
+class ToolResult(ModelMessage):
     role = "user"
 
     call_id: str
@@ -104,7 +104,7 @@ class Report:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Completion(Report, Message):
+class Completion(Report, ModelMessage):
     """A model's reply. It goes back into the conversation as it is."""
 
     role = "assistant"
@@ -124,7 +124,7 @@ class Completion(Report, Message):
 @dataclass(frozen=True)
 class Question:
     system: str
-    turns: Sequence[Message]
+    turns: Sequence[ModelMessage]
     tools: Sequence[Tool] = ()
     max_tokens: int = field(kw_only=True)
     seconds: float = math.inf

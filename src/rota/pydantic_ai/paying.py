@@ -27,7 +27,7 @@ from pydantic_core import to_jsonable_python
 from rota.core.entities.budget import Pricing, TokenCounts
 from rota.core.errors import is_passing
 from rota.core.payloads import json_or_none
-from rota.models.meter import Block, ModelCall
+from rota.models.meter import MeteredBlock, ModelCall
 from rota.models.wire.prompt import Prompt, messages_in
 from rota.models.wire.reports import TIMED_OUT, failure_in, is_spend_cap
 from rota.ports.model import Report
@@ -121,7 +121,7 @@ class Payer:
         self, sending: Awaitable[Any], models: list[Model], *, keeps_limit: bool = False
     ) -> Any:
         providers = {each.model_name: each.system for each in models}
-        block = Block(
+        block = MeteredBlock(
             is_saved=True, keeps_limit=keeps_limit, pricing=self.given_pricing, providers=providers
         )
         with hook, block.entered():
@@ -146,7 +146,7 @@ class Payer:
 async def _paid(call: ModelCall, prompt: Prompt, sending: Awaitable[Any]) -> Any:
     call.prompt = prompt.said
     try:
-        with Block(is_paid=True).entered():
+        with MeteredBlock(is_paid=True).entered():
             result = await sending
     except Exception as raised:
         if not may_be_billed(error := unmasked(raised)):

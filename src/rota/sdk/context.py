@@ -33,7 +33,7 @@ from rota.durable.identity import Arguments
 from rota.durable.results import by_name
 from rota.durable.waits import Length
 from rota.models.asking import ask
-from rota.models.hook import Hook
+from rota.models.hook import ClientHook
 from rota.models.meter import ModelCall, Receipt
 from rota.ports.host import BuiltInHost
 from rota.sdk.fetch import MAX_PAGE_BYTES, Fetched, fetch, request_for
@@ -371,7 +371,7 @@ def current_runtime() -> Runtime | None:
     return runtime_of(ctx) if (ctx := current()) else None
 
 
-hook = Hook(current_runtime)
+hook = ClientHook(current_runtime)
 
 
 @contextmanager

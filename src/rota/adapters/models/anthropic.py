@@ -15,7 +15,7 @@ from rota.adapters.models.endpoint import (
 from rota.core.payloads import JsonObject
 from rota.models.wire.paths import OWN_URLS, url_of
 from rota.models.wire.reports import at, of_anthropic, text_at
-from rota.ports.model import Completion, Message, Question, StopReason, ToolResult
+from rota.ports.model import Completion, ModelMessage, Question, StopReason, ToolResult
 
 _PROTOCOL = "anthropic"
 _STOPS: dict[str, StopReason] = {
@@ -57,7 +57,7 @@ class AnthropicModel(HttpModel):
         return {"anthropic-version": "2023-06-01"} | ({"x-api-key": self._key} if self._key else {})
 
 
-def _blocks(message: Message) -> list[JsonObject]:
+def _blocks(message: ModelMessage) -> list[JsonObject]:
     if isinstance(message, ToolResult):
         result = {"tool_use_id": message.call_id, "content": message.text.strip() or BLANK}
         return [{"type": "tool_result", **result, "is_error": message.is_error}]

@@ -15,7 +15,7 @@ from rota.adapters.aws import clients
 from rota.adapters.models.endpoint import (
     BLANK,
     MAX_MESSAGE_BYTES,
-    Rejected,
+    RequestRejected,
     alternating,
     claude_spellings,
     completion_of,
@@ -27,7 +27,15 @@ from rota.core.entities.agent import Reasoning
 from rota.core.errors import Misconfigured, Unavailable
 from rota.core.payloads import JsonObject, clip
 from rota.models.wire.reports import of_converse
-from rota.ports.model import Completion, Message, ModelError, Question, StopReason, Tool, ToolResult
+from rota.ports.model import (
+    Completion,
+    ModelError,
+    ModelMessage,
+    Question,
+    StopReason,
+    Tool,
+    ToolResult,
+)
 
 CONNECT_SECONDS = 5
 
@@ -130,7 +138,7 @@ def _tool_config(question: Question) -> JsonObject:
     return {"toolConfig": {"tools": [{"toolSpec": spec} for spec in specs]}} if specs else {}
 
 
-def _blocks(message: Message) -> list[JsonObject]:
+def _blocks(message: ModelMessage) -> list[JsonObject]:
     text = {"text": message.text.strip() or BLANK}
     if isinstance(message, ToolResult):
         # Only some of Bedrock's models take a `status`.
@@ -179,7 +187,7 @@ def _refusal(error: ClientError) -> ModelError:
     advice = "".join(f"{step}: " for words, step in _ADVICE.items() if words in said.lower())
     message = f"Bedrock: {advice}{code}: {clip(said, MAX_MESSAGE_BYTES)}"
     if code == "ValidationException":
-        return Rejected(message, said)
+        return RequestRejected(message, said)
     status = metadata.get("HTTPStatusCode", 0)
     busy, midway = code in _BUSY or status == 429, code in _FAILED_MIDWAY or status == 504
     after = wait_asked(metadata.get("HTTPHeaders", {}), throttled=busy)

@@ -13,8 +13,16 @@ from rota.core.entities.agent import REASONING_TOKENS, Reasoning
 from rota.core.errors import is_passing
 from rota.core.payloads import JsonObject, check_json, clip
 from rota.core.secrets import hide
-from rota.models.wire.reports import BUSY, SPEND_CAP, Failure, at, failure_in, is_spend_cap
-from rota.ports.model import Completion, Message, ModelError, Question, Report, StopReason, ToolCall
+from rota.models.wire.reports import BUSY, SPEND_CAP, CallFailure, at, failure_in, is_spend_cap
+from rota.ports.model import (
+    Completion,
+    ModelError,
+    ModelMessage,
+    Question,
+    Report,
+    StopReason,
+    ToolCall,
+)
 from rota.ports.web import Request, Response, Web, WebError, retry_after
 
 T = TypeVar("T")
@@ -34,7 +42,7 @@ BLANK = "(nothing)"
 _LEAST_THINKING_TOKENS = 1024
 
 
-class Rejected(ModelError):
+class RequestRejected(ModelError):
     """The request was not taken as written. That costs nothing, so it may be put another way."""
 
     def __init__(self, message: str, said: str, status: int = 400) -> None:
@@ -87,14 +95,14 @@ class HttpModel:
             billed = time.monotonic() >= min(deadline, began + UNBILLED_SECONDS)
             raise ModelError(str(error), transient=error.transient, billed=billed) from error
 
-    def _error(self, response: Response, failure: Failure) -> ModelError:
+    def _error(self, response: Response, failure: CallFailure) -> ModelError:
         status = failure.status
         message = f"HTTP {status}: {self._reason(response, failure.error.get('message'))}"
         said = response.body.decode(errors="replace")
         if is_spend_cap(said):
             return ModelError(f"{SPEND_CAP}: {message}")
         if status in (400, 404, 422):
-            return Rejected(message, said, status)
+            return RequestRejected(message, said, status)
         return ModelError(
             message,
             transient=is_passing(status),
@@ -144,7 +152,7 @@ def first_accepted(spellings: Sequence[JsonObject], send: Callable[[JsonObject],
     for fields in spellings:
         try:
             return send(fields)
-        except Rejected as rejection:
+        except RequestRejected as rejection:
             if not rejection.mentions("thinking", "effort", "output_config", "outputconfig"):
                 raise
     return send({})
@@ -181,7 +189,7 @@ def completion_of(
 
 
 def alternating(
-    turns: Sequence[Message], blocks_of: Callable[[Message], list[JsonObject]]
+    turns: Sequence[ModelMessage], blocks_of: Callable[[ModelMessage], list[JsonObject]]
 ) -> list[JsonObject]:
     """One message for each change of speaker, so the results of parallel calls go together."""
     return [

@@ -9,12 +9,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from rota.adapters.models.endpoint import HttpModel, Rejected, completion_of, has_list, read_call
+from rota.adapters.models.endpoint import (
+    HttpModel,
+    RequestRejected,
+    completion_of,
+    has_list,
+    read_call,
+)
 from rota.core.entities.agent import Reasoning
 from rota.core.payloads import JsonObject, to_json
 from rota.models.wire.paths import path_of, url_of
 from rota.models.wire.reports import at, count, listed, of_openai, text_at
-from rota.ports.model import Completion, Message, Question, StopReason, ToolCall, ToolResult
+from rota.ports.model import Completion, ModelMessage, Question, StopReason, ToolCall, ToolResult
 
 _CHAT = "chat_completions"
 _RESPONSES = "responses"
@@ -40,7 +46,7 @@ class _Dialect:
     # The other way round, a server could ignore the limit in silence.
     limit_key: str = "max_tokens"
 
-    def after(self, rejection: Rejected) -> "_Dialect":
+    def after(self, rejection: RequestRejected) -> "_Dialect":
         # Other servers name both keys when the number is too large, which no name would cure.
         if rejection.mentions("max_completion_tokens") and rejection.mentions("support"):
             return replace(self, limit_key="max_completion_tokens")
@@ -66,7 +72,7 @@ class OpenAiModel(HttpModel):
         while True:
             try:
                 completion = self._ask(question, dialect, deadline)
-            except Rejected as rejection:
+            except RequestRejected as rejection:
                 tried.add(dialect)
                 if (dialect := dialect.after(rejection)) in tried:
                     raise
@@ -104,7 +110,7 @@ def _chat_request(question: Question, dialect: _Dialect) -> JsonObject:
     return {key: value for key, value in body.items() if value}
 
 
-def _chat_message(message: Message) -> JsonObject:
+def _chat_message(message: ModelMessage) -> JsonObject:
     if isinstance(message, ToolResult):
         return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
     if own := message.own_blocks(_CHAT):
@@ -176,7 +182,7 @@ def _responses_request(question: Question, dialect: _Dialect) -> JsonObject:
     }
 
 
-def _responses_items(message: Message) -> list[JsonObject]:
+def _responses_items(message: ModelMessage) -> list[JsonObject]:
     if isinstance(message, ToolResult):
         return [
             {"type": "function_call_output", "call_id": message.call_id, "output": message.text}

@@ -101,7 +101,7 @@ class _Command(TyperCommand):
                 raise typer.Exit(1) from None
 
 
-class Selection:
+class ChosenActions:
     """The actions that a command names: by their ids, or by their project or agent."""
 
     def __init__(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 import typer
 
 from rota.cli import inputs
-from rota.cli.commands import Selection, command, find_action, group
+from rota.cli.commands import ChosenActions, command, find_action, group
 from rota.cli.inputs import argument, flag, option
 from rota.cli.session import Session, confirm
 from rota.cli.show import (
@@ -298,7 +298,7 @@ def update(
     if pool is not None:
         flags["pool"] = pool or None
     body = inputs.patch_of(patch, file, flags)
-    selection = Selection(session, ids, project, None if ids else agent)
+    selection = ChosenActions(session, ids, project, None if ids else agent)
 
     def tell(new: "ActionView") -> None:
         verb = "Would update" if dry_run else "Updated"
@@ -353,7 +353,7 @@ def delete(
     dry_run: inputs.DryRun = False,
 ) -> None:
     """Delete actions, cancelling their runs."""
-    selection = Selection(session, ids, project, agent)
+    selection = ChosenActions(session, ids, project, agent)
     if dry_run:
         selection.for_each(
             lambda action_id: {"id": session.api.actions.get(action_id).id, "deleted": False},

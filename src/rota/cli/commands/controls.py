@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rota.cli import inputs
-from rota.cli.commands import Selection, command, group
+from rota.cli.commands import ChosenActions, command, group
 from rota.cli.inputs import argument, flag, option
 from rota.cli.session import Session, as_page
 from rota.cli.show import backfill_text, gist, local, outlook, pause_text, show_run, status
@@ -38,7 +38,7 @@ def pause(
 
     A time with no offset is in each action's own zone. An active run finishes.
     """
-    selection = Selection(session, ids, project, agent)
+    selection = ChosenActions(session, ids, project, agent)
     act = partial(
         session.api.actions.pause,
         reason=reason,
@@ -69,7 +69,7 @@ def resume(
 
     With --project or --agent, only the pauses that were made that way end.
     """
-    selection = Selection(session, ids, project, agent)
+    selection = ChosenActions(session, ids, project, agent)
     act = partial(session.api.actions.resume, reason=reason, group=selection.group, dry_run=dry_run)
 
     def tell(action: "ActionView") -> None:
@@ -103,7 +103,7 @@ def trigger(
     ] = False,
 ) -> None:
     """Run an action now, paused or not."""
-    selection, wait = Selection(session, ids, project, agent), wait or dry_run
+    selection, wait = ChosenActions(session, ids, project, agent), wait or dry_run
     data = None if run_input is None else inputs.json_object("--input", run_input)
     events = inputs.events(event)
 

@@ -62,7 +62,7 @@ class Permit:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class OpenQuestion:
     """An open approval that the owner has been told of."""
 
     id: str
@@ -116,7 +116,7 @@ class LiveRun:
     waiting_for: WaitingFor | None = None
     # It has started work elsewhere, which an `on_cancel` is to stop if it ends now.
     cleans_up: bool = False
-    questions: tuple[Question, ...] = ()
+    questions: tuple[OpenQuestion, ...] = ()
     # Bytes that the attempt had logged before its latest wait.
     logged: int = 0
     # Its permits, held from just before its handler is invoked until that returns.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from rota.core.entities.access import Refusal, masked_sentence
-from rota.core.entities.action import NEVER, Action, LiveRun, Notice, Question
+from rota.core.entities.action import NEVER, Action, LiveRun, Notice, OpenQuestion
 from rota.core.entities.agent import Agent, Channel
 from rota.core.entities.run import Wait
 from rota.core.entities.step import Approval, Step
@@ -35,7 +35,7 @@ def tell_of_questions(
     asked = {each.approval_id: each.until or ends_by for each in shown if each.approval_id}
     known = {each.id: each for each in run.questions if each.id in asked or not are_all}
     untold = [
-        Question(id=name, until=until, remind_at=_first_reminder(until, ends_by, now))
+        OpenQuestion(id=name, until=until, remind_at=_first_reminder(until, ends_by, now))
         for name, until in asked.items()
         if name not in known
     ]
@@ -67,7 +67,7 @@ def follow_up_questions(planner: Planner) -> None:
             planner.replace_run(replace(run, questions=tuple(questions)))
 
 
-def _reminded(question: Question, ends_by: datetime, now: datetime) -> Question:
+def _reminded(question: OpenQuestion, ends_by: datetime, now: datetime) -> OpenQuestion:
     """One with a timeout of its own gets a single reminder."""
     reminders = question.reminders + 1
     again = after(now, DAY if reminders < DAILY_REMINDERS else WEEK)
@@ -76,7 +76,7 @@ def _reminded(question: Question, ends_by: datetime, now: datetime) -> Question:
 
 
 def _tell(
-    planner: Planner, run: LiveRun, about: list[Question], headline: str, text: str, **data: int
+    planner: Planner, run: LiveRun, about: list[OpenQuestion], headline: str, text: str, **data: int
 ) -> None:
     ids = [each.id for each in about]
     given = {key: value for key, value in data.items() if value}

@@ -12,7 +12,7 @@ from rota.core.payloads import JsonObject, json_or_none
 from rota.models.wire import reports
 from rota.models.wire.paths import PATHS, is_paid, path_of
 from rota.models.wire.reports import at, listed
-from rota.models.wire.request import TOOL_USES, Reply, Wire
+from rota.models.wire.request import TOOL_USES, ReplySoFar, Wire
 from rota.ports.loopback import Outgoing
 
 
@@ -22,7 +22,7 @@ class Unknown(Wire):
     is_unbounded = True
 
 
-class Unreadable(Unknown):
+class Undecodable(Unknown):
     """Compressed in a way that is not known, or too large once it is inflated."""
 
 
@@ -48,7 +48,7 @@ class Chat(Wire):
             return {}
         return {"stream_options": options | {"include_usage": True}}
 
-    def read(self, data: Any, reply: Reply) -> None:
+    def read(self, data: Any, reply: ReplySoFar) -> None:
         for choice in listed(data, "choices"):
             reply.end(at(choice, "finish_reason"))
             if at(choice, "index"):
@@ -94,7 +94,7 @@ class Embeddings(Wire):
     def limit(self) -> int | None:
         return 0
 
-    def read(self, data: Any, reply: Reply) -> None:
+    def read(self, data: Any, reply: ReplySoFar) -> None:
         reply.note_usage({"prompt_tokens": at(data, "usage", "total_tokens")})
         reply.note_usage(at(data, "usage"))
 
@@ -111,7 +111,7 @@ class Responses(Wire):
         has_none = self.own_tools and not self.body.get("max_tool_calls")
         return super().bounded(limit) | ({"max_tool_calls": TOOL_USES} if has_none else {})
 
-    def read(self, data: Any, reply: Reply) -> None:
+    def read(self, data: Any, reply: ReplySoFar) -> None:
         # Other events may have an `output` too.
         response = at(data, "response") if at(data, "type") else data
         reply.id = str(at(response, "id") or reply.id)
@@ -150,7 +150,7 @@ class Messages(Wire):
         ]
         return super().bounded(limit) | ({"tools": tools} if tools else {})
 
-    def read(self, data: Any, reply: Reply) -> None:
+    def read(self, data: Any, reply: ReplySoFar) -> None:
         block, delta = at(data, "content_block"), at(data, "delta")
         reply.add([at(data, "content"), at(delta, "text")])
         name = at(block, "type") == "tool_use" and at(block, "name")
@@ -183,7 +183,7 @@ class Gemini(Wire):
     def copies(self) -> int:
         return self._setting("candidate_?count") or 1
 
-    def read(self, data: Any, reply: Reply) -> None:
+    def read(self, data: Any, reply: ReplySoFar) -> None:
         for each in data if isinstance(data, list) else [data]:
             for candidate in listed(each, "candidates"):
                 reply.add(None if at(candidate, "index") else at(candidate, "content"))
@@ -207,7 +207,7 @@ class GeminiEmbeddings(Embeddings):
     PROVIDER = "gcp.gen_ai"
     TURNS = "requests"
 
-    def read(self, data: Any, reply: Reply) -> None:
+    def read(self, data: Any, reply: ReplySoFar) -> None:
         reply.note_usage({"prompt_tokens": at(data, "usageMetadata", "promptTokenCount")})
 
 
@@ -217,7 +217,7 @@ class Converse(Wire):
     THINKING = ("additionalModelRequestFields.thinking.budget_tokens",)
     read_usage = staticmethod(reports.of_converse)
 
-    def read(self, data: Any, reply: Reply) -> None:
+    def read(self, data: Any, reply: ReplySoFar) -> None:
         block = at(data, "contentBlockStart") or at(data, "contentBlockDelta")
         use = at(block, "start", "toolUse") or at(block, "delta", "toolUse")
         reply.add([at(data, "output", "message"), at(block, "delta", "text")])
@@ -251,7 +251,7 @@ def recognise(request: Outgoing) -> Wire | None:
     # The query and a login may hold a key.
     place = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
     if (content := request.inflated(MAX_MODEL_BODY_BYTES)) is None:
-        return Unreadable(place, {}, "") if is_paid(place, names_model=True) else None
+        return Undecodable(place, {}, "") if is_paid(place, names_model=True) else None
     body = value if isinstance(value := json_or_none(content), dict) else {}
     for name, (protocol, keys) in _PROTOCOLS.items():
         if (found := re.search(PATHS[name], path)) and any(key in body for key in keys):

@@ -143,7 +143,7 @@ def _billed(usage: Any) -> float | None:
     return cost
 
 
-class Failure(NamedTuple):
+class CallFailure(NamedTuple):
     status: int
     error: JsonObject
     # The model has answered all the same, in whole or in part.
@@ -154,10 +154,10 @@ class Failure(NamedTuple):
         return self.has_output or self.status < 300 or self.status in TIMED_OUT
 
 
-def failure_in(status: int, content: Any) -> Failure:
+def failure_in(status: int, content: Any) -> CallFailure:
     """A gateway sends its headers before the model answers, so its errors come under 200."""
     error, has_output = _error_in(content), bool(at(content, "choices") or at(content, "output"))
-    return Failure(_status_of(error) if error and status < 300 else status, error, has_output)
+    return CallFailure(_status_of(error) if error and status < 300 else status, error, has_output)
 
 
 def is_spend_cap(said: object) -> bool:

@@ -45,7 +45,7 @@ _OWN_TOOL = re.compile(
 
 
 @dataclass
-class Reply:
+class ReplySoFar:
     """What has been read of a reply so far."""
 
     id: str = ""
@@ -218,11 +218,11 @@ class Wire:
         """Whether an event only answers `usage_request`, so that its caller does not expect it."""
         return bool(at(data, "usage") and not at(data, "choices") and self.usage_request())
 
-    def read(self, data: Any, reply: Reply) -> None:
+    def read(self, data: Any, reply: ReplySoFar) -> None:
         """Take in a whole reply, or one event of a stream."""
         raise NotImplementedError
 
-    def report(self, reply: Reply) -> Report:
+    def report(self, reply: ReplySoFar) -> Report:
         report = self.read_usage(reply.usage)
         extras = {**report.extras, **_fees(reply.tool_uses)}
         return replace(report, extras=extras, tier=report.tier or str(reply.tier))

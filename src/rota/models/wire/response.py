@@ -12,7 +12,7 @@ from zlib import crc32
 
 from rota.core.payloads import JsonObject, json_or_none
 from rota.models.wire.reports import at
-from rota.models.wire.request import Reply, Wire
+from rota.models.wire.request import ReplySoFar, Wire
 from rota.ports.loopback import Streamed
 
 # Under these keys a stream sends a text in fragments.
@@ -36,7 +36,7 @@ class Incoming:
     def __init__(self, wire: Wire, *, keeps_prompt: bool) -> None:
         self._wire, self._keeps_prompt = wire, keeps_prompt
         self.status, self.headers = 0, dict[str, str]()
-        self.reply, self._recording = Reply(), Recording()
+        self.reply, self._recording = ReplySoFar(), Recording()
         self.framing: ServerSent | None = None
         # All of a plain reply; of a stream, the last events, which wait until it is saved.
         self.kept = bytearray()
@@ -96,7 +96,7 @@ def replayed(stored: JsonObject, more_headers: dict[str, str]) -> Streamed:
     return Streamed(stored["status"], stored["headers"] | more_headers, chunks)
 
 
-class Event(NamedTuple):
+class ServerEvent(NamedTuple):
     name: str
     # What its JSON says; else its text; None if it has no data.
     data: Any
@@ -116,7 +116,7 @@ class ServerSent:
     def __init__(self) -> None:
         self.buffer = bytearray()
 
-    def split(self, chunk: bytes) -> Iterator[tuple[bytes, Event]]:
+    def split(self, chunk: bytes) -> Iterator[tuple[bytes, ServerEvent]]:
         """The events that a chunk completes, each with its bytes."""
         start = max(0, len(self.buffer) - 3)
         self.buffer += chunk
@@ -129,13 +129,15 @@ class ServerSent:
         found = self._END.search(self.buffer, start)
         return found.end() if found else 0
 
-    def _read(self, raw: bytes) -> Event:
+    def _read(self, raw: bytes) -> ServerEvent:
         fields = [line.partition(b":") for line in raw.splitlines()]
         name = next((value.strip() for key, _, value in fields if key == b"event"), b"")
         lines = [value.removeprefix(b" ") for key, _, value in fields if key == b"data"]
-        return Event(name.decode(errors="replace"), _value(b"\n".join(lines)) if lines else None)
+        return ServerEvent(
+            name.decode(errors="replace"), _value(b"\n".join(lines)) if lines else None
+        )
 
-    def write(self, event: Event) -> bytes:
+    def write(self, event: ServerEvent) -> bytes:
         text = event.data if isinstance(event.data, str) else json.dumps(event.data)
         name = f"event: {event.name}\n" if event.name else ""
         return f"{name}data: {text}\n\n".encode(errors="replace")
@@ -148,20 +150,20 @@ class Amazon(ServerSent):
         size = max(16, int.from_bytes(self.buffer[:4]))
         return size if size <= len(self.buffer) else 0
 
-    def _read(self, raw: bytes) -> Event:
+    def _read(self, raw: bytes) -> ServerEvent:
         payload = 12 + int.from_bytes(raw[4:8])
         found = re.search(rb"(?s):(event|exception)-type\x07(..)", raw[12:payload])
         if not found:
-            return Event("exception", {"internalServerException": {}})
+            return ServerEvent("exception", {"internalServerException": {}})
         kind = raw[12 + found.end() :][: int.from_bytes(found[2])].decode(errors="replace")
         data = _value(raw[payload:-4])
         if kind == "chunk":
             # InvokeModel wraps each event of the model's own protocol.
             with suppress(TypeError, KeyError, ValueError):
-                return Event(kind, _value(b64decode(data["bytes"])))
-        return Event(found[1].decode(), {kind: _unpadded(data)})
+                return ServerEvent(kind, _value(b64decode(data["bytes"])))
+        return ServerEvent(found[1].decode(), {kind: _unpadded(data)})
 
-    def write(self, event: Event) -> bytes:
+    def write(self, event: ServerEvent) -> bytes:
         name, data = event
         if name == "chunk":
             name, data = "event", {name: {"bytes": b64encode(json.dumps(data).encode()).decode()}}
@@ -193,7 +195,7 @@ class Recording:
         self._runs: list[list[Any]] = []
         self._fragments: list[str] = []
 
-    def add(self, event: Event, size: int) -> None:
+    def add(self, event: ServerEvent, size: int) -> None:
         if event.data is None:
             return
         blank = _with_fragments(_unpadded(event.data), self._take)
@@ -217,13 +219,13 @@ class Recording:
         return ""
 
 
-def _played(stored: JsonObject) -> Iterator[Event]:
+def _played(stored: JsonObject) -> Iterator[ServerEvent]:
     fragments = iter(stored["fragments"])
     events = ((name, blank) for name, blank, count in stored["events"] for _ in range(count))
     for number, (name, blank) in enumerate(events):
         data = _with_fragments(blank, lambda _: next(fragments))
         is_counted = isinstance(data, dict) and _COUNTER in data
-        yield Event(name, data | {_COUNTER: number} if is_counted else data)
+        yield ServerEvent(name, data | {_COUNTER: number} if is_counted else data)
 
 
 def _with_fragments(value: Any, swap: Callable[[str], str], key: str = "") -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 
 from rota.core.entities.agent import ACCEPTING_SCORE, Feedback
 from rota.handlers.discovery.entries import FeedEntry, words
-from rota.handlers.discovery.ranking.similarity import Embeddings, Index, Language, Vectors, unit
+from rota.handlers.discovery.ranking.similarity import Index, Language, Vectors, WordVectors, unit
 
 _CLAUSE_END = re.compile(
     r"[.!?](?:\s|$)|[;\n()\u3002\uff0c\uff1b]|\b(?:but|unless|aber|mais|pero)\b"
@@ -120,7 +120,7 @@ class Similarity(NamedTuple):
     by_meaning: Callable[[str], float]
 
 
-class Batch:
+class RatingBatch:
     def __init__(
         self, bags: Sequence[Counter[str]], language: Language, more: Iterable[str]
     ) -> None:
@@ -128,7 +128,7 @@ class Batch:
         self.index = Index(bags, language)
         self._bags = bags
         self._language = language
-        self._embeddings = Embeddings(dict.fromkeys(chain(more, *bags)), language)
+        self._embeddings = WordVectors(dict.fromkeys(chain(more, *bags)), language)
         self._vectors = np.stack([self._embeddings.of(each.elements()) for each in bags])
         self._mean = self._vectors.sum(axis=0) / (len(bags) + SMALL_BATCH)
         self._centred = self._vectors - self._mean
@@ -204,7 +204,7 @@ def rate(
     reviewed = [_without(_bag(each.title, each.summary), language, spared) for each in feedback]
     bags = [_without(bag, language) for bag in bags]
 
-    batch = Batch(bags, language, chain(wanted, preferred, *reviewed))
+    batch = RatingBatch(bags, language, chain(wanted, preferred, *reviewed))
     nearness = batch.nearness(wanted, preferred)
     taste = batch.taste(reviewed, [each.score for each in feedback])
     by_goal = nearness.values + batch.likeness_to_leaders(nearness.values + taste.values)

@@ -148,7 +148,7 @@ def _script(word: str) -> str:
     return unicodedata.name(word[0], "").partition(" ")[0]
 
 
-class Embeddings:
+class WordVectors:
     """Of one ranking's words. In any language but English, every vector is zero."""
 
     def __init__(self, vocabulary: Iterable[str], language: Language) -> None:
