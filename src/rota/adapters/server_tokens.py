@@ -69,7 +69,7 @@ def announced(
         yield
 
 
-class Note:
+class ServerNote:
     """A server's note, kept open so that one look at its lock tells whether it still counts."""
 
     def __init__(self, file: Path) -> None:
@@ -86,7 +86,7 @@ class Note:
         return False
 
 
-def note_at(url: str) -> Note | None:
+def note_at(url: str) -> ServerNote | None:
     """That of this user's `rota serve`, if one is listening at this very URL now."""
     if not (parts := _PLAIN_URL.fullmatch(url.lower())):
         return None
@@ -120,8 +120,8 @@ def _note_file(address: str, port: int) -> Path:
     return _notes() / f"{address}-{port}"
 
 
-def _live(files: Iterable[Path]) -> Iterator[Note]:
+def _live(files: Iterable[Path]) -> Iterator[ServerNote]:
     for file in files:
         with suppress(OSError, TypeError, ValueError):
-            if (note := Note(file)).is_live():
+            if (note := ServerNote(file)).is_live():
                 yield note

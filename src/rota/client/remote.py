@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import urllib3
 
-from rota.adapters.server_tokens import Note, note_at
+from rota.adapters.server_tokens import ServerNote, note_at
 from rota.adapters.web import manager_for
 from rota.client.connection import ClientRequest, Transport
 from rota.core.errors import Misconfigured, Unavailable
@@ -61,7 +61,7 @@ class Remote(Transport):
 
             self._sign = Signer(region)
         self._finds_token = token is None and self._sign is None
-        self._note: Note | None = None
+        self._note: ServerNote | None = None
         # A token that was found goes through no proxy.
         self._direct = cache(
             partial(urllib3.connection_from_url, timeout=_TIMEOUT, maxsize=_KEPT_ALIVE)
@@ -88,7 +88,7 @@ class Remote(Transport):
         self._direct.cache_clear()
         self._note = None
 
-    def _own_server(self) -> Note | None:
+    def _own_server(self) -> ServerNote | None:
         """Asked for each request, since a server may stop and leave its port to another program."""
         if not ((note := self._note) and note.is_live()):
             note = self._note = note_at(self.target)
