@@ -27,9 +27,8 @@ print(json.dumps([[u.action, u.table.requests + u.messages, u.table.write_units]
 """
 _TIME = """
 import gc, time, rota
-from benchmarks.stack import CALLER, MINUTE, Stack, WakeUp
+from benchmarks.stack import CALLER, MINUTE, Stack, Submission, WakeUp
 from rota.adapters.sqlite import SqliteStore
-from rota.core.submission import Submission
 from rota.core.entities.agent import Agent
 from rota.storage import keys
 rota.handler("plain")(lambda ctx: None)

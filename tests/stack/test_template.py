@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from rota.api.app import PUBLIC
+from rota.api.public import PUBLIC
 from rota.cli.deploy.stack import USUAL_QUOTA, workers_for
 from rota.core.limits import LEASE_GRACE, LONGEST_LAMBDA_TIMEOUT, TICK_HORIZON
 from rota.settings import Settings, variable_name
