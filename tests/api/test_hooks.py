@@ -306,7 +306,9 @@ def test_events_go_with_their_user_even_one_that_arrives_meanwhile(world, before
     assert keys_of(world) == set()
 
 
-def test_events_that_overflow_a_runs_budget_are_split_and_one_that_never_fits_fails(world):
+@pytest.mark.parametrize("where", ["world", "rig"])
+def test_events_that_overflow_a_runs_budget_are_split_and_one_that_never_fits_fails(request, where):
+    world = request.getfixturevalue(where)
     with model_server("openai", "Fine.") as model:
         choice = {"provider": "openai", "name": "m", "url": model.url}
         world.call("POST", "/agents", {"id": "ann", "model": choice})

@@ -3,6 +3,8 @@
 from datetime import timedelta
 
 KB = 1024
+# The most that a byte of text grows when it is escaped for JSON or a URL.
+MOST_ESCAPED = 6
 
 # Together these keep an action, and a run, well inside DynamoDB's 400 KB an item.
 MAX_DEFINITION_BYTES = 64 * KB

@@ -40,10 +40,12 @@ from rota.ports.host import Host
 from rota.ports.runtime import Clock
 from rota.timing import load_zone
 
+# An ISO time, a stamp such as 20270104-140000, or an epoch time. With the digit that they all begin
+# with in front, a search skips quickly over words.
 _TIME_IN_TEXT = re.compile(
-    r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
-    r"|(?<!\d)\d{8}[-_T ]?\d{6}(?!\d)"
-    r"|(?<![\d.])\d{10}(?:\d{3})?(?:\.\d+)?(?!\d)"
+    r"\d(?:\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
+    r"|(?<!\d\d)\d{7}[-_T ]?\d{6}(?!\d)"
+    r"|(?<![\d.]\d)\d{9}(?:\d{3})?(?:\.\d+)?(?!\d))"
 )
 _STAMP = re.compile(r"(\d{4})(\d\d)(\d\d)[-_T ]?(\d\d)(\d\d)(\d\d)")
 _MOMENT, _MINUTE, _DAY = 0.001, 60, 86_400

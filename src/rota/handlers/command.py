@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
-from rota.core.limits import KB
+from rota.core.limits import KB, MOST_ESCAPED
 from rota.core.payloads import JsonObject, to_json
 from rota.core.secrets import hide
 from rota.core.values import Model
@@ -24,8 +24,6 @@ from rota.timing import format_time
 # Even if JSON has to escape every character, this fits in a result.
 MAX_OUTPUT_CHARACTERS = 32 * KB
 _CHARACTERS_IN_ERROR = 400
-# The most that text grows when it is escaped for JSON or a URL.
-_ESCAPED = 6
 
 
 Word = Annotated[str, BeforeValidator(as_word)]
@@ -107,7 +105,7 @@ class _OutputTail:
         self._secrets = secrets
         # A cut may leave the end of a secret, which would not be recognised. This much more is
         # kept, and dropped once the whole ones are struck out.
-        self._margin = _ESCAPED * max((len(each.encode()) for each in secrets), default=0)
+        self._margin = MOST_ESCAPED * max((len(each.encode()) for each in secrets), default=0)
         self._room = MAX_OUTPUT_CHARACTERS + self._margin
         self._kept = ""
 

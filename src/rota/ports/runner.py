@@ -39,7 +39,7 @@ class Started(Protocol):
 
     @property
     def has_ended_cleanly(self) -> bool:
-        """If so, `wait` returns at once."""
+        """If so, its process is free for another job, and `wait` returns at once."""
 
     def wait(self) -> Outcome:
         """As `Runner.run`."""

@@ -23,14 +23,15 @@ from contextlib import suppress
 from dataclasses import astuple
 from typing import NamedTuple
 
+from pydantic import TypeAdapter
+
 from rota.adapters.processes.tree import die_with, has_descendants, keep_hold, lead_group
 from rota.core.entities.run import Job, Outcome, Usage
-from rota.core.limits import KB, MAX_LOG_BYTES
+from rota.core.limits import KB, MAX_LOG_BYTES, MOST_ESCAPED
 from rota.core.secrets import hide
 from rota.core.values import STORED
 
-# The most that text grows when it is escaped for JSON or a URL.
-_ESCAPED = 12
+OUTCOME = TypeAdapter(Outcome)
 _LONGEST_LINE = 64 * KB
 
 _MEGABYTE = 1024 * 1024
@@ -108,17 +109,8 @@ def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allow
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()
-        worker.send(
-            kind=outcome.kind,
-            result=outcome.result,
-            error=outcome.error,
-            after=None if outcome.after is None else outcome.after.total_seconds(),
-            waits=[wait.model_dump(mode="json", context=STORED) for wait in outcome.waits],
-            memory=outcome.memory,
-            progressed=outcome.progressed,
-            news_at=outcome.news_at and outcome.news_at.isoformat(),
-            reusable=outcome.kind != "failed" and baseline.renew(),
-        )
+        told = OUTCOME.dump_python(outcome, mode="json", exclude_defaults=True, context=STORED)
+        worker.send(outcome=told, reusable=outcome.kind != "failed" and baseline.renew())
 
 
 class _Indenting(logging.Formatter):
@@ -296,7 +288,8 @@ class OutputFilter:
             lines = 1 + max(secret.strip().count("\n") for secret in secrets)
             whole_lines, *rest = text.rsplit("\n", lines)
             end = len(whole_lines) + 1 if len(rest) == lines else 0
-            end = max(end, len(text) - _LONGEST_LINE - _ESCAPED * max(map(len, secrets)))
+            longest = max(len(each.encode(errors="surrogatepass")) for each in secrets)
+            end = max(end, len(text) - _LONGEST_LINE - MOST_ESCAPED * longest)
         text, self._held = text[:end], text[end:]
         tail = (self.tail + text)[-MAX_LOG_BYTES:]
         self.tail = tail.encode()[-MAX_LOG_BYTES:].decode(errors="ignore")

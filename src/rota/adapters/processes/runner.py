@@ -15,11 +15,11 @@ from contextlib import ExitStack, suppress
 from datetime import datetime, timedelta
 from typing import Any
 
-from rota.adapters.processes.child import ChildDescriptors, OutputFilter
+from rota.adapters.processes.child import OUTCOME, ChildDescriptors, OutputFilter
 from rota.adapters.processes.forkserver import ForkServer
 from rota.adapters.processes.tree import kill_tree
-from rota.core.entities.run import Job, Outcome, Usage, Wait
-from rota.core.limits import KB, MAX_MEMORY_BYTES, MAX_RESULT_BYTES
+from rota.core.entities.run import Job, Outcome, Usage
+from rota.core.limits import KB, MAX_MEMORY_BYTES, MAX_RESULT_BYTES, MOST_ESCAPED
 from rota.core.payloads import size_of
 from rota.core.plan.traces import Span
 from rota.core.secrets import hide
@@ -30,9 +30,7 @@ from rota.timing import format_duration
 
 # What a pipe holds.
 _CHUNK = 64 * KB
-# The most that text grows when it is escaped for JSON or a URL.
-_ESCAPED = 6
-_LONGEST_REPORT = (_ESCAPED + 1) * (MAX_RESULT_BYTES + 2 * MAX_MEMORY_BYTES)
+_LONGEST_REPORT = (MOST_ESCAPED + 1) * (MAX_RESULT_BYTES + 2 * MAX_MEMORY_BYTES)
 # A rest after each read of output, so that a handler that floods it spends its own time only.
 _REST_MILLISECONDS = 2
 _SEND_SECONDS = 10
@@ -143,18 +141,20 @@ class HandlerProcess:
             self.is_lost = True
 
     def _read_reports(self) -> None:
-        connection = _poll(self._socket.fileno())
         try:
             # Bounded, so that endless reports cannot keep the worker from the deadline.
             for _ in range(_LONGEST_REPORT // _CHUNK):
-                if self.outcome or not connection.poll(0):
+                if self.outcome:
                     break
-                received = self._socket.recv(_CHUNK)
+                # Unlike `recv`, this does not wait for the socket's timeout.
+                received = os.read(self._socket.fileno(), _CHUNK)
                 *reports, self._unread = (self._unread + received).split(b"\n")
                 if not received or len(self._unread) > _LONGEST_REPORT:
                     raise ConnectionResetError
                 for report in reports:
                     self._take(json.loads(report))
+        except BlockingIOError:
+            pass
         except (OSError, ValueError, LookupError, TypeError):
             self.is_lost = True
         if self.outcome:
@@ -168,12 +168,8 @@ class HandlerProcess:
         elif self._spans and "span" in report:
             self._spans.add(Span(*hide(json.loads(report["span"]), self._secrets)))
         else:
-            after = None if report["after"] is None else timedelta(seconds=report["after"])
+            self.outcome = OUTCOME.validate_python(report["outcome"])
             self._offered_more = report["reusable"]
-            waits = tuple(map(Wait.model_validate, report["waits"]))
-            plain = {name: report[name] for name in ("result", "error", "memory", "progressed")}
-            plain["news_at"] = report["news_at"] and datetime.fromisoformat(report["news_at"])
-            self.outcome = Outcome(report["kind"], after=after, waits=waits, **plain)
 
     def _read_output(self) -> None:
         with suppress(BlockingIOError):
@@ -324,17 +320,19 @@ class _Invocation:
         self._allowed = job.deadline - asked_at
         self._deadline = job.deadline + min(runner.clock.now() - asked_at, _START_ALLOWANCE)
         self._outcome: Outcome | None = None
+        self.has_ended_cleanly = False
         process.begin(replace(job, deadline=self._deadline), supervisor.printed)
 
     def listen(self, seconds: float) -> bool:
+        if self._outcome:
+            return True
         process = self._process
         if not (process.outcome or process.is_lost):
             process.listen(seconds)
-        return bool(process.outcome or process.is_lost)
-
-    @property
-    def has_ended_cleanly(self) -> bool:
-        return self._process.is_reusable and self._runner.can_keep_more
+        if process.is_reusable and self._runner.can_keep_more:
+            self.has_ended_cleanly = True
+            self.wait()
+        return bool(self._outcome or process.outcome or process.is_lost)
 
     def wait(self) -> Outcome:
         self._outcome = self._outcome or self._conclude()
