@@ -48,15 +48,18 @@ def test_four_workers_on_dynamodb_survive_being_killed(tmp_path, aws):
 
 KILLED_BEFORE_FOLDING = """
 import os, signal
+from rota.adapters.processes.runner import ProcessRunner
 from rota.cli import main
 from rota.engine.dispatcher import Dispatcher
+# So that jobs queue in a process, however busy the machine is.
+ProcessRunner.note = lambda self, job, seconds: self._seconds.update({job.handler: 0})
 Dispatcher._fold = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 main()
 """
 
 
 def test_a_kill_in_a_burst_repeats_no_run_whose_outcome_was_saved(rig):
-    names = [f"a{number}" for number in range(40)]
+    names = [f"a{number}" for number in range(60)]
     for name in names:
         rig.add(name, "pid", schedule="1d")
     tick = ["tick", "--db", rig.app.settings.database, "--now", rig.clock.now().isoformat()]

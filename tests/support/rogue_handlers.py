@@ -64,6 +64,17 @@ def pid(ctx):
     return os.getpid()
 
 
+def speak(ctx):
+    _note(ctx, "began")
+    print(f"{ctx.action_id} says é" * ctx.config.get("times", 1), end="")
+    return os.getpid()
+
+
+def move(ctx):
+    _note(ctx, "began")
+    os.chdir("/")
+
+
 def work(ctx):
     """The chaos run's job: a side effect, a while with a child, and another."""
     with subprocess.Popen(SLEEPER) as child:

@@ -154,7 +154,7 @@ class AttemptSupervisor:
 
 
 class Attempt:
-    """`finish` does it all. A dispatcher may call `start` first, and spare a quick run a thread."""
+    """`finish` does it all. A dispatcher may start it first, and spare a quick run a thread."""
 
     def __init__(
         self,
@@ -174,7 +174,7 @@ class Attempt:
         self._finish_by = finish_by or NEVER
         self._supervisor = AttemptSupervisor(ledger, claim.committed.loaded, run, log_every)
         self._log_fields = {**names(self.action), "run_id": run.id, "attempt": run.attempts}
-        self._started: Started | None = None
+        self.started: Started | None = None
         self.ref = self.action.ref
         self._items = RunItems(ledger.records, self.action.home, run.id)
         # What attempts whose worker was lost had used. Only the run's budget knows it.
@@ -185,10 +185,11 @@ class Attempt:
         # What deletes its outcome, if that may have been saved.
         self._unsaving: list[Delete] = []
 
-    def start(self, runner: WarmRunner) -> Started | None:
-        if isinstance(self._state, Job):
-            self._started = runner.start(self._state, self._supervisor)
-        return self._started
+    @staticmethod
+    def start_together(runner: WarmRunner, attempts: list["Attempt"]) -> None:
+        started = runner.start([(each._job, each._supervisor) for each in attempts if each._job])
+        for each in attempts:
+            each.started = started.get(each._supervisor)
 
     def finish(self) -> WorkResult:
         try:
@@ -254,7 +255,7 @@ class Attempt:
         if isinstance(self._state, Outcome):
             return self._state
         job, supervisor = self._state, self._supervisor
-        outcome = self._started.wait() if self._started else self._runner.run(job, supervisor)
+        outcome = self.started.wait() if self.started else self._runner.run(job, supervisor)
         ending = {
             "outcome": outcome.kind,
             "error": outcome.error,

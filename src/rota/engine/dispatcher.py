@@ -35,6 +35,8 @@ from rota.storage.heartbeat import Heartbeat
 # Quick handlers finish fastest a few at a time. Only runs that outlast this make room for more.
 QUICK_SECONDS = 0.05
 QUICK_AT_ONCE = 8
+# Or so many, while they queue behind each other in a process or two.
+QUEUED_AT_ONCE = 32
 
 Work = Callable[[], None]
 
@@ -83,6 +85,7 @@ class RunThreads:
         self._running: dict[Work, tuple[ActionRef, float]] = {}
         self._held: list[HeldRun] = []
         self._is_watching = False
+        self.at_once = QUICK_AT_ONCE
 
     def actions(self) -> set[ActionRef]:
         with self._lock:
@@ -98,17 +101,21 @@ class RunThreads:
             recently = time.monotonic() - QUICK_SECONDS
             quick = sum(started > recently for _, started in self._running.values())
             free = self._concurrency - len(self._running) - unrecorded
-        return max(0, min(free, QUICK_AT_ONCE - quick))
+        return max(0, min(free, self.at_once - quick))
 
     def start(self, ref: ActionRef, work: Work) -> None:
         with self._lock:
             self._running[work] = ref, time.monotonic()
+            self.at_once = QUICK_AT_ONCE
         self._pool.submit(self._run, work)
 
-    def hold(self, held: HeldRun) -> None:
+    def hold(self, runs: list[HeldRun]) -> None:
         with self._lock:
-            self._running[held.work] = held.attempt.ref, time.monotonic()
-            self._held.append(held)
+            now = time.monotonic()
+            self._running |= {held.work: (held.attempt.ref, now) for held in runs}
+            self._held += runs
+            in_a_process = 1 + max(held.started.place for held in runs)
+            self.at_once = min(QUICK_AT_ONCE * in_a_process, QUEUED_AT_ONCE)
             if not self._is_watching:
                 self._is_watching = True
                 self._pool.submit(self._let_slow_runs_go)
@@ -116,8 +123,9 @@ class RunThreads:
     def listen(self, seconds: float) -> bool:
         """Wait that long at most for half the held runs to end. False if none is held."""
         with self._lock:
-            if self._held:
-                self._held[len(self._held) // 2].started.listen(seconds)
+            until = time.monotonic() + seconds
+            for held in self._held[: len(self._held) // 2 + 1]:
+                held.started.listen(until - time.monotonic())
             return bool(self._held)
 
     def collect(self) -> list[HeldRun]:
@@ -126,8 +134,6 @@ class RunThreads:
         with self._lock:
             for held in [each for each in self._held if each.started.listen(0)]:
                 if held.started.has_ended_cleanly:
-                    # This frees its process for the next run.
-                    held.started.wait()
                     self._held.remove(held)
                     del self._running[held.work]
                     ended.append(held)
@@ -285,7 +291,7 @@ class Dispatcher:
 
     def _step(self, loop: _LoopState) -> bool:
         """Start what there is room for, record what has ended, and say whether to go on at once."""
-        if len(loop.ready) > QUICK_AT_ONCE and not loop.threads.room(0):
+        if len(loop.ready) > QUICK_AT_ONCE and loop.threads.room(0) < loop.threads.at_once // 4:
             # A step costs as much as a run or two, so it should take several.
             loop.threads.listen(_LISTEN_SECONDS)
         ended = loop.threads.collect()
@@ -311,7 +317,7 @@ class Dispatcher:
         refs = loop.ready.take(room, loop.threads.users())
         known = {ref: loop.ahead.actions.pop(ref) for ref in refs if ref in loop.ahead.actions}
         if claims := self._together(partial(self.worker.claim_together, known=known), refs):
-            changes = [self._act_on(loop, claim) for claim in claims]
+            changes = [self._act_on(loop, claims)]
         else:
             changes = [self._wake(loop, ref) for ref in refs]
         return any(changes) or bool(loop.ready)
@@ -350,11 +356,26 @@ class Dispatcher:
             what = "an unreadable item" if isinstance(error, Unreadable) else "an action"
             loop.tell(_fault(ref, f"{what} was passed over", error))
             return False
-        return claim is not None and self._act_on(loop, claim)
+        return claim is not None and self._act_on(loop, [claim])
 
-    def _act_on(self, loop: _LoopState, claim: Claim) -> bool:
-        if not claim.committed.changed:
-            return False
+    def _act_on(self, loop: _LoopState, claims: list[Claim]) -> bool:
+        changed = [claim for claim in claims if claim.committed.changed]
+        attempts = [attempt for claim in changed if (attempt := self._attempt_of(loop, claim))]
+        if self.warm and attempts:
+            Attempt.start_together(self.warm, attempts)
+        held = []
+        for attempt in attempts:
+            work = partial(self._see_through, loop, attempt.action, attempt.finish)
+            if attempt.started:
+                held.append(HeldRun(attempt, attempt.started, work))
+            else:
+                loop.threads.start(attempt.ref, work)
+        if held:
+            loop.threads.hold(held)
+        return bool(changed)
+
+    def _attempt_of(self, loop: _LoopState, claim: Claim) -> Attempt | None:
+        """The attempt, if it needs no thread to start. Any other work is given one."""
         plan = claim.committed.plan
         ref, run = plan.action.ref, plan.start
         # An action whose runs outlast its interval would otherwise never let a drain end.
@@ -364,16 +385,11 @@ class Dispatcher:
             loop.tell(WorkResult(ref, plan.rows))
         # Any other has items to read first, which is for a thread to do.
         if self.warm and run and run.is_new and not run.rerun_of:
-            attempt = self.worker.attempt(claim, run, loop.finish_by)
-            work = partial(self._see_through, loop, plan.action, attempt.finish)
-            if started := attempt.start(self.warm):
-                loop.threads.hold(HeldRun(attempt, started, work))
-            else:
-                loop.threads.start(ref, work)
-        elif claim.has_work:
+            return self.worker.attempt(claim, run, loop.finish_by)
+        if claim.has_work:
             carry_out = partial(self.worker.carry_out, claim, loop.finish_by)
             loop.threads.start(ref, partial(self._see_through, loop, plan.action, carry_out))
-        return True
+        return None
 
     def _save(self, loop: _LoopState, ended: list[HeldRun]) -> list[HeldRun]:
         """Those whose outcomes cannot wait are given back."""

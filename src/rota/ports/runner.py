@@ -1,5 +1,6 @@
 """Invokes a handler somewhere that it can be killed, and traces what it does there."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from typing import Protocol
@@ -26,6 +27,9 @@ class Supervisor(Protocol):
         """Take more of the handler's output, with its secrets struck out."""
 
 
+Given = tuple[Job, Supervisor]
+
+
 class Runner(Protocol):
     def run(self, job: Job, supervisor: Supervisor) -> Outcome:
         """Run a job to its end or deadline. Never raises."""
@@ -41,13 +45,20 @@ class Started(Protocol):
     def has_ended_cleanly(self) -> bool:
         """If so, its process is free for another job, and `wait` returns at once."""
 
+    @property
+    def place(self) -> int:
+        """How many it was put behind. If it has yet to begin, `wait` gives it its own process."""
+
     def wait(self) -> Outcome:
         """As `Runner.run`."""
 
 
 class WarmRunner(Protocol):
-    def start(self, job: Job, supervisor: Supervisor) -> Started | None:
-        """Hand a job to an idle process, without waiting. None if there is none."""
+    def start(self, given: Sequence[Given]) -> dict[Supervisor, Started]:
+        """Hand jobs to idle processes, without waiting. Those that find none are left out.
+
+        Jobs that are likely to be over in a moment share one process, and take turns in it.
+        """
 
     def ready(self, count: int) -> bool:
         """Start one more idle process if there are fewer than that, and say whether it did."""

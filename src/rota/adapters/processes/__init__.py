@@ -4,6 +4,6 @@
     forkserver.py  <--->  forkserver.py
     runner.py  <--------------------------------->  child.py
 
-A child has three descriptors to its worker: a socket for jobs and reports, a pipe for what it
-prints, and a lifeline, which carries nothing and tells each of the other's death.
+A child has a socket to its worker for jobs and reports, a pipe for what it prints, a pipe of
+tickets for the jobs that queue in it, and a lifeline, which only tells each of the other's death.
 """

@@ -18,10 +18,11 @@ import socket
 import stat
 import sys
 import threading
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import astuple
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from pydantic import TypeAdapter
 
@@ -32,6 +33,8 @@ from rota.core.secrets import hide
 from rota.core.values import STORED
 
 OUTCOME = TypeAdapter(Outcome)
+# What a pipe holds.
+PIPE_BYTES = 64 * KB
 _LONGEST_LINE = 64 * KB
 
 _MEGABYTE = 1024 * 1024
@@ -50,6 +53,9 @@ class ChildDescriptors(NamedTuple):
     socket: int
     output: int
     lifeline: int
+    # The worker has these reading ends too.
+    tickets: int
+    printed: int
 
 
 class WorkerConnection:
@@ -100,17 +106,53 @@ def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allow
     connection.setblocking(True)
     jobs, worker = connection.makefile("rb"), WorkerConnection(connection)
     pid, baseline = os.getpid(), Baseline(allowance)
-    # A request to stop is a None in place of a job, and this process's last word from the worker.
-    while jobs.peek(1) and (job := pickle.load(jobs)):
-        outcome = perform(job, worker)
-        if os.getpid() != pid:
-            # The handler forked, and the copy returned too. Only the original speaks for the run.
-            return
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
-        told = OUTCOME.dump_python(outcome, mode="json", exclude_defaults=True, context=STORED)
-        worker.send(outcome=told, reusable=outcome.kind != "failed" and baseline.renew())
+    # A request to stop is a None in place of jobs, and this process's last word from the worker.
+    while jobs.peek(1) and (series := pickle.load(jobs)):
+        for job in series:
+            began, outcome = _Stopwatch.now(), perform(pickle.loads(job), worker)
+            if os.getpid() != pid:
+                # The handler forked, and the copy returned too. Only the original speaks for a run.
+                return
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(Exception):
+                    stream.flush()
+            is_reusable = outcome.kind != "failed" and baseline.renew()
+            goes_on = is_reusable and bool(read_ready(descriptors.tickets, 1))
+            worker.send(
+                outcome=OUTCOME.dump_python(
+                    outcome, mode="json", exclude_defaults=True, context=STORED
+                ),
+                seconds=began.seconds_since(),
+                reusable=is_reusable,
+                # Left in the pipe, it could not be told from what the next job prints.
+                printed=read_ready(descriptors.printed).decode("latin-1") if goes_on else None,
+            )
+            if not goes_on:
+                break
+
+
+class _Stopwatch(NamedTuple):
+    wall: float
+    processor: float
+    waits: int
+
+    @classmethod
+    def now(cls) -> Self:
+        waits = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+        return cls(time.monotonic(), time.process_time(), waits)
+
+    def seconds_since(self) -> float:
+        """A job that waited for nothing was held up only by other processes, if at all."""
+        now = self.now()
+        return now.wall - self.wall if now.waits > self.waits else now.processor - self.processor
+
+
+def read_ready(descriptor: int, most: int = PIPE_BYTES) -> bytes:
+    """What a pipe that does not block holds now."""
+    try:
+        return os.read(descriptor, most)
+    except BlockingIOError:
+        return b""
 
 
 class _Indenting(logging.Formatter):

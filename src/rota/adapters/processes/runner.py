@@ -10,26 +10,31 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
-from rota.adapters.processes.child import OUTCOME, ChildDescriptors, OutputFilter
+from rota.adapters.processes.child import (
+    OUTCOME,
+    PIPE_BYTES,
+    ChildDescriptors,
+    OutputFilter,
+    read_ready,
+)
 from rota.adapters.processes.forkserver import ForkServer
 from rota.adapters.processes.tree import kill_tree
 from rota.core.entities.run import Job, Outcome, Usage
-from rota.core.limits import KB, MAX_MEMORY_BYTES, MAX_RESULT_BYTES, MOST_ESCAPED
+from rota.core.limits import MAX_MEMORY_BYTES, MAX_RESULT_BYTES, MOST_ESCAPED
 from rota.core.payloads import size_of
 from rota.core.plan.traces import Span
 from rota.core.secrets import hide
 from rota.core.values import replace
-from rota.ports.runner import Spans, Started, Supervisor
+from rota.ports.runner import Given, Spans, Started, Supervisor
 from rota.ports.runtime import Clock
 from rota.timing import format_duration
 
-# What a pipe holds.
-_CHUNK = 64 * KB
 _LONGEST_REPORT = (MOST_ESCAPED + 1) * (MAX_RESULT_BYTES + 2 * MAX_MEMORY_BYTES)
 # A rest after each read of output, so that a handler that floods it spends its own time only.
 _REST_MILLISECONDS = 2
@@ -41,8 +46,11 @@ _IDLE_SECONDS = 1
 
 # A slow start is not the handler's doing. This much of it comes out of the lease's grace.
 _START_ALLOWANCE = timedelta(seconds=10)
-# Three for each of the most runs at once, and to spare. Many systems start a process with 256.
-_OPEN_FILES = 4096
+# Five for each of the most runs at once, and to spare. Many systems start a process with 256.
+_OPEN_FILES = 8192
+# A process that goes straight from job to job takes half the time. So quick jobs queue in one, for
+# as long as this.
+_QUEUE_SECONDS = 0.01
 _CHECKING_SECONDS = 0.02
 _LEASE_LOST = Outcome("try_again", error="killed, as its lease could not be renewed in the store")
 _SHUT_DOWN = Outcome("try_again", error="the worker was shut down")
@@ -50,9 +58,6 @@ _SHUT_DOWN = Outcome("try_again", error="the worker was shut down")
 
 class HandlerProcess:
     """Runs one job at a time. What it said during the job outlasts its death."""
-
-    _was_asked_to_stop: bool
-    _pass_on: Callable[[str], None]
 
     def __init__(self, server: ForkServer, spans: Spans | None, modules: frozenset[str]) -> None:
         self.server = server
@@ -64,25 +69,40 @@ class HandlerProcess:
             theirs.enter_context(connection)
             self._output, output = _pipe(ours, theirs)
             lifeline, self._lifeline = _pipe(theirs, ours)
-            self._pid = server.fork(
-                ChildDescriptors(connection.fileno(), output, lifeline), modules
-            )
+            self._tickets, self._ticketing = _pipe(ours, ours)
+            for each in (self._output, self._tickets):
+                os.set_blocking(each, False)
+            ends = connection.fileno(), output, lifeline, self._tickets, self._output
+            self._pid = server.fork(ChildDescriptors(*ends), modules)
             self._descriptors = ours.pop_all()
-        os.set_blocking(self._output, False)
         self._anything = _poll(self._socket.fileno(), self._lifeline, self._output)
         self._news = _poll(self._socket.fileno(), self._lifeline)
         # Kept from job to job, as the handler's module may keep them.
         self._secrets: set[str] = set()
-        self._forget_job()
+        self._reports: deque[bytes] = deque()
+        self._unread, self._was_asked_to_stop = b"", False
+        self.next_job(lambda _: None)
 
     def is_quiet(self) -> bool:
         """An idle process says nothing, unless it has died."""
         return not self._anything.poll(0)
 
-    def begin(self, job: Job, printed: Callable[[str], None]) -> None:
-        self._forget_job()
-        self._pass_on = printed
-        self._send(job)
+    def begin(self, jobs: Sequence[Job]) -> None:
+        self._reports.clear()
+        self._unread = b""
+        if len(jobs) > 1:
+            os.write(self._ticketing, bytes(len(jobs) - 1))
+        # Each by itself, so that no two share a value that a handler could change.
+        self._send([pickle.dumps(job) for job in jobs])
+
+    def next_job(self, printed: Callable[[str], None]) -> None:
+        self.outcome: Outcome | None = None
+        self.is_lost = self.goes_on = self._offered_more = False
+        self.seconds = math.inf
+        self._printed, self._pass_on, self._usage = OutputFilter(), printed, Usage()
+
+    def take_tickets(self) -> int:
+        return len(read_ready(self._tickets))
 
     def ask_to_stop(self) -> None:
         if not self._was_asked_to_stop:
@@ -93,9 +113,15 @@ class HandlerProcess:
     def is_reusable(self) -> bool:
         return self._offered_more and not (self.is_lost or self._was_asked_to_stop)
 
-    def listen(self, seconds: float) -> None:
-        """Wait for a word from the process, and bring `outcome` and `is_lost` up to date."""
-        ready = dict(self._anything.poll(max(0, seconds) * 1000))
+    def listen(self, seconds: float, *, is_last: bool) -> None:
+        """Wait for a word from the process, and bring `outcome` and `is_lost` up to date.
+
+        Unless the job is its last, what it prints may be the next one's, and is left where it is.
+        """
+        if self._reports:
+            self._read_reports()
+            return
+        ready = dict((self._anything if is_last else self._news).poll(max(0, seconds) * 1000))
         if has_printed := self._output in ready:
             self._read_output()
             ready = dict(self._news.poll(_REST_MILLISECONDS))
@@ -127,32 +153,28 @@ class HandlerProcess:
         log = self._printed.tail
         return replace(outcome, result=result, error=error, usage=self._usage, log=log)
 
-    def _forget_job(self) -> None:
-        self.outcome: Outcome | None = None
-        self.is_lost = self._offered_more = self._was_asked_to_stop = False
-        self._unread, self._printed = b"", OutputFilter()
-        self._pass_on = lambda _: None
-        self._usage = Usage()
-
-    def _send(self, job: Job | None) -> None:
+    def _send(self, jobs: list[bytes] | None) -> None:
         try:
-            self._socket.sendall(pickle.dumps(job))
+            self._socket.sendall(pickle.dumps(jobs))
         except OSError:
-            self.is_lost = True
+            # So the next `listen` finds it lost.
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
 
     def _read_reports(self) -> None:
         try:
             # Bounded, so that endless reports cannot keep the worker from the deadline.
-            for _ in range(_LONGEST_REPORT // _CHUNK):
+            for _ in range(_LONGEST_REPORT // PIPE_BYTES):
+                while self._reports and not self.outcome:
+                    self._take(json.loads(self._reports.popleft()))
                 if self.outcome:
                     break
                 # Unlike `recv`, this does not wait for the socket's timeout.
-                received = os.read(self._socket.fileno(), _CHUNK)
+                received = os.read(self._socket.fileno(), PIPE_BYTES)
                 *reports, self._unread = (self._unread + received).split(b"\n")
                 if not received or len(self._unread) > _LONGEST_REPORT:
                     raise ConnectionResetError
-                for report in reports:
-                    self._take(json.loads(report))
+                self._reports += reports
         except BlockingIOError:
             pass
         except (OSError, ValueError, LookupError, TypeError):
@@ -170,10 +192,16 @@ class HandlerProcess:
         else:
             self.outcome = OUTCOME.validate_python(report["outcome"])
             self._offered_more = report["reusable"]
+            self.seconds = float(report["seconds"]) if self._offered_more else math.inf
+            if report["printed"] is not None:
+                self.goes_on = True
+                self._printed.add(report["printed"].encode("latin-1"))
 
     def _read_output(self) -> None:
+        if self.goes_on:
+            return
         with suppress(BlockingIOError):
-            if chunk := os.read(self._output, _CHUNK):
+            if chunk := os.read(self._output, PIPE_BYTES):
                 self._printed.add(chunk)
             else:
                 self._anything = self._news
@@ -211,6 +239,8 @@ class ProcessRunner:
         self._spans = spans
         self._large_modules = large_modules
         self._shared = frozenset[str]()
+        # By handler, a moving average of how long it has kept a process.
+        self._seconds: dict[str, float] = {}
         # Longest idle first, each with the time on the monotonic clock since when.
         self._idle: list[tuple[HandlerProcess, float]] = []
         self._lock = threading.Lock()
@@ -232,15 +262,25 @@ class ProcessRunner:
             process = process or HandlerProcess(self._server, self._spans, self._shared)
         except OSError as error:
             return Outcome("try_again", error=f"no process could be started for the run: {error}")
-        return _Invocation(self, process, job, supervisor, asked_at).wait()
+        deadline = job.deadline + min(self.clock.now() - asked_at, _START_ALLOWANCE)
+        series = _Series(self, process, [(replace(job, deadline=deadline), supervisor)])
+        return series.invocations[0].wait()
 
-    def start(self, job: Job, supervisor: Supervisor) -> Started | None:
-        with self._lock:
-            # One that has died is left to `run`, since ending it may wait.
-            if self.is_abandoned or not (self._idle and self._idle[-1][0].is_quiet()):
-                return None
-            process, _ = self._idle.pop()
-        return _Invocation(self, process, job, supervisor, self.clock.now())
+    def start(self, given: Sequence[Given]) -> dict[Supervisor, Started]:
+        started: dict[Supervisor, Started] = {}
+        for group in self._in_series(given):
+            with self._lock:
+                # One that has died is left to `run`, since ending it may wait.
+                if self.is_abandoned or not (self._idle and self._idle[-1][0].is_quiet()):
+                    break
+                process, _ = self._idle.pop()
+            invocations = _Series(self, process, group).invocations
+            started |= zip((supervisor for _, supervisor in group), invocations, strict=True)
+        return started
+
+    def note(self, job: Job, seconds: float) -> None:
+        seconds = min(seconds, 4 * _QUEUE_SECONDS)
+        self._seconds[job.handler] = (3 * self._seconds.get(job.handler, seconds) + seconds) / 4
 
     def warm(self, count: int) -> None:
         """Have processes ready, so that the first runs start on time too."""
@@ -281,6 +321,17 @@ class ProcessRunner:
         while process := self._pop():
             process.end()
 
+    def _in_series(self, given: Sequence[Given]) -> list[list[Given]]:
+        groups: list[list[Given]] = []
+        ahead = math.inf
+        for each in given:
+            if ahead > _QUEUE_SECONDS:
+                groups.append([])
+                ahead = 0
+            groups[-1].append(each)
+            ahead += self._seconds.get(each[0].handler, math.inf)
+        return groups
+
     def _fork_idle(self) -> bool:
         try:
             self.keep(HandlerProcess(self._server, self._spans, self._shared))
@@ -303,58 +354,96 @@ class ProcessRunner:
                 process.end()
 
 
-class _Invocation:
-    """A job, from when a process is given it until that is idle again or dead."""
+class _Series:
+    """Jobs that one process takes in turn, with no word from the worker between them.
 
-    def __init__(
-        self,
-        runner: ProcessRunner,
-        process: HandlerProcess,
-        job: Job,
-        supervisor: Supervisor,
-        asked_at: datetime,
-    ) -> None:
+    Each but the first needs a ticket from a pipe. Whoever reads a ticket has it, so the worker can
+    take back the jobs that have not begun, and none is run twice.
+    """
+
+    def __init__(self, runner: ProcessRunner, process: HandlerProcess, given: Sequence[Given]):
+        self.invocations = [_Invocation(runner, self, *each) for each in enumerate(given)]
+        # So many have begun, or still may.
+        self.length = len(given)
+        self._ticketed = process if len(given) > 1 else None
+        self._lock = threading.Lock()
+        process.begin([job for job, _ in given])
+        self.invocations[0].take_over(process)
+
+    def cut_short(self) -> None:
+        with self._lock:
+            if process := self._ticketed:
+                self.length -= process.take_tickets()
+                self._ticketed = None
+
+
+class _Invocation:
+    """A job, from when a process is given it until that has done with it."""
+
+    def __init__(self, runner: ProcessRunner, series: _Series, place: int, given: Given) -> None:
         self._runner = runner
-        self._process = process
-        self._supervisor = supervisor
-        self._allowed = job.deadline - asked_at
-        self._deadline = job.deadline + min(runner.clock.now() - asked_at, _START_ALLOWANCE)
+        self._series, self.place = series, place
+        self._job, self._supervisor = given
+        self._allowed = self._job.deadline - runner.clock.now()
+        # Once its turn has come.
+        self._process: HandlerProcess | None = None
         self._outcome: Outcome | None = None
+        self._lock = threading.Lock()
         self.has_ended_cleanly = False
-        process.begin(replace(job, deadline=self._deadline), supervisor.printed)
+
+    def take_over(self, process: HandlerProcess) -> None:
+        process.next_job(self._supervisor.printed)
+        self._process = process
 
     def listen(self, seconds: float) -> bool:
         if self._outcome:
             return True
-        process = self._process
-        if not (process.outcome or process.is_lost):
-            process.listen(seconds)
-        if process.is_reusable and self._runner.can_keep_more:
+        if (process := self._process) is None:
+            return self.place >= self._series.length
+        self._listen(process, seconds)
+        if process.goes_on or (process.is_reusable and self._runner.can_keep_more):
             self.has_ended_cleanly = True
             self.wait()
         return bool(self._outcome or process.outcome or process.is_lost)
 
     def wait(self) -> Outcome:
-        self._outcome = self._outcome or self._conclude()
-        return self._outcome
+        with self._lock:
+            self._outcome = self._outcome or self._conclude()
+            return self._outcome
+
+    def _listen(self, process: HandlerProcess, seconds: float) -> None:
+        if not (process.outcome or process.is_lost):
+            process.listen(seconds, is_last=self.place == self._series.length - 1)
 
     def _conclude(self) -> Outcome:
-        process = self._process
+        series = self._series
+        if not (self._process and self._process.goes_on):
+            series.cut_short()
+        if self.place >= series.length:
+            return self._runner.run(self._job, self._supervisor)
+        if self._process is None:
+            series.invocations[self.place - 1].wait()
+        if (process := self._process) is None:
+            return _death(None)
         try:
-            verdict = self._watch()
+            verdict = self._watch(process)
         except BaseException:
             process.end()
             raise
-        if process.outcome and process.is_reusable:
-            outcome = process.completed(process.outcome)
+        self._runner.note(self._job, process.seconds)
+        if not (process.outcome and (process.goes_on or process.is_reusable)):
+            exit_code = process.end()
+            return process.completed(process.outcome or verdict or _death(exit_code))
+        outcome = process.completed(process.outcome)
+        if process.goes_on:
+            series.invocations[self.place + 1].take_over(process)
+        else:
             self._runner.keep(process)
-            return outcome
-        exit_code = process.end()
-        return process.completed(process.outcome or verdict or _death(exit_code))
+        return outcome
 
-    def _watch(self) -> Outcome | None:
+    def _watch(self, process: HandlerProcess) -> Outcome | None:
         """Wait until the process reports or dies; or say why it is to be killed."""
-        runner, process, supervisor = self._runner, self._process, self._supervisor
+        runner, supervisor, deadline = self._runner, self._supervisor, self._job.deadline
         check_at, checking = time.monotonic() + runner.check_seconds, None
         while not (process.outcome or process.is_lost):
             if runner.is_abandoned:
@@ -362,15 +451,15 @@ class _Invocation:
             is_checking = checking is not None and checking.is_alive()
             if stop_by := supervisor.stop_by:
                 process.ask_to_stop()
-            kill_at = min(self._deadline, supervisor.lease_until, stop_by or self._deadline)
+            kill_at = min(deadline, supervisor.lease_until, stop_by or deadline)
             seconds_left = (kill_at - runner.clock.now()).total_seconds()
             if seconds_left <= 0:
                 if kill_at == stop_by:
                     return Outcome("failed", error="killed on request")
-                return _late(self._allowed) if kill_at == self._deadline else _LEASE_LOST
+                return _late(self._allowed) if kill_at == deadline else _LEASE_LOST
             if is_checking or time.monotonic() < check_at:
                 seconds = _CHECKING_SECONDS if is_checking else check_at - time.monotonic()
-                process.listen(min(seconds_left, seconds))
+                self._listen(process, min(seconds_left, seconds))
                 continue
             # On a thread, so that a store that does not answer holds up no kill.
             checking = threading.Thread(target=supervisor.check, daemon=True)
