@@ -313,6 +313,26 @@ def test_items_of_an_earlier_reply_are_reserved_for_as_that_reply(kind, budget, 
     assert len(server.requests) == calls
 
 
+@pytest.mark.parametrize(
+    ("fields", "budget", "calls"),
+    [
+        ({}, 90_000, 0),
+        ({}, 110_000, 1),
+        ({"encrypted_content": "abc"}, 9000, 1),
+        ({"content": [{"type": "reasoning_text", "text": "Hm."}]}, 9000, 1),
+        ({"id": None}, 9000, 1),
+    ],
+)
+def test_other_runs_reasoning_is_reserved_for_once_unless_it_is_shown(fields, budget, calls):
+    turns = [{"type": "reasoning", "id": each, "summary": []} | fields for each in "abc"]
+    body = {"model": "gpt-5", "input": turns, "max_output_tokens": 100}
+    with provider() as server:
+        start(
+            lambda _: post(server, "/responses", body).text, agent={"budget": {"per_run": budget}}
+        )
+    assert len(server.calls) == calls
+
+
 def test_what_anthropic_took_to_sum_a_conversation_up_counts():
     more = {"iterations": [{"type": "compaction", "input_tokens": 900, "output_tokens": 80}]}
     with provider(usage=more) as server:

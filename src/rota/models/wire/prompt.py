@@ -17,7 +17,7 @@ from rota.core.entities.budget import (
 from rota.core.entities.transcript import Earlier, Said, ToolUse
 from rota.core.ids import digest
 from rota.core.payloads import JsonObject, canonical_json
-from rota.models.wire.reports import at
+from rota.models.wire.reports import at, text_at
 
 # The worst case of what a request does not show: its bytes say little, and a URL or an id nothing.
 WORST_TOKENS = {"picture": 10_000, "file": 100_000, "item": 100_000, "tool use": 20_000, "sound": 1}
@@ -71,29 +71,34 @@ class Prompt:
     def most_tokens(self, earlier: Earlier, *, is_strict: bool) -> int:
         """A token for each byte, but for the turns whose tokens an earlier call has reported."""
         allowances = self.allowances(is_strict=is_strict)
-        counted: set[int] = set()
+        # By the number of its call: a reply counts once for all its items.
+        held: dict[int | None, int] = {}
 
         def tokens(turn: _Turn) -> int:
             if call := earlier.items.get(turn.stands_for):
-                # The reply counts once for all its items. What its own tools found was its input.
-                is_counted, used = call.number in counted, call.usage
-                counted.add(call.number)
-                whole = used.tokens if call.own_tools else used.output_tokens
-                return turn.size + (0 if is_counted else whole)
+                # What its own tools found was its input.
+                used = call.usage
+                held[call.number] = used.tokens if call.own_tools else used.output_tokens
+                return turn.size
+            if turn.stands_for and not turn.media:
+                # Other runs' reasoning, of which a history has some at each turn, counts as one.
+                held[None] = allowances["item"]
             return turn.size + sum(n * allowances[kind] for kind, n in turn.media.items())
 
         opening, total = self._preamble + tokens(self._opening), 0
         for turn in reversed(self._turns):
             if (call := earlier.measured.get(turn.digest)) and call.measured:
                 has_changed = call.measured[1] != self._opening.digest
-                return total + call.usage.input_tokens + opening * has_changed
+                opening = call.usage.input_tokens + opening * has_changed
+                break
             total += tokens(turn)
-        return total + opening
+        return opening + total + sum(held.values())
 
     def _read(self, before: str, item: Any, role: str, more: str = "") -> _Turn:
-        # Reasoning comes back without its tokens, unless they are encrypted.
-        is_bare = at(item, "type") == "reasoning" and not at(item, "encrypted_content")
-        stands_for = str(item.get("id")) if is_bare or _is_reference(item) else ""
+        # Reasoning may come back without its tokens.
+        has_tokens = at(item, "encrypted_content") or at(item, "content")
+        is_bare = at(item, "type") == "reasoning" and not has_tokens
+        stands_for = text_at(item, "id") if is_bare or _is_reference(item) else ""
         media = Counter(["item"] * _is_reference(item))
         item = _without_media(item, media)
         self.said += messages_in(item, role)
