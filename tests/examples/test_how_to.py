@@ -12,6 +12,7 @@ from rota.sdk.context import runtime_of
 from rota.testing import context, start
 from tests.support.cli import own_folder, rota
 from tests.support.folders import ROOT
+from tests.support.providers import KEY, provider
 
 __all__ = ["own_folder"]
 
@@ -20,8 +21,9 @@ ITS_TEST = "handlers.md", "Test it"
 CHILDREN = "durable.md", "Fan work out"
 ASKING = "budgets.md", "Ask from a handler"
 SPENDING = "budgets.md", "Pay for other calls"
+PLAIN_SDK = "frameworks.md", "Bring your own framework"
 CAPABILITY = "frameworks.md", "pydantic-ai without decorators"
-RUN_SECTIONS = (HANDLER, ITS_TEST, CHILDREN, ASKING, SPENDING, CAPABILITY)
+RUN_SECTIONS = (HANDLER, ITS_TEST, CHILDREN, ASKING, SPENDING, PLAIN_SDK, CAPABILITY)
 
 
 def blocks(page, heading, language):
@@ -64,9 +66,23 @@ def test_a_call_by_ones_own_client_is_paid_for():
     )
 
 
-def test_the_pydantic_ai_agent_waits_for_approval(monkeypatch):
-    # Another test's example has a handler of this name.
+@pytest.fixture
+def unregistered(monkeypatch):
+    """Several examples have a handler of the same name."""
     monkeypatch.setattr("rota.handler", lambda _name: lambda function: function)
+
+
+def test_the_plain_sdks_agent_waits_for_approval_and_pays_once(unregistered, monkeypatch):
+    with provider([("order", {"part": "hinge", "quantity": 40})], "Ordered.") as server:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+        restock = start(run(PLAIN_SDK)["restock"], agent={"budget": {"usd_per_run": 0.1}})
+        assert restock.approval.data == {"part": "hinge", "quantity": 40}
+        assert restock.approve().result == "Ordered."
+    assert (len(server.calls), restock.host.usage.tokens) == (2, server.tokens)
+
+
+def test_the_pydantic_ai_agent_waits_for_approval(unregistered):
     names = run(CAPABILITY)
     restock = start(names["restock"], agent={})
     assert "order" in restock.approval.question
