@@ -66,7 +66,11 @@ def test_what_is_not_a_modules_name_is_refused(name, listed):
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [("1 / 0", "ZeroDivisionError"), ("raise SystemExit(3)", "SystemExit"), ("def f(:", "Syntax")],
+    [
+        ("1 / 0", "ZeroDivisionError"),
+        ("raise SystemExit(3)", "SystemExit"),
+        ("import os; os.kill(os.getpid(), 15)", "ImportError: its process was ended by signal 15"),
+    ],
 )
 def test_a_module_that_breaks_fails_only_its_own_actions(name, monkeypatch, fault, cause):
     write(name, f"[{name}, {name}_2]")

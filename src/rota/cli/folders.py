@@ -84,6 +84,8 @@ def _import_failures(session: Session, folder: Folder, for_lambda: bool) -> Iter
         session.err.line(f"warning: {lack}. Until then, the folder's handlers cannot run.")
     for module in folder.handlers:
         try:
+            if module in registry.fatal:
+                raise ImportError(registry.fatal[module])
             with env.importing():
                 import_module(module)
         except (Exception, SystemExit) as error:
@@ -157,14 +159,17 @@ def apply_first(session: Session, path: Path, clock: Clock | None = None) -> Pat
 
 def _broken_since_applied(session: Session, path: Path, root: Path) -> str:
     """The errors of modules that once worked, which must not stop the folder's other actions."""
-    from rota.wiring.modules import FolderHandlers, environment, make_importable
+    from rota.client.local import load_handlers
+    from rota.wiring import modules
 
-    if not (root.is_dir() and (applied := FolderHandlers(session.settings).of(root))):
+    load_handlers(session.settings)
+    modules.find_fatal(modules.listed(session.settings))
+    if not (root.is_dir() and (applied := modules.FolderHandlers(session.settings).of(root))):
         return ""
-    make_importable(root)
     folder = load(next(filter(is_settings, root.iterdir()), path), session.env)
     listed = [module for module in folder.handlers if module in applied]
-    return "; ".join(registry.load(listed, environment(folder.env, session.settings)).values())
+    env = modules.environment(folder.env, session.settings)
+    return "; ".join(registry.load(listed, env).values())
 
 
 class FolderWatch:
@@ -219,6 +224,8 @@ class FolderWatch:
 
     def _reload(self, local: "Local", changed: list[Path]) -> str:
         """Nothing is replaced until all of the folder has passed its checks."""
+        from rota.wiring import modules
+
         session, app = self._session, local.app
         session.local, api = local, Client.over(local, session.user)
         for file in changed:
@@ -226,6 +233,11 @@ class FolderWatch:
             with suppress(OSError):
                 Path(cache_from_source(file)).unlink()
         with registry.importing_anew(self._modules(changed)), ExitStack() as unless_kept:
+            folder = load(self._path, session.env)
+            modules.make_importable(folder.root)
+            env = modules.environment(folder.env, session.settings)
+            own = dict.fromkeys(folder.handlers, env)
+            modules.find_fatal(modules.listed(session.settings) | own)
             folder = checked_folder(session, self._path)
             if failures := registry.load([*session.settings.handlers, *folder.handlers]):
                 raise Misconfigured("; ".join(failures.values()))

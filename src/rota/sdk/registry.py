@@ -113,6 +113,8 @@ _importing = threading.RLock()
 # Why each module could not be imported; and the module of each handler that was lost with one.
 _failures: dict[str, str] = {}
 _lost: dict[str, str] = {}
+# The modules that hung or killed another process on import, each with the cause. None is imported.
+fatal: dict[str, str] = {}
 _is_end_user = ContextVar("is_end_user", default=False)
 
 
@@ -173,6 +175,8 @@ def load(modules: Iterable[str], env: Environment | None = None) -> dict[str, st
     for module in modules:
         before = set(_users_own)
         try:
+            if module in fatal:
+                raise ImportError(fatal[module])
             with _importing, env.importing():
                 import_module(module)
             _failures.pop(module, None)

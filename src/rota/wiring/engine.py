@@ -12,7 +12,7 @@ from rota.adapters.processes.runner import ProcessRunner
 from rota.core.entities.run import Job
 from rota.engine.worker import Worker
 from rota.ports.runner import Runner
-from rota.sdk.registry import BUILT_IN
+from rota.sdk.registry import BUILT_IN, fatal
 from rota.storage.admission import Admission
 from rota.wiring.app import App
 
@@ -36,6 +36,7 @@ class Engine(App):
             "rota.wiring.host:prepare_handlers",
             (settings, self.clock, bool(self.spans)),
             Allowance(settings.handler_memory_mb, store_files),
+            fatal,
         )
         server.start()
         return server

@@ -233,7 +233,13 @@ class RunHost(UserGateways):
             raise WebError(refusal.message) from None
 
 
-def prepare_handlers(settings: Settings, clock: Clock, is_traced: bool = False) -> Perform:
+def prepare_handlers(
+    settings: Settings,
+    clock: Clock,
+    is_traced: bool = False,
+    fatal: Mapping[str, str] = {},
+    announce: Callable[[str], None] | None = None,
+) -> Perform:
     """Runs once, in the fork server. It opens nothing: each child makes its own connections."""
     if settings.database != ":memory:":
         # A handler may change directory before its context first opens the file.
@@ -244,8 +250,9 @@ def prepare_handlers(settings: Settings, clock: Clock, is_traced: bool = False) 
         from rota.adapters.otel import Relay
 
         app.spans = relay = Relay()
+    registry.fatal.update(fatal)
     modules = RunnableModules(settings)
-    modules.load()
+    modules.load(announce)
     if settings.deployed:
         # A first client reads 12 MB of botocore's data, which the children can then share.
         with suppress(RotaError):

@@ -3,7 +3,8 @@
 import json
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -81,19 +82,49 @@ class FolderHandlers:
         }
 
 
+def listed(settings: Settings) -> dict[str, Environment]:
+    """Every module whose handlers may be run here."""
+    own = dict.fromkeys(settings.handlers, environment(packed_env(), settings))
+    return own | FolderHandlers(settings).importable()
+
+
+def find_fatal(modules: Mapping[str, Environment]) -> None:
+    """Have another process import them first, so that none can hang this one or kill it."""
+    from rota.adapters.processes.child import Allowance
+    from rota.adapters.processes.forkserver import ForkServer
+
+    if untried := {name: env for name, env in modules.items() if name not in sys.modules}:
+        for name in untried:
+            registry.fatal.pop(name, None)
+        server = ForkServer(f"{__name__}:_try_imports", [untried], Allowance(0), registry.fatal)
+        # If no process can be started, the runs will say so.
+        with closing(server), suppress(OSError):
+            server.wait_for_imports()
+
+
+def _try_imports(
+    modules: Mapping[str, Environment], fatal: Mapping[str, str], announce: Callable[[str], None]
+) -> None:
+    registry.fatal.update(fatal)
+    for module, env in modules.items():
+        announce(module)
+        registry.load([module], env)
+
+
 class RunnableModules:
     """A module makes its clients as it is imported, so that waits until it has its secrets."""
 
     def __init__(self, settings: Settings) -> None:
-        self._waiting = dict.fromkeys(settings.handlers, environment(packed_env(), settings))
-        self._waiting |= FolderHandlers(settings).importable()
+        self._waiting = listed(settings)
 
-    def load(self) -> list[RotaError]:
+    def load(self, announce: Callable[[str], None] | None = None) -> list[RotaError]:
         """Import those that can be imported by now, and give what the others lack."""
         lacking = []
         for module, env in list(self._waiting.items()):
             lacking += (errors := env.read())
             if not errors:
+                if announce:
+                    announce(module)
                 for failure in registry.load([module], self._waiting.pop(module)).values():
                     logging.getLogger("rota").error("%s; its actions will fail", failure)
         return lacking

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -93,13 +94,26 @@ def test_broken_modules_fail_only_their_own_actions(rig_with_modules):
     assert "cannot import 'quitter'" in error
 
 
-def test_a_module_that_ends_the_fork_server_is_named_as_the_cause(rig_with_modules):
-    rig = rig_with_modules(fatal="import os; os._exit(1)")
+def test_so_do_modules_that_hang_or_kill_the_interpreter(rig_with_modules, monkeypatch):
+    monkeypatch.setattr("rota.wiring.engine.fatal", {})
+    heard, receive = bytearray(), socket.SocketIO.readinto
+
+    def time_out_once_stuck(stream, buffer):
+        if heard == b"stuck\n":
+            heard.extend(b"...")
+            raise TimeoutError
+        heard.extend(buffer[: (size := receive(stream, buffer))])
+        return size
+
+    monkeypatch.setattr(socket.SocketIO, "readinto", time_out_once_stuck)
+    rig = rig_with_modules(stuck="import signal; signal.pause()", deadly="import os; os._exit(0)")
     rig.add("a", "pid")
-    rig.app.processes.warm(1)
+    rig.create("b", type="echo")
     rig.drain()
-    [attempt] = rig.runs()[0]["attemptErrors"]
-    assert attempt["error"].endswith("the fork server, which imports ROTA_HANDLERS, died")
+    assert (rig.history("a"), rig.history("b")) == (["09:00 succeeded"], ["09:00 failed"])
+    error = rig.runs("b")[0]["error"]
+    assert "cannot import 'stuck': ImportError: it was still loading after 25 s" in error
+    assert "cannot import 'deadly': ImportError: its process exited with code 0" in error
 
 
 def test_a_fork_that_fails_is_tried_again_and_spares_the_server(rig_with_modules):

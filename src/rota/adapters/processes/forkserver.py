@@ -25,7 +25,8 @@ from typing import IO, NoReturn
 from rota.adapters.processes.child import Allowance, ChildDescriptors, Perform, memory, serve_jobs
 from rota.adapters.processes.tree import adopt_orphans, children_of, kill_tree
 
-# A request is _FORK with a child's descriptors and modules, answered by a pid or a negated errno;
+# The server first names each module that it imports, on a line, and an empty line ends those. Then
+# a request is _FORK with a child's descriptors and modules, answered by a pid or a negated errno;
 # or it is a pid to end, answered by an exit code or _UNKNOWN.
 _NUMBER = struct.Struct("i")
 _LONGEST_REQUEST = 4096
@@ -34,8 +35,8 @@ _UNKNOWN = 1000
 # A process stuck in the kernel outlasts SIGKILL, and must not hold up every other run's start.
 _DYING_SECONDS = 2
 
-# Inside the lease's grace, and long enough for the handlers' imports.
-_REPLY_SECONDS = 25
+# For a reply, or for one module's import. It is inside the lease's grace.
+LONGEST_SILENCE_SECONDS = 25
 _EXIT_SECONDS = 5
 # PYTHONPATH would do, but would pass to any other Python that a handler starts.
 _PROGRAM = f"""import gc, pickle, sys; gc.disable(); sys.path[:] = pickle.load(sys.stdin.buffer); \
@@ -43,12 +44,19 @@ import {__name__} as server; server.main()"""
 
 
 class ForkServer:
-    """`prepare` names the function that gives its `Perform`, so that only the server imports it."""
+    """`prepare` names the function that gives its `Perform`, so that only the server imports it.
 
-    def __init__(self, prepare: str, arguments: Sequence[object], allowance: Allowance) -> None:
+    That also takes `fatal`, and `announce` to call before each import. A module that hangs the
+    server or kills it is put in `fatal`, with the cause, and another server starts without it.
+    """
+
+    def __init__(
+        self, prepare: str, arguments: Sequence[object], allowance: Allowance, fatal: dict[str, str]
+    ) -> None:
         # Absolute, for a handler that imports after changing directory.
-        path = [str(Path(each).absolute()) for each in sys.path]
-        self._setup = pickle.dumps(path) + pickle.dumps((prepare, arguments, allowance))
+        self._path = [str(Path(each).absolute()) for each in sys.path]
+        self._setup = (prepare, arguments, allowance, fatal)
+        self._fatal = fatal
         self._lock = threading.Lock()
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._has_answered = self._is_retired = False
@@ -101,32 +109,51 @@ class ForkServer:
 
     def _ask(self, number: int, descriptors: Sequence[int] = (), names: bytes = b"") -> int:
         try:
-            connection = self._connected()
+            connection = self._ready()
             socket.send_fds(connection, [_NUMBER.pack(number) + names], descriptors)
             if not (reply := connection.recv(_NUMBER.size)):
                 raise ConnectionResetError
         except TimeoutError:
             self._stop()
-            raise TimeoutError(
-                f"the fork server, which imports ROTA_HANDLERS, was silent for {_REPLY_SECONDS} s"
-            ) from None
+            silence = f"the fork server was silent for {LONGEST_SILENCE_SECONDS} s"
+            raise TimeoutError(silence) from None
         except ConnectionError:
             self._stop()
-            raise ConnectionError("the fork server, which imports ROTA_HANDLERS, died") from None
-        self._has_answered = True
+            raise ConnectionError("the fork server died") from None
         return int(_NUMBER.unpack(reply)[0])
 
-    def _connected(self) -> socket.socket:
+    def _ready(self) -> socket.socket:
+        """The connection to a server that has done its imports."""
+        while True:
+            (process, connection), module = self._connected(), ""
+            if self._has_answered:
+                return connection
+            try:
+                with connection.makefile("rb") as lines:
+                    while (line := lines.readline()).strip():
+                        module = line.decode().strip()
+                if line:
+                    self._has_answered = True
+                    return connection
+                cause = f"its process {ending(process.wait(_EXIT_SECONDS))}"
+            except (TimeoutError, subprocess.TimeoutExpired):
+                cause = f"it was still loading after {LONGEST_SILENCE_SECONDS} s"
+            if not module or module in self._fatal:
+                raise ConnectionResetError
+            self._fatal[module] = cause
+            self._stop()
+
+    def _connected(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
         if self._running is None:
             ours, theirs = socket.socketpair()
-            ours.settimeout(_REPLY_SECONDS)
+            ours.settimeout(LONGEST_SILENCE_SECONDS)
             with theirs:
                 process = _spawn(theirs.fileno())
             self._running, self._has_answered = (process, ours), False
             if process.stdin:
                 with process.stdin as setup:
-                    setup.write(self._setup)
-        return self._running[1]
+                    setup.write(pickle.dumps(self._path) + pickle.dumps(self._setup))
+        return self._running
 
     def _stop(self) -> None:
         if self._running is not None:
@@ -138,6 +165,17 @@ class ForkServer:
             except subprocess.TimeoutExpired:
                 kill_tree(process.pid)
                 process.wait()
+
+
+def ending(exit_code: int | None) -> str:
+    """Words that can follow "The process"."""
+    if exit_code is None:
+        return "ended without an outcome"
+    if exit_code >= 0:
+        return f"exited with code {exit_code}"
+    if exit_code == -signal.SIGKILL:
+        return "was killed, as for want of memory, or closed its connection to the worker"
+    return f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"
 
 
 def _spawn(connection: int) -> subprocess.Popen[bytes]:
@@ -172,12 +210,17 @@ def _relay(errors: IO[bytes]) -> None:
 def main() -> NoReturn:
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
-    prepare, arguments, allowance = pickle.load(sys.stdin.buffer)
+    prepare, arguments, allowance, fatal = pickle.load(sys.stdin.buffer)
     prepare = resolve_name(prepare)
     # It was off for Rota's own imports, which leave next to no garbage.
     gc.freeze()
     gc.enable()
-    perform = prepare(*arguments)
+
+    def announce(module: str) -> None:
+        connection.sendall(f"{module}\n".encode())
+
+    perform = prepare(*arguments, fatal=fatal, announce=announce)
+    announce("")
     # A handler's module may have changed either.
     connection.setblocking(True)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)

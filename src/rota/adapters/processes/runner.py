@@ -6,7 +6,6 @@ import os
 import pickle
 import resource
 import select
-import signal
 import socket
 import threading
 import time
@@ -23,7 +22,7 @@ from rota.adapters.processes.child import (
     OutputFilter,
     read_ready,
 )
-from rota.adapters.processes.forkserver import ForkServer
+from rota.adapters.processes.forkserver import ForkServer, ending
 from rota.adapters.processes.tree import kill_tree
 from rota.core.entities.run import Job, Outcome, Usage
 from rota.core.limits import MAX_MEMORY_BYTES, MAX_RESULT_BYTES, MOST_ESCAPED
@@ -475,15 +474,7 @@ def _late(allowed: timedelta) -> Outcome:
 
 
 def _death(exit_code: int | None) -> Outcome:
-    if exit_code is None:
-        ending = "ended without an outcome"
-    elif exit_code >= 0:
-        ending = f"exited with code {exit_code}"
-    elif exit_code == -signal.SIGKILL:
-        ending = "was killed, as for want of memory, or closed its connection to the worker"
-    else:
-        ending = f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"
-    return Outcome("try_again", error=f"the handler's process {ending}")
+    return Outcome("try_again", error=f"the handler's process {ending(exit_code)}")
 
 
 def _allow_open_files() -> None:
