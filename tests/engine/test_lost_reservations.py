@@ -49,6 +49,25 @@ def test_the_room_that_many_dead_workers_held_is_settled_whatever_their_timeout(
     assert (world.runs("b")[0]["status"], left()) == ("skipped", 1500 * alive)
 
 
+@pytest.mark.parametrize("ending", ["failed", "cancelled", "terminated"])
+def test_a_run_shows_the_calls_of_a_last_attempt_that_gave_no_outcome(ending):
+    world = set_up({"usd_per_day": 1})
+    schedule = {"cron": "* * * * *", "maxAttempts": 1, "overlapPolicy": "terminate"}
+    world.create(schedule=schedule, type="pay", config={"calls": 3}, body={"agentId": "scout"})
+    world.advance("30s" if ending == "terminated" else "1s")
+    claim = world.app.worker.claim(WakeUp(ActionRef("default", "a")))
+    attempt = world.app.worker.attempt(claim, run := claim.committed.plan.start, None)
+    # Its worker dies before it can commit.
+    attempt.saving()
+    if ending == "cancelled":
+        world.call("POST", f"/actions/a/runs/{run.id}/cancel")
+    world.run_for("58s")
+    shown = world.call("GET", f"/actions/a/runs/{run.id}")
+    assert (shown["status"], shown["usage"]["usd"]) == (ending, 0.006)
+    if ending == "failed":
+        assert world.action()["trouble"]["usage"]["usd"] == 0.006
+
+
 def test_the_oldest_waiting_run_sees_a_dead_workers_lease_end_within_two_minutes():
     now = World().clock.now()
     assert next_look(now - timedelta(days=9), now + LATER_LEASE) < now + timedelta(minutes=2)

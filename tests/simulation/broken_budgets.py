@@ -6,7 +6,6 @@ from unittest.mock import patch
 from rota.core.entities.run import Usage
 from rota.core.plan import attempts, budgets
 from rota.core.plan.budgets import Balance
-from rota.engine import attempt
 from rota.ports.store import Add, Expect
 from rota.storage import budgets as stored
 from rota.storage import keys
@@ -110,4 +109,4 @@ def run_that_paid_is_not_skipped():
 
 @overspends("usage is not understated", seed=0)
 def lost_attempt_adds_its_usage():
-    return [patch.object(attempt, "may_lack_usage", lambda run: False)]
+    return [patch.object(RunItems, "usage", lambda self, at_least: at_least)]

@@ -22,7 +22,7 @@ from rota.core.limits import (
 )
 from rota.core.payloads import JsonObject
 from rota.core.plan import attempts as plans
-from rota.core.plan.attempts import may_lack_usage
+from rota.core.plan.attempts import budget_shows_usage
 from rota.core.plan.planner import Plan, active_row
 from rota.core.plan.starts import claimed_at
 from rota.core.plan.traces import ids_of
@@ -31,7 +31,6 @@ from rota.ports.runner import Runner, Started, WarmRunner
 from rota.ports.store import Delete, Put
 from rota.storage import keys
 from rota.storage.admission import Admission
-from rota.storage.budgets import recorded_usage
 from rota.storage.children import Lanes
 from rota.storage.events import Events
 from rota.storage.ledger import Committed, Decision, Ledger, Loaded, kept_agent, names
@@ -177,7 +176,7 @@ class Attempt:
         self.started: Started | None = None
         self.ref = self.action.ref
         self._items = RunItems(ledger.records, self.action.home, run.id)
-        # What attempts whose worker was lost had used. Only the run's budget knows it.
+        # What children whose worker was lost had used. Only the run's budget knows it.
         self._unreported = Usage()
         # What there is to run; and then how that ended, or why there is nothing.
         self._state = self._prepare(claim)
@@ -235,8 +234,8 @@ class Attempt:
             if run.events:
                 events = Events(records, action, self._ledger.history).of_run(run.events)
                 job = replace(job, events=tuple(events))
-            if may_lack_usage(run):
-                self._unreported = recorded_usage(records, job, at_least=run.usage) - run.usage
+            if (run.batches or run.children.total) and budget_shows_usage(run):
+                self._unreported = self._items.usage(at_least=run.usage) - run.usage
         except Unreadable as error:
             return Outcome("failed", error=error.message)
         except Unavailable as error:
@@ -283,14 +282,16 @@ class Attempt:
         plan = plans.finish(action, run.token or "", outcome, outcome.ended_at or now)
         has_succeeded = any(row.id == run.id and row.status == "succeeded" for row in plan.rows)
         if not (outcome.memory and has_succeeded and self._job):
-            return Decision(plan, self._unsaving)
+            return Decision(plan, self._unsaving, outcome_of=run.token)
         memory = RunMemory(self._ledger.records, self._job, self._ledger.history)
         try:
-            return Decision(plan, memory.writes(outcome.memory))
+            return Decision(plan, memory.writes(outcome.memory), outcome_of=run.token)
         except (ValueError, Unreadable) as error:
             cause = f"its changes to memory cannot be kept: {error}"
             outcome = replace(outcome, kind="failed", result=None, error=cause)
-            return Decision(plans.finish(action, run.token or "", outcome, now))
+            return Decision(
+                plans.finish(action, run.token or "", outcome, now), outcome_of=run.token
+            )
 
     def _commit(self) -> Plan:
         self._outcome()

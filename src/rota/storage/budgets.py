@@ -137,14 +137,6 @@ def budget_left(records: Records, user: str, agent: Agent) -> BudgetLeft:
     return plans.left_of(balances(records, user, limits) if limits else ())
 
 
-def recorded_usage(records: Records, job: Job, *, at_least: Usage) -> Usage:
-    """All that a run has used, with the calls of attempts whose worker was lost."""
-    found = _read(records, job.user, _run_limits(job))
-    usages = (each.balance.reservations.usage for each in found)
-    # A budget that was set in mid-run has not seen every call.
-    return max(*usages, at_least, key=lambda usage: usage.model_calls)
-
-
 @dataclass(eq=False)
 class RunBudgets:
     records: Records
@@ -276,8 +268,9 @@ class RunBudgets:
 
     def _limits_under(self, of_user: Quota, day: date, *, has_default: bool = True) -> list[Limit]:
         job, quotas = self.job, self.quotas
+        budget = job.agent.budget if job.agent else Budget()
         return [
-            *_run_limits(job, has_default=has_default),
+            *run_limits(job.budget_key or job.idempotency_key, budget, has_default=has_default),
             *(agent_limits(job.agent.id, job.agent.budget, day) if job.agent else ()),
             *quota_limits(of_user, job.project, quotas.project, day),
         ]
@@ -322,7 +315,9 @@ class RunBudgets:
                 continue
             limit, is_runs = new.limit, new.limit.period == "run"
             until = self.job.ends_by + self.history if is_runs else records.clock.now() + KEPT
-            put = records.put(_list_key(user, limit), new.reservations, expect, expires_at=until)
+            put = records.put(
+                keys.reservations(user, limit.counter), new.reservations, expect, expires_at=until
+            )
             writes.append(put)
             if amount := new.counted - old.counted:
                 writes.append(Add(_counter_key(user, limit), amount, None, until))
@@ -335,28 +330,19 @@ class RunBudgets:
         return True
 
 
-def _run_limits(job: Job, *, has_default: bool = True) -> list[Limit]:
-    budget = job.agent.budget if job.agent else Budget()
-    return run_limits(job.budget_key or job.idempotency_key, budget, has_default=has_default)
-
-
-def _list_key(user: str, limit: Limit) -> Key:
-    return keys.of_user(user, keys.TALLY, f"reserved#{limit.counter}")
-
-
 def _counter_key(user: str, limit: Limit) -> Key:
     return keys.of_user(user, keys.TALLY, limit.counter)
 
 
 def _read(records: Records, user: str, limits: Sequence[Limit]) -> list[_Read]:
     """The lists come first: a counter can then be newer than its list, but never older."""
-    lists = records.store.get([_list_key(user, each) for each in limits])
+    lists = records.store.get([keys.reservations(user, each.counter) for each in limits])
     top_ups = {each.counter: keys.top_ups(user, each.counter) for each in limits if each.asks}
     found = records.store.get([*(_counter_key(user, each) for each in limits), *top_ups.values()])
     tallies: dict[Key | None, int] = {key: item.tally for key, item in found.items()}
 
     def read(limit: Limit) -> _Read:
-        stored = records.stored(lists.get(_list_key(user, limit)), Reservations)
+        stored = records.stored(lists.get(keys.reservations(user, limit.counter)), Reservations)
         counted = tallies.get(_counter_key(user, limit), 0)
         topped_up = tallies.get(top_ups.get(limit.counter), 0)
         return _Read(

@@ -129,6 +129,10 @@ def of_user(user: str, kind: str, name: str) -> Key:
     return Key(user_partition(user), kind + name)
 
 
+def reservations(user: str, counter: str) -> Key:
+    return of_user(user, TALLY, f"reserved#{counter}")
+
+
 def top_ups(user: str, counter: str) -> Key:
     return of_user(user, TALLY, f"topped#{counter}")
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from zlib import crc32
 
-from rota.core.entities.action import Action, Change, ChangeKind, Entry
+from rota.core.entities.action import Action, Change, ChangeKind, Entry, LiveRun
 from rota.core.entities.agent import Agent
 from rota.core.entities.run import FAILURES, Job, Outcome, Run
 from rota.core.errors import NotFound, Unavailable, Unreadable
 from rota.core.ids import ActionRef, Caller, timed_id
 from rota.core.limits import COMMIT_HORIZON, KILL_BEFORE_LEASE_ENDS
 from rota.core.payloads import JsonObject
-from rota.core.plan.attempts import finish, is_teardown, teardown_of
+from rota.core.plan.attempts import budget_shows_usage, finish, is_teardown, teardown_of
 from rota.core.plan.planner import Plan, overdue_at, wakes_for_a_lease
 from rota.core.plan.traces import Span, traced
 from rota.core.values import replace
@@ -46,6 +46,8 @@ class Decision:
     writes: Sequence[Write] = ()
     deletes: bool = False
     spans: Sequence[Span] = ()
+    # The token of the attempt whose outcome it takes.
+    outcome_of: str | None = None
 
 
 Decide = Callable[[Action, datetime], Decision]
@@ -203,10 +205,10 @@ class Ledger:
                     folded.append(finish(credited, run.token, saved, saved.ended_at or now))
                     credited = folded[-1].action
                 elif run.attempts_without_progress and items.has_progressed(run.attempts):
-                    ahead = replace(run, progressed_in=run.attempts)
-                    active = tuple(ahead if each.id == run.id else each for each in credited.active)
-                    credited = replace(credited, active=active)
+                    credited = _with_run(credited, replace(run, progressed_in=run.attempts))
         decision = decide(credited, now)
+        if (charged := self._charged(credited, decision)) is not credited:
+            decision = decide(credited := charged, now)
         until = self.records.clock.now()
         if any(run.token and now < overdue_at(run) <= until for run in action.active):
             # A lease ran out meanwhile, and the plan may have read the clock again.
@@ -220,6 +222,17 @@ class Ledger:
             plan, spans = traced(action, decision.plan, now)
             return replace(decision, plan=plan, spans=spans)
         return decision
+
+    def _charged(self, action: Action, decision: Decision) -> Action:
+        """With what was used by each attempt that the decision ends without its outcome."""
+        for run in action.active:
+            token = run.token if run.token != decision.outcome_of else None
+            if token and not decision.plan.action.attempt(token) and budget_shows_usage(run):
+                with suppress(Unreadable):
+                    usage = RunItems(self.records, action.home, run.id).usage(at_least=run.usage)
+                    if usage != run.usage:
+                        action = _with_run(action, replace(run, usage=usage))
+        return action
 
     def _writes(self, decision: Decision, before: Loaded | None, revision: str) -> list[Write]:
         plan, expect = decision.plan, before.revision if before else Expect.ABSENT
@@ -313,6 +326,11 @@ class Ledger:
                 key = failure_key(ref.user, row)
                 writes.append(self.records.put(key, pointer, expires_at=expires_at))
         return list(writes)
+
+
+def _with_run(action: Action, run: LiveRun) -> Action:
+    active = tuple(run if each.id == run.id else each for each in action.active)
+    return replace(action, active=active)
 
 
 def _as_one(*plans: Plan) -> Plan:

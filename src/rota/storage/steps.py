@@ -9,11 +9,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import groupby, islice
 
-from rota.core.entities.run import Job, Wait
+from rota.core.entities.budget import run_counters
+from rota.core.entities.run import Job, Usage, Wait
 from rota.core.entities.step import KeptConfig, Signal, Step, answer_of
 from rota.core.errors import RotaError, Unavailable
 from rota.core.ids import ActionRef, digest
 from rota.core.limits import KB
+from rota.core.plan.budgets import Reservations
 from rota.core.text import utf8_pieces
 from rota.ports.store import Add, Delete, Expect, Item, Key, Put, Write
 from rota.storage import keys
@@ -98,6 +100,14 @@ class RunItems:
     def has_progressed(self, attempt: int) -> bool:
         """For an attempt that ended with no outcome to say so."""
         return any(step.progress_of == attempt for _, step, _ in self.steps())
+
+    def usage(self, *, at_least: Usage) -> Usage:
+        """All that the run's budget has seen, with the calls that no outcome told of."""
+        records, counters = self._records, run_counters(digest(*self._ref, self._run_id))
+        items = records.store.get([keys.reservations(self._ref.user, each) for each in counters])
+        found = filter(None, (records.stored(item, Reservations).value for item in items.values()))
+        # A budget that was set in mid-run has not seen every call.
+        return max([*(each.usage for each in found), at_least], key=lambda each: each.model_calls)
 
     def step(self, path: str) -> Stored[Step]:
         return self._stored(self._records.item(self._key(path)))

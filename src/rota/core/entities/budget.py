@@ -355,6 +355,11 @@ def run_limits(run_key: str, budget: Budget, *, has_default: bool = True) -> lis
     ]
 
 
+def run_counters(run_key: str) -> list[str]:
+    """All that a run may have used, whatever its budget was."""
+    return [each.counter for each in _limits(f"run#{run_key}", "agent", "run", 0, 0)]
+
+
 def agent_limits(agent_id: str, budget: Budget, day: date) -> list[Limit]:
     name = f"agent#{agent_id}"
     return _of_agent(

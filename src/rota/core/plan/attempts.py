@@ -67,15 +67,13 @@ def renew(action: Action, token: str, until: datetime, now: datetime) -> Plan:
     return planner.plan()
 
 
-def may_lack_usage(run: LiveRun) -> bool:
-    """Whether its budget may know of calls that no outcome told of, and of none yet to be told.
+def budget_shows_usage(run: LiveRun) -> bool:
+    """Whether its budget knows of no calls that a child's outcome has yet to tell of.
 
     Children share their parent's budget, so what one of them lost is found by the topmost run.
     """
-    if run.trigger == "child" or any(each and not each.have_ended for each in run.batches.values()):
-        return False
-    has_children = bool(run.batches or run.children.total)
-    return has_children or any(each.error == _LOST.error for each in run.errors)
+    batches = filter(None, run.batches.values())
+    return run.trigger != "child" and all(each.have_ended for each in batches)
 
 
 def request_stop(planner: Planner, run: LiveRun, reason: str) -> None:
