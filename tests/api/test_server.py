@@ -114,6 +114,15 @@ def test_a_connection_that_falls_silent_is_closed_and_its_request_dropped(
     assert world.action()["state"] == "scheduled"
 
 
+def test_a_client_that_goes_on_sending_after_a_refusal_is_cut_off(world, serve, monkeypatch):
+    monkeypatch.setattr(serving, "SECONDS_TO_END", 0.02)
+    with socket.create_connection(serve(world).address, 10) as connection:
+        connection.sendall(f"{PAUSE}\r\nContent-Length: {10**12}\r\n\r\n".encode())
+        assert connection.recv(12) == b"HTTP/1.1 413"
+        with pytest.raises(ConnectionError):
+            any(map(connection.sendall, [bytes(10**6)] * 5000))
+
+
 def test_requests_that_come_together_are_answered_in_order(world, serve):
     lines = ["HEAD /healthz HTTP/1.1", "", "", "GET /actions HTTP/1.1", HOST, ""]
     lines += ["GET /agents/x HTTP/1.1", HOST, "Connection: close", "", PAUSE, HOST, "", ""]

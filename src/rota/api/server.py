@@ -36,13 +36,13 @@ MAX_CONNECTIONS = 200
 MAX_REQUESTS_AT_ONCE = 8
 MAX_HEADER_BYTES = 64 * KB
 IDLE_SECONDS = 30
+SECONDS_TO_END = 5
 # While every place is taken, a connection that has been idle for this long gives up its own.
 _CROWDED_IDLE_SECONDS = 0.25
 # A body up to this size is read before it is refused. Closing on it unread can lose the answer.
 _MOST_READ_BYTES = 4 * MAX_BULK_BODY_BYTES
 _BACKLOG = 1024
 _PIECE_BYTES = 64 * KB
-_SECONDS_TO_END = 5
 
 # An `HTTPRequestParser`, whose stubs have bytes where it has text.
 _Parsed = Any
@@ -172,6 +172,15 @@ class _Connection:
             self.idle_since = time.monotonic()
             left = left[self.socket.send(left) :]
 
+    def linger(self) -> None:
+        """Closing on what the client is still sending could lose the answer."""
+        self.hang_up(socket.SHUT_WR)
+        deadline = time.monotonic() + SECONDS_TO_END
+        while (left := deadline - time.monotonic()) > 0:
+            self.socket.settimeout(left)
+            if not self.socket.recv(_PIECE_BYTES):
+                return
+
     def hang_up(self, how: int) -> None:
         with suppress(OSError):
             self.socket.shutdown(how)
@@ -208,7 +217,7 @@ class Server:
             self._listener.shutdown(socket.SHUT_RDWR)
         self._thread.join()
         self._listener.close()
-        left, deadline = self._connections.copy(), time.monotonic() + _SECONDS_TO_END
+        left, deadline = self._connections.copy(), time.monotonic() + SECONDS_TO_END
         for connection in left:
             # A request that is under way still gets its answer.
             connection.hang_up(socket.SHUT_RD)
@@ -258,10 +267,7 @@ class Server:
                 for parsed in connection.requests(self._limits):
                     if not self._reply(connection, parsed):
                         break
-                # Closing on what the client is still sending could lose the answer.
-                connection.hang_up(socket.SHUT_WR)
-                while not self._stopped.is_set() and connection.socket.recv(_PIECE_BYTES):
-                    pass
+                connection.linger()
         finally:
             del self._connections[connection]
 
