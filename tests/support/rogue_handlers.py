@@ -70,6 +70,11 @@ def speak(ctx):
     return os.getpid()
 
 
+def speak_into_a_large_pipe(ctx):
+    fcntl.fcntl(1, fcntl.F_SETPIPE_SZ, 2**20)
+    return speak(ctx)
+
+
 def move(ctx):
     _note(ctx, "began")
     os.chdir("/")

@@ -103,6 +103,12 @@ def test_a_job_that_fills_the_pipe_is_read_whole(rig):
     assert [each._supervisor.log for each in started] == [f"a{n} says é" * 20_000 for n in (0, 1)]
 
 
+def test_a_pipe_that_holds_more_than_one_read_passes_nothing_to_the_next_job(rig):
+    started = queue(rig, "speak_into_a_large_pipe", "speak", times=10_000)
+    until(lambda: started[0].listen(1), "an outcome")
+    assert "a0" not in started[1].wait().log + started[1]._supervisor.log
+
+
 def test_a_shutdown_kills_the_job_under_way_and_begins_no_other(rig):
     started = queue(rig, "stick", "speak", "speak")
     pids = rig.journal.first_of("a0").pids
@@ -121,3 +127,11 @@ def test_whenever_a_series_is_cut_short_each_job_runs_once(rig, begun):
         logs = list(pool.map(lambda each: each.wait().log, reversed(started)))
     assert logs[::-1] == [f"a{n} says é" for n in range(20)]
     assert beginnings(rig) == {f"a{n}": 1 for n in range(20)}
+
+
+def test_jobs_that_ended_unheard_keep_their_outcomes_when_the_worker_gives_up(rig):
+    started = queue(rig, "speak", "speak", "speak", "stick")
+    rig.journal.first_of("a3")
+    rig.app.processes.abandon()
+    assert [each.wait().kind for each in started] == [*["succeeded"] * 3, "try_again"]
+    assert [each.wait().log for each in started[:3]] == [f"a{n} says é" for n in range(3)]

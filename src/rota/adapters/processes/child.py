@@ -117,15 +117,15 @@ def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allow
                 with suppress(Exception):
                     stream.flush()
             is_reusable = outcome.kind != "failed" and baseline.renew()
+            said = OUTCOME.dump_python(outcome, mode="json", exclude_defaults=True, context=STORED)
+            # Last, as the next job counts as begun from here on.
             goes_on = is_reusable and bool(read_ready(descriptors.tickets, 1))
             worker.send(
-                outcome=OUTCOME.dump_python(
-                    outcome, mode="json", exclude_defaults=True, context=STORED
-                ),
+                outcome=said,
                 seconds=began.seconds_since(),
                 reusable=is_reusable,
                 # Left in the pipe, it could not be told from what the next job prints.
-                printed=read_ready(descriptors.printed).decode("latin-1") if goes_on else None,
+                printed=_emptied(descriptors.printed).decode("latin-1") if goes_on else None,
             )
             if not goes_on:
                 break
@@ -153,6 +153,11 @@ def read_ready(descriptor: int, most: int = PIPE_BYTES) -> bytes:
         return os.read(descriptor, most)
     except BlockingIOError:
         return b""
+
+
+def _emptied(pipe: int) -> bytes:
+    """On a system with large pages, a pipe holds more than one read takes."""
+    return b"".join(iter(lambda: read_ready(pipe), b""))
 
 
 class _Indenting(logging.Formatter):

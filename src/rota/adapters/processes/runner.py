@@ -444,6 +444,8 @@ class _Invocation:
         """Wait until the process reports or dies; or say why it is to be killed."""
         runner, supervisor, deadline = self._runner, self._supervisor, self._job.deadline
         check_at, checking = time.monotonic() + runner.check_seconds, None
+        # It may have ended long ago, and a kill would lose the outcomes of the jobs behind it.
+        self._listen(process, 0)
         while not (process.outcome or process.is_lost):
             if runner.is_abandoned:
                 return _SHUT_DOWN
