@@ -1,6 +1,6 @@
 """Sharing workers.
 
-The first three rows are of `rota serve` on SQLite, with its 100 workers. It claims up to eight runs
+The first three rows are of `rota serve` on SQLite, with its 100 workers. It claims up to 32 runs
 together, so that many may be on their way when the other user's slot comes. The last row counts
 calls on the store and messages, on a simulated clock. A run that is still in line after 1, 4 and 16
 minutes, and then every 15, makes about ten more requests each time.

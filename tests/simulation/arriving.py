@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from contextlib import closing
 from functools import partial
 from hashlib import sha256
 from random import Random
@@ -25,7 +24,7 @@ from tests.simulation.loop import Actor, Loop
 from tests.simulation.operators import CALLER
 from tests.simulation.queue import FaultyQueue
 from tests.simulation.store import FaultyStore
-from tests.simulation.world import Result, assemble, is_calm, silence
+from tests.simulation.world import assemble, is_calm, result_of
 from tests.support.operations import ask
 
 LOST = "no accepted event is lost"
@@ -36,14 +35,7 @@ _KINDS = {"succeeded": 70, "failed": 5, "try_again": 15, "over_quota": 10}
 
 
 def simulate_arriving(seed, show=None):
-    world, violation = _World(seed, show), None
-    with silence(), closing(world.loop):
-        try:
-            world.play()
-        except Violation as found:
-            violation = Violation(found.check, f"{world.loop.now():%H:%M:%S.%f} {found.detail}")
-    trace = world.trace.hexdigest()
-    return Result(seed, world.counts, world.faults.struck, world.most_writes, trace, violation)
+    return result_of(seed, _World(seed, show))
 
 
 class _World:

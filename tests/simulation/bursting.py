@@ -1,7 +1,6 @@
 """A world in which two dispatchers race through bursts, while an operator meddles just before."""
 
 from collections import Counter
-from contextlib import closing
 from datetime import timedelta
 from hashlib import sha256
 from random import Random
@@ -17,12 +16,12 @@ from rota.storage import keys
 from rota.storage.actions import action_of
 from rota.storage.records import decode
 from rota.timing import format_time
-from tests.simulation.checks.step import Violation, require
+from tests.simulation.checks.step import require
 from tests.simulation.faults import HARMFUL, Faults
 from tests.simulation.loop import START, Actor, Loop
 from tests.simulation.operators import CALLER
 from tests.simulation.store import FaultyStore
-from tests.simulation.world import Result, assemble, is_calm, silence
+from tests.simulation.world import assemble, is_calm, result_of
 from tests.support.operations import ask
 
 FINISHED = "a finished run is not repeated"
@@ -35,14 +34,7 @@ _FAULTS = {
 
 
 def simulate_bursting(seed, show=None):
-    world, violation = _World(seed), None
-    with silence(), closing(world.loop):
-        try:
-            world.play()
-        except Violation as found:
-            violation = Violation(found.check, f"{world.loop.now():%H:%M:%S.%f} {found.detail}")
-    trace = world.trace.hexdigest()
-    return Result(seed, world.counts, world.faults.struck, world.most_writes, trace, violation)
+    return result_of(seed, _World(seed))
 
 
 class _World:

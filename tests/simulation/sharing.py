@@ -1,7 +1,6 @@
 """A world in which three users crowd one pool, under quotas, while an operator meddles."""
 
 from collections import Counter
-from contextlib import closing
 from datetime import timedelta
 from hashlib import sha256
 from random import Random
@@ -24,7 +23,7 @@ from tests.simulation.faults import HARMFUL, HARMLESS, Faults
 from tests.simulation.loop import Actor, Loop
 from tests.simulation.queue import FaultyQueue
 from tests.simulation.store import FaultyStore
-from tests.simulation.world import Result, assemble, is_calm, silence
+from tests.simulation.world import assemble, is_calm, result_of
 from tests.support.operations import ask
 
 _ACTIONS = {"heavy": 14, "capped": 7, "light": 2}
@@ -35,14 +34,7 @@ _KINDS = {"succeeded": 80, "failed": 4, "try_again": 8, "suspended": 8}
 
 
 def simulate_sharing(seed, show=None):
-    world, violation = _World(seed, show), None
-    with silence(), closing(world.loop):
-        try:
-            world.play()
-        except Violation as found:
-            violation = Violation(found.check, f"{world.loop.now():%H:%M:%S.%f} {found.detail}")
-    trace = world.trace.hexdigest()
-    return Result(seed, world.counts, world.faults.struck, world.most_writes, trace, violation)
+    return result_of(seed, _World(seed, show))
 
 
 class _World:

@@ -4,7 +4,7 @@ The handler is real, with its context, steps and waits; only its process and the
 """
 
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from datetime import time, timedelta
 from functools import partial
@@ -33,7 +33,7 @@ from tests.simulation.loop import Actor, Killed, Loop
 from tests.simulation.operators import CALLER
 from tests.simulation.queue import FaultyQueue
 from tests.simulation.store import FaultyStore
-from tests.simulation.world import Result, assemble, is_calm, silence
+from tests.simulation.world import assemble, is_calm, result_of
 from tests.support.operations import ask, runs_of
 
 ACTIONS = 12
@@ -55,14 +55,8 @@ def simulate_asking(seed, show=None):
 
 
 def simulate_spending(seed, show=None, kind=None):
-    world, violation = (kind or SpendingWorld)(seed, show), None
-    with silence(), patch("rota.sdk.invoke._print_traceback"), closing(world.loop):
-        try:
-            world.run()
-        except Violation as found:
-            violation = Violation(found.check, f"{world.loop.now():%H:%M:%S.%f} {found.detail}")
-    trace = world.trace.hexdigest()
-    return Result(seed, world.counts, world.faults.struck, world.most_writes, trace, violation)
+    with patch("rota.sdk.invoke._print_traceback"):
+        return result_of(seed, (kind or SpendingWorld)(seed, show))
 
 
 class _Faults(Faults):
@@ -131,7 +125,7 @@ class SpendingWorld:
         tokens, usd = ceilings["tokens", "user"], ceilings["usd", "user"] / 10**6
         return {"max_tokens_per_day": tokens, "max_usd_per_day": usd}
 
-    def run(self):
+    def play(self):
         self._as("operator", self._set_up)
         self.loop.run_for(10)
         self.faults.chances = self.chances
@@ -258,11 +252,11 @@ class _AskingWorld(SpendingWorld):
     periods, when_spent = ("day",), ("ask", "wait")
     schedule = (("cron", "0,58,59 0,23 * * *"), ("maxDuration", "20m"))
 
-    def run(self):
+    def play(self):
         self.loop.run_for(15 * 3600 - 150)
         self.verdicts = {}
         self._owner()
-        super().run()
+        super().play()
 
     def _owner(self):
         self._as("operator", self._answer)

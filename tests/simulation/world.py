@@ -71,19 +71,29 @@ def silence():
 
 def simulate(seed, show=None):
     """Run a world until its end or its first violation, printing the commits to action `show`."""
-    world, violation = _World(seed, show), None
-    with silence(), closing(world.loop):
-        try:
-            world.run()
-        except Violation as found:
-            violation = Violation(found.check, f"{world.loop.now():%H:%M:%S.%f} {found.detail}")
-    observer = world.observer
+    world = _World(seed, show)
+    violation, observer = _played(world), world.observer
     lives = [life for each in observer.all_lives.values() for life in each]
     counts = observer.counts + Counter(
         slots=sum(life.account.named for life in lives), notices=world.receiver.received
     )
     trace = observer.trace.hexdigest()
     return Result(seed, counts, world.faults.struck, observer.most_writes, trace, violation)
+
+
+def result_of(seed, world):
+    """For a world that is its own observer."""
+    violation, trace = _played(world), world.trace.hexdigest()
+    return Result(seed, world.counts, world.faults.struck, world.most_writes, trace, violation)
+
+
+def _played(world):
+    with silence(), closing(world.loop):
+        try:
+            world.play()
+        except Violation as found:
+            return Violation(found.check, f"{world.loop.now():%H:%M:%S.%f} {found.detail}")
+    return None
 
 
 class _World:
@@ -106,7 +116,7 @@ class _World:
         operators = DurableOperators if is_durable(seed) else Operators
         self.operators = operators(self.app.operations, faults, observer, ACTIONS)
 
-    def run(self):
+    def play(self):
         storm = _DURABLE_STORM if is_durable(self.seed) else _STORM
         self.operators.begin()
         self._minute()
