@@ -1,10 +1,12 @@
 """All of Rota in one thread, on a clock that the test moves. Handlers run in place."""
 
 import json
+import pickle
 from dataclasses import replace
 from datetime import timedelta
 
 from rota.adapters.clocks import ManualClock
+from rota.adapters.processes.child import OUTCOME, as_report
 from rota.api.app import respond
 from rota.api.http import ApiRequest
 from rota.core.entities.run import Outcome, Usage
@@ -57,7 +59,10 @@ class InlineRunner:
         if self.script:
             return self.script.pop(0)
         line = _Line(supervisor)
+        # Each crosses as it does between a worker and a handler's process.
+        job = pickle.loads(pickle.dumps(job))
         outcome = invoke(job, RunHost(self.app, job, line))
+        outcome = OUTCOME.validate_python(json.loads(json.dumps(as_report(outcome))))
         result, error = (hide(each, line.secrets) for each in (outcome.result, outcome.error))
         return replace(outcome, result=result, error=error, usage=line.usage)
 

@@ -122,3 +122,22 @@ def test_children_sleep_side_by_side_and_are_answered_through_their_parent():
     run = start(lambda ctx: ctx.map("slow", range(2)), children={"slow": slow}, events=[{}])
     assert run.approval.question == "Go?"
     assert run.approve().reject().result == [[True, []], [False, []]]
+
+
+def test_what_a_handler_changes_in_place_reaches_no_replay():
+    def grow(ctx, config):
+        [mapped] = ctx.map("child", [1])
+        lists = [ctx.input["list"], config["list"], ctx.previous_result, mapped]
+        for each in lists:
+            each.append(1)
+        ctx.sleep("1h")
+        return lists
+
+    given = {"input": {"list": []}, "config": {"list": []}, "previous_result": []}
+    assert start(grow, children={"child": []}, **given).result == [[1]] * 4
+
+
+def test_a_result_is_held_to_its_expectation_as_it_is_stored():
+    result = {404: [[[[("gone",)]]]], None: 1}
+    run = start(lambda ctx: result, expect={"result": '"404"[0][0][0][0][0] && "null"'})
+    assert (run.status, run.result) == ("succeeded", {"404": [[[[["gone"]]]]], "null": 1})

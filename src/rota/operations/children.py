@@ -136,7 +136,7 @@ class ChildrenInPlace:
         """Nothing has counted them."""
 
     def outcomes(self, batch: Batch) -> Iterator[Run]:
-        return iter(self.rows[batch.name])
+        return (row.model_copy(deep=True) for row in self.rows[batch.name])
 
     def _run(self, row: Run, fanout: Fanout) -> Run:
         parent, key = self.job, digest(self.job.idempotency_key, row.id)

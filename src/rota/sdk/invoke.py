@@ -1,6 +1,7 @@
 """Calling a handler, and turning whatever it returns or raises into an outcome."""
 
 import inspect
+import json
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -123,11 +124,11 @@ def _ungrouped() -> Iterator[None]:
 
 
 def _storable(value: Any) -> Any:
+    """As it will be read back, which is how `expect` and a parent should see it."""
     try:
-        check_json(value := _with_failures_told(value), MAX_RESULT_BYTES)
+        return json.loads(check_json(_with_failures_told(value), MAX_RESULT_BYTES))
     except ValueError as error:
         raise Fail(f"the handler's result cannot be stored: it {error}") from None
-    return value
 
 
 def _with_failures_told(value: Any, depth: int = 3) -> Any:

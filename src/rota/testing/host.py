@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from email.message import EmailMessage
@@ -131,7 +131,7 @@ class _RecordedActions:
     host: "StandInHost"
 
     def previous_result(self) -> Any:
-        return self.host.previous
+        return deepcopy(self.host.previous)
 
     def create_action(self, action: JsonObject, dry_run: bool) -> str:
         if not dry_run:

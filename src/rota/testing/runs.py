@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Literal, Self
@@ -164,7 +165,8 @@ class Run:
         if self.now >= job.ends_by:
             self.status, self.error, self._waits = "timed_out", "it reached its max_duration", ()
             return False
-        job = replace(job, deadline=self.now + timedelta(minutes=5))
+        # As in a process of its own, what the handler changes in place reaches no replay.
+        job = replace(deepcopy(job), deadline=self.now + timedelta(minutes=5))
         host.take_up(job, self._run_child)
         host.steps = _Crashing(self, job)
         outcome = invoke(job, host, self._handler)
@@ -177,7 +179,7 @@ class Run:
         self._in_vain += not (is_lost or self._has_progressed)
         if self._in_vain < _MAX_ATTEMPTS:
             is_last, self._has_progressed = self._in_vain + 1 == _MAX_ATTEMPTS, False
-            self._job = replace(job, attempt=job.attempt + 1, last_attempt=is_last)
+            self._job = replace(self._job, attempt=job.attempt + 1, last_attempt=is_last)
             return True
         return self._take(outcome)
 
@@ -194,7 +196,7 @@ class Run:
     def _take(self, outcome: Outcome) -> bool:
         if outcome.kind != "suspended":
             self.status = "succeeded" if outcome.kind == "succeeded" else "failed"
-            self.result, self.error = json.loads(to_json(outcome.result)), outcome.error
+            self.result, self.error = outcome.result, outcome.error
             self.host.remember(outcome.memory)
             return False
         if outcome.after is not None or not self._waits:

@@ -117,7 +117,7 @@ def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allow
                 with suppress(Exception):
                     stream.flush()
             is_reusable = outcome.kind != "failed" and baseline.renew()
-            said = OUTCOME.dump_python(outcome, mode="json", exclude_defaults=True, context=STORED)
+            said = as_report(outcome)
             # Last, as the next job counts as begun from here on.
             goes_on = is_reusable and bool(read_ready(descriptors.tickets, 1))
             worker.send(
@@ -129,6 +129,10 @@ def serve_jobs(descriptors: ChildDescriptors, perform: Perform, allowance: Allow
             )
             if not goes_on:
                 break
+
+
+def as_report(outcome: Outcome) -> object:
+    return OUTCOME.dump_python(outcome, mode="json", exclude_defaults=True, context=STORED)
 
 
 class _Stopwatch(NamedTuple):
