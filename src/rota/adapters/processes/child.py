@@ -142,7 +142,11 @@ class _Stopwatch(NamedTuple):
 
     @classmethod
     def now(cls) -> Self:
-        waits = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+        try:
+            waits = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+        except OSError:
+            # A sandbox may not tell, and then every job counts as having waited.
+            waits = time.monotonic_ns()
         return cls(time.monotonic(), time.process_time(), waits)
 
     def seconds_since(self) -> float:
