@@ -74,7 +74,7 @@ def test_a_handler_stays_inside_its_grant(world):
     create(world, "a", to=["other"])
     create(world, "b", create=True)
     world.tick()
-    assert "does not cover run:echo:other" in world.runs("a")[0]["error"]
+    assert "does not cover run:echo:other. Name a grant that" in world.runs("a")[0]["error"]
     assert "does not cover run:chain:" in world.runs("b")[0]["error"]
     assert (world.runs("other"), len(world.items("/actions"))) == ([], 3)
 

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from rota.core.entities.action import Action, LiveRun
 from rota.core.entities.run import Job
-from rota.core.errors import Conflict, Invalid, OverQuota, RotaError, refused_at
+from rota.core.errors import Conflict, GrantRefused, Invalid, OverQuota, RotaError, refused_at
 from rota.core.ids import Caller, digest, run_id
 from rota.core.limits import MAX_CHAIN_DEPTH, MAX_CHAINED_PER_HOUR, MAX_INPUT_BYTES
 from rota.core.payloads import JsonObject, check_json
@@ -59,7 +59,12 @@ class Chains:
             raise Invalid.at("input", "should be a dict")
         target = self.actions.ledger.load(caller.ref(action_id)).action
         if not (project := self._trusted_project(job)) or project != _project_of(target):
-            self.actions.require_grant(job.user, job.grant_id, target.definition.handler, target.id)
+            handler = target.definition.handler
+            try:
+                self.actions.require_grant(job.user, job.grant_id, handler, target.id)
+            except GrantRefused as refusal:
+                mend = "Name a grant that covers both actions, or put them in one project with none"
+                raise GrantRefused(f"{refusal}. {mend}", code=refusal.code) from None
         with self._stopping(job):
             return self.actions.trigger(
                 caller,
