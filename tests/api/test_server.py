@@ -115,7 +115,7 @@ def test_a_connection_that_falls_silent_is_closed_and_its_request_dropped(
 
 
 def test_a_client_that_goes_on_sending_after_a_refusal_is_cut_off(world, serve, monkeypatch):
-    monkeypatch.setattr(serving, "SECONDS_TO_END", 0.02)
+    monkeypatch.setattr(serving, "ENDING_SECONDS", 0.02)
     with socket.create_connection(serve(world).address, 10) as connection:
         connection.sendall(f"{PAUSE}\r\nContent-Length: {10**12}\r\n\r\n".encode())
         assert connection.recv(12) == b"HTTP/1.1 413"

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from urllib3 import PoolManager
 
 _CONNECT_SECONDS = 10
-_SECONDS_TO_END = 0.05
+_ENDING_SECONDS = 0.05
 
 
 class LoopbackServer:
@@ -65,7 +65,7 @@ class LoopbackServer:
         for connection, thread in list(self._connections.items()):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
-            thread.join(_SECONDS_TO_END)
+            thread.join(_ENDING_SECONDS)
         for pool in self._pools.values():
             pool.clear()
 

@@ -36,7 +36,7 @@ MAX_CONNECTIONS = 200
 MAX_REQUESTS_AT_ONCE = 8
 MAX_HEADER_BYTES = 64 * KB
 IDLE_SECONDS = 30
-SECONDS_TO_END = 5
+ENDING_SECONDS = 5
 # While every place is taken, a connection that has been idle for this long gives up its own.
 _CROWDED_IDLE_SECONDS = 0.25
 # A body up to this size is read before it is refused. Closing on it unread can lose the answer.
@@ -175,7 +175,7 @@ class _Connection:
     def linger(self) -> None:
         """Closing on what the client is still sending could lose the answer."""
         self.hang_up(socket.SHUT_WR)
-        deadline = time.monotonic() + SECONDS_TO_END
+        deadline = time.monotonic() + ENDING_SECONDS
         while (left := deadline - time.monotonic()) > 0:
             self.socket.settimeout(left)
             if not self.socket.recv(_PIECE_BYTES):
@@ -217,7 +217,7 @@ class Server:
             self._listener.shutdown(socket.SHUT_RDWR)
         self._thread.join()
         self._listener.close()
-        left, deadline = self._connections.copy(), time.monotonic() + SECONDS_TO_END
+        left, deadline = self._connections.copy(), time.monotonic() + ENDING_SECONDS
         for connection in left:
             # A request that is under way still gets its answer.
             connection.hang_up(socket.SHUT_RD)

@@ -94,7 +94,21 @@ def test_broken_modules_fail_only_their_own_actions(rig_with_modules):
     assert "cannot import 'quitter'" in error
 
 
-def test_so_do_modules_that_hang_or_kill_the_interpreter(rig_with_modules, monkeypatch):
+def test_a_module_is_not_blamed_for_one_death(rig_with_modules, monkeypatch, tmp_path):
+    monkeypatch.setattr("rota.wiring.engine.fatal", fatal := {})
+    (omen := tmp_path / "omen").touch()
+    dies_once = (
+        f"import os\nif os.path.exists({str(omen)!r}): os.remove({str(omen)!r}), os._exit(9)"
+    )
+    rig = rig_with_modules(unlucky=dies_once)
+    rig.add("a", "pid")
+    rig.drain()
+    assert (rig.history(), fatal, omen.exists()) == (["09:00 succeeded"], {}, False)
+
+
+def test_modules_that_hang_or_kill_the_interpreter_fail_only_their_own(
+    rig_with_modules, monkeypatch
+):
     monkeypatch.setattr("rota.wiring.engine.fatal", {})
     heard, receive = bytearray(), socket.SocketIO.readinto
 

@@ -124,6 +124,8 @@ class ForkServer:
 
     def _ready(self) -> socket.socket:
         """The connection to a server that has done its imports."""
+        # One death may have come from outside, as for want of memory.
+        died_in: set[str] = set()
         while True:
             (process, connection), module = self._connected(), ""
             if self._has_answered:
@@ -136,11 +138,14 @@ class ForkServer:
                     self._has_answered = True
                     return connection
                 cause = f"its process {ending(process.wait(_EXIT_SECONDS))}"
+                is_to_blame = module in died_in
+                died_in.add(module)
             except (TimeoutError, subprocess.TimeoutExpired):
-                cause = f"it was still loading after {LONGEST_SILENCE_SECONDS} s"
+                cause, is_to_blame = f"it was still loading after {LONGEST_SILENCE_SECONDS} s", True
             if not module or module in self._fatal:
                 raise ConnectionResetError
-            self._fatal[module] = cause
+            if is_to_blame:
+                self._fatal[module] = cause
             self._stop()
 
     def _connected(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
