@@ -2,6 +2,7 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -68,6 +69,14 @@ def test_quick_jobs_share_a_process_and_no_line_of_their_logs(rig):
 @pytest.mark.parametrize(("seconds", "places"), [(0.004, [0, 1, 2, 0]), (0.02, [0, 0, 0, 0])])
 def test_no_job_queues_behind_more_than_a_hundredth_of_a_second(rig, seconds, places):
     assert [each.place for each in queue(rig, *["pid"] * 4, seconds=seconds)] == places
+
+
+def test_nor_does_a_runs_last_attempt_queue_at_all(rig):
+    jobs = [replace(job_of(rig, "a", "pid"), last_attempt=n == 2) for n in range(3)]
+    (runner := rig.app.processes).note(jobs[0], 0)
+    assert runner.ready(1)
+    assert runner.ready(2)
+    assert [each.place for each in runner.start([(j, Quiet()) for j in jobs]).values()] == [0, 1, 0]
 
 
 def test_those_behind_a_job_that_proves_slow_go_to_other_processes(rig):

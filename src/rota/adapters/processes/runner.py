@@ -136,7 +136,8 @@ class ProcessRunner:
         groups: list[list[Given]] = []
         ahead = math.inf
         for each in given:
-            if ahead > _QUEUE_SECONDS:
+            # If the worker dies, a job that is queued has used up an attempt for nothing.
+            if ahead > _QUEUE_SECONDS or each[0].last_attempt:
                 groups.append([])
                 ahead = 0
             groups[-1].append(each)
