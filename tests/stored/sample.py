@@ -9,9 +9,13 @@ import sqlite3
 from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from rota import handler
 from rota.adapters.aws.dynamodb import DynamoDbStore
+from rota.api.app import respond
+from rota.api.http import ApiRequest
+from rota.api.public import ANYONE
 from rota.core.entities.run import Outcome, Usage, Wait, WaitingFor
 from rota.core.ids import ActionRef, Caller
 from rota.ports.runtime import WakeUp
@@ -48,6 +52,18 @@ def patient(ctx):
     answers = [bool(ctx.approval("First?")), bool(ctx.approval("Second?", data={"n": 1}))]
     ctx.sleep("1m")
     return {"paid": paid, "answers": answers, "signal": ctx.wait_for("reply")}
+
+
+@handler("stored-child")
+def double(ctx):
+    ctx.sleep("1m")
+    return 2 * ctx.input
+
+
+@handler("stored-parent")
+def parent(ctx):
+    """Stored runs replay this too."""
+    return [ctx.map(double, event.body, concurrency=2) for event in ctx.events]
 
 
 def fill(world, monkeypatch):
@@ -127,6 +143,16 @@ def _crowd_the_pool(world):
         _claim(world, name)
 
 
+def _events_and_children(world):
+    """One event's run is midway through its map, and another event waits."""
+    url = world.create("parent", "manual", type="stored-parent", body={"hook": {}})["hookUrl"]
+    for body in (b"[1, 2, 3]", b"[4]"):
+        request = ApiRequest(method="POST", path=urlsplit(url).path, body=body, caller=ANYONE)
+        assert respond(world.app.operations, request).status == 202
+        if claim := _claim(world, "parent"):
+            world.app.worker.carry_out(claim)
+
+
 def _claim(world, action_id):
     return world.app.worker.claim(WakeUp(ActionRef("default", action_id)))
 
@@ -161,6 +187,7 @@ def write_fixtures():
         for name, world in worlds.items():
             fill(world, monkeypatch)
             _crowd_the_pool(world)
+            _events_and_children(world)
             said = {"now": world.clock.now().isoformat(), "replies": replies(world)}
             (HERE / f"{stem}.{name}.replies.json").write_text(json.dumps(said) + "\n")
         items = client.scan(TableName="sample")["Items"]

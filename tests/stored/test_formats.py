@@ -74,12 +74,14 @@ def test_a_released_format_reads_the_same_and_its_work_goes_on(kind, version, re
     assert world.action("busy")["backfill"]["succeeded"] == 3
     assert world.action("digest")["lastRunResult"]["found"] == 0
     assert "unreadable" not in caplog.text
+    if version >= 3:
+        assert [run["result"] for run in world.runs("parent")] == [[[2, 4, 6]], [[8]]]
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "dynamodb"])
-def test_format_2s_waiting_runs_go_on(kind, request):
-    world = World(opened(kind, 2, request))
-    stored_at = json.loads((HERE / f"format-2.{kind}.replies.json").read_text())["now"]
+@pytest.mark.parametrize(("kind", "version"), [("sqlite", 2), ("dynamodb", 2), ("sqlite", 3)])
+def test_stored_waiting_runs_go_on(kind, version, request):
+    world = World(opened(kind, version, request))
+    stored_at = json.loads((HERE / f"format-{version}.{kind}.replies.json").read_text())["now"]
     world.clock.time = parse_time(stored_at)
     world.advance("1s")
     (approval,) = world.items("/approvals")

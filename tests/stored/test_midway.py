@@ -10,11 +10,12 @@ from tests.stored.test_formats import narrowed, opened
 from tests.support.world import World
 
 
-@pytest.fixture(params=["sqlite", "dynamodb"])
+@pytest.fixture(params=["2 sqlite", "2 dynamodb", "3 sqlite"])
 def world(request, monkeypatch):
-    said = json.loads((midway.HERE / f"format-2-midway.{request.param}.replies.json").read_text())
-    world = World(opened(request.param, "2-midway", request), **midway.SETTINGS)
-    world.clock.time, world.said = parse_time(said["now"]), said
+    version, kind = request.param.split()
+    said = json.loads((midway.HERE / f"format-{version}-midway.{kind}.replies.json").read_text())
+    world = World(opened(kind, f"{version}-midway", request), **midway.SETTINGS)
+    world.clock.time, world.said, world.version = parse_time(said["now"]), said, version
     with midway.outside(monkeypatch):
         yield world
 
@@ -35,7 +36,10 @@ def test_every_run_goes_on_and_repeats_nothing(world):
     world.run_for("15m")
 
     work = [each for each in midway.done if each.startswith("work")]
-    assert sorted(set(midway.done) - set(work)) == [
+    # Since format 3, an agent's `deliver` hears of a failure, and so of its end.
+    recoveries = [each for each in midway.done if "failed is running successfully again" in each]
+    assert len(recoveries) == (world.version == "3")
+    assert sorted(set(midway.done) - {*work, *recoveries}) == [
         *("after ann", "buy 2", "closure c", "deliver All is well.", "last", "mended", "model 2"),
         *("plain 1", "pooled first", "pooled holder", "pooled second", "reply to tool"),
     ]
