@@ -42,7 +42,7 @@ def edit_decides_due_slots():
     return [patch.object(controls, "settle", _unsettled)]
 
 
-@breaks("pauses hold", seed=14)
+@breaks("pauses hold", seed=95)
 def resume_decides_due_slots():
     return [patch.object(controls, "settle", _unsettled)]
 
@@ -151,13 +151,13 @@ def request_is_looked_for():
     return [patch.object(Ledger, "_landed", _nothing)]
 
 
-@breaks("a request acts once")
+@breaks("a request acts once", seed=1)
 def trigger_key_is_kept():
     numbers = count()
     return [patch("rota.operations.actions.digest", lambda *parts: str(next(numbers)))]
 
 
-@breaks("no stale attempt")
+@breaks("no stale attempt", seed=1)
 def outcome_needs_its_token():
     def finish(real, action, token, outcome, now):
         other = next((run.token for run in action.active if run.token), token)
@@ -171,13 +171,13 @@ def delete_ends_runs():
     return [patch.object(controls, "end", _nothing)]
 
 
-@breaks("keys are not shared", seed=13)
+@breaks("keys are not shared", seed=25)
 def recreated_action_has_new_ids():
     modules = ("rota.core.entities.action", "rota.core.plan.planner")
     return [patch(f"{name}.run_id", lambda slot, _: run_id(slot, "same")) for name in modules]
 
 
-@breaks("stops end runs", seed=11)
+@breaks("stops end runs", seed=20)
 def stop_has_a_deadline():
     return [patch.object(turns, "END_AFTER_STOP", timedelta(days=1))]
 
@@ -216,7 +216,7 @@ def lease_runs_out():
     return [patch.object(attempts, "_reap", _nothing)]
 
 
-@breaks("all drains", seed=2)
+@breaks("all drains", seed=4)
 def executor_sweeps():
     return [patch.object(Executor, "_forgotten", lambda *arguments: iter(()))]
 
@@ -285,7 +285,7 @@ def first_write_wins():
     return _overwriting(lambda step: step.kind == "step")
 
 
-@breaks("what is saved stands", seed=9)
+@breaks("what is saved stands", seed=17)
 def answer_and_timeout_share_an_item():
     return _overwriting(lambda step: step.approval and step.timed_out)
 
@@ -336,7 +336,7 @@ def cause_of_a_failure_is_dropped():
     return [patch("rota.durable.failures.causes_of", lambda error: {id(error)})]
 
 
-@breaks("no survived failure runs again", seed=7)
+@breaks("no survived failure runs again", seed=9)
 def rerun_keeps_survived_failures():
     def steps_to_keep(real, *arguments):
         return {path: step for path, step in real(*arguments).items() if step.finished_at}
@@ -344,7 +344,7 @@ def rerun_keeps_survived_failures():
     return [around(children, "steps_to_keep", steps_to_keep)]
 
 
-@breaks("progress earns an attempt", seed=28)
+@breaks("progress earns an attempt", seed=29)
 def progress_is_not_counted_against_a_run():
     def is_last_attempt(self, run):
         return run.attempts >= self.schedule.max_attempts
@@ -439,7 +439,7 @@ def rerun_repeats_timed_out_waits():
     return [patch.object(children, "steps_to_keep", lambda steps, *arguments: steps)]
 
 
-@breaks("keys are not shared", seed=8)
+@breaks("keys are not shared", seed=9)
 def rerun_keeps_step_keys():
     def begin_with(real, self, kept, *arguments):
         real(self, replace(kept, step_keys=self._run_id), *arguments)

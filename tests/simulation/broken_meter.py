@@ -18,7 +18,7 @@ def reply_is_given_a_limit():
     return [patch.object(Wire, "bounded", lambda self, limit: self.body)]
 
 
-@misleads("usage is not understated", seed=2)
+@misleads("usage is not understated", seed=114)
 def broken_stream_is_charged():
     def failure(real, self):
         if found := real(self):

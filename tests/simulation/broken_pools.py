@@ -27,7 +27,7 @@ def place_is_taken_once():
     return _mirrored(lambda each: Put(each.item, Expect.ANYTHING) if type(each) is Put else each)
 
 
-@crowds(SIZE, seed=5)
+@crowds(SIZE, seed=11)
 def shrunk_pool_counts_all_holders():
     def free_permit(real, pool, size, taken, draw):
         return real(pool, size, {number for number in taken if number < size}, draw)
@@ -47,7 +47,7 @@ def _is_kept(write):
     return type(write) is Put and write.item.expires_at
 
 
-@crowds(LOST, seed=0)
+@crowds(LOST, seed=2)
 def delete_frees_places():
     def mirror(real, records, before, plan, deletes):
         return [] if deletes else real(records, before, plan, deletes)
