@@ -10,6 +10,8 @@ import sys
 
 
 def main() -> None:
+    # Imports make next to no garbage, yet would spend a seventh of their time looking for some.
+    gc.set_threshold(50_000)
     from rota.cli.app import app
 
     for stream in (sys.stdout, sys.stderr):

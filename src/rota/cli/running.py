@@ -60,6 +60,7 @@ _OVERDUE = timedelta(minutes=1)
 WARM_CHILDREN = 1
 _LAST_OUTPUT_SECONDS = 2
 _TIDY_SECONDS = 10
+_OBJECTS_BETWEEN_COLLECTIONS = 5000
 
 
 def tick(session: Session, path: Path | None, now: str | None) -> None:
@@ -316,7 +317,9 @@ def serve(
             while_listening.callback((stopped := Event()).set)
             Thread(target=_keep_tidy, args=(app, stopped), daemon=True).start()
             # Or a burst would have the collector go through all of Rota's own code.
+            gc.collect()
             gc.freeze()
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             app.dispatcher.serve(partial(_report, session, SeenWaits(), quiet=quiet))
 
 
