@@ -23,7 +23,7 @@ COMPILE := .venv-uv/bin/uv pip compile --quiet --universal --custom-compile-comm
 HOST_ARCHITECTURE := $(if $(filter arm64 aarch64,$(shell uname -m)),arm64,x86_64)
 
 .PHONY: help demo test lint format docs invoke emulator table validate build deploy test-stack \
-	test-frameworks test-model simulate chaos bench lock
+	test-slow test-frameworks test-model simulate chaos bench lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
@@ -35,6 +35,9 @@ demo: .venv/.runtime ## Run the starter agent offline, on a fresh SQLite file
 
 test: .venv/.dev .venv-released/.ready ## Run the tests
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+test-slow: .venv/.dev ## Run the tests that kill servers at length, or build with pip
+	$(BIN)/pytest --numprocesses 2 -m slow $(ARGS)
 
 lint: .venv/.dev ## Check style, types, layers and the template
 	$(BIN)/ruff check

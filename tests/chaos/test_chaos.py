@@ -31,6 +31,7 @@ def weather(fleet, storm, folder):
 
 
 @on_linux
+@pytest.mark.slow
 def test_four_serves_on_one_file_survive_being_killed(tmp_path):
     with fleets.serves(tmp_path) as fleet:
         weather(
@@ -39,6 +40,7 @@ def test_four_serves_on_one_file_survive_being_killed(tmp_path):
 
 
 @on_linux
+@pytest.mark.slow
 def test_four_workers_on_dynamodb_survive_being_killed(tmp_path, aws):
     with fleets.lambdas(aws) as fleet:
         weather(

@@ -4,6 +4,8 @@ import re
 import subprocess
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.support.cli import items, own_folder, rota
 from tests.support.folders import ROOT
 from tests.support.providers import KEY, provider
@@ -21,6 +23,7 @@ def test_the_readme_shows_its_files():
     assert shown[:2] == [(EXAMPLE / name).read_text() for name in ("restock.py", "rota.yaml")]
 
 
+@pytest.mark.slow
 def test_the_agent_survives_a_sigkill_waits_for_approval_and_stops_at_its_cap(monkeypatch):
     today = datetime.now(UTC).replace(hour=9, minute=0, second=0, microsecond=0)
     monday = today + timedelta(days=7 - today.weekday())

@@ -1,6 +1,8 @@
 import subprocess
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.support.cli import items, own_folder, rota
 from tests.support.folders import ROOT
 from tests.support.outreach import services
@@ -12,6 +14,7 @@ EXAMPLE = ROOT / "examples" / "buyer-yaml"
 MODEL = "/v1/chat/completions"
 
 
+@pytest.mark.slow
 def test_the_agent_survives_a_sigkill_waits_for_approval_and_stops_at_its_cap(monkeypatch):
     # All within one day of the budget.
     began = (datetime.now(UTC) + timedelta(days=1)).replace(hour=1)

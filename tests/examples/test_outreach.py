@@ -1,6 +1,8 @@
 import subprocess
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.support.cli import items, own_folder, rota
 from tests.support.folders import own_tests
 from tests.support.outreach import EXAMPLE, services
@@ -9,6 +11,7 @@ from tests.support.serve import PATIENCE_SECONDS, ROTA, serve
 __all__ = ["own_folder"]
 
 
+@pytest.mark.slow
 def test_the_example_survives_a_sigkill_at_each_stage(monkeypatch):
     began = datetime.now(UTC)
 

@@ -20,6 +20,7 @@ from rota.cli.deploy.stack import Template
 from scripts import template
 from tests.support.cli import rota
 
+pytestmark = pytest.mark.slow
 ARM = "cp313-cp313-manylinux_2_28_aarch64"
 
 
