@@ -54,7 +54,7 @@ from rota.adapters.processes.runner import ProcessRunner
 from rota.cli import main
 from rota.engine.dispatcher import Dispatcher
 # So that jobs queue in a process, however busy the machine is.
-ProcessRunner.note = lambda self, job, seconds: self._seconds.update({job.handler: 0})
+ProcessRunner.note = lambda self, job, seconds: self._seconds.update({job.handler: (0,)})
 Dispatcher._fold = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 main()
 """

@@ -10,8 +10,9 @@ import sys
 
 
 def main() -> None:
-    # Imports make next to no garbage, yet would spend a seventh of their time looking for some.
-    gc.set_threshold(50_000)
+    # Imports and bursts of runs make little garbage, yet would spend a tenth of their time looking
+    # for some. A server collects it each minute.
+    gc.set_threshold(100_000)
     from rota.cli.app import app
 
     for stream in (sys.stdout, sys.stderr):

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from threading import Event, Thread
 from typing import TYPE_CHECKING
@@ -60,7 +60,7 @@ _OVERDUE = timedelta(minutes=1)
 WARM_CHILDREN = 1
 _LAST_OUTPUT_SECONDS = 2
 _TIDY_SECONDS = 10
-_OBJECTS_BETWEEN_COLLECTIONS = 5000
+_TIDIES_TO_A_COLLECTION = 6
 
 
 def tick(session: Session, path: Path | None, now: str | None) -> None:
@@ -317,19 +317,20 @@ def serve(
             while_listening.callback((stopped := Event()).set)
             Thread(target=_keep_tidy, args=(app, stopped), daemon=True).start()
             # Or a burst would have the collector go through all of Rota's own code.
-            gc.collect()
             gc.freeze()
-            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             app.dispatcher.serve(partial(_report, session, SeenWaits(), quiet=quiet))
 
 
 def _keep_tidy(app: Engine, stopped: Event) -> None:
-    while not stopped.is_set():
+    for turn in count(1):
         try:
             app.tidy()
         except RotaError as error:
             logging.getLogger("rota").error("expired history was not deleted: %s", error)
-        stopped.wait(_TIDY_SECONDS)
+        if stopped.wait(_TIDY_SECONDS):
+            return
+        if turn % _TIDIES_TO_A_COLLECTION == 0:
+            gc.collect()
 
 
 def _report(session: Session, waits: SeenWaits, report: WorkResult, *, quiet: bool) -> None:

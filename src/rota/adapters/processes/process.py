@@ -32,6 +32,8 @@ _LONGEST_REPORT = (MOST_ESCAPED + 1) * (MAX_RESULT_BYTES + 2 * MAX_MEMORY_BYTES)
 # A rest after each read of output, so that a handler that floods it spends its own time only.
 _REST_MILLISECONDS = 2
 _SEND_SECONDS = 10
+# What a new process spends on copying the memory that it shares, which no later job will.
+_FIRST_JOBS_EXTRA_SECONDS = 0.003
 
 
 class HandlerProcess:
@@ -40,6 +42,7 @@ class HandlerProcess:
     def __init__(self, server: ForkServer, spans: Spans | None, modules: frozenset[str]) -> None:
         self.server = server
         self.modules = modules
+        self._setting_up = _FIRST_JOBS_EXTRA_SECONDS
         self._spans = spans
         with ExitStack() as ours, ExitStack() as theirs:
             self._socket, connection = socket.socketpair()
@@ -170,7 +173,9 @@ class HandlerProcess:
         else:
             self.outcome = OUTCOME.validate_python(report["outcome"])
             self._offered_more = report["reusable"]
-            self.seconds = float(report["seconds"]) if self._offered_more else math.inf
+            if self._offered_more:
+                self.seconds = max(report["seconds"] - self._setting_up, report["seconds"] / 4)
+            self._setting_up = 0
             if report["printed"] is not None:
                 self.goes_on = True
                 self._printed.add(report["printed"].encode("latin-1"))

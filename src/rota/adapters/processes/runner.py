@@ -27,6 +27,7 @@ _OPEN_FILES = 8192
 # A process that goes straight from job to job takes half the time. So quick jobs queue in one, for
 # as long as this.
 _QUEUE_SECONDS = 0.01
+_REMEMBERED = 9
 _CHECKING_SECONDS = 0.02
 _LEASE_LOST = Outcome("try_again", error="killed, as its lease could not be renewed in the store")
 _SHUT_DOWN = Outcome("try_again", error="the worker was shut down")
@@ -50,8 +51,8 @@ class ProcessRunner:
         self._spans = spans
         self._large_modules = large_modules
         self._shared = frozenset[str]()
-        # By handler, a moving average of how long it has kept a process.
-        self._seconds: dict[str, float] = {}
+        # By handler, how long its latest jobs have kept their processes.
+        self._seconds: dict[str, tuple[float, ...]] = {}
         # Longest idle first, each with the time on the monotonic clock since when.
         self._idle: list[tuple[HandlerProcess, float]] = []
         self._lock = threading.Lock()
@@ -90,8 +91,7 @@ class ProcessRunner:
         return started
 
     def note(self, job: Job, seconds: float) -> None:
-        seconds = min(seconds, 4 * _QUEUE_SECONDS)
-        self._seconds[job.handler] = (3 * self._seconds.get(job.handler, seconds) + seconds) / 4
+        self._seconds[job.handler] = (seconds, *self._seconds.get(job.handler, ()))[:_REMEMBERED]
 
     def warm(self, count: int) -> None:
         """Have processes ready, so that the first runs start on time too."""
@@ -141,7 +141,8 @@ class ProcessRunner:
                 groups.append([])
                 ahead = 0
             groups[-1].append(each)
-            ahead += self._seconds.get(each[0].handler, math.inf)
+            latest = sorted(self._seconds.get(each[0].handler, [math.inf]))
+            ahead += latest[len(latest) // 2]
         return groups
 
     def _fork_idle(self) -> bool:
@@ -220,7 +221,10 @@ class _Invocation:
 
     def wait(self) -> Outcome:
         with self._lock:
-            self._outcome = self._outcome or self._conclude()
+            if self._outcome is None:
+                self._outcome = self._conclude()
+                # Or the two would keep each other, and all their results, until a collection.
+                del self._series
             return self._outcome
 
     def _listen(self, process: HandlerProcess, seconds: float) -> None:
