@@ -4,7 +4,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from subprocess import PIPE, Popen
 from tempfile import TemporaryDirectory
@@ -102,9 +102,13 @@ class Side(ABC):
         """The PSS of its processes and all of their descendants; off Linux, their USS."""
         roots = [psutil.Process(each.pid) for each in self.processes]
         family = [each for root in roots for each in (root, *root.children(recursive=True))]
-        living = (each for each in family if each.status() != psutil.STATUS_ZOMBIE)
-        usages = (each.memory_full_info() for each in living)
-        return sum(getattr(usage, "pss", usage.uss) for usage in usages)
+        total = 0
+        for each in family:
+            # A server ends its spare processes soon after a burst.
+            with suppress(psutil.NoSuchProcess, FileNotFoundError):
+                usage = each.memory_full_info()
+                total += getattr(usage, "pss", usage.uss)
+        return total
 
 
 class Server(Side):
