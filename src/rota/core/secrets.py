@@ -7,7 +7,7 @@ otherwise name a secret and be given its value.
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
 from itertools import count
 from typing import Any, NamedTuple, TypeGuard
@@ -163,8 +163,10 @@ def strike(text: str, revealed: Mapping[str, str]) -> tuple[str, tuple[SecretPos
     return _SCALAR.sub(struck, text), tuple(positions)
 
 
-def restore(text: str, positions: Iterable[SecretPosition], reveal: Callable[[str], str]) -> str:
+def restore(text: str, positions: Collection[SecretPosition], reveal: Callable[[str], str]) -> str:
     """The text with each secret's present value, which may have been rotated meanwhile."""
+    if not positions:
+        return text
     within: dict[int, list[SecretPosition]] = defaultdict(list)
     for position in positions:
         within[position.scalar].append(position)
@@ -185,4 +187,4 @@ def restore(text: str, positions: Iterable[SecretPosition], reveal: Callable[[st
             start = position.offset + len(HIDDEN)
         return to_json("".join([*parts, value[start:]]))
 
-    return _SCALAR.sub(restored, text) if within else text
+    return _SCALAR.sub(restored, text)

@@ -148,7 +148,8 @@ def as_json(value: Any, *, masks: bool = False, inside: tuple[int, ...] = ()) ->
     if (fields := _shown_fields(value)) is not None:
         shown = {}
         for key, each in fields:
-            is_masked = _CREDENTIAL.search(name := well_formed(str(key))) and masks
+            name = well_formed(str(key))
+            is_masked = masks and _CREDENTIAL.search(name)
             shown[name] = HIDDEN if is_masked else as_json(each, masks=masks, inside=inside)
         return shown
     if isinstance(value, list | tuple | Set):

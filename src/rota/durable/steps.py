@@ -324,7 +324,7 @@ class Steps:
             raise self.refusal
         try:
             text, places = strike(results.written(value), dict(self.host.revealed))
-            value = results.read(restore(text, places, self.reveal) if places else text)
+            value = results.read(restore(text, places, self.reveal))
         except ValueError as error:
             self.fail(f"{call.kind} {call.name!r} cannot be saved: its result {error}")
         is_progress = self.makes_progress and call.scope.saves and not self.past.unmet
